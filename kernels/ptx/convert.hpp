@@ -1,0 +1,65 @@
+// Conversions between stored elements and the types that arithmetic is done in.
+#pragma once
+
+#include "types.hpp"
+
+namespace vicino::kernels {
+
+VICINO_INLINE float widen(float value) { return value; }
+VICINO_INLINE double widen(double value) { return value; }
+VICINO_INLINE float widen(BFloat16 value) { return bit_cast<float>(u32{value.bits} << 16); }
+
+VICINO_INLINE float widen(Float16 value) {
+#ifdef __CUDA_ARCH__
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+#else
+  // Selects by mask rather than by branch, so that loops over it vectorise.
+  const int magnitude = value.bits & 0x7fff;
+  const int tiny = -static_cast<int>(magnitude < 0x400);
+  const int special = -static_cast<int>(magnitude >= 0x7c00);
+  const int normal = ((magnitude << 13) + (112 << 23)) | (special & infinity_bits<float>);
+  const int subnormal = bit_cast<int>(static_cast<float>(magnitude) * 0x1p-24F);
+  return bit_cast<float>(((value.bits & 0x8000U) << 16) | (subnormal & tiny) | (normal & ~tiny));
+#endif
+}
+
+// Drops the low `count` bits, rounding to nearest with ties to even.
+VICINO_INLINE constexpr u32 round_off(u32 bits, int count) {
+  return (bits + (1U << (count - 1)) - 1 + ((bits >> count) & 1)) >> count;
+}
+
+// Rounds to nearest, ties to even.
+template <class T>
+VICINO_INLINE T narrow(Widened<T> value) {
+  return value;
+}
+
+template <>
+VICINO_INLINE BFloat16 narrow<BFloat16>(float value) {
+  if (value != value) return not_a_number<BFloat16>();
+  return {static_cast<u16>(round_off(bit_cast<u32>(value), 16))};
+}
+
+template <>
+VICINO_INLINE Float16 narrow<Float16>(float value) {
+#ifdef __CUDA_ARCH__
+  Float16 half;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(value));
+  return half;
+#else
+  if (value != value) return not_a_number<Float16>();
+  const float magnitude = __builtin_fabsf(value);
+  u32 bits = infinity_bits<Float16>;
+  if (magnitude < 0x1p-14F) {
+    // Floats just above one half are spaced like float16's subnormals, so the sum rounds for us.
+    bits = bit_cast<u32>(magnitude + 0.5F) - bit_cast<u32>(0.5F);
+  } else if (magnitude < 0x1p16F) {
+    bits = round_off(bit_cast<u32>(magnitude) - (112U << 23), 13);
+  }
+  return {static_cast<u16>(bits | ((bit_cast<u32>(value) >> 16) & 0x8000))};
+#endif
+}
+
+}  // namespace vicino::kernels

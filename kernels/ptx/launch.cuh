@@ -1,0 +1,17 @@
+// Programmatic dependent launch: from Hopper on, a kernel's start-up overlaps its predecessor.
+#pragma once
+
+#include "types.hpp"
+
+namespace vicino::kernels {
+
+// Waits until earlier work in the stream is complete and visible, then lets the next kernel start
+// up. Every kernel calls this before it touches global memory.
+VICINO_DEVICE void follow_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+}  // namespace vicino::kernels

@@ -1,0 +1,32 @@
+// Instructions that involve a whole warp. All 32 lanes must reach each call.
+#pragma once
+
+#include "types.hpp"
+
+namespace vicino::kernels {
+
+inline constexpr u32 all_lanes = 0xffffffff;
+
+VICINO_DEVICE int lane_id() { return static_cast<int>(threadIdx.x % 32); }
+VICINO_DEVICE u32 lanes_below() { return (1U << lane_id()) - 1; }
+VICINO_DEVICE u32 ballot(bool vote) { return __ballot_sync(all_lanes, vote); }
+
+template <class T>
+VICINO_DEVICE T from_lane(T value, int lane) {
+  return __shfl_sync(all_lanes, value, lane);
+}
+
+// Going through a shuffle tells the compiler that the result is the same in every lane.
+VICINO_DEVICE int warp_id() { return from_lane(static_cast<int>(threadIdx.x / 32), 0); }
+
+VICINO_DEVICE int warp_sum(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(all_lanes, value);
+#else
+  VICINO_UNROLL
+  for (int step = 16; step > 0; step /= 2) value += __shfl_xor_sync(all_lanes, value, step);
+  return value;
+#endif
+}
+
+}  // namespace vicino::kernels

@@ -1,0 +1,109 @@
+// Element types. Like every .hpp under kernels/, this compiles for the host and the device.
+#pragma once
+
+#ifdef __CUDACC__
+#define VICINO_INLINE __host__ __device__ __forceinline__
+#define VICINO_DEVICE __device__ __forceinline__
+#define VICINO_UNROLL _Pragma("unroll")
+#else
+#include <cmath>
+#include <cstring>
+// Always inlined, so that no copy built for a wider instruction set reaches the linker.
+#define VICINO_INLINE [[gnu::always_inline]] inline
+#define VICINO_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+namespace vicino::kernels {
+
+using u16 = unsigned short;
+using u32 = unsigned int;
+using i64 = long long;
+using u64 = unsigned long long;
+
+enum class Type { float16, bfloat16, float32, float64 };
+
+struct Float16 {
+  u16 bits;
+};
+
+struct BFloat16 {
+  u16 bits;
+};
+
+template <bool condition, class Then, class Else>
+struct Choice {
+  using type = Then;
+};
+
+template <class Then, class Else>
+struct Choice<false, Then, Else> {
+  using type = Else;
+};
+
+template <bool condition, class Then, class Else>
+using Choose = typename Choice<condition, Then, Else>::type;
+
+// How an element is stored.
+template <Type type>
+using Stored =
+    Choose<type == Type::float16, Float16,
+           Choose<type == Type::bfloat16, BFloat16, Choose<type == Type::float32, float, double>>>;
+
+// The type that arithmetic on a stored element is done in.
+template <class T>
+using Widened = Choose<sizeof(T) == 8, double, float>;
+
+// The signed integer of the same size.
+template <class T>
+using Bits = Choose<sizeof(T) == 8, i64, Choose<sizeof(T) == 4, int, short>>;
+
+VICINO_INLINE constexpr int size_of(Type type) {
+  if (type == Type::float64) return 8;
+  return type == Type::float32 ? 4 : 2;
+}
+
+template <class To, class From>
+VICINO_INLINE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+template <class T>
+VICINO_INLINE constexpr T ceil_div(T value, T step) {
+  return (value + step - 1) / step;
+}
+
+template <class T>
+VICINO_INLINE constexpr T clamp(T value, T low, T high) {
+  if (value < low) return low;
+  return value > high ? high : value;
+}
+
+// Every bit but the sign. As a float of any width, it is the NaN that the hardware produces.
+template <class T>
+inline constexpr auto magnitude_mask = static_cast<Bits<T>>(~u64{0} >> (65 - 8 * sizeof(T)));
+
+template <class T>
+VICINO_INLINE T not_a_number() {
+  return bit_cast<T>(Bits<T>{magnitude_mask<T>});
+}
+
+template <class T>
+inline constexpr Bits<T> infinity_bits = 0;
+template <>
+inline constexpr short infinity_bits<Float16> = 0x7c00;
+template <>
+inline constexpr short infinity_bits<BFloat16> = 0x7f80;
+template <>
+inline constexpr int infinity_bits<float> = 0x7f800000;
+template <>
+inline constexpr i64 infinity_bits<double> = 0x7ff0000000000000;
+
+template <class T>
+VICINO_INLINE bool is_finite(T value) {
+  return (bit_cast<Bits<T>>(value) & magnitude_mask<T>) < infinity_bits<T>;
+}
+
+}  // namespace vicino::kernels
