@@ -1,0 +1,61 @@
+cmake_minimum_required(VERSION 3.25)
+project(vicino LANGUAGES CXX)
+
+option(VICINO_PYTHON "Build the Python module" OFF)
+option(VICINO_TESTS "Build the C++ tests and examples" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+include(cmake/cuda_headers.cmake)
+
+# What the library's own sources, and its tests, are built with.
+add_library(vicino_internal INTERFACE)
+target_include_directories(vicino_internal INTERFACE include src kernels)
+target_link_libraries(vicino_internal INTERFACE vicino_cuda_headers OpenMP::OpenMP_CXX)
+# Distances must round at every step, so no multiply and add may be fused.
+target_compile_options(vicino_internal INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra)
+
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.hpp kernels/*.cuh)
+add_custom_command(
+  OUTPUT embedded_sources.cpp
+  COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${PROJECT_SOURCE_DIR}/kernels" -DOUTPUT=embedded_sources.cpp
+          -P "${PROJECT_SOURCE_DIR}/cmake/embed.cmake"
+  DEPENDS ${kernel_sources} cmake/embed.cmake
+  VERBATIM)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/vector_loops\\.cpp$")
+add_library(vicino STATIC ${sources} embedded_sources.cpp)
+add_library(vicino::vicino ALIAS vicino)
+target_compile_features(vicino PUBLIC cxx_std_20)
+target_include_directories(vicino PUBLIC include)
+target_link_libraries(vicino PRIVATE vicino_internal ${CMAKE_DL_LIBS})
+
+function(vicino_add_loops level)
+  add_library(vicino_${level} OBJECT src/cpu/vector_loops.cpp)
+  target_compile_definitions(vicino_${level} PRIVATE VICINO_LOOPS=${level}_loops)
+  target_compile_options(vicino_${level} PRIVATE ${ARGN})
+  target_link_libraries(vicino_${level} PRIVATE vicino_internal)
+  target_sources(vicino PRIVATE $<TARGET_OBJECTS:vicino_${level}>)
+endfunction()
+
+vicino_add_loops(baseline)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  vicino_add_loops(avx2 -mavx2)
+  vicino_add_loops(avx512 -mavx512bw -mavx512dq -mavx512vl)
+endif()
+
+if(VICINO_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
+if(VICINO_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,55 @@
+// What Vicino's own Python layer, command line and benchmarks need beyond the public API.
+// Nothing in vicino::detail is stable.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "vicino/points.hpp"
+
+namespace vicino::detail {
+
+struct Card {
+  std::string name;
+  int arch;       // 90 for sm_90
+  int code_path;  // differs from `arch` under VICINO_ARCH
+  int multiprocessors;
+  std::size_t memory;
+};
+
+// These two throw an Error that says why there is none.
+std::vector<Card> cards();
+std::string nvrtc_description();
+
+std::string cpu_vector_level();
+int cpu_threads();
+std::string cache_folder();
+
+// Folders that may hold NVIDIA's wheels.
+void set_package_folders(std::vector<std::filesystem::path> folders);
+
+// Waits for a card's default stream.
+void synchronize(Device device);
+
+enum class Role { points, queries };
+
+// Checks lengths or offsets while they are still on the host. Only the shape of `xyz` is read.
+void check_batch(const Clouds& clouds, Role role);
+
+struct PoolReport {
+  const char* method;
+  int launches;
+  std::size_t workspace_size;
+};
+
+// How `ball_pool` would run.
+PoolReport explain_ball_pool(const Points& points, const Clouds& queries,
+                             const TensorView& features, double radius, const PoolOptions& options);
+
+// `ball_pool` by brute force, on the CPU.
+void reference_ball_pool(const Clouds& points, const Clouds& queries, const TensorView& features,
+                         double radius, const PoolOutputs& outputs, const PoolOptions& options);
+
+}  // namespace vicino::detail

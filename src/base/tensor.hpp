@@ -1,0 +1,39 @@
+// Facts about tensor views, and their parts as they appear in messages.
+#pragma once
+
+#include <ostream>
+#include <string>
+
+#include "types.hpp"
+#include "vicino/tensor.hpp"
+
+namespace vicino {
+
+std::ostream& operator<<(std::ostream& out, DType dtype);
+std::ostream& operator<<(std::ostream& out, Device device);
+
+// "(4, 512, 3)"
+std::string shape_of(const TensorView& tensor);
+
+int size_of(DType dtype);
+bool is_empty(const TensorView& tensor);
+bool is_contiguous(const TensorView& tensor);
+
+inline bool is_floating(DType dtype) { return dtype <= DType::float64; }
+
+// The floating types are numbered alike in the public API and in the kernels.
+inline kernels::Type kernel_type(DType dtype) { return static_cast<kernels::Type>(dtype); }
+inline DType public_type(kernels::Type type) { return static_cast<DType>(type); }
+
+// Calls `visit` with a value of the C++ type that stores `type`.
+template <class Visit>
+decltype(auto) with_stored(kernels::Type type, Visit&& visit) {
+  switch (type) {
+    case kernels::Type::float32: return visit(float{});
+    case kernels::Type::float64: return visit(double{});
+    case kernels::Type::float16: return visit(kernels::Float16{});
+    default: return visit(kernels::BFloat16{});
+  }
+}
+
+}  // namespace vicino

@@ -1,0 +1,80 @@
+#include "cuda/card.hpp"
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "base/environment.hpp"
+#include "base/tensor.hpp"
+#include "cuda/target.hpp"
+
+namespace vicino::cuda {
+namespace {
+
+const std::vector<std::unique_ptr<Card>>& all_cards() {
+  static const auto cards = [] {
+    int count = 0;
+    check(driver().cuDeviceGetCount(&count), "counting the cards");
+    std::vector<std::unique_ptr<Card>> found(count);
+    for (int ordinal = 0; ordinal < count; ++ordinal) {
+      found[ordinal] = std::make_unique<Card>(ordinal);
+    }
+    return found;
+  }();
+  return cards;
+}
+
+}  // namespace
+
+Card::Card(int ordinal) : ordinal(ordinal) {
+  const Driver& api = driver();
+  const char* action = "reading a card's properties";
+  check(api.cuDeviceGet(&handle_, ordinal), action);
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(api.cuDeviceGetAttribute(&value, which, handle_), action);
+    return value;
+  };
+  std::array<char, 256> text{};
+  check(api.cuDeviceGetName(text.data(), text.size(), handle_), action);
+  check(api.cuDeviceTotalMem(&memory, handle_), action);
+  name = text.data();
+  arch = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
+         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  code_path = choose_code_path(arch, environment("VICINO_ARCH"));
+  multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  overlaps_launches = code_path >= 90 && driver_version() >= 12030;
+}
+
+CUcontext Card::context() const {
+  CUcontext context = context_.load();
+  if (context == nullptr) {
+    // Threads that race here all get the same context.
+    check(driver().cuDevicePrimaryCtxRetain(&context, handle_), "opening the card");
+    context_.store(context);
+  }
+  return context;
+}
+
+int card_count() { return static_cast<int>(all_cards().size()); }
+
+const Card& card(Device device) {
+  if (!device.is_cuda() || device.ordinal >= card_count()) {
+    fail_value("there is no CUDA card ", device, "; this machine has ", card_count());
+  }
+  return *all_cards()[device.ordinal];
+}
+
+ContextScope::ContextScope(const Card& card) {
+  CUcontext current = nullptr;
+  check(driver().cuCtxGetCurrent(&current), "reading the CUDA context");
+  if (current == card.context()) return;
+  check(driver().cuCtxPushCurrent(card.context()), "entering the card's context");
+  pushed_ = true;
+}
+
+ContextScope::~ContextScope() {
+  if (pushed_) driver().cuCtxPopCurrent(nullptr);
+}
+
+}  // namespace vicino::cuda

@@ -1,0 +1,48 @@
+// The cards, and their contexts.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <string>
+
+#include "cuda/driver.hpp"
+#include "vicino/tensor.hpp"
+
+namespace vicino::cuda {
+
+class Card {
+ public:
+  explicit Card(int ordinal);
+
+  // The primary context, which torch and the CUDA runtime use too. It is kept until exit.
+  CUcontext context() const;
+
+  int ordinal;
+  std::string name;
+  int arch;       // 90 for sm_90
+  int code_path;  // the architecture whose code runs: `arch`, or VICINO_ARCH
+  int multiprocessors;
+  std::size_t memory = 0;
+  bool overlaps_launches;  // programmatic dependent launch works, in graphs too
+
+ private:
+  CUdevice handle_ = 0;
+  mutable std::atomic<CUcontext> context_ = nullptr;
+};
+
+int card_count();
+const Card& card(Device device);
+
+// Makes a card's context current on this thread, and puts the caller's back afterwards.
+class ContextScope {
+ public:
+  explicit ContextScope(const Card& card);
+  ~ContextScope();
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+
+ private:
+  bool pushed_ = false;
+};
+
+}  // namespace vicino::cuda

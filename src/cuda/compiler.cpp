@@ -1,0 +1,121 @@
+#include "cuda/compiler.hpp"
+
+#include <nvrtc.h>
+
+#include <memory>
+
+#include "base/checksum.hpp"
+#include "cuda/driver.hpp"
+#include "cuda/find_nvrtc.hpp"
+
+namespace vicino::cuda {
+namespace {
+
+struct Nvrtc {
+  void* library;
+  CompilerInfo info{};
+  VICINO_FUNCTION(nvrtcVersion);
+  VICINO_FUNCTION(nvrtcGetErrorString);
+  VICINO_FUNCTION(nvrtcGetNumSupportedArchs);
+  VICINO_FUNCTION(nvrtcGetSupportedArchs);
+  VICINO_FUNCTION(nvrtcCreateProgram);
+  VICINO_FUNCTION(nvrtcDestroyProgram);
+  VICINO_FUNCTION(nvrtcCompileProgram);
+  VICINO_FUNCTION(nvrtcGetProgramLogSize);
+  VICINO_FUNCTION(nvrtcGetProgramLog);
+  VICINO_FUNCTION(nvrtcGetCUBINSize);
+  VICINO_FUNCTION(nvrtcGetCUBIN);
+  VICINO_FUNCTION(nvrtcGetPTXSize);
+  VICINO_FUNCTION(nvrtcGetPTX);
+
+  void check(nvrtcResult result) const {
+    if (result != NVRTC_SUCCESS) fail_runtime("NVRTC failed: ", nvrtcGetErrorString(result));
+  }
+
+  template <class GetSize, class Get>
+  std::string read(nvrtcProgram program, GetSize get_size, Get get) const {
+    std::size_t size = 0;
+    check(get_size(program, &size));
+    std::string bytes(size, '\0');
+    check(get(program, bytes.data()));
+    return bytes;
+  }
+};
+
+Nvrtc start_nvrtc() {
+  const LoadedLibrary loaded = load_nvrtc(driver_version());
+  Nvrtc api{loaded.handle};
+  int major = 0;
+  int minor = 0;
+  int archs = 0;
+  api.check(api.nvrtcVersion(&major, &minor));
+  api.check(api.nvrtcGetNumSupportedArchs(&archs));
+  api.info = {major * 1000 + minor * 10, std::vector<int>(archs), loaded.file};
+  api.check(api.nvrtcGetSupportedArchs(api.info.archs.data()));
+  if (major < 12) fail_runtime(loaded.file, " is NVRTC ", major, "; Vicino needs 12.0 or later");
+
+  // NVRTC opens its built-ins by bare name, and a wheel's folder is on no search path.
+  const std::string builtins = concat("libnvrtc-builtins.so.", major, '.', minor);
+  dlopen((loaded.file.parent_path() / builtins).c_str(), RTLD_NOW);
+  return api;
+}
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc api = start_nvrtc();
+  return api;
+}
+
+std::vector<std::string> options_for(const Target& target) {
+  std::vector<std::string> options{"--gpu-architecture=" + target.name(), "--std=c++20",
+                                   "--fmad=false", "--device-as-default-execution-space"};
+  // NVRTC's own cache calls cuInit, after which a forked child could not use CUDA.
+  if (nvrtc().info.version >= 12090) options.emplace_back("--no-cache");
+  return options;
+}
+
+}  // namespace
+
+const CompilerInfo& compiler_info() { return nvrtc().info; }
+
+std::string compile(const Program& program, const Target& target) {
+  const Nvrtc& api = nvrtc();
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const SourceFile& file : embedded_sources()) {
+    names.push_back(file.name);
+    texts.push_back(file.text);
+  }
+  nvrtcProgram handle = nullptr;
+  api.check(api.nvrtcCreateProgram(&handle, program.source.c_str(), "vicino.cu",
+                                   static_cast<int>(names.size()), texts.data(), names.data()));
+  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
+      &handle, api.nvrtcDestroyProgram);
+
+  const std::vector<std::string> options = options_for(target);
+  std::vector<const char*> arguments;
+  arguments.reserve(options.size());
+  for (const std::string& option : options) arguments.push_back(option.c_str());
+  if (api.nvrtcCompileProgram(handle, static_cast<int>(arguments.size()), arguments.data()) !=
+      NVRTC_SUCCESS) {
+    fail_runtime("NVRTC ", version_text(api.info.version), " could not compile for ", target.name(),
+                 ":\n", program.source, '\n',
+                 api.read(handle, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog).c_str());
+  }
+  return target.ptx ? api.read(handle, api.nvrtcGetPTXSize, api.nvrtcGetPTX)
+                    : api.read(handle, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
+}
+
+std::string cache_key(const Program& program, const Target& target) {
+  static const std::string toolchain = [] {
+    std::string sources;
+    for (const SourceFile& file : embedded_sources()) sources += concat(file.name, '\n', file.text);
+    // NVRTC reports no patch level, so its size stands in for one.
+    return concat("nvrtc ", compiler_info().version, ' ', file_size(compiler_info().file),
+                  "\nsources ", checksum(sources), '\n');
+  }();
+  std::string key = toolchain;
+  for (const std::string& option : options_for(target)) key += option + '\n';
+  return key + program.source;
+}
+
+}  // namespace vicino::cuda

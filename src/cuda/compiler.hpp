@@ -1,0 +1,28 @@
+// Compiling programs with NVRTC. Needs no GPU, and does not start CUDA.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "cuda/program.hpp"
+#include "cuda/target.hpp"
+
+namespace vicino::cuda {
+
+struct CompilerInfo {
+  int version;  // as in 13000
+  std::vector<int> archs;
+  std::filesystem::path file;
+};
+
+// Loads NVRTC. Throws if there is none.
+const CompilerInfo& compiler_info();
+
+// Returns a cubin or PTX.
+std::string compile(const Program& program, const Target& target);
+
+// Everything that the result of `compile` depends on.
+std::string cache_key(const Program& program, const Target& target);
+
+}  // namespace vicino::cuda

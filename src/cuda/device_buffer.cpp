@@ -1,0 +1,44 @@
+#include "vicino/device_buffer.hpp"
+
+#include <bit>
+
+#include "cuda/card.hpp"
+
+namespace vicino {
+namespace {
+
+void copy(void* to, const void* from, const DeviceBuffer& buffer, void* stream) {
+  if (buffer.data() == nullptr) return;
+  const cuda::ContextScope scope(cuda::card(buffer.device()));
+  const cuda::Driver& api = cuda::driver();
+  auto* queue = static_cast<CUstream>(stream);
+  cuda::check(api.cuMemcpyAsync(std::bit_cast<CUdeviceptr>(to), std::bit_cast<CUdeviceptr>(from),
+                                buffer.size(), queue),
+              "copying a buffer");
+  cuda::check(api.cuStreamSynchronize(queue), "waiting for the card");
+}
+
+}  // namespace
+
+DeviceBuffer::DeviceBuffer(Device device, std::size_t size)
+    : memory_(nullptr, Free{device}), size_(size) {
+  const cuda::ContextScope scope(cuda::card(device));
+  if (size == 0) return;
+  CUdeviceptr memory = 0;
+  cuda::check(cuda::driver().cuMemAlloc(&memory, size),
+              concat("allocating ", size, " bytes on the card").c_str());
+  memory_.reset(std::bit_cast<void*>(memory));
+}
+
+void DeviceBuffer::upload(const void* host, void* stream) const {
+  copy(data(), host, *this, stream);
+}
+
+void DeviceBuffer::download(void* host, void* stream) const { copy(host, data(), *this, stream); }
+
+// Freeing needs no current context. It fails only once the driver has shut down.
+void DeviceBuffer::Free::operator()(void* memory) const noexcept {
+  cuda::driver().cuMemFree(std::bit_cast<CUdeviceptr>(memory));
+}
+
+}  // namespace vicino

@@ -1,0 +1,44 @@
+// The CUDA driver, loaded at first use.
+#pragma once
+
+#include <cuda.h>
+
+#include "cuda/library.hpp"
+
+namespace vicino::cuda {
+
+struct Driver {
+  void* library;
+  VICINO_FUNCTION(cuInit);
+  VICINO_FUNCTION(cuDriverGetVersion);
+  VICINO_FUNCTION(cuGetErrorName);
+  VICINO_FUNCTION(cuGetErrorString);
+  VICINO_FUNCTION(cuDeviceGet);
+  VICINO_FUNCTION(cuDeviceGetCount);
+  VICINO_FUNCTION(cuDeviceGetName);
+  VICINO_FUNCTION(cuDeviceGetAttribute);
+  VICINO_FUNCTION(cuDeviceTotalMem);
+  VICINO_FUNCTION(cuDevicePrimaryCtxRetain);
+  VICINO_FUNCTION(cuCtxGetCurrent);
+  VICINO_FUNCTION(cuCtxPushCurrent);
+  VICINO_FUNCTION(cuCtxPopCurrent);
+  VICINO_FUNCTION(cuThreadExchangeStreamCaptureMode);
+  VICINO_FUNCTION(cuModuleLoadData);
+  VICINO_FUNCTION(cuModuleGetFunction);
+  VICINO_FUNCTION(cuLaunchKernelEx);
+  VICINO_FUNCTION(cuStreamSynchronize);
+  VICINO_FUNCTION(cuMemAlloc);
+  VICINO_FUNCTION(cuMemFree);
+  VICINO_FUNCTION(cuMemcpyAsync);
+};
+
+// Starts CUDA. Throws if there is no driver or no card.
+const Driver& driver();
+
+// As in 13000 for CUDA 13.0, or 0 if there is no driver. Does not start CUDA.
+int driver_version();
+
+// Throws, saying that `action` failed and why, unless `result` is success.
+void check(CUresult result, const char* action);
+
+}  // namespace vicino::cuda

@@ -1,0 +1,60 @@
+#include "cuda/launch.hpp"
+
+#include "cuda/compiler.hpp"
+#include "cuda/disk_cache.hpp"
+
+namespace vicino::cuda {
+namespace {
+
+// While any stream is being captured, the driver refuses calls that might wait, unless the thread
+// says that they have nothing to do with the graph.
+class OutsideCapture {
+ public:
+  OutsideCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  ~OutsideCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+}  // namespace
+
+Kernels load(const Program& program, const Card& card) {
+  const CompilerInfo& compiler = compiler_info();
+  const Target target =
+      choose_target(card.arch, card.code_path, driver_version(), compiler.version, compiler.archs);
+  const std::string image = load_or_build(cache_folder(), cache_key(program, target),
+                                          [&] { return compile(program, target); });
+  const OutsideCapture outside_capture;
+  CUmodule module = nullptr;
+  check(driver().cuModuleLoadData(&module, image.c_str()), "loading a kernel");
+  Kernels kernels;
+  for (const std::string& name : program.kernels) {
+    check(driver().cuModuleGetFunction(&kernels.emplace_back(), module, name.c_str()),
+          "loading a kernel");
+  }
+  return kernels;
+}
+
+void launch(CUfunction kernel, const LaunchShape& shape, const void* params, const Card& card,
+            void* stream) {
+  CUlaunchAttribute overlap{};
+  overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  overlap.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(shape.blocks),
+                              .gridDimY = static_cast<unsigned>(shape.slices),
+                              .gridDimZ = 1,
+                              .blockDimX = static_cast<unsigned>(shape.threads),
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = 0,
+                              .hStream = static_cast<CUstream>(stream),
+                              .attrs = &overlap,
+                              .numAttrs = card.overlaps_launches ? 1U : 0U};
+  void* argument = const_cast<void*>(params);
+  check(driver().cuLaunchKernelEx(&config, kernel, &argument, nullptr), "launching a kernel");
+}
+
+}  // namespace vicino::cuda

@@ -1,0 +1,86 @@
+#include "gpu/programs.hpp"
+
+#include <array>
+#include <initializer_list>
+
+#include "base/fail.hpp"
+#include "base/tensor.hpp"
+#include "points/sort_params.hpp"
+
+namespace vicino::gpu {
+namespace {
+
+using namespace kernels;
+
+std::string literal(Type type) { return concat("Type::", public_type(type)); }
+
+std::string literal(Reduction reduction) {
+  constexpr std::array names{"max", "min", "sum", "mean"};
+  return concat("Reduction::", names.at(static_cast<std::size_t>(reduction)));
+}
+
+std::string literal(CapMethod method) {
+  constexpr std::array names{"none", "in_queue", "recounting"};
+  return concat("CapMethod::", names.at(static_cast<std::size_t>(method)));
+}
+
+std::string literal(const CoordinateTypes& types) {
+  return concat("CoordinateTypes{", literal(types.points), ", ", literal(types.queries), "}");
+}
+
+std::string literal(const RowConfig& config) {
+  return concat("RowConfig{.type = ", literal(config.type),
+                ", .reduction = ", literal(config.reduction), ", .channels = ", config.channels,
+                ", .vector = ", config.vector, ", .dense = ", config.dense,
+                ", .in_flight = ", config.in_flight, "}");
+}
+
+struct Entry {
+  const char* function;  // a template that takes the configuration
+  int threads;
+  int resident_blocks = 1;
+};
+
+cuda::Program instantiate(const char* header, const std::string& config, const char* params,
+                          std::initializer_list<Entry> entries) {
+  cuda::Program program;
+  program.source = concat("#include \"", header, "\"\nusing namespace vicino::kernels;\n",
+                          "constexpr auto config = ", config, ";\n");
+  for (const Entry& entry : entries) {
+    const std::string& name = program.kernels.emplace_back(concat("vicino_", entry.function));
+    program.source += concat("extern \"C\" __global__ __launch_bounds__(", entry.threads, ", ",
+                             entry.resident_blocks, ")\nvoid ", name, "(const __grid_constant__ ",
+                             params, " params) { ", entry.function, "<config>(params); }\n");
+  }
+  return program;
+}
+
+}  // namespace
+
+cuda::Program sort_program(const CoordinateTypes& types) {
+  return instantiate("points/sort.cuh", literal(types), "SortParams",
+                     {{"clear_table", prefix_threads},
+                      {"count_rows", sort_threads},
+                      {"sum_counts", prefix_threads},
+                      {"place_rows", sort_threads}});
+}
+
+cuda::Program scan_pool_program(const ScanConfig& config) {
+  const std::string text = concat(
+      "ScanConfig{.coordinates = ", literal(config.coordinates), ", .rows = ", literal(config.rows),
+      ", .dense_points = ", config.dense_points, ", .warps = ", config.warps,
+      ", .queries_per_warp = ", config.queries_per_warp, ", .in_flight = ", config.in_flight, "}");
+  return instantiate("points/scan_pool.cuh", text, "PoolParams",
+                     {{"scan_pool", 32 * config.warps}});
+}
+
+cuda::Program grid_pool_program(const GridConfig& config) {
+  const std::string text = concat(
+      "GridConfig{.coordinates = ", literal(config.coordinates), ", .rows = ", literal(config.rows),
+      ", .cap = ", literal(config.cap), ", .warps = ", config.warps,
+      ", .resident_blocks = ", config.resident_blocks, ", .in_flight = ", config.in_flight, "}");
+  return instantiate("points/grid_pool.cuh", text, "GridPoolParams",
+                     {{"grid_pool", 32 * config.warps, config.resident_blocks}});
+}
+
+}  // namespace vicino::gpu
