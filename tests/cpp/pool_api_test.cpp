@@ -1,0 +1,89 @@
+// What only a C++ caller can get wrong, and the plans for a GPU.
+#include "ops/ball_pool.hpp"
+#include "plan/pool_plan.hpp"
+#include "support.hpp"
+
+namespace vicino::test {
+namespace {
+
+constexpr auto wrong_value = Error::Kind::value;
+
+// A tensor on a card, for calls that never touch it.
+TensorView described(std::initializer_list<std::int64_t> shape, DType dtype = DType::float32) {
+  alignas(16) static const char somewhere{};
+  return {&somewhere, dtype, shape, Device::cuda()};
+}
+
+TEST(PoolArguments, OutputsAreChecked) {
+  const auto pool_into = [](const PoolOutputs& outputs) {
+    return [=] {
+      ops::pool_problem(described({9, 3}), described({4, 3}), described({9, 2}), 1, {}, &outputs);
+    };
+  };
+  TensorView strided = described({4, 2});
+  strided.strides = {1, 4};
+  TensorView null = described({4, 2});
+  null.data = nullptr;
+  TensorView misaligned = described({4, 2});
+  misaligned.data = static_cast<char*>(misaligned.data) + 2;
+  TensorView elsewhere = described({4, 2});
+  elsewhere.device = Device::cuda(1);
+  EXPECT_TRUE(fails_with(wrong_value, "it must be (4, 2)", pool_into({described({4, 3})})));
+  EXPECT_TRUE(fails_with(wrong_value, "contiguous", pool_into({strided})));
+  EXPECT_TRUE(fails_with(wrong_value, "no data", pool_into({null})));
+  EXPECT_TRUE(fails_with(wrong_value, "misaligned", pool_into({misaligned})));
+  EXPECT_TRUE(fails_with(wrong_value, "cuda:1, but points is on cuda:0", pool_into({elsewhere})));
+  EXPECT_TRUE(fails_with(Error::Kind::type, "outputs.counts is float32",
+                         pool_into({described({4, 2}), described({4})})));
+}
+
+TEST(PoolArguments, SizesPastTheLimitsAreRefused) {
+  const auto pool = [](const TensorView& points, const TensorView& features) {
+    return [=] { ball_pool_workspace_size(points, points, features, 1); };
+  };
+  EXPECT_TRUE(fails_with(wrong_value, "the limit is 1000000000",
+                         pool(described({1 << 16, 1 << 16, 3}), described({1, 1, 1}))));
+  EXPECT_TRUE(fails_with(wrong_value, "from 1 to 1048576",
+                         pool(described({1, 3}), described({1, (1 << 20) + 1}))));
+}
+
+TEST(PoolArguments, AShortWorkspaceIsRefused) {
+  EXPECT_TRUE(fails_with(wrong_value, "workspace has 0 bytes",
+                         [] { return PointIndex(described({9000, 3}), 1); }));
+}
+
+plan::PoolPlan plan_for(std::int64_t batch, std::int64_t points, std::int64_t queries,
+                        DType dtype = DType::float32, double radius = 1) {
+  return plan::plan_pool(
+      ops::pool_problem(described({batch, points, 3}, dtype), described({batch, queries, 3}, dtype),
+                        described({batch, points, 64}), radius, {}, nullptr),
+      nullptr, 132);
+}
+
+TEST(PoolPlan, SmallCloudsTakeOneLaunch) {
+  EXPECT_EQ(plan::launches(plan_for(32, 1024, 512)), 1);
+  EXPECT_EQ(plan::workspace_size(plan_for(100'000, 8, 2)), 0U);
+  EXPECT_EQ(plan::launches(plan_for(1, 100'000, 4096)), 5);
+}
+
+TEST(PoolPlan, ALargePackedBatchIsNeverScanned) {
+  const TensorView offsets = described({10'001}, DType::int32);
+  const Clouds clouds = Clouds::packed(described({1'000'000, 3}), offsets);
+  const PoolProblem problem =
+      ops::pool_problem(clouds, clouds, described({1'000'000, 4}), 1, {}, nullptr);
+  EXPECT_TRUE(std::holds_alternative<plan::GridPlan>(plan::plan_pool(problem, nullptr, 132)));
+}
+
+TEST(PoolPlan, WorkspaceIsAtMost64BytesARow) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    for (std::int64_t points = 1; points < 1'000'000'000; points = points * 3 / 2 + 1) {
+      for (std::int64_t queries = 1; queries < 1'000'000'000; queries = queries * 3 / 2 + 1) {
+        ASSERT_LE(plan::workspace_size(plan_for(1, points, queries, dtype, 1e200)),
+                  64U * (points + queries) + (1U << 20));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace vicino::test

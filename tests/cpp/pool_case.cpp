@@ -1,0 +1,181 @@
+#include "pool_case.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <random>
+
+#include "vicino/detail/tools.hpp"
+
+namespace vicino::test {
+namespace {
+
+using Layout = Tensor::Layout;
+
+class Random {
+ public:
+  explicit Random(int seed) : engine_(seed) {}
+
+  int below(int count) { return static_cast<int>(engine_() % count); }
+  double uniform() { return std::uniform_real_distribution<>(-1, 1)(engine_); }
+
+  template <class T>
+  T one_of(std::initializer_list<T> choices) {
+    return choices.begin()[below(static_cast<int>(choices.size()))];
+  }
+
+ private:
+  std::mt19937 engine_;
+};
+
+enum class Form { single, full, padded, packed };
+
+// Lattices give duplicates, and distances that equal the radius. Clumps give very uneven balls.
+enum class Pattern { uniform, lattice, clumps };
+
+struct Scene {
+  Form form;
+  Pattern pattern;
+  int clouds;
+  double scale;
+  double centre;
+};
+
+void fill_coordinates(Tensor& xyz, const Scene& scene, Random& random) {
+  for (std::int64_t i = 0; i < xyz.size(); i += 3) {
+    const double spread = scene.pattern == Pattern::clumps && random.below(3) > 0 ? 0.05 : 1;
+    for (int axis = 0; axis < 3; ++axis) {
+      double value = random.uniform() * spread;
+      if (scene.pattern == Pattern::lattice) value = std::round(value * 4) / 4;
+      xyz.set(i + axis, scene.centre + value * scene.scale);
+    }
+    if (random.below(30) == 0) {
+      xyz.set(i + random.below(3), random.one_of<double>({NAN, INFINITY, -INFINITY, 1e30, -3e38}));
+    }
+  }
+}
+
+PoolCase::Side random_side(DType dtype, Layout layout, int size, const Scene& scene,
+                           Random& random) {
+  std::vector<std::int64_t> shape{scene.clouds, size, 3};
+  if (scene.form == Form::single || scene.form == Form::packed) shape.erase(shape.begin());
+  PoolCase::Side side{Tensor(dtype, shape, layout), std::nullopt, scene.form == Form::packed};
+  fill_coordinates(side.xyz, scene, random);
+  if (scene.form < Form::padded) return side;
+
+  std::vector<int> entries(scene.clouds + (side.packed ? 1 : 0));
+  for (int& entry : entries) entry = random.one_of({0, size, random.below(size + 1), size / 2});
+  if (side.packed) {
+    std::sort(entries.begin(), entries.end());
+    entries.front() = 0;
+    entries.back() = size;
+  }
+  side.table.emplace(random.one_of({DType::int32, DType::int64}), std::vector{std::ssize(entries)});
+  for (int i = 0; i < std::ssize(entries); ++i) side.table->set(i, entries[i]);
+  return side;
+}
+
+void fill_features(Tensor& features, Random& random) {
+  const double shift = random.one_of({0, 0, -1, 1});
+  const int rarity = random.one_of({2000, 2000, 3});
+  for (std::int64_t i = 0; i < features.size(); ++i) {
+    double value = (random.uniform() + shift) / 2;
+    if (random.below(rarity) == 0) value = random.one_of({0.0, -0.0});
+    if (random.below(4000) == 0) value = random.one_of<double>({NAN, -NAN, INFINITY, -INFINITY});
+    features.set(i, value);
+  }
+}
+
+}  // namespace
+
+Clouds PoolCase::Side::on(Device device) {
+  if (!table) return xyz.on(device);
+  return packed ? Clouds::packed(xyz.on(device), table->on(device))
+                : Clouds::padded(xyz.on(device), table->on(device));
+}
+
+PoolCase::Result PoolCase::blank_result() {
+  const TensorView xyz = queries.xyz.on(Device::cpu());
+  const TensorView rows = features.on(Device::cpu());
+  std::vector<std::int64_t> shape(xyz.shape.begin(), xyz.shape.begin() + xyz.rank - 1);
+  Tensor counts(DType::int32, shape);
+  shape.push_back(rows.shape[rows.rank - 1]);
+  return {Tensor(rows.dtype, shape), std::move(counts)};
+}
+
+void PoolCase::expect_right(Result& result) {
+  result.values.fetch();
+  result.counts.fetch();
+  const Device cpu = Device::cpu();
+  if (!reference) {
+    reference = blank_result();
+    detail::reference_ball_pool(points.on(cpu), queries.on(cpu), features.on(cpu), radius,
+                                reference->on(cpu), options);
+  }
+  const Result& expected = *reference;
+  for (std::int64_t i = 0; i < expected.counts.size(); ++i) {
+    ASSERT_EQ(result.counts.get(i), expected.counts.get(i)) << "count of query " << i;
+  }
+
+  const DType dtype = features.on(cpu).dtype;
+  const double stored_ulp = std::array{0x1p-10, 0x1p-7, 0x1p-23, 0x1p-52}[static_cast<int>(dtype)];
+  const double sum_ulp = std::min(stored_ulp, 0x1p-23);
+  for (std::int64_t i = 0; i < expected.values.size(); ++i) {
+    const double want = expected.values.get(i);
+    const double got = result.values.get(i);
+    const std::int64_t query = i / (expected.values.size() / expected.counts.size());
+    if (options.reduce == Reduce::max || options.reduce == Reduce::min) {
+      ASSERT_EQ(result.values.bits(i), expected.values.bits(i))
+          << got << " for " << want << " at element " << i << ", query " << query;
+    } else if (!std::isfinite(want)) {
+      ASSERT_TRUE(got == want || (std::isnan(got) && std::isnan(want))) << "element " << i;
+    } else {
+      // Features are at most 1 in size. Small float16 values are spaced 2^-24 apart.
+      const double terms = options.reduce == Reduce::sum ? expected.counts.get(query) : 1;
+      const double spacing = std::max(stored_ulp * std::abs(want), stored_ulp * 0x1p-14);
+      ASSERT_NEAR(got, want, 16 * sum_ulp * terms + spacing) << "element " << i;
+    }
+  }
+}
+
+PoolCase random_case(int kind, int trial) {
+  Random fixed(kind);
+  const auto any_layout = [&] {
+    return fixed.one_of({Layout::dense, Layout::dense, Layout::dense, Layout::padded_rows,
+                         Layout::offset, Layout::columns_first, Layout::reversed});
+  };
+  const auto any_coordinates = [&](DType usual) {
+    return fixed.one_of(
+        {usual, usual, usual, usual, usual, DType::float64, DType::float16, DType::bfloat16});
+  };
+  const DType point_type = any_coordinates(DType::float32);
+  const DType query_type = any_coordinates(point_type);
+  const std::array layouts{any_layout(), any_layout(), any_layout()};
+  const int channels = std::array{1, 3, 32, 33, 64, 100, 128, 6, 264, 1025, 16}[kind % 11];
+  PoolOptions options{.reduce = static_cast<Reduce>(kind / 4 % 4)};
+  if (kind % 3 == 1) options.max_neighbors = fixed.one_of({1, 7, 32, 128, 129, 300});
+
+  Random random(1000 * kind + trial + 1'000'000);
+  const Scene scene{.form = static_cast<Form>(trial % 4),
+                    .pattern = static_cast<Pattern>(trial % 3),
+                    .clouds = random.one_of({1, 2, 5}),
+                    .scale = random.one_of({1.0, 1.0, 1.0, 64.0, 0x1p-70}),
+                    .centre = random.one_of({0.0, 0.0, 0.0, -1000.0, 5e5})};
+  const int most = channels > 200 ? 400 : 2500;
+  const int size = random.one_of({most, most, 600, 1 + random.below(most), random.below(40)});
+  const int queries = random.one_of({300, 1 + random.below(60), 1 + random.below(300)});
+  options.closed = random.below(3) > 0;
+
+  PoolCase result{
+      random_side(point_type, layouts[0], size, scene, random),
+      random_side(query_type, layouts[1], queries, scene, random), Tensor(DType::float32, {0}),
+      scene.scale * random.one_of({0.0, 0.06, 0.25, 0.25, 0.5, 0.5, 1.25, 1e25}), options};
+  const TensorView xyz = result.points.xyz.on(Device::cpu());
+  std::vector<std::int64_t> shape(xyz.shape.begin(), xyz.shape.begin() + xyz.rank);
+  shape.back() = channels;
+  result.features = Tensor(static_cast<DType>(kind % 4), shape, layouts[2]);
+  fill_features(result.features, random);
+  return result;
+}
+
+}  // namespace vicino::test

@@ -1,0 +1,152 @@
+// Finding NVRTC, choosing a target, cache keys and contexts.
+#include <fstream>
+#include <set>
+#include <sstream>
+#include <thread>
+
+#include "cuda/card.hpp"
+#include "cuda/compiler.hpp"
+#include "cuda/find_nvrtc.hpp"
+#include "gpu/programs.hpp"
+#include "pool_case.hpp"
+
+namespace vicino::test {
+namespace {
+
+namespace fs = std::filesystem;
+using kernels::Type;
+
+std::string target(int card, int code_path, int driver, int nvrtc) {
+  const std::vector<int> archs = nvrtc < 12080 ? std::vector{70, 75, 80, 86, 87, 89, 90}
+                                               : std::vector{75, 80, 86, 87, 89, 90, 100, 120};
+  return cuda::choose_target(card, code_path, driver, nvrtc, archs).name();
+}
+
+TEST(Target, MachineCodeWhereItRuns) {
+  EXPECT_EQ(target(90, 90, 13000, 13000), "sm_90a");
+  EXPECT_EQ(target(86, 86, 12020, 12090), "sm_86");  // the driver is older than NVRTC
+  EXPECT_EQ(target(103, 103, 13000, 12080), "sm_100");
+  EXPECT_EQ(target(89, 80, 13000, 13000), "sm_80");
+}
+
+TEST(Target, PtxForACardNewerThanTheCode) {
+  EXPECT_EQ(target(120, 120, 13000, 12040), "compute_90");
+  EXPECT_EQ(target(90, 75, 13000, 13000), "compute_75");
+}
+
+TEST(Target, OtherwiseAnErrorWithBothVersions) {
+  for (const char* text : {"NVRTC 13.0", "CUDA 12.4 driver"}) {
+    EXPECT_TRUE(fails_with(Error::Kind::runtime, text, [] { target(80, 80, 12040, 13000); }));
+  }
+  EXPECT_TRUE(fails_with(Error::Kind::runtime, "NVRTC 13.2", [] { target(90, 75, 13000, 13020); }));
+  EXPECT_TRUE(fails_with(Error::Kind::runtime, "Turing", [] { target(70, 70, 12040, 12040); }));
+}
+
+TEST(Target, VicinoArch) {
+  EXPECT_EQ(cuda::choose_code_path(90, ""), 90);
+  EXPECT_EQ(cuda::choose_code_path(90, "sm_90a"), 90);
+  EXPECT_EQ(cuda::choose_code_path(90, "sm_75"), 75);
+  for (const char* setting : {"sm_89", "75", "sm_75 --x"}) {
+    EXPECT_TRUE(fails_with(Error::Kind::value, "VICINO_ARCH",
+                           [&] { cuda::choose_code_path(86, setting); }));
+  }
+}
+
+cuda::Program small_program() { return gpu::sort_program({Type::float32, Type::float32}); }
+
+TEST(Compiler, KeysTellProgramsTargetsAndCompilersApart) {
+  const cuda::Program other = gpu::sort_program({Type::float32, Type::float64});
+  const std::set keys{
+      cuda::cache_key(small_program(), {80, false}), cuda::cache_key(small_program(), {80, true}),
+      cuda::cache_key(small_program(), {86, false}), cuda::cache_key(other, {80, false})};
+  EXPECT_EQ(keys.size(), 4U);
+  EXPECT_TRUE(keys.begin()->starts_with(concat("nvrtc ", cuda::compiler_info().version, ' ')));
+}
+
+TEST(Compiler, ErrorsCarryTheLog) {
+  EXPECT_TRUE(fails_with(Error::Kind::runtime, "\"nonsense\" is undefined",
+                         [] { cuda::compile({"int f() { return nonsense; }", {}}, {80, true}); }));
+}
+
+// NVRTC is loaded once a process, so these tests run in a fresh one.
+class FreshProcess : public testing::Test {
+ protected:
+  void SetUp() override { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
+  void TearDown() override { GTEST_FLAG_SET(death_test_style, "fast"); }
+};
+
+// Lays the NVRTC in ORIGINAL out as its wheel does, compiles, and says where the built-ins came
+// from.
+void compile_from_a_wheel(const char* layout) {
+  bool found = false;
+  {
+    const TemporaryFolder packages;
+    const fs::path original = std::getenv("ORIGINAL");
+    const fs::path folder = packages.path / layout;
+    fs::create_directories(folder);
+    for (const fs::path& file : fs::directory_iterator(original)) {
+      const std::string name = file.filename();
+      if (name.starts_with("libnvrtc.so.") || name.starts_with("libnvrtc-builtins.so.")) {
+        fs::copy_file(file, folder / name);
+      }
+    }
+    unsetenv("VICINO_NVRTC");
+    cuda::set_package_folders({packages.path});
+    cuda::compile(small_program(), {80, false});
+    std::ostringstream maps;
+    maps << std::ifstream("/proc/self/maps").rdbuf();
+    found = maps.str().find((folder / "libnvrtc-builtins").string()) != std::string::npos;
+  }
+  _exit(found ? 0 : 1);
+}
+
+TEST_F(FreshProcess, NvrtcFromWheelsFindsItsBuiltins) {
+  if (std::getenv("ORIGINAL") == nullptr) {
+    setenv("ORIGINAL", cuda::compiler_info().file.parent_path().c_str(), 1);
+  }
+  EXPECT_EXIT(compile_from_a_wheel("nvidia/cu13/lib"), testing::ExitedWithCode(0), "");
+  EXPECT_EXIT(compile_from_a_wheel("nvidia/cuda_nvrtc/lib"), testing::ExitedWithCode(0), "");
+}
+
+void load_a_missing_nvrtc() {
+  setenv("VICINO_NVRTC", "/no/such/libnvrtc.so", 1);
+  _exit(fails_with(Error::Kind::runtime, "VICINO_NVRTC", cuda::compiler_info) ? 0 : 1);
+}
+
+TEST_F(FreshProcess, AWrongNvrtcSettingIsNamed) {
+  EXPECT_EXIT(load_a_missing_nvrtc(), testing::ExitedWithCode(0), "");
+}
+
+void compile_and_ask_the_driver() {
+  cuda::compile(small_program(), {80, false});
+  int count = 0;
+  const cuda::Driver driver{dlopen("libcuda.so.1", RTLD_NOW)};
+  _exit(driver.cuDeviceGetCount(&count) == CUDA_ERROR_NOT_INITIALIZED ? 0 : 1);
+}
+
+TEST_F(FreshProcess, GpuIsNotStartedByCompiling) {
+  if (cuda::driver_version() == 0) GTEST_SKIP() << "no driver";
+  EXPECT_EXIT(compile_and_ask_the_driver(), testing::ExitedWithCode(0), "");
+}
+
+TEST(GpuContext, ANewThreadGetsOneAndGivesItBack) {
+  VICINO_NEEDS_GPU();
+  std::thread([] {
+    PoolCase call = random_case(2, 1);
+    PoolCase::Result result = call.blank_result();
+    const Device card = Device::cuda();
+    const Clouds points = call.points.on(card);
+    const Clouds queries = call.queries.on(card);
+    const TensorView features = call.features.on(card);
+    const DeviceBuffer workspace(card, 1 << 22);
+    ball_pool(points, queries, features, call.radius, result.on(card), call.options,
+              {.workspace = workspace.data(), .workspace_size = workspace.size()});
+    call.expect_right(result);
+    CUcontext current = nullptr;
+    cuda::driver().cuCtxGetCurrent(&current);
+    EXPECT_EQ(current, nullptr);
+  }).join();
+}
+
+}  // namespace
+}  // namespace vicino::test

@@ -1,0 +1,101 @@
+#include "support.hpp"
+
+#include <cstring>
+#include <functional>
+#include <numeric>
+
+#include "ptx/convert.hpp"
+#include "vicino/detail/tools.hpp"
+
+namespace vicino::test {
+
+std::string why_no_gpu() {
+  try {
+    return detail::cards().empty() ? "no card" : "";
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::runtime) throw;
+    return error.what();
+  }
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::string name = testing::TempDir() + "vicino-XXXXXX";
+  path = mkdtemp(name.data());
+}
+
+TemporaryFolder::~TemporaryFolder() { std::filesystem::remove_all(path); }
+
+Tensor::Tensor(DType dtype, const std::vector<std::int64_t>& shape, Layout layout) {
+  std::vector<std::int64_t> allocated = shape;
+  if (layout == Layout::padded_rows) allocated.back() += 2;
+  view_ = TensorView(nullptr, dtype, allocated);
+  std::int64_t elements = size();
+  std::int64_t first = 0;
+  const int last = view_.rank - 1;
+  view_.shape[last] = shape.back();
+  if (layout == Layout::offset) {
+    first = 1;
+    ++elements;
+  } else if (layout == Layout::columns_first) {
+    view_.strides[last] = shape[last - 1];
+    view_.strides[last - 1] = 1;
+  } else if (layout == Layout::reversed && elements > 0) {
+    first = (shape[last - 1] - 1) * shape[last];
+    view_.strides[last - 1] *= -1;
+  }
+  start_ = first * size_of(dtype);
+  bytes_.assign(elements * size_of(dtype), 0x7b);
+}
+
+std::int64_t Tensor::size() const {
+  return std::accumulate(view_.shape.begin(), view_.shape.begin() + view_.rank, std::int64_t{1},
+                         std::multiplies());
+}
+
+std::size_t Tensor::byte_offset(std::int64_t i) const {
+  std::int64_t offset = 0;
+  for (int axis = view_.rank - 1; axis >= 0; i /= view_.shape[axis--]) {
+    offset += i % view_.shape[axis] * view_.strides[axis];
+  }
+  return start_ + offset * size_of(view_.dtype);
+}
+
+void Tensor::set(std::int64_t i, double value) {
+  const auto put = [&](auto item) { std::memcpy(&bytes_[byte_offset(i)], &item, sizeof(item)); };
+  if (view_.dtype == DType::int32) return put(static_cast<std::int32_t>(value));
+  if (view_.dtype == DType::int64) return put(static_cast<std::int64_t>(value));
+  with_stored(kernel_type(view_.dtype), [&]<class T>(T) {
+    put(kernels::narrow<T>(static_cast<kernels::Widened<T>>(value)));
+  });
+}
+
+std::uint64_t Tensor::bits(std::int64_t i) const {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, &bytes_[byte_offset(i)], size_of(view_.dtype));
+  return bits;
+}
+
+double Tensor::get(std::int64_t i) const {
+  if (!is_floating(view_.dtype)) return static_cast<std::int32_t>(bits(i));
+  return with_stored(kernel_type(view_.dtype), [&]<class T>(T) -> double {
+    return kernels::widen(kernels::bit_cast<T>(static_cast<kernels::Bits<T>>(bits(i))));
+  });
+}
+
+TensorView Tensor::on(Device device) {
+  TensorView view = view_;
+  view.device = device;
+  view.data = bytes_.data() + start_;
+  if (device.is_cuda()) {
+    copy_ = std::make_unique<DeviceBuffer>(device, bytes_.size());
+    copy_->upload(bytes_.data());
+    view.data = static_cast<char*>(copy_->data()) + start_;
+  }
+  return view;
+}
+
+void Tensor::fetch() {
+  if (copy_) copy_->download(bytes_.data());
+}
+
+}  // namespace vicino::test
