@@ -1,0 +1,164 @@
+#include "arrays.hpp"
+
+#include <functional>
+#include <memory>
+#include <numeric>
+
+#include "dtypes.hpp"
+#include "torch_api.hpp"
+
+namespace vicino::python {
+namespace {
+
+nb::handle numpy() {
+  static const nb::handle module = nb::module_::import_("numpy").release();
+  return module;
+}
+
+DType numpy_dtype(nb::handle dtype, const char* name) {
+  const auto kind = nb::cast<char>(dtype.attr("kind"));
+  const auto size = nb::cast<int>(dtype.attr("itemsize"));
+  for (const DTypeInfo& info : dtypes) {
+    // NumPy's kinds are the initials of "float" and "int". It has no bfloat16 of its own.
+    if (info.dtype != DType::bfloat16 && info.name[0] == kind && info.size == size)
+      return info.dtype;
+  }
+  unknown_dtype(name, text_of(dtype));
+}
+
+Array read_numpy(nb::handle object, const char* name) {
+  const nb::object dtype = object.attr("dtype");
+  TensorView view;
+  view.dtype = numpy_dtype(dtype, name);
+  // Only arrays in another byte order, and misaligned ones such as records' fields, are copied.
+  const bool usable =
+      dtype.attr("isnative").is(Py_True) && object.attr("flags").attr("aligned").is(Py_True);
+  nb::object array = usable ? nb::borrow(object) : object.attr("astype")(info_of(view.dtype).name);
+
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_STRIDES) != 0) throw nb::python_error();
+  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&buffer, PyBuffer_Release);
+  if (buffer.ndim > TensorView::max_rank) too_many_axes(name, buffer.ndim);
+  view.data = buffer.buf;
+  view.rank = buffer.ndim;
+  for (int axis = 0; axis < view.rank; ++axis) {
+    view.shape[axis] = buffer.shape[axis];
+    view.strides[axis] = buffer.strides[axis] / buffer.itemsize;
+  }
+  return {Array::Kind::numpy, std::move(array), view};
+}
+
+std::span<const std::int64_t> shape_of(const TensorView& view) {
+  return std::span(view.shape).first(view.rank);
+}
+
+Array new_numpy(DType dtype, std::span<const std::int64_t> shape) {
+  return read_numpy(numpy().attr("empty")(tuple_of(shape), info_of(dtype).name), "the output");
+}
+
+DeviceArray new_device_array(Device device, DType dtype, std::span<const std::int64_t> shape) {
+  DeviceBuffer buffer(device,
+                      std::accumulate(shape.begin(), shape.end(), std::int64_t{info_of(dtype).size},
+                                      std::multiplies()));
+  const TensorView view(buffer.data(), dtype, shape, device);
+  return {std::move(buffer), view};
+}
+
+DeviceArray upload(nb::handle array, int ordinal) {
+  const Array host = read_numpy(numpy().attr("ascontiguousarray")(array), "array");
+  DeviceArray copy = new_device_array(Device::cuda(ordinal), host.view.dtype, shape_of(host.view));
+  copy.buffer.upload(host.view.data);
+  return copy;
+}
+
+nb::object download(const DeviceArray& array) {
+  const Array host = new_numpy(array.view.dtype, shape_of(array.view));
+  array.buffer.download(host.view.data);
+  return host.object;
+}
+
+const char* name_of(Array::Kind kind) {
+  constexpr std::array names{"a NumPy array", "a torch tensor", "a device array"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
+}  // namespace
+
+void wrong_type(const char* name, nb::handle came, const std::string& needed) {
+  throw Error(Error::Kind::type, std::string(name) + " is of type " + nb::inst_name(came).c_str() +
+                                     "; it must be " + needed);
+}
+
+void unknown_dtype(const char* name, const std::string& came) {
+  throw Error(Error::Kind::type,
+              std::string(name) + " is " + came +
+                  "; coordinates and features must be float16, bfloat16 (in torch), float32 or "
+                  "float64, and lengths and offsets int32 or int64");
+}
+
+void too_many_axes(const char* name, std::size_t rank) {
+  throw Error(Error::Kind::value, std::string(name) + " has " + std::to_string(rank) +
+                                      " axes; no argument may have more than " +
+                                      std::to_string(TensorView::max_rank));
+}
+
+nb::object tuple_of(std::span<const std::int64_t> shape) {
+  nb::object tuple = nb::steal(PyTuple_New(std::ssize(shape)));
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    PyTuple_SET_ITEM(tuple.ptr(), axis, nb::int_(shape[axis]).release().ptr());
+  }
+  return tuple;
+}
+
+Array read_array(nb::handle object, const char* name) {
+  if (torch::is_tensor(object)) {
+    return {Array::Kind::torch, nb::borrow(object), torch::view_of(object, name)};
+  }
+  if (nb::isinstance<DeviceArray>(object)) {
+    return {Array::Kind::device, nb::borrow(object), nb::cast<const DeviceArray&>(object).view};
+  }
+  if (nb::isinstance(object, numpy().attr("ndarray"))) return read_numpy(object, name);
+  wrong_type(name, object, "a NumPy array or a torch tensor");
+}
+
+void check_same_kind(Array::Kind kind, const char* name, Array::Kind other,
+                     const char* other_name) {
+  if (kind == other) return;
+  throw Error(Error::Kind::type, std::string(name) + " is " + name_of(kind) + ", but " +
+                                     other_name + " is " + name_of(other) +
+                                     "; both must be of one kind");
+}
+
+Array new_array(const Array& like, DType dtype, std::span<const std::int64_t> shape) {
+  if (like.kind == Array::Kind::torch) return torch::new_tensor(like, dtype, shape);
+  if (like.kind == Array::Kind::numpy) return new_numpy(dtype, shape);
+  return read_array(nb::cast(new_device_array(like.view.device, dtype, shape)), "the output");
+}
+
+Array copy_beside(const Array& like, const Array& host) {
+  if (like.kind == Array::Kind::device) {
+    return read_array(nb::cast(upload(host.object, like.view.device.ordinal)), "a copy");
+  }
+  const nb::object tensor = nb::module_::import_("torch").attr("tensor")(
+      host.object, nb::arg("device") = like.object.attr("device"));
+  return read_array(tensor, "a copy");
+}
+
+Resources::Resources(const Array& like, std::size_t workspace_size) {
+  if (like.kind == Array::Kind::torch && like.view.device.is_cuda()) {
+    execution.stream = torch::current_stream(like.view.device);
+  }
+  if (workspace_size == 0) return;
+  const std::array words{static_cast<std::int64_t>((workspace_size + 3) / 4)};
+  Array workspace = new_array(like, DType::int32, words);
+  memory = std::move(workspace.object);
+  execution.workspace = workspace.view.data;
+  execution.workspace_size = workspace_size;
+}
+
+void bind_device_array(nb::module_& module) {
+  nb::class_<DeviceArray>(module, "DeviceArray").def("numpy", download);
+  module.def("upload", upload);
+}
+
+}  // namespace vicino::python

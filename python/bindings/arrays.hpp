@@ -1,0 +1,56 @@
+// Python's arrays as tensor views, and new arrays of the same kind.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <span>
+#include <string>
+
+#include "vicino/vicino.hpp"
+
+namespace vicino::python {
+
+namespace nb = nanobind;
+
+// An array on a card, for the command line, which must work without torch.
+struct DeviceArray {
+  DeviceBuffer buffer;
+  TensorView view;
+};
+
+struct Array {
+  enum class Kind { numpy, torch, device };
+
+  Kind kind;
+  nb::object object;
+  TensorView view;
+};
+
+inline std::string text_of(nb::handle object) { return nb::str(object).c_str(); }
+
+[[noreturn]] void wrong_type(const char* name, nb::handle came, const std::string& needed);
+
+nb::object tuple_of(std::span<const std::int64_t> shape);
+
+Array read_array(nb::handle object, const char* name);
+
+// Both are NumPy arrays, or both torch tensors.
+void check_same_kind(Array::Kind kind, const char* name, Array::Kind other, const char* other_name);
+
+// Uninitialised and contiguous, of the same kind and on the same device as `like`.
+Array new_array(const Array& like, DType dtype, std::span<const std::int64_t> shape);
+
+// A NumPy array's values, as an array of the same kind and on the same device as `like`.
+Array copy_beside(const Array& like, const Array& host);
+
+// The stream that work on `like` belongs on, and a workspace that lives as long as `memory`.
+struct Resources {
+  Resources(const Array& like, std::size_t workspace_size);
+
+  nb::object memory;
+  Execution execution;
+};
+
+void bind_device_array(nb::module_& module);
+
+}  // namespace vicino::python

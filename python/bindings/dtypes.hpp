@@ -1,0 +1,32 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+
+#include "vicino/tensor.hpp"
+
+namespace vicino::python {
+
+struct DTypeInfo {
+  DType dtype;
+  const char* name;  // in NumPy and in torch
+  int size;
+  int dlpack_code;
+};
+
+// In DType's order.
+inline constexpr std::array<DTypeInfo, 6> dtypes{{{DType::float16, "float16", 2, 2},
+                                                  {DType::bfloat16, "bfloat16", 2, 4},
+                                                  {DType::float32, "float32", 4, 2},
+                                                  {DType::float64, "float64", 8, 2},
+                                                  {DType::int32, "int32", 4, 0},
+                                                  {DType::int64, "int64", 8, 0}}};
+
+inline const DTypeInfo& info_of(DType dtype) { return dtypes.at(static_cast<std::size_t>(dtype)); }
+
+// Both raise.
+[[noreturn]] void unknown_dtype(const char* name, const std::string& came);
+[[noreturn]] void too_many_axes(const char* name, std::size_t rank);
+
+}  // namespace vicino::python

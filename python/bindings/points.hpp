@@ -1,0 +1,9 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace vicino::python {
+
+void bind_points(nanobind::module_& module);
+
+}  // namespace vicino::python

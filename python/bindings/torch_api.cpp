@@ -1,0 +1,125 @@
+#include "torch_api.hpp"
+
+#include <bit>
+
+#include "dlpack.hpp"
+
+namespace vicino::python::torch {
+namespace {
+
+nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
+
+nb::handle kept(nb::object object) { return object.release(); }
+
+// Looked up once and kept until exit, since an eager call has only a few microseconds.
+struct Api {
+  nb::handle module;
+  nb::handle tensor_type = kept(module.attr("Tensor"));
+  const Exchange* exchange = Exchange::of(tensor_type);
+  nb::handle dtype_keyword = kept(nb::make_tuple("dtype"));
+  nb::handle strided = kept(module.attr("strided"));
+  nb::handle data_ptr = interned("data_ptr");
+  nb::handle dtype = interned("dtype");
+  nb::handle get_device = interned("get_device");
+  nb::handle is_cpu = interned("is_cpu");
+  nb::handle is_cuda = interned("is_cuda");
+  nb::handle is_neg = interned("is_neg");
+  nb::handle layout = interned("layout");
+  nb::handle new_empty = interned("new_empty");
+  nb::handle shape = interned("shape");
+  nb::handle stride = interned("stride");
+  nb::handle raw_stream{};  // CPU builds of torch lack it
+  std::array<nb::handle, dtypes.size()> dtype_objects{};
+};
+
+Api* api = nullptr;
+
+std::int64_t item(const nb::object& tuple, int i) {
+  return nb::cast<std::int64_t>(nb::handle(PyTuple_GET_ITEM(tuple.ptr(), i)));
+}
+
+void* data_of(nb::handle tensor) {
+  return std::bit_cast<void*>(nb::cast<std::uintptr_t>(tensor.attr(api->data_ptr)()));
+}
+
+DType dtype_of(nb::handle tensor, const char* name) {
+  const nb::object dtype = tensor.attr(api->dtype);
+  for (std::size_t i = 0; i < dtypes.size(); ++i) {
+    if (dtype.is(api->dtype_objects[i])) return dtypes[i].dtype;
+  }
+  unknown_dtype(name, text_of(dtype));
+}
+
+Device device_of(nb::handle tensor, const char* name) {
+  if (tensor.attr(api->is_cuda).is(Py_True)) {
+    return Device::cuda(nb::cast<int>(tensor.attr(api->get_device)()));
+  }
+  if (tensor.attr(api->is_cpu).is(Py_True)) return Device::cpu();
+  throw Error(Error::Kind::value, std::string(name) + " is on " + text_of(tensor.attr("device")) +
+                                      "; it must be on the CPU or a CUDA card");
+}
+
+}  // namespace
+
+bool is_tensor(nb::handle object) {
+  if (api == nullptr) {
+    const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+    if (!module.is_valid() || !nb::hasattr(module, "Tensor")) return false;
+    Api found{module};
+    for (std::size_t i = 0; i < dtypes.size(); ++i) {
+      found.dtype_objects[i] = kept(module.attr(dtypes[i].name));
+    }
+    api = new Api(found);
+  }
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(api->tensor_type.ptr()));
+}
+
+TensorView view_of(nb::handle tensor, const char* name) {
+  const bool negated = tensor.attr(api->is_neg)().is(Py_True);
+  if (api->exchange != nullptr && !negated) {
+    if (const std::optional<TensorView> view = api->exchange->view_of(tensor)) return *view;
+  }
+
+  // A microsecond slower, but it serves older versions of torch, and can say what is wrong.
+  if (negated || !tensor.attr(api->layout).is(api->strided)) {
+    throw Error(Error::Kind::type,
+                std::string(name) +
+                    " is a sparse, nested or lazily negated tensor; it must be a plain, dense one");
+  }
+  TensorView view;
+  view.dtype = dtype_of(tensor, name);
+  view.device = device_of(tensor, name);
+  const nb::object shape = tensor.attr(api->shape);
+  const nb::object strides = tensor.attr(api->stride)();
+  view.rank = static_cast<int>(nb::len(shape));
+  if (view.rank > TensorView::max_rank) too_many_axes(name, view.rank);
+  for (int axis = 0; axis < view.rank; ++axis) {
+    view.shape[axis] = item(shape, axis);
+    view.strides[axis] = item(strides, axis);
+  }
+  view.data = data_of(tensor);
+  return view;
+}
+
+Array new_tensor(const Array& like, DType dtype, std::span<const std::int64_t> shape) {
+  // like.new_empty(*shape, dtype=dtype). torch parses separate sizes faster than a tuple.
+  const nb::object sizes = tuple_of(shape);
+  std::array<PyObject*, TensorView::max_rank + 2> arguments{like.object.ptr()};
+  std::copy_n(&PyTuple_GET_ITEM(sizes.ptr(), 0), shape.size(), &arguments[1]);
+  arguments[shape.size() + 1] = api->dtype_objects[static_cast<std::size_t>(dtype)].ptr();
+  nb::object tensor = nb::steal(
+      PyObject_VectorcallMethod(api->new_empty.ptr(), arguments.data(), shape.size() + 1,
+                                dtype == like.view.dtype ? nullptr : api->dtype_keyword.ptr()));
+  if (!tensor.is_valid()) throw nb::python_error();
+  const TensorView view(data_of(tensor), dtype, shape, like.view.device);
+  return {Array::Kind::torch, std::move(tensor), view};
+}
+
+void* current_stream(Device device) {
+  if (!api->raw_stream.is_valid()) {
+    api->raw_stream = kept(api->module.attr("_C").attr("_cuda_getCurrentRawStream"));
+  }
+  return std::bit_cast<void*>(nb::cast<std::uintptr_t>(api->raw_stream(device.ordinal)));
+}
+
+}  // namespace vicino::python::torch

@@ -1,0 +1,15 @@
+// torch, through its Python interface, so that one build serves every version of it.
+#pragma once
+
+#include "arrays.hpp"
+
+namespace vicino::python::torch {
+
+// Never imports torch: if nobody has, the object is no tensor.
+bool is_tensor(nb::handle object);
+
+TensorView view_of(nb::handle tensor, const char* name);
+Array new_tensor(const Array& like, DType dtype, std::span<const std::int64_t> shape);
+void* current_stream(Device device);
+
+}  // namespace vicino::python::torch

@@ -1,0 +1,23 @@
+"""Exact, fast neighbourhood kernels for 3D perception, on NumPy arrays and torch tensors."""
+
+import importlib
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from vicino import _core
+from vicino._core import PointIndex
+from vicino._points import ball_pool
+
+__all__ = ["PointIndex", "ball_pool"]
+__version__ = "0.1.0"
+
+# NVRTC may come from a wheel. The current folder is no place to load a library from.
+_core.set_package_folders([Path(folder) for folder in sys.path if Path(folder).is_absolute()])
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import `vicino.nn`, and with it torch, only when it is used."""
+    if name == "nn":
+        return importlib.import_module("vicino.nn")
+    raise AttributeError(f"module 'vicino' has no attribute {name!r}")

@@ -1,0 +1,5 @@
+import sys
+
+from vicino._cli import main
+
+sys.exit(main())

@@ -1,0 +1,65 @@
+"""torch modules."""
+
+from typing import Any
+
+import torch
+
+from vicino._core import PointIndex
+from vicino._points import ball_pool
+
+__all__ = ["BallPool"]
+
+
+class BallPool(torch.nn.Module):
+    """`vicino.ball_pool` as a layer without parameters."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        radius: float,
+        *,
+        reduce: str = "max",
+        max_neighbors: int | None = None,
+        closed: bool = True,
+    ) -> None:
+        super().__init__()
+        if in_channels < 1:
+            raise ValueError(f"in_channels is {in_channels}; it must be 1 or more")
+        self.in_channels = in_channels
+        self.radius = radius
+        self.reduce = reduce
+        self.max_neighbors = max_neighbors
+        self.closed = closed
+        # An empty call reports a wrong setting here, where it was made.
+        nothing = torch.empty(0, 3, device="cpu")
+        self.forward(nothing, nothing, nothing.new_empty(0, in_channels))
+
+    def forward(
+        self,
+        points: torch.Tensor | PointIndex,
+        queries: torch.Tensor,
+        features: torch.Tensor,
+        **batch: Any,
+    ) -> Any:
+        """Pool (B, P, C) features to (B, Q, C). `batch` takes the lengths or offsets."""
+        if features.shape[-1:] != (self.in_channels,):
+            raise ValueError(
+                f"features has shape {tuple(features.shape)}; "
+                f"its last axis must be in_channels, {self.in_channels}"
+            )
+        return ball_pool(
+            points,
+            queries,
+            features,
+            self.radius,
+            reduce=self.reduce,
+            max_neighbors=self.max_neighbors,
+            closed=self.closed,
+            **batch,
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.in_channels}, radius={self.radius}, reduce={self.reduce!r}, "
+            f"max_neighbors={self.max_neighbors}, closed={self.closed}"
+        )

@@ -1,0 +1,73 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import vicino
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA card")
+
+
+class Backend:
+    """Runs ball_pool on NumPy inputs, as one kind of array and by one method."""
+
+    def __init__(self, kind, indexed):
+        self.kind, self.indexed = kind, indexed
+
+    def put(self, array):
+        if self.kind == "numpy" or not isinstance(array, np.ndarray):
+            return array
+        return torch.from_numpy(array).to(self.kind)
+
+    def pool(self, points, queries, features, radius, **options):
+        points, queries, features = map(self.put, (points, queries, features))
+        options = {name: self.put(value) for name, value in options.items()}
+        if self.indexed:
+            batch = {name: options.pop(name, None) for name in ("point_lengths", "point_offsets")}
+            points = vicino.PointIndex(points, radius, **batch)
+        if self.kind == "cuda":
+            # torch hands out freed blocks again, so this poisons the outputs and the workspace.
+            for size in (2**18, 2**24):
+                torch.full((size,), 123.0, device="cuda")
+        results = vicino.ball_pool(points, queries, features, radius, return_counts=True, **options)
+        assert all(type(result) is type(features) for result in results)
+        return [result if self.kind == "numpy" else result.cpu().numpy() for result in results]
+
+
+@pytest.fixture(params=["numpy", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=["direct", "indexed"])
+def backend(request, kind):
+    """Small clouds are scanned when passed directly; an index always uses the grid."""
+    return Backend(kind, request.param == "indexed")
+
+
+@pytest.fixture
+def run_python():
+    def run(code, **environment):
+        result = subprocess.run(
+            [sys.executable, "-c", code],
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            timeout=120,
+            check=False,
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    return run

@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import oracle
+from vicino import _core
+from vicino._cli import main, pool
+from vicino._cli.picture import BACKGROUND, HEIGHT
+
+
+@pytest.fixture(autouse=True)
+def scan(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = np.random.default_rng(0).random((3000, 4), np.float32)
+    table[5, 1] = np.nan
+    table.tofile("scan.bin")
+    return table
+
+
+def run(command):
+    return main(command.split())
+
+
+def expected(table, queries, reduce="max"):
+    return oracle.ball_pool(table[:, :3], queries[:, :3], table[:, 3:], 0.1, reduce)
+
+
+def test_every_point_is_a_query(scan, device):
+    assert run(f"pool scan.bin --radius 0.1 --device {device} -o out.npy --picture out.png") == 0
+    np.testing.assert_array_equal(np.load("out.npy"), expected(scan, scan)[0], strict=True)
+    with Image.open("out.png") as picture:
+        assert (np.asarray(picture)[:HEIGHT] != BACKGROUND).any(-1).mean() > 0.03
+
+
+def test_queries_by_number_and_from_a_file(scan):
+    np.save("queries.npy", scan[:9, :3])
+    assert run("pool scan.bin --radius 0.1 --queries queries.npy --reduce min -o out.npy") == 0
+    np.testing.assert_array_equal(np.load("out.npy"), expected(scan, scan[:9], "min")[0])
+    assert run("pool scan.bin --radius 0.1 --queries 2999 -o out.npy") == 0
+    np.testing.assert_array_equal(np.load("out.npy"), np.delete(expected(scan, scan)[0], 5, 0))
+
+
+@pytest.mark.parametrize("dtype", ["<f8", ">f4"])
+def test_npy_as_people_save_it(scan, device, dtype):
+    table = np.asfortranarray(np.hstack([scan, -scan]), dtype)
+    with open("SCAN.NPY", "wb") as file:  # noqa: PTH123
+        np.save(file, table)
+    assert run(f"pool SCAN.NPY --radius 0.1 --device {device} -o out.npy") == 0
+    np.testing.assert_array_equal(np.load("out.npy"), expected(table, table)[0])
+
+
+def test_without_features_the_points_are_counted(scan):
+    np.save("xyz.npy", scan[:, :3])
+    assert run("pool xyz.npy --radius 0.1 -o out.npy") == 0
+    np.testing.assert_array_equal(np.load("out.npy")[:, 0], expected(scan, scan)[1])
+
+
+@pytest.mark.parametrize("table", [np.zeros((0, 4)), np.ones((1, 4)), np.full((3, 4), np.nan)])
+def test_degenerate_scans_are_drawn(table, tmp_path):
+    np.save("odd.npy", table)
+    assert run("pool odd.npy --radius 1 -o out.npy --picture out.png") == 0
+    assert np.load("out.npy").shape == (len(table), 1)
+    assert (tmp_path / "out.png").stat().st_size > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("missing.bin", "No such file"),
+        ("short.bin", "cut short"),
+        ("short.npy", "not a whole .npy"),
+        ("objects.npy", "not a whole .npy"),
+        ("flat.npy", "one row a point"),
+        ("scan.ply", "KITTI .bin or a .npy"),
+        ("sweep.pcd.bin", "nuScenes"),
+        ("scan.bin --radius -1", "radius is -1"),
+        ("scan.bin --queries 0", "from 1 to 2999"),
+        ("scan.bin --device tpu", "--device is 'tpu'"),
+        ("scan.bin --picture nowhere/out.png", "folder that exists"),
+        ("scan.bin -o out.txt", "must end in .npy"),
+        ("flat.npy -o flat.npy", "also an input"),
+    ],
+)
+def test_bad_input_keeps_the_old_output(scan, tmp_path, capsys, arguments, message):
+    np.save("flat.npy", scan.ravel())
+    np.save("objects.npy", scan.astype(object))
+    (tmp_path / "short.bin").write_bytes(scan.tobytes()[:-4])
+    (tmp_path / "short.npy").write_bytes((tmp_path / "flat.npy").read_bytes()[:-4])
+    (tmp_path / "out.npy").write_text("old")
+    assert run(f"pool --radius 0.1 -o out.npy {arguments}") == 2
+    assert message in capsys.readouterr().err
+    assert (tmp_path / "out.npy").read_text() == "old"
+
+
+def test_a_late_failure_leaves_no_file(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(pool, "draw", fail)
+    assert run("pool scan.bin --radius 0.1 -o out.npy --picture out.png") != 0
+    assert [path.name for path in tmp_path.iterdir()] == ["scan.bin"]
+
+
+def test_the_demo(device, capsys, tmp_path):
+    assert run(f"demo --device {device}") == 0
+    assert "equal the brute-force reference" in capsys.readouterr().out
+    assert (tmp_path / "vicino-demo.png").stat().st_size > 50_000
+
+
+def test_info(capsys):
+    assert run("info") == 0
+    report = capsys.readouterr().out
+    assert all(text in report for text in ("GPU", "libnvrtc", _core.cpu_vector_level(), "Cache"))
