@@ -15,12 +15,13 @@
 
 namespace vicino::kernels {
 
+using i8 = signed char;
 using u16 = unsigned short;
 using u32 = unsigned int;
 using i64 = long long;
 using u64 = unsigned long long;
 
-enum class Type { float16, bfloat16, float32, float64 };
+enum class Type { float16, bfloat16, float32, float64, int32, int64, int8 };
 
 struct Float16 {
   u16 bits;
@@ -43,23 +44,35 @@ struct Choice<false, Then, Else> {
 template <bool condition, class Then, class Else>
 using Choose = typename Choice<condition, Then, Else>::type;
 
+template <class A, class B>
+inline constexpr bool same = false;
+template <class A>
+inline constexpr bool same<A, A> = true;
+
+template <Type type, class First, class... Rest>
+struct Nth : Nth<static_cast<Type>(static_cast<int>(type) - 1), Rest...> {};
+
+template <class First, class... Rest>
+struct Nth<Type{}, First, Rest...> {
+  using type = First;
+};
+
 // How an element is stored.
 template <Type type>
-using Stored =
-    Choose<type == Type::float16, Float16,
-           Choose<type == Type::bfloat16, BFloat16, Choose<type == Type::float32, float, double>>>;
+using Stored = typename Nth<type, Float16, BFloat16, float, double, int, i64, i8>::type;
 
 // The type that arithmetic on a stored element is done in.
 template <class T>
-using Widened = Choose<sizeof(T) == 8, double, float>;
+using Widened = Choose<same<T, i8> || same<T, int>, int, Choose<sizeof(T) == 8, double, float>>;
 
 // The signed integer of the same size.
 template <class T>
 using Bits = Choose<sizeof(T) == 8, i64, Choose<sizeof(T) == 4, int, short>>;
 
 VICINO_INLINE constexpr int size_of(Type type) {
-  if (type == Type::float64) return 8;
-  return type == Type::float32 ? 4 : 2;
+  if (type == Type::float64 || type == Type::int64) return 8;
+  if (type == Type::float32 || type == Type::int32) return 4;
+  return type == Type::int8 ? 1 : 2;
 }
 
 template <class To, class From>
@@ -74,6 +87,17 @@ template <class T>
 VICINO_INLINE constexpr T ceil_div(T value, T step) {
   return (value + step - 1) / step;
 }
+
+template <class T>
+VICINO_INLINE constexpr T round_up(T value, T step) {
+  return ceil_div(value, step) * step;
+}
+
+// Elements that are loaded or stored together.
+template <class T, int count>
+struct alignas(sizeof(T) * count < 16 ? sizeof(T) * count : 16) Pack {
+  T at[count];
+};
 
 template <class T>
 VICINO_INLINE constexpr T clamp(T value, T low, T high) {

@@ -18,9 +18,7 @@ class RowPool {
   static constexpr int depth = config.vectors_per_lane();
   static constexpr int width = config.vector;
 
-  struct alignas(sizeof(Feature) * width) Vector {
-    Feature at[width];
-  };
+  using Vector = Pack<Feature, width>;
 
  public:
   // Where the warps that share a query meet, in shared memory.

@@ -16,6 +16,14 @@ VICINO_DEVICE const T* global_row(const T* base, int index) {
   return row;
 }
 
+// The same for a stride in bytes that is known only at run time.
+VICINO_DEVICE const void* global_row(const void* base, u32 index, u32 stride) {
+  const void* row;
+  asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(row) : "r"(index), "r"(stride), "l"(base));
+  __builtin_assume(__isGlobal(row));
+  return row;
+}
+
 // A pointer to shared memory that is the same in all lanes, as a value that the compiler keeps in
 // a register. Left alone, it rebuilds the address from a special register at every use.
 template <class T>

@@ -5,6 +5,8 @@
 
 namespace vicino::kernels {
 
+VICINO_INLINE int widen(int value) { return value; }
+VICINO_INLINE int widen(i8 value) { return value; }
 VICINO_INLINE float widen(float value) { return value; }
 VICINO_INLINE double widen(double value) { return value; }
 VICINO_INLINE float widen(BFloat16 value) { return bit_cast<float>(u32{value.bits} << 16); }
@@ -60,6 +62,23 @@ VICINO_INLINE Float16 narrow<Float16>(float value) {
   }
   return {static_cast<u16>(bits | ((bit_cast<u32>(value) >> 16) & 0x8000))};
 #endif
+}
+
+// Rounds two values at once, where the card can.
+template <class T>
+VICINO_INLINE Pack<T, 2> narrow_pair(Widened<T> first, Widened<T> second) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(T) == 2) {
+    u32 pair;
+    if constexpr (same<T, Float16>) {
+      asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    } else {
+      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    }
+    return bit_cast<Pack<T, 2>>(pair);
+  }
+#endif
+  return {narrow<T>(first), narrow<T>(second)};
 }
 
 }  // namespace vicino::kernels

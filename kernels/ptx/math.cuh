@@ -1,4 +1,4 @@
-// Minima and maxima that pass NaN on, and order -0 below +0.
+// Scalar arithmetic. Minima and maxima pass NaN on, and order -0 below +0.
 #pragma once
 
 #include "types.hpp"
@@ -32,5 +32,14 @@ VICINO_DEVICE float min_or_nan(float a, float b) {
   return a != a || b != b ? not_a_number<float>() : fminf(a, b);
 #endif
 }
+
+// `sum` plus the products of the four signed bytes of `a` and `b`.
+VICINO_DEVICE int dp4a(u32 a, u32 b, int sum) {
+  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+  return sum;
+}
+
+VICINO_DEVICE float multiply_add(float a, float b, float sum) { return fmaf(a, b, sum); }
+VICINO_DEVICE int multiply_add(int a, int b, int sum) { return a * b + sum; }
 
 }  // namespace vicino::kernels

@@ -1,0 +1,150 @@
+// The shape of the Hopper kernel, and what the host tells it.
+//
+// Weights are wgmma's A and pixels its B, whose size can be any multiple of 8. Each of two warp
+// groups computes 64 filters of one patch of pixels. They share either the patch or the filters.
+#pragma once
+
+#include "conv/params.hpp"
+#include "tile/tensor_map.hpp"
+
+namespace vicino::kernels {
+
+enum class PatchLoader {
+  flat,    // consecutive pixels, for 1x1 filters that step over every pixel
+  im2col,  // consecutive output pixels, loaded again for each tap
+  halo     // a strip 8 pixels wide with its border, loaded once for all taps; x stride 1
+};
+
+struct HopperConv {
+  static constexpr int threads = 320;  // two warp groups, and a producer warp for each operand
+  static constexpr int step_channels = 64;
+  static constexpr int row_bytes = 128;
+  static constexpr int strip_width = 8;
+
+  Layer layer;
+  PatchLoader loader;
+  int filters;  // a block's: 128, or 64 with a patch for each warp group
+  int rows;     // of a patch, in strips' widths; for each image
+  int images;   // in a halo patch. Several need `rows` to cover an image's height.
+  int weight_slots;
+  int patch_slots;
+
+  VICINO_INLINE static constexpr int block_threads() { return threads; }
+  VICINO_INLINE static constexpr int resident_blocks() { return 1; }
+  VICINO_INLINE constexpr bool has_halo() const { return loader == PatchLoader::halo; }
+  VICINO_INLINE constexpr int halo_width() const { return layer.x.span(strip_width); }
+  VICINO_INLINE constexpr int halo_height() const { return layer.y.span(rows); }
+
+  // From one image's rows to the next one's. The rows between them are computed and dropped.
+  VICINO_INLINE constexpr int pitch() const { return images > 1 ? halo_height() : rows; }
+  VICINO_INLINE constexpr int pixels() const {
+    return strip_width * ((images - 1) * pitch() + rows);
+  }
+  VICINO_INLINE constexpr int patches() const { return 128 / filters; }
+  VICINO_INLINE constexpr int channel_blocks() const {
+    return ceil_div(layer.channels, step_channels);
+  }
+  VICINO_INLINE constexpr int steps() const { return channel_blocks() * layer.taps(); }
+  VICINO_INLINE constexpr bool keeps_weights() const { return weight_slots >= steps(); }
+
+  // Shared memory holds, in order: weight slots, patch slots, two output patches and barriers.
+  VICINO_INLINE constexpr int weight_bytes() const { return filters * row_bytes; }
+  VICINO_INLINE constexpr int patch_bytes() const {
+    return row_bytes * (has_halo() ? halo_width() * halo_height() * images : pixels());
+  }
+  VICINO_INLINE constexpr int patch_room() const { return round_up(patch_bytes(), 1024); }
+  VICINO_INLINE constexpr int output_bytes() const {
+    return row_bytes * strip_width * pitch() * images;
+  }
+  VICINO_INLINE constexpr int output_room() const { return round_up(output_bytes(), 2048); }
+  VICINO_INLINE constexpr int patches_at() const { return weight_slots * weight_bytes(); }
+  VICINO_INLINE constexpr int outputs_at() const {
+    return patches_at() + patch_slots * patches() * patch_room();
+  }
+  VICINO_INLINE constexpr int barriers_at() const { return outputs_at() + 2 * output_room(); }
+  VICINO_INLINE constexpr int shared_bytes() const {
+    return barriers_at() + 16 * (weight_slots + patch_slots + 1);
+  }
+
+  VICINO_INLINE constexpr int strips(const Extent& extent) const {
+    return ceil_div(extent.out_width, strip_width);
+  }
+  VICINO_INLINE constexpr int bands(const Extent& extent) const {
+    return ceil_div(extent.out_height, rows);
+  }
+  VICINO_INLINE constexpr int patch_count(const Extent& extent) const {
+    return has_halo() ? strips(extent) * bands(extent) * ceil_div(extent.images, images)
+                      : ceil_div(extent.out_pixels(), pixels());
+  }
+  VICINO_INLINE constexpr int tiles_across() const { return ceil_div(layer.filters, filters); }
+  VICINO_INLINE constexpr int tiles_down(const Extent& extent) const {
+    return ceil_div(patch_count(extent), patches());
+  }
+
+  // Blocks stay resident. Each keeps its filters, and takes tiles of pixels in turn.
+  VICINO_INLINE constexpr int blocks(const Extent& extent, int multiprocessors) const {
+    return tiles_across() * clamp(multiprocessors / tiles_across(), 1, tiles_down(extent));
+  }
+  bool operator==(const HopperConv&) const = default;
+};
+
+struct HopperParams {
+  TensorMap x, weight, out, residual;
+  Extent extent;
+  Image bias;
+};
+
+// `encode` turns a MapSpec into a TensorMap.
+template <class Encode>
+HopperParams kernel_params(const HopperConv& config, const ConvParams& params, Encode encode) {
+  const Layer& layer = config.layer;
+  const Extent& extent = params.extent;
+  const auto spec = [](void* data, int channels, Pixel sizes, const Strides& strides, Pixel box) {
+    const auto size = [](int value) { return static_cast<u32>(value); };
+    const auto bytes = [](i64 stride) { return static_cast<u64>(2 * stride); };
+    return MapSpec{data,
+                   {size(channels), size(sizes.x), size(sizes.y), size(sizes.image)},
+                   {bytes(strides.x), bytes(strides.y), bytes(strides.image)},
+                   {HopperConv::step_channels, size(box.x), size(box.y), size(box.image)}};
+  };
+
+  // Without a halo, a patch is a part of one long row of pixels.
+  const Pixel long_row{1, 1, extent.out_pixels()};
+  const Pixel part{1, 1, config.pixels()};
+  const auto output = [&](void* data) {
+    const Pixel sizes =
+        config.has_halo() ? Pixel{extent.images, extent.out_height, extent.out_width} : long_row;
+    const Pixel strip{config.images, config.pitch(), HopperConv::strip_width};
+    return encode(spec(data, layer.filters, sizes,
+                       Strides::channels_last(layer.filters, sizes.y, sizes.x),
+                       config.has_halo() ? strip : part));
+  };
+
+  const Pixel halo{config.images, config.halo_height(), config.halo_width()};
+  const Pixel whole{extent.images, extent.height, extent.width};
+  MapSpec x =
+      spec(params.x.data, layer.channels, config.loader == PatchLoader::flat ? long_row : whole,
+           params.x.strides, config.has_halo() ? halo : part);
+  if (config.loader == PatchLoader::im2col) {
+    x.im2col = true;
+    x.steps[1] = layer.x.stride;
+    x.steps[2] = layer.y.stride;
+    x.lower[0] = -extent.pad_left;
+    x.lower[1] = -extent.pad_top;
+    x.upper[0] = (extent.out_width - 1) * layer.x.stride - extent.pad_left - (extent.width - 1);
+    x.upper[1] = (extent.out_height - 1) * layer.y.stride - extent.pad_top - (extent.height - 1);
+  }
+
+  const i64 tap_channels = layer.tap_chunks() * layer.chunk_channels();
+  const MapSpec weight = spec(params.weight.data, layer.channels, {1, layer.filters, layer.taps()},
+                              Strides::channels_last(tap_channels, layer.filters, layer.taps()),
+                              {1, config.filters, 1});
+  return {encode(x),
+          encode(weight),
+          output(params.out.data),
+          layer.residual ? output(params.residual.data) : TensorMap{},
+          extent,
+          params.bias};
+}
+
+}  // namespace vicino::kernels

@@ -1,0 +1,43 @@
+// Copies the input, the weights or both into the form that tiles read. One thread a chunk.
+#pragma once
+
+#include "conv/pack_params.hpp"
+#include "ptx/launch.cuh"
+
+namespace vicino::kernels {
+
+template <Layer layer, int chunks>
+VICINO_DEVICE void pack_block(const PackJob& job, u32 block) {
+  constexpr PackJob shape{.chunks = chunks};
+  using T = Stored<layer.type>;
+  using Chunk = Pack<T, layer.chunk_channels()>;
+  const u32 chunk = block % shape.blocks_across() * shape.lanes() + threadIdx.x % shape.lanes();
+  const u32 pixel =
+      block / shape.blocks_across() * (pack_threads / shape.lanes()) + threadIdx.x / shape.lanes();
+  if (chunk >= chunks || pixel >= job.pixels()) return;
+
+  const Pixel at = Pixel::numbered(pixel, job.height, job.width);
+  Chunk values{};
+  VICINO_UNROLL
+  for (int i = 0; i < layer.chunk_channels(); ++i) {
+    const int channel = chunk % layer.tap_chunks() * layer.chunk_channels() + i;
+    if (channel < layer.channels) {
+      values.at[i] = job.from.at<T>(at, chunk / layer.tap_chunks() * layer.channels + channel);
+    }
+  }
+  static_cast<Chunk*>(job.to)[u64{pixel} * chunks + chunk] = values;
+}
+
+template <Layer layer>
+VICINO_DEVICE void pack(const PackParams& params) {
+  constexpr int chunks = layer.tap_chunks();
+  const auto x_blocks = static_cast<u32>(params.x.blocks());
+  follow_previous_kernel();
+  if (blockIdx.x < x_blocks) {
+    pack_block<layer, layer.groups * chunks>(params.x, blockIdx.x);
+  } else {
+    pack_block<layer, chunks>(params.weight, blockIdx.x - x_blocks);
+  }
+}
+
+}  // namespace vicino::kernels

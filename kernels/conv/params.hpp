@@ -1,0 +1,138 @@
+// What the host and the device agree on for convolution.
+//
+// As a matrix product, rows are output pixels, columns are a group's filters, and k runs over the
+// filter's taps and, within a tap, over the group's channels, padded to whole chunks.
+#pragma once
+
+#include "tile/tile.hpp"
+
+namespace vicino::kernels {
+
+enum class Nonlinearity { none, relu, silu, gelu };
+
+struct Axis {
+  int taps;
+  int stride;
+  int dilation;
+
+  // The input that `outputs` consecutive windows cover.
+  VICINO_INLINE constexpr int span(int outputs) const {
+    return (outputs - 1) * stride + (taps - 1) * dilation + 1;
+  }
+  bool operator==(const Axis&) const = default;
+};
+
+// What kernels are specialised on. Image sizes are not part of it.
+struct Layer {
+  Type type;
+  int groups;
+  int channels;  // in a group
+  int filters;   // in a group
+  Axis y, x;
+  Nonlinearity activation;
+  bool bias;
+  bool residual;
+  bool dense_output;  // it and the residual are channels-last, without gaps, and aligned
+
+  VICINO_INLINE constexpr Type output_type() const {
+    return type == Type::int8 ? Type::int32 : type;
+  }
+  VICINO_INLINE constexpr int taps() const { return y.taps * x.taps; }
+  VICINO_INLINE constexpr int all_filters() const { return groups * filters; }
+  VICINO_INLINE constexpr int chunk_channels() const { return chunk_bytes / size_of(type); }
+  VICINO_INLINE constexpr int tap_chunks() const { return ceil_div(channels, chunk_channels()); }
+  VICINO_INLINE constexpr int k_chunks() const { return taps() * tap_chunks(); }
+  bool operator==(const Layer&) const = default;
+};
+
+struct Extent {
+  int images;
+  int height, width;
+  int out_height, out_width;
+  int pad_top, pad_left;
+
+  VICINO_INLINE constexpr int in_pixels() const { return images * height * width; }
+  VICINO_INLINE constexpr int out_pixels() const { return images * out_height * out_width; }
+  bool operator==(const Extent&) const = default;
+};
+
+struct Pixel {
+  int image, y, x;
+
+  VICINO_INLINE static constexpr Pixel numbered(u32 number, u32 height, u32 width) {
+    const u32 row = number / width;
+    return {static_cast<int>(row / height), static_cast<int>(row % height),
+            static_cast<int>(number % width)};
+  }
+};
+
+// In elements. For weights, an image is a filter and a pixel is a tap.
+struct Strides {
+  i64 image, channel, y, x;
+
+  VICINO_INLINE static constexpr Strides channels_last(i64 channels, i64 height, i64 width) {
+    return {height * width * channels, 1, width * channels, channels};
+  }
+  VICINO_INLINE constexpr i64 of(const Pixel& pixel, int of_channel) const {
+    return pixel.image * image + of_channel * channel + pixel.y * y + pixel.x * x;
+  }
+  bool operator==(const Strides&) const = default;
+};
+
+struct Image {
+  void* data;
+  Strides strides;
+
+  template <class T>
+  VICINO_INLINE T& at(const Pixel& pixel, int channel) const {
+    return static_cast<T*>(data)[strides.of(pixel, channel)];
+  }
+};
+
+struct ConvParams {
+  Extent extent;
+  Image x, weight, bias, residual, out;  // the bias has only a channel stride
+};
+
+struct TiledConv {
+  Layer layer;
+  Tile tile;
+
+  VICINO_INLINE constexpr int block_threads() const { return tile.threads; }
+  VICINO_INLINE static constexpr int resident_blocks() { return 1; }
+  VICINO_INLINE constexpr int shared_bytes() const { return tile.shared_bytes(); }
+  VICINO_INLINE constexpr int tiles_across() const { return ceil_div(layer.filters, tile.n); }
+  VICINO_INLINE constexpr int steps() const {
+    return ceil_div(layer.k_chunks(), tile.row_chunks());
+  }
+  VICINO_INLINE constexpr i64 blocks(const Extent& extent, int /*multiprocessors*/ = 0) const {
+    return ceil_div<i64>(extent.out_pixels(), tile.m) * layer.groups * tiles_across();
+  }
+  bool operator==(const TiledConv&) const = default;
+};
+
+// A thread computes `filters` adjacent filters of `pixels` consecutive pixels, from any strides.
+struct DirectConv {
+  static constexpr int threads = 128;
+  static constexpr int pixels = 4;
+
+  Layer layer;
+  int filters;  // more than 1 only for depthwise layers whose input loads as whole chunks
+
+  VICINO_INLINE static constexpr int block_threads() { return threads; }
+  VICINO_INLINE static constexpr int resident_blocks() { return 4; }
+  VICINO_INLINE static constexpr int shared_bytes() { return 0; }
+  VICINO_INLINE constexpr i64 blocks(const Extent& extent, int /*multiprocessors*/ = 0) const {
+    return ceil_div<i64>(
+        ceil_div<i64>(extent.out_pixels(), pixels) * (layer.all_filters() / filters), threads);
+  }
+  bool operator==(const DirectConv&) const = default;
+};
+
+// What a kernel is launched with. Only Hopper's needs more than the problem itself.
+template <class Config, class Encode>
+ConvParams kernel_params(const Config&, const ConvParams& params, Encode) {
+  return params;
+}
+
+}  // namespace vicino::kernels

@@ -1,0 +1,33 @@
+// Convolution as an implicit matrix product. One block a tile.
+#pragma once
+
+#include "conv/epilogue.cuh"
+#include "conv/pixel_loader.cuh"
+#include "ptx/launch.cuh"
+#include "tile/pipeline.cuh"
+
+namespace vicino::kernels {
+
+template <TiledConv config>
+VICINO_DEVICE void tiled_conv(const ConvParams& params) {
+  constexpr Layer layer = config.layer;
+  constexpr Tile tile = config.tile;
+  // Blocks that share pixels are launched together.
+  const int first_filter = blockIdx.x % config.tiles_across() * tile.n;
+  const int group = blockIdx.x / config.tiles_across() % layer.groups;
+  const int first_pixel = blockIdx.x / config.tiles_across() / layer.groups * tile.m;
+
+  const PixelLoader<layer, tile> pixels(params, first_pixel, group);
+  const MatrixLoader<tile, Operand::b> weights(params.weight.data,
+                                               group * layer.filters + first_filter,
+                                               (group + 1) * layer.filters, layer.k_chunks());
+  follow_previous_kernel();
+  tile_product<tile>(pixels, weights, config.steps()).for_each_run([&](int column) {
+    const Epilogue<config.layer, 8> epilogue(params, group, first_filter + column);
+    return [&, epilogue](int row, const auto& sums) {
+      if (first_pixel + row < params.extent.out_pixels()) epilogue.store(first_pixel + row, sums);
+    };
+  });
+}
+
+}  // namespace vicino::kernels

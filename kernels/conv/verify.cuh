@@ -1,0 +1,73 @@
+// The autotuner's kernels: make inputs, compute the right answer plainly, and compare.
+#pragma once
+
+#include "conv/activation.hpp"
+#include "conv/plain.hpp"
+#include "conv/verify_params.hpp"
+#include "ptx/launch.cuh"
+
+namespace vicino::kernels {
+
+template <class Visit>
+VICINO_DEVICE void for_each_index(u64 size, Visit visit) {
+  follow_previous_kernel();
+  for (u64 i = u64{blockIdx.x} * verify_threads + threadIdx.x; i < size;
+       i += u64{gridDim.x} * verify_threads) {
+    visit(i);
+  }
+}
+
+// With -1, 0 and 1, whose sums are exact in any order.
+template <class T>
+VICINO_DEVICE void fill(const VerifyParams& params) {
+  for_each_index(params.size, [&](u64 i) {
+    u64 bits = (i + (u64{params.seed} << 48)) * 0x9e3779b97f4a7c15;
+    bits = (bits ^ bits >> 29) * 0xbf58476d1ce4e5b9;
+    static_cast<T*>(params.buffer)[i] = narrow<T>(static_cast<int>((bits >> 32) % 3) - 1);
+  });
+}
+
+template <Layer layer>
+VICINO_DEVICE void fill_input(const VerifyParams& params) {
+  fill<Stored<layer.type>>(params);
+}
+
+template <Layer layer>
+VICINO_DEVICE void fill_addend(const VerifyParams& params) {
+  fill<Stored<layer.output_type()>>(params);
+}
+
+template <Layer layer>
+VICINO_DEVICE void plain_conv(const VerifyParams& params) {
+  using Out = Stored<layer.output_type()>;
+  const Extent& extent = params.conv.extent;
+  // A warp takes a few pixels and a few filters, so that its lanes share most of their loads.
+  const u64 columns = 8 * layer.all_filters();
+  for_each_index(ceil_div(extent.out_pixels(), 8) * columns, [&](u64 i) {
+    const auto pixel = static_cast<int>(i / columns * 8 + i % 8);
+    const auto filter = static_cast<int>(i % columns / 8);
+    if (pixel >= extent.out_pixels()) return;
+    const Pixel at = Pixel::numbered(pixel, extent.out_height, extent.out_width);
+    const auto sum =
+        plain_sum<Widened<Out>, Stored<layer.type>, Out>(layer, params.conv, at, filter);
+    params.conv.out.at<Out>(at, filter) = narrow<Out>(activate(layer.activation, sum));
+  });
+}
+
+template <Layer layer>
+VICINO_DEVICE void compare(const VerifyParams& params) {
+  using Out = Stored<layer.output_type()>;
+  for_each_index(params.size, [&](u64 i) {
+    const Out got = static_cast<const Out*>(params.buffer)[i];
+    const Out expected = static_cast<const Out*>(params.expected)[i];
+    // The poison may be a NaN, and a sum of zero may have either sign.
+    if (bit_cast<Bits<Out>>(got) == bit_cast<Bits<Out>>(expected) ||
+        widen(got) == widen(expected)) {
+      return;
+    }
+    atomicAdd(&params.differences->count, u64{1});
+    atomicMax(&params.differences->first_inverted, ~i);
+  });
+}
+
+}  // namespace vicino::kernels

@@ -1,0 +1,66 @@
+// A ring of shared-memory slots between a producer thread and consumer warps. Each thread keeps its
+// own position. A slot has two barriers: one says that it is full, the other that it is free.
+#pragma once
+
+#include "ptx/barrier.cuh"
+#include "ptx/warp.cuh"
+
+namespace vicino::kernels {
+
+template <int slots, int slot_bytes>
+class Ring {
+ public:
+  VICINO_DEVICE Ring(u32 memory, u32 barriers) : memory_(memory), barriers_(barriers) {}
+
+  // One warp's work.
+  VICINO_DEVICE void init(int consumer_warps) const {
+    for (int slot = lane_id(); slot < slots; slot += 32) {
+      full(slot).init(1);
+      free(slot).init(consumer_warps);
+    }
+  }
+
+  // Waits for a free slot, and calls `load(address, barrier)` to start copying `bytes` into it.
+  template <class Load>
+  VICINO_DEVICE void fill(int bytes, Load load) {
+    free(slot_).wait(parity_ ^ 1);
+    full(slot_).arrive_expecting(bytes);
+    load(memory_ + slot_ * slot_bytes, full(slot_));
+    advance();
+  }
+
+  // Waits for the next full slot, and returns its address.
+  VICINO_DEVICE u32 take() {
+    full(slot_).wait(parity_);
+    const u32 address = memory_ + slot_ * slot_bytes;
+    advance();
+    return address;
+  }
+
+  // Frees the slot that this warp took longest ago.
+  VICINO_DEVICE void release() {
+    if (lane_id() == 0) free(oldest_).arrive();
+    oldest_ = oldest_ + 1 == slots ? 0 : oldest_ + 1;
+  }
+
+  // Takes the same contents again, from a ring that is filled once and never released.
+  VICINO_DEVICE void rewind() { slot_ = parity_ = 0; }
+
+ private:
+  VICINO_DEVICE Barrier full(u32 slot) const { return {barriers_ + 16 * slot}; }
+  VICINO_DEVICE Barrier free(u32 slot) const { return {barriers_ + 16 * slot + 8}; }
+
+  VICINO_DEVICE void advance() {
+    if (++slot_ < slots) return;
+    slot_ = 0;
+    parity_ ^= 1;
+  }
+
+  u32 memory_;
+  u32 barriers_;
+  u32 slot_ = 0;
+  u32 oldest_ = 0;
+  u32 parity_ = 0;
+};
+
+}  // namespace vicino::kernels
