@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <iomanip>
 #include <string>
 #include <string_view>
@@ -9,10 +8,12 @@
 
 namespace vicino {
 
-// Sixteen hexadecimal digits. Detects damage, not forgery. It may differ between standard
-// libraries, so it suits caches, where a mismatch only costs a rebuild.
+// FNV-1a, as sixteen hexadecimal digits. It detects damage, not forgery. Stored data depends on
+// it, which rules out std::hash.
 inline std::string checksum(std::string_view bytes) {
-  return concat(std::hex, std::setfill('0'), std::setw(16), std::hash<std::string_view>()(bytes));
+  unsigned long long hash = 0xcbf29ce484222325;
+  for (const unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001b3;
+  return concat(std::hex, std::setfill('0'), std::setw(16), hash);
 }
 
 }  // namespace vicino

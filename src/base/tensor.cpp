@@ -24,7 +24,7 @@ TensorView::TensorView(const void* data, DType dtype, std::span<const std::int64
 }
 
 std::ostream& operator<<(std::ostream& out, DType dtype) {
-  constexpr std::array names{"float16", "bfloat16", "float32", "float64", "int32", "int64"};
+  constexpr std::array names{"float16", "bfloat16", "float32", "float64", "int32", "int64", "int8"};
   return out << names.at(static_cast<std::size_t>(dtype));
 }
 
@@ -38,11 +38,6 @@ std::string shape_of(const TensorView& tensor) {
     text += concat(axis == 0 ? "" : ", ", tensor.shape.at(axis));
   }
   return text + (tensor.rank == 1 ? ",)" : ")");
-}
-
-int size_of(DType dtype) {
-  if (is_floating(dtype)) return kernels::size_of(kernel_type(dtype));
-  return dtype == DType::int32 ? 4 : 8;
 }
 
 bool is_empty(const TensorView& tensor) {

@@ -15,17 +15,18 @@ std::ostream& operator<<(std::ostream& out, Device device);
 // "(4, 512, 3)"
 std::string shape_of(const TensorView& tensor);
 
-int size_of(DType dtype);
 bool is_empty(const TensorView& tensor);
 bool is_contiguous(const TensorView& tensor);
 
 inline bool is_floating(DType dtype) { return dtype <= DType::float64; }
 
-// The floating types are numbered alike in the public API and in the kernels.
+// Types are numbered alike in the public API and in the kernels.
 inline kernels::Type kernel_type(DType dtype) { return static_cast<kernels::Type>(dtype); }
 inline DType public_type(kernels::Type type) { return static_cast<DType>(type); }
 
-// Calls `visit` with a value of the C++ type that stores `type`.
+inline int size_of(DType dtype) { return kernels::size_of(kernel_type(dtype)); }
+
+// Calls `visit` with a value of the C++ type that stores `type`, which is a floating one.
 template <class Visit>
 decltype(auto) with_stored(kernels::Type type, Visit&& visit) {
   switch (type) {

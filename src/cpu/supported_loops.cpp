@@ -4,10 +4,16 @@
 
 namespace vicino::cpu {
 
-extern const VectorLoops baseline_loops;
+namespace baseline {
+extern const VectorLoops loops;
+}
 #ifdef __x86_64__
-extern const VectorLoops avx2_loops;
-extern const VectorLoops avx512_loops;
+namespace avx2 {
+extern const VectorLoops loops;
+}
+namespace avx512 {
+extern const VectorLoops loops;
+}
 #endif
 
 std::span<const VectorLoops* const> supported_loops() {
@@ -16,11 +22,12 @@ std::span<const VectorLoops* const> supported_loops() {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl")) {
-      loops.push_back(&avx512_loops);
+      loops.push_back(&avx512::loops);
     }
-    if (__builtin_cpu_supports("avx2")) loops.push_back(&avx2_loops);
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+      loops.push_back(&avx2::loops);
 #endif
-    loops.push_back(&baseline_loops);
+    loops.push_back(&baseline::loops);
     return loops;
   }();
   return supported;

@@ -1,4 +1,4 @@
-// The CPU back end's inner loops. vector_loops.cpp is built once for each instruction set.
+// The CPU back end's inner loops. The sources in vectors/ are built once for each instruction set.
 #pragma once
 
 #include <span>
@@ -37,6 +37,24 @@ struct RowReduction {
   void* out;
 };
 
+template <class Value>
+struct ConvTile {
+  const Value* const* inputs;  // [tap][pixel]: each a pixel's channels
+  int first_channel;
+  int taps;
+  int channels;
+  bool depthwise;        // filter f reads channel f alone
+  const Value* weights;  // [tap][channel][filter]
+  Value* sums;           // [pixel][filter]
+};
+
+struct ConvLoops {
+  int pixels;  // in a tile
+  int panel;   // filters in a tile
+  void (*multiply_float32)(const ConvTile<float>&);
+  void (*multiply_int32)(const ConvTile<int>&);
+};
+
 struct VectorLoops {
   const char* name;
   // Write the places of the sorted points that pass the distance test, and return their number.
@@ -44,6 +62,7 @@ struct VectorLoops {
   int (*search_float64)(const BallSearch<double>&, int* places);
   // By kernels::Type.
   void (*reduce[4])(const RowReduction&);
+  const ConvLoops* conv;
 };
 
 // The builds that this processor can run, widest first.

@@ -105,15 +105,19 @@ std::string compile(const Program& program, const Target& target) {
                     : api.read(handle, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
 }
 
-std::string cache_key(const Program& program, const Target& target) {
-  static const std::string toolchain = [] {
+const std::string& toolchain() {
+  static const std::string text = [] {
     std::string sources;
     for (const SourceFile& file : embedded_sources()) sources += concat(file.name, '\n', file.text);
     // NVRTC reports no patch level, so its size stands in for one.
     return concat("nvrtc ", compiler_info().version, ' ', file_size(compiler_info().file),
                   "\nsources ", checksum(sources), '\n');
   }();
-  std::string key = toolchain;
+  return text;
+}
+
+std::string cache_key(const Program& program, const Target& target) {
+  std::string key = toolchain();
   for (const std::string& option : options_for(target)) key += option + '\n';
   return key + program.source;
 }

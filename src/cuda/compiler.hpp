@@ -22,6 +22,9 @@ const CompilerInfo& compiler_info();
 // Returns a cubin or PTX.
 std::string compile(const Program& program, const Target& target);
 
+// Names this NVRTC and these kernel sources.
+const std::string& toolchain();
+
 // Everything that the result of `compile` depends on.
 std::string cache_key(const Program& program, const Target& target);
 

@@ -17,15 +17,19 @@ namespace fs = std::filesystem;
 
 // An entry is this heading, the payload's checksum, and the payload. It repeats the whole key, so
 // keys whose file names collide only miss.
-std::string heading(const std::string& key) {
-  return concat("vicino kernel 1\n", key.size(), '\n', key, '\n');
+std::string heading(const Shelf& shelf, const std::string& key) {
+  return concat("vicino ", shelf.kind, ' ', shelf.version, '\n', key.size(), '\n', key, '\n');
 }
 
-std::optional<std::string> read_entry(const fs::path& file, const std::string& key) {
+}  // namespace
+
+std::optional<std::string> Shelf::read(const std::string& key) const {
+  if (cache.empty()) return std::nullopt;
+  const fs::path file = cache / kind / checksum(key);
   std::ostringstream contents;
   contents << std::ifstream(file, std::ios::binary).rdbuf();
   const std::string entry = contents.str();
-  const std::string expected = heading(key);
+  const std::string expected = heading(*this, key);
   const std::size_t start = expected.size() + checksum("").size();
   if (entry.size() < start) return std::nullopt;
   std::string payload = entry.substr(start);
@@ -34,21 +38,23 @@ std::optional<std::string> read_entry(const fs::path& file, const std::string& k
 }
 
 // Writes under a name of its own, then renames, so that readers see all of an entry or none.
-void write_entry(const fs::path& file, const std::string& key, const std::string& payload) {
+bool Shelf::write(const std::string& key, const std::string& payload) const {
+  if (cache.empty()) return false;
+  const fs::path file = cache / kind / checksum(key);
   std::error_code error;
   fs::create_directories(file.parent_path(), error);
   std::string draft = file.string() + ".XXXXXX";
   const int descriptor = mkstemp(draft.data());
-  if (descriptor < 0) return;
+  if (descriptor < 0) return false;
   close(descriptor);
   std::ofstream out(draft, std::ios::binary);
-  out << heading(key) << checksum(payload) << payload;
+  out << heading(*this, key) << checksum(payload) << payload;
   out.close();
   if (out) fs::rename(draft, file, error);
-  if (!out || error) fs::remove(draft, error);
+  if (out && !error) return true;
+  fs::remove(draft, error);
+  return false;
 }
-
-}  // namespace
 
 fs::path cache_folder() {
   if (fs::path folder = environment("VICINO_CACHE_DIR"); !folder.empty()) return folder;
@@ -59,11 +65,10 @@ fs::path cache_folder() {
 
 std::string load_or_build(const fs::path& folder, const std::string& key,
                           const std::function<std::string()>& build) {
-  if (folder.empty()) return build();
-  const fs::path file = folder / "kernels" / checksum(key);
-  if (std::optional<std::string> payload = read_entry(file, key)) return *payload;
+  const Shelf shelf{folder, "kernels", 1};
+  if (std::optional<std::string> payload = shelf.read(key)) return *payload;
   std::string payload = build();
-  write_entry(file, key, payload);
+  shelf.write(key, payload);
   return payload;
 }
 

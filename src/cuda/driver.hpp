@@ -25,11 +25,29 @@ struct Driver {
   VICINO_FUNCTION(cuThreadExchangeStreamCaptureMode);
   VICINO_FUNCTION(cuModuleLoadData);
   VICINO_FUNCTION(cuModuleGetFunction);
+  VICINO_FUNCTION(cuFuncSetAttribute);
   VICINO_FUNCTION(cuLaunchKernelEx);
   VICINO_FUNCTION(cuStreamSynchronize);
+  VICINO_FUNCTION(cuStreamCreate);
+  VICINO_FUNCTION(cuStreamDestroy);
+  VICINO_FUNCTION(cuStreamBeginCapture);
+  VICINO_FUNCTION(cuStreamEndCapture);
+  VICINO_FUNCTION(cuGraphInstantiateWithFlags);
+  VICINO_FUNCTION(cuGraphLaunch);
+  VICINO_FUNCTION(cuGraphDestroy);
+  VICINO_FUNCTION(cuGraphExecDestroy);
+  VICINO_FUNCTION(cuEventCreate);
+  VICINO_FUNCTION(cuEventDestroy);
+  VICINO_FUNCTION(cuEventRecord);
+  VICINO_FUNCTION(cuMemsetD8Async);
   VICINO_FUNCTION(cuMemAlloc);
   VICINO_FUNCTION(cuMemFree);
+  VICINO_FUNCTION(cuTensorMapEncodeTiled);
+  VICINO_FUNCTION(cuTensorMapEncodeIm2col);
   VICINO_FUNCTION(cuMemcpyAsync);
+  // By its first name: the headers' choice needs a CUDA 12.8 driver.
+  CUresult (*elapsed_time)(float*, CUevent, CUevent) =
+      find_function<CUresult(float*, CUevent, CUevent)>(library, "cuEventElapsedTime");
 };
 
 // Starts CUDA. Throws if there is no driver or no card.

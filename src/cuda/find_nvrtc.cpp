@@ -72,7 +72,7 @@ void set_package_folders(std::vector<std::filesystem::path> folders) {
 LoadedLibrary load_nvrtc(int driver_version) {
   void* handle = open_nvrtc(driver_version);
   link_map* map = nullptr;
-  dlinfo(handle, RTLD_DI_LINKMAP, &map);
+  dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map));
   return {handle, fs::weakly_canonical(map->l_name)};
 }
 

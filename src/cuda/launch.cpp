@@ -34,6 +34,11 @@ Kernels load(const Program& program, const Card& card) {
   for (const std::string& name : program.kernels) {
     check(driver().cuModuleGetFunction(&kernels.emplace_back(), module, name.c_str()),
           "loading a kernel");
+    if (program.shared_bytes == 0) continue;
+    check(
+        driver().cuFuncSetAttribute(kernels.back(), CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                    program.shared_bytes),
+        "reserving shared memory");
   }
   return kernels;
 }
@@ -49,7 +54,7 @@ void launch(CUfunction kernel, const LaunchShape& shape, const void* params, con
                               .blockDimX = static_cast<unsigned>(shape.threads),
                               .blockDimY = 1,
                               .blockDimZ = 1,
-                              .sharedMemBytes = 0,
+                              .sharedMemBytes = static_cast<unsigned>(shape.shared_bytes),
                               .hStream = static_cast<CUstream>(stream),
                               .attrs = &overlap,
                               .numAttrs = card.overlaps_launches ? 1U : 0U};

@@ -57,6 +57,7 @@ struct LaunchShape {
   int blocks;
   int threads;
   int slices = 1;  // gridDim.y
+  int shared_bytes = 0;
 };
 
 // Queues a kernel that takes one struct. It must begin with follow_previous_kernel().

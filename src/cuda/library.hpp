@@ -24,6 +24,7 @@ inline std::string version_text(int version) {
 // Declares a member that holds the function of the same name from the member `library`. NVIDIA's
 // headers rename some functions by macro (cuMemAlloc is cuMemAlloc_v2), hence the two steps.
 #define VICINO_FUNCTION(name) VICINO_FUNCTION_EXPANDED(name)
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define VICINO_FUNCTION_EXPANDED(name) \
   decltype(::name)* name = find_function<decltype(::name)>(library, #name)
+// NOLINTEND(bugprone-macro-parentheses)

@@ -18,6 +18,7 @@ std::span<const SourceFile> embedded_sources();
 struct Program {
   std::string source;
   std::vector<std::string> kernels;  // its extern "C" entry points
+  int shared_bytes = 0;  // the most dynamic shared memory that one of them is launched with
 };
 
 }  // namespace vicino::cuda

@@ -2,7 +2,7 @@
 
 #include "base/ball.hpp"
 #include "cuda/launch.hpp"
-#include "gpu/programs.hpp"
+#include "gpu/point_programs.hpp"
 
 namespace vicino::gpu {
 namespace {

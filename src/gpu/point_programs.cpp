@@ -1,10 +1,8 @@
-#include "gpu/programs.hpp"
+#include "gpu/point_programs.hpp"
 
 #include <array>
-#include <initializer_list>
 
-#include "base/fail.hpp"
-#include "base/tensor.hpp"
+#include "gpu/instantiate.hpp"
 #include "points/sort_params.hpp"
 
 namespace vicino::gpu {
@@ -12,7 +10,7 @@ namespace {
 
 using namespace kernels;
 
-std::string literal(Type type) { return concat("Type::", public_type(type)); }
+using gpu::literal;
 
 std::string literal(Reduction reduction) {
   constexpr std::array names{"max", "min", "sum", "mean"};
@@ -33,26 +31,6 @@ std::string literal(const RowConfig& config) {
                 ", .reduction = ", literal(config.reduction), ", .channels = ", config.channels,
                 ", .vector = ", config.vector, ", .dense = ", config.dense,
                 ", .in_flight = ", config.in_flight, "}");
-}
-
-struct Entry {
-  const char* function;  // a template that takes the configuration
-  int threads;
-  int resident_blocks = 1;
-};
-
-cuda::Program instantiate(const char* header, const std::string& config, const char* params,
-                          std::initializer_list<Entry> entries) {
-  cuda::Program program;
-  program.source = concat("#include \"", header, "\"\nusing namespace vicino::kernels;\n",
-                          "constexpr auto config = ", config, ";\n");
-  for (const Entry& entry : entries) {
-    const std::string& name = program.kernels.emplace_back(concat("vicino_", entry.function));
-    program.source += concat("extern \"C\" __global__ __launch_bounds__(", entry.threads, ", ",
-                             entry.resident_blocks, ")\nvoid ", name, "(const __grid_constant__ ",
-                             params, " params) { ", entry.function, "<config>(params); }\n");
-  }
-  return program;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The source that instantiates each kernel family for one configuration.
+// The source that instantiates each point kernel for one configuration.
 #pragma once
 
 #include "cuda/program.hpp"

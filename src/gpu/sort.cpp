@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cuda/launch.hpp"
-#include "gpu/programs.hpp"
+#include "gpu/point_programs.hpp"
 #include "points/sort_params.hpp"
 
 namespace vicino::gpu {

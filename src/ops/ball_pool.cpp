@@ -32,14 +32,7 @@ int check_features(const TensorView& features, const TensorView& points) {
 }
 
 void check_output(const TensorView& output, const char* name, const TensorView& needed) {
-  ops::check_tensor(output, name, needed.device, "points");
-  if (output.dtype != needed.dtype) {
-    fail_type(name, " is ", output.dtype, "; it must be ", needed.dtype);
-  }
-  if (output.rank != needed.rank ||
-      !std::equal(needed.shape.begin(), needed.shape.begin() + needed.rank, output.shape.begin())) {
-    fail_value(name, " has shape ", shape_of(output), "; it must be ", shape_of(needed));
-  }
+  ops::check_like(output, name, needed, "points");
   if (!is_contiguous(output)) fail_value(name, " has gaps or another order; it must be contiguous");
 }
 

@@ -40,7 +40,7 @@ PointIndex::PointIndex(const Clouds& points, double radius, const Execution& exe
   int* batch_copy = nullptr;
   if (const Device device = points.xyz().device; device.is_cuda()) {
     ops::check_workspace(execution, storage_for(plan, batch));
-    batch_copy = static_cast<int*>(execution.workspace) + plan.size / sizeof(int);
+    batch_copy = reinterpret_cast<int*>(static_cast<char*>(execution.workspace) + plan.size);
     data->grid = gpu::sort(plan, clouds, {}, batch_copy, cuda::card(device), execution).grid;
   } else {
     for (int i = 0; i < batch.table_size(); ++i) data->batch_copy.push_back(batch.entry(i));

@@ -5,7 +5,7 @@
 
 #include "cpu/grid.hpp"
 #include "gpu/sort.hpp"
-#include "ops/arguments.hpp"
+#include "ops/clouds.hpp"
 
 namespace vicino {
 

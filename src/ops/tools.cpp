@@ -8,7 +8,7 @@
 #include "cuda/compiler.hpp"
 #include "cuda/disk_cache.hpp"
 #include "cuda/find_nvrtc.hpp"
-#include "ops/arguments.hpp"
+#include "ops/clouds.hpp"
 
 namespace vicino::detail {
 

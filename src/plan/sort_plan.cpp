@@ -23,8 +23,7 @@ SortPlan plan_sort(CoordinateTypes types, const GridShape& grid, const Batch* po
       plan.first_query_bucket + static_cast<int>(plan.order.buckets(queries.rows)), prefix_tile);
 
   const auto take = [&](std::size_t count, std::size_t item_size) {
-    return std::exchange(plan.size,
-                         plan.size + ceil_div<std::size_t>(count * item_size, 128) * 128);
+    return std::exchange(plan.size, plan.size + round_up<std::size_t>(count * item_size, 128));
   };
   const std::size_t record =
       types.scalar() == Type::float64 ? sizeof(Record<double>) : sizeof(Record<float>);

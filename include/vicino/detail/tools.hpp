@@ -2,11 +2,13 @@
 // Nothing in vicino::detail is stable.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <filesystem>
 #include <string>
 #include <vector>
 
+#include "vicino/conv.hpp"
 #include "vicino/points.hpp"
 
 namespace vicino::detail {
@@ -51,5 +53,16 @@ PoolReport explain_ball_pool(const Points& points, const Clouds& queries,
 // `ball_pool` by brute force, on the CPU.
 void reference_ball_pool(const Clouds& points, const Clouds& queries, const TensorView& features,
                          double radius, const PoolOutputs& outputs, const PoolOptions& options);
+
+// In ConvLoop's order.
+inline constexpr std::array conv_loop_names{"auto", "direct", "fma", "mma",
+                                            "stem", "im2col", "halo"};
+
+// The configuration that `conv2d` would use on a card.
+std::optional<ConvConfig> chosen_conv_config(const ConvInputs& inputs, const ConvOptions& options);
+
+// A self-contained .cu file for a convolution without bias and residual. Needs no GPU.
+std::string conv_source(const ConvInputs& inputs, const ConvOptions& options,
+                        const std::optional<ConvConfig>& config, int arch);
 
 }  // namespace vicino::detail

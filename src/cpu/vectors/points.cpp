@@ -1,7 +1,5 @@
-// Built once for each instruction set, with VICINO_LOOPS naming the table that it defines.
-// All else here is local or always inlined. An ordinary inline function, such as std::min, could
-// leave a copy with wide instructions for the linker to pick for the whole library.
-#include "cpu/vector_loops.hpp"
+// The inner loops of ball pooling: the distance test, and the reductions.
+#include "cpu/vectors/vector.hpp"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -14,32 +12,20 @@ namespace {
 
 using namespace kernels;
 
-template <class T, int lanes>
-struct VectorOf {
-  typedef T type __attribute__((vector_size(lanes * sizeof(T))));  // NOLINT(modernize-use-using)
-};
-
-template <class T, int lanes>
-using Vector = typename VectorOf<T, lanes>::type;
-
 // at_most(a, b) has a bit for each lane in which a <= b.
 #if defined(__AVX512F__)
-constexpr int vector_bytes = 64;
 constexpr const char* level = "AVX-512";
 u32 at_most(__m512 a, __m512 b) { return _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ); }
 u32 at_most(__m512d a, __m512d b) { return _mm512_cmp_pd_mask(a, b, _CMP_LE_OQ); }
 #elif defined(__AVX2__)
-constexpr int vector_bytes = 32;
 constexpr const char* level = "AVX2";
 u32 at_most(__m256 a, __m256 b) { return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ)); }
 u32 at_most(__m256d a, __m256d b) { return _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LE_OQ)); }
 #elif defined(__x86_64__)
-constexpr int vector_bytes = 16;
 constexpr const char* level = "SSE2";
 u32 at_most(__m128 a, __m128 b) { return _mm_movemask_ps(_mm_cmple_ps(a, b)); }
 u32 at_most(__m128d a, __m128d b) { return _mm_movemask_pd(_mm_cmple_pd(a, b)); }
 #else
-constexpr int vector_bytes = 16;
 constexpr const char* level = "NEON";
 template <class V>
 u32 at_most(V a, V b) {
@@ -49,22 +35,6 @@ u32 at_most(V a, V b) {
   return bits;
 }
 #endif
-
-// GCC would split a memcpy into 16-byte pieces on the stack.
-template <class V>
-struct [[gnu::packed, gnu::may_alias]] Unaligned {
-  V vector;
-};
-
-template <class V>
-V load(const void* from) {
-  return static_cast<const Unaligned<V>*>(from)->vector;
-}
-
-template <class V>
-void store(void* to, V vector) {
-  static_cast<Unaligned<V>*>(to)->vector = vector;
-}
 
 // For each byte, the numbers of its set bits, and how many there are.
 struct SetBits {
@@ -214,10 +184,13 @@ void reduce(const RowReduction& rows) {
 
 }  // namespace
 
-extern const VectorLoops VICINO_LOOPS{
-    level,
-    search<float>,
-    search<double>,
-    {reduce<Float16>, reduce<BFloat16>, reduce<float>, reduce<double>}};
+namespace VICINO_LEVEL {
+extern const ConvLoops conv_loops;
+extern const VectorLoops loops{level,
+                               search<float>,
+                               search<double>,
+                               {reduce<Float16>, reduce<BFloat16>, reduce<float>, reduce<double>},
+                               &conv_loops};
+}  // namespace VICINO_LEVEL
 
 }  // namespace vicino::cpu

@@ -1,0 +1,71 @@
+#include "cuda/stream.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+namespace vicino::cuda {
+namespace {
+
+constexpr const char* timing = "timing a kernel";
+
+Owned<CUevent_st> new_event() {
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), timing);
+  return {event, driver().cuEventDestroy};
+}
+
+Owned<CUgraphExec_st> capture(CUstream stream, int calls, const std::function<void()>& queue) {
+  const Driver& api = driver();
+  CUgraph graph = nullptr;
+  check(api.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), timing);
+  try {
+    for (int call = 0; call < calls; ++call) queue();
+  } catch (...) {
+    if (api.cuStreamEndCapture(stream, &graph) == CUDA_SUCCESS) api.cuGraphDestroy(graph);
+    throw;
+  }
+  check(api.cuStreamEndCapture(stream, &graph), timing);
+  const Owned<CUgraph_st> owner(graph, api.cuGraphDestroy);
+  CUgraphExec executable = nullptr;
+  check(api.cuGraphInstantiateWithFlags(&executable, graph, 0), timing);
+  return {executable, api.cuGraphExecDestroy};
+}
+
+}  // namespace
+
+Stream::Stream() : stream_(nullptr, driver().cuStreamDestroy) {
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
+  stream_.reset(stream);
+}
+
+void Stream::fill(void* memory, unsigned char byte, std::size_t size) const {
+  if (size == 0) return;
+  check(driver().cuMemsetD8Async(std::bit_cast<CUdeviceptr>(memory), byte, size, get()),
+        "filling a buffer");
+}
+
+double Stream::time(const std::function<void()>& queue) const {
+  constexpr int calls = 10;
+  constexpr double budget = 20'000;  // microseconds; slow kernels get fewer replays
+  const Driver& api = driver();
+  const auto graph = capture(get(), calls, queue);
+  const auto start = new_event();
+  const auto end = new_event();
+  std::vector<double> times;
+  for (double spent = 0; times.size() < 9 && spent < budget; spent += calls * times.back()) {
+    check(api.cuGraphLaunch(graph.get(), get()), timing);  // keeps the card busy meanwhile
+    check(api.cuEventRecord(start.get(), get()), timing);
+    check(api.cuGraphLaunch(graph.get(), get()), timing);
+    check(api.cuEventRecord(end.get(), get()), timing);
+    check(api.cuStreamSynchronize(get()), timing);
+    float milliseconds = 0;
+    check(api.elapsed_time(&milliseconds, start.get(), end.get()), timing);
+    times.push_back(milliseconds * 1e3 / calls);
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+}  // namespace vicino::cuda

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "tile/tensor_map.hpp"
+
+namespace vicino::cuda {
+
+kernels::TensorMap encode(const kernels::MapSpec& spec);
+
+}  // namespace vicino::cuda

@@ -1,0 +1,25 @@
+// Writes the source that instantiates a kernel template for one configuration.
+#pragma once
+
+#include <initializer_list>
+#include <string>
+
+#include "base/fail.hpp"
+#include "base/tensor.hpp"
+#include "cuda/program.hpp"
+
+namespace vicino::gpu {
+
+inline std::string literal(kernels::Type type) { return concat("Type::", public_type(type)); }
+
+struct Entry {
+  const char* function;  // a template that takes the configuration
+  int threads;
+  int resident_blocks = 1;
+};
+
+// Each entry becomes a kernel named vicino_FUNCTION, which takes one struct of type `params`.
+cuda::Program instantiate(const char* header, const std::string& config, const char* params,
+                          std::initializer_list<Entry> entries);
+
+}  // namespace vicino::gpu

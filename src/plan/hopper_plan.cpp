@@ -1,0 +1,129 @@
+#include "plan/hopper_plan.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+
+namespace vicino::plan {
+namespace {
+
+using namespace kernels;
+
+constexpr int max_box = 256;  // TMA's limit on each side of a box
+constexpr int max_patch_slots = 8;
+
+// Why a loop cannot run this problem with any tile, or null.
+const char* why_not_loop(const ConvProblem& problem, ConvLoop loop, const Limits& limits) {
+  const Layer& layer = problem.layer;
+  const Extent& extent = problem.params.extent;
+  if (!limits.has_wgmma()) return "needs wgmma, which only sm_90 has";
+  if (size_of(layer.type) != 2) return "takes only float16 and bfloat16";
+  if (layer.groups != 1) return "takes only one group";
+  if (!layer.dense_output || layer.filters % 8 != 0) {
+    return "needs a channels-last output and residual, and a multiple of 8 filters";
+  }
+  if (loop == ConvLoop::halo && layer.x.stride != 1) return "needs stride 1 along x";
+  // TMA has 8 bits for each corner of the windows' range, and for each tap's offset.
+  const auto fits = [](const Axis& axis, int pad) {
+    return axis.stride <= 8 && pad <= 120 && (axis.taps - 1) * axis.dilation <= 120;
+  };
+  if (!fits(layer.y, extent.pad_top) || !fits(layer.x, extent.pad_left)) {
+    return "needs strides up to 8, and padding and dilated filters up to 120";
+  }
+  return nullptr;
+}
+
+bool is_pointwise(const Layer& layer, const Extent& extent) {
+  return layer.taps() == 1 && layer.x.stride == 1 && layer.y.stride == 1 && extent.pad_top == 0 &&
+         extent.pad_left == 0;
+}
+
+// A patch that is taller than the image holds several images, if they fill it exactly.
+void stack_images(HopperConv& kernel, const Extent& extent) {
+  const Axis& y = kernel.layer.y;
+  const int pitch = extent.out_height + (y.taps - 1) * y.dilation;
+  if (y.stride != 1 || kernel.rows <= extent.out_height) return;
+  if ((kernel.rows - extent.out_height) % pitch != 0) return;
+  kernel.images = 1 + (kernel.rows - extent.out_height) / pitch;
+  kernel.rows = extent.out_height;
+}
+
+}  // namespace
+
+PlanOrReason plan_hopper(const ConvProblem& problem, const ConvConfig& config,
+                         const Limits& limits) {
+  if (const char* reason = why_not_loop(problem, config.loop, limits)) return reason;
+  if ((config.block_n != 64 && config.block_n != 128) ||
+      config.block_k != HopperConv::step_channels || config.threads != HopperConv::threads) {
+    return concat("has another shape than that loop: block_n is 64 or 128, block_k is ",
+                  HopperConv::step_channels, " and threads is ", HopperConv::threads);
+  }
+  const int unit = HopperConv::strip_width * 128 / config.block_n;
+  if (config.block_m < unit || config.block_m > 32 * unit || config.block_m % unit != 0) {
+    return concat("has an odd size; block_m must be a multiple of ", unit, " up to ", 32 * unit);
+  }
+
+  const Extent& extent = problem.params.extent;
+  HopperConv kernel{.layer = problem.layer,
+                    .loader = PatchLoader::halo,
+                    .filters = config.block_n,
+                    .rows = config.block_m / unit,
+                    .images = 1,
+                    .weight_slots = config.stages,
+                    .patch_slots = 2};
+  if (config.loop == ConvLoop::im2col) {
+    kernel.loader = is_pointwise(problem.layer, extent) ? PatchLoader::flat : PatchLoader::im2col;
+  } else {
+    stack_images(kernel, extent);
+    if (kernel.halo_height() > max_box) {
+      return concat("needs ", kernel.halo_height(), " rows of input at once; TMA allows ", max_box);
+    }
+  }
+
+  // A step's slots are released only after the next step's have been taken.
+  if (config.stages < std::min(2, kernel.steps()) || config.stages > 32) {
+    return "is out of range; stages must be from 2 to 32";
+  }
+  kernel.weight_slots = std::min(config.stages, kernel.steps());
+  if (auto reason = check_shared(kernel.shared_bytes(), limits, "fewer stages or a smaller tile"))
+    return *reason;
+  // Patches get the memory that is left, as far as it helps.
+  const int slot_bytes = kernel.patches() * kernel.patch_room() + 16;
+  kernel.patch_slots = std::min(kernel.has_halo() ? 4 : max_patch_slots,
+                                2 + (limits.shared_bytes - kernel.shared_bytes()) / slot_bytes);
+  return ConvPlan{config, problem.packing, kernel};
+}
+
+std::vector<ConvConfig> hopper_configs(const ConvProblem& problem, const Limits& limits) {
+  std::vector<ConvConfig> configs;
+  for (const ConvLoop loop : {ConvLoop::halo, ConvLoop::im2col}) {
+    if (why_not_loop(problem, loop, limits) != nullptr) continue;
+    for (const int filters : {128, 64}) {
+      for (int rows = 32; rows >= 1; --rows) {
+        ConvConfig config{rows * HopperConv::strip_width * 128 / filters,
+                          filters,
+                          HopperConv::step_channels,
+                          0,
+                          HopperConv::threads,
+                          loop};
+        // The most stages that fit. Streamed weights leave patches as many slots, unless the
+        // patches have halos, and last for many steps.
+        for (config.stages = 18; config.stages >= 2; --config.stages) {
+          const PlanOrReason result = plan_hopper(problem, config, limits);
+          const auto* plan = std::get_if<ConvPlan>(&result);
+          if (plan == nullptr) continue;
+          const auto& kernel = std::get<HopperConv>(plan->kernel);
+          const bool long_lived = kernel.has_halo() && kernel.layer.taps() > 1;
+          const int wanted = kernel.keeps_weights() ? 4 : std::min(config.stages, max_patch_slots);
+          if (!long_lived && kernel.patch_slots < std::min(wanted, config.stages)) continue;
+          config.stages = kernel.weight_slots;
+          configs.push_back(config);
+          break;
+        }
+      }
+    }
+  }
+  return configs;
+}
+
+}  // namespace vicino::plan
