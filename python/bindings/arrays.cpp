@@ -1,5 +1,9 @@
 #include "arrays.hpp"
 
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <numeric>
@@ -67,14 +71,29 @@ DeviceArray new_device_array(Device device, DType dtype, std::span<const std::in
 DeviceArray upload(nb::handle array, int ordinal) {
   const Array host = read_numpy(numpy().attr("ascontiguousarray")(array), "array");
   DeviceArray copy = new_device_array(Device::cuda(ordinal), host.view.dtype, shape_of(host.view));
-  copy.buffer.upload(host.view.data);
+  copy.buffer->upload(host.view.data);
   return copy;
 }
 
 nb::object download(const DeviceArray& array) {
   const Array host = new_numpy(array.view.dtype, shape_of(array.view));
-  array.buffer.download(host.view.data);
+  array.buffer.value().download(host.view.data);
   return host.object;
+}
+
+// A tensor with no memory behind it, channels-last if it has four axes.
+DeviceArray describe(const std::vector<std::int64_t>& shape, const std::string& dtype,
+                     int ordinal) {
+  alignas(16) static const char nowhere{};
+  const auto* type = std::ranges::find(dtypes, dtype, &DTypeInfo::name);
+  if (type == dtypes.end()) unknown_dtype("dtype", dtype);
+  TensorView view(&nowhere, type->dtype, shape, Device::cuda(ordinal));
+  if (view.rank == 4) {
+    const std::array order{shape[0], shape[2], shape[3], shape[1]};
+    const auto strides = TensorView(nullptr, view.dtype, order).strides;
+    view.strides = {strides[0], strides[3], strides[1], strides[2]};
+  }
+  return {std::nullopt, view};
 }
 
 const char* name_of(Array::Kind kind) {
@@ -90,10 +109,10 @@ void wrong_type(const char* name, nb::handle came, const std::string& needed) {
 }
 
 void unknown_dtype(const char* name, const std::string& came) {
-  throw Error(Error::Kind::type,
-              std::string(name) + " is " + came +
-                  "; coordinates and features must be float16, bfloat16 (in torch), float32 or "
-                  "float64, and lengths and offsets int32 or int64");
+  throw Error(
+      Error::Kind::type,
+      std::string(name) + " is " + came +
+          "; Vicino reads float16, bfloat16 (in torch), float32, float64, int8, int32 and int64");
 }
 
 void too_many_axes(const char* name, std::size_t rank) {
@@ -135,6 +154,23 @@ Array new_array(const Array& like, DType dtype, std::span<const std::int64_t> sh
   return read_array(nb::cast(new_device_array(like.view.device, dtype, shape)), "the output");
 }
 
+Array new_array(const Array& like, const TensorView& layout) {
+  auto strides = layout.strides;
+  const auto used = std::span(strides).first(layout.rank);
+  if (like.kind == Array::Kind::torch) {
+    return read_array(
+        like.object.attr("new_empty_strided")(tuple_of(shape_of(layout)), tuple_of(used),
+                                              nb::arg("dtype") = torch::dtype_object(layout.dtype)),
+        "the output");
+  }
+  if (like.kind != Array::Kind::numpy)
+    wrong_type("x", like.object, "a NumPy array or a torch tensor");
+  for (std::int64_t& stride : used) stride *= info_of(layout.dtype).size;
+  return read_numpy(numpy().attr("ndarray")(tuple_of(shape_of(layout)), info_of(layout.dtype).name,
+                                            nb::arg("strides") = tuple_of(used)),
+                    "the output");
+}
+
 Array copy_beside(const Array& like, const Array& host) {
   if (like.kind == Array::Kind::device) {
     return read_array(nb::cast(upload(host.object, like.view.device.ordinal)), "a copy");
@@ -159,6 +195,7 @@ Resources::Resources(const Array& like, std::size_t workspace_size) {
 void bind_device_array(nb::module_& module) {
   nb::class_<DeviceArray>(module, "DeviceArray").def("numpy", download);
   module.def("upload", upload);
+  module.def("describe", describe);
 }
 
 }  // namespace vicino::python

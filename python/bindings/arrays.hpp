@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <optional>
 #include <span>
 #include <string>
 
@@ -14,7 +15,7 @@ namespace nb = nanobind;
 
 // An array on a card, for the command line, which must work without torch.
 struct DeviceArray {
-  DeviceBuffer buffer;
+  std::optional<DeviceBuffer> buffer;  // none if it only describes a tensor, for planning
   TensorView view;
 };
 
@@ -39,6 +40,9 @@ void check_same_kind(Array::Kind kind, const char* name, Array::Kind other, cons
 
 // Uninitialised and contiguous, of the same kind and on the same device as `like`.
 Array new_array(const Array& like, DType dtype, std::span<const std::int64_t> shape);
+
+// The same, with the type, shape and strides of `layout`, which has no gaps.
+Array new_array(const Array& like, const TensorView& layout);
 
 // A NumPy array's values, as an array of the same kind and on the same device as `like`.
 Array copy_beside(const Array& like, const Array& host);

@@ -3,7 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.hpp"
-#include "points.hpp"
+#include "operators.hpp"
 #include "vicino/detail/tools.hpp"
 
 namespace vicino::python {
@@ -43,4 +43,5 @@ NB_MODULE(_core, module) {
   vicino::python::bind_system(module);
   vicino::python::bind_device_array(module);
   vicino::python::bind_points(module);
+  vicino::python::bind_conv(module);
 }

@@ -5,5 +5,6 @@
 namespace vicino::python {
 
 void bind_points(nanobind::module_& module);
+void bind_conv(nanobind::module_& module);
 
 }  // namespace vicino::python

@@ -1,10 +1,9 @@
-#include "points.hpp"
-
-#include <algorithm>
 #include <chrono>
 #include <optional>
 
 #include "arrays.hpp"
+#include "operators.hpp"
+#include "scalars.hpp"
 #include "torch_api.hpp"
 #include "vicino/detail/tools.hpp"
 
@@ -22,23 +21,10 @@ double read_radius(nb::handle object) {
 
 PoolOptions read_options(nb::handle reduce, nb::handle max_neighbors, bool closed) {
   PoolOptions options{.closed = closed};
-  if (!nb::isinstance<nb::str>(reduce)) wrong_type("reduce", reduce, "a string");
   constexpr std::array names{"max", "min", "sum", "mean"};
-  const auto* found = std::find_if(names.begin(), names.end(), [&](const char* name) {
-    return PyUnicode_CompareWithASCIIString(reduce.ptr(), name) == 0;
-  });
-  if (found == names.end()) {
-    throw Error(Error::Kind::value, std::string("reduce is ") + nb::repr(reduce).c_str() +
-                                        "; it must be 'max', 'min', 'sum' or 'mean'");
-  }
-  options.reduce = static_cast<Reduce>(found - names.begin());
-
-  if (max_neighbors.is_none()) return options;
-  if (PyIndex_Check(max_neighbors.ptr()) == 0 || nb::isinstance<nb::bool_>(max_neighbors)) {
-    wrong_type("max_neighbors", max_neighbors, "an integer or None");
-  }
-  options.max_neighbors = PyNumber_AsSsize_t(max_neighbors.ptr(), nullptr);  // saturates
-  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  options.reduce = static_cast<Reduce>(read_choice(reduce, "reduce", names));
+  if (!max_neighbors.is_none())
+    options.max_neighbors = read_integer(max_neighbors, "max_neighbors");
   return options;
 }
 

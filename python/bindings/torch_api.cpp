@@ -101,12 +101,16 @@ TensorView view_of(nb::handle tensor, const char* name) {
   return view;
 }
 
+nb::handle dtype_object(DType dtype) {
+  return api->dtype_objects.at(static_cast<std::size_t>(dtype));
+}
+
 Array new_tensor(const Array& like, DType dtype, std::span<const std::int64_t> shape) {
   // like.new_empty(*shape, dtype=dtype). torch parses separate sizes faster than a tuple.
   const nb::object sizes = tuple_of(shape);
   std::array<PyObject*, TensorView::max_rank + 2> arguments{like.object.ptr()};
   std::copy_n(&PyTuple_GET_ITEM(sizes.ptr(), 0), shape.size(), &arguments[1]);
-  arguments[shape.size() + 1] = api->dtype_objects[static_cast<std::size_t>(dtype)].ptr();
+  arguments[shape.size() + 1] = dtype_object(dtype).ptr();
   nb::object tensor = nb::steal(
       PyObject_VectorcallMethod(api->new_empty.ptr(), arguments.data(), shape.size() + 1,
                                 dtype == like.view.dtype ? nullptr : api->dtype_keyword.ptr()));

@@ -10,6 +10,7 @@ bool is_tensor(nb::handle object);
 
 TensorView view_of(nb::handle tensor, const char* name);
 Array new_tensor(const Array& like, DType dtype, std::span<const std::int64_t> shape);
+nb::handle dtype_object(DType dtype);
 void* current_stream(Device device);
 
 }  // namespace vicino::python::torch

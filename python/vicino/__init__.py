@@ -6,10 +6,11 @@ from pathlib import Path
 from types import ModuleType
 
 from vicino import _core
-from vicino._core import PointIndex
+from vicino._conv import conv2d, conv_configs, tune_conv2d
+from vicino._core import ConvConfig, PointIndex
 from vicino._points import ball_pool
 
-__all__ = ["PointIndex", "ball_pool"]
+__all__ = ["ConvConfig", "PointIndex", "ball_pool", "conv2d", "conv_configs", "tune_conv2d"]
 __version__ = "0.1.0"
 
 # NVRTC may come from a wheel. The current folder is no place to load a library from.

@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 
+from vicino._conv import conv2d
 from vicino._core import PointIndex
 from vicino._points import ball_pool
 
-__all__ = ["BallPool"]
+__all__ = ["BallPool", "Conv2d"]
 
 
 class BallPool(torch.nn.Module):
@@ -63,3 +64,38 @@ class BallPool(torch.nn.Module):
             f"{self.in_channels}, radius={self.radius}, reduce={self.reduce!r}, "
             f"max_neighbors={self.max_neighbors}, closed={self.closed}"
         )
+
+
+class Conv2d(torch.nn.Conv2d):
+    """`torch.nn.Conv2d` on Vicino's kernels, with a fused activation and residual.
+
+    It takes the same arguments and state dict. Its weight is kept channels-last, which the kernels
+    read in place. Gradients come from torch's own backward.
+    """
+
+    def __init__(self, *arguments: Any, activation: str | None = None, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.activation = activation
+        self.weight.data = self.weight.data.contiguous(memory_format=torch.channels_last)
+
+    def forward(self, input: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
+        padding: Any = self.padding
+        if self.padding_mode != "zeros":
+            sides, padding = self._reversed_padding_repeated_twice, 0
+            input = torch.nn.functional.pad(input, sides, self.padding_mode)
+        out: torch.Tensor = conv2d(
+            input,
+            self.weight,
+            self.bias,
+            self.stride,
+            padding,
+            self.dilation,
+            self.groups,
+            activation=self.activation,
+            residual=residual,
+        )
+        return out
+
+    def extra_repr(self) -> str:
+        settings: str = super().extra_repr()  # type: ignore[no-untyped-call]
+        return f"{settings}, activation={self.activation!r}"

@@ -5,7 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from vicino import __version__
-from vicino._cli import demo, info, pool
+from vicino._cli import demo, info, pool, source, tune
+
+COMMANDS = {"pool": pool, "demo": demo, "info": info, "tune": tune, "source": source}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -15,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"vicino {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, command in {"pool": pool, "demo": demo, "info": info}.items():
+    for name, command in COMMANDS.items():
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)

@@ -1,0 +1,34 @@
+// Python's numbers and strings as arguments, with errors that name them.
+#pragma once
+
+#include <span>
+
+#include "arrays.hpp"
+
+namespace vicino::python {
+
+// Saturates at the ends of the range.
+inline std::int64_t read_integer(nb::handle object, const char* name) {
+  if (PyIndex_Check(object.ptr()) == 0 || nb::isinstance<nb::bool_>(object)) {
+    wrong_type(name, object, "an integer");
+  }
+  const std::int64_t value = PyNumber_AsSsize_t(object.ptr(), nullptr);
+  if (value == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return value;
+}
+
+// The position of a string among `choices`.
+inline int read_choice(nb::handle object, const char* name, std::span<const char* const> choices) {
+  if (!nb::isinstance<nb::str>(object)) wrong_type(name, object, "a string");
+  for (int i = 0; i < std::ssize(choices); ++i) {
+    if (PyUnicode_CompareWithASCIIString(object.ptr(), choices[i]) == 0) return i;
+  }
+  std::string message = std::string(name) + " is " + nb::repr(object).c_str() + "; it must be ";
+  for (const char* const& choice : choices) {
+    if (&choice != &choices.front()) message += &choice == &choices.back() ? " or " : ", ";
+    message.append("'").append(choice).append("'");
+  }
+  throw Error(Error::Kind::value, message);
+}
+
+}  // namespace vicino::python
