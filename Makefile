@@ -14,9 +14,12 @@ export PATH := $(VENV)/bin:$(PATH)
 PIP := $(VENV)/bin/python -m pip install --quiet
 CTEST := ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 CXX_FILES = $(shell find benchmarks examples include kernels python src tests \
-              -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh')
+              -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh' -o -name '*.cu')
 DRIVER_CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
 NVRTC_EXTRA = $(if $(DRIVER_CUDA),$(if $(filter 12,$(DRIVER_CUDA)),[cu12],[cu13]))
+
+# clang-tidy cannot read GCC's omp.h, and takes LLVM's.
+OMP_FOLDER = $(dir $(firstword $(wildcard /usr/lib/llvm-*/lib/clang/*/include/omp.h)))
 
 .PHONY: demo build test test-gpu test-architectures lint
 
@@ -52,4 +55,5 @@ lint: build $(VENV)/.lint-tools
 	ruff format --check .
 	ruff check .
 	mypy
-	find examples python src tests -name '*.cpp' | xargs -P $(JOBS) -n 1 clang-tidy -p $(BUILD) --quiet
+	find examples python src tests -name '*.cpp' | xargs -P $(JOBS) -n 1 \
+	  clang-tidy -p $(BUILD) --quiet $(addprefix --extra-arg=-idirafter,$(OMP_FOLDER))

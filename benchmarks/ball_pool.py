@@ -18,6 +18,7 @@ import numpy as np
 import scenes
 import vicino
 from scenes import Array, Case
+from table import print_row
 from timing import eager_time, graph_time, wall_time
 from vicino import _core
 from vicino._cli.device import add_device_argument, choose_device
@@ -174,9 +175,7 @@ def main() -> None:
         case = cases[name]()
         sizes = (*case.points.shape[:2], case.queries.shape[1], case.features.shape[2])
         row = {"Case": name, "B, P, Q, C": ", ".join(map(str, sizes))} | run.row(case)
-        if number == 0:
-            print("|", " | ".join(row), "|\n|" + "---|" * len(row))
-        print("|", " | ".join(row.values()), "|", flush=True)
+        print_row(row, heading=number == 0)
     print()
     run.finish()
 

@@ -12,14 +12,24 @@ sharded() {
 }
 
 python -c 'from vicino import _core; print(_core.cards()[0].name)'
-for arch in "" sm_75; do
-  echo "== code path: ${arch:-native}"
-  VICINO_ARCH=$arch sharded "$tests" --gtest_filter='*Gpu*'
-  VICINO_ARCH=$arch python -m pytest -q -m gpu
-done
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+nvcc -std=c++20 -arch=native -I kernels examples/gemm.cu -o "$scratch/gemm"
+"$scratch/gemm"
 
-# Twelve kinds cover every channel count, feature type and way of capping.
-sample='GpuBatch.*:Kinds/GpuPool.*/?:Kinds/GpuPool.*/10:Kinds/GpuPool.*/13'
+echo "== native"
+sharded "$tests" --gtest_filter='*Gpu*'
+OMP_NUM_THREADS=2 python -m pytest -q -m gpu -n 8
+
+# The sweeps of tiles choose their own code paths, and exported source has no use for one.
+echo "== VICINO_ARCH=sm_75"
+VICINO_ARCH=sm_75 sharded "$tests" --gtest_filter='*Gpu*-*GpuTiles*:*GpuHopper*'
+VICINO_ARCH=sm_75 OMP_NUM_THREADS=2 python -m pytest -q -m gpu -n 8 -k 'not exported'
+
+# These cases cover every kernel family, type, channel count and way of capping or loading.
+sample='GpuBatch.*:*GpuPool.*/?:*GpuPool.*/10:*GpuPool.*/13:*GpuConv.*/?:*GpuConv.*/1?:*GpuConv.*/2?'
+sample+=':GpuConvConfig.*:*GpuTiles.*/0:*GpuTiles.*/13:*GpuTiles.*/21:*GpuStem.*:*GpuHopper.*/*0'
+sample+=':*GpuPrimitives.*'
 for tool in memcheck racecheck; do
   echo "== compute-sanitizer $tool"
   sharded compute-sanitizer --tool $tool --error-exitcode 1 "$tests" --gtest_filter="$sample"

@@ -1,10 +1,14 @@
 // Every kernel family and type compiles for every architecture. Needs NVRTC, but no GPU.
 #include <algorithm>
+#include <set>
 
+#include "conv_case.hpp"
 #include "cuda/compiler.hpp"
-#include "gpu/programs.hpp"
+#include "gpu/conv_programs.hpp"
+#include "gpu/point_programs.hpp"
 #include "ops/ball_pool.hpp"
 #include "plan/pool_plan.hpp"
+#include "primitives.hpp"
 #include "support.hpp"
 
 namespace vicino::test {
@@ -12,13 +16,25 @@ namespace {
 
 using Instance = std::tuple<int, DType>;
 
-class Compile : public testing::TestWithParam<Instance> {};
+class Compile : public testing::TestWithParam<Instance> {
+ protected:
+  void SetUp() override {
+    if (!std::ranges::binary_search(cuda::compiler_info().archs, std::get<0>(GetParam()))) {
+      GTEST_SKIP() << "this NVRTC does not know the architecture";
+    }
+  }
+
+  static void expect_compiles(const cuda::Program& program) {
+    const std::string cubin = cuda::compile(program, {std::get<0>(GetParam()), false});
+    EXPECT_TRUE(cubin.starts_with("\177ELF"));
+    for (const std::string& kernel : program.kernels) {
+      EXPECT_NE(cubin.find(kernel), std::string::npos);
+    }
+  }
+};
 
 TEST_P(Compile, PointKernels) {
   const auto [arch, dtype] = GetParam();
-  if (!std::ranges::binary_search(cuda::compiler_info().archs, arch)) {
-    GTEST_SKIP() << "this NVRTC does not know sm_" << arch;
-  }
   // Over the types and architectures, every reduction and way of capping comes up.
   const int variant = static_cast<int>(dtype) + arch;
   PoolOptions options{.reduce = static_cast<Reduce>(variant % 4)};
@@ -32,12 +48,26 @@ TEST_P(Compile, PointKernels) {
   for (const cuda::Program& program :
        {gpu::sort_program(problem.coordinates), gpu::scan_pool_program(plan::plan_scan(problem, 1)),
         gpu::grid_pool_program(plan::plan_grid(problem, nullptr, 1).config)}) {
-    const std::string cubin = cuda::compile(program, {arch, false});
-    EXPECT_TRUE(cubin.starts_with("\177ELF"));
-    for (const std::string& kernel : program.kernels) {
-      EXPECT_NE(cubin.find(kernel), std::string::npos);
-    }
+    expect_compiles(program);
   }
+}
+
+// Convolution has int8 where the points have float64.
+TEST_P(Compile, ConvolutionKernels) {
+  const auto [arch, dtype] = GetParam();
+  ConvCase call({.dtype = dtype == DType::float64 ? DType::int8 : dtype,
+                 .channels = 8,
+                 .filters = 24,
+                 .bias = true,
+                 .options = {.activation = Activation::relu}});
+  const ConvProblem problem = call.problem_on(Device::cpu());
+  std::set<ConvLoop> seen;
+  for (const plan::ConvPlan& plan : plan::ranked_plans(problem, plan::limits_of(arch))) {
+    if (seen.insert(plan.config.loop).second) expect_compiles(gpu::conv_program(plan.kernel));
+  }
+  expect_compiles(gpu::pack_program(problem.layer));
+  expect_compiles(gpu::verify_program(problem.layer));
+  expect_compiles(primitives_program());
 }
 
 INSTANTIATE_TEST_SUITE_P(Architectures, Compile,

@@ -60,7 +60,7 @@ TEST_F(DiskCache, TruncatedEntriesAreRebuilt) {
 
 TEST_F(DiskCache, AlteredEntriesAreRebuilt) {
   fetch();
-  for (const int position : {14, 19, 25, 100'000}) {  // version, key, checksum, payload
+  for (const int position : {15, 20, 26, 100'000}) {  // version, key, checksum, payload
     std::fstream(entries().at(0), std::ios::in | std::ios::out).seekp(position).put('!');
     EXPECT_EQ(fetch(), payload + "key");
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <random>
 
 #include "vicino/detail/tools.hpp"
 
@@ -11,22 +10,6 @@ namespace vicino::test {
 namespace {
 
 using Layout = Tensor::Layout;
-
-class Random {
- public:
-  explicit Random(int seed) : engine_(seed) {}
-
-  int below(int count) { return static_cast<int>(engine_() % count); }
-  double uniform() { return std::uniform_real_distribution<>(-1, 1)(engine_); }
-
-  template <class T>
-  T one_of(std::initializer_list<T> choices) {
-    return choices.begin()[below(static_cast<int>(choices.size()))];
-  }
-
- private:
-  std::mt19937 engine_;
-};
 
 enum class Form { single, full, padded, packed };
 

@@ -13,16 +13,6 @@ namespace {
 constexpr int kinds = 48;  // every feature type and reduction, with and without a cap
 constexpr int trials = 12;
 
-// Device memory that holds rubbish.
-struct Workspace {
-  Tensor memory;
-  Execution execution;
-
-  Workspace(Device device, std::size_t size)
-      : memory(DType::int32, {static_cast<std::int64_t>(size / 4)}),
-        execution{.workspace = memory.on(device).data, .workspace_size = size} {}
-};
-
 PoolProblem problem_on(Device device, PoolCase& call, PoolCase::Result& result) {
   const PoolOutputs outputs = result.on(device);
   return ops::pool_problem(call.points.on(device), call.queries.on(device),

@@ -7,7 +7,7 @@
 #include "cuda/card.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/find_nvrtc.hpp"
-#include "gpu/programs.hpp"
+#include "gpu/point_programs.hpp"
 #include "pool_case.hpp"
 
 namespace vicino::test {

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <functional>
+#include <map>
 #include <numeric>
 
 #include "ptx/convert.hpp"
@@ -16,6 +17,15 @@ std::string why_no_gpu() {
     if (error.kind() != Error::Kind::runtime) throw;
     return error.what();
   }
+}
+
+const cuda::Card& card_as(int code_path, int multiprocessors) {
+  static std::map<std::pair<int, int>, cuda::Card> cards;
+  cuda::Card& card = cards.try_emplace({code_path, multiprocessors}, 0).first->second;
+  if (code_path != 0) card.code_path = code_path;
+  if (multiprocessors != 0) card.multiprocessors = multiprocessors;
+  card.overlaps_launches &= card.code_path >= 90;
+  return card;
 }
 
 TemporaryFolder::TemporaryFolder() {
@@ -39,6 +49,10 @@ Tensor::Tensor(DType dtype, const std::vector<std::int64_t>& shape, Layout layou
   } else if (layout == Layout::columns_first) {
     view_.strides[last] = shape[last - 1];
     view_.strides[last - 1] = 1;
+  } else if (layout == Layout::channels_last || layout == Layout::some_channels) {
+    const std::int64_t pixel = shape[1] + (layout == Layout::some_channels ? 16 : 0);
+    view_.strides = {shape[2] * shape[3] * pixel, 1, shape[3] * pixel, pixel};
+    elements = shape[0] * view_.strides[0];
   } else if (layout == Layout::reversed && elements > 0) {
     first = (shape[last - 1] - 1) * shape[last];
     view_.strides[last - 1] *= -1;
@@ -63,6 +77,7 @@ std::size_t Tensor::byte_offset(std::int64_t i) const {
 void Tensor::set(std::int64_t i, double value) {
   const auto put = [&](auto item) { std::memcpy(&bytes_[byte_offset(i)], &item, sizeof(item)); };
   if (view_.dtype == DType::int32) return put(static_cast<std::int32_t>(value));
+  if (view_.dtype == DType::int8) return put(static_cast<std::int8_t>(value));
   if (view_.dtype == DType::int64) return put(static_cast<std::int64_t>(value));
   with_stored(kernel_type(view_.dtype), [&]<class T>(T) {
     put(kernels::narrow<T>(static_cast<kernels::Widened<T>>(value)));

@@ -5,10 +5,12 @@
 
 #include <filesystem>
 #include <memory>
+#include <random>
 #include <string>
 #include <vector>
 
 #include "base/tensor.hpp"
+#include "cuda/card.hpp"
 #include "vicino/vicino.hpp"
 
 namespace vicino::test {
@@ -18,6 +20,11 @@ std::string why_no_gpu();
 
 #define VICINO_NEEDS_GPU() \
   if (const std::string why = why_no_gpu(); !why.empty()) GTEST_SKIP() << why
+
+#define VICINO_NEEDS_PATH(path)                                                     \
+  VICINO_NEEDS_GPU();                                                               \
+  if (const int own = card_as(0).arch; (path) > own || ((path) == 90 && own != 90)) \
+  GTEST_SKIP() << "this card cannot run that code"
 
 class TemporaryFolder {
  public:
@@ -32,7 +39,15 @@ class TemporaryFolder {
 // A tensor in host memory. Its bytes start as a pattern that is no plausible result.
 class Tensor {
  public:
-  enum class Layout { dense, padded_rows, offset, columns_first, reversed };
+  enum class Layout {
+    dense,
+    padded_rows,
+    offset,
+    columns_first,
+    reversed,
+    channels_last,
+    some_channels
+  };
 
   Tensor(DType dtype, const std::vector<std::int64_t>& shape, Layout layout = Layout::dense);
 
@@ -55,6 +70,36 @@ class Tensor {
   std::vector<unsigned char> bytes_;
   std::unique_ptr<DeviceBuffer> copy_;
 };
+
+// Device memory that holds rubbish.
+struct Workspace {
+  Tensor memory;
+  Execution execution;
+
+  Workspace(Device device, std::size_t size)
+      : memory(DType::int32, {static_cast<std::int64_t>(size / 4)}),
+        execution{.workspace = memory.on(device).data, .workspace_size = size} {}
+};
+
+class Random {
+ public:
+  explicit Random(int seed) : engine_(seed) {}
+
+  int below(int count) { return static_cast<int>(engine_() % count); }
+  double uniform() { return std::uniform_real_distribution<>(-1, 1)(engine_); }
+
+  template <class T>
+  T one_of(std::initializer_list<T> choices) {
+    return choices.begin()[below(static_cast<int>(choices.size()))];
+  }
+
+ private:
+  std::mt19937 engine_;
+};
+
+// The first card, running another architecture's code (0 for its usual), as VICINO_ARCH would have
+// it. With few multiprocessors, resident blocks take several turns even on a small problem.
+const cuda::Card& card_as(int code_path, int multiprocessors = 0);
 
 template <class Call>
 testing::AssertionResult fails_with(Error::Kind kind, const std::string& text, Call call) {

@@ -15,3 +15,8 @@ def test_ball_pool_on_a_folder_of_cases(tmp_path):
     assert "| mine | 2, 300, 9, 3 |" in table
     assert "Speed-up over SciPy" in table
     assert "differ" not in table
+
+
+def test_conv_on_the_cpu():
+    command = [sys.executable, BENCHMARKS / "conv.py", "--only", "rgbd-stem", "--device", "cpu"]
+    assert "| rgbd-stem |" in subprocess.check_output([*command, "--fused"], text=True)

@@ -1,0 +1,205 @@
+"""Time convolution beside torch's, which is cuDNN on a GPU. Prints a Markdown table.
+
+Tensors are channels-last: float16 on a GPU and float32 on the CPU. Each result is compared with
+torch's float32 result on every element before it is timed.
+"""
+
+import argparse
+import itertools
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import vicino
+from table import print_row
+from timing import graph_time, wall_time
+from vicino import _core
+from vicino._cli.device import add_device_argument, choose_device
+
+# An H100's measured matrix rate (operations a microsecond), copy rate (bytes) and shortest launch.
+PEAK_OPERATIONS, PEAK_BYTES, LAUNCH = 798e6, 3e6, 1.6
+ROTATION = 5  # input buffers, so that a call does not find its input in the cache
+
+
+class Layer(NamedTuple):
+    images: int
+    channels: int
+    height: int
+    width: int
+    filters: int
+    size: int
+    stride: int = 1
+    dilation: int = 1
+
+    @property
+    def padding(self) -> int:
+        return self.size // 2 * self.dilation
+
+
+LAYERS = {
+    "classic": Layer(128, 128, 64, 64, 128, 3),
+    "r50-3x3-56": Layer(64, 64, 56, 56, 64, 3),
+    "r50-3x3-28": Layer(64, 128, 28, 28, 128, 3),
+    "r50-3x3-14": Layer(64, 256, 14, 14, 256, 3),
+    "r50-3x3-7": Layer(64, 512, 7, 7, 512, 3),
+    "r50-3x3-s2": Layer(64, 128, 56, 56, 128, 3, stride=2),
+    "r50-1x1-up": Layer(64, 64, 56, 56, 256, 1),
+    "r50-1x1-down": Layer(64, 1024, 14, 14, 256, 1),
+    "r50-stem": Layer(64, 3, 224, 224, 64, 7, stride=2),
+    "rgbd-stem": Layer(1, 4, 480, 640, 32, 3, stride=2),
+    "camera-3x3": Layer(1, 64, 120, 160, 64, 3),
+    "camera-deep": Layer(1, 256, 30, 40, 256, 3),
+    "dilated": Layer(8, 256, 64, 64, 256, 3, dilation=2),
+    "bev": Layer(4, 64, 496, 432, 64, 3),
+}
+
+# The cost model was not fitted to these.
+HELD_OUT = {
+    "unet-top": Layer(1, 64, 512, 512, 64, 3),
+    "unet-up": Layer(4, 256, 128, 128, 128, 3),
+    "unet-bottom": Layer(2, 1024, 32, 32, 1024, 3),
+    "yolo-stem": Layer(8, 3, 640, 640, 32, 3, stride=2),
+    "yolo-down": Layer(1, 64, 160, 160, 128, 3, stride=2),
+    "yolo-1x1": Layer(16, 384, 40, 40, 256, 1),
+    "yolo-neck": Layer(8, 128, 40, 40, 128, 3),
+    "r18-56": Layer(32, 64, 56, 56, 64, 3),
+    "r18-down": Layer(32, 128, 28, 28, 256, 3, stride=2),
+    "r18-7": Layer(1, 512, 7, 7, 512, 3),
+}
+
+
+class Problem:
+    def __init__(self, layer: Layer, device: str, fused: bool, plain_weight: bool) -> None:
+        dtype = torch.float32 if device == "cpu" else torch.float16
+
+        def random(*shape: int, scale: float = 1) -> Tensor:
+            tensor = (torch.randn(shape, device=device) * scale).to(dtype)
+            return tensor.contiguous(memory_format=torch.channels_last)
+
+        self.inputs = [random(*layer[:4]) for _ in range(ROTATION)]
+        scale = (layer.channels * layer.size**2) ** -0.5
+        self.weight = random(layer.filters, layer.channels, layer.size, layer.size, scale=scale)
+        if plain_weight:
+            self.weight = self.weight.contiguous()
+        self.bias = torch.randn(layer.filters, dtype=dtype, device=device) if fused else None
+        self.geometry = [layer.stride] * 2, [layer.padding] * 2, [layer.dilation] * 2
+        self.activation = "relu" if fused else None
+        bias = None if self.bias is None else self.bias.float()
+        expected = torch.conv2d(self.inputs[0].float(), self.weight.float(), bias, *self.geometry)
+        self.expected = expected.relu() if fused else expected
+        self.operations = 2 * expected.numel() * self.weight[0].numel()
+        elements = self.inputs[0].numel() + self.weight.numel() + expected.numel()
+        self.floor = max(self.operations / PEAK_OPERATIONS, 2 * elements / PEAK_BYTES, LAUNCH)
+
+    def with_vicino(self, function: Callable[..., Any], x: Tensor, **options: Any) -> Any:
+        return function(
+            x, self.weight, self.bias, *self.geometry, activation=self.activation, **options
+        )
+
+    def with_torch(self, x: Tensor) -> Tensor:
+        stride, padding, dilation = self.geometry
+        if self.activation and x.is_cuda:
+            return torch.cudnn_convolution_relu(
+                x, self.weight, self.bias, stride, padding, dilation, 1
+            )
+        out = torch.conv2d(x, self.weight, self.bias, stride, padding, dilation)
+        return out.relu_() if self.activation else out
+
+    def time(self, convolve: Callable[[Tensor], Tensor], tolerance: float = 2e-3) -> float:
+        error = (convolve(self.inputs[0]) - self.expected).abs() / (self.expected.abs() + 1)
+        if not error.max() < tolerance:
+            sys.exit(f"WRONG: an element is off by {error.max():.3g} of its size")
+        inputs = itertools.cycle(self.inputs)
+        timer = graph_time if self.weight.is_cuda else wall_time
+        return timer(lambda: convolve(next(inputs)))
+
+    def time_ours(self, config: vicino.ConvConfig | None) -> float:
+        return self.time(partial(self.with_vicino, vicino.conv2d, config=config))
+
+
+def name_of(config: vicino.ConvConfig) -> str:
+    return f"{config.loop} {config.block_m}x{config.block_n}x{config.block_k}"
+
+
+def measure(
+    problem: Problem, options: argparse.Namespace
+) -> tuple[dict[str, str], dict[str, float]]:
+    """Return a row of the table, and the ratios to average."""
+    theirs = problem.time(problem.with_torch, tolerance=2e-2)
+    x = problem.inputs[0]
+    if not x.is_cuda:
+        ours = problem.time_ours(None)
+        row = {"GFLOP/s": f"{problem.operations / ours / 1e3:.0f}", "torch": f"{theirs:,.0f}"}
+        row = {"Vicino": f"{ours:,.0f}"} | row | {"Speed-up": f"{theirs / ours:.2f}"}
+        return row, {"Speed-up": theirs / ours}
+
+    configs = problem.with_vicino(vicino.conv_configs, x)
+    config = next(config for config in configs if options.loop in {None, config.loop})
+    ours = untuned = problem.time_ours(config)
+    row, ratios = {}, {}
+    if options.tune:
+        start = time.perf_counter()
+        config = problem.with_vicino(vicino.tune_conv2d, x, verbose=False)
+        row = {"Untuned": f"{untuned:.1f}", "Tuning, s": f"{time.perf_counter() - start:.1f}"}
+        ours = problem.time_ours(None)
+        ratios = {"Untuned time over tuned": untuned / ours}
+    theirs = min(theirs, problem.time(problem.with_torch, tolerance=2e-2))
+    return {
+        "Vicino": f"{ours:.1f}",
+        "cuDNN": f"{theirs:.1f}",
+        "Speed-up": f"{theirs / ours:.2f}",
+        "TFLOP/s": f"{problem.operations / ours / 1e6:.0f}",
+        "Floor": f"{problem.floor:.1f}",
+        "Share of floor": f"{problem.floor / ours:.0%}",
+        "Kernel": name_of(config),
+    } | row, {"Speed-up": theirs / ours} | ratios
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=[*LAYERS, *HELD_OUT], metavar="NAME")
+    parser.add_argument("--held-out", action="store_true", help="the other ten layers")
+    parser.add_argument("--fused", action="store_true", help="with bias and ReLU")
+    parser.add_argument(
+        "--plain-weight", action="store_true", help="F,C,KH,KW weights, repacked in each call"
+    )
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--tune", action="store_true", help="also tune, and report the winner")
+    choice.add_argument("--loop", help="take the planner's first with this main loop, such as mma")
+    add_device_argument(parser)
+    options = parser.parse_args()
+
+    device = choose_device(options.device)
+    if device.ordinal is not None:
+        torch.cuda.set_device(device.ordinal)
+    torch.manual_seed(0)
+    torch.set_num_threads(_core.cpu_threads())
+    torch.backends.cudnn.allow_tf32 = False
+    print(f"On {device.name}, in microseconds:\n")
+    all_ratios: list[dict[str, float]] = []
+    for name in options.only or (HELD_OUT if options.held_out else LAYERS):
+        torch.backends.cudnn.benchmark = False  # for the float32 reference
+        problem = Problem(
+            (LAYERS | HELD_OUT)[name],
+            "cpu" if device.ordinal is None else "cuda",
+            options.fused,
+            options.plain_weight,
+        )
+        torch.backends.cudnn.benchmark = True
+        row, ratios = measure(problem, options)
+        print_row({"Layer": name} | row, heading=not all_ratios)
+        all_ratios.append(ratios)
+    print()
+    for name in all_ratios[0]:
+        mean = statistics.geometric_mean(ratios[name] for ratios in all_ratios)
+        print(f"{name}: {mean:.2f} (geometric mean)")
+
+
+if __name__ == "__main__":
+    main()

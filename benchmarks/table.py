@@ -1,0 +1,7 @@
+"""Markdown tables, a row at a time."""
+
+
+def print_row(row: dict[str, str], heading: bool) -> None:
+    if heading:
+        print("|", " | ".join(row), "|\n|" + "---|" * len(row))
+    print("|", " | ".join(row.values()), "|", flush=True)

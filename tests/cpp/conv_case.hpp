@@ -1,0 +1,47 @@
+// Seeded calls of conv2d, and their comparison with the reference.
+#pragma once
+
+#include <optional>
+
+#include "plan/conv_plan.hpp"
+#include "support.hpp"
+
+namespace vicino::test {
+
+struct ConvSpec {
+  DType dtype = DType::float16;
+  int images = 2, channels = 16, height = 9, width = 11, filters = 16;
+  std::array<int, 2> taps{3, 3};
+  bool bias = false, residual = false;
+  ConvOptions options{};
+  Tensor::Layout x_layout = Tensor::Layout::channels_last;
+  Tensor::Layout weight_layout = Tensor::Layout::channels_last;
+  Tensor::Layout residual_layout = Tensor::Layout::channels_last;
+  bool integers = true;  // inputs of -1, 0 and 1, for which results must be exact
+};
+
+ConvSpec random_spec(int seed);
+
+class ConvCase {
+ public:
+  explicit ConvCase(const ConvSpec& spec);
+
+  // With a poisoned output.
+  ConvProblem problem_on(Device device);
+  testing::AssertionResult output_is_right();
+
+  testing::AssertionResult is_right_with(const plan::ConvPlan& plan, const cuda::Card& card);
+
+ private:
+  ConvInputs inputs_on(Device device);
+
+  ConvSpec spec_;
+  Tensor x_;
+  Tensor weight_;
+  std::optional<Tensor> bias_;
+  std::optional<Tensor> residual_;
+  std::optional<Tensor> output_;
+  std::vector<double> expected_;
+};
+
+}  // namespace vicino::test

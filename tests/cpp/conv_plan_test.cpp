@@ -1,0 +1,152 @@
+// The planner, tile arithmetic and tuning records. None needs a GPU.
+#include <fstream>
+#include <set>
+
+#include "conv_case.hpp"
+#include "cuda/disk_cache.hpp"
+#include "tune/records.hpp"
+
+namespace vicino::test {
+namespace {
+
+using namespace kernels;
+
+testing::AssertionResult is_refused(const ConvConfig& config, int arch, const std::string& text,
+                                    const ConvSpec& spec = {}) {
+  return fails_with(Error::Kind::value, text, [&] {
+    plan::plan_conv(ConvCase(spec).problem_on(Device::cpu()), config, plan::limits_of(arch));
+  });
+}
+
+TEST(ConvPlan, TooMuchSharedMemoryIsRefusedWithBothNumbers) {
+  const ConvConfig config{256, 128, 64, 4, 256};
+  EXPECT_TRUE(
+      is_refused(config, 75,
+                 "conv2d: tile 256x128x64 with 4 stages and 256 threads needs 196608 bytes of "
+                 "shared memory; sm_75 allows 65536. Use 1 stage or a smaller tile."));
+  EXPECT_TRUE(is_refused(config, 86, "196608 bytes of shared memory; sm_86 allows 101376"));
+  EXPECT_TRUE(is_refused(config, 89, "196608 bytes of shared memory; sm_89 allows 101376"));
+}
+
+TEST(ConvPlan, EachRefusalHasItsReason) {
+  EXPECT_TRUE(is_refused({256, 256, 32, 1, 256}, 90, "needs 256 registers"));
+  EXPECT_TRUE(is_refused({64, 24, 32, 2, 128}, 90, "power of two"));
+  EXPECT_TRUE(is_refused({64, 40, 32, 2, 128}, 90, "power of two"));
+  EXPECT_TRUE(is_refused({-64, 64, 32, 2, 128}, 90, "power of two"));
+  EXPECT_TRUE(is_refused({64, 64, 8, 2, 128}, 90, "block_k must be"));
+  EXPECT_TRUE(is_refused({64, 64, 32, 0, 128}, 90, "stages from 1"));
+  EXPECT_TRUE(is_refused({32, 32, 32, 2, 128}, 90, "at most 64 threads"));
+  EXPECT_TRUE(is_refused({64, 64, 32, 2, 128, ConvLoop::mma}, 75, "tensor cores for bfloat16",
+                         {.dtype = DType::bfloat16}));
+  EXPECT_TRUE(is_refused({64, 64, 16, 1, 128, ConvLoop::stem}, 90, "at most 8 channels"));
+  EXPECT_TRUE(is_refused({64, 64, 64, 4, 320, ConvLoop::halo}, 100, "only sm_90"));
+  EXPECT_TRUE(is_refused({64, 64, 64, 1, 320, ConvLoop::halo}, 90, "stages must be from 2"));
+  EXPECT_TRUE(is_refused({512, 64, 64, 9, 320, ConvLoop::halo}, 90, "sm_90 allows 232448"));
+  EXPECT_TRUE(is_refused({64, 64, 64, 4, 320, ConvLoop::halo}, 90, "stride 1",
+                         {.options = {.stride = {1, 2}}}));
+}
+
+TEST(ConvPlan, TheFirstGuessSuitsTheLayer) {
+  const auto first_loop = [](int arch, ConvSpec spec) {
+    spec.height = spec.width = 64;
+    const ConvProblem problem = ConvCase(spec).problem_on(Device::cpu());
+    return plan::ranked_plans(problem, plan::limits_of(arch)).front().config.loop;
+  };
+  EXPECT_EQ(first_loop(90, {.channels = 64, .filters = 64}), ConvLoop::halo);
+  EXPECT_EQ(first_loop(75, {.channels = 64, .filters = 64}), ConvLoop::mma);
+  EXPECT_EQ(first_loop(75, {.dtype = DType::bfloat16, .channels = 64, .filters = 64}),
+            ConvLoop::fma);
+  EXPECT_EQ(first_loop(90, {.dtype = DType::float32, .channels = 64, .filters = 64}),
+            ConvLoop::fma);
+  EXPECT_EQ(first_loop(86, {.channels = 3, .filters = 64}), ConvLoop::stem);
+  EXPECT_EQ(first_loop(90, {.channels = 64, .filters = 64, .options = {.groups = 64}}),
+            ConvLoop::direct);
+}
+
+TEST(Tile, TheSwizzleIsOneToOneAndFreeOfBankConflicts) {
+  for (const int k : {16, 32, 64, 128}) {
+    const Tile tile{Type::float16, Multiplier::mma, 64, 64, k, 1, 128};
+    std::set<u32> offsets;
+    for (int chunk = 0; chunk < tile.row_chunks(); ++chunk) {
+      for (int first = 0; first < tile.m; first += 8) {
+        std::set<u32> banks;
+        for (int row = first; row < first + 8; ++row) {
+          offsets.insert(tile.offset(row, chunk));
+          banks.insert(tile.offset(row, chunk) % 128);
+          ASSERT_EQ(tile.offset(row + 8, chunk), tile.offset(row, chunk) + 8 * tile.row_bytes());
+        }
+        ASSERT_EQ(banks.size(), 8U);
+      }
+    }
+    EXPECT_EQ(std::ssize(offsets), tile.m * tile.row_chunks());
+    EXPECT_EQ(*offsets.rbegin() + chunk_bytes, static_cast<u32>(tile.m * tile.row_bytes()));
+  }
+}
+
+TEST(Tile, WarpsCoverEveryValidTile) {
+  for (int m = 16; m <= 256; m *= 2) {
+    for (int n = 32; n <= 256; n *= 2) {
+      for (int threads = 32; threads <= 512; threads *= 2) {
+        const Tile tile{Type::float16, Multiplier::mma, m, n, 32, 1, threads};
+        if (tile.sums_per_thread() < 16 || tile.sums_per_thread() > 128) continue;
+        ASSERT_TRUE(tile.warp_m() % 16 == 0 && tile.warp_n() % 32 == 0)
+            << m << 'x' << n << ' ' << threads;
+        ASSERT_EQ(m / tile.warp_m() * (n / tile.warp_n()), threads / 32);
+      }
+    }
+  }
+}
+
+std::string key_of(const ConvSpec& spec, const std::string& machine = "card\n") {
+  return tune::record_key(ConvCase(spec).problem_on(Device::cpu()), machine);
+}
+
+TEST(TuningRecord, AnyDifferenceIsAnotherKey) {
+  using Layout = Tensor::Layout;
+  const std::vector<std::string> keys{key_of({}),
+                                      key_of({}, "another card, NVRTC or source\n"),
+                                      key_of({.dtype = DType::bfloat16}),
+                                      key_of({.images = 3}),
+                                      key_of({.width = 12}),
+                                      key_of({.taps = {3, 1}}),
+                                      key_of({.bias = true}),
+                                      key_of({.residual = true}),
+                                      key_of({.options = {.stride = {1, 2}}}),
+                                      key_of({.options = {.padding = {0, 1}}}),
+                                      key_of({.options = {.dilation = {2, 1}}}),
+                                      key_of({.options = {.groups = 2}}),
+                                      key_of({.options = {.activation = Activation::relu}}),
+                                      key_of({.x_layout = Layout::some_channels}),
+                                      key_of({.x_layout = Layout::dense}),
+                                      key_of({.x_layout = Layout::offset}),
+                                      key_of({.weight_layout = Layout::dense})};
+  EXPECT_EQ(std::set(keys.begin(), keys.end()).size(), keys.size());
+  EXPECT_EQ(key_of({}), keys.front());
+}
+
+TEST(TuningRecord, Version1KeepsOpening) {
+  const TemporaryFolder cache;
+  std::filesystem::create_directory(cache.path / "tuning");
+  std::ofstream(cache.path / "tuning/3dc94a19365b10ec")
+      << "vicino tuning 1\n3\nkey\n3bd9dc83c32ed77a\nhalo 256 128 64 4 320\n197.1 us\n";
+  EXPECT_EQ(tune::read_record(cache.path, "key"),
+            (ConvConfig{256, 128, 64, 4, 320, ConvLoop::halo}));
+  EXPECT_EQ(key_of({}),
+            "card\nconv2d 0 1 16 16 0 0 0 1 3 1 1 3 1 1 2 9 11 7 9 0 0 "
+            "1584 1 176 16 0 144 1 48 16 0 0 0 0 0 0");
+}
+
+TEST(TuningRecord, WhatCannotBeReadIsAMiss) {
+  const TemporaryFolder cache;
+  const ConvConfig config{64, 32, 32, 3, 128, ConvLoop::mma};
+  ASSERT_TRUE(tune::write_record(cache.path, "key", config, 12.5));
+  EXPECT_EQ(tune::read_record(cache.path, "key"), config);
+  EXPECT_FALSE(tune::read_record(cache.path, "other"));
+  cuda::Shelf{cache.path, "tuning", 2}.write("key", "mma 64 32 32 3 128");
+  EXPECT_FALSE(tune::read_record(cache.path, "key"));
+  cuda::Shelf{cache.path, "tuning", 1}.write("key", "mma 64");
+  EXPECT_FALSE(tune::read_record(cache.path, "key"));
+}
+
+}  // namespace
+}  // namespace vicino::test

@@ -1,0 +1,170 @@
+// Every back end, main loop and usual tile against the reference.
+#include <map>
+
+#include "conv_case.hpp"
+#include "cpu/conv.hpp"
+#include "gpu/conv.hpp"
+#include "plan/hopper_plan.hpp"
+
+namespace vicino::test {
+namespace {
+
+class CpuConv : public testing::TestWithParam<int> {};
+
+TEST_P(CpuConv, EveryVectorLevelMatchesTheReference) {
+  ConvCase call(random_spec(GetParam()));
+  for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
+    cpu::conv2d(call.problem_on(Device::cpu()), *loops);
+    EXPECT_TRUE(call.output_is_right()) << loops->name;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, CpuConv, testing::Range(0, 120));
+
+class GpuConv : public testing::TestWithParam<int> {};
+
+// A random valid plan of each main loop.
+TEST_P(GpuConv, EveryLoopMatchesTheReference) {
+  VICINO_NEEDS_GPU();
+  ConvCase call(random_spec(GetParam()));
+  const cuda::Card& card = card_as(0, 3);
+  const ConvProblem problem = call.problem_on(Device::cpu());
+  std::map<ConvLoop, std::vector<plan::ConvPlan>> by_loop;
+  for (const plan::ConvPlan& plan : plan::ranked_plans(problem, gpu::limits_of(card))) {
+    by_loop[plan.config.loop].push_back(plan);
+  }
+  by_loop[ConvLoop::fma].push_back(
+      plan::plan_conv(problem, {64, 32, 32, 2, 64, ConvLoop::fma}, gpu::limits_of(card)));
+  Random random(GetParam());
+  for (const auto& [loop, plans] : by_loop) {
+    EXPECT_TRUE(call.is_right_with(plans[random.below(plans.size())], card));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, GpuConv, testing::Range(0, 80));
+
+// Ragged in every direction, whatever the tile: 429 pixels, 264 filters and 360 terms.
+const ConvSpec ragged{.images = 3,
+                      .channels = 40,
+                      .height = 11,
+                      .width = 13,
+                      .filters = 264,
+                      .options = {.padding = {1, 1}}};
+
+class GpuTiles : public testing::TestWithParam<std::tuple<int, int, int>> {};
+
+TEST_P(GpuTiles, AreExactOrRefused) {
+  const auto [arch, m, n] = GetParam();
+  VICINO_NEEDS_PATH(arch);
+  ConvSpec tiny = ragged;
+  tiny.images = tiny.height = 1;
+  std::array calls{ConvCase(ragged), ConvCase(tiny)};
+  const int shared = std::map<int, int>{{75, 65536}, {80, 166912}, {86, 101376}}.at(arch);
+  for (const int k : {32, 64}) {
+    for (int stages = 1; stages <= 4; ++stages) {
+      for (const int threads : {128, 256}) {
+        for (ConvCase& call : calls) {
+          const auto result =
+              plan::try_plan(call.problem_on(Device::cpu()), {m, n, k, stages, threads},
+                             gpu::limits_of(card_as(arch)));
+          const auto* plan = std::get_if<plan::ConvPlan>(&result);
+          EXPECT_EQ(plan != nullptr, 2 * (m + n) * k * stages <= shared && m * n / threads <= 255);
+          if (plan == nullptr) continue;
+          EXPECT_TRUE(call.is_right_with(*plan, card_as(arch)));
+        }
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Sweep, GpuTiles,
+                         testing::Combine(testing::Values(75, 80, 86),
+                                          testing::Values(64, 128, 256),
+                                          testing::Values(64, 128, 256)));
+
+// The extremes of what a user may ask for, beyond the planner's own list.
+TEST(GpuConvConfig, UnusualOnesAreExact) {
+  VICINO_NEEDS_GPU();
+  const cuda::Card& card = card_as(0);
+  for (const auto& [dtype, config] : std::initializer_list<std::pair<DType, ConvConfig>>{
+           {DType::float16, {16, 32, 128, 5, 32}},
+           {DType::float16, {128, 64, 16, 10, 512}},
+           {DType::float16, {16, 256, 16, 2, 256}},
+           {DType::int8, {32, 64, 256, 2, 64}},
+           {DType::float32, {256, 32, 8, 3, 512}}}) {
+    ConvSpec spec = ragged;
+    spec.dtype = dtype;
+    ConvCase call(spec);
+    const ConvProblem problem = call.problem_on(Device::cpu());
+    EXPECT_TRUE(call.is_right_with(plan::plan_conv(problem, config, gpu::limits_of(card)), card));
+  }
+}
+
+// Resident and streamed weights, stacked images, strides, dilation, and each way of loading.
+const std::array hopper_specs{
+    ConvSpec{.images = 5,
+             .channels = 72,
+             .height = 6,
+             .width = 13,
+             .filters = 200,
+             .bias = true,
+             .residual = true,
+             .options = {.padding = {1, 1}, .activation = Activation::relu}},
+    ConvSpec{.dtype = DType::bfloat16,
+             .images = 2,
+             .channels = 24,
+             .height = 41,
+             .width = 19,
+             .filters = 40,
+             .taps = {2, 3},
+             .options = {.stride = {2, 1}, .padding = {0, 3}, .dilation = {1, 2}}},
+    ConvSpec{
+        .images = 3, .channels = 136, .height = 15, .width = 17, .filters = 72, .taps = {1, 1}}};
+
+class GpuHopper : public testing::TestWithParam<std::tuple<int, int>> {};
+
+TEST_P(GpuHopper, EveryListedTileIsExact) {
+  VICINO_NEEDS_PATH(90);
+  const auto [spec, part] = GetParam();
+  ConvCase call(hopper_specs.at(spec));
+  const ConvProblem problem = call.problem_on(Device::cpu());
+  const plan::Limits limits = gpu::limits_of(card_as(90, 3));
+  const std::vector<ConvConfig> configs = plan::hopper_configs(problem, limits);
+  ASSERT_GT(configs.size(), 64U);
+  for (std::size_t i = part; i < configs.size(); i += 16) {
+    ConvConfig config = configs[i];
+    if (i % 5 == 0) config.stages = 2;
+    EXPECT_TRUE(call.is_right_with(plan::plan_conv(problem, config, limits), card_as(90, 3)));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Sweep, GpuHopper,
+                         testing::Combine(testing::Range(0, 3), testing::Range(0, 16)));
+
+class GpuStem : public testing::TestWithParam<int> {};
+
+TEST_P(GpuStem, EveryListedTileIsExact) {
+  VICINO_NEEDS_GPU();
+  const int channels = GetParam();
+  ConvCase call({.channels = channels,
+                 .height = 37,
+                 .width = 41,
+                 .filters = 72,
+                 .taps = {3, channels == 3 ? 7 : 3},
+                 .bias = true,
+                 .options = {.stride = {2, channels < 8 ? 2 : 1}, .padding = {1, 3}}});
+  const cuda::Card& card = card_as(0, 2);
+  int tiles = 0;
+  for (const auto& plan :
+       plan::ranked_plans(call.problem_on(Device::cpu()), gpu::limits_of(card))) {
+    if (plan.config.loop != ConvLoop::stem) continue;
+    EXPECT_TRUE(call.is_right_with(plan, card));
+    ++tiles;
+  }
+  EXPECT_GT(tiles, 10);
+}
+
+INSTANTIATE_TEST_SUITE_P(Sweep, GpuStem, testing::Values(3, 4, 8));
+
+}  // namespace
+}  // namespace vicino::test
