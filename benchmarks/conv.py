@@ -9,7 +9,7 @@ import itertools
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,6 +25,9 @@ from vicino._cli.device import add_device_argument, choose_device
 # An H100's measured matrix rate (operations a microsecond), copy rate (bytes) and shortest launch.
 PEAK_OPERATIONS, PEAK_BYTES, LAUNCH = 798e6, 3e6, 1.6
 ROTATION = 5  # input buffers, so that a call does not find its input in the cache
+REST = 0.25  # seconds before each timing, so that none inherits a clock that the last one lowered
+
+Convolve = Callable[[Tensor], Tensor]
 
 
 class Layer(NamedTuple):
@@ -111,16 +114,21 @@ class Problem:
         out = torch.conv2d(x, self.weight, self.bias, stride, padding, dilation)
         return out.relu_() if self.activation else out
 
-    def time(self, convolve: Callable[[Tensor], Tensor], tolerance: float = 2e-3) -> float:
-        error = (convolve(self.inputs[0]) - self.expected).abs() / (self.expected.abs() + 1)
-        if not error.max() < tolerance:
-            sys.exit(f"WRONG: an element is off by {error.max():.3g} of its size")
+    def times(self, ours: Mapping[str, Convolve]) -> dict[str, float]:
+        """Check and time each of `ours`, and "torch". Each gets the better of two turns."""
+        calls = {**ours, "torch": self.with_torch}
+        for name, convolve in calls.items():
+            error = (convolve(self.inputs[0]) - self.expected).abs() / (self.expected.abs() + 1)
+            if not error.max() < (2e-2 if name == "torch" else 2e-3):
+                sys.exit(f"WRONG: an element from {name} is off by {error.max():.3g} of its size")
+        turns = [{name: self.time(convolve) for name, convolve in calls.items()} for _ in range(2)]
+        return {name: min(turn[name] for turn in turns) for name in calls}
+
+    def time(self, convolve: Convolve) -> float:
+        time.sleep(REST)
         inputs = itertools.cycle(self.inputs)
         timer = graph_time if self.weight.is_cuda else wall_time
         return timer(lambda: convolve(next(inputs)))
-
-    def time_ours(self, config: vicino.ConvConfig | None) -> float:
-        return self.time(partial(self.with_vicino, vicino.conv2d, config=config))
 
 
 def name_of(config: vicino.ConvConfig) -> str:
@@ -131,25 +139,27 @@ def measure(
     problem: Problem, options: argparse.Namespace
 ) -> tuple[dict[str, str], dict[str, float]]:
     """Return a row of the table, and the ratios to average."""
-    theirs = problem.time(problem.with_torch, tolerance=2e-2)
     x = problem.inputs[0]
     if not x.is_cuda:
-        ours = problem.time_ours(None)
+        ours, theirs = problem.times({"ours": partial(problem.with_vicino, vicino.conv2d)}).values()
         row = {"GFLOP/s": f"{problem.operations / ours / 1e3:.0f}", "torch": f"{theirs:,.0f}"}
         row = {"Vicino": f"{ours:,.0f}"} | row | {"Speed-up": f"{theirs / ours:.2f}"}
         return row, {"Speed-up": theirs / ours}
 
     configs = problem.with_vicino(vicino.conv_configs, x)
     config = next(config for config in configs if options.loop in {None, config.loop})
-    ours = untuned = problem.time_ours(config)
+    calls = {"untuned": partial(problem.with_vicino, vicino.conv2d, config=config)}
     row, ratios = {}, {}
     if options.tune:
         start = time.perf_counter()
         config = problem.with_vicino(vicino.tune_conv2d, x, verbose=False)
-        row = {"Untuned": f"{untuned:.1f}", "Tuning, s": f"{time.perf_counter() - start:.1f}"}
-        ours = problem.time_ours(None)
-        ratios = {"Untuned time over tuned": untuned / ours}
-    theirs = min(theirs, problem.time(problem.with_torch, tolerance=2e-2))
+        row = {"Tuning, s": f"{time.perf_counter() - start:.1f}"}
+        calls["tuned"] = partial(problem.with_vicino, vicino.conv2d)
+    times = problem.times(calls)
+    ours, theirs = times.get("tuned", times["untuned"]), times["torch"]
+    if options.tune:
+        row = {"Untuned": f"{times['untuned']:.1f}"} | row
+        ratios = {"Untuned time over tuned": times["untuned"] / ours}
     return {
         "Vicino": f"{ours:.1f}",
         "cuDNN": f"{theirs:.1f}",

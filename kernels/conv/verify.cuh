@@ -17,13 +17,16 @@ VICINO_DEVICE void for_each_index(u64 size, Visit visit) {
   }
 }
 
-// With -1, 0 and 1, whose sums are exact in any order.
 template <class T>
 VICINO_DEVICE void fill(const VerifyParams& params) {
   for_each_index(params.size, [&](u64 i) {
     u64 bits = (i + (u64{params.seed} << 48)) * 0x9e3779b97f4a7c15;
     bits = (bits ^ bits >> 29) * 0xbf58476d1ce4e5b9;
-    static_cast<T*>(params.buffer)[i] = narrow<T>(static_cast<int>((bits >> 32) % 3) - 1);
+    const auto random = static_cast<u32>(bits >> 32);
+    Widened<T> value = static_cast<int>(random % 3) - 1;
+    if (params.noise)
+      value = static_cast<int>(random) * (same<Widened<T>, int> ? 0x1p-25F : 0x1p-31F);
+    static_cast<T*>(params.buffer)[i] = narrow<T>(value);
   });
 }
 

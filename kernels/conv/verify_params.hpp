@@ -19,6 +19,7 @@ struct VerifyParams {
   const void* expected;
   u64 size;  // of the buffer, in elements
   u32 seed;
+  bool noise;  // fill with values that use all their bits, rather than with -1, 0 and 1
   Differences* differences;
 };
 

@@ -19,7 +19,7 @@ struct MapEncoder {
     constexpr auto type = CU_TENSOR_MAP_DATA_TYPE_UINT16;
     constexpr auto plain = CU_TENSOR_MAP_INTERLEAVE_NONE;
     constexpr auto swizzle = CU_TENSOR_MAP_SWIZZLE_128B;
-    constexpr auto promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
+    constexpr auto promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
     constexpr auto zeros = CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
     const CUresult result =
         spec.im2col ? im2col(out, type, 4, spec.data, sizes, strides, spec.lower, spec.upper,

@@ -39,6 +39,8 @@ void bind_system(nb::module_& module) {
 }  // namespace vicino::python
 
 NB_MODULE(_core, module) {
+  // A program may keep a ConvConfig or a PointIndex until it exits. That is no leak to warn it of.
+  nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(vicino::python::translate);
   vicino::python::bind_system(module);
   vicino::python::bind_device_array(module);

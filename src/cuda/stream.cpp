@@ -48,13 +48,13 @@ void Stream::fill(void* memory, unsigned char byte, std::size_t size) const {
 
 double Stream::time(const std::function<void()>& queue) const {
   constexpr int calls = 10;
-  constexpr double budget = 20'000;  // microseconds; slow kernels get fewer replays
+  constexpr double budget = 5'000;  // microseconds; slow kernels get fewer replays
   const Driver& api = driver();
   const auto graph = capture(get(), calls, queue);
   const auto start = new_event();
   const auto end = new_event();
   std::vector<double> times;
-  for (double spent = 0; times.size() < 9 && spent < budget; spent += calls * times.back()) {
+  for (double spent = 0; times.size() < 5 && spent < budget; spent += calls * times.back()) {
     check(api.cuGraphLaunch(graph.get(), get()), timing);  // keeps the card busy meanwhile
     check(api.cuEventRecord(start.get(), get()), timing);
     check(api.cuGraphLaunch(graph.get(), get()), timing);

@@ -1,6 +1,7 @@
 #include "tune/conv_bench.hpp"
 
 #include <bit>
+#include <utility>
 
 #include "conv/verify_params.hpp"
 #include "gpu/conv_programs.hpp"
@@ -46,16 +47,18 @@ ConvBench::ConvBench(const ConvProblem& like, const cuda::Card& card, std::size_
   const std::size_t guard_bytes = guard * size_of(layer.output_type());
   stream_.fill(expected_.data(), poison, expected_.size());
   params.out.data = static_cast<char*>(expected_.data()) + guard_bytes;
+  fill_inputs(false);
   run(plain_conv, nullptr, 0);
   params.out.data = static_cast<char*>(result_.data()) + guard_bytes;
 }
 
-void ConvBench::run(Kernel kernel, void* buffer, std::size_t size) {
+void ConvBench::run(Kernel kernel, void* buffer, std::size_t size, unsigned seed) {
   const VerifyParams params{.conv = problem_.params,
                             .buffer = buffer,
                             .expected = expected_.data(),
                             .size = size,
-                            .seed = static_cast<u32>(inputs_.size()),
+                            .seed = seed,
+                            .noise = noise_.value_or(false),
                             .differences = static_cast<Differences*>(differences_.data())};
   cuda::launch(kernels_[kernel], {8 * card_.multiprocessors, verify_threads}, &params, card_,
                stream_.get());
@@ -73,9 +76,15 @@ void ConvBench::replace(Image& image, std::array<int, 4> sizes, Kernel filler) {
   }
   const i64 start =
       round_up<i64>(before, 16) + static_cast<i64>(std::bit_cast<u64>(image.data) % 16);
-  const DeviceBuffer& buffer = inputs_.emplace_back(problem_.device, start + after + element);
-  run(filler, buffer.data(), buffer.size() / element);
-  image.data = static_cast<char*>(buffer.data()) + start;
+  const auto size = static_cast<std::size_t>((start + after) / element + 1);
+  inputs_.push_back({DeviceBuffer(problem_.device, size * element), filler, size});
+  image.data = static_cast<char*>(inputs_.back().buffer.data()) + start;
+}
+
+void ConvBench::fill_inputs(bool noise) {
+  if (std::exchange(noise_, noise) == noise) return;
+  unsigned seed = 0;
+  for (const Input& input : inputs_) run(input.filler, input.buffer.data(), input.size, ++seed);
 }
 
 std::string ConvBench::describe(std::size_t element) const {
@@ -85,6 +94,7 @@ std::string ConvBench::describe(std::size_t element) const {
 }
 
 std::string ConvBench::verify(const Candidate& candidate) {
+  fill_inputs(false);
   stream_.fill(result_.data(), poison, result_.size());
   stream_.fill(workspace_.data(), poison, workspace_.size());
   stream_.fill(differences_.data(), 0, differences_.size());
@@ -98,6 +108,7 @@ std::string ConvBench::verify(const Candidate& candidate) {
 }
 
 double ConvBench::microseconds(const Candidate& candidate) {
+  fill_inputs(true);
   return stream_.time([&] { candidate(problem_, execution()); });
 }
 

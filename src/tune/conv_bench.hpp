@@ -12,8 +12,9 @@
 
 namespace vicino::tune {
 
-// Its inputs have the problem's strides and alignment, and hold -1, 0 and 1. Their sums are exact
-// in any order, so a right candidate gives the plain kernel's result on every element.
+// Its inputs have the problem's strides and alignment. To verify, they hold -1, 0 and 1, whose sums
+// are exact in any order, so a right candidate gives the plain kernel's result on every element.
+// To time, they hold noise: small integers draw less power, and would favour wasteful kernels.
 class ConvBench {
  public:
   using Candidate = std::function<void(const ConvProblem&, const Execution&)>;
@@ -28,7 +29,14 @@ class ConvBench {
  private:
   enum Kernel { fill_input, fill_addend, plain_conv, compare };
 
-  void run(Kernel kernel, void* buffer, std::size_t size);
+  struct Input {
+    DeviceBuffer buffer;
+    Kernel filler;
+    std::size_t size;
+  };
+
+  void run(Kernel kernel, void* buffer, std::size_t size, unsigned seed = 0);
+  void fill_inputs(bool noise);
   void replace(kernels::Image& image, std::array<int, 4> sizes, Kernel filler);
   std::string describe(std::size_t element) const;
   Execution execution() const { return {stream_.get(), workspace_.data(), workspace_.size()}; }
@@ -39,7 +47,8 @@ class ConvBench {
   ConvProblem problem_;
   std::size_t outputs_;
   cuda::Stream stream_;
-  std::vector<DeviceBuffer> inputs_;
+  std::vector<Input> inputs_;
+  std::optional<bool> noise_;
   DeviceBuffer workspace_;
   DeviceBuffer expected_;  // both have a guard before and after the output
   DeviceBuffer result_;

@@ -50,20 +50,29 @@ ConvTuning tune_conv(const ConvProblem& problem, std::span<const plan::ConvPlan>
   report("compiling", count);
 
   ConvBench bench(problem, card, workspace);
-  for (int i = 0; i < count; ++i) {
-    ConvTrial& trial = trials[i];
-    const auto candidate = [&](const ConvProblem& copy, const Execution& execution) {
+  const auto candidate = [&](int i) {
+    return [&, i](const ConvProblem& copy, const Execution& execution) {
       launch(copy, plans[i], card, execution);
     };
-    const auto verify = [&] {
-      trial.problem = bench.verify(candidate);
-      if (!trial.problem.empty()) trial.verdict = Verdict::wrong;
-    };
-    attempt(trial, verify);
-    attempt(trial, [&] { trial.microseconds = bench.microseconds(candidate); });
-    attempt(trial, verify);  // a second chance for a race to show
-    report("verifying and timing", i + 1);
+  };
+  const auto verify_all = [&](const char* stage) {
+    for (int i = 0; i < count; ++i) {
+      attempt(trials[i], [&] {
+        trials[i].problem = bench.verify(candidate(i));
+        if (!trials[i].problem.empty()) trials[i].verdict = Verdict::wrong;
+      });
+      report(stage, i + 1);
+    }
+  };
+
+  verify_all("verifying");
+  // There and back, so that the card's slowing down under load favours nobody.
+  for (int turn = 0; turn < 2 * count; ++turn) {
+    const int i = std::min(turn, 2 * count - 1 - turn);
+    attempt(trials[i], [&] { trials[i].microseconds += bench.microseconds(candidate(i)) / 2; });
+    report("timing", (turn + 1) / 2);
   }
+  verify_all("verifying again");  // a second chance for a race to show
 
   std::ranges::stable_sort(trials, {}, [](const ConvTrial& trial) {
     return std::tuple(trial.verdict, trial.microseconds);
