@@ -148,12 +148,15 @@ class alignas(64) Pipeline {
     constexpr int line = 64;
     constexpr int most_lines = 128;
     if (params_.features.column_stride != 1) return;
-    const int lines = std::min(ceil_div(problem_.channels * element_size_, line), 8);
-    for (i64 l = 0; l < lines; ++l) __builtin_prefetch(output_of(ball) + l * line, 1);
+    const int bytes = std::min(problem_.channels * element_size_, 8 * line);
     const char* start = features_of(ball.cloud);
-    for (int i = 0; i < ball.count && i * lines < most_lines; ++i) {
-      const char* row = start + ball.indices[i] * params_.features.row_stride * element_size_;
-      for (i64 l = 0; l < lines; ++l) __builtin_prefetch(row + l * line);
+    const int rows = std::min(ball.count, most_lines * line / std::max(bytes, line));
+    for (int i = 0; i <= rows; ++i) {
+      const char* row = i == rows
+                            ? output_of(ball)
+                            : start + ball.indices[i] * params_.features.row_stride * element_size_;
+      for (int at = 0; at < bytes; at += line) __builtin_prefetch(row + at);
+      __builtin_prefetch(row + bytes - 1);  // rows seldom start at a line
     }
   }
 

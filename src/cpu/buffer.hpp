@@ -1,30 +1,35 @@
+// Scratch memory for the CPU back end.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 
 namespace vicino::cpu {
 
+struct ReturnBlock {
+  std::size_t size;
+  void operator()(void* memory) const noexcept;
+};
+
+using Block = std::unique_ptr<void, ReturnBlock>;
+
+// At least `size` bytes. malloc hands large blocks back to the system, and faulting them in again
+// can take half of a call's time, so the last 64 MiB that were freed are kept for the next call.
+Block take_block(std::size_t size);
+
 // An array that starts uninitialised.
 template <class T>
 class Buffer {
- public:
-  explicit Buffer(std::size_t size = 0) : items_(std::make_unique_for_overwrite<T[]>(size)) {
-    // Faulting in small pages would cost as much as filling them.
-    constexpr std::size_t page = 2 << 20;
-    auto* start = static_cast<void*>(items_.get());
-    std::size_t bytes = size * sizeof(T);
-    if (std::align(page, page, start, bytes) != nullptr) madvise(start, bytes, MADV_HUGEPAGE);
-  }
+  static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
 
-  T* data() const { return items_.get(); }
-  T& operator[](std::size_t i) const { return items_[i]; }
+ public:
+  explicit Buffer(std::size_t size = 0) : block_(take_block(size * sizeof(T))) {}
+
+  T* data() const { return static_cast<T*>(block_.get()); }
+  T& operator[](std::size_t i) const { return data()[i]; }
 
  private:
-  std::unique_ptr<T[]> items_;
+  Block block_;
 };
 
 }  // namespace vicino::cpu
