@@ -29,7 +29,7 @@ VICINO_ARCH=sm_75 OMP_NUM_THREADS=2 python -m pytest -q -m gpu -n 8 -k 'not expo
 # These cases cover every kernel family, type, channel count and way of capping or loading.
 sample='GpuBatch.*:*GpuPool.*/?:*GpuPool.*/10:*GpuPool.*/13:*GpuConv.*/?:*GpuConv.*/1?:*GpuConv.*/2?'
 sample+=':GpuConvConfig.*:*GpuTiles.*/0:*GpuTiles.*/13:*GpuTiles.*/21:*GpuStem.*:*GpuHopper.*/*0'
-sample+=':*GpuPrimitives.*'
+sample+=':*GpuPrimitives.*:GpuTuner.*'
 for tool in memcheck racecheck; do
   echo "== compute-sanitizer $tool"
   sharded compute-sanitizer --tool $tool --error-exitcode 1 "$tests" --gtest_filter="$sample"

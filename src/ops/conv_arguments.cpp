@@ -180,8 +180,10 @@ CheckedConv check_conv(const ConvInputs& inputs, const ConvOptions& options) {
   }
 
   const Image input = image_of(inputs.x);
-  const bool channels_last =
-      channels > 1 && std::abs(input.strides.channel) <= std::abs(input.strides.x);
+  // With one channel, only its otherwise meaningless stride shows which layout the caller chose.
+  const bool channels_last = channels > 1
+                                 ? std::abs(input.strides.channel) <= std::abs(input.strides.x)
+                                 : height * width > 1 && inputs.x.strides[inputs.x.rank - 3] == 1;
   CheckedConv conv{};
   conv.output = describe_output(inputs.x, {images, filters, y.out, x.out}, channels_last);
   ConvProblem& problem = conv.problem;

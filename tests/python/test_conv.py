@@ -81,6 +81,37 @@ def test_other_layouts_give_the_same_values(device):
     assert_exact(vicino.conv2d(x, weight, residual=residual), expected + 1)
 
 
+def test_a_grey_image_keeps_the_layout_it_was_given(device):
+    x, weight = integers(2, 7, 9, device=device)[:, None], integers(16, 1, 3, 3, device=device)
+    for layout in (torch.contiguous_format, torch.channels_last):
+        result = vicino.conv2d(torch.empty_like(x, memory_format=layout).copy_(x), weight)
+        assert result.is_contiguous(memory_format=layout)
+        assert_exact(result, exact(x, weight))
+
+
+@pytest.mark.parametrize(
+    ("x", "weight", "options"),
+    [
+        ((1, 8, 1, 1), (8, 8, 1, 1), {}),
+        ((3, 16, 1, 1), (8, 16, 3, 3), {"padding": 1}),
+        ((1, 16, 300, 1), (8, 16, 5, 1), {}),
+        ((1, 16, 1, 300), (8, 16, 1, 5), {"stride": (5, 1)}),
+        ((2, 16, 3, 4), (8, 16, 1, 1), {"padding": (120, 5)}),
+        ((2, 16, 40, 37), (8, 16, 1, 1), {"stride": 8}),
+        ((1, 16, 130, 128), (8, 16, 2, 2), {"dilation": 120, "stride": (8, 7)}),
+        ((1, 16, 9, 9), (8, 16, 3, 3), {"dilation": 130, "padding": 130}),
+        ((1, 3, 48, 48), (16, 3, 16, 16), {"stride": 16}),
+        ((1, 8, 14, 15), (8, 8, 11, 11), {"padding": "same"}),
+    ],
+)
+def test_extreme_geometries_on_every_loop(device, x, weight, options):
+    x, weight = integers(*x, device=device), integers(*weight, device=device)
+    for config in best_of_each_loop(x, weight, **options):
+        assert_exact(
+            vicino.conv2d(x, weight, **options, config=config), exact(x, weight, **options)
+        )
+
+
 def test_numpy():
     x, weight = integers(2, 8, 7, 9, dtype=torch.int8), integers(4, 8, 3, 3, dtype=torch.int8)
     bias = np.int32([100_000, 0, -5, 7])
