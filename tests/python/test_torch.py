@@ -122,3 +122,9 @@ def test_a_graph_replays_on_new_data(size):
     graph.replay()
     points, queries, features = tensors
     assert torch.equal(result.cpu(), on_cpu([points[:, :300], queries, features[:, :300]]))
+
+
+def test_compiled_functions_call_it_eagerly():
+    tensors = scene(500, "cpu")
+    compiled = torch.compile(lambda *t: vicino.ball_pool(*t, 0.2) + 1, backend="eager")
+    assert torch.equal(compiled(*tensors), on_cpu(tensors) + 1)
