@@ -12,7 +12,10 @@ JOBS := $(shell nproc)
 export PATH := $(VENV)/bin:$(PATH)
 
 PIP := $(VENV)/bin/python -m pip install --quiet
-CTEST := ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+# The C++ tests cannot ask Python where its wheels are, and there may be no toolkit.
+WHEEL_NVRTC = $(firstword $(wildcard $(VENV)/lib/python*/site-packages/nvidia/cu13/lib/libnvrtc.so.13))
+WITH_NVRTC = VICINO_NVRTC=$(or $(VICINO_NVRTC),$(WHEEL_NVRTC))
+CTEST = $(WITH_NVRTC) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 CXX_FILES = $(shell find benchmarks examples include kernels python src tests \
               -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh' -o -name '*.cu')
 DRIVER_CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
@@ -48,7 +51,7 @@ test-architectures: build
 	$(CTEST) --tests-regex ^Architectures
 
 test-gpu: build
-	tests/run_on_gpu.sh $(BUILD)/tests/cpp/vicino_tests
+	$(WITH_NVRTC) tests/run_on_gpu.sh $(BUILD)/tests/cpp/vicino_tests
 
 lint: build $(VENV)/.lint-tools
 	clang-format --dry-run --Werror $(CXX_FILES)
