@@ -126,6 +126,30 @@ template <>
 inline constexpr i64 infinity_bits<double> = 0x7ff0000000000000;
 
 template <class T>
+VICINO_INLINE T infinity() {
+  return bit_cast<T>(Bits<T>{infinity_bits<T>});
+}
+
+// Of two floats, neither of which is NaN. Each form is one instruction where it is used.
+template <class T>
+VICINO_INLINE T lesser(T a, T b) {
+#ifdef __CUDA_ARCH__
+  return fmin(a, b);
+#else
+  return a < b ? a : b;
+#endif
+}
+
+template <class T>
+VICINO_INLINE T greater(T a, T b) {
+#ifdef __CUDA_ARCH__
+  return fmax(a, b);
+#else
+  return a > b ? a : b;
+#endif
+}
+
+template <class T>
 VICINO_INLINE bool is_finite(T value) {
   return (bit_cast<Bits<T>>(value) & magnitude_mask<T>) < infinity_bits<T>;
 }

@@ -27,7 +27,9 @@ VICINO_ARCH=sm_75 sharded "$tests" --gtest_filter='*Gpu*-*GpuTiles*:*GpuHopper*'
 VICINO_ARCH=sm_75 OMP_NUM_THREADS=2 python -m pytest -q -m gpu -n 8 -k 'not exported'
 
 # These cases cover every kernel family, type, channel count and way of capping or loading.
-sample='GpuBatch.*:*GpuPool.*/?:*GpuPool.*/10:*GpuPool.*/13:*GpuConv.*/?:*GpuConv.*/1?:*GpuConv.*/2?'
+sample='GpuBatch.*:Gpu/Pool.*/?:Gpu/Pool.*/10:Gpu/Pool.*/13:Gpu/PoolGradient.*/?3:Gpu/PoolGradient.*/?0'
+sample+=':Gpu/PoolInOrder.*/2:Gpu/BallLists.*/2:Gpu/*Tree.*/2:Gpu/Tree.*/3:Gpu/Gather.*/?:Gpu/Gather.*/15'
+sample+=':*GpuConv.*/?:*GpuConv.*/1?:*GpuConv.*/2?'
 sample+=':GpuConvConfig.*:*GpuTiles.*/0:*GpuTiles.*/13:*GpuTiles.*/21:*GpuStem.*:*GpuHopper.*/*0'
 sample+=':*GpuPrimitives.*:GpuTuner.*'
 for tool in memcheck racecheck; do

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <variant>
@@ -10,7 +11,8 @@
 
 namespace vicino {
 
-/// The coordinates of one cloud, or of a batch of clouds.
+/// The coordinates of one cloud, or of a batch of clouds. `group` takes its features and indices in
+/// the same forms.
 class Clouds {
  public:
   /// One cloud (P,3), or a batch of full clouds (B,P,3).
@@ -68,6 +70,7 @@ struct PoolOptions {
   Reduce reduce = Reduce::max;
   std::optional<std::int64_t> max_neighbors{};  ///< keep only this many, the lowest indices
   bool closed = true;                           ///< whether a point at the radius is inside
+  bool deterministic = false;                   ///< sums have the same bits on every run
 };
 
 /// Contiguous tensors, shaped like the queries but for the last axis.
@@ -86,5 +89,67 @@ std::size_t ball_pool_workspace_size(const Points& points, const Clouds& queries
 void ball_pool(const Points& points, const Clouds& queries, const TensorView& features,
                double radius, const PoolOutputs& outputs, const PoolOptions& options = {},
                const Execution& execution = {});
+
+struct BallOptions {
+  bool closed = true;  ///< whether a point at the radius is inside
+};
+
+/// The bytes of workspace that `ball_query` and `radius_search` need.
+std::size_t ball_search_workspace_size(const Points& points, const Clouds& queries, double radius,
+                                       const BallOptions& options = {});
+
+struct BallQueryOutputs {
+  TensorView indices;                  ///< (...,K), int32
+  std::optional<TensorView> counts{};  ///< (...), int32
+};
+
+/// For each query, the K lowest indices within `radius`, ascending and padded with -1.
+void ball_query(const Points& points, const Clouds& queries, double radius,
+                const BallQueryOutputs& outputs, const BallOptions& options = {},
+                const Execution& execution = {});
+
+struct RadiusSearchOutputs {
+  /// int64, one more than there are queries in the whole batch, padding included. Query i has the
+  /// indices from `offsets[i]` up to `offsets[i + 1]`.
+  TensorView offsets;
+  /// Is called once, with the number of indices, and returns memory for them on the points' device.
+  std::function<std::int32_t*(std::int64_t)> allocate_indices;
+};
+
+/// For each query, every index within `radius`, ascending. On a GPU it waits for their number.
+void radius_search(const Points& points, const Clouds& queries, double radius,
+                   const RadiusSearchOutputs& outputs, const BallOptions& options = {},
+                   const Execution& execution = {});
+
+struct KnnOutputs {
+  TensorView indices;            ///< (...,k), int32; padded with -1
+  TensorView squared_distances;  ///< (...,k), float64 if a coordinate is, or else float32
+};
+
+std::size_t knn_workspace_size(const Points& points, const Clouds& queries);
+
+/// For each query, the k nearest points, nearest first. A tie goes to the lowest index.
+void knn(const Points& points, const Clouds& queries, const KnnOutputs& outputs,
+         const Execution& execution = {});
+
+std::size_t farthest_points_workspace_size(const Points& points);
+
+/// Fills int32 `indices`, (B,count) or (count) for one cloud. The first is the first valid point
+/// from `start` on, and each further one is the farthest from those before. A used-up cloud gives
+/// -1.
+void farthest_points(const Points& points, const TensorView& indices, std::int64_t start = 0,
+                     const Execution& execution = {});
+
+/// Gathers the rows that int32 or int64 `indices` name; -1 gives zeros. `out` has the indices'
+/// shape and then the features' channels. It needs no workspace.
+void group(const Clouds& features, const Clouds& indices, const TensorView& out,
+           const Execution& execution = {});
+
+std::size_t interpolate_workspace_size(const Points& points, const Clouds& queries,
+                                       const TensorView& features);
+
+/// For each query, the mean of its 3 nearest points' features, weighted by 1 / (distance + 1e-8).
+void interpolate(const Points& points, const Clouds& queries, const TensorView& features,
+                 const TensorView& out, const Execution& execution = {});
 
 }  // namespace vicino

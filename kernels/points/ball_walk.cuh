@@ -18,7 +18,7 @@ struct Ball {
   Scalar limit;
   int first_row;  // of the points' cloud
   int cloud_size;
-  const void* features;    // where the cloud's start
+  const void* source;      // the collector's
   Run runs[max_runs + 2];  // the spare two keep neighbouring balls in different banks
 
   // One thread's work. Returns the number of candidates.

@@ -5,6 +5,8 @@
 
 namespace vicino::kernels {
 
+inline constexpr int no_index = 0x7fffffff;  // above every index
+
 template <class Scalar>
 struct Point {
   Scalar x, y, z;

@@ -1,7 +1,7 @@
 // A warp's list of neighbours in shared memory, and the search for the lowest of them.
 #pragma once
 
-#include "points/pool_params.hpp"
+#include "points/search_params.hpp"
 #include "ptx/warp.cuh"
 
 namespace vicino::kernels {
@@ -50,7 +50,7 @@ class HitQueue {
     drain([&](const int* indices, int size) {
       VICINO_UNROLL
       for (int i = 0; i < queue_capacity / 32; ++i) {
-        mine[i] = 32 * i + lane_id() < size ? indices[32 * i + lane_id()] : no_cap;
+        mine[i] = 32 * i + lane_id() < size ? indices[32 * i + lane_id()] : no_index;
       }
     });
     bound = bound_of_lowest(wanted, bound, [&](int middle) {
@@ -66,7 +66,37 @@ class HitQueue {
     return bound;
   }
 
+  // Puts a list of up to max_queued_cap indices in ascending order.
+  VICINO_DEVICE void sort() {
+    if (size_ <= 32) {
+      sort_by_rank<1>();
+    } else {
+      sort_by_rank<max_queued_cap / 32>();
+    }
+  }
+
  private:
+  template <int per_lane>
+  VICINO_DEVICE void sort_by_rank() {
+    int mine[per_lane];
+    int rank[per_lane] = {};
+    __syncwarp();
+    VICINO_UNROLL
+    for (int i = 0; i < per_lane; ++i) {
+      mine[i] = 32 * i + lane_id() < size_ ? indices_[32 * i + lane_id()] : no_index;
+    }
+    for (int at = 0; at < size_; ++at) {
+      const int other = indices_[at];
+      VICINO_UNROLL
+      for (int i = 0; i < per_lane; ++i) rank[i] += other < mine[i];
+    }
+    __syncwarp();
+    VICINO_UNROLL
+    for (int i = 0; i < per_lane; ++i) {
+      if (mine[i] != no_index) indices_[rank[i]] = mine[i];
+    }
+  }
+
   int* indices_;
   int size_ = 0;
 };

@@ -1,22 +1,21 @@
 // The four reductions: in registers, and between warps through shared memory.
 #pragma once
 
-#include "points/pool_params.hpp"
+#include "points/collector_params.hpp"
 #include "ptx/math.cuh"
 
 namespace vicino::kernels {
 
 template <Reduction reduction, class Value>
 struct Reducer {
-  static constexpr bool adds = reduction == Reduction::sum || reduction == Reduction::mean;
+  static constexpr bool adds = kernels::adds(reduction);
 
   // A value in the form that atomics combine. Extrema use integers whose maximum is the result.
   using Shared = Choose<adds, Value, Bits<Value>>;
 
   VICINO_DEVICE static Value identity() {
     if constexpr (adds) return 0;
-    const auto infinity = bit_cast<Value>(Bits<Value>{infinity_bits<Value>});
-    return reduction == Reduction::max ? -infinity : infinity;
+    return reduction == Reduction::max ? -infinity<Value>() : infinity<Value>();
   }
 
   VICINO_DEVICE static Value combine(Value a, Value b) {

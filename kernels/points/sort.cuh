@@ -1,4 +1,5 @@
-// Sorts points into the grid, and queries into a cache-friendly order: clear, count, sum, place.
+// Sorts points into the grid or along a curve, and queries into a cache-friendly order:
+// clear, count, sum, place.
 #pragma once
 
 #include "points/sort_params.hpp"
@@ -8,7 +9,7 @@
 namespace vicino::kernels {
 
 // One block a tile.
-template <CoordinateTypes types>
+template <SortConfig config>
 VICINO_DEVICE void clear_table(const SortParams& params) {
   follow_previous_kernel();
   auto* tile = reinterpret_cast<int4*>(params.table + blockIdx.x * prefix_tile);
@@ -24,9 +25,9 @@ VICINO_DEVICE void clear_table(const SortParams& params) {
 }
 
 // The row that this thread sorts: the points' rows come first, then the queries'.
-template <CoordinateTypes types>
+template <SortConfig config>
 struct SortItem {
-  using Scalar = Stored<types.scalar()>;
+  using Scalar = Stored<config.types.scalar()>;
 
   int number = static_cast<int>(blockIdx.x * sort_threads + threadIdx.x);
   bool exists;
@@ -39,9 +40,9 @@ struct SortItem {
     is_query = query_row >= 0;
     exists = query_row < params.queries.batch.rows;
     if (!is_query) {
-      read<Stored<types.points>>(params.points, number);
+      read<Stored<config.types.points>>(params.points, number);
     } else if (exists) {
-      read<Stored<types.queries>>(params.queries, query_row);
+      read<Stored<config.types.queries>>(params.queries, query_row);
     }
   }
 
@@ -56,6 +57,9 @@ struct SortItem {
     if (!record.point.valid()) {
       return is_query ? params.first_query_bucket + params.order.bucket_of_row(record.row) : -1;
     }
+    if constexpr (config.along_curve) {
+      return params.curve.before(cloud.first_row) + params.frames[cloud.id].cell(record.point);
+    }
     const Position at = params.grid.position(record.point);
     return is_query ? params.first_query_bucket + params.order.bucket(cloud, at)
                     : params.grid.bucket(cloud.id, at);
@@ -64,10 +68,10 @@ struct SortItem {
 
 // Counts each bucket's rows, and gives each row its ticket. Sensors emit neighbours one after
 // another, so adjacent lanes with the same bucket share one atomic.
-template <CoordinateTypes types>
+template <SortConfig config>
 VICINO_DEVICE void count_rows(const SortParams& params) {
   follow_previous_kernel();
-  const SortItem<types> item(params);
+  const SortItem<config> item(params);
   const int bucket = item.bucket(params);
 
   const int lane = lane_id();
@@ -84,7 +88,7 @@ VICINO_DEVICE void count_rows(const SortParams& params) {
 
 // Turns counts into starts, in place and in one pass. Each block publishes its tile's total plus
 // one (zero means "not yet"), and adds up the totals of the blocks launched before it.
-template <CoordinateTypes types>
+template <SortConfig config>
 VICINO_DEVICE void sum_counts(const SortParams& params) {
   __shared__ int scratch[2][prefix_threads / 32];
   follow_previous_kernel();
@@ -112,11 +116,11 @@ VICINO_DEVICE void sum_counts(const SortParams& params) {
   mine[1] = starts(b);
 }
 
-template <CoordinateTypes types>
+template <SortConfig config>
 VICINO_DEVICE void place_rows(const SortParams& params) {
-  using Sorted = Record<Stored<types.scalar()>>;
+  using Sorted = Record<Stored<config.types.scalar()>>;
   follow_previous_kernel();
-  const SortItem<types> item(params);
+  const SortItem<config> item(params);
   if (!item.exists) return;
   const Ticket ticket = params.tickets[item.number];
   if (ticket.bucket < 0) return;

@@ -1,6 +1,8 @@
-// What the host and the device agree on for the counting sort that builds the grid.
+// What the host and the device agree on for the counting sort that builds the grid, or
+// puts points along a curve.
 #pragma once
 
+#include "points/curve.hpp"
 #include "points/grid.hpp"
 
 namespace vicino::kernels {
@@ -8,6 +10,13 @@ namespace vicino::kernels {
 inline constexpr int sort_threads = 256;
 inline constexpr int prefix_threads = 512;
 inline constexpr int prefix_tile = prefix_threads * 8;  // table entries a block
+
+struct SortConfig {
+  CoordinateTypes types;
+  bool along_curve;
+
+  bool operator==(const SortConfig&) const = default;
+};
 
 template <class Scalar>
 struct alignas(16) Record {
@@ -35,6 +44,8 @@ struct SortParams {
   void* sorted_points;   // Records
   void* sorted_queries;  // Records
   int* batch_copy;       // if not null, receives the points' lengths or offsets
+  CurveBuckets curve;
+  const CurveFrame* frames;
 };
 
 }  // namespace vicino::kernels

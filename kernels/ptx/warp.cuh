@@ -29,4 +29,16 @@ VICINO_DEVICE int warp_sum(int value) {
 #endif
 }
 
+template <class T>
+VICINO_DEVICE T warp_min(T value) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (same<T, int>) return __reduce_min_sync(all_lanes, value);
+#endif
+  VICINO_UNROLL
+  for (int step = 16; step > 0; step /= 2) {
+    value = min(value, __shfl_xor_sync(all_lanes, value, step));
+  }
+  return value;
+}
+
 }  // namespace vicino::kernels

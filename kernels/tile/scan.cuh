@@ -6,10 +6,11 @@
 namespace vicino::kernels {
 
 // The sum of `value` over this lane and those below it.
-VICINO_DEVICE int warp_running_sum(int value) {
+template <class T>
+VICINO_DEVICE T warp_running_sum(T value) {
   VICINO_UNROLL
   for (int step = 1; step < 32; step *= 2) {
-    const int below = __shfl_up_sync(all_lanes, value, step);
+    const T below = __shfl_up_sync(all_lanes, value, step);
     if (lane_id() >= step) value += below;
   }
   return value;

@@ -52,10 +52,6 @@ Array read_numpy(nb::handle object, const char* name) {
   return {Array::Kind::numpy, std::move(array), view};
 }
 
-std::span<const std::int64_t> shape_of(const TensorView& view) {
-  return std::span(view.shape).first(view.rank);
-}
-
 Array new_numpy(DType dtype, std::span<const std::int64_t> shape) {
   return read_numpy(numpy().attr("empty")(tuple_of(shape), info_of(dtype).name), "the output");
 }

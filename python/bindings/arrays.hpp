@@ -47,6 +47,10 @@ Array new_array(const Array& like, const TensorView& layout);
 // A NumPy array's values, as an array of the same kind and on the same device as `like`.
 Array copy_beside(const Array& like, const Array& host);
 
+inline std::span<const std::int64_t> shape_of(const TensorView& view) {
+  return std::span(view.shape).first(view.rank);
+}
+
 // The stream that work on `like` belongs on, and a workspace that lives as long as `memory`.
 struct Resources {
   Resources(const Array& like, std::size_t workspace_size);
@@ -54,6 +58,14 @@ struct Resources {
   nb::object memory;
   Execution execution;
 };
+
+// Calls `run(execution)`, and lets other Python threads run meanwhile.
+template <class Run>
+void execute(const Array& like, std::size_t workspace_size, Run run) {
+  const Resources resources(like, workspace_size);
+  const nb::gil_scoped_release unlocked;
+  run(resources.execution);
+}
 
 void bind_device_array(nb::module_& module);
 

@@ -64,12 +64,11 @@ class ConvCall {
 
   nb::object run(nb::handle given) const {
     const std::optional<ConvConfig> config = read_config(given);
-    const Resources resources(x_, conv2d_workspace_size(inputs_, options_, config));
+    const std::size_t workspace_size = conv2d_workspace_size(inputs_, options_, config);
     const Array out = new_array(x_, output_);
-    {
-      const nb::gil_scoped_release unlocked;
-      conv2d(inputs_, out.view, options_, config, resources.execution);
-    }
+    execute(x_, workspace_size, [&](const Execution& execution) {
+      conv2d(inputs_, out.view, options_, config, execution);
+    });
     return out.object;
   }
 
@@ -119,9 +118,26 @@ nb::tuple fields_of(const ConvConfig& c) {
   return nb::make_tuple(c.block_m, c.block_n, c.block_k, c.stages, c.threads, loop_of(c));
 }
 
+// Python's own kind of attribute, which torch.compile can read.
+template <int field>
+PyGetSetDef attribute(const char* name) {
+  const auto get = [](PyObject* self, void*) {
+    return nb::object(fields_of(*nb::inst_ptr<ConvConfig>(self))[field]).release().ptr();
+  };
+  return {name, get, nullptr, nullptr, nullptr};
+}
+
 void bind_config(nb::module_& module) {
+  static std::array attributes{attribute<0>("block_m"),
+                               attribute<1>("block_n"),
+                               attribute<2>("block_k"),
+                               attribute<3>("stages"),
+                               attribute<4>("threads"),
+                               attribute<5>("loop"),
+                               PyGetSetDef{}};
+  static std::array slots{PyType_Slot{Py_tp_getset, attributes.data()}, PyType_Slot{}};
   nb::class_<ConvConfig>(
-      module, "ConvConfig",
+      module, "ConvConfig", nb::type_slots(slots.data()),
       "How a GPU computes a convolution: a tile of block_m pixels, block_n filters "
       "and block_k terms, its stages and threads, and the main loop.")
       .def(
@@ -131,12 +147,6 @@ void bind_config(nb::module_& module) {
             new (self) ConvConfig{m, n, k, stages, threads, static_cast<ConvLoop>(choice)};
           },
           "block_m"_a, "block_n"_a, "block_k"_a, "stages"_a, "threads"_a, "loop"_a = "auto")
-      .def_ro("block_m", &ConvConfig::block_m)
-      .def_ro("block_n", &ConvConfig::block_n)
-      .def_ro("block_k", &ConvConfig::block_k)
-      .def_ro("stages", &ConvConfig::stages)
-      .def_ro("threads", &ConvConfig::threads)
-      .def_prop_ro("loop", loop_of)
       .def(
           "__eq__", [](const ConvConfig& a, const ConvConfig& b) { return a == b; },
           nb::is_operator())

@@ -2,7 +2,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "arrays.hpp"
+#include "clouds.hpp"
 #include "operators.hpp"
 #include "vicino/detail/tools.hpp"
 
@@ -44,6 +44,9 @@ NB_MODULE(_core, module) {
   nanobind::register_exception_translator(vicino::python::translate);
   vicino::python::bind_system(module);
   vicino::python::bind_device_array(module);
-  vicino::python::bind_points(module);
+  vicino::python::bind_index(module);
+  vicino::python::bind_pool(module);
+  vicino::python::bind_searches(module);
+  vicino::python::bind_gather(module);
   vicino::python::bind_conv(module);
 }

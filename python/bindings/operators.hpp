@@ -4,7 +4,9 @@
 
 namespace vicino::python {
 
-void bind_points(nanobind::module_& module);
+void bind_pool(nanobind::module_& module);
+void bind_searches(nanobind::module_& module);
+void bind_gather(nanobind::module_& module);
 void bind_conv(nanobind::module_& module);
 
 }  // namespace vicino::python

@@ -17,6 +17,12 @@ inline std::int64_t read_integer(nb::handle object, const char* name) {
   return value;
 }
 
+inline double read_number(nb::handle object, const char* name) {
+  double number = 0;
+  if (!nb::try_cast(object, number)) wrong_type(name, object, "a number");
+  return number;
+}
+
 // The position of a string among `choices`.
 inline int read_choice(nb::handle object, const char* name, std::span<const char* const> choices) {
   if (!nb::isinstance<nb::str>(object)) wrong_type(name, object, "a string");

@@ -126,4 +126,9 @@ void* current_stream(Device device) {
   return std::bit_cast<void*>(nb::cast<std::uintptr_t>(api->raw_stream(device.ordinal)));
 }
 
+bool wants_determinism(const Array& like) {
+  return like.kind == Array::Kind::torch && like.view.device.is_cuda() &&
+         nb::cast<bool>(api->module.attr("are_deterministic_algorithms_enabled")());
+}
+
 }  // namespace vicino::python::torch

@@ -13,4 +13,7 @@ Array new_tensor(const Array& like, DType dtype, std::span<const std::int64_t> s
 nb::handle dtype_object(DType dtype);
 void* current_stream(Device device);
 
+// Whether sums beside `like` must have the same bits on every run, at some cost.
+bool wants_determinism(const Array& like);
+
 }  // namespace vicino::python::torch

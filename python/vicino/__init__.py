@@ -8,9 +8,30 @@ from types import ModuleType
 from vicino import _core
 from vicino._conv import conv2d, conv_configs, tune_conv2d
 from vicino._core import ConvConfig, PointIndex
-from vicino._points import ball_pool
+from vicino._points import (
+    ball_pool,
+    ball_query,
+    farthest_points,
+    group,
+    interpolate,
+    knn,
+    radius_search,
+)
 
-__all__ = ["ConvConfig", "PointIndex", "ball_pool", "conv2d", "conv_configs", "tune_conv2d"]
+__all__ = [
+    "ConvConfig",
+    "PointIndex",
+    "ball_pool",
+    "ball_query",
+    "conv2d",
+    "conv_configs",
+    "farthest_points",
+    "group",
+    "interpolate",
+    "knn",
+    "radius_search",
+    "tune_conv2d",
+]
 __version__ = "0.1.0"
 
 # NVRTC may come from a wheel. The current folder is no place to load a library from.
@@ -18,7 +39,7 @@ _core.set_package_folders([Path(folder) for folder in sys.path if Path(folder).i
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Import `vicino.nn`, and with it torch, only when it is used."""
-    if name == "nn":
-        return importlib.import_module("vicino.nn")
+    """Import a submodule, and what it depends on, only when it is used."""
+    if name in {"compat", "nn"}:
+        return importlib.import_module(f"vicino.{name}")
     raise AttributeError(f"module 'vicino' has no attribute {name!r}")

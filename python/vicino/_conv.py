@@ -7,6 +7,7 @@ from typing import Any
 
 from vicino._core import ConvCall, ConvConfig
 from vicino._tuning import tune
+from vicino._watch import is_autocast, is_watched
 
 Pair = int | Sequence[int]
 
@@ -41,15 +42,12 @@ def conv2d(
         residual: Of the result's shape and type.
         config: By default the tuned one, or else the planner's first. It is right or refused.
     """
-    call = ConvCall(x, weight, bias, stride, padding, dilation, groups, activation, residual)
     tensors = x, weight, bias, residual
-    if (
-        any(getattr(tensor, "requires_grad", False) for tensor in tensors)
-        and sys.modules["torch"].is_grad_enabled()
-    ):
-        from vicino._autograd import recorded_conv  # noqa: PLC0415 (it imports torch)
+    if is_watched(*tensors) or is_autocast(x):
+        from vicino._torch import conv  # noqa: PLC0415 (it imports torch)
 
-        return recorded_conv(activation, *tensors, (stride, padding, dilation, groups), config)
+        return conv.conv2d(*tensors, stride, padding, dilation, groups, activation, config)
+    call = ConvCall(x, weight, bias, stride, padding, dilation, groups, activation, residual)
     return call.run(config)
 
 

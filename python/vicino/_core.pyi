@@ -1,8 +1,11 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
+
+# point_lengths, query_lengths, point_offsets, query_offsets
+_Tables: TypeAlias = tuple[Any, ...]
 
 class Card:
     name: str
@@ -15,6 +18,7 @@ class DeviceArray:
     def numpy(self) -> NDArray[Any]: ...
 
 class PointIndex:
+    _tables: tuple[Any, Any]
     def __init__(
         self, points: Any, radius: float, *, point_lengths: Any = None, point_offsets: Any = None
     ) -> None: ...
@@ -34,12 +38,10 @@ class PoolCall:
         reduce: str = "max",
         max_neighbors: int | None = None,
         closed: bool = True,
-        point_lengths: Any = None,
-        query_lengths: Any = None,
-        point_offsets: Any = None,
-        query_offsets: Any = None,
+        tables: _Tables = ...,
     ) -> None: ...
     def pool(self, with_counts: bool, /) -> Any: ...
+    def backward(self, values: Any, counts: Any, gradient: Any, result: Any, /) -> None: ...
     def reference(self) -> Any: ...
     def seconds(self, calls: int, /) -> float: ...
 
@@ -94,6 +96,30 @@ class ConvCall:
     def source(self, config: ConvConfig | None, arch: int, /) -> str: ...
     def operations(self) -> float: ...
 
+def ball_query(
+    points: Any, queries: Any, radius: float, max_neighbors: int, closed: bool, tables: _Tables, /
+) -> tuple[Any, Any]: ...
+def radius_search(
+    points: Any, queries: Any, radius: float, closed: bool, tables: _Tables, /
+) -> tuple[Any, Any]: ...
+def knn(points: Any, queries: Any, k: int, tables: _Tables, /) -> tuple[Any, Any]: ...
+def farthest_points(
+    points: Any,
+    count: int,
+    start: int,
+    starts: Any,
+    ceiling: float,
+    ends_at_duplicates: bool,
+    tables: _Tables,
+    /,
+) -> Any: ...
+def gather(
+    features: Any, indices: Any, weights: Any, by_distance: bool, tables: _Tables, /
+) -> Any: ...
+def gather_backward(
+    result: Any, gradient: Any, indices: Any, weights: Any, by_distance: bool, tables: _Tables, /
+) -> None: ...
+def interpolate(points: Any, queries: Any, features: Any, tables: _Tables, /) -> Any: ...
 def describe(shape: Sequence[int], dtype: str, ordinal: int, /) -> DeviceArray: ...
 def cards() -> list[Card]: ...
 def nvrtc_description() -> str: ...

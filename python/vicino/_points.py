@@ -1,8 +1,16 @@
 """The point operators."""
 
+import math
 from typing import Any
 
-from vicino._core import PoolCall
+from vicino import _core
+from vicino._watch import is_traced, is_watched
+
+
+def in_torch(name: str, *arguments: Any, tables: tuple[Any, ...]) -> Any:
+    from vicino._torch import points  # noqa: PLC0415 (it imports torch)
+
+    return getattr(points, name)(*arguments, *points.as_tensors(tables))
 
 
 def ball_pool(
@@ -42,21 +50,172 @@ def ball_pool(
     Returns:
         (B, Q, C) or (Q, C) values in the features' type, and the counts if asked for.
     """
-    call = PoolCall(
-        points,
-        queries,
-        features,
-        radius,
-        reduce,
-        max_neighbors,
-        bool(closed),
-        point_lengths,
-        query_lengths,
-        point_offsets,
-        query_offsets,
-    )
-    if getattr(features, "requires_grad", False):
-        from vicino._autograd import forward_only  # noqa: PLC0415 (it imports torch)
+    tables = point_lengths, query_lengths, point_offsets, query_offsets
+    arguments = points, queries, features, radius, reduce, max_neighbors, bool(closed)
+    if is_watched(features):
+        results = in_torch("ball_pool", *arguments, tables=tables)
+        return results if return_counts else results[0]
+    return _core.PoolCall(*arguments, tables).pool(bool(return_counts))
 
-        return forward_only(features, call, bool(return_counts))
-    return call.pool(bool(return_counts))
+
+def ball_query(
+    points: Any,
+    queries: Any,
+    radius: float,
+    max_neighbors: int,
+    *,
+    closed: bool = True,
+    point_lengths: Any = None,
+    query_lengths: Any = None,
+    point_offsets: Any = None,
+    query_offsets: Any = None,
+) -> Any:
+    """For each query, find the `max_neighbors` lowest indices within `radius` of it.
+
+    The other arguments are those of `ball_pool`.
+
+    Returns:
+        int32 indices (B, Q, K), ascending and padded with -1, and their int32 counts (B, Q).
+    """
+    tables = point_lengths, query_lengths, point_offsets, query_offsets
+    arguments = points, queries, radius, max_neighbors, bool(closed)
+    if is_traced(points):
+        return in_torch("ball_query", *arguments, tables=tables)
+    return _core.ball_query(*arguments, tables)
+
+
+def radius_search(
+    points: Any,
+    queries: Any,
+    radius: float,
+    *,
+    closed: bool = True,
+    point_lengths: Any = None,
+    query_lengths: Any = None,
+    point_offsets: Any = None,
+    query_offsets: Any = None,
+) -> Any:
+    """For each query, find every point within `radius` of it. On a GPU, this waits for the card.
+
+    The arguments are those of `ball_pool`.
+
+    Returns:
+        int32 indices, and int64 offsets. Query i, counted through the whole batch and its padding,
+        has `indices[offsets[i] : offsets[i + 1]]`, ascending.
+    """
+    tables = point_lengths, query_lengths, point_offsets, query_offsets
+    arguments = points, queries, radius, bool(closed)
+    if is_traced(points):
+        return in_torch("radius_search", *arguments, tables=tables)
+    return _core.radius_search(*arguments, tables)
+
+
+def knn(
+    points: Any,
+    queries: Any,
+    k: int,
+    *,
+    point_lengths: Any = None,
+    query_lengths: Any = None,
+    point_offsets: Any = None,
+    query_offsets: Any = None,
+) -> Any:
+    """For each query, find the `k` nearest points, nearest first. Ties go to the lowest index.
+
+    The other arguments are those of `ball_pool`.
+
+    Returns:
+        int32 indices (B, Q, k), padded with -1, and squared distances, padded with infinity.
+    """
+    tables = point_lengths, query_lengths, point_offsets, query_offsets
+    if is_watched(queries, points):
+        return in_torch("knn", points, queries, k, tables=tables)
+    return _core.knn(points, queries, k, tables)
+
+
+def farthest_points(
+    points: Any, count: int, *, start: int = 0, point_lengths: Any = None, point_offsets: Any = None
+) -> Any:
+    """Sample each cloud: first the point `start`, then always the farthest from those before.
+
+    No point is sampled twice, and none with a NaN or infinite coordinate. If `start` is such a
+    point, sampling starts at the next valid one. The other arguments are those of `ball_pool`.
+
+    Returns:
+        int32 indices (B, count), or (count,) for one cloud. A used-up cloud gives -1.
+    """
+    return sample(points, count, start=start, lengths=point_lengths, offsets=point_offsets)
+
+
+def sample(
+    points: Any,
+    count: int,
+    *,
+    start: int = 0,
+    starts: Any = None,
+    ceiling: float = math.inf,
+    ends_at_duplicates: bool = False,
+    lengths: Any = None,
+    offsets: Any = None,
+) -> Any:
+    """`farthest_points` with other libraries' habits: see SampleOptions in training.hpp."""
+    tables = lengths, None, offsets, None
+    arguments = points, count, start, starts, ceiling, ends_at_duplicates
+    if is_traced(points):
+        return in_torch("farthest_points", *arguments, tables=tables)
+    return _core.farthest_points(*arguments, tables)
+
+
+def group(
+    features: Any,
+    indices: Any,
+    *,
+    point_lengths: Any = None,
+    query_lengths: Any = None,
+    point_offsets: Any = None,
+    query_offsets: Any = None,
+) -> Any:
+    """Gather the rows of `features` that `indices` name. Index -1 gives zeros.
+
+    Args:
+        features: (B, P, C) or (P, C), in any floating type.
+        indices: (B, Q, K) or (B, Q), or either without B, in int32 or int64.
+        point_lengths: As in the search that gave the indices. A padded batch can do without.
+        query_lengths: Likewise.
+        point_offsets: For a packed batch, as in the search.
+        query_offsets: Likewise. Without them, `indices` is (B, count), as `farthest_points` gives.
+
+    Returns:
+        Values of the indices' shape, and then C.
+    """
+    return gather(
+        features, indices, None, (point_lengths, query_lengths, point_offsets, query_offsets)
+    )
+
+
+def gather(features: Any, indices: Any, weights: Any, tables: tuple[Any, ...] = (None,) * 4) -> Any:
+    """`group`, or with contiguous weights each group's weighted sum."""
+    if is_watched(features):
+        return in_torch("gather", features, indices, weights, False, tables=tables)
+    return _core.gather(features, indices, weights, False, tables)
+
+
+def interpolate(
+    points: Any,
+    queries: Any,
+    features: Any,
+    *,
+    point_lengths: Any = None,
+    query_lengths: Any = None,
+    point_offsets: Any = None,
+    query_offsets: Any = None,
+) -> Any:
+    """For each query, average its 3 nearest points' features, weighted by 1 / (distance + 1e-8).
+
+    A smaller cloud gives as many as it has, and an empty one zeros. The arguments and the result's
+    shape are those of `ball_pool`.
+    """
+    tables = point_lengths, query_lengths, point_offsets, query_offsets
+    if is_watched(features, points, queries):
+        return in_torch("interpolate", points, queries, features, tables=tables)
+    return _core.interpolate(points, queries, features, tables)

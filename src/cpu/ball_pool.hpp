@@ -1,16 +1,13 @@
 #pragma once
 
-#include "base/pool_problem.hpp"
-#include "cpu/grid.hpp"
-#include "cpu/vector_loops.hpp"
+#include "cpu/ball_search.hpp"
 
 namespace vicino::cpu {
 
-// The grid that suits a call, or none if scanning is cheaper.
-std::optional<kernels::GridShape> choose_grid(const PoolProblem& problem);
+void ball_pool(const PoolProblem& problem, const BallSearch& search);
 
-// Searches `grid`, or one built for this call if it is null.
-void ball_pool(const PoolProblem& problem, const Grid* grid,
-               const VectorLoops& loops = *supported_loops().front());
+// Each sum gets its terms in one order, whatever the number of threads.
+void ball_pool_backward(const PoolProblem& problem, const Gradients& gradients,
+                        const BallSearch& search);
 
 }  // namespace vicino::cpu

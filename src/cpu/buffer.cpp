@@ -35,6 +35,11 @@ Spares& spares() {
 
 }  // namespace
 
+void prefer_huge_pages(void* start, std::size_t size) {
+  if (std::align(huge_page, huge_page, start, size) == nullptr) return;
+  madvise(start, size / huge_page * huge_page, MADV_HUGEPAGE);
+}
+
 Block take_block(std::size_t size) {
   Spares& kept = spares();
   if (const std::unique_lock lock(kept.mutex, std::try_to_lock); lock) {
@@ -49,8 +54,7 @@ Block take_block(std::size_t size) {
     }
   }
   Block block(::operator new(size), {size});
-  void* start = block.get();
-  if (std::align(huge_page, huge_page, start, size) != nullptr) madvise(start, size, MADV_HUGEPAGE);
+  prefer_huge_pages(block.get(), size);
   return block;
 }
 

@@ -6,6 +6,9 @@
 
 namespace vicino::cpu {
 
+// For fresh memory that is about to be written in full: it saves most of the page faults.
+void prefer_huge_pages(void* start, std::size_t size);
+
 struct ReturnBlock {
   std::size_t size;
   void operator()(void* memory) const noexcept;

@@ -1,6 +1,7 @@
 // Threads.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 
 namespace vicino::cpu {
@@ -13,5 +14,17 @@ int threads_for(long long items, int grain);
 
 // Calls `task(number, thread)` for each number under `tasks`, and passes on the first exception.
 void parallel_for(int tasks, int threads, const std::function<void(int, int)>& task);
+
+// Calls `visit(i)` for each i under `count`, in tasks of `step`.
+template <class Index, class Visit>
+void parallel_each(Index count, int step, Visit visit) {
+  parallel_for(static_cast<int>((count + step - 1) / step), threads_for(count, step),
+               [&](int task, int) {
+                 const Index first = Index{task} * step;
+                 const Index end = std::min(count, first + step);
+                 const Visit own = visit;  // a copy, which its stores cannot alias
+                 for (Index i = first; i < end; ++i) own(i);
+               });
+}
 
 }  // namespace vicino::cpu

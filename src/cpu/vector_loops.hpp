@@ -3,7 +3,8 @@
 
 #include <span>
 
-#include "points/pool_params.hpp"
+#include "points/box.hpp"
+#include "points/collector_params.hpp"
 
 namespace vicino::cpu {
 
@@ -16,7 +17,7 @@ struct Run {
 };
 
 template <class Scalar>
-struct BallSearch {
+struct RunSearch {
   const Scalar* x;
   const Scalar* y;
   const Scalar* z;
@@ -26,6 +27,39 @@ struct BallSearch {
   Scalar limit;
 };
 
+// A new sample, and points with their squared distances to the earlier ones.
+template <class Scalar>
+struct Approach {
+  const Scalar* x;
+  const Scalar* y;
+  const Scalar* z;
+  Scalar* distances;
+  Run run;
+  kernels::Point<Scalar> sample;
+};
+
+// Points in order, nearest first. Whole vectors are used, so entries past `size` hold further ones.
+template <class Scalar>
+struct SortedPoints {
+  static constexpr int most = 256;
+
+  alignas(64) Scalar distances[most];
+  alignas(64) kernels::Bits<Scalar> indices[most];
+  int size;
+};
+
+template <class Scalar>
+struct PointLoops {
+  // Writes the places of the points that pass the distance test, and returns their number.
+  int (*search)(const RunSearch<Scalar>&, int* places);
+  // Lowers the distances, and returns the first place of the greatest.
+  int (*approach)(const Approach<Scalar>&);
+  // Puts each point in its place, and drops the farthest.
+  void (*insert)(SortedPoints<Scalar>&, const kernels::Neighbour<Scalar>* points, int count);
+};
+
+inline constexpr int most_ranked = 256;
+
 struct RowReduction {
   const void* start;  // of the cloud's features
   kernels::i64 row_stride;
@@ -33,8 +67,10 @@ struct RowReduction {
   int channels;
   kernels::Reduction reduction;
   const int* indices;
-  int count;  // at least 1
+  int count;
   void* out;
+  // If not null, `out` is read, and this gets the lowest index with each channel's result.
+  int* winners;
 };
 
 template <class Value>
@@ -57,12 +93,22 @@ struct ConvLoops {
 
 struct VectorLoops {
   const char* name;
-  // Write the places of the sorted points that pass the distance test, and return their number.
-  int (*search_float32)(const BallSearch<float>&, int* places);
-  int (*search_float64)(const BallSearch<double>&, int* places);
-  // By kernels::Type.
+  PointLoops<float> float32;
+  PointLoops<double> float64;
+  // Sorts up to `most_ranked` distinct indices into `out`.
+  void (*sort_by_rank)(const int* indices, int count, int* out);
+  // By kernels::Type. A reduction needs at least one row.
   void (*reduce[4])(const RowReduction&);
   const ConvLoops* conv;
+
+  template <class Scalar>
+  const PointLoops<Scalar>& of() const {
+    if constexpr (sizeof(Scalar) == 4) {
+      return float32;
+    } else {
+      return float64;
+    }
+  }
 };
 
 // The builds that this processor can run, widest first.

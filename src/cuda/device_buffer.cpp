@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "cuda/card.hpp"
+#include "cuda/stream.hpp"
 
 namespace vicino {
 namespace {
@@ -10,12 +11,7 @@ namespace {
 void copy(void* to, const void* from, const DeviceBuffer& buffer, void* stream) {
   if (buffer.data() == nullptr) return;
   const cuda::ContextScope scope(cuda::card(buffer.device()));
-  const cuda::Driver& api = cuda::driver();
-  auto* queue = static_cast<CUstream>(stream);
-  cuda::check(api.cuMemcpyAsync(std::bit_cast<CUdeviceptr>(to), std::bit_cast<CUdeviceptr>(from),
-                                buffer.size(), queue),
-              "copying a buffer");
-  cuda::check(api.cuStreamSynchronize(queue), "waiting for the card");
+  cuda::copy_and_wait(to, from, buffer.size(), stream);
 }
 
 }  // namespace

@@ -34,16 +34,25 @@ Owned<CUgraphExec_st> capture(CUstream stream, int calls, const std::function<vo
 
 }  // namespace
 
+void fill(void* memory, unsigned char byte, std::size_t size, void* stream) {
+  if (size == 0) return;
+  check(driver().cuMemsetD8Async(std::bit_cast<CUdeviceptr>(memory), byte, size,
+                                 static_cast<CUstream>(stream)),
+        "filling a buffer");
+}
+
+void copy_and_wait(void* to, const void* from, std::size_t size, void* stream) {
+  auto* queue = static_cast<CUstream>(stream);
+  check(driver().cuMemcpyAsync(std::bit_cast<CUdeviceptr>(to), std::bit_cast<CUdeviceptr>(from),
+                               size, queue),
+        "copying a buffer");
+  check(driver().cuStreamSynchronize(queue), "waiting for the card");
+}
+
 Stream::Stream() : stream_(nullptr, driver().cuStreamDestroy) {
   CUstream stream = nullptr;
   check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
   stream_.reset(stream);
-}
-
-void Stream::fill(void* memory, unsigned char byte, std::size_t size) const {
-  if (size == 0) return;
-  check(driver().cuMemsetD8Async(std::bit_cast<CUdeviceptr>(memory), byte, size, get()),
-        "filling a buffer");
 }
 
 double Stream::time(const std::function<void()>& queue) const {

@@ -1,4 +1,4 @@
-// A stream of our own, and timing on it. A card's context must be current throughout.
+// Work on streams, a stream of our own, and timing. A card's context must be current throughout.
 #pragma once
 
 #include <functional>
@@ -8,6 +8,11 @@
 
 namespace vicino::cuda {
 
+void fill(void* memory, unsigned char byte, std::size_t size, void* stream);
+
+// Between any two kinds of memory, after the work on `stream`.
+void copy_and_wait(void* to, const void* from, std::size_t size, void* stream);
+
 template <class T>
 using Owned = std::unique_ptr<T, CUresult (*)(T*)>;
 
@@ -16,7 +21,6 @@ class Stream {
   Stream();
 
   CUstream get() const { return stream_.get(); }
-  void fill(void* memory, unsigned char byte, std::size_t size) const;
 
   // The median device time of what one call of `queue` puts on this stream, in microseconds.
   // Several calls are replayed as a graph, so the host's share is left out.

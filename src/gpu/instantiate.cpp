@@ -2,7 +2,7 @@
 
 namespace vicino::gpu {
 
-cuda::Program instantiate(const char* header, const std::string& config, const char* params,
+cuda::Program instantiate(const char* header, const std::string& config, const std::string& params,
                           std::initializer_list<Entry> entries) {
   cuda::Program program;
   program.source = concat("#include \"", header, "\"\nusing namespace vicino::kernels;\n",

@@ -19,7 +19,7 @@ struct Entry {
 };
 
 // Each entry becomes a kernel named vicino_FUNCTION, which takes one struct of type `params`.
-cuda::Program instantiate(const char* header, const std::string& config, const char* params,
+cuda::Program instantiate(const char* header, const std::string& config, const std::string& params,
                           std::initializer_list<Entry> entries);
 
 }  // namespace vicino::gpu

@@ -1,14 +1,21 @@
 // The source that instantiates each point kernel for one configuration.
 #pragma once
 
+#include "base/point_problems.hpp"
 #include "cuda/program.hpp"
-#include "points/pool_params.hpp"
+#include "points/sort_params.hpp"
 
 namespace vicino::gpu {
 
-// Its kernels, in order: clear_table, count_rows, sum_counts, place_rows.
-cuda::Program sort_program(const kernels::CoordinateTypes& types);
-cuda::Program scan_pool_program(const kernels::ScanConfig& config);
-cuda::Program grid_pool_program(const kernels::GridConfig& config);
+// Those with several kernels list them in order.
+cuda::Program sort_program(const kernels::SortConfig& config);      // clear, count, sum, place
+cuda::Program tree_program(const kernels::CoordinateTypes& types);  // frames, boxes
+cuda::Program gather_program(const kernels::GatherConfig& config);  // forward, backward
+cuda::Program scan_program(const kernels::ScanConfig& config);
+cuda::Program grid_program(const kernels::GridConfig& config);
+cuda::Program offsets_program(const int& warps);
+cuda::Program finish_program(const kernels::ScatterConfig& config);
+cuda::Program nearest_program(const kernels::NearestConfig& config);
+cuda::Program sample_program(const kernels::SampleConfig& config);
 
 }  // namespace vicino::gpu

@@ -4,15 +4,14 @@
 
 #include "cuda/launch.hpp"
 #include "gpu/point_programs.hpp"
-#include "points/sort_params.hpp"
 
 namespace vicino::gpu {
 
 using namespace kernels;
 
-Sorted sort(const plan::SortPlan& plan, const Clouds& points, const Clouds& queries,
-            int* batch_copy, const cuda::Card& card, const Execution& execution) {
-  auto* memory = static_cast<char*>(execution.workspace);
+SortParams sort_params(const plan::SortPlan& plan, const kernels::Clouds& points,
+                       const kernels::Clouds& queries, void* workspace) {
+  auto* memory = static_cast<char*>(workspace);
   SortParams params{.points = points,
                     .queries = queries,
                     .grid = plan.grid,
@@ -22,22 +21,25 @@ Sorted sort(const plan::SortPlan& plan, const Clouds& points, const Clouds& quer
                     .table = reinterpret_cast<int*>(memory),
                     .tickets = reinterpret_cast<Ticket*>(memory + plan.tickets),
                     .sorted_points = memory + plan.sorted_points,
-                    .sorted_queries = memory + plan.sorted_queries,
-                    .batch_copy = batch_copy};
+                    .sorted_queries = plan.queries > 0 ? memory + plan.sorted_queries : nullptr,
+                    .batch_copy = nullptr,
+                    .curve = plan.curve,
+                    .frames = nullptr};
   params.points.batch.rows = plan.points;
   params.queries.batch.rows = plan.queries;
+  return params;
+}
 
-  const cuda::ContextScope scope(card);
-  static cuda::KernelCache<CoordinateTypes> cache(sort_program);
-  const cuda::Kernels& steps = cache.get(plan.types, card);
+void sort(const plan::SortPlan& plan, const SortParams& params, const cuda::Card& card,
+          void* stream) {
+  static cuda::KernelCache<SortConfig> cache(sort_program);
+  const cuda::Kernels& steps = cache.get(plan.config, card);
   const cuda::LaunchShape by_tile{plan.tiles, prefix_threads};
   const cuda::LaunchShape by_row{std::max(1, ceil_div(plan.points + plan.queries, sort_threads)),
                                  sort_threads};
   for (int step = 0; step < plan::sort_launches; ++step) {
-    cuda::launch(steps[step], step % 2 == 0 ? by_tile : by_row, &params, card, execution.stream);
+    cuda::launch(steps[step], step % 2 == 0 ? by_tile : by_row, &params, card, stream);
   }
-  return {{plan.grid, params.table, params.sorted_points},
-          plan.queries > 0 ? params.sorted_queries : nullptr};
 }
 
 }  // namespace vicino::gpu

@@ -1,4 +1,4 @@
-// Launches the counting sort.
+// Launches the counting sort. The card's context must be current.
 #pragma once
 
 #include "cuda/card.hpp"
@@ -13,14 +13,15 @@ struct Grid {
   const void* points;
 };
 
-struct Sorted {
-  Grid grid;            // meaningful if the plan builds one
-  const void* queries;  // null unless the plan sorts them
-};
+// A sort within `workspace`. The caller may add a place for the batch's copy, or a curve's frames.
+kernels::SortParams sort_params(const plan::SortPlan& plan, const kernels::Clouds& points,
+                                const kernels::Clouds& queries, void* workspace);
 
-// Sorts within the workspace. `batch_copy`, if not null, receives the points' lengths or offsets.
-Sorted sort(const plan::SortPlan& plan, const kernels::Clouds& points,
-            const kernels::Clouds& queries, int* batch_copy, const cuda::Card& card,
-            const Execution& execution);
+void sort(const plan::SortPlan& plan, const kernels::SortParams& params, const cuda::Card& card,
+          void* stream);
+
+inline Grid grid_of(const kernels::SortParams& params) {
+  return {params.grid, params.table, params.sorted_points};
+}
 
 }  // namespace vicino::gpu

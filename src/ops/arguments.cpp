@@ -48,4 +48,21 @@ void check_like(const TensorView& tensor, const char* name, const TensorView& ne
   }
 }
 
+void* check_contiguous(const TensorView& tensor, const char* name, const TensorView& needed) {
+  check_like(tensor, name, needed, "the input");
+  if (!is_contiguous(tensor)) fail_value(name, " has gaps or another order; it must be contiguous");
+  return tensor.data;
+}
+
+std::int64_t columns_of(const TensorView& tensor) {
+  return tensor.rank < 1 || tensor.rank > TensorView::max_rank ? 0 : tensor.shape[tensor.rank - 1];
+}
+
+int check_size(std::int64_t value, const char* name, std::int64_t least, std::int64_t most) {
+  if (value < least || value > most) {
+    fail_value(name, " is ", value, "; it must be from ", least, " to ", most);
+  }
+  return static_cast<int>(value);
+}
+
 }  // namespace vicino::ops

@@ -14,6 +14,19 @@ void check_tensor(const TensorView& tensor, const char* name, Device device, con
 void check_like(const TensorView& tensor, const char* name, const TensorView& needed,
                 const char* beside);
 
+// It is also contiguous. Returns its data.
+void* check_contiguous(const TensorView& tensor, const char* name, const TensorView& needed);
+
+template <class T = void>
+T* check_output(const TensorView& tensor, const char* name, const TensorView& needed) {
+  return static_cast<T*>(check_contiguous(tensor, name, needed));
+}
+
+// The size of the last axis, or 0 if there is none.
+std::int64_t columns_of(const TensorView& tensor);
+
+int check_size(std::int64_t value, const char* name, std::int64_t least, std::int64_t most);
+
 void check_workspace(const Execution& execution, std::size_t needed);
 
 }  // namespace vicino::ops

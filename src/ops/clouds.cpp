@@ -1,5 +1,7 @@
 #include "ops/clouds.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 
 namespace vicino::ops {
@@ -7,8 +9,7 @@ namespace {
 
 void check_table(const TensorView& table, const char* name) {
   check_tensor(table, name, table.device, name);
-  if (table.dtype != DType::int32 && table.dtype != DType::int64)
-    fail_type(name, " is ", table.dtype, "; it must be int32 or int64");
+  check_integers(table, name);
   if (table.rank != 1) fail_value(name, " has shape ", shape_of(table), "; it must have one axis");
 }
 
@@ -47,14 +48,44 @@ void check_floating(const TensorView& tensor, const char* name) {
   }
 }
 
+void check_integers(const TensorView& tensor, const char* name) {
+  if (tensor.dtype != DType::int32 && tensor.dtype != DType::int64) {
+    fail_type(name, " is ", tensor.dtype, "; it must be int32 or int64");
+  }
+}
+
+int check_features(const TensorView& features, const TensorView& points) {
+  check_tensor(features, "features", points.device, "points");
+  check_floating(features, "features");
+  if (features.rank != points.rank ||
+      !std::equal(points.shape.begin(), points.shape.begin() + points.rank - 1,
+                  features.shape.begin())) {
+    fail_value("features has shape ", shape_of(features), ", but points has shape ",
+               shape_of(points), "; it needs one row of channels for each point");
+  }
+  const std::int64_t channels = columns_of(features);
+  if (channels < 1 || channels > max_channels) {
+    fail_value("features has ", channels, " channels; it must have from 1 to ", max_channels);
+  }
+  return static_cast<int>(channels);
+}
+
+Clouds in_batch_of(const Clouds& clouds, const TensorView& tensor) {
+  if (const auto& offsets = clouds.offsets()) return Clouds::packed(tensor, *offsets);
+  const auto& lengths = clouds.lengths();
+  return lengths ? Clouds::padded(tensor, *lengths) : tensor;
+}
+
 void check_radius(double radius) {
   if (!(radius >= 0)) fail_value("radius is ", radius, "; it must be 0 or more");
 }
 
 kernels::Batch check_batch(const Clouds& clouds, const CloudNames& names) {
   const TensorView& xyz = clouds.xyz();
-  if (xyz.rank < 2 || xyz.rank > 3 || xyz.shape[xyz.rank - 1] != 3) {
-    fail_value(names.xyz, " has shape ", shape_of(xyz), "; it must be (N, 3) or (B, N, 3)");
+  const char* last = names.columns != nullptr ? names.columns : "3";
+  if (xyz.rank < 2 || xyz.rank > 3 || (names.columns == nullptr && columns_of(xyz) != 3)) {
+    fail_value(names.xyz, " has shape ", shape_of(xyz), "; it must be (N, ", last, ") or (B, N, ",
+               last, ')');
   }
   const bool packed = clouds.offsets().has_value();
   const char* table_name = packed ? names.offsets : names.lengths;
@@ -73,7 +104,7 @@ kernels::Batch check_batch(const Clouds& clouds, const CloudNames& names) {
     check_table(*table, table_name);
     if (xyz.rank != (packed ? 2 : 3)) {
       fail_value(names.xyz, " has shape ", shape_of(xyz), "; with ", table_name, " it must be ",
-                 packed ? "(N, 3)" : "(B, N, 3)");
+                 packed ? "(N, " : "(B, N, ", last, ')');
     }
     const std::int64_t entries = table->shape[0];
     if (packed) {
@@ -97,15 +128,19 @@ kernels::Batch check_batch(const Clouds& clouds, const CloudNames& names) {
   return batch;
 }
 
-CheckedClouds check_clouds(const Clouds& clouds, const CloudNames& names) {
+CheckedClouds check_rows(const Clouds& clouds, const CloudNames& names) {
   const TensorView& xyz = clouds.xyz();
   check_tensor(xyz, names.xyz, xyz.device, names.xyz);
-  check_floating(xyz, names.xyz);
   if (const std::optional<TensorView>& table = table_of(clouds)) {
     check_tensor(*table, clouds.offsets() ? names.offsets : names.lengths, xyz.device, names.xyz);
   }
   const kernels::Batch batch = check_batch(clouds, names);
   return {{batch, rows_of(xyz, batch.packed)}, xyz};
+}
+
+CheckedClouds check_clouds(const Clouds& clouds, const CloudNames& names) {
+  check_floating(clouds.xyz(), names.xyz);
+  return check_rows(clouds, names);
 }
 
 void check_same_batch(const CheckedClouds& points, const CheckedClouds& queries) {

@@ -1,6 +1,8 @@
 #include "ops/point_index.hpp"
 
 #include "base/ball.hpp"
+#include "ops/gather.hpp"
+#include "plan/memory.hpp"
 
 namespace vicino {
 namespace {
@@ -15,43 +17,72 @@ plan::SortPlan plan_index(const ops::CheckedClouds& points, double radius) {
                          &points.clouds.batch, {});
 }
 
-// The sort's memory, then the copy of the lengths or offsets.
-std::size_t storage_for(const plan::SortPlan& plan, const kernels::Batch& batch) {
-  return plan.size + batch.table_size() * sizeof(int);
+// Byte offsets. On a card the sort's memory comes first.
+struct Storage {
+  std::size_t size;
+  std::size_t coordinates;
+  std::size_t batch;
+
+  Storage(const ops::CheckedClouds& points, const plan::SortPlan& plan)
+      : size(points.xyz.device.is_cuda() ? plan.size : 0),
+        coordinates(plan::append(size, plan.points, std::size_t{3} * size_of(points.xyz.dtype))),
+        batch(plan::append(size, points.clouds.batch.table_size(), sizeof(int))) {}
+};
+
+// Searches that the grid cannot serve read this copy.
+TensorView copy_coordinates(const ops::CheckedClouds& points, void* memory, void* stream) {
+  const TensorView& xyz = points.xyz;
+  const kernels::Batch& batch = points.clouds.batch;
+  ops::gather({.params = {batch, batch, points.clouds.xyz, {}, false, 1, nullptr, 3, memory},
+               .type = kernel_type(xyz.dtype),
+               .weighting = kernels::Weighting::none,
+               .weight_type = kernels::Type::float32,
+               .device = xyz.device},
+              stream);
+  return {memory, xyz.dtype, std::span(xyz.shape).first(xyz.rank), xyz.device};
 }
 
 }  // namespace
 
 std::size_t PointIndex::storage_size(const Clouds& points) {
   const ops::CheckedClouds checked = ops::check_clouds(points, ops::point_names);
-  if (!checked.xyz.device.is_cuda()) return 0;
-  return storage_for(plan_index(checked, 1), checked.clouds.batch);
+  return checked.xyz.device.is_cuda() ? Storage(checked, plan_index(checked, 1)).size : 0;
 }
 
 PointIndex::PointIndex(const Clouds& points, double radius, const Execution& execution) {
   ops::check_radius(radius);
+  const ops::CheckedClouds source = ops::check_clouds(points, ops::point_names);
+  const plan::SortPlan plan = plan_index(source, radius);
+  const Storage storage(source, plan);
+  const Device device = source.xyz.device;
   const auto data = std::make_shared<Data>();
-  data->points = ops::check_clouds(points, ops::point_names);
-  data->radius = radius;
-  kernels::Clouds& clouds = data->points.clouds;
-  kernels::Batch& batch = clouds.batch;
-  const plan::SortPlan plan = plan_index(data->points, radius);
-
-  int* batch_copy = nullptr;
-  if (const Device device = points.xyz().device; device.is_cuda()) {
-    ops::check_workspace(execution, storage_for(plan, batch));
-    batch_copy = reinterpret_cast<int*>(static_cast<char*>(execution.workspace) + plan.size);
-    data->grid = gpu::sort(plan, clouds, {}, batch_copy, cuda::card(device), execution).grid;
+  if (device.is_cuda()) {
+    ops::check_workspace(execution, storage.size);
   } else {
-    for (int i = 0; i < batch.table_size(); ++i) data->batch_copy.push_back(batch.entry(i));
-    batch_copy = data->batch_copy.data();
-    data->grid = cpu::build_grid(clouds, plan.types, plan.grid);
+    data->host_memory = cpu::Buffer<char>(storage.size);
+  }
+  char* memory =
+      device.is_cuda() ? static_cast<char*>(execution.workspace) : data->host_memory.data();
+  auto* table = reinterpret_cast<int*>(memory + storage.batch);
+
+  kernels::Batch batch = source.clouds.batch;
+  if (device.is_cuda()) {
+    const cuda::ContextScope scope(cuda::card(device));
+    kernels::SortParams params = gpu::sort_params(plan, source.clouds, {}, memory);
+    params.batch_copy = table;
+    gpu::sort(plan, params, cuda::card(device), execution.stream);
+    data->grid = gpu::grid_of(params);
+  } else {
+    for (int i = 0; i < batch.table_size(); ++i) table[i] = batch.entry(i);
+    data->grid = cpu::build_grid(source.clouds, plan.config.types, plan.grid);
   }
 
-  if (batch.table != nullptr) batch.table = batch_copy;
+  if (batch.table != nullptr) batch.table = table;
   batch.table_stride = 1;
   batch.wide_table = false;
-  clouds.xyz = {};
+  const TensorView xyz = copy_coordinates(source, memory + storage.coordinates, execution.stream);
+  data->points = {{batch, ops::rows_of(xyz, batch.packed)}, xyz};
+  data->radius = radius;
   data_ = data;
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <variant>
-#include <vector>
 
 #include "cpu/grid.hpp"
 #include "gpu/sort.hpp"
@@ -10,10 +9,10 @@
 namespace vicino {
 
 struct PointIndex::Data {
-  ops::CheckedClouds points;  // their shape and a copy of their batch; coordinates are never read
+  ops::CheckedClouds points;  // the snapshot
   double radius;
   std::variant<cpu::Grid, gpu::Grid> grid;
-  std::vector<int> batch_copy;  // on the CPU
+  cpu::Buffer<char> host_memory;  // holds the snapshot on the CPU
 };
 
 }  // namespace vicino

@@ -3,13 +3,14 @@
 
 #include <cstddef>
 
-#include "points/grid.hpp"
+#include "points/sort_params.hpp"
 
 namespace vicino::plan {
 
 struct SortPlan {
-  kernels::CoordinateTypes types;
+  kernels::SortConfig config;
   kernels::GridShape grid;
+  kernels::CurveBuckets curve;
   kernels::QueryOrder order;
   int points;   // rows to sort into the grid; 0 if there is one already
   int queries;  // rows to put in order; 0 if they are taken as they come
@@ -28,5 +29,7 @@ inline constexpr int sort_launches = 4;
 // `points` is null if a grid of this shape exists. `queries` may be an empty batch.
 SortPlan plan_sort(kernels::CoordinateTypes types, const kernels::GridShape& grid,
                    const kernels::Batch* points, const kernels::Batch& queries);
+
+SortPlan plan_curve_sort(kernels::CoordinateTypes types, const kernels::Batch& points);
 
 }  // namespace vicino::plan

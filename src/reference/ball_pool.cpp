@@ -1,88 +1,85 @@
-#include "reference/ball_pool.hpp"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <vector>
+#include <span>
+
+#include "reference/points.hpp"
 
 namespace vicino::reference {
 namespace {
 
 using namespace kernels;
 
-template <class Scalar>
-std::vector<Point<Scalar>> read_all(const kernels::Clouds& clouds, Type type) {
-  std::vector<Point<Scalar>> points(clouds.batch.rows);
-  for (int row = 0; row < clouds.batch.rows; ++row) {
-    const Cloud cloud = clouds.batch.cloud_at(row);
-    points[row] =
-        with_stored(type, [&]<class T>(T) { return clouds.point<Scalar, T>(cloud, row); });
-  }
-  return points;
-}
-
-template <class Scalar>
-std::vector<int> neighbours(const PoolParams& params, const std::vector<Point<Scalar>>& points,
-                            const Cloud& cloud, const Point<Scalar>& query) {
-  std::vector<int> found;
-  for (int i = 0; i < cloud.size && std::ssize(found) < params.cap; ++i) {
-    const Point<Scalar>& point = points[cloud.first_row + i];
-    if (squared_distance(point, query) <= params.limit && point.valid() && query.valid()) {
-      found.push_back(i);
-    }
-  }
-  return found;
-}
-
-template <class Value>
-Value reduce(const std::vector<Value>& values, Reduction reduction) {
+long double reduce(const std::vector<double>& values, Reduction reduction) {
   if (values.empty()) return 0;
-  if (std::any_of(values.begin(), values.end(), [](Value value) { return std::isnan(value); })) {
-    return not_a_number<Value>();
-  }
-  const auto less = [](Value a, Value b) {
+  if (std::ranges::any_of(values, [](double value) { return std::isnan(value); })) return NAN;
+  const auto less = [](double a, double b) {
     return a < b || (a == b && std::signbit(a) && !std::signbit(b));
   };
-  if (reduction == Reduction::max) return *std::max_element(values.begin(), values.end(), less);
-  if (reduction == Reduction::min) return *std::min_element(values.begin(), values.end(), less);
+  if (reduction == Reduction::max) return std::ranges::max(values, less);
+  if (reduction == Reduction::min) return std::ranges::min(values, less);
   const long double sum = std::accumulate(values.begin(), values.end(), 0.0L);
-  return static_cast<Value>(reduction == Reduction::sum ? sum : sum / values.size());
+  return reduction == Reduction::sum ? sum : sum / values.size();
 }
 
-template <class Feature>
-void pool(const PoolProblem& problem, int query_row, const Cloud& cloud,
-          const std::vector<int>& found) {
-  const PoolParams& params = problem.params;
-  const Rows& features = params.features;
-  const auto* start = features.start_of<Feature>(cloud);
-  auto* out = static_cast<Feature*>(params.values) + i64{query_row} * problem.channels;
-  std::vector<Widened<Feature>> values(found.size());
-  for (int channel = 0; channel < problem.channels; ++channel) {
-    std::transform(found.begin(), found.end(), values.begin(), [&](int i) {
-      return widen(start[i * features.row_stride + channel * features.column_stride]);
-    });
-    out[channel] = narrow<Feature>(reduce(values, problem.reduction));
-  }
-}
+// One element of the output, and what goes into it.
+struct Terms {
+  int query_row;
+  int channel;
+  Cloud cloud;
+  std::span<const int> ball;
+  const std::vector<double>& features;
+};
 
-template <class Scalar>
-void pool_all(const PoolProblem& problem) {
-  const PoolParams& params = problem.params;
-  const auto points = read_all<Scalar>(params.points, problem.coordinates.points);
-  const auto queries = read_all<Scalar>(params.queries, problem.coordinates.queries);
+template <class Visit>
+void for_each_output(const PoolProblem& problem, Visit visit) {
+  const SearchParams& params = problem.search.params;
+  const std::vector<std::vector<int>> found = balls(problem.search);
+  std::vector<double> values;
   for (int row = 0; row < params.queries.batch.rows; ++row) {
     const Cloud cloud = params.points.batch.cloud(params.queries.batch.cloud_at(row).id);
-    const std::vector<int> found = neighbours(params, points, cloud, queries[row]);
-    with_stored(problem.feature_type, [&]<class T>(T) { pool<T>(problem, row, cloud, found); });
-    if (params.counts != nullptr) params.counts[row] = static_cast<int>(found.size());
+    for (int channel = 0; channel < problem.channels; ++channel) {
+      values.clear();
+      for (const int i : found[row]) {
+        values.push_back(element(problem.job.features, problem.feature_type, cloud, i, channel));
+      }
+      visit(i64{row} * problem.channels + channel, Terms{row, channel, cloud, found[row], values});
+    }
   }
 }
 
 }  // namespace
 
 void ball_pool(const PoolProblem& problem) {
-  problem.coordinates.scalar() == Type::float64 ? pool_all<double>(problem)
-                                                : pool_all<float>(problem);
+  const PoolJob& job = problem.job;
+  for_each_output(problem, [&](i64 at, const Terms& terms) {
+    const long double result = reduce(terms.features, problem.reduction);
+    with_stored(problem.feature_type, [&]<class T>(T) {
+      static_cast<T*>(job.values)[at] =
+          std::isnan(result) ? not_a_number<T>() : narrow<T>(static_cast<Widened<T>>(result));
+    });
+    if (job.counts != nullptr) job.counts[terms.query_row] = static_cast<int>(terms.ball.size());
+  });
+}
+
+std::vector<Sum> ball_pool_backward(const PoolProblem& problem, const void* of_output) {
+  std::vector<Sum> sums(i64{problem.search.params.points.batch.rows} * problem.channels);
+  for_each_output(problem, [&](i64 at, const Terms& terms) {
+    long double share = element(of_output, problem.feature_type, at);
+    std::span<const int> receivers = terms.ball;
+    if (receivers.empty()) return;
+    if (problem.reduction == Reduction::mean) share /= receivers.size();
+    if (!adds(problem.reduction)) {
+      const long double result = reduce(terms.features, problem.reduction);
+      const auto winner = std::ranges::find_if(
+          terms.features, [&](double value) { return value == result || std::isnan(value); });
+      receivers = receivers.subspan(winner - terms.features.begin(), 1);
+    }
+    for (const int i : receivers) {
+      sums[i64{terms.cloud.first_row + i} * problem.channels + terms.channel].add(share);
+    }
+  });
+  return sums;
 }
 
 }  // namespace vicino::reference

@@ -45,7 +45,7 @@ ConvBench::ConvBench(const ConvProblem& like, const cuda::Card& card, std::size_
   }
 
   const std::size_t guard_bytes = guard * size_of(layer.output_type());
-  stream_.fill(expected_.data(), poison, expected_.size());
+  cuda::fill(expected_.data(), poison, expected_.size(), stream_.get());
   params.out.data = static_cast<char*>(expected_.data()) + guard_bytes;
   fill_inputs(false);
   run(plain_conv, nullptr, 0);
@@ -95,9 +95,9 @@ std::string ConvBench::describe(std::size_t element) const {
 
 std::string ConvBench::verify(const Candidate& candidate) {
   fill_inputs(false);
-  stream_.fill(result_.data(), poison, result_.size());
-  stream_.fill(workspace_.data(), poison, workspace_.size());
-  stream_.fill(differences_.data(), 0, differences_.size());
+  cuda::fill(result_.data(), poison, result_.size(), stream_.get());
+  cuda::fill(workspace_.data(), poison, workspace_.size(), stream_.get());
+  cuda::fill(differences_.data(), 0, differences_.size(), stream_.get());
   candidate(problem_, execution());
   run(compare, result_.data(), outputs_ + 2 * guard);
   Differences differences{};

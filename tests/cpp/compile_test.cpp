@@ -7,7 +7,9 @@
 #include "gpu/conv_programs.hpp"
 #include "gpu/point_programs.hpp"
 #include "ops/ball_pool.hpp"
-#include "plan/pool_plan.hpp"
+#include "ops/tree_searches.hpp"
+#include "plan/ball_plan.hpp"
+#include "plan/tree_plan.hpp"
 #include "primitives.hpp"
 #include "support.hpp"
 
@@ -45,9 +47,25 @@ TEST_P(Compile, PointKernels) {
   const PoolProblem problem =
       ops::pool_problem(points, points, features.on(Device::cpu()), 1, options, nullptr);
 
+  const Gradients gradients{nullptr, nullptr, variant % 2 == 0};
+  for (const plan::BallWork& work :
+       {plan::pool_work(problem), plan::gradient_work(problem, gradients),
+        plan::list_work(problem.search)}) {
+    expect_compiles(gpu::scan_program(plan::plan_scan(work, 1)));
+    expect_compiles(gpu::grid_program(plan::plan_grid(work, nullptr, 1).config));
+  }
+  const kernels::Type type = kernel_type(dtype);
+  const kernels::CoordinateTypes types{type, type};
+  const auto weighting = static_cast<kernels::Weighting>(variant % 3);
+  const bool with_tree = variant % 2 == 1;
   for (const cuda::Program& program :
-       {gpu::sort_program(problem.coordinates), gpu::scan_pool_program(plan::plan_scan(problem, 1)),
-        gpu::grid_pool_program(plan::plan_grid(problem, nullptr, 1).config)}) {
+       {gpu::sort_program({types, with_tree}), gpu::tree_program(types),
+        gpu::nearest_program({types, with_tree}),
+        gpu::sample_program(
+            plan::plan_sample(ops::sample_problem(points, nullptr, {}), with_tree).config),
+        gpu::gather_program({type, weighting, types.scalar(), 2, gradients.deterministic}),
+        gpu::finish_program({type, gradients.deterministic}),
+        gpu::offsets_program(kernels::offset_warps)}) {
     expect_compiles(program);
   }
 }

@@ -1,6 +1,6 @@
 // What only a C++ caller can get wrong, and the plans for a GPU.
 #include "ops/ball_pool.hpp"
-#include "plan/pool_plan.hpp"
+#include "plan/ball_plan.hpp"
 #include "support.hpp"
 
 namespace vicino::test {
@@ -32,7 +32,8 @@ TEST(PoolArguments, OutputsAreChecked) {
   EXPECT_TRUE(fails_with(wrong_value, "contiguous", pool_into({strided})));
   EXPECT_TRUE(fails_with(wrong_value, "no data", pool_into({null})));
   EXPECT_TRUE(fails_with(wrong_value, "misaligned", pool_into({misaligned})));
-  EXPECT_TRUE(fails_with(wrong_value, "cuda:1, but points is on cuda:0", pool_into({elsewhere})));
+  EXPECT_TRUE(
+      fails_with(wrong_value, "cuda:1, but the input is on cuda:0", pool_into({elsewhere})));
   EXPECT_TRUE(fails_with(Error::Kind::type, "outputs.counts is float32",
                          pool_into({described({4, 2}), described({4})})));
 }
@@ -52,12 +53,15 @@ TEST(PoolArguments, AShortWorkspaceIsRefused) {
                          [] { return PointIndex(described({9000, 3}), 1); }));
 }
 
-plan::PoolPlan plan_for(std::int64_t batch, std::int64_t points, std::int64_t queries,
+plan::BallPlan plan_for(const PoolProblem& problem) {
+  return plan::plan_balls(plan::pool_work(problem), nullptr, 132);
+}
+
+plan::BallPlan plan_for(std::int64_t batch, std::int64_t points, std::int64_t queries,
                         DType dtype = DType::float32, double radius = 1) {
-  return plan::plan_pool(
-      ops::pool_problem(described({batch, points, 3}, dtype), described({batch, queries, 3}, dtype),
-                        described({batch, points, 64}), radius, {}, nullptr),
-      nullptr, 132);
+  return plan_for(ops::pool_problem(described({batch, points, 3}, dtype),
+                                    described({batch, queries, 3}, dtype),
+                                    described({batch, points, 64}), radius, {}, nullptr));
 }
 
 TEST(PoolPlan, SmallCloudsTakeOneLaunch) {
@@ -71,7 +75,7 @@ TEST(PoolPlan, ALargePackedBatchIsNeverScanned) {
   const Clouds clouds = Clouds::packed(described({1'000'000, 3}), offsets);
   const PoolProblem problem =
       ops::pool_problem(clouds, clouds, described({1'000'000, 4}), 1, {}, nullptr);
-  EXPECT_TRUE(std::holds_alternative<plan::GridPlan>(plan::plan_pool(problem, nullptr, 132)));
+  EXPECT_TRUE(std::holds_alternative<plan::GridPlan>(plan_for(problem)));
 }
 
 TEST(PoolPlan, WorkspaceIsAtMost64BytesARow) {
@@ -83,6 +87,25 @@ TEST(PoolPlan, WorkspaceIsAtMost64BytesARow) {
       }
     }
   }
+}
+
+TEST(TreePlan, WorkspaceIsAtMost80BytesAPoint) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    for (std::int64_t size = 1; size < 1'000'000'000; size = size * 3 / 2 + 1) {
+      const TensorView points = described({size, 3}, dtype);
+      ASSERT_LE(knn_workspace_size(points, points), 80U * size + (1U << 20));
+      ASSERT_LE(farthest_points_workspace_size(points), 80U * size + (1U << 20));
+    }
+  }
+}
+
+TEST(TreeArguments, SizesPastTheLimitsAreRefused) {
+  const TensorView points = described({9, 3});
+  EXPECT_TRUE(fails_with(wrong_value, "k is 65537; it must be from 1 to 65536", [&] {
+    knn(points, points, {described({9, 65537}, DType::int32), described({9, 65537})});
+  }));
+  EXPECT_TRUE(fails_with(wrong_value, "start is 9; it must be from 0 to 8",
+                         [&] { farthest_points(points, described({2}, DType::int32), 9); }));
 }
 
 }  // namespace

@@ -24,6 +24,10 @@ struct Scene {
   double centre;
 };
 
+double ulp_of(DType dtype) {
+  return std::array{0x1p-10, 0x1p-7, 0x1p-23, 0x1p-52}.at(static_cast<std::size_t>(dtype));
+}
+
 void fill_coordinates(Tensor& xyz, const Scene& scene, Random& random) {
   for (std::int64_t i = 0; i < xyz.size(); i += 3) {
     const double spread = scene.pattern == Pattern::clumps && random.below(3) > 0 ? 0.05 : 1;
@@ -77,13 +81,50 @@ Clouds PoolCase::Side::on(Device device) {
                 : Clouds::padded(xyz.on(device), table->on(device));
 }
 
+Tensor blank_like(Tensor& rows, DType dtype, std::initializer_list<std::int64_t> last) {
+  const TensorView view = rows.on(Device::cpu());
+  std::vector<std::int64_t> shape(view.shape.begin(), view.shape.begin() + view.rank - 1);
+  shape.insert(shape.end(), last);
+  return {dtype, shape};
+}
+
+Tensor random_like(const TensorView& layout, int seed) {
+  Tensor tensor(layout.dtype, {layout.shape.begin(), layout.shape.begin() + layout.rank});
+  Random random(seed);
+  for (std::int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, random.uniform());
+  return tensor;
+}
+
+void expect_same_bits(Tensor& result, const Tensor& expected) {
+  result.fetch();
+  ASSERT_EQ(result.size(), expected.size());
+  for (std::int64_t i = 0; i < expected.size(); ++i) {
+    ASSERT_EQ(result.bits(i), expected.bits(i))
+        << result.get(i) << " for " << expected.get(i) << " at element " << i;
+  }
+}
+
+void expect_sums(Tensor& result, const std::vector<reference::Sum>& expected, DType precision) {
+  result.fetch();
+  ASSERT_EQ(result.size(), std::ssize(expected));
+  const double stored_ulp = ulp_of(result.on(Device::cpu()).dtype);
+  const double sum_ulp = std::min(std::max(stored_ulp, ulp_of(precision)), 0x1p-23);
+  for (std::int64_t i = 0; i < result.size(); ++i) {
+    const auto want = static_cast<double>(expected[i].value);
+    const double got = result.get(i);
+    if (std::isfinite(want)) {
+      const double spacing = stored_ulp * std::max(std::abs(want), 0x1p-14);
+      ASSERT_NEAR(got, want, 16 * sum_ulp * expected[i].magnitude + spacing) << "element " << i;
+    } else {
+      ASSERT_FALSE(std::isfinite(got)) << "element " << i;
+    }
+  }
+}
+
 PoolCase::Result PoolCase::blank_result() {
-  const TensorView xyz = queries.xyz.on(Device::cpu());
   const TensorView rows = features.on(Device::cpu());
-  std::vector<std::int64_t> shape(xyz.shape.begin(), xyz.shape.begin() + xyz.rank - 1);
-  Tensor counts(DType::int32, shape);
-  shape.push_back(rows.shape[rows.rank - 1]);
-  return {Tensor(rows.dtype, shape), std::move(counts)};
+  return {blank_like(queries.xyz, rows.dtype, {rows.shape[rows.rank - 1]}),
+          blank_like(queries.xyz, DType::int32, {})};
 }
 
 void PoolCase::expect_right(Result& result) {
@@ -100,8 +141,7 @@ void PoolCase::expect_right(Result& result) {
     ASSERT_EQ(result.counts.get(i), expected.counts.get(i)) << "count of query " << i;
   }
 
-  const DType dtype = features.on(cpu).dtype;
-  const double stored_ulp = std::array{0x1p-10, 0x1p-7, 0x1p-23, 0x1p-52}[static_cast<int>(dtype)];
+  const double stored_ulp = ulp_of(features.on(cpu).dtype);
   const double sum_ulp = std::min(stored_ulp, 0x1p-23);
   for (std::int64_t i = 0; i < expected.values.size(); ++i) {
     const double want = expected.values.get(i);
@@ -121,7 +161,7 @@ void PoolCase::expect_right(Result& result) {
   }
 }
 
-PoolCase random_case(int kind, int trial) {
+PoolCase random_case(int kind, int trial, std::optional<int> points) {
   Random fixed(kind);
   const auto any_layout = [&] {
     return fixed.one_of({Layout::dense, Layout::dense, Layout::dense, Layout::padded_rows,
@@ -150,7 +190,7 @@ PoolCase random_case(int kind, int trial) {
   options.closed = random.below(3) > 0;
 
   PoolCase result{
-      random_side(point_type, layouts[0], size, scene, random),
+      random_side(point_type, layouts[0], points.value_or(size), scene, random),
       random_side(query_type, layouts[1], queries, scene, random), Tensor(DType::float32, {0}),
       scene.scale * random.one_of({0.0, 0.06, 0.25, 0.25, 0.5, 0.5, 1.25, 1e25}), options};
   const TensorView xyz = result.points.xyz.on(Device::cpu());
@@ -159,6 +199,17 @@ PoolCase random_case(int kind, int trial) {
   result.features = Tensor(static_cast<DType>(kind % 4), shape, layouts[2]);
   fill_features(result.features, random);
   return result;
+}
+
+PoolCase wild_case(int trial) {
+  PoolCase call = random_case(2, 2 * trial + 2 - trial % 2);
+  call.radius = 0.5;
+  for (Tensor* table : {&call.points.table.value(), &call.queries.table.value()}) {
+    for (int i = 0; i < table->size(); ++i) {
+      table->set(i, std::array{2e9, 17.0, -5.0, 3.0, 200.0, -2e9, 0.0}[(i + trial) % 7]);
+    }
+  }
+  return call;
 }
 
 }  // namespace vicino::test

@@ -1,8 +1,9 @@
-// Seeded random calls of ball_pool, and their comparison with the reference.
+// Seeded random calls of ball_pool, whose clouds also serve the other point operators.
 #pragma once
 
 #include <optional>
 
+#include "reference/points.hpp"
 #include "support.hpp"
 
 namespace vicino::test {
@@ -37,7 +38,20 @@ struct PoolCase {
 };
 
 // What a kernel is specialised on (types, channels, layouts, the reduction, the cap) follows
-// `kind`. Sizes, batch form, radius and data also follow `trial`.
-PoolCase random_case(int kind, int trial);
+// `kind`. Sizes, batch form, radius and data also follow `trial`, unless `points` gives the size.
+PoolCase random_case(int kind, int trial, std::optional<int> points = {});
+
+// A ragged float32 case whose lengths or offsets are out of range and out of order.
+PoolCase wild_case(int trial);
+
+// A blank tensor with the shape of `rows`, but for the last axis, which `last` replaces.
+Tensor blank_like(Tensor& rows, DType dtype, std::initializer_list<std::int64_t> last);
+
+// Values from -1 to 1, of the type and the shape of `layout`.
+Tensor random_like(const TensorView& layout, int seed);
+
+// Both fetch `result`.
+void expect_same_bits(Tensor& result, const Tensor& expected);
+void expect_sums(Tensor& result, const std::vector<reference::Sum>& expected, DType precision);
 
 }  // namespace vicino::test

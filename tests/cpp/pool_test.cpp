@@ -1,149 +1,200 @@
-// Property tests: every back end and method against the reference.
-#include <cmath>
-
-#include "base/ball.hpp"
+// Property tests of the operators that search balls: every method against the reference.
+#include "ball_methods.hpp"
+#include "cpu/ball_lists.hpp"
 #include "cpu/ball_pool.hpp"
-#include "gpu/ball_pool.hpp"
 #include "ops/ball_pool.hpp"
 #include "pool_case.hpp"
 
 namespace vicino::test {
 namespace {
 
-constexpr int kinds = 48;  // every feature type and reduction, with and without a cap
 constexpr int trials = 12;
 
-PoolProblem problem_on(Device device, PoolCase& call, PoolCase::Result& result) {
-  const PoolOutputs outputs = result.on(device);
+// Without outputs.
+PoolProblem problem_on(Device device, PoolCase& call) {
   return ops::pool_problem(call.points.on(device), call.queries.on(device),
-                           call.features.on(device), call.radius, call.options, &outputs);
+                           call.features.on(device), call.radius, call.options, nullptr);
 }
 
-template <class Plan>
-void run_plan(const PoolProblem& problem, const Plan& plan, PoolCase::Result& result) {
-  const Workspace workspace(problem.device, plan::workspace_size(plan));
-  gpu::ball_pool(problem, plan, nullptr, cuda::card(problem.device), workspace.execution);
-  result.counts.fetch();
+PoolProblem writing_to(PoolCase::Result& result, PoolProblem problem) {
+  const PoolOutputs outputs = result.on(problem.search.device);
+  problem.job.values = outputs.values.data;
+  problem.job.counts = static_cast<int*>(outputs.counts.value().data);
+  return problem;
+}
+
+class Pool : public OnDevice {};
+
+TEST_P(Pool, EveryMethodMatchesTheReference) {
+  for (int trial = 0; trial < trials; ++trial) {
+    SCOPED_TRACE(trial);
+    PoolCase call = random_case(kind(), trial);
+    const PoolProblem problem = problem_on(device(), call);
+    for_each_method(problem.search, [&](const auto& search) {
+      PoolCase::Result result = call.blank_result();
+      ball_pool(writing_to(result, problem), search);
+      call.expect_right(result);
+    });
+  }
 }
 
 // Builds an index for a larger radius, destroys its inputs, and uses it through the public API.
-void check_index(Device device, int kind, int trial) {
-  PoolCase call = random_case(kind, trial);
-  const Clouds queries = call.queries.on(device);
-  std::optional<PoolCase> source = random_case(kind, trial);
-  const Clouds points = source->points.on(device);
-  const Workspace storage(device, PointIndex::storage_size(points));
-  const PointIndex index(points, call.radius * (1 + trial % 3), storage.execution);
-  const bool needs_wider_index =
-      queries.xyz().dtype == DType::float64 && points.xyz().dtype != DType::float64;
-  source->points.xyz.fetch();
-  source.reset();
+TEST_P(Pool, AnIndexMatchesTheReference) {
+  for (int trial = 0; trial < 4; ++trial) {
+    PoolCase call = random_case(kind(), trial);
+    const Clouds queries = call.queries.on(device());
+    std::optional<PoolCase> source = random_case(kind(), trial);
+    const Clouds points = source->points.on(device());
+    const Workspace storage(device(), PointIndex::storage_size(points));
+    const PointIndex index(points, call.radius * (1 + trial % 3), storage.execution);
+    source->points.xyz.fetch();
+    source.reset();
 
-  PoolCase::Result result = call.blank_result();
-  const PoolOutputs outputs = result.on(device);
-  const TensorView features = call.features.on(device);
-  const auto pool = [&] {
+    PoolCase::Result result = call.blank_result();
+    const TensorView features = call.features.on(device());
     const Workspace workspace(
-        device, ball_pool_workspace_size(index, queries, features, call.radius, call.options));
-    ball_pool(index, queries, features, call.radius, outputs, call.options, workspace.execution);
+        device(), ball_pool_workspace_size(index, queries, features, call.radius, call.options));
+    ball_pool(index, queries, features, call.radius, result.on(device()), call.options,
+              workspace.execution);
     call.expect_right(result);
-  };
-  if (needs_wider_index) {
-    EXPECT_TRUE(fails_with(Error::Kind::type, "build it from float64", pool));
-  } else {
-    pool();
   }
 }
 
-class CpuPool : public testing::TestWithParam<int> {};
+// Every feature type and reduction, with and without a cap.
+VICINO_ON_EACH_DEVICE(Pool, 48);
 
-TEST_P(CpuPool, ScanAndGridAtEveryVectorLevelMatchTheReference) {
+class PoolGradient : public OnDevice {};
+
+TEST_P(PoolGradient, EveryMethodMatchesTheReference) {
+  for (int trial = 0; trial < 6; ++trial) {
+    SCOPED_TRACE(trial);
+    PoolCase call = random_case(kind(), trial);
+    const bool deterministic = kind() / 16 % 2 == 1;
+    PoolCase::Result forward = call.blank_result();
+    reference::ball_pool(writing_to(forward, problem_on(Device::cpu(), call)));
+    Tensor gradient = random_like(forward.values.on(Device::cpu()), trial);
+    const auto expected = reference::ball_pool_backward(problem_on(Device::cpu(), call),
+                                                        gradient.on(Device::cpu()).data);
+
+    const PoolProblem problem = writing_to(forward, problem_on(device(), call));
+    const DType dtype = public_type(problem.feature_type);
+    std::optional<Tensor> first;
+    const auto check = [&](const auto& search) {
+      Tensor result = blank_like(call.features, dtype, {problem.channels});
+      ball_pool_backward(
+          problem, {gradient.on(device()).data, result.on(device()).data, deterministic}, search);
+      expect_sums(result, expected, dtype);
+      // On a card, the methods add in different orders, as two runs of one method may.
+      if (first && deterministic && device().is_cuda()) expect_same_bits(result, *first);
+      first = std::move(result);
+    };
+    for_each_method(problem.search, check, 32 * call.features.size() + 1024);
+  }
+}
+
+VICINO_ON_EACH_DEVICE(PoolGradient, 32);
+
+class PoolInOrder : public OnDevice {};
+
+TEST_P(PoolInOrder, SumsHaveTheSameBitsOnEveryRun) {
+  for (int trial = 0; trial < 6; ++trial) {
+    SCOPED_TRACE(trial);
+    PoolCase call = random_case(8 + kind(), trial);
+    call.options.deterministic = true;
+    const PoolProblem problem = problem_on(device(), call);
+    for_each_method(problem.search, [&](const auto& search) {
+      std::array results{call.blank_result(), call.blank_result()};
+      for (PoolCase::Result& result : results) ball_pool(writing_to(result, problem), search);
+      call.expect_right(results[0]);
+      expect_same_bits(results[1].values, results[0].values);
+    });
+  }
+}
+
+VICINO_ON_EACH_DEVICE(PoolInOrder, 8);
+
+class BallLists : public OnDevice {};
+
+std::vector<int> slice(const Tensor& indices, std::int64_t begin, std::int64_t end) {
+  std::vector<int> list;
+  for (std::int64_t i = begin; i < end; ++i) list.push_back(static_cast<int>(indices.get(i)));
+  return list;
+}
+
+TEST_P(BallLists, BallQueryMatchesTheReference) {
   for (int trial = 0; trial < trials; ++trial) {
-    PoolCase call = random_case(GetParam(), trial);
-    for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
-      for (const bool scan : {false, true}) {
-        SCOPED_TRACE(testing::Message() << loops->name << ", trial " << trial << ", scan " << scan);
-        PoolCase::Result result = call.blank_result();
-        const PoolProblem problem = problem_on(Device::cpu(), call, result);
-        const kernels::PoolParams& params = problem.params;
-        std::optional shape = grid_shape(params.limit, problem.coordinates.scalar(),
-                                         params.points.batch.rows, params.queries.batch.rows);
-        if (scan) shape.reset();
-        const cpu::Grid grid = cpu::build_grid(params.points, problem.coordinates, shape);
-        cpu::ball_pool(problem, &grid, *loops);
-        call.expect_right(result);
+    SCOPED_TRACE(trial);
+    PoolCase call = random_case(kind(), trial);
+    const int width = std::array{1, 7, 32, 128, 129, 300, 2600}[(kind() + trial) % 7];
+    call.options.max_neighbors = width;
+    const auto expected = reference::balls(problem_on(Device::cpu(), call).search);
+    for_each_method(problem_on(device(), call).search, [&](const auto& search) {
+      Tensor indices = blank_like(call.queries.xyz, DType::int32, {width});
+      Tensor counts = blank_like(call.queries.xyz, DType::int32, {});
+      ball_query(kernels::ListJob{static_cast<int*>(indices.on(device()).data), width,
+                                  static_cast<int*>(counts.on(device()).data), nullptr},
+                 search);
+      indices.fetch();
+      counts.fetch();
+      for (std::int64_t row = 0; row < counts.size(); ++row) {
+        std::vector<int> list = expected[row];
+        ASSERT_EQ(counts.get(row), list.size()) << "query " << row;
+        list.resize(width, -1);
+        ASSERT_EQ(slice(indices, row * width, (row + 1) * width), list) << "query " << row;
       }
-    }
+    });
   }
 }
 
-TEST_P(CpuPool, IndexMatchesTheReference) {
-  for (int trial = 0; trial < 4; ++trial) check_index(Device::cpu(), GetParam(), trial);
-}
-
-INSTANTIATE_TEST_SUITE_P(Kinds, CpuPool, testing::Range(0, kinds));
-
-class GpuPool : public testing::TestWithParam<int> {
- protected:
-  void SetUp() override { VICINO_NEEDS_GPU(); }
-
-  // Planning for a card of one multiprocessor gives small problems the plans of large ones.
-  template <class Plan>
-  static void check_trials(Plan plan) {
-    for (int trial = 0; trial < trials; ++trial) {
-      PoolCase call = random_case(GetParam(), trial);
-      for (const int multiprocessors : {1, 132}) {
-        SCOPED_TRACE(testing::Message() << "trial " << trial << " on " << multiprocessors);
-        PoolCase::Result result = call.blank_result();
-        const PoolProblem problem = problem_on(Device::cuda(), call, result);
-        run_plan(problem, plan(problem, multiprocessors), result);
-        call.expect_right(result);
+TEST_P(BallLists, RadiusSearchMatchesTheReference) {
+  for (int trial = 0; trial < trials; ++trial) {
+    SCOPED_TRACE(trial);
+    PoolCase call = random_case(kind(), trial);
+    call.options.max_neighbors.reset();
+    const auto expected = reference::balls(problem_on(Device::cpu(), call).search);
+    for_each_method(problem_on(device(), call).search, [&](const auto& search) {
+      Tensor offsets(DType::int64, {std::ssize(expected) + 1});
+      Tensor indices(DType::int32, {0});
+      const Allocate allocate = [&](std::int64_t count) {
+        indices = Tensor(DType::int32, {count});
+        return static_cast<int*>(indices.on(device()).data);
+      };
+      radius_search(static_cast<kernels::i64*>(offsets.on(device()).data), allocate, search);
+      offsets.fetch();
+      indices.fetch();
+      ASSERT_EQ(offsets.bits(0), 0U);
+      ASSERT_EQ(offsets.get(std::ssize(expected)), indices.size());
+      for (int row = 0; row < std::ssize(expected); ++row) {
+        ASSERT_EQ(slice(indices, offsets.bits(row), offsets.bits(row + 1)), expected[row])
+            << "query " << row;
       }
-    }
+    });
   }
-};
-
-TEST_P(GpuPool, ScanMatchesTheReference) {
-  check_trials([](const PoolProblem& problem, int multiprocessors) -> plan::PoolPlan {
-    if (std::isinf(problem.params.limit)) return plan::plan_pool(problem, nullptr, multiprocessors);
-    return plan::plan_scan(problem, multiprocessors);
-  });
 }
 
-TEST_P(GpuPool, GridMatchesTheReference) {
-  check_trials([](const PoolProblem& problem, int multiprocessors) {
-    return plan::plan_grid(problem, nullptr, multiprocessors);
-  });
-}
-
-TEST_P(GpuPool, IndexMatchesTheReference) {
-  for (int trial = 0; trial < 4; ++trial) check_index(Device::cuda(), GetParam(), trial);
-}
-
-INSTANTIATE_TEST_SUITE_P(Kinds, GpuPool, testing::Range(0, kinds));
+VICINO_ON_EACH_DEVICE(BallLists, 10);
 
 // Lengths and offsets on a card cannot be checked. Whatever they hold, every output is written,
 // and compute-sanitizer sees no access outside the tensors.
-TEST(GpuBatch, WildLengthsAndOffsetsAreClamped) {
+TEST(GpuBatch, WildLengthsAndOffsetsAreClampedInBalls) {
   VICINO_NEEDS_GPU();
-  for (int trial = 2; trial < 40; trial += trial % 2 == 0 ? 1 : 3) {
-    PoolCase call = random_case(2, trial);
-    call.radius = 0.5;
-    for (Tensor* table : {&call.points.table.value(), &call.queries.table.value()}) {
-      for (int i = 0; i < table->size(); ++i) {
-        table->set(i, std::array{2e9, 17.0, -5.0, 3.0, 200.0, -2e9, 0.0}[(i + trial) % 7]);
-      }
-    }
-    for (const bool scan : {true, false}) {
+  for (int trial = 0; trial < 20; ++trial) {
+    PoolCase call = wild_case(trial);
+    const PoolProblem problem = problem_on(Device::cuda(), call);
+    const auto check = [&](const gpu::BallSearch& search) {
       PoolCase::Result result = call.blank_result();
-      const PoolProblem problem = problem_on(Device::cuda(), call, result);
-      scan ? run_plan(problem, plan::plan_scan(problem, 1), result)
-           : run_plan(problem, plan::plan_grid(problem, nullptr, 1), result);
+      const PoolProblem pooling = writing_to(result, problem);
+      ball_pool(pooling, search);
+      Tensor gradient = blank_like(call.features, DType::float32, {problem.channels});
+      ball_pool_backward(pooling, {pooling.job.values, gradient.on(Device::cuda()).data, false},
+                         search);
+      result.counts.fetch();
       for (int i = 0; i < result.counts.size(); ++i) {
         ASSERT_GE(result.counts.get(i), 0);
-        ASSERT_LE(result.counts.get(i), problem.params.points.batch.capacity);
+        ASSERT_LE(result.counts.get(i), problem.search.params.points.batch.capacity);
       }
-    }
+    };
+    for_each_gpu_method(problem.search, check, 0);
   }
 }
 

@@ -52,10 +52,10 @@ TEST(Target, VicinoArch) {
   }
 }
 
-cuda::Program small_program() { return gpu::sort_program({Type::float32, Type::float32}); }
+cuda::Program small_program() { return gpu::sort_program({{Type::float32, Type::float32}, false}); }
 
 TEST(Compiler, KeysTellProgramsTargetsAndCompilersApart) {
-  const cuda::Program other = gpu::sort_program({Type::float32, Type::float64});
+  const cuda::Program other = gpu::sort_program({{Type::float32, Type::float64}, false});
   const std::set keys{
       cuda::cache_key(small_program(), {80, false}), cuda::cache_key(small_program(), {80, true}),
       cuda::cache_key(small_program(), {86, false}), cuda::cache_key(other, {80, false})};

@@ -26,6 +26,24 @@ std::string why_no_gpu();
   if (const int own = card_as(0).arch; (path) > own || ((path) == 90 && own != 90)) \
   GTEST_SKIP() << "this card cannot run that code"
 
+// A property test of one kind of call, on one device.
+class OnDevice : public testing::TestWithParam<std::tuple<Device, int>> {
+ protected:
+  void SetUp() override {
+    if (!device().is_cuda()) return;
+    VICINO_NEEDS_GPU();
+  }
+
+  static Device device() { return std::get<0>(GetParam()); }
+  static int kind() { return std::get<1>(GetParam()); }
+};
+
+#define VICINO_ON_EACH_DEVICE(suite, kinds)                                                    \
+  INSTANTIATE_TEST_SUITE_P(                                                                    \
+      Cpu, suite, testing::Combine(testing::Values(Device::cpu()), testing::Range(0, kinds))); \
+  INSTANTIATE_TEST_SUITE_P(                                                                    \
+      Gpu, suite, testing::Combine(testing::Values(Device::cuda()), testing::Range(0, kinds)))
+
 class TemporaryFolder {
  public:
   TemporaryFolder();

@@ -15,7 +15,7 @@ def pytest_runtest_setup(item):
 
 
 class Backend:
-    """Runs ball_pool on NumPy inputs, as one kind of array and by one method."""
+    """Runs an operator on NumPy inputs, as one kind of array and by one method."""
 
     def __init__(self, kind, indexed):
         self.kind, self.indexed = kind, indexed
@@ -25,19 +25,30 @@ class Backend:
             return array
         return torch.from_numpy(array).to(self.kind)
 
-    def pool(self, points, queries, features, radius, **options):
-        points, queries, features = map(self.put, (points, queries, features))
+    def call(self, operator, *arguments, index_radius=1.0, **options):
+        arguments = list(map(self.put, arguments))
+        kind = type(arguments[0])
         options = {name: self.put(value) for name, value in options.items()}
-        if self.indexed:
+        if self.indexed and operator is not vicino.group:
             batch = {name: options.pop(name, None) for name in ("point_lengths", "point_offsets")}
-            points = vicino.PointIndex(points, radius, **batch)
+            arguments[0] = vicino.PointIndex(arguments[0], index_radius, **batch)
         if self.kind == "cuda":
             # torch hands out freed blocks again, so this poisons the outputs and the workspace.
             for size in (2**18, 2**24):
                 torch.full((size,), 123.0, device="cuda")
-        results = vicino.ball_pool(points, queries, features, radius, return_counts=True, **options)
-        assert all(type(result) is type(features) for result in results)
-        return [result if self.kind == "numpy" else result.cpu().numpy() for result in results]
+        results = operator(*arguments, **options)
+
+        def get(result):
+            assert type(result) is kind
+            return result if self.kind == "numpy" else result.cpu().numpy()
+
+        return list(map(get, results)) if isinstance(results, tuple) else get(results)
+
+    def pool(self, points, queries, features, radius, **options):
+        arguments = points, queries, features, radius
+        return self.call(
+            vicino.ball_pool, *arguments, index_radius=radius, return_counts=True, **options
+        )
 
 
 @pytest.fixture(params=["numpy", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

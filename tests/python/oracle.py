@@ -3,24 +3,81 @@
 import numpy as np
 
 
+def distances(points, query):
+    """The valid points' indices and squared distances. An invalid query has none."""
+    scalar = np.result_type(points, query, np.float32)
+    valid = np.flatnonzero(np.isfinite(points).all(1) & np.isfinite(query).all())
+    with np.errstate(all="ignore"):
+        dx, dy, dz = (points[valid].astype(scalar) - query.astype(scalar)).T
+        return valid, (dx * dx + dy * dy) + dz * dz
+
+
+def ball(points, query, radius, closed=True):
+    indices, squares = distances(points, query)
+    with np.errstate(all="ignore"):
+        limit = np.square(np.float64(radius)).astype(squares.dtype)
+    return indices[squares <= limit if closed else squares < limit]
+
+
+def padded(values, size, filling):
+    return [*values[:size], *[filling] * (size - len(values))]
+
+
+# Each of these takes one cloud.
+
+
 def ball_pool(points, queries, features, radius, reduce="max", max_neighbors=None, closed=True):
-    """One cloud. Returns values and counts."""
-    scalar = np.result_type(points, queries, np.float32)
-    points, queries = points.astype(scalar), queries.astype(scalar)
     values = np.zeros((len(queries), features.shape[1]), features.dtype)
     counts = np.zeros(len(queries), np.int32)
-    valid = np.isfinite(points).all(1)
-    with np.errstate(all="ignore"):
-        limit = np.square(np.float64(radius)).astype(scalar)
-        for row in np.flatnonzero(np.isfinite(queries).all(1)):
-            dx, dy, dz = (points - queries[row]).T
-            distance = (dx * dx + dy * dy) + dz * dz
-            inside = valid & (distance <= limit if closed else distance < limit)
-            kept = features[np.flatnonzero(inside)[:max_neighbors]].astype(np.float64)
-            counts[row] = len(kept)
-            if len(kept):
+    for row, query in enumerate(queries):
+        kept = features[ball(points, query, radius, closed)[:max_neighbors]].astype(np.float64)
+        counts[row] = len(kept)
+        if len(kept):
+            with np.errstate(all="ignore"):
                 values[row] = getattr(kept, reduce)(0)
     return values, counts
+
+
+def ball_query(points, queries, radius, k, closed=True):
+    balls = [padded(ball(points, query, radius, closed), k, -1) for query in queries]
+    indices = np.array(balls, np.int32).reshape(-1, k)
+    return indices, (indices >= 0).sum(1, np.int32)
+
+
+def knn(points, queries, k):
+    nearest = np.empty((len(queries), k), np.int32)
+    squares = np.empty(nearest.shape, np.result_type(points, queries, np.float32))
+    for row, query in enumerate(queries):
+        indices, all_squares = distances(points, query)
+        order = np.argsort(all_squares, kind="stable")
+        nearest[row] = padded(indices[order], k, -1)
+        squares[row] = padded(all_squares[order], k, np.inf)
+    return nearest, squares
+
+
+def farthest_points(points, count, start=0):
+    valid = np.flatnonzero(np.isfinite(points).all(1))
+    taken, left = [], np.full(len(valid), np.inf)
+    place = np.searchsorted(valid, start) % max(len(valid), 1)
+    while len(taken) < min(count, len(valid)):
+        taken.append(valid[place])
+        left = np.minimum(left, distances(points, points[taken[-1]])[1])
+        left[place] = -1
+        place = left.argmax()
+    return np.array(padded(taken, count, -1), np.int32)
+
+
+def group(features, indices):
+    return np.concatenate([features, np.zeros_like(features, shape=(1, features.shape[1]))])[
+        indices
+    ]
+
+
+def interpolate(points, queries, features):
+    indices, squares = knn(points, queries, 3)
+    weights = 1 / (np.sqrt(squares, dtype=np.float64) + 1e-8)
+    weights /= np.maximum(weights.sum(1, keepdims=True), 1e-300)
+    return (group(features, indices) * weights[..., None]).sum(1).astype(features.dtype)
 
 
 def assert_same(result, expected, reduce="max"):

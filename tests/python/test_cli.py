@@ -37,7 +37,8 @@ def test_queries_by_number_and_from_a_file(scan):
     assert run("pool scan.bin --radius 0.1 --queries queries.npy --reduce min -o out.npy") == 0
     np.testing.assert_array_equal(np.load("out.npy"), expected(scan, scan[:9], "min")[0])
     assert run("pool scan.bin --radius 0.1 --queries 2999 -o out.npy") == 0
-    np.testing.assert_array_equal(np.load("out.npy"), np.delete(expected(scan, scan)[0], 5, 0))
+    order = oracle.farthest_points(scan[:, :3], 2999)
+    np.testing.assert_array_equal(np.load("out.npy"), expected(scan, scan[order])[0])
 
 
 @pytest.mark.parametrize("dtype", ["<f8", ">f4"])

@@ -51,16 +51,6 @@ def test_bfloat16_is_widened_and_autocast_narrows_nothing(device):
         assert torch.equal(vicino.ball_pool(*tensors, 0.2).cpu(), on_cpu(tensors))
 
 
-def test_a_gradient_is_refused_and_not_lost(device):
-    points, queries, features = scene(500, device)
-    values, counts = vicino.ball_pool(
-        points, queries, features.requires_grad_(), 0.2, return_counts=True
-    )
-    assert not counts.requires_grad
-    with pytest.raises(NotImplementedError, match="no gradient"):
-        values.sum().backward()
-
-
 def test_outputs_past_two_billion_elements(device):
     queries = torch.zeros(2**21 + 1, 3, device=device)
     queries[-1] = 1
@@ -122,9 +112,3 @@ def test_a_graph_replays_on_new_data(size):
     graph.replay()
     points, queries, features = tensors
     assert torch.equal(result.cpu(), on_cpu([points[:, :300], queries, features[:, :300]]))
-
-
-def test_compiled_functions_call_it_eagerly():
-    tensors = scene(500, "cpu")
-    compiled = torch.compile(lambda *t: vicino.ball_pool(*t, 0.2) + 1, backend="eager")
-    assert torch.equal(compiled(*tensors), on_cpu(tensors) + 1)

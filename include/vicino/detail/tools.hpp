@@ -35,15 +35,22 @@ void set_package_folders(std::vector<std::filesystem::path> folders);
 // Waits for a card's default stream.
 void synchronize(Device device);
 
-enum class Role { points, queries };
+enum class Role { points, queries, features, indices };
 
 // Checks lengths or offsets while they are still on the host. Only the shape of `xyz` is read.
 void check_batch(const Clouds& clouds, Role role);
 
+enum class Width { max_neighbors, k, count };
+
+// Checks the size of an output's last axis, before there is an output.
+int check_width(std::int64_t size, Width which);
+
+// The coordinates that an index keeps.
+Clouds snapshot_of(const PointIndex& index);
+
 struct PoolReport {
   const char* method;
   int launches;
-  std::size_t workspace_size;
 };
 
 // How `ball_pool` would run.

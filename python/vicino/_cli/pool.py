@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vicino._cli.device import add_device_argument, choose_device
+from vicino._cli.device import Device, add_device_argument, choose_device
 from vicino._cli.files import check_output, read_table, replacing
 from vicino._cli.picture import draw
 from vicino._core import PoolCall
+from vicino._points import farthest_points
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--radius", type=float, required=True, help="in the scan's units")
     parser.add_argument(
-        "--queries", metavar="N|FILE", help="N of the points, or a file's (default: every point)"
+        "--queries", metavar="N|FILE", help="N farthest points, or a file's (default: every point)"
     )
     parser.add_argument("--reduce", choices=["max", "min", "sum", "mean"], default="max")
     add_device_argument(parser)
@@ -29,19 +30,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--picture", type=Path, metavar="OUT.png", help="draw the first feature")
 
 
-def choose_queries(points: NDArray[Any], setting: str | None) -> NDArray[Any]:
+def choose_queries(points: NDArray[Any], setting: str | None, device: Device) -> NDArray[Any]:
     if setting is None:
         return points
     try:
         count = int(setting)
     except ValueError:
         return read_table(Path(setting))[:, :3]
-    valid: NDArray[Any] = points[np.isfinite(points).all(1)]
-    if not 1 <= count <= len(valid):
-        raise ValueError(
-            f"--queries is {count}; it must be from 1 to {len(valid)}, the valid points"
-        )
-    return valid[np.arange(count) * len(valid) // count]
+    valid = np.isfinite(points).all(1).sum()
+    if not 1 <= count <= valid:
+        raise ValueError(f"--queries is {count}; it must be from 1 to {valid}, the valid points")
+    chosen: NDArray[Any] = points[device.get(farthest_points(device.put(points), count))]
+    return chosen
 
 
 def run(options: argparse.Namespace) -> None:
@@ -51,12 +51,12 @@ def run(options: argparse.Namespace) -> None:
         check_output(options.picture, ".png", inputs)
     table = read_table(options.scan)
     points, features = table[:, :3], table[:, 3:]
-    queries = choose_queries(points, options.queries)
+    device = choose_device(options.device)
+    queries = choose_queries(points, options.queries, device)
     reduce, label = options.reduce, f"{options.reduce} of the first feature"
     if features.shape[1] == 0:
         print("The scan has no feature columns, so the output is each ball's number of points.")
         features, reduce, label = np.ones((len(points), 1)), "sum", "number of points"
-    device = choose_device(options.device)
 
     start = time.perf_counter()
     arrays = device.put(points), device.put(queries), device.put(features)

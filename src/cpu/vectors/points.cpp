@@ -1,4 +1,4 @@
-// The inner loops of ball pooling: the distance test, and the reductions.
+// The inner loops of the point operators: distance tests, reductions and a small sort.
 #include "cpu/vectors/vector.hpp"
 
 #ifdef __x86_64__
@@ -6,6 +6,7 @@
 #endif
 
 #include <type_traits>
+#include <utility>
 
 namespace vicino::cpu {
 namespace {
@@ -52,11 +53,11 @@ struct SetBits {
 constexpr SetBits set_bits;
 
 template <class Scalar>
-int search(const BallSearch<Scalar>& arguments, int* places) {
+int search(const RunSearch<Scalar>& arguments, int* places) {
   constexpr int lanes = vector_bytes / sizeof(Scalar);
   constexpr int group = lanes < 8 ? lanes : 8;
   using V = Vector<Scalar, lanes>;
-  const BallSearch<Scalar> ball = arguments;  // a copy, which stores to `places` cannot alias
+  const RunSearch<Scalar> ball = arguments;  // a copy, which stores to `places` cannot alias
   const V limit = ball.limit - V{};
   int found = 0;
   const auto test = [&](int at) {
@@ -84,6 +85,96 @@ int search(const BallSearch<Scalar>& arguments, int* places) {
     for (; at < end; at += lanes) note(at, test(at) & ((1U << clamp(end - at, 0, lanes)) - 1));
   }
   return found;
+}
+
+template <class T, int lanes>
+Vector<T, lanes> lane_numbers() {
+  Vector<T, lanes> numbers{};
+  for (int lane = 0; lane < lanes; ++lane) numbers[lane] = static_cast<T>(lane);
+  return numbers;
+}
+
+template <class T, int lanes>
+T greatest_lane(Vector<T, lanes> vector) {
+  if constexpr (lanes == 2) {
+    return greater(vector[0], vector[1]);
+  } else {
+    const auto halves = bit_cast<Pack<Unaligned<Vector<T, lanes / 2>>, 2>>(vector);
+    return greatest_lane<T, lanes / 2>(greater(halves.at[0].vector, halves.at[1].vector));
+  }
+}
+
+// The last lane of `before`, then all but the last of `vector`.
+template <class V, std::size_t... lane>
+V shifted(V before, V vector, std::index_sequence<lane...>) {
+  return __builtin_shufflevector(before, vector, (lane + sizeof...(lane) - 1)...);
+}
+
+// Every entry keeps its point, takes the new one or takes the one before it, without a branch.
+template <class Scalar>
+void insert(SortedPoints<Scalar>& list, const Neighbour<Scalar>* points, int count) {
+  constexpr int lanes = vector_bytes / sizeof(Scalar);
+  using V = Vector<Scalar, lanes>;
+  using I = Vector<Bits<Scalar>, lanes>;
+  constexpr std::make_index_sequence<lanes> each_lane;
+  const int size = list.size;
+  for (int i = 0; i < count; ++i) {
+    const V distance = points[i].distance - V{};
+    const I index = points[i].index - I{};
+    const auto precedes = [&](V distances, I indices) {
+      return (distance < distances) | ((distance == distances) & (index < indices));
+    };
+    V distances_before = V{} - 1;
+    I indices_before{};
+    for (int at = 0; at < size; at += lanes) {
+      const V distances = load<V>(list.distances + at);
+      const I indices = load<I>(list.indices + at);
+      const V shifted_distances = shifted(distances_before, distances, each_lane);
+      const I shifted_indices = shifted(indices_before, indices, each_lane);
+      const auto changes = precedes(distances, indices);
+      const auto shifts = precedes(shifted_distances, shifted_indices);
+      store(list.distances + at, shifts ? shifted_distances : (changes ? distance : distances));
+      store(list.indices + at, shifts ? shifted_indices : (changes ? index : indices));
+      distances_before = distances;
+      indices_before = indices;
+    }
+  }
+}
+
+template <class Scalar>
+int approach(const Approach<Scalar>& arguments) {
+  constexpr int lanes = vector_bytes / sizeof(Scalar);
+  using V = Vector<Scalar, lanes>;
+  const auto [x, y, z, distances, run, sample] = arguments;
+  V farthest = V{} - 1;
+  for (int at = run.begin; at < run.end; at += lanes) {
+    const auto inside = lane_numbers<Scalar, lanes>() < static_cast<Scalar>(run.end - at);
+    const V before = load<V>(distances + at);
+    const V now =
+        lesser(before, squared_length(load<V>(x + at) - sample.x, load<V>(y + at) - sample.y,
+                                      load<V>(z + at) - sample.z));
+    store(distances + at, inside ? now : before);
+    farthest = inside ? greater(farthest, now) : farthest;
+  }
+  const V wanted = greatest_lane<Scalar, lanes>(farthest) - V{};
+  for (int at = run.begin;; at += lanes) {
+    if (const u32 found = at_most(wanted, load<V>(distances + at)))
+      return at + __builtin_ctz(found);
+  }
+}
+
+// An index's place is the number of smaller ones. That takes no unpredictable branch.
+void sort_by_rank(const int* indices, int count, int* out) {
+  constexpr int lanes = vector_bytes / sizeof(int);
+  using V = Vector<int, lanes>;
+  for (int first = 0; first < count; first += lanes) {
+    const int width = clamp(count - first, 0, lanes);
+    V mine{};
+    for (int lane = 0; lane < width; ++lane) mine[lane] = indices[first + lane];
+    V ranks{};
+    for (int i = 0; i < count; ++i) ranks -= mine > indices[i];
+    for (int lane = 0; lane < width; ++lane) out[ranks[lane]] = mine[lane];
+  }
 }
 
 // The running maxima and minima of a vector of channels, on the bits alone. That serves every
@@ -134,6 +225,43 @@ void extremes(const RowReduction& rows, const Feature* start, Feature* out) {
   for (int v = 0; v < vectors; ++v) store(out + v * lanes, blocks[v].result(reduction));
 }
 
+// For `width` channels, finds the lowest index that holds the result or a NaN. Both zeros are
+// equal.
+template <class Feature, int width>
+void find_winners(const RowReduction& rows, const Feature* start, const Feature* results,
+                  int* out) {
+  using Word = Bits<Widened<Feature>>;
+  constexpr int lanes = clamp<int>(vector_bytes / sizeof(Word), 1, width);
+  constexpr int vectors = width / lanes;
+  using V = Vector<Word, lanes>;
+  const auto words = [](const Feature* from) {
+    return __builtin_convertvector(load<Vector<Bits<Feature>, lanes>>(from), V);
+  };
+  V wanted[vectors];
+  V compared[vectors];
+  V winners[vectors];
+  for (int v = 0; v < vectors; ++v) {
+    const V result = words(results + v * lanes);
+    compared[v] = (result & magnitude_mask<Feature>) == 0 ? V{} + magnitude_mask<Feature> : ~V{};
+    wanted[v] = result & compared[v];
+    winners[v] = V{} + no_index;
+  }
+  for (int i = 0; i < rows.count; ++i) {
+    const Feature* row = start + rows.indices[i] * rows.row_stride;
+    const V index = V{} + rows.indices[i];
+    VICINO_UNROLL
+    for (int v = 0; v < vectors; ++v) {
+      const V bits = words(row + v * lanes);
+      const V lower = index < winners[v] ? index : winners[v];
+      winners[v] = (bits & compared[v]) == wanted[v] ? lower : winners[v];
+      winners[v] = (bits & magnitude_mask<Feature>) > infinity_bits<Feature> ? lower : winners[v];
+    }
+  }
+  for (int v = 0; v < vectors; ++v) {
+    store(out + v * lanes, __builtin_convertvector(winners[v], Vector<int, lanes>));
+  }
+}
+
 // Reduces `width` channels to their sums or means. Short sums are added up in double, so that the
 // error does not grow with the ball.
 template <class Feature, int width>
@@ -162,7 +290,9 @@ void reduce_from(const RowReduction& rows, int channel) {
   for (; channel + width <= rows.channels; channel += width) {
     const Feature* start = static_cast<const Feature*>(rows.start) + channel * rows.column_stride;
     Feature* out = static_cast<Feature*>(rows.out) + channel;
-    if (rows.reduction == Reduction::max || rows.reduction == Reduction::min) {
+    if (rows.winners != nullptr) {
+      find_winners<Feature, width>(rows, start, out, rows.winners + channel);
+    } else if (!adds(rows.reduction)) {
       extremes<Feature, lanes, width / lanes>(rows, start, out);
     } else {
       sums<Feature, width>(rows, start, out);
@@ -187,8 +317,9 @@ void reduce(const RowReduction& rows) {
 namespace VICINO_LEVEL {
 extern const ConvLoops conv_loops;
 extern const VectorLoops loops{level,
-                               search<float>,
-                               search<double>,
+                               {search<float>, approach<float>, insert<float>},
+                               {search<double>, approach<double>, insert<double>},
+                               sort_by_rank,
                                {reduce<Float16>, reduce<BFloat16>, reduce<float>, reduce<double>},
                                &conv_loops};
 }  // namespace VICINO_LEVEL

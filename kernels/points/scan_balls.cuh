@@ -1,8 +1,9 @@
-// Ball pooling for small clouds, in one launch: a warp tests every point against a few queries.
+// Searches balls in small clouds, in one launch: a warp tests every point against a few queries.
 // The ball must be finite, so that the test itself rejects invalid points and queries.
 #pragma once
 
-#include "points/row_pool.cuh"
+#include "points/collectors.cuh"
+#include "points/search_params.hpp"
 #include "ptx/launch.cuh"
 #include "tile/scan.cuh"
 
@@ -38,69 +39,73 @@ VICINO_DEVICE void test_round(const T* start, const Rows& xyz, int size,
   }
 }
 
-// Pools a round's hits in ascending order, until the cap is reached.
-template <RowConfig rows>
-VICINO_DEVICE void pool_round(const PoolParams& params, const Cloud& cloud, int first_point,
-                              u32 hits, int* queue, RowPool<rows>& pool) {
+// Collects a round's hits in ascending order, until the cap is reached.
+template <class Job, class Pool>
+VICINO_DEVICE void collect_round(const ScanParams<Job>& params, const Cloud& cloud, int first_point,
+                                 u32 hits, int* queue, Pool& pool) {
   if (ballot(hits != 0) == 0) return;
   const int running = warp_running_sum(__popc(hits));
   int place = running - __popc(hits);
-  int left = min(from_lane(running, 31), params.cap - pool.count());
+  int left = min(from_lane(running, 31), params.search.cap - pool.count());
   for (; left > 0; left -= queue_capacity, place -= queue_capacity) {
     for (; hits != 0 && place < queue_capacity; hits &= hits - 1) {
       queue[place++] = first_point + lane_id() * 32 + __ffs(hits) - 1;
     }
     __syncwarp();
-    pool.add(params.features, params.features.start_of<Stored<rows.type>>(cloud), queue,
-             min(left, queue_capacity));
+    pool.add(params.job, Pool::source(params.job, cloud), queue, min(left, queue_capacity));
     __syncwarp();
   }
 }
 
-template <ScanConfig config>
-VICINO_DEVICE void scan_pool(const PoolParams& params) {
+template <ScanConfig config, class Job>
+VICINO_DEVICE void scan_balls(const ScanParams<Job>& params) {
   using Scalar = Stored<config.coordinates.scalar()>;
   using PointType = Stored<config.coordinates.points>;
   using QueryType = Stored<config.coordinates.queries>;
   constexpr int n = config.queries_per_warp;
   __shared__ int queues[config.warps][queue_capacity];
 
+  const SearchParams& search = params.search;
   const int warp = warp_id();
   const int first_row = (blockIdx.x * config.warps + warp) * n;
-  const int rows = min(n, params.queries.batch.rows - first_row);
+  const int rows = min(n, search.queries.batch.rows - first_row);
   int* queue = pinned_shared(queues[warp]);
   follow_previous_kernel();
 
   // The warp's queries are usually in one cloud. Each pass serves those in the same one.
   for (int done = 0; done < rows;) {
-    const Cloud own = params.queries.batch.cloud_at(first_row + done);
+    const Cloud own = search.queries.batch.cloud_at(first_row + done);
     const int members = own.holds(first_row + done)
                             ? min(rows - done, own.first_row + own.size - first_row - done)
                             : 0;
     Point<Scalar> queries[n];
     VICINO_UNROLL
     for (int q = 0; q < n; ++q) {
-      queries[q] = q < members ? params.queries.point<Scalar, QueryType>(own, first_row + done + q)
+      queries[q] = q < members ? search.queries.point<Scalar, QueryType>(own, first_row + done + q)
                                : Point<Scalar>::invalid();
     }
 
-    const Cloud cloud = params.points.batch.cloud(own.id);
-    const PointType* start = params.points.xyz.start_of<PointType>(cloud);
-    RowPool<config.rows> pools[n];
+    const Cloud cloud = search.points.batch.cloud(own.id);
+    const PointType* start = search.points.xyz.start_of<PointType>(cloud);
+    Collector<config.collector> pools[n];
+    VICINO_UNROLL
+    for (int q = 0; q < n; ++q) {
+      pools[q].begin(params.job, first_row + done + (q < members ? q : 0), cloud.first_row);
+    }
     for (int first = 0; first < (members > 0 ? cloud.size : 0); first += scan_round) {
       u32 hits[n] = {};
-      test_round<config>(start + first * params.points.xyz.row_stride, params.points.xyz,
+      test_round<config>(start + first * search.points.xyz.row_stride, search.points.xyz,
                          min(scan_round, cloud.size - first), queries,
-                         static_cast<Scalar>(params.limit), hits);
+                         static_cast<Scalar>(search.limit), hits);
       VICINO_UNROLL
-      for (int q = 0; q < n; ++q) pool_round(params, cloud, first, hits[q], queue, pools[q]);
+      for (int q = 0; q < n; ++q) collect_round(params, cloud, first, hits[q], queue, pools[q]);
     }
 
     // A padding row gets a pass of its own, which finds nothing.
     const int served = max(members, 1);
     VICINO_UNROLL
     for (int q = 0; q < n; ++q) {
-      if (q < served) pools[q].store(params, first_row + done + q);
+      if (q < served) pools[q].store(params.job, first_row + done + q);
     }
     done += served;
   }

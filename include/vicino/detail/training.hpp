@@ -1,0 +1,54 @@
+// What Vicino's own gradients and drop-in modules are built from.
+// Nothing in vicino::detail is stable.
+#pragma once
+
+#include <limits>
+
+#include "vicino/points.hpp"
+
+namespace vicino::detail {
+
+// Contiguous, and of the features' type.
+struct GradientTensors {
+  TensorView of_output;
+  TensorView of_features;  // the result
+};
+
+std::size_t ball_pool_backward_workspace_size(const Points& points, const Clouds& queries,
+                                              const TensorView& features, double radius,
+                                              const PoolOptions& options);
+
+// Takes the arguments of a call of `ball_pool`, and its results with the counts.
+void ball_pool_backward(const Points& points, const Clouds& queries, const TensorView& features,
+                        double radius, const PoolOutputs& results, const GradientTensors& tensors,
+                        const PoolOptions& options, const Execution& execution);
+
+// `group`, or with weights the sum over each query's group.
+struct Gather {
+  Clouds features;
+  Clouds indices;
+  std::optional<TensorView> weights{};  // float32 or float64, contiguous, shaped like the indices
+  bool by_distance = false;             // they are squared distances, weighted as by `interpolate`
+};
+
+// Checks the call, and returns its output's type and shape.
+TensorView gather_output(const Gather& call);
+void gather(const Gather& call, const TensorView& out, const Execution& execution);
+
+// Here `call.features` is contiguous, and receives the gradient.
+std::size_t gather_backward_workspace_size(const Gather& call, bool deterministic);
+void gather_backward(const Gather& call, const TensorView& of_output, bool deterministic,
+                     const Execution& execution);
+
+struct SampleOptions {
+  std::int64_t start = 0;
+  std::optional<TensorView> starts{};  // int64, for each cloud; replaces `start`
+  double ceiling = std::numeric_limits<double>::infinity();  // greater squared distances tie
+  bool ends_at_duplicates = false;  // give -1 once every point coincides with a sample
+};
+
+// `farthest_points`, with other libraries' habits.
+void sample_farthest(const Points& points, const TensorView& indices, const SampleOptions& options,
+                     const Execution& execution);
+
+}  // namespace vicino::detail

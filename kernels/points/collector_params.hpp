@@ -1,0 +1,84 @@
+// What the host and the device agree on for the collectors, which take in the points of a ball.
+#pragma once
+
+#include "points/clouds.hpp"
+#include "points/scatter.hpp"
+
+namespace vicino::kernels {
+
+enum class Reduction { max, min, sum, mean };
+
+VICINO_INLINE constexpr bool adds(Reduction reduction) {
+  return reduction == Reduction::sum || reduction == Reduction::mean;
+}
+
+// How a warp reads feature rows. A lane holds up to 16 bytes of a row, so a warp covers a slice of
+// up to 512 bytes, or several short rows at once. Each slice of a longer row has its own blocks.
+struct RowConfig {
+  Type type;
+  Reduction reduction;
+  int channels;
+  int vector;     // adjacent channels that one load reads
+  bool dense;     // strides are (channels, 1)
+  int in_flight;  // rows that a lane loads before it uses the first
+
+  VICINO_INLINE constexpr int vectors() const { return channels / vector; }
+
+  VICINO_INLINE constexpr int lanes_per_row() const {
+    int lanes = 1;
+    while (lanes < 32 && lanes < vectors()) lanes *= 2;
+    return lanes;
+  }
+
+  VICINO_INLINE constexpr int vectors_per_lane() const {
+    return clamp(ceil_div(vectors(), 32), 1, 16 / (vector * size_of(type)));
+  }
+
+  VICINO_INLINE constexpr int slice_channels() const {
+    return lanes_per_row() * vectors_per_lane() * vector;
+  }
+
+  VICINO_INLINE constexpr int slices() const { return ceil_div(channels, slice_channels()); }
+  bool operator==(const RowConfig&) const = default;
+};
+
+enum class Collect { values, gradient, indices };
+
+struct CollectorConfig {
+  Collect what;
+  RowConfig rows;
+  bool reproducible;  // of the gradient
+
+  VICINO_INLINE constexpr ScatterConfig scatter() const { return {rows.type, reproducible}; }
+  bool operator==(const CollectorConfig&) const = default;
+};
+
+struct PoolJob {
+  Rows features;
+  void* values;
+  int* counts;  // may be null
+};
+
+struct GradientJob {
+  PoolJob pool;          // the forward pass, with its results
+  const void* gradient;  // of the values; contiguous
+  ScatterParams scatter;
+};
+
+// Lists of one `width`, or ragged lists at `offsets`. Without `indices`, the size of each list is
+// written to the offset of its end.
+struct ListJob {
+  int* indices;
+  int width;
+  int* counts;  // may be null
+  i64* offsets;
+};
+
+inline constexpr int offset_warps = 32;
+
+struct OffsetParams {
+  i64* offsets;
+  int lists;
+};
+
+}  // namespace vicino::kernels

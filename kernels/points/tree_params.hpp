@@ -1,0 +1,86 @@
+// What the host and the device agree on for knn and farthest_points.
+//
+// Points are sorted along a curve. A leaf is 32 consecutive points, and a node of each further
+// level is 32 consecutive nodes of the one below, so a warp tests all of a node's children at once.
+#pragma once
+
+#include "points/curve.hpp"
+
+namespace vicino::kernels {
+
+inline constexpr int tree_levels = 5;  // enough for any cloud
+inline constexpr int tree_warps = 4;   // a block, in the kernels that give a warp one job
+
+// A node of `level` covers 2^node_bits(level) points.
+VICINO_INLINE constexpr int node_bits(int level) { return 5 * (level + 1); }
+
+// Places in the sorted points.
+struct Stretch {
+  int begin;
+  int end;
+};
+
+struct Tree {
+  CurveBuckets buckets;
+  const int* starts;  // for each bucket, its first sorted point
+  const void* records;
+  int levels;
+  void* boxes[tree_levels];
+
+  // Holds all of a cloud's valid points, and perhaps some of other clouds.
+  VICINO_INLINE Stretch stretch_of(const Cloud& cloud) const {
+    const int first = buckets.before(cloud.first_row);
+    return {starts[first], starts[first + (1 << buckets.bits(cloud))]};
+  }
+};
+
+struct TreeParams {
+  Clouds points;
+  Tree tree;
+  CurveFrame* frames;  // one for each cloud
+  const int* sorted;   // how many points were
+  int level;           // whose boxes to find
+};
+
+struct NearestConfig {
+  CoordinateTypes coordinates;
+  bool has_tree;  // otherwise every point is tested
+
+  bool operator==(const NearestConfig&) const = default;
+};
+
+struct NearestParams {
+  Clouds points;
+  Clouds queries;
+  int k;
+  int* indices;
+  void* distances;
+  Tree tree;
+};
+
+struct SampleConfig {
+  Type type;
+  int warps;
+  int in_registers;  // points a thread; 0 if they are sorted, and stay in memory
+
+  bool operator==(const SampleConfig&) const = default;
+};
+
+struct SampleParams {
+  Clouds points;
+  int count;
+  int start;
+  Batch starts;    // if it has a table, that holds a start for each cloud
+  double ceiling;  // greater squared distances count as this
+  double floor;    // sampling ends once no point is farther than this; -1 or 0
+  int* indices;
+  Tree tree;
+  void* distances;  // scratch, for each sorted point
+
+  VICINO_INLINE int start_in(const Cloud& cloud) const {
+    const int wanted = starts.table == nullptr ? start : starts.entry(cloud.id);
+    return wanted < cloud.size ? wanted : 0;
+  }
+};
+
+}  // namespace vicino::kernels

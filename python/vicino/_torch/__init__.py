@@ -1,0 +1,1 @@
+"""The operators as torch sees them: for autograd, torch.compile and torch.export."""

@@ -1,0 +1,276 @@
+"""The point operators in torch. Each takes the four tables of lengths and offsets last."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vicino import _core
+from vicino._torch.operator import Operator
+from vicino._watch import is_traced
+
+TABLES = (
+    "Tensor? point_lengths, Tensor? query_lengths, Tensor? point_offsets, Tensor? query_offsets"
+)
+BALL = "float radius, str reduce, SymInt? max_neighbors, bool closed"
+MEMBERS = "Tensor indices, Tensor? weights, bool by_distance"
+
+Gradients = Sequence[Tensor | None]
+
+
+def as_tensors(tables: Sequence[Any]) -> list[Tensor | None]:
+    return [t if t is None or isinstance(t, Tensor) else torch.tensor(t) for t in tables]
+
+
+def with_tables(function: Callable[..., Any]) -> Callable[..., Any]:
+    """C++ takes the four tables as one tuple."""
+    return lambda *arguments: function(*arguments[:-4], arguments[-4:])
+
+
+pool_call = with_tables(_core.PoolCall)
+
+
+def per_query(queries: Tensor, *columns: int, dtype: torch.dtype = torch.int32) -> Tensor:
+    return queries.new_empty(*queries.shape[:-1], *columns, dtype=dtype)
+
+
+def fake_pool(_points: Tensor, queries: Tensor, features: Tensor, *_: Any) -> Any:
+    return per_query(queries, features.shape[-1], dtype=features.dtype), per_query(queries)
+
+
+def run_pool_backward(
+    gradient: Tensor,
+    values: Any,
+    counts: Tensor,
+    shape: list[int],
+    points: Any,
+    queries: Tensor,
+    features: Any,
+    *options: Any,
+) -> Tensor:
+    # Sums and means read neither features nor values, so any tensors of their shapes will do.
+    result, gradient = gradient.new_empty(shape), gradient.contiguous()
+    if features is None:
+        features, values = result, gradient
+    call = pool_call(points, queries, features, *options)
+    call.backward(values.contiguous(), counts.contiguous(), gradient, result)
+    return result
+
+
+ball_pool = Operator(
+    f"ball_pool(Tensor points, Tensor queries, Tensor features, {BALL}, {TABLES})"
+    " -> (Tensor, Tensor)",
+    lambda *arguments: pool_call(*arguments).pool(True),
+    fake_pool,
+)
+ball_pool_backward = Operator(
+    "ball_pool_backward(Tensor gradient, Tensor? values, Tensor counts, SymInt[] shape,"
+    f" Tensor points, Tensor queries, Tensor? features, {BALL}, {TABLES}) -> Tensor",
+    run_pool_backward,
+    lambda gradient, _values, _counts, shape, *_: gradient.new_empty(shape),
+)
+
+
+def keep_pool(output: Any, points: Any, queries: Tensor, features: Tensor, *options: Any) -> Any:
+    values, counts = output
+    if options[1] in {"sum", "mean"}:
+        return None, counts, features.shape, points, queries, None, *options
+    return values, counts, features.shape, points, queries, features, *options
+
+
+@ball_pool.gradient(keep_pool)
+def pool_gradient(needed: Sequence[bool], gradient: Tensor, _: Any, *kept: Any) -> Gradients:
+    return None, None, ball_pool_backward(gradient, *kept) if needed[2] else None
+
+
+def run_gather(
+    features: Any, indices: Tensor, weights: Any, by_distance: bool, *tables: Any
+) -> Any:
+    weights = None if weights is None else weights.contiguous()
+    return _core.gather(features, indices, weights, by_distance, tables)
+
+
+def fake_gather(features: Tensor, indices: Tensor, weights: Any, *_: Any) -> Tensor:
+    rows = indices.shape if weights is None else indices.shape[:-1]
+    return features.new_empty(*rows, features.shape[-1])
+
+
+def run_gather_backward(
+    gradient: Tensor,
+    shape: list[int],
+    indices: Tensor,
+    weights: Any,
+    by_distance: bool,
+    *tables: Any,
+) -> Tensor:
+    result = gradient.new_empty(shape)
+    weights = None if weights is None else weights.contiguous()
+    _core.gather_backward(result, gradient.contiguous(), indices, weights, by_distance, tables)
+    return result
+
+
+gather = Operator(
+    f"gather(Tensor features, {MEMBERS}, {TABLES}) -> Tensor", run_gather, fake_gather
+)
+gather_backward = Operator(
+    f"gather_backward(Tensor gradient, SymInt[] shape, {MEMBERS}, {TABLES}) -> Tensor",
+    run_gather_backward,
+    lambda gradient, shape, *_: gradient.new_empty(shape),
+)
+
+
+def keep_gather(_output: Any, features: Any, indices: Tensor, weights: Any, *rest: Any) -> Any:
+    weights_learn = weights is not None and weights.requires_grad
+    return (
+        features if weights_learn else None,
+        getattr(features, "shape", None),
+        indices,
+        weights,
+        *rest,
+    )
+
+
+def weight_gradient(
+    features: Tensor, gradient: Tensor, indices: Tensor, weights: Tensor, *tables: Any
+) -> Tensor:
+    rows: Tensor = gather(features, indices, None, False, *tables)
+    return (rows.to(weights.dtype) * gradient.unsqueeze(-2)).sum(-1).to(weights.dtype)
+
+
+@gather.gradient(keep_gather)
+def gather_gradient(
+    needed: Sequence[bool], gradient: Tensor, features: Tensor, shape: list[int], *members: Any
+) -> Gradients:
+    indices, weights, by_distance, *tables = members
+    if needed[2] and by_distance:
+        raise NotImplementedError("vicino::gather has no gradient for distances; give it weights")
+    return (
+        gather_backward(gradient, shape, *members) if needed[0] else None,
+        None,
+        weight_gradient(features, gradient, indices, weights, *tables) if needed[2] else None,
+    )
+
+
+def keep_gather_backward(
+    _output: Any, gradient: Tensor, _shape: Any, indices: Tensor, weights: Any, *rest: Any
+) -> Any:
+    return None if weights is None else gradient, indices, weights, *rest
+
+
+@gather_backward.gradient(keep_gather_backward)
+def second_gather_gradient(
+    needed: Sequence[bool], features: Tensor, gradient: Tensor, *members: Any
+) -> Gradients:
+    indices, weights, _, *tables = members
+    return (
+        gather(features, *members) if needed[0] else None,
+        None,
+        None,
+        weight_gradient(features, gradient, indices, weights, *tables) if needed[3] else None,
+    )
+
+
+def fake_knn(points: Tensor, queries: Tensor, k: int, *_: Any) -> Any:
+    dtype = torch.float64 if torch.float64 in {points.dtype, queries.dtype} else torch.float32
+    return per_query(queries, k, dtype=dtype), per_query(queries, k)
+
+
+# Distances come first, as in torch.topk.
+nearest = Operator(
+    f"knn(Tensor points, Tensor queries, SymInt k, {TABLES}) -> (Tensor, Tensor)",
+    lambda *arguments: with_tables(_core.knn)(*arguments)[::-1],
+    fake_knn,
+)
+
+
+def knn(*arguments: Any) -> tuple[Tensor, Tensor]:
+    squares, indices = nearest(*arguments)
+    return indices, squares
+
+
+def steps_to(
+    indices: Tensor, points: Any, queries: Tensor, dtype: torch.dtype, *tables: Any
+) -> Tensor:
+    """From each query to each of its neighbours; zero where it has none."""
+    neighbours: Tensor = gather(points, indices, None, False, *tables)
+    return (neighbours.to(dtype) - queries.unsqueeze(-2)).where((indices >= 0).unsqueeze(-1), 0)
+
+
+@nearest.gradient(
+    lambda output, points, queries, _k, *tables: (output[1], points, queries, *tables)
+)
+def distance_gradient(
+    needed: Sequence[bool],
+    gradient: Tensor,
+    _: Any,
+    indices: Tensor,
+    points: Any,
+    queries: Tensor,
+    *tables: Any,
+) -> Gradients:
+    steps = steps_to(indices, points, queries, gradient.dtype, *tables)
+    terms = 2 * gradient.where(indices >= 0, 0).unsqueeze(-1) * steps
+    of_points = None
+    if needed[0]:
+        of_points = gather_backward(terms, points.shape, indices, None, False, *tables).to(
+            points.dtype
+        )
+    return of_points, -terms.sum(-2).to(queries.dtype) if needed[1] else None
+
+
+def interpolate(points: Any, queries: Tensor, features: Tensor, *tables: Any) -> Any:
+    if not is_traced(features):
+        pool_call(points, queries, features, 0, "max", None, True, *tables)  # checks the arguments
+    indices, squares = knn(points, queries, 3, *tables)
+    weights, by_distance = squares, not squares.requires_grad
+    if not by_distance:
+        # Unlike the root of `squares`, the norm has a gradient where a query is one of the points.
+        steps = steps_to(indices, points, queries, squares.dtype, *tables)
+        closeness = (
+            (torch.linalg.vector_norm(steps, dim=-1) + 1e-8).reciprocal().where(indices >= 0, 0)
+        )
+        total = closeness.sum(-1, keepdim=True)
+        weights = closeness / total.where(total > 0, 1)
+    if isinstance(points, _core.PointIndex):
+        lengths, offsets = as_tensors(points._tables)
+        tables = lengths, tables[1], offsets, tables[3]
+    return gather(features, indices, weights, by_distance, *tables)
+
+
+ball_query = Operator(
+    "ball_query(Tensor points, Tensor queries, float radius, SymInt max_neighbors, bool closed,"
+    f" {TABLES}) -> (Tensor, Tensor)",
+    with_tables(_core.ball_query),
+    lambda _points, queries, _radius, k, *_: (per_query(queries, k), per_query(queries)),
+)
+
+
+def fake_radius_search(_points: Tensor, queries: Tensor, *_: Any) -> Any:
+    total = torch.library.get_ctx().new_dynamic_size()
+    return (
+        queries.new_empty(total, dtype=torch.int32),
+        queries.new_empty(queries.numel() // 3 + 1, dtype=torch.int64),
+    )
+
+
+radius_search = Operator(
+    f"radius_search(Tensor points, Tensor queries, float radius, bool closed, {TABLES})"
+    " -> (Tensor, Tensor)",
+    with_tables(_core.radius_search),
+    fake_radius_search,
+)
+
+
+def fake_samples(points: Tensor, count: int, *rest: Any) -> Tensor:
+    offsets = rest[-2]
+    clouds = points.shape[:-2] if offsets is None else [offsets.shape[0] - 1]
+    return points.new_empty(*clouds, count, dtype=torch.int32)
+
+
+farthest_points = Operator(
+    "farthest_points(Tensor points, SymInt count, SymInt start, Tensor? starts, float ceiling,"
+    f" bool ends_at_duplicates, {TABLES}) -> Tensor",
+    with_tables(_core.farthest_points),
+    fake_samples,
+)
