@@ -1,0 +1,125 @@
+"""In place of the point operators of `pytorch3d.ops`. Queries come first, and indices are int64."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from vicino import _points
+from vicino.compat._coordinates import as_float32, in_3d
+
+__all__ = ["ball_query", "knn_gather", "knn_points", "sample_farthest_points"]
+
+
+class KNN(NamedTuple):
+    dists: Tensor  # squared
+    idx: Tensor
+    knn: Tensor | None
+
+
+def ball_query(
+    p1: Tensor,
+    p2: Tensor,
+    lengths1: Tensor | None = None,
+    lengths2: Tensor | None = None,
+    K: int = 500,
+    radius: float = 0.2,
+    return_nn: bool = True,
+    skip_points_outside_cube: bool = False,
+) -> KNN:
+    """The first K points of p2 in the open ball round each of p1, padded with -1 and zeros."""
+    queries, points = in_3d(3, p1=p1, p2=p2)
+    indices, _ = _points.ball_query(
+        points,
+        queries,
+        as_float32(radius),
+        K,
+        closed=False,
+        point_lengths=lengths2,
+        query_lengths=lengths1,
+    )
+    neighbours = _points.group(p2, indices)
+    steps = (neighbours - p1.unsqueeze(2)).where((indices >= 0).unsqueeze(-1), 0)
+    return KNN(steps.square().sum(-1), indices.long(), neighbours if return_nn else None)
+
+
+def knn_points(
+    p1: Tensor,
+    p2: Tensor,
+    lengths1: Tensor | None = None,
+    lengths2: Tensor | None = None,
+    norm: int = 2,
+    K: int = 1,
+    version: int = -1,
+    return_nn: bool = False,
+    return_sorted: bool = True,
+) -> KNN:
+    """The K nearest points of p2 to each of p1, always sorted, and padded with zeros."""
+    if norm != 2:
+        raise ValueError(f"norm is {norm}; Vicino has only the Euclidean norm, 2")
+    queries, points = in_3d(3, p1=p1, p2=p2)
+    indices, squares = _points.knn(
+        points, queries, K, point_lengths=lengths2, query_lengths=lengths1
+    )
+    idx = indices.clamp(min=0).long()
+    return KNN(
+        squares.where(indices >= 0, 0), idx, knn_gather(p2, idx, lengths2) if return_nn else None
+    )
+
+
+def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """(N, M, U) values and (N, L, K) indices give (N, L, K, U), zero from a cloud's length on."""
+    if x.shape[0] != idx.shape[0]:
+        raise ValueError(
+            f"idx has a batch of {idx.shape[0]}, but x has a batch of {x.shape[0]}; "
+            "they must be equal"
+        )
+    sizes = x.shape[1] if lengths is None else lengths.to(idx.device)[:, None, None]
+    exists = torch.arange(idx.shape[2], device=idx.device) < sizes
+    if x.is_floating_point():
+        rows: Tensor = _points.group(x, idx.where(exists, -1))
+        return rows
+    clouds = torch.arange(x.shape[0], device=idx.device)[:, None, None]
+    return x[clouds, idx].masked_fill(~exists.unsqueeze(-1), 0)
+
+
+def sample_farthest_points(
+    points: Tensor,
+    lengths: Tensor | None = None,
+    K: int | Sequence[int] | Tensor = 50,
+    random_start_point: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """K samples of each cloud, as float32 points and as indices, padded with zeros and with -1."""
+    points = points.float()
+    (xyz,) = in_3d(3, points=points)
+    clouds, size = points.shape[:2]
+    device = points.device
+    sizes = (
+        torch.full((clouds,), size, device=device) if lengths is None else lengths.to(device).long()
+    )
+    if isinstance(K, int):
+        most, counts = K, sizes
+    else:
+        wanted = torch.as_tensor(K, device=device)
+        if wanted.shape != (clouds,):
+            raise ValueError(
+                f"K has shape {tuple(wanted.shape)}; it needs one entry for each of {clouds} clouds"
+            )
+        most, counts = int(wanted.max()), sizes.minimum(wanted)
+
+    starts = None
+    if random_start_point and lengths is None:
+        starts = torch.randint(size, (clouds,), device=device)
+    elif random_start_point:
+        starts = (sizes * torch.rand(clouds, device=device)).long()
+    indices = _points.sample(
+        xyz,
+        most,
+        starts=starts,
+        ceiling=1e10,
+        ends_at_duplicates=True,
+        lengths=None if lengths is None else lengths.long(),
+    )
+    idx = indices.long().clamp(min=0).where(torch.arange(most, device=device) < counts[:, None], -1)
+    return _points.group(points, idx), idx

@@ -1,0 +1,176 @@
+"""In place of `torch_cluster`'s searches. Batches are packed, and results are int64 edge lists."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vicino import _points
+from vicino.compat._coordinates import in_3d
+
+__all__ = ["fps", "knn", "knn_graph", "radius", "radius_graph"]
+
+FLOWS = ("source_to_target", "target_to_source")
+
+
+def _offsets(batch_size: int | None, **sides: tuple[Tensor, Tensor | None]) -> list[Tensor]:
+    """The bounds of the clouds, for each side's rows and its vector of cloud numbers."""
+    batches, used = [], 1
+    for name, (rows, given) in sides.items():
+        batch = rows.new_zeros(len(rows), dtype=torch.int64) if given is None else given
+        if batch.shape != (len(rows),):
+            raise ValueError(
+                f"{name} has shape {tuple(batch.shape)}; it needs one entry "
+                f"for each of {len(rows)} points"
+            )
+        if given is not None:
+            least_step, last = torch.stack(
+                [batch.diff(prepend=batch.new_zeros(1)).min(), batch[-1]]
+            ).tolist()
+            if least_step < 0:
+                raise ValueError(f"{name} decreases or is negative; it must be sorted, from 0 on")
+            used = max(used, last + 1)
+        batches.append(batch.contiguous())
+    if batch_size is not None and batch_size < used:
+        raise ValueError(f"batch_size is {batch_size}, but there are {used} clouds")
+    if used > 1 and (missing := [name for name, side in sides.items() if side[1] is None]):
+        raise ValueError(f"{missing[0]} is missing; a batch of {used} clouds needs it")
+    bounds = torch.arange((batch_size or used) + 1, device=batches[0].device)
+    return [torch.searchsorted(batch, bounds) for batch in batches]
+
+
+class _Search:
+    def __init__(
+        self, x: Tensor, y: Tensor, batch_x: Any, batch_y: Any, batch_size: int | None
+    ) -> None:
+        x, y = (rows.detach()[:, None] if rows.dim() == 1 else rows.detach() for rows in (x, y))
+        self.x, self.y = in_3d(2, x=x, y=y)
+        of_x, of_y = _offsets(batch_size, batch_x=(x, batch_x), batch_y=(y, batch_y))
+        self.tables: dict[str, Any] = {"point_offsets": of_x, "query_offsets": of_y}
+        self.first_rows = 0 if batch_y is None else of_x[batch_y][:, None]
+
+    def in_batch(self, indices: Tensor) -> Tensor:
+        return indices.long() + self.first_rows
+
+
+def _edges(rows: Tensor, kept: Tensor) -> Tensor:
+    queries, slots = kept.nonzero().unbind(1)
+    return torch.stack([queries, rows[queries, slots]])
+
+
+def _directed(edges: Tensor, flow: str) -> Tensor:
+    if flow not in FLOWS:
+        raise ValueError(f"flow is {flow!r}; it must be {FLOWS[0]!r} or {FLOWS[1]!r}")
+    return edges.flip(0) if flow == FLOWS[0] else edges
+
+
+def radius(
+    x: Tensor,
+    y: Tensor,
+    r: float,
+    batch_x: Tensor | None = None,
+    batch_y: Tensor | None = None,
+    max_num_neighbors: int = 32,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+    ignore_same_index: bool = False,
+) -> Tensor:
+    """Pairs of a row of y and a row of x in its open ball, the lowest rows first: (2, E)."""
+    if x.numel() == 0 or y.numel() == 0:
+        return x.new_empty(2, 0, dtype=torch.int64)
+    search = _Search(x, y, batch_x, batch_y, batch_size)
+    width = min(max_num_neighbors + ignore_same_index, len(x))
+    indices, _ = _points.ball_query(search.x, search.y, r, width, closed=False, **search.tables)
+    rows, kept = search.in_batch(indices), indices >= 0
+    if ignore_same_index:
+        kept &= rows != torch.arange(len(y), device=y.device)[:, None]
+        kept &= kept.cumsum(1) <= max_num_neighbors
+    return _edges(rows, kept)
+
+
+def radius_graph(
+    x: Tensor,
+    r: float,
+    batch: Tensor | None = None,
+    loop: bool = False,
+    max_num_neighbors: int = 32,
+    flow: str = "source_to_target",
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
+    """Edges between each point and those in its open ball: (2, E)."""
+    return _directed(
+        radius(x, x, r, batch, batch, max_num_neighbors, num_workers, batch_size, not loop), flow
+    )
+
+
+def knn(
+    x: Tensor,
+    y: Tensor,
+    k: int,
+    batch_x: Tensor | None = None,
+    batch_y: Tensor | None = None,
+    cosine: bool = False,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
+    """Pairs of a row of y and one of its k nearest rows of x, nearest first: (2, E)."""
+    if cosine:
+        raise ValueError(
+            "cosine is True; Vicino has only the Euclidean distance, "
+            "which gives the same order on unit vectors"
+        )
+    if x.numel() == 0 or y.numel() == 0:
+        return x.new_empty(2, 0, dtype=torch.int64)
+    search = _Search(x, y, batch_x, batch_y, batch_size)
+    indices, squares = _points.knn(search.x, search.y, min(k, len(x)), **search.tables)
+    return _edges(search.in_batch(indices), squares < 1e10)
+
+
+def knn_graph(
+    x: Tensor,
+    k: int,
+    batch: Tensor | None = None,
+    loop: bool = False,
+    flow: str = "source_to_target",
+    cosine: bool = False,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
+    """Edges between each point and its k nearest: (2, E)."""
+    edges = knn(x, x, k + (not loop), batch, batch, cosine, num_workers, batch_size)
+    return _directed(edges if loop else edges[:, edges[0] != edges[1]], flow)
+
+
+def fps(
+    src: Tensor,
+    batch: Tensor | None = None,
+    ratio: Tensor | float | None = None,
+    random_start: bool = True,
+    batch_size: int | None = None,
+    ptr: Tensor | Sequence[int] | None = None,
+) -> Tensor:
+    """Rows of src: for each cloud in turn, its size times `ratio` farthest points, rounded up."""
+    if src.numel() == 0:
+        return src.new_empty(0, dtype=torch.int64)
+    (points,) = in_3d(2, src=src.reshape(len(src), -1))
+    device = src.device
+    offsets = (
+        _offsets(batch_size, batch=(src, batch))[0]
+        if ptr is None
+        else torch.as_tensor(ptr, device=device)
+    )
+    if not isinstance(ratio, Tensor):
+        ratio = torch.tensor(0.5 if ratio is None else ratio, dtype=src.dtype)
+    sizes = offsets.diff().to(ratio.dtype)
+    counts = (sizes * ratio.to(device)).ceil().long()
+    starts = None
+    if random_start:
+        starts = (torch.rand(len(sizes), dtype=src.dtype, device=device) * sizes).long()
+    most = int(counts.max())
+    indices: Tensor = _points.sample(
+        points, most, starts=starts, ceiling=5e4, ends_at_duplicates=True, offsets=offsets
+    )
+    rows = indices.clamp(min=0).long() + offsets[:-1, None]
+    return rows[torch.arange(most, device=device) < counts[:, None]]
