@@ -6,9 +6,10 @@ import torch
 
 from vicino._conv import conv2d
 from vicino._core import PointIndex
+from vicino._pointnet import FeaturePropagation, SetAbstraction
 from vicino._points import ball_pool
 
-__all__ = ["BallPool", "Conv2d"]
+__all__ = ["BallPool", "Conv2d", "FeaturePropagation", "SetAbstraction"]
 
 
 class BallPool(torch.nn.Module):

@@ -1,0 +1,255 @@
+"""PointNet++'s two layers. Features are channels-last, and NaN coordinates mark padding."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, pad
+
+from vicino._points import ball_pool, ball_query, farthest_points, group, interpolate
+
+
+def shared_mlp(in_channels: int, widths: Sequence[int]) -> torch.nn.Sequential:
+    if not widths or min(widths) < 1:
+        raise ValueError(
+            f"mlp has the widths {list(widths)}; it needs one or more, each at least 1"
+        )
+    layers: list[torch.nn.Module] = []
+    for inputs, outputs in pairwise([in_channels, *widths]):
+        layers += [
+            torch.nn.Linear(inputs, outputs, bias=False),
+            torch.nn.BatchNorm1d(outputs),
+            torch.nn.ReLU(inplace=True),
+        ]
+    return torch.nn.Sequential(*layers)
+
+
+def on_rows(layers: Sequence[torch.nn.Module], values: Tensor) -> Tensor:
+    rows = values.flatten(0, -2)
+    for layer in layers:
+        rows = layer(rows)
+    return rows.view(*values.shape[:-1], rows.shape[-1])
+
+
+def is_valid(points: Tensor) -> Tensor:
+    return points.isfinite().all(-1, keepdim=True)
+
+
+def largest(values: Tensor) -> Tensor:
+    """Over each group. `amax` is faster, but its gradient keeps the whole input."""
+    return values.max(-2).values if values.requires_grad else values.amax(-2)
+
+
+def middle_of(points: Tensor) -> Tensor:
+    """The median of a few hundred valid points on each axis, which outliers cannot move."""
+    some = points.detach()[..., :: points.shape[-2] // 256 + 1, :]
+    valid = is_valid(some)
+    ordered = pad(some.where(valid, torch.inf), (0, 0, 0, 1), value=torch.inf).sort(-2).values
+    place = valid.sum(-2, keepdim=True) // 2
+    return ordered.gather(-2, place.expand(*place.shape[:-1], 3)).nan_to_num(posinf=0)
+
+
+def add_positions(sums: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
+    """In place, and not as a matrix product, which autocast or TF32 would round."""
+    for axis in range(3):
+        sums.addcmul_(positions[..., axis, None], weights[:, axis])
+    return sums
+
+
+class Scale(torch.nn.Module):
+    """One radius of a SetAbstraction. The first layer's inputs are x, y, z, then the features."""
+
+    def __init__(
+        self,
+        radius: Any,
+        max_neighbors: Any,
+        in_channels: int,
+        widths: Sequence[int],
+        normalize: bool,
+    ) -> None:
+        super().__init__()
+        if radius is not None:
+            # An empty call reports a wrong setting here, where it was made.
+            nothing = torch.empty(0, 3, device="cpu")
+            ball_query(nothing, nothing, radius, max_neighbors)
+        self.radius = radius
+        self.max_neighbors = max_neighbors
+        self.unit = radius if normalize and radius else 1.0
+        self.mlp: Any = shared_mlp(3 + in_channels, widths)
+
+    def forward(self, points: Tensor, centres: Tensor, features: Tensor | None) -> Tensor:
+        if self.radius is None:
+            return self.whole(points, features)
+        norm = self.mlp[1]
+        foldable = (
+            len(self.mlp) == 3
+            and not norm.training
+            and getattr(norm, "running_var", None) is not None
+        )
+        return (self.folded if foldable else self.grouped)(points, centres, features)
+
+    def whole(self, points: Tensor, features: Tensor | None) -> Tensor:
+        valid = is_valid(points)
+        rows = points.where(valid, 0).to(self.mlp[0].weight.dtype)
+        rows = rows if features is None else torch.cat([rows, features], -1)
+        return largest(on_rows(self.mlp, rows).where(valid, 0)).unsqueeze(-2)
+
+    def grouped(self, points: Tensor, centres: Tensor, features: Tensor | None) -> Tensor:
+        indices, counts = ball_query(points, centres, self.radius, self.max_neighbors)
+        indices = indices.where(indices >= 0, indices[..., :1])
+        occupied = (counts > 0).unsqueeze(-1)
+        steps = (group(points, indices) - centres.unsqueeze(-2)).where(occupied.unsqueeze(-1), 0)
+
+        # The first layer is linear, so it can meet each point's features once, before grouping.
+        first, *rest = self.mlp
+        rows = linear(steps.to(first.weight.dtype), first.weight[:, :3] / self.unit)
+        if features is not None:
+            rows += group(linear(features, first.weight[:, 3:]), indices)
+        return largest(on_rows(rest, rows)).where(occupied, 0)
+
+    def folded(self, points: Tensor, centres: Tensor, features: Tensor | None) -> Tensor:
+        """max relu(Wf f + Wp (p - q) + b) = relu(max (Wf f + Wp p) - Wp q + b)."""
+        first, norm, _ = self.mlp
+        exact = torch.promote_types(first.weight.dtype, torch.float32)
+        gain = norm.weight * (norm.running_var.to(exact) + norm.eps).rsqrt()
+        weights = first.weight * gain[:, None]
+        of_position = weights[:, :3] / self.unit
+        origin = middle_of(points).to(torch.promote_types(points.dtype, exact))
+        near_points = (points - origin).where(is_valid(points), 0).to(exact)
+        near_centres = (centres - origin).where(is_valid(centres), 0).to(exact)
+
+        if features is None:
+            features = first.weight.new_empty(*points.shape[:-1], 0)
+        products = linear(features, weights[:, 3:].to(first.weight.dtype))
+        dtype = products.dtype
+        pooled, counts = ball_pool(
+            points,
+            centres,
+            add_positions(products.to(exact), near_points, of_position),
+            self.radius,
+            max_neighbors=self.max_neighbors,
+            return_counts=True,
+        )
+        del products
+        out = add_positions(
+            pooled + (norm.bias - gain * norm.running_mean), near_centres, -of_position
+        )
+        return out.masked_fill_((counts == 0).unsqueeze(-1), 0).relu_().to(dtype)
+
+    def extra_repr(self) -> str:
+        return f"radius={self.radius}, max_neighbors={self.max_neighbors}"
+
+
+class SetAbstraction(torch.nn.Module):
+    """Samples centres, and pools an MLP of each neighbour's relative position and features.
+
+    In eval mode, a one-layer MLP is folded into one `ball_pool`, with no grouped tensor.
+
+    Args:
+        samples: The number of farthest points to take as centres, or None for every point.
+        radius: One radius, or several whose results are concatenated. None pools the whole cloud.
+        max_neighbors: For all radii, or for each.
+        in_channels: Of the features; may be 0.
+        mlp: The layers' widths, or a list of them for each radius. Each has BatchNorm and ReLU.
+        normalize: Divide relative positions by the radius, as PointNeXt does.
+    """
+
+    def __init__(
+        self,
+        samples: int | None,
+        radius: float | Sequence[float] | None,
+        max_neighbors: int | Sequence[int] | None,
+        in_channels: int,
+        mlp: Sequence[int] | Sequence[Sequence[int]],
+        *,
+        normalize: bool = False,
+    ) -> None:
+        super().__init__()
+        radii = radius if isinstance(radius, Sequence) else [radius]
+        caps = (
+            max_neighbors if isinstance(max_neighbors, Sequence) else [max_neighbors] * len(radii)
+        )
+        mlps: Any = mlp if mlp and isinstance(mlp[0], Sequence) else [mlp] * len(radii)
+        if not 0 < len(radii) == len(caps) == len(mlps):
+            raise ValueError(
+                f"there are {len(radii)} radii, {len(caps)} max_neighbors and {len(mlps)} MLPs; "
+                "each radius needs one of both"
+            )
+        if radius is None and samples is not None:
+            raise ValueError(
+                f"samples is {samples}, but radius is None, which pools the whole cloud"
+            )
+        self.samples = samples
+        self.whole = radius is None
+        self.in_channels = in_channels
+        self.out_channels = sum(widths[-1] for widths in mlps if widths)
+        self.scales = torch.nn.ModuleList(
+            Scale(reach, cap, in_channels, widths, normalize)
+            for reach, cap, widths in zip(radii, caps, mlps, strict=True)
+        )
+
+    def forward(
+        self, points: Tensor, features: Tensor | None = None, *, point_lengths: Any = None
+    ) -> tuple[Tensor, Tensor]:
+        """Take (B, P, 3) and (B, P, C). Return the centres (B, S, 3) and their features.
+
+        A cloud that has too few valid points gets NaN centres, with zero features.
+        """
+        shape = (*points.shape[:-1], self.in_channels)
+        came = (*points.shape[:-1], 0) if features is None else tuple(features.shape)
+        if came != shape:
+            raise ValueError(
+                f"features has shape {came}; it must be {shape}, with in_channels last"
+            )
+        if point_lengths is not None:
+            lengths = torch.as_tensor(point_lengths, device=points.device)
+            inside = torch.arange(points.shape[-2], device=points.device) < lengths[:, None]
+            points = points.where(inside.unsqueeze(-1), torch.nan)
+        if features is not None and (torch.is_grad_enabled() or self.training):
+            # Whatever the padding holds, it must not reach a gradient or a statistic.
+            features = features.where(is_valid(points), 0)
+
+        centres = points.new_zeros(*points.shape[:-2], 1, 3) if self.whole else points
+        if self.samples is not None:
+            indices = farthest_points(points, self.samples)
+            centres = group(points, indices).where((indices >= 0).unsqueeze(-1), torch.nan)
+        pooled = [scale(points, centres, features) for scale in self.scales]
+        return centres, pooled[0] if len(pooled) == 1 else torch.cat(pooled, -1)
+
+    def extra_repr(self) -> str:
+        return f"samples={self.samples}"
+
+
+class FeaturePropagation(torch.nn.Module):
+    """Interpolates features to a finer cloud, joins that cloud's own, and applies an MLP.
+
+    Args:
+        in_channels: Of the interpolated features and the finer cloud's together.
+        mlp: The layers' widths. Each has BatchNorm and ReLU.
+    """
+
+    def __init__(self, in_channels: int, mlp: Sequence[int]) -> None:
+        super().__init__()
+        self.in_channels = in_channels
+        self.mlp: Any = shared_mlp(in_channels, mlp)
+
+    def forward(
+        self,
+        points: Tensor,
+        queries: Tensor,
+        features: Tensor,
+        query_features: Tensor | None = None,
+        **batch: Any,
+    ) -> Tensor:
+        """Take `interpolate`'s arguments, and any (B, Q, D) features of the queries."""
+        rows = interpolate(points, queries, features, **batch)
+        if query_features is not None:
+            rows = torch.cat([rows, query_features], -1)
+        if rows.shape[-1] != self.in_channels:
+            raise ValueError(
+                f"features and query_features have {rows.shape[-1]} channels together; "
+                f"they must have in_channels, {self.in_channels}"
+            )
+        return on_rows(self.mlp, rows)

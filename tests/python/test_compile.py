@@ -1,0 +1,239 @@
+"""The operators under torch's compilers, autocast, loaders and distributed training."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import vicino
+from vicino._torch import conv, points
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+def scene(device, batch=2, size=60, asked=9):
+    shapes = (batch, size, 3), (batch, asked, 3), (batch, size, 4)
+    return [torch.rand(shape, device=device, requires_grad=True) for shape in shapes]
+
+
+def everything(xyz, queries, features, lengths):
+    batch = {"point_lengths": lengths}
+    centres = vicino.group(xyz, vicino.farthest_points(xyz, xyz.shape[1] // 4, **batch))
+    indices, _ = vicino.ball_query(xyz, centres, 0.4, 5, **batch)
+    return (
+        vicino.ball_pool(xyz, queries, features, 0.4, **batch),
+        vicino.ball_pool(xyz, queries, features, 0.4, reduce="mean", max_neighbors=3, **batch),
+        vicino.group(features, indices) * 2,
+        vicino.knn(xyz, queries, 3, **batch)[1],
+        vicino.interpolate(xyz, queries, features, **batch),
+    )
+
+
+def with_gradients(outputs, inputs):
+    return outputs, torch.autograd.grad(sum(out.square().sum() for out in outputs), inputs)
+
+
+@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
+def test_one_graph_serves_every_size(device, compiler):
+    compiled = torch.compile(everything, fullgraph=True, dynamic=True, backend=compiler)
+    for number, sizes in enumerate([(2, 60, 9), (5, 200, 31)]):
+        tensors = scene(device, *sizes)
+        lengths = torch.randint(20, sizes[1], sizes[:1], device=device)
+        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+            result = with_gradients(compiled(*tensors, lengths), tensors)
+        assert_close(
+            result, with_gradients(everything(*tensors, lengths), tensors), rtol=1e-4, atol=1e-4
+        )
+
+
+def test_the_first_call_may_be_compiled(run_python):
+    code = """
+import torch, vicino
+@torch.compile(fullgraph=True, backend="eager")
+def pool(x):
+    return vicino.ball_pool(x, x, x, 2, point_lengths=[2])
+print(pool(torch.eye(3)[None])[0, 0].tolist())
+"""
+    assert run_python(code) == "[1.0, 1.0, 0.0]"
+
+
+def test_radius_search_compiles(device):
+    xyz, queries, _ = scene(device)
+    compiled = torch.compile(vicino.radius_search, fullgraph=True, backend="aot_eager")
+    assert_close(compiled(xyz, queries, 0.3), vicino.radius_search(xyz, queries, 0.3))
+
+
+def test_an_index_runs_outside_the_graph(device):
+    xyz, queries, features = scene(device)
+    compiled = torch.compile(lambda *t: vicino.ball_pool(*t, 0.3) + 1, backend="aot_eager")
+    result = compiled(vicino.PointIndex(xyz, 0.3), queries, features)
+    expected = vicino.ball_pool(xyz, queries, features, 0.3) + 1
+    assert_close(with_gradients([result], features), with_gradients([expected], features))
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_opcheck_of_the_point_operators(device, packed):
+    xyz, queries, features = scene(device)
+    tables = torch.tensor([60, 7], device=device), None, None, None
+    if packed:
+        xyz, queries, features = (t[0].detach().requires_grad_() for t in (xyz, queries, features))
+        tables = None, None, *torch.tensor([[0, 20, 60], [0, 4, 9]], device=device)
+    indices, squares = points.knn(xyz.detach(), queries.detach(), 3, *tables)
+    weights = torch.rand_like(squares, requires_grad=True)
+    rows = torch.rand(*indices.shape, 4, device=device, requires_grad=True)
+    for operator, *arguments in [
+        (points.ball_pool, xyz, queries, features, 0.4, "max", None, True),
+        (points.ball_pool, xyz, queries, features, 0.4, "mean", 3, False),
+        (points.ball_query, xyz, queries, 0.4, 5, True),
+        (points.radius_search, xyz, queries, 0.4, True),
+        (points.nearest, xyz, queries, 3),
+        (points.farthest_points, xyz, 5, 0, None, 1e10, False),
+        (points.gather, features, indices, None, False),
+        (points.gather, features, indices, squares, True),
+        (points.gather, features, indices, weights, False),
+        (points.gather_backward, rows, features.shape, indices, None, False),
+    ]:
+        assert set(torch.library.opcheck(operator.op, (*arguments, *tables)).values()) == {
+            "SUCCESS"
+        }
+
+
+@pytest.mark.parametrize(
+    "shape", [(2, 4, 7, 6), (4, 7, 6), (2, 1, 7, 6), (2, 4, 7, 1), (2, 4, 1, 1)]
+)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_opcheck_of_conv2d(device, shape, channels_last):
+    x = torch.rand(shape, device=device)
+    if channels_last:
+        x = x.movedim(-3, -1).clone(memory_format=torch.contiguous_format).movedim(-1, -3)
+    weight, bias = torch.rand(5, shape[-3], 2, 3, device=device), torch.rand(5, device=device)
+    tensors = [tensor.requires_grad_() for tensor in (x, weight, bias)]
+    geometry = ([2, 1], [1, 2], [1, 2]) if channels_last else ([1, 1], None, [1, 1])
+    arguments = *tensors, None, *geometry, 1, None, None, "auto"
+    assert set(torch.library.opcheck(conv.convolution.op, arguments).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("config", [None, vicino.ConvConfig(64, 64, 16, 1, 256)])
+def test_conv2d_compiles_with_dynamic_sizes(device, config):
+    weight = torch.randn(8, 4, 3, 3, device=device, requires_grad=True)
+
+    def layer(x):
+        return [vicino.conv2d(x, weight, None, 2, 1, activation="relu", config=config) + 1]
+
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    for number, shape in enumerate([(2, 4, 9, 11), (3, 4, 20, 15)]):
+        x = torch.randn(shape, device=device, requires_grad=True)
+        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+            result = with_gradients(compiled(x), [x, weight])
+        assert_close(result, with_gradients(layer(x), [x, weight]))
+    with torch.no_grad():
+        assert_close(compiled(x), layer(x))
+
+
+def test_autocast_lowers_conv2d_as_it_does_torchs(device):
+    layer = vicino.nn.Conv2d(4, 8, 3, device=device)
+    x = torch.randn(2, 4, 9, 9, device=device)
+    with torch.autocast(device):
+        result, expected = layer(x), torch.nn.functional.conv2d(x, layer.weight, layer.bias)
+        with torch.no_grad():
+            assert torch.equal(layer(x), result)
+    assert_close(result, expected, atol=0.02, rtol=0.02)
+    result.sum().backward()
+    assert layer.weight.grad.dtype == torch.float32
+
+
+def test_autocast_changes_no_point_operator(device):
+    tensors = scene(device)
+    with torch.autocast(device):
+        result = everything(*tensors, None)
+    assert_close(result, everything(*tensors, None), rtol=0, atol=0)
+
+
+class Network(torch.nn.Module):
+    def forward(self, *tensors):
+        return everything(*tensors, None)
+
+
+def test_export_and_tracing_record_the_operators(device):
+    first, second = ([tensor.detach() for tensor in scene(device)] for _ in range(2))
+    assert_close(torch.export.export(Network(), tuple(first)).module()(*second), Network()(*second))
+    traced = torch.jit.trace(lambda *t: vicino.ball_pool(*t, 0.4), first)
+    assert_close(traced(*second), vicino.ball_pool(*second, 0.4))
+
+
+def test_forked_loader_workers(run_python):
+    code = """
+import torch, vicino
+clouds = torch.rand(4, 30_000, 3)
+def prepare(batch):
+    centres = vicino.group(batch[0], vicino.farthest_points(batch[0], 500))
+    return vicino.knn(batch[0], centres, 4)[0]
+expected = [prepare([cloud]) for cloud in clouds]
+loader = torch.utils.data.DataLoader(
+    clouds, collate_fn=prepare, num_workers=2, multiprocessing_context="fork", timeout=60
+)
+print(list(map(torch.equal, loader, expected)))
+"""
+    assert run_python(code) == "[True, True, True, True]"
+
+
+RANK = """
+import copy, torch, vicino
+import torch.distributed as dist
+
+class Network(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = vicino.nn.Conv2d(3, 4, 3, padding=1, activation="relu")
+        self.down = vicino.nn.SetAbstraction(8, 0.5, 4, 4, [6, 6])
+        self.up = vicino.nn.FeaturePropagation(6, [2])
+
+    def forward(self, image):
+        points, features = (t.flatten(2).mT for t in (image, self.conv(image)))
+        centres, features = self.down(points, vicino.ball_pool(points, points, features, 0.3))
+        return self.up(centres, points, features).square().mean()
+
+dist.init_process_group("gloo")
+torch.manual_seed(0)
+alone, images = Network(), torch.rand(2, 3, 3, 6, 6)
+shared = torch.nn.parallel.DistributedDataParallel(copy.deepcopy(alone))
+for _ in range(2):
+    shared(images[dist.get_rank()]).backward()
+    ((alone(images[0]) + alone(images[1])) / 2).backward()
+for mine, expected in zip(shared.parameters(), alone.parameters()):
+    assert expected.grad.any()
+    torch.testing.assert_close(mine.grad, expected.grad)
+print("agreed")
+dist.destroy_process_group()
+"""
+
+
+def test_two_ranks_under_torchrun(tmp_path):
+    (tmp_path / "rank.py").write_text(RANK)
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [sys.executable, *launch, tmp_path / "rank.py"]
+    assert subprocess.check_output(command, text=True, timeout=200).count("agreed") == 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [500, 20_000])
+def test_a_graph_replays_forward_and_backward(size):
+    lengths = torch.tensor([size, 300], device="cuda")
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    tensors = scene("cuda", 2, size, 50)
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.graph(graph, stream=stream):
+        result = with_gradients(everything(*tensors, lengths), tensors)
+    for tensor in tensors:
+        tensor.detach().uniform_()
+    graph.replay()
+    assert_close(
+        result, with_gradients(everything(*tensors, lengths), tensors), rtol=1e-4, atol=1e-3
+    )
