@@ -11,21 +11,19 @@ import subprocess
 import sys
 import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 import scenes
 import vicino
-from scenes import Array, Case
-from table import print_row
+from scenes import MOST_PEER_PAIRS, Array, Case
+from table import peer_cell, print_row
 from timing import eager_time, graph_time, wall_time
 from vicino import _core
 from vicino._cli.device import add_device_argument, choose_device
 
 CAP = 32
 CHECKED_PAIRS = 10**8
-MOST_PEER_PAIRS = 10**10  # the GPU peers test every pair
 LAUNCH_FLOOR = 1.6
 
 FIRST_CALL = """
@@ -57,10 +55,6 @@ def checked_result(case: Case, cap: int | None) -> Array:
 
 def bytes_moved(case: Case, result: Array) -> int:
     return sum(array.nbytes for array in (*case[:3], result))
-
-
-def peer_cell(time: float, wrong: int) -> str:
-    return f"{time:,.0f}" + (f" ({wrong:,} differ)" if wrong else "")
 
 
 class CpuRun:
@@ -155,24 +149,15 @@ class GpuRun:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--cases", type=Path, help=".npz files of points, queries, features, radius"
-    )
-    parser.add_argument("--only", nargs="+", metavar="NAME", help="the cases to run")
-    parser.add_argument("--no-peers", action="store_true")
+    scenes.add_case_arguments(parser)
     add_device_argument(parser)
     options = parser.parse_args()
-    cases = scenes.in_folder(options.cases) if options.cases else scenes.generated()
-    names = options.only or list(cases)
-    if not names or not set(names) <= set(cases):
-        parser.error(f"the cases are: {', '.join(cases) or 'none'}")
-
+    cases = scenes.chosen_cases(options)
     device = choose_device(options.device)
     with_peers = not options.no_peers
     run = CpuRun(with_peers) if device.ordinal is None else GpuRun(with_peers, device.ordinal)
     print(f"On {device.name}, in microseconds:\n")
-    for number, name in enumerate(names):
-        case = cases[name]()
+    for number, (name, case) in enumerate(cases):
         sizes = (*case.points.shape[:2], case.queries.shape[1], case.features.shape[2])
         row = {"Case": name, "B, P, Q, C": ", ".join(map(str, sizes))} | run.row(case)
         print_row(row, heading=number == 0)

@@ -1,12 +1,14 @@
-"""Maximum ball pooling built on other libraries' CPU searches. Those not installed are left out."""
+"""Pooling, sampling and nearest points from other CPU libraries, where installed."""
 
 import ctypes
+import functools
 import importlib.util
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -33,35 +35,58 @@ def with_scipy(case: Case) -> Array:
     return out
 
 
-def build_nanoflann() -> Peer | None:
+@functools.cache
+def build_nanoflann() -> ctypes.CDLL | None:
     """Compile our driver against the nanoflann.hpp that the compiler finds; CPATH adds folders."""
     compiler = [os.environ.get("CXX", "c++"), "-std=c++20"]
     probe = [*compiler, "-E", "-x", "c++", "-include", "nanoflann.hpp", os.devnull]
     if subprocess.run(probe, capture_output=True, check=False).returncode != 0:
         return None
     with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder) / "nanoflann_pool.so"
-        source = Path(__file__).with_name("nanoflann_pool.cpp")
+        library = Path(folder) / "nanoflann_driver.so"
+        source = Path(__file__).with_name("nanoflann_driver.cpp")
         flags = ["-O3", "-march=native", "-ffp-contract=off", "-fopenmp", "-shared", "-fPIC"]
         subprocess.run([*compiler, *flags, source, "-o", library], check=True)
-        function = ctypes.CDLL(str(library)).nanoflann_pool
+        return ctypes.CDLL(str(library))
 
-    def with_nanoflann(case: Case) -> Array:
-        inputs = [np.ascontiguousarray(array, np.float32) for array in case[:3]]
-        batch, points, channels = case.features.shape
-        queries = case.queries.shape[1]
-        out = np.empty((batch, queries, channels), np.float32)
-        sizes = np.array([batch, points, queries, channels, _core.cpu_threads()], np.int64)
-        arrays: list[Array] = [*inputs, out, sizes]
-        function(*(array.ctypes for array in arrays), ctypes.c_double(case.radius))
-        return out
 
-    return with_nanoflann
+def run_nanoflann(name: str, inputs: Sequence[Array], columns: int, *rest: object) -> Array:
+    floats = [np.ascontiguousarray(array, np.float32) for array in inputs]
+    batch, queries = inputs[1].shape[:2]
+    out = np.empty((batch, queries, columns), np.float32)
+    sizes = np.array([batch, inputs[0].shape[1], queries, columns, _core.cpu_threads()], np.int64)
+    arrays: list[Array] = [*floats, out, sizes]
+    getattr(build_nanoflann(), name)(*(array.ctypes for array in arrays), *rest)
+    return out
+
+
+def with_nanoflann(case: Case) -> Array:
+    radius = ctypes.c_double(case.radius)
+    return run_nanoflann("nanoflann_pool", case[:3], case.features.shape[2], radius)
+
+
+def nearest_with_nanoflann(points: Array, queries: Array, k: int) -> Array:
+    """The squared distances."""
+    return run_nanoflann("nanoflann_knn", [points, queries], k)
+
+
+def samples_with_fpsample(points: Array, count: int) -> Array:
+    """Its exact bucket method, on a thread for each cloud, at the tree height that it advises."""
+    import fpsample
+
+    def sample(cloud: Array) -> Array:
+        valid = np.flatnonzero(np.isfinite(cloud).all(1))
+        height = 3 if len(valid) < 10_000 else 7 if len(valid) < 500_000 else 9
+        indices: Array = fpsample.bucket_fps_kdline_sampling(cloud[valid], count, height, 0)
+        return valid[indices]
+
+    with ThreadPoolExecutor(_core.cpu_threads()) as threads:
+        return np.stack(list(threads.map(sample, points)))
 
 
 def installed() -> dict[str, Peer]:
     peers = {
-        "nanoflann": build_nanoflann(),
+        "nanoflann": with_nanoflann if build_nanoflann() else None,
         "SciPy": with_scipy if importlib.util.find_spec("scipy") else None,
     }
     for name in (name for name, peer in peers.items() if peer is None):

@@ -1,6 +1,7 @@
-"""Ball pooling cases: generated ones, and those in a folder of .npz files."""
+"""Cases of points: generated ones, and those in a folder of .npz files."""
 
-from collections.abc import Callable
+import argparse
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from vicino._street import street_sweep
 
 Array = NDArray[Any]
 Random = np.random.Generator
+MOST_PEER_PAIRS = 10**10  # the GPU peers test every pair
 
 
 class Case(NamedTuple):
@@ -68,3 +70,19 @@ def read_case(path: Path) -> Case:
 def in_folder(folder: Path) -> dict[str, Callable[[], Case]]:
     paths = sorted(folder.glob("*.npz"), key=lambda path: path.stat().st_size)
     return {path.stem: partial(read_case, path) for path in paths}
+
+
+def add_case_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cases", type=Path, help=".npz files of points, queries, features, radius"
+    )
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="the cases to run")
+    parser.add_argument("--no-peers", action="store_true")
+
+
+def chosen_cases(options: argparse.Namespace) -> Iterator[tuple[str, Case]]:
+    cases = in_folder(options.cases) if options.cases else generated()
+    names = options.only or list(cases)
+    if not names or not set(names) <= set(cases):
+        raise SystemExit(f"The cases are: {', '.join(cases) or 'none'}")
+    return ((name, cases[name]()) for name in names)

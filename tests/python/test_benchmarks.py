@@ -3,20 +3,47 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
-BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+ROOT = Path(__file__).parents[2]
 
 
-def test_ball_pool_on_a_folder_of_cases(tmp_path):
+def run(script, *arguments):
+    return subprocess.check_output([sys.executable, ROOT / script, *arguments], text=True)
+
+
+@pytest.fixture
+def cases(tmp_path):
     points = np.random.default_rng(0).random((2, 300, 3), np.float32)
     np.savez(tmp_path / "mine", points=points, queries=points[:, :9], features=points, radius=0.3)
-    command = [sys.executable, BENCHMARKS / "ball_pool.py", "--cases", tmp_path, "--device", "cpu"]
-    table = subprocess.check_output(command, text=True)
+    return tmp_path
+
+
+def test_ball_pool_on_a_folder_of_cases(cases):
+    table = run("benchmarks/ball_pool.py", "--cases", cases, "--device", "cpu")
     assert "| mine | 2, 300, 9, 3 |" in table
     assert "Speed-up over SciPy" in table
     assert "differ" not in table
 
 
+def test_searches(cases, device):
+    assert (
+        run("benchmarks/searches.py", "--cases", cases, "--device", device).count("| mine |") == 3
+    )
+
+
+def test_training(cases, device):
+    tables = run("benchmarks/training.py", "--cases", cases, "--device", device, "--batches", "1")
+    assert tables.count("| mine |") == 2
+    assert "| 1 | training step |" in tables
+
+
 def test_conv_on_the_cpu():
-    command = [sys.executable, BENCHMARKS / "conv.py", "--only", "rgbd-stem", "--device", "cpu"]
-    assert "| rgbd-stem |" in subprocess.check_output([*command, "--fused"], text=True)
+    assert "| rgbd-stem |" in run(
+        "benchmarks/conv.py", "--only", "rgbd-stem", "--device", "cpu", "--fused"
+    )
+
+
+def test_the_example_learns(device):
+    report = run("examples/train_pointnet2.py", "--steps", "150", "--device", device)
+    assert float(report.partition("accuracy: ")[2].partition("%")[0]) > 90
