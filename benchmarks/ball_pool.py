@@ -1,7 +1,7 @@
 """Time maximum ball pooling beside the installed peers. Prints a Markdown table in microseconds.
 
 Each result is checked before it is timed. A wrong result of ours stops the run. A peer's time is
-followed by the number of queries on which it differs, if any.
+followed by the number of elements in which it differs, if any.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import numpy as np
 
 import scenes
 import vicino
+from checks import differing, expect
 from scenes import MOST_PEER_PAIRS, Array, Case
 from table import peer_cell, print_row
 from timing import eager_time, graph_time, wall_time
@@ -38,18 +39,13 @@ print(time.perf_counter() - start)
 """
 
 
-def differing(a: Array, b: Array) -> int:
-    return int(((a != b) & ~(np.isnan(a) & np.isnan(b))).any(-1).sum())
-
-
 def checked_result(case: Case, cap: int | None) -> Array:
     """Pool on the CPU, and compare as many queries as is affordable with brute force."""
     result: Array = vicino.ball_pool(*case, max_neighbors=cap)
     sample = np.random.default_rng(0).permutation(case.queries.shape[1])
     sample = sample[: max(64, CHECKED_PAIRS // case.points[..., 0].size)]
     call = _core.PoolCall(*case._replace(queries=case.queries[:, sample]), max_neighbors=cap)
-    if wrong := differing(result[:, sample], call.reference()[0]):
-        sys.exit(f"WRONG: {wrong} queries differ from the reference")
+    expect("ball_pool", result[:, sample], call.reference()[0])
     return result
 
 
@@ -108,8 +104,7 @@ class GpuRun:
         row = {}
         for column, cap in {"Vicino": None, f"Cap {CAP}": CAP}.items():
             call = partial(vicino.ball_pool, *arguments, max_neighbors=cap)
-            if wrong := differing(call().cpu().numpy(), expected[cap]):
-                sys.exit(f"WRONG: {wrong} queries differ between the GPU and the CPU")
+            expect("ball_pool on the GPU", call(), expected[cap])
             row[column] = f"{graph_time(call):,.1f}"
         plan = _core.PoolCall(*arguments)
         rows = case.points[..., 0].size + case.queries[..., 0].size
@@ -123,7 +118,7 @@ class GpuRun:
         for name, peer in self.peers.items():
             row[name] = "not run"
             if case.points[..., 0].size * case.queries.shape[1] <= MOST_PEER_PAIRS:
-                wrong = differing(peer.pool(*arguments).cpu().numpy(), expected[peer.cap])
+                wrong = differing(peer.pool(*arguments), expected[peer.cap])
                 row[name] = peer_cell(eager_time(partial(peer.pool, *arguments)), wrong)
         return row
 

@@ -7,7 +7,6 @@ torch's float32 result on every element before it is timed.
 import argparse
 import itertools
 import statistics
-import sys
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -17,6 +16,7 @@ import torch
 from torch import Tensor
 
 import vicino
+from checks import expect
 from table import print_row
 from timing import graph_time, wall_time
 from vicino import _core
@@ -118,9 +118,8 @@ class Problem:
         """Check and time each of `ours`, and "torch". Each gets the better of two turns."""
         calls = {**ours, "torch": self.with_torch}
         for name, convolve in calls.items():
-            error = (convolve(self.inputs[0]) - self.expected).abs() / (self.expected.abs() + 1)
-            if not error.max() < (2e-2 if name == "torch" else 2e-3):
-                sys.exit(f"WRONG: an element from {name} is off by {error.max():.3g} of its size")
+            tolerance = 2e-2 if name == "torch" else 2e-3
+            expect(name, convolve(self.inputs[0]), self.expected, tolerance, tolerance)
         turns = [{name: self.time(convolve) for name, convolve in calls.items()} for _ in range(2)]
         return {name: min(turn[name] for turn in turns) for name in calls}
 

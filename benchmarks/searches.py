@@ -1,12 +1,11 @@
 """Time sampling, 16 nearest points and a ball query of 32, beside the installed peers.
 
 Prints Markdown tables in microseconds. A wrong result of ours stops the run. A peer's time is
-followed by the number of samples or queries on which it differs, if any.
+followed by the number of elements in which it differs, if any.
 """
 
 import argparse
 import importlib.util
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 import cpu_peers
 import scenes
 import vicino
+from checks import differing, expect
 from scenes import MOST_PEER_PAIRS, Array, Case
 from table import peer_cell, print_row
 from timing import eager_time, graph_time, wall_time
@@ -56,10 +56,6 @@ def checked_results(case: Case) -> dict[str, Array]:
         result: Array = (dx * dx + dy * dy) + dz * dz
         return result
 
-    def expect(name: str, found: Array, wanted: Any) -> None:
-        if not np.array_equal(found[found >= 0], wanted):
-            sys.exit(f"WRONG: {name} gave {found}, and brute force {wanted}")
-
     left = np.full(len(valid), np.inf)
     for sample in results["Sampling"][-1, :affordable]:
         expect("sampling", sample[None], valid[[left.argmax()]])
@@ -70,12 +66,9 @@ def checked_results(case: Case) -> dict[str, Array]:
         nearest = near[np.argsort(distances[near], kind="stable")]
         expect("knn", results["Nearest"][-1, row], valid[nearest[:NEAREST]])
         inside = distances <= distances.dtype.type(case.radius**2)
-        expect("ball_query", results["Ball query"][-1, row], valid[inside][:CAP])
+        ball = np.concatenate([valid[inside], np.full(CAP, -1)])[:CAP]
+        expect("ball_query", results["Ball query"][-1, row], ball)
     return results
-
-
-def differing(a: Array, b: Array) -> int:
-    return int((a != b).reshape(*a.shape[:2], -1).any(-1).sum())
 
 
 def cpu_rows(case: Case, with_peers: bool) -> dict[str, Row]:
@@ -108,8 +101,7 @@ def gpu_rows(case: Case, with_peers: bool, ordinal: int) -> dict[str, Row]:
     points, queries = (torch.from_numpy(array).cuda() for array in case[:2])
     rows = {}
     for name, call in operators(case, points, queries).items():
-        if wrong := differing(call().cpu().numpy(), expected[name]):
-            sys.exit(f"WRONG: {name} differs between the GPU and the CPU in {wrong} places")
+        expect(f"{name} on the GPU", call(), expected[name])
         rows[name] = {"Vicino": f"{graph_time(call):,.1f}", "Eager": f"{eager_time(call):,.0f}"}
 
     expected["Ball query"] = torch_peers.filled(torch.from_numpy(expected["Ball query"])).numpy()
@@ -123,7 +115,7 @@ def gpu_rows(case: Case, with_peers: bool, ordinal: int) -> dict[str, Row]:
         for name, call in calls.items():
             rows[name][library] = "not run"
             if affordable and (result := call()) is not None:
-                wrong = differing(torch_peers.filled(result).cpu().numpy(), expected[name])
+                wrong = differing(torch_peers.filled(result), expected[name])
                 rows[name][library] = peer_cell(eager_time(call), wrong)
     return rows
 

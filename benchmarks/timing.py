@@ -1,20 +1,16 @@
-"""Timers. Each returns the median time of one call, in microseconds."""
+"""Timers. Each returns the median time of one call, in microseconds. The call must be warm."""
 
-import statistics
-import time
 from collections.abc import Callable
+from functools import partial
+
+from vicino._core import sample_times, time_call, time_replay
 
 Call = Callable[[], object]
 
 
-def wall_time(call: Call, budget: float = 1.0) -> float:
-    """Repeat for about `budget` seconds, and at least three times. The call must be warm."""
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < budget:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e6
+def wall_time(call: Call, budget: float = 1.0, ordinal: int | None = None) -> float:
+    """Repeat for about `budget` seconds, and at least three times."""
+    return sample_times(partial(time_call, ordinal, call), 3, 10**6, budget).median * 1e6
 
 
 def eager_time(call: Call, calls: int = 1, budget: float = 0.2) -> float:
@@ -24,27 +20,19 @@ def eager_time(call: Call, calls: int = 1, budget: float = 0.2) -> float:
     def run() -> None:
         for _ in range(calls):
             call()
-        torch.cuda.synchronize()
 
     run()
-    return wall_time(run, budget) / calls
+    return wall_time(run, budget, torch.cuda.current_device()) / calls
 
 
-def graph_time(call: Call, calls: int = 10, replays: int = 21) -> float:
-    """Device time, of `calls` calls replayed as one CUDA graph. The call must be warm."""
+def graph_time(call: Call, calls: int = 10) -> float:
+    """Device time, of `calls` calls replayed as one CUDA graph."""
     import torch
 
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for _ in range(calls):
             call()
-    times = []
-    for _ in range(replays):
-        start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
-        graph.replay()  # keeps the card busy while the timed replay is queued
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end))
-    return statistics.median(times) * 1e3 / calls
+    stream = torch.cuda.current_stream()
+    measure = partial(time_replay, stream.device.index, stream.cuda_stream, graph.replay)
+    return sample_times(measure, 3, 21, 1.0).median * 1e6 / calls

@@ -63,11 +63,7 @@ VICINO_DEVICE void compare(const VerifyParams& params) {
   for_each_index(params.size, [&](u64 i) {
     const Out got = static_cast<const Out*>(params.buffer)[i];
     const Out expected = static_cast<const Out*>(params.expected)[i];
-    // The poison may be a NaN, and a sum of zero may have either sign.
-    if (bit_cast<Bits<Out>>(got) == bit_cast<Bits<Out>>(expected) ||
-        widen(got) == widen(expected)) {
-      return;
-    }
+    if (same_value(got, expected)) return;
     atomicAdd(&params.differences->count, u64{1});
     atomicMax(&params.differences->first_inverted, ~i);
   });

@@ -6,6 +6,7 @@
 namespace vicino::kernels {
 
 VICINO_INLINE int widen(int value) { return value; }
+VICINO_INLINE i64 widen(i64 value) { return value; }
 VICINO_INLINE int widen(i8 value) { return value; }
 VICINO_INLINE float widen(float value) { return value; }
 VICINO_INLINE double widen(double value) { return value; }
@@ -25,6 +26,16 @@ VICINO_INLINE float widen(Float16 value) {
   const int subnormal = bit_cast<int>(static_cast<float>(magnitude) * 0x1p-24F);
   return bit_cast<float>(((value.bits & 0x8000U) << 16) | (subnormal & tiny) | (normal & ~tiny));
 #endif
+}
+
+// Exact agreement. Zeros may have either sign, and a NaN is the same as itself.
+template <class T>
+VICINO_INLINE bool same_value(T a, T b) {
+  if constexpr (sizeof(T) == 1) {
+    return a == b;
+  } else {
+    return bit_cast<Bits<T>>(a) == bit_cast<Bits<T>>(b) || widen(a) == widen(b);
+  }
 }
 
 // Drops the low `count` bits, rounding to nearest with ties to even.

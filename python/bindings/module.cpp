@@ -49,4 +49,5 @@ NB_MODULE(_core, module) {
   vicino::python::bind_searches(module);
   vicino::python::bind_gather(module);
   vicino::python::bind_conv(module);
+  vicino::python::bind_measure(module);
 }

@@ -1,9 +1,8 @@
-#include <chrono>
-
 #include "clouds.hpp"
 #include "operators.hpp"
 #include "scalars.hpp"
 #include "torch_api.hpp"
+#include "vicino/detail/measure.hpp"
 #include "vicino/detail/training.hpp"
 
 namespace vicino::python {
@@ -66,16 +65,14 @@ class PoolCall {
 
   // The mean over back-to-back calls on the default stream, after a first that is not timed.
   double seconds(int calls) const {
-    std::chrono::duration<double> time{};
+    double time = 0;
     with_outputs(false, [&](const PoolOutputs& outputs, const Execution& execution) {
-      for (const int count : {1, calls}) {
-        const auto start = std::chrono::steady_clock::now();
-        for (int call = 0; call < count; ++call) run(outputs, execution);
-        if (features_.view.device.is_cuda()) detail::synchronize(features_.view.device);
-        time = std::chrono::steady_clock::now() - start;
-      }
+      run(outputs, execution);
+      time = detail::time_call(features_.view.device, [&] {
+        for (int call = 0; call < calls; ++call) run(outputs, execution);
+      });
     });
-    return time.count() / calls;
+    return time / calls;
   }
 
   detail::PoolReport report() const {

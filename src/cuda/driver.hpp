@@ -22,6 +22,7 @@ struct Driver {
   VICINO_FUNCTION(cuCtxGetCurrent);
   VICINO_FUNCTION(cuCtxPushCurrent);
   VICINO_FUNCTION(cuCtxPopCurrent);
+  VICINO_FUNCTION(cuCtxSynchronize);
   VICINO_FUNCTION(cuThreadExchangeStreamCaptureMode);
   VICINO_FUNCTION(cuModuleLoadData);
   VICINO_FUNCTION(cuModuleGetFunction);

@@ -1,8 +1,6 @@
 #include "cuda/stream.hpp"
 
-#include <algorithm>
 #include <bit>
-#include <vector>
 
 namespace vicino::cuda {
 namespace {
@@ -15,12 +13,12 @@ Owned<CUevent_st> new_event() {
   return {event, driver().cuEventDestroy};
 }
 
-Owned<CUgraphExec_st> capture(CUstream stream, int calls, const std::function<void()>& queue) {
+Owned<CUgraphExec_st> capture(CUstream stream, const std::function<void()>& queue) {
   const Driver& api = driver();
   CUgraph graph = nullptr;
   check(api.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), timing);
   try {
-    for (int call = 0; call < calls; ++call) queue();
+    queue();
   } catch (...) {
     if (api.cuStreamEndCapture(stream, &graph) == CUDA_SUCCESS) api.cuGraphDestroy(graph);
     throw;
@@ -55,26 +53,23 @@ Stream::Stream() : stream_(nullptr, driver().cuStreamDestroy) {
   stream_.reset(stream);
 }
 
-double Stream::time(const std::function<void()>& queue) const {
-  constexpr int calls = 10;
-  constexpr double budget = 5'000;  // microseconds; slow kernels get fewer replays
+std::function<void()> Stream::record(const std::function<void()>& queue) const {
+  const std::shared_ptr<CUgraphExec_st> graph = capture(get(), queue);
+  return [graph, stream = get()] { check(driver().cuGraphLaunch(graph.get(), stream), timing); };
+}
+
+double time_second_of_two(CUstream stream, const std::function<void()>& queue) {
   const Driver& api = driver();
-  const auto graph = capture(get(), calls, queue);
   const auto start = new_event();
   const auto end = new_event();
-  std::vector<double> times;
-  for (double spent = 0; times.size() < 5 && spent < budget; spent += calls * times.back()) {
-    check(api.cuGraphLaunch(graph.get(), get()), timing);  // keeps the card busy meanwhile
-    check(api.cuEventRecord(start.get(), get()), timing);
-    check(api.cuGraphLaunch(graph.get(), get()), timing);
-    check(api.cuEventRecord(end.get(), get()), timing);
-    check(api.cuStreamSynchronize(get()), timing);
-    float milliseconds = 0;
-    check(api.elapsed_time(&milliseconds, start.get(), end.get()), timing);
-    times.push_back(milliseconds * 1e3 / calls);
-  }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
+  queue();
+  check(api.cuEventRecord(start.get(), stream), timing);
+  queue();
+  check(api.cuEventRecord(end.get(), stream), timing);
+  check(api.cuStreamSynchronize(stream), timing);
+  float milliseconds = 0;
+  check(api.elapsed_time(&milliseconds, start.get(), end.get()), timing);
+  return milliseconds / 1e3;
 }
 
 }  // namespace vicino::cuda

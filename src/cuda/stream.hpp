@@ -22,12 +22,15 @@ class Stream {
 
   CUstream get() const { return stream_.get(); }
 
-  // The median device time of what one call of `queue` puts on this stream, in microseconds.
-  // Several calls are replayed as a graph, so the host's share is left out.
-  double time(const std::function<void()>& queue) const;
+  // Captures what `queue` puts on this stream as a graph, and returns a function that launches it.
+  std::function<void()> record(const std::function<void()>& queue) const;
 
  private:
   Owned<CUstream_st> stream_;
 };
+
+// The device time, in seconds, of what `queue` puts on the stream. A first call keeps the card busy
+// while the second is queued.
+double time_second_of_two(CUstream stream, const std::function<void()>& queue);
 
 }  // namespace vicino::cuda

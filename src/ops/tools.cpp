@@ -36,11 +36,6 @@ void set_package_folders(std::vector<std::filesystem::path> folders) {
   cuda::set_package_folders(std::move(folders));
 }
 
-void synchronize(Device device) {
-  const cuda::ContextScope scope(cuda::card(device));
-  cuda::check(cuda::driver().cuStreamSynchronize(nullptr), "waiting for the card");
-}
-
 int check_width(std::int64_t size, Width which) {
   if (which == Width::k) return ops::check_size(size, "k", 1, ops::max_k);
   if (which == Width::count) return ops::check_size(size, "count", 0, ops::max_rows);

@@ -5,6 +5,7 @@
 
 #include "conv/verify_params.hpp"
 #include "gpu/conv_programs.hpp"
+#include "vicino/detail/measure.hpp"
 
 namespace vicino::tune {
 namespace {
@@ -109,7 +110,13 @@ std::string ConvBench::verify(const Candidate& candidate) {
 
 double ConvBench::microseconds(const Candidate& candidate) {
   fill_inputs(true);
-  return stream_.time([&] { candidate(problem_, execution()); });
+  constexpr int calls = 10;
+  constexpr double budget = 5e-3;  // seconds; slow kernels get fewer replays
+  const auto replay = stream_.record([&] {
+    for (int call = 0; call < calls; ++call) candidate(problem_, execution());
+  });
+  const auto measure = [&] { return detail::time_replay(problem_.device, stream_.get(), replay); };
+  return detail::sample_times(measure, 1, 5, budget).median * 1e6 / calls;
 }
 
 }  // namespace vicino::tune

@@ -32,9 +32,6 @@ std::string cache_folder();
 // Folders that may hold NVIDIA's wheels.
 void set_package_folders(std::vector<std::filesystem::path> folders);
 
-// Waits for a card's default stream.
-void synchronize(Device device);
-
 enum class Role { points, queries, features, indices };
 
 // Checks lengths or offsets while they are still on the host. Only the shape of `xyz` is read.

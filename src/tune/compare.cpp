@@ -1,0 +1,99 @@
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include "base/fail.hpp"
+#include "base/tensor.hpp"
+#include "cpu/parallel.hpp"
+#include "ptx/convert.hpp"
+#include "vicino/detail/measure.hpp"
+
+namespace vicino::detail {
+namespace {
+
+using namespace kernels;
+
+// Calls `visit` with the elements.
+template <class Visit>
+auto with_elements(const TensorView& tensor, Visit visit) {
+  if (tensor.device.is_cuda() || !is_contiguous(tensor)) {
+    fail_value("only contiguous tensors on the CPU can be compared");
+  }
+  const auto size = std::accumulate(tensor.shape.begin(), tensor.shape.begin() + tensor.rank,
+                                    std::size_t{1}, std::multiplies());
+  const auto as = [&]<class T>(T) {
+    return visit(std::span(static_cast<const T*>(tensor.data), size));
+  };
+  if (is_floating(tensor.dtype)) return with_stored(kernel_type(tensor.dtype), as);
+  if (tensor.dtype == DType::int64) return as(i64{});
+  return tensor.dtype == DType::int32 ? as(int{}) : as(i8{});
+}
+
+template <class T>
+void add_element(Comparison& so_far, i64 place, T got, T expected, Tolerance tolerance) {
+  if (same_value(got, expected)) return;
+  // long double keeps all of an int64.
+  using Exact = Choose<same<T, i64>, long double, double>;
+  const Exact have = widen(got);
+  const Exact want = widen(expected);
+  if (std::isnan(have) && std::isnan(want)) return;
+  const bool finite = std::isfinite(have) && std::isfinite(want);
+  const double error = finite ? static_cast<double>(std::abs(have - want)) : INFINITY;
+  const double size = finite ? static_cast<double>(std::abs(want)) : 1;
+  so_far.max_error = std::max(so_far.max_error, error);
+  so_far.mean_error += error;
+  if (size > 0) so_far.max_relative_error = std::max(so_far.max_relative_error, error / size);
+  if (!std::is_integral_v<T> && finite && error <= tolerance.absolute + tolerance.relative * size)
+    return;
+  if (so_far.mismatches++ == 0) so_far.first = place;
+}
+
+}  // namespace
+
+Comparison compare(const TensorView& result, const TensorView& expected, Tolerance tolerance) {
+  if (result.dtype != expected.dtype || shape_of(result) != shape_of(expected) ||
+      result.device != expected.device || !is_contiguous(result)) {
+    fail_value("a contiguous ", expected.dtype, ' ', shape_of(expected), " on ", expected.device,
+               " was expected, but the result is ", result.dtype, ' ', shape_of(result));
+  }
+  return with_elements(expected, [&]<class T>(std::span<const T> wanted) {
+    constexpr i64 step = 1 << 16;
+    const auto* got = static_cast<const T*>(result.data);
+    const i64 size = std::ssize(wanted);
+    std::vector<Comparison> parts(ceil_div(size, step));
+    cpu::parallel_each(std::ssize(parts), 4, [&](i64 number) {
+      Comparison part;
+      for (i64 i = number * step; i < std::min(size, (number + 1) * step); ++i) {
+        add_element(part, i, got[i], wanted[i], tolerance);
+      }
+      parts[number] = part;
+    });
+    Comparison all;
+    for (const Comparison& part : parts) {
+      all = {all.mismatches + part.mismatches, all.first ? all.first : part.first,
+             std::max(all.max_error, part.max_error), all.mean_error + part.mean_error / size,
+             std::max(all.max_relative_error, part.max_relative_error)};
+    }
+    return all;
+  });
+}
+
+double typical_size(const TensorView& tensor) {
+  return with_elements(tensor, [](auto elements) {
+    // The first usable element of each of many stretches. An odd length avoids keeping to a column.
+    const std::size_t stretch = elements.size() >> 14 | 1;
+    std::vector<double> sizes;
+    for (std::size_t i = 0; i < elements.size(); ++i) {
+      const double size = std::abs(static_cast<double>(widen(elements[i])));
+      if (size == 0 || !std::isfinite(size)) continue;
+      sizes.push_back(size);
+      i += stretch - 1;
+    }
+    std::ranges::sort(sizes);
+    const auto distinct = std::unique(sizes.begin(), sizes.end()) - sizes.begin();
+    return distinct == 0 ? 0 : sizes[(distinct - 1) * 3 / 4];
+  });
+}
+
+}  // namespace vicino::detail
