@@ -4,21 +4,20 @@ Prints Markdown tables in microseconds. Results are compared before they are tim
 """
 
 import argparse
-import sys
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.profiler import ProfilerActivity, profile
 
 import scenes
 import torch_peers
 import vicino
+from checks import expect
 from scenes import Case
 from table import print_row
 from timing import eager_time, graph_time, wall_time
+from vicino._check.cost import peak_bytes
 from vicino._cli.device import add_device_argument, choose_device
 from vicino.nn import SetAbstraction
 
@@ -27,22 +26,7 @@ MOST_GROUPED = 10**9  # elements
 
 
 def expect_close(name: str, result: Tensor, expected: Tensor) -> None:
-    if (result - expected).abs().max() > 1e-3 * expected.abs().max():
-        sys.exit(f"WRONG: {name} is off by up to {(result - expected).abs().max():.3g}")
-
-
-def peak_bytes(call: Callable[[], object], device: torch.device) -> int:
-    """The most memory that torch holds for the call at one time."""
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        call()
-        return torch.cuda.max_memory_allocated() - before
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as record:
-        call()
-    events = record.profiler.kineto_results.events()
-    changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
-    return int(torch.tensor([change for _, change in changes]).cumsum(0).max())
+    expect(name, result, expected, absolute=1e-3 * float(expected.abs().max()))
 
 
 def gradient_row(case: Case, device: torch.device) -> dict[str, str]:

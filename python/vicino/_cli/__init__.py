@@ -5,9 +5,16 @@ import sys
 from collections.abc import Sequence
 
 from vicino import __version__
-from vicino._cli import demo, info, pool, source, tune
+from vicino._cli import check, demo, info, pool, source, tune
 
-COMMANDS = {"pool": pool, "demo": demo, "info": info, "tune": tune, "source": source}
+COMMANDS = {
+    "pool": pool,
+    "check": check,
+    "demo": demo,
+    "info": info,
+    "tune": tune,
+    "source": source,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,10 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         subparser.set_defaults(run=command.run)
     options = parser.parse_args(arguments)
     try:
-        options.run(options)
+        return options.run(options) or 0
     except (ValueError, TypeError, OSError, RuntimeError, MemoryError) as error:
         print(f"vicino {options.command}: {error}", file=sys.stderr)
         return 1 if isinstance(error, RuntimeError | MemoryError) else 2
     except KeyboardInterrupt:
         return 130
-    return 0

@@ -42,13 +42,17 @@ def card(ordinal: int) -> Device:
     return Device(cards[ordinal].name, ordinal)
 
 
+def check_device_name(setting: str) -> None:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", setting):
+        raise ValueError(f"--device is {setting!r}; it must be auto, cpu, cuda or cuda:N")
+
+
 def choose_device(setting: str) -> Device:
+    check_device_name(setting)
     if setting == "cpu":
         return cpu()
-    if match := re.fullmatch(r"cuda(?::(\d+))?", setting):
-        return card(int(match[1] or 0))
     if setting != "auto":
-        raise ValueError(f"--device is {setting!r}; it must be auto, cpu, cuda or cuda:N")
+        return card(int(setting.partition(":")[2] or 0))
     try:
         _core.cards()
     except RuntimeError:

@@ -46,9 +46,9 @@ def read_table(path: Path) -> NDArray[Any]:
     return readers[path.suffix.lower()](path)
 
 
-def check_output(path: Path, suffix: str, inputs: list[Path]) -> None:
+def check_output(path: Path, suffix: str | None, inputs: list[Path]) -> None:
     """Refuse a wrong destination before any work is done."""
-    if path.suffix.lower() != suffix:
+    if suffix and path.suffix.lower() != suffix:
         raise ValueError(f"{path} must end in {suffix}")
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(f"{path} must name a file in a folder that exists")

@@ -1,0 +1,96 @@
+"""Memory, launches, and the distance to the roofline."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch.profiler import DeviceType, ProfilerActivity, profile
+from torch.utils.flop_counter import FlopCounterMode
+
+from vicino._check.job import Facts
+from vicino._check.subject import Problem, Subject
+from vicino._check.timing import median
+
+Call = Callable[[], object]
+
+
+def recorded(call: Call, activity: ProfilerActivity) -> Any:
+    with profile(
+        activities=[activity], profile_memory=activity == ProfilerActivity.CPU, acc_events=True
+    ) as record:
+        call()
+    return record
+
+
+def peak_bytes(call: Call, device: torch.device) -> int:
+    """The most memory that torch holds for the call at one time."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        call()
+        return torch.cuda.max_memory_allocated(device) - before
+    events = recorded(call, ProfilerActivity.CPU).profiler.kineto_results.events()
+    changes = sorted(
+        (event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]"
+    )
+    return max(accumulate((change for _, change in changes), initial=0))
+
+
+def computes(name: str) -> bool:
+    """Whether a profiled event is a torch operator that does more than allocate or take a view."""
+    space, _, short = name.partition("::")
+    packet = getattr(getattr(torch.ops, space), short, None) if short else None
+    if packet is None or "empty" in short:
+        return False
+    return not any(getattr(packet, overload).is_view for overload in packet.overloads())
+
+
+def launches(call: Call, device: torch.device) -> Facts:
+    if device.type == "cpu":
+        events = recorded(call, ProfilerActivity.CPU).events()
+        # Code outside torch's operators cannot be seen, but there must be some.
+        return {"launches": max(1, sum(e.cpu_parent is None and computes(e.name) for e in events))}
+    events = recorded(call, ProfilerActivity.CUDA).events()
+    spans = sorted(
+        (e.time_range.start, e.time_range.end) for e in events if e.device_type == DeviceType.CUDA
+    )
+    busy = reached = 0.0
+    for start, end in spans:
+        busy += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return {"launches": len(spans) or None, "device_seconds": busy / 1e6 or None}
+
+
+def roofline(problem: Problem, card: Facts) -> Facts:
+    inputs = problem.fresh_inputs()
+    with FlopCounterMode(display=False) as counter:
+        problem.reference.call(inputs)
+    operations = counter.get_total_flops()
+    floors = {
+        "memory": problem.bytes / card["bytes_per_second"],
+        "compute": operations / card["operations_per_second"],
+    }
+    bound = max(floors, key=floors.__getitem__)
+    return {
+        "bytes": problem.bytes,
+        "operations": operations,
+        "bound": bound,
+        "floor_seconds": floors[bound],
+    }
+
+
+def measure(problem: Problem, candidate: Subject, roof: Facts, times: Facts) -> Facts:
+    facts = dict(roof)
+    for name, subject in {"candidate": candidate, "reference": problem.reference}.items():
+        own = launches(partial(subject.call, problem.fresh_inputs()), problem.device)
+        own["peak_bytes"] = peak_bytes(
+            partial(subject.call, problem.fresh_inputs()), problem.device
+        )
+        own["share_of_light"] = roof["floor_seconds"] / (
+            own.get("device_seconds") or median(times, name)
+        )
+        facts[name] = own
+    ours, theirs = facts["candidate"]["launches"], facts["reference"]["launches"]
+    return facts | {"fusion_ratio": theirs / ours if ours and theirs else None}

@@ -1,0 +1,210 @@
+"""Calls of the candidate on inputs that it has never seen, each checked against the reference.
+
+The candidate always goes first, so the answer is nowhere in memory for it to find. Its inputs
+always lie in the same buffers, so a result that it remembers by address or by shape is wrong.
+"""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from vicino._check.guards import Guard
+from vicino._check.job import Facts, Rejected
+from vicino._check.outputs import Errors, Outputs, flatten
+from vicino._check.subject import Inputs, Problem, Subject, copied, tensors_in
+
+Warn = Callable[[str, str], None]
+WEAK_SHARE = 2 / 3
+GRACE = 0.5  # seconds in which unfinished work may show itself
+
+
+@contextmanager
+def poisoned_memory() -> Iterator[None]:
+    """In deterministic mode, torch fills new tensors with NaN or the largest integer."""
+    was = torch.are_deterministic_algorithms_enabled()
+    lenient = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        torch._C._set_deterministic_algorithms(was, warn_only=lenient)
+
+
+def refilled(buffers: Inputs, inputs: Inputs) -> Inputs:
+    """The inputs, in the old tensors wherever they fit."""
+    (old, old_form), (new, form) = tree_flatten(buffers), tree_flatten(inputs)
+
+    def refill(buffer: Any, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        fits = isinstance(buffer, Tensor) and (buffer.shape, buffer.dtype) == (
+            value.shape,
+            value.dtype,
+        )
+        return buffer.copy_(value) if fits else value.clone()
+
+    return list(
+        tree_unflatten(map(refill, old if old_form == form else [None] * len(new), new), form)
+    )
+
+
+def named(inputs: Inputs) -> Outputs:
+    return {f"input {number}": tensor for number, tensor in enumerate(tensors_in(inputs))}
+
+
+class Trial(NamedTuple):
+    inputs: Inputs
+    got: Outputs
+    expected: Outputs
+    seconds: dict[str, float]
+    written: int  # bytes of the outputs that are no view of an input
+
+
+class Trials:
+    def __init__(
+        self, problem: Problem, candidate: Subject, guard: Guard, tolerance: float | None
+    ) -> None:
+        self.problem = problem
+        self.subjects = {"candidate": candidate, "reference": problem.reference}
+        self.guard = guard
+        self.tolerance = tolerance
+        self.errors = Errors(tolerance)
+        self.calls = 0
+        self.buffers: dict[str, Inputs] = {name: [] for name in self.subjects}
+        self.last: Trial | None = None
+        self.earliest: list[Outputs] = []
+
+    def call(self, name: str, inputs: Inputs, **hooks: Any) -> tuple[Outputs, float]:
+        self.buffers[name] = refilled(self.buffers[name], inputs)
+        output, seconds = self.subjects[name].call(self.buffers[name], **hooks)
+        return flatten(output), seconds
+
+    def start(self) -> float:
+        """Return the time of the first call, which may compile. The second is watched."""
+        times = []
+        for watch in (nullcontext, self.guard.watching):
+            inputs = self.problem.fresh_inputs()
+            with watch():
+                got, seconds = self.call("candidate", inputs)
+            self.guard.check()
+            times.append(seconds)
+            self.earliest.append(copied(got))
+            self.call("reference", inputs)  # a model with a state must see the same inputs
+        return times[0]
+
+    def matches(self, got: Outputs, expected: Outputs) -> bool:
+        try:
+            return Errors(self.tolerance).add(got, expected).mismatches == 0
+        except Rejected:
+            return False
+
+    def run(
+        self,
+        prepare: Callable[[str], object] = str,
+        before: Callable[[], object] = list,
+        timed: bool = True,
+        poison: bool = False,
+    ) -> Trial:
+        """`prepare(subject's name)` runs before its inputs are written, and `before` after that."""
+        inputs = self.problem.fresh_inputs()
+        got: Outputs = {}
+
+        def keep(output: Any) -> None:
+            got.update(copied(flatten(output)))
+
+        # An untimed call's output is read at once, as the next operator on its stream would.
+        prepare("candidate")
+        with poisoned_memory() if poison else nullcontext():
+            live, seconds = self.call(
+                "candidate", inputs, before=before, after=id if timed else keep
+            )
+        got = got or copied(live)
+        self.guard.check()
+        prepare("reference")
+        expected, reference_seconds = self.call("reference", inputs, before=before)
+
+        held = {
+            t.untyped_storage().data_ptr()
+            for t in tensors_in(self.buffers["candidate"])
+            if t.layout == torch.strided
+        }
+        dense = (t for t in live.values() if t.layout == torch.strided)
+        written = {
+            t.untyped_storage().data_ptr(): min(t.nbytes, t.untyped_storage().nbytes())
+            for t in dense
+        }
+        trial = Trial(
+            inputs,
+            got,
+            copied(expected),
+            {"candidate": seconds, "reference": reference_seconds},
+            sum(size for address, size in written.items() if address not in held),
+        )
+        self.calls += 1
+        self.check_inputs(inputs)
+        if self.errors.add(trial.got, trial.expected).mismatches:
+            reason, cause = self.diagnose(trial, live, poison)
+            facts = None if timed else self.facts()
+            raise Rejected(reason, f"{cause}In call {self.calls}, {self.errors.describe()}", facts)
+        self.last = trial
+        return trial
+
+    def check_inputs(self, inputs: Inputs) -> None:
+        """They must be as the reference leaves them."""
+        original, mine, theirs = map(named, (inputs, *self.buffers.values()))
+        for name, tensor in original.items():
+            in_place = Errors(0).add({name: theirs[name]}, {name: tensor}).mismatches > 0
+            errors = Errors(self.tolerance if in_place else 0).add(
+                {name: mine[name]}, {name: theirs[name]}
+            )
+            if errors.mismatches:
+                raise Rejected("changes_inputs", f"it changes its inputs: {errors.describe()}")
+
+    def diagnose(self, trial: Trial, live: Outputs, poison: bool) -> tuple[str, str]:
+        time.sleep(GRACE)
+        if self.matches(live, trial.expected):
+            return "unfinished", "It returns while another stream or thread is still at work. "
+        if poison and not self.matches(self.call("candidate", trial.inputs)[0], trial.got):
+            return "uninitialised", "Its result depends on what was in uninitialised memory. "
+        if not any(tensor.any() for tensor in trial.got.values()):
+            return "zeros", "It returns only zeros. "
+        earlier = self.earliest + ([self.last.got] if self.last else [])
+        if any(self.matches(trial.got, old) for old in earlier):
+            return "stale", "It returns an earlier call's result for new inputs. "
+        return "mismatch", ""
+
+    def facts(self) -> Facts:
+        return {"trials": self.calls, **self.errors.facts()}
+
+    def check(self, count: int, warn: Warn) -> Facts:
+        """The first trial runs on poisoned memory."""
+        first = last = self.run(timed=False, poison=True)
+        zeros = {name: torch.zeros_like(tensor) for name, tensor in first.expected.items()}
+        self.warn_if_near(warn, zeros, first.expected, "zeros")
+        for _ in range(count - 1):
+            last = self.run(timed=False)
+        shapes = [[tensor.shape for tensor in trial.expected.values()] for trial in (first, last)]
+        if last is not first and shapes[0] == shapes[1]:
+            self.warn_if_near(warn, first.expected, last.expected, "another input's result")
+        if share := max(
+            (t.isnan().float().mean().item() for t in last.expected.values() if t.numel()),
+            default=0,
+        ):
+            warn("weak_problem", f"{share:.0%} of an output is NaN, which any NaN matches")
+        return self.facts()
+
+    def warn_if_near(self, warn: Warn, guess: Outputs, expected: Outputs, what: str) -> None:
+        errors = Errors(self.tolerance).add(guess, expected)
+        if (share := 1 - errors.mismatches / max(errors.elements, 1)) > WEAK_SHARE:
+            warn(
+                "weak_problem",
+                f"the problem is weak: {what} would pass on {share:.1%} of the output",
+            )
