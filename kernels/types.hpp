@@ -21,7 +21,7 @@ using u32 = unsigned int;
 using i64 = long long;
 using u64 = unsigned long long;
 
-enum class Type { float16, bfloat16, float32, float64, int32, int64, int8 };
+enum class Type { float16, bfloat16, float32, float64, int32, int64, int8, uint16 };
 
 struct Float16 {
   u16 bits;
@@ -59,7 +59,7 @@ struct Nth<Type{}, First, Rest...> {
 
 // How an element is stored.
 template <Type type>
-using Stored = typename Nth<type, Float16, BFloat16, float, double, int, i64, i8>::type;
+using Stored = typename Nth<type, Float16, BFloat16, float, double, int, i64, i8, u16>::type;
 
 // The type that arithmetic on a stored element is done in.
 template <class T>

@@ -152,4 +152,18 @@ std::size_t interpolate_workspace_size(const Points& points, const Clouds& queri
 void interpolate(const Points& points, const Clouds& queries, const TensorView& features,
                  const TensorView& out, const Execution& execution = {});
 
+/// A pinhole camera, in pixels.
+struct Intrinsics {
+  double fx, fy, cx, cy;
+};
+
+/// Describes the points of (H,W) or (B,H,W) depth: (H*W,3) or (B,H*W,3), and float32 unless the
+/// depth is float64. Its data is null.
+TensorView lift_output(const TensorView& depth);
+
+/// Turns each pixel into a point at z = depth / scale, with x to the right and y down. A depth that
+/// is not finite and above 0 gives NaN. It needs no workspace.
+void lift(const TensorView& depth, const Intrinsics& intrinsics, double scale,
+          const TensorView& points, const Execution& execution = {});
+
 }  // namespace vicino

@@ -8,7 +8,7 @@
 
 namespace vicino {
 
-enum class DType { float16, bfloat16, float32, float64, int32, int64, int8 };
+enum class DType { float16, bfloat16, float32, float64, int32, int64, int8, uint16 };
 
 /// The CPU, or one CUDA card.
 struct Device {

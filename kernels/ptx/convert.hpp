@@ -7,6 +7,7 @@ namespace vicino::kernels {
 
 VICINO_INLINE int widen(int value) { return value; }
 VICINO_INLINE i64 widen(i64 value) { return value; }
+VICINO_INLINE int widen(u16 value) { return value; }
 VICINO_INLINE int widen(i8 value) { return value; }
 VICINO_INLINE float widen(float value) { return value; }
 VICINO_INLINE double widen(double value) { return value; }

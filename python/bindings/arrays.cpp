@@ -23,7 +23,7 @@ DType numpy_dtype(nb::handle dtype, const char* name) {
   const auto kind = nb::cast<char>(dtype.attr("kind"));
   const auto size = nb::cast<int>(dtype.attr("itemsize"));
   for (const DTypeInfo& info : dtypes) {
-    // NumPy's kinds are the initials of "float" and "int". It has no bfloat16 of its own.
+    // NumPy's kinds are the initials of "float", "int" and "uint". It has no bfloat16 of its own.
     if (info.dtype != DType::bfloat16 && info.name[0] == kind && info.size == size)
       return info.dtype;
   }
@@ -108,7 +108,8 @@ void unknown_dtype(const char* name, const std::string& came) {
   throw Error(
       Error::Kind::type,
       std::string(name) + " is " + came +
-          "; Vicino reads float16, bfloat16 (in torch), float32, float64, int8, int32 and int64");
+          "; Vicino reads float16, bfloat16 (in torch), float32, float64, int8, uint16, int32 "
+          "and int64");
 }
 
 void too_many_axes(const char* name, std::size_t rank) {

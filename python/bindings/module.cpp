@@ -1,4 +1,5 @@
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -29,6 +30,15 @@ void bind_system(nb::module_& module) {
       .def_ro("memory", &detail::Card::memory);
   module.def("cards", detail::cards);
   module.def("nvrtc_description", detail::nvrtc_description);
+  module.def("bundle_description", detail::bundle_description);
+  module.def("make_bundle", [](const std::vector<std::string>& sources, int arch,
+                               const std::function<void(int, int)>& progress) {
+    const std::string bytes = [&] {
+      const nb::gil_scoped_release unlocked;
+      return detail::make_bundle(sources, arch, progress);
+    }();
+    return nb::bytes(bytes.data(), bytes.size());
+  });
   module.def("cpu_vector_level", detail::cpu_vector_level);
   module.def("cpu_threads", detail::cpu_threads);
   module.def("cache_folder", detail::cache_folder);
@@ -48,6 +58,7 @@ NB_MODULE(_core, module) {
   vicino::python::bind_pool(module);
   vicino::python::bind_searches(module);
   vicino::python::bind_gather(module);
+  vicino::python::bind_lift(module);
   vicino::python::bind_conv(module);
   vicino::python::bind_measure(module);
 }

@@ -127,7 +127,7 @@ void* current_stream(Device device) {
 }
 
 bool wants_determinism(const Array& like) {
-  return like.kind == Array::Kind::torch && like.view.device.is_cuda() &&
+  return like.kind == Array::Kind::torch &&
          nb::cast<bool>(api->module.attr("are_deterministic_algorithms_enabled")());
 }
 

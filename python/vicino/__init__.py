@@ -8,6 +8,7 @@ from types import ModuleType
 from vicino import _core
 from vicino._conv import conv2d, conv_configs, tune_conv2d
 from vicino._core import ConvConfig, PointIndex
+from vicino._lift import lift
 from vicino._points import (
     ball_pool,
     ball_query,
@@ -29,6 +30,7 @@ __all__ = [
     "group",
     "interpolate",
     "knn",
+    "lift",
     "radius_search",
     "tune_conv2d",
 ]
@@ -40,6 +42,6 @@ _core.set_package_folders([Path(folder) for folder in sys.path if Path(folder).i
 
 def __getattr__(name: str) -> ModuleType:
     """Import a submodule, and what it depends on, only when it is used."""
-    if name in {"compat", "nn"}:
+    if name in {"compat", "io", "nn"}:
         return importlib.import_module(f"vicino.{name}")
     raise AttributeError(f"module 'vicino' has no attribute {name!r}")

@@ -5,6 +5,7 @@
 
 #include "base/tensor.hpp"
 #include "points/gather_params.hpp"
+#include "points/lift_params.hpp"
 #include "points/search_params.hpp"
 #include "points/tree_params.hpp"
 
@@ -58,6 +59,11 @@ struct GatherProblem {
     return std::int64_t{params.queries.rows} *
            (weighting == kernels::Weighting::none ? params.width : 1);
   }
+};
+
+struct LiftProblem {
+  kernels::LiftParams params;
+  kernels::Type type;
 };
 
 }  // namespace vicino

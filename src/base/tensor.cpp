@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <numeric>
 
 #include "base/fail.hpp"
 
@@ -24,7 +26,8 @@ TensorView::TensorView(const void* data, DType dtype, std::span<const std::int64
 }
 
 std::ostream& operator<<(std::ostream& out, DType dtype) {
-  constexpr std::array names{"float16", "bfloat16", "float32", "float64", "int32", "int64", "int8"};
+  constexpr std::array names{"float16", "bfloat16", "float32", "float64",
+                             "int32",   "int64",    "int8",    "uint16"};
   return out << names.at(static_cast<std::size_t>(dtype));
 }
 
@@ -38,6 +41,11 @@ std::string shape_of(const TensorView& tensor) {
     text += concat(axis == 0 ? "" : ", ", tensor.shape.at(axis));
   }
   return text + (tensor.rank == 1 ? ",)" : ")");
+}
+
+std::int64_t element_count(const TensorView& tensor) {
+  return std::accumulate(tensor.shape.begin(), tensor.shape.begin() + tensor.rank, std::int64_t{1},
+                         std::multiplies());
 }
 
 bool is_empty(const TensorView& tensor) {

@@ -15,6 +15,7 @@ std::ostream& operator<<(std::ostream& out, Device device);
 // "(4, 512, 3)"
 std::string shape_of(const TensorView& tensor);
 
+std::int64_t element_count(const TensorView& tensor);
 bool is_empty(const TensorView& tensor);
 bool is_contiguous(const TensorView& tensor);
 
@@ -34,6 +35,18 @@ decltype(auto) with_stored(kernels::Type type, Visit&& visit) {
     case kernels::Type::float64: return visit(double{});
     case kernels::Type::float16: return visit(kernels::Float16{});
     default: return visit(kernels::BFloat16{});
+  }
+}
+
+// The same for every type.
+template <class Visit>
+decltype(auto) with_any_stored(kernels::Type type, Visit&& visit) {
+  switch (type) {
+    case kernels::Type::int32: return visit(int{});
+    case kernels::Type::int64: return visit(kernels::i64{});
+    case kernels::Type::int8: return visit(kernels::i8{});
+    case kernels::Type::uint16: return visit(kernels::u16{});
+    default: return with_stored(type, visit);
   }
 }
 

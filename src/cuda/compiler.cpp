@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "base/checksum.hpp"
+#include "cuda/disk_cache.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/find_nvrtc.hpp"
 
@@ -105,14 +106,24 @@ std::string compile(const Program& program, const Target& target) {
                     : api.read(handle, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
 }
 
-const std::string& toolchain() {
-  static const std::string text = [] {
+std::string cached_compile(const Program& program, const Target& target) {
+  return load_or_build(cache_folder(), cache_key(program, target),
+                       [&] { return compile(program, target); });
+}
+
+const std::string& sources_line() {
+  static const std::string line = [] {
     std::string sources;
     for (const SourceFile& file : embedded_sources()) sources += concat(file.name, '\n', file.text);
-    // NVRTC reports no patch level, so its size stands in for one.
-    return concat("nvrtc ", compiler_info().version, ' ', file_size(compiler_info().file),
-                  "\nsources ", checksum(sources), '\n');
+    return concat("sources ", checksum(sources), '\n');
   }();
+  return line;
+}
+
+const std::string& toolchain() {
+  // NVRTC reports no patch level, so its size stands in for one.
+  static const std::string text = concat("nvrtc ", compiler_info().version, ' ',
+                                         file_size(compiler_info().file), '\n', sources_line());
   return text;
 }
 

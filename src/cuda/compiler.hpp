@@ -22,7 +22,13 @@ const CompilerInfo& compiler_info();
 // Returns a cubin or PTX.
 std::string compile(const Program& program, const Target& target);
 
-// Names this NVRTC and these kernel sources.
+// The same, through the disk cache.
+std::string cached_compile(const Program& program, const Target& target);
+
+// Names these kernel sources. Needs no NVRTC.
+const std::string& sources_line();
+
+// Names this NVRTC, and ends in `sources_line()`.
 const std::string& toolchain();
 
 // Everything that the result of `compile` depends on.

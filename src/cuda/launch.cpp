@@ -1,7 +1,6 @@
 #include "cuda/launch.hpp"
 
 #include "cuda/compiler.hpp"
-#include "cuda/disk_cache.hpp"
 
 namespace vicino::cuda {
 namespace {
@@ -19,14 +18,38 @@ class OutsideCapture {
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
+std::string mismatch(const Bundle& bundle, const Card& card) {
+  return bundle.mismatch(card.arch, card.code_path, driver_version());
+}
+
+std::string image_of(const Program& program, const Card& card) {
+  const Bundle* bundle = current_bundle();
+  if (bundle != nullptr) {
+    const std::string why = mismatch(*bundle, card);
+    const auto found = bundle->cubins.find(program.source);
+    if (why.empty() && found != bundle->cubins.end()) return found->second;
+    try {
+      compiler_info();
+    } catch (const Error& error) {
+      fail_runtime("VICINO_BUNDLE does not serve ", program.kernels.front(), ": ",
+                   why.empty() ? "no such call was recorded" : why,
+                   ". Run `vicino precompile` again. Nor can it be compiled here: ", error.what());
+    }
+  }
+  const CompilerInfo& compiler = compiler_info();
+  return cached_compile(program, choose_target(card.arch, card.code_path, driver_version(),
+                                               compiler.version, compiler.archs));
+}
+
 }  // namespace
 
+const Bundle* usable_bundle(const Card& card) {
+  const Bundle* bundle = current_bundle();
+  return bundle != nullptr && mismatch(*bundle, card).empty() ? bundle : nullptr;
+}
+
 Kernels load(const Program& program, const Card& card) {
-  const CompilerInfo& compiler = compiler_info();
-  const Target target =
-      choose_target(card.arch, card.code_path, driver_version(), compiler.version, compiler.archs);
-  const std::string image = load_or_build(cache_folder(), cache_key(program, target),
-                                          [&] { return compile(program, target); });
+  const std::string image = image_of(program, card);
   const OutsideCapture outside_capture;
   CUmodule module = nullptr;
   check(driver().cuModuleLoadData(&module, image.c_str()), "loading a kernel");

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "cuda/bundle.hpp"
 #include "cuda/card.hpp"
 #include "cuda/program.hpp"
 
@@ -12,7 +13,10 @@ namespace vicino::cuda {
 
 using Kernels = std::vector<CUfunction>;
 
-// Compiles a program or reads it from the disk cache, and loads it until exit.
+// The current bundle, if its kernels run on this card; otherwise null.
+const Bundle* usable_bundle(const Card& card);
+
+// Takes a program from the bundle or the disk cache, or compiles it, and loads it until exit.
 Kernels load(const Program& program, const Card& card);
 
 // The kernels of one family that this process has loaded. A hit builds no string.

@@ -67,6 +67,12 @@ cuda::Program conv_program(const plan::ConvKernel& kernel) {
       kernel);
 }
 
+std::vector<cuda::Program> programs_of(const plan::ConvPlan& plan) {
+  std::vector programs{conv_program(plan.kernel)};
+  if (plan.packs()) programs.push_back(pack_program(plan.layer()));
+  return programs;
+}
+
 cuda::Program verify_program(const Layer& layer) {
   return instantiate("conv/verify.cuh", literal(layer), "VerifyParams",
                      {{"fill_input", verify_threads},

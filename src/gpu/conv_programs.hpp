@@ -32,4 +32,7 @@ cuda::Program conv_program(const plan::ConvKernel& kernel);
 // Its kernels, in order: fill_input, fill_addend, plain_conv, compare.
 cuda::Program verify_program(const kernels::Layer& layer);
 
+// All that a plan runs.
+std::vector<cuda::Program> programs_of(const plan::ConvPlan& plan);
+
 }  // namespace vicino::gpu

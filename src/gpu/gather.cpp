@@ -14,15 +14,13 @@ using namespace kernels;
 
 enum Direction { forward, backward };  // the order of the program's kernels
 
-void launch(const GatherProblem& problem, GatherLaunch launch, int vector, bool reproducible,
+void launch(const GatherProblem& problem, GatherLaunch launch, const GatherConfig& config,
             Direction direction, const cuda::Card& card, void* stream) {
   const GatherParams& params = problem.params;
   const i64 rows = problem.output_rows();
   if (rows == 0) return;
-  launch.lane_bits = std::min<int>(5, std::bit_width(params.channels / vector - 1U));
+  launch.lane_bits = std::min<int>(5, std::bit_width(params.channels / config.vector - 1U));
   static cuda::KernelCache<GatherConfig> cache(gather_program);
-  const GatherConfig config{problem.type, problem.weighting, problem.weight_type, vector,
-                            reproducible};
   const i64 blocks = ceil_div<i64>(rows << launch.lane_bits, gather_threads);
   cuda::launch(cache.get(config, card)[direction], {static_cast<int>(blocks), gather_threads},
                &launch, card, stream);
@@ -37,12 +35,20 @@ plan::ScatterPlan scatter_plan(const GatherProblem& problem, const Gradients& gr
 
 }  // namespace
 
+GatherConfig gather_config(const GatherProblem& problem, const Gradients* gradients) {
+  const GatherParams& params = problem.params;
+  const bool back = gradients != nullptr;
+  const Rows features =
+      back ? Rows{gradients->of_features, 0, 0, params.channels, 1} : params.features;
+  const int vector = plan::vector_width(features, problem.type, params.channels,
+                                        {back ? gradients->of_output : params.rows});
+  return {problem.type, problem.weighting, problem.weight_type, vector,
+          back && gradients->deterministic};
+}
+
 void gather(const GatherProblem& problem, const cuda::Card& card, void* stream) {
   const cuda::ContextScope scope(card);
-  const GatherParams& params = problem.params;
-  launch(problem, {params, 0, {}},
-         plan::vector_width(params.features, problem.type, params.channels, {params.rows}), false,
-         forward, card, stream);
+  launch(problem, {problem.params, 0, {}}, gather_config(problem, nullptr), forward, card, stream);
 }
 
 std::size_t workspace_size(const GatherProblem& problem, const Gradients& gradients) {
@@ -54,11 +60,9 @@ void gather_backward(const GatherProblem& problem, const Gradients& gradients,
   const cuda::ContextScope scope(card);
   GatherParams params = problem.params;
   params.rows = const_cast<void*>(gradients.of_output);
-  const Rows sums{gradients.of_features, 0, 0, params.channels, 1};
-  const int vector = plan::vector_width(sums, problem.type, params.channels, {params.rows});
   scatter(scatter_plan(problem, gradients), gradients.of_features, card, execution,
           [&](const ScatterParams& pass) {
-            launch(problem, {params, 0, pass}, vector, gradients.deterministic, backward, card,
+            launch(problem, {params, 0, pass}, gather_config(problem, &gradients), backward, card,
                    execution.stream);
           });
 }

@@ -6,6 +6,9 @@
 
 namespace vicino::gpu {
 
+// For the gradient, if `gradients` is not null.
+kernels::GatherConfig gather_config(const GatherProblem& problem, const Gradients* gradients);
+
 void gather(const GatherProblem& problem, const cuda::Card& card, void* stream);
 
 std::size_t workspace_size(const GatherProblem& problem, const Gradients& gradients);

@@ -76,6 +76,11 @@ cuda::Program gather_program(const GatherConfig& config) {
                      {{"gather_rows", gather_threads}, {"spread_rows", gather_threads}});
 }
 
+cuda::Program lift_program(const Type& type) {
+  return instantiate("points/lift.cuh", literal(type), "LiftParams",
+                     {{"lift_pixels", lift_threads}});
+}
+
 cuda::Program scan_program(const ScanConfig& config) {
   const std::string text = concat(
       "ScanConfig{.coordinates = ", literal(config.coordinates),

@@ -11,6 +11,7 @@ namespace vicino::gpu {
 cuda::Program sort_program(const kernels::SortConfig& config);      // clear, count, sum, place
 cuda::Program tree_program(const kernels::CoordinateTypes& types);  // frames, boxes
 cuda::Program gather_program(const kernels::GatherConfig& config);  // forward, backward
+cuda::Program lift_program(const kernels::Type& type);
 cuda::Program scan_program(const kernels::ScanConfig& config);
 cuda::Program grid_program(const kernels::GridConfig& config);
 cuda::Program offsets_program(const int& warps);

@@ -2,6 +2,7 @@
 #include "cpu/ball_lists.hpp"
 
 #include "base/fail.hpp"
+#include "gpu/recording.hpp"
 #include "ops/search.hpp"
 #include "vicino/detail/tools.hpp"
 
@@ -27,6 +28,7 @@ void ball_query(const Points& points, const Clouds& queries, double radius,
     job.counts =
         ops::check_output<int>(*outputs.counts, "outputs.counts", pair.per_query(DType::int32));
   }
+  gpu::record_lists(problem, false);
   if (is_empty(outputs.indices)) return;
   if (!problem.device.is_cuda()) return cpu::ball_query(job, ops::on_cpu(problem, points));
   const gpu::BallSearch search = ops::on_gpu(problem, points, execution);
@@ -49,6 +51,7 @@ void radius_search(const Points& points, const Clouds& queries, double radius,
                              problem.device);
     return ops::check_output<int>(indices, "the memory for the indices", indices);
   };
+  gpu::record_lists(problem, true);
   if (!problem.device.is_cuda()) {
     return cpu::radius_search(offsets, allocate, ops::on_cpu(problem, points));
   }

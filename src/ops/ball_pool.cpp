@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "cpu/ball_pool.hpp"
+#include "gpu/recording.hpp"
 #include "reference/points.hpp"
 #include "vicino/detail/tools.hpp"
 #include "vicino/detail/training.hpp"
@@ -47,6 +48,7 @@ void ball_pool(const Points& points, const Clouds& queries, const TensorView& fe
                const Execution& execution) {
   const PoolProblem problem =
       ops::pool_problem(points, queries, features, radius, options, &outputs);
+  gpu::record(problem, options.max_neighbors);
   if (is_empty(outputs.values)) return;
   if (!features.device.is_cuda())
     return cpu::ball_pool(problem, ops::on_cpu(problem.search, points));
@@ -75,6 +77,7 @@ void detail::ball_pool_backward(const Points& points, const Clouds& queries,
   const Gradients gradients{ops::check_output(tensors.of_output, "the gradient", results.values),
                             ops::check_output(tensors.of_features, "the result", features),
                             options.deterministic};
+  gpu::record(problem, options.max_neighbors, &gradients);
   if (!features.device.is_cuda()) {
     return cpu::ball_pool_backward(problem, gradients, ops::on_cpu(problem.search, points));
   }

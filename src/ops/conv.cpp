@@ -7,6 +7,7 @@
 #include "cuda/target.hpp"
 #include "gpu/conv.hpp"
 #include "gpu/conv_export.hpp"
+#include "gpu/recording.hpp"
 #include "ops/arguments.hpp"
 #include "ops/conv_arguments.hpp"
 #include "tune/conv_tuner.hpp"
@@ -62,7 +63,9 @@ void conv2d(const ConvInputs& inputs, const TensorView& out, const ConvOptions& 
             const std::optional<ConvConfig>& config, const Execution& execution) {
   ops::CheckedConv conv = ops::check_conv(inputs, options);
   ops::set_output(conv, out);
-  if (const auto plan = plan_for(conv, config)) {
+  const auto plan = plan_for(conv, config);
+  if (!conv.is_empty()) gpu::record(conv.problem, config, plan);
+  if (plan) {
     ops::check_workspace(execution, plan::workspace_size(conv.problem, *plan));
     gpu::conv2d(conv.problem, *plan, cuda::card(out.device), execution);
   } else if (!conv.is_empty()) {

@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "cpu/gather.hpp"
 #include "gpu/gather.hpp"
+#include "gpu/recording.hpp"
 #include "ops/search.hpp"
 #include "plan/memory.hpp"
 #include "vicino/detail/training.hpp"
@@ -114,6 +115,7 @@ ops::CheckedGather ops::check_gather(const Gather& call) {
 }
 
 void ops::gather(const GatherProblem& problem, void* stream) {
+  gpu::record(problem);
   if (!problem.device.is_cuda()) return cpu::gather(problem);
   gpu::gather(problem, cuda::card(problem.device), stream);
 }
@@ -139,6 +141,7 @@ void detail::gather_backward(const Gather& call, const TensorView& of_output, bo
   const TensorView& result = call.features.xyz();
   const Gradients gradients{ops::check_output(of_output, "the gradient", output),
                             ops::check_output(result, "the result", result), deterministic};
+  gpu::record(problem, &gradients);
   if (!problem.device.is_cuda()) return cpu::gather_backward(problem, gradients);
   ops::check_workspace(execution, gpu::workspace_size(problem, gradients));
   gpu::gather_backward(problem, gradients, cuda::card(problem.device), execution);

@@ -1,6 +1,7 @@
 #include "ops/point_index.hpp"
 
 #include "base/ball.hpp"
+#include "gpu/recording.hpp"
 #include "ops/gather.hpp"
 #include "plan/memory.hpp"
 
@@ -53,6 +54,7 @@ PointIndex::PointIndex(const Clouds& points, double radius, const Execution& exe
   ops::check_radius(radius);
   const ops::CheckedClouds source = ops::check_clouds(points, ops::point_names);
   const plan::SortPlan plan = plan_index(source, radius);
+  gpu::record(plan.config);
   const Storage storage(source, plan);
   const Device device = source.xyz.device;
   const auto data = std::make_shared<Data>();

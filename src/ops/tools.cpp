@@ -1,14 +1,17 @@
 #include "vicino/detail/tools.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "cpu/parallel.hpp"
 #include "cpu/vector_loops.hpp"
+#include "cuda/bundle.hpp"
 #include "cuda/card.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/disk_cache.hpp"
 #include "cuda/find_nvrtc.hpp"
 #include "ops/point_index.hpp"
+#include "plan/limits.hpp"
 
 namespace vicino::detail {
 
@@ -24,6 +27,32 @@ std::vector<Card> cards() {
 std::string nvrtc_description() {
   const cuda::CompilerInfo& compiler = cuda::compiler_info();
   return concat(cuda::version_text(compiler.version), ", ", compiler.file.string());
+}
+
+std::string bundle_description() {
+  const cuda::Bundle* bundle = cuda::current_bundle();
+  if (bundle == nullptr) return "";
+  const std::string mismatch = bundle->mismatch(bundle->arch, bundle->arch, bundle->nvrtc_version);
+  return concat(bundle->cubins.size(), " kernels for sm_", bundle->arch, ", from NVRTC ",
+                cuda::version_text(bundle->nvrtc_version), mismatch.empty() ? "" : "; ", mismatch);
+}
+
+std::string make_bundle(const std::vector<std::string>& sources, int arch,
+                        const std::function<void(int, int)>& progress) {
+  plan::limits_of(arch);
+  const cuda::CompilerInfo& compiler = cuda::compiler_info();
+  if (!std::ranges::binary_search(compiler.archs, arch)) {
+    fail_value("NVRTC ", cuda::version_text(compiler.version), " cannot compile for sm_", arch);
+  }
+  cuda::Bundle bundle{arch, compiler.version, cuda::toolchain(), {}};
+  for (const std::string& source : sources) bundle.cubins[source];
+  const auto count = static_cast<int>(bundle.cubins.size());
+  cpu::parallel_for(count, cpu::threads_for(count, 1), [&](int i, int thread) {
+    if (thread == 0) progress(i, count);
+    auto& [source, cubin] = *std::next(bundle.cubins.begin(), i);
+    cubin = cuda::cached_compile({source, {}}, {arch, false});
+  });
+  return bundle.bytes();
 }
 
 std::string cpu_vector_level() { return cpu::supported_loops().front()->name; }

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "cpu/tree_searches.hpp"
+#include "gpu/recording.hpp"
 #include "gpu/tree.hpp"
 #include "vicino/detail/tools.hpp"
 
@@ -58,6 +59,7 @@ std::size_t knn_workspace_size(const Points& points, const Clouds& queries) {
 void knn(const Points& points, const Clouds& queries, const KnnOutputs& outputs,
          const Execution& execution) {
   const NearestProblem problem = ops::nearest_problem({points, queries}, &outputs);
+  gpu::record(problem);
   if (is_empty(outputs.indices)) return;
   if (!problem.device.is_cuda()) return cpu::knn(problem);
   const plan::NearestPlan plan = plan::plan_nearest(problem);
@@ -78,6 +80,7 @@ void farthest_points(const Points& points, const TensorView& indices, std::int64
 void detail::sample_farthest(const Points& points, const TensorView& indices,
                              const SampleOptions& options, const Execution& execution) {
   const SampleProblem problem = ops::sample_problem(points, &indices, options);
+  gpu::record(problem);
   if (is_empty(indices)) return;
   if (!problem.device.is_cuda()) return cpu::farthest_points(problem);
   const plan::SamplePlan plan = plan::plan_sample(problem);

@@ -1,7 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <functional>
-#include <numeric>
 
 #include "base/fail.hpp"
 #include "base/tensor.hpp"
@@ -20,14 +18,9 @@ auto with_elements(const TensorView& tensor, Visit visit) {
   if (tensor.device.is_cuda() || !is_contiguous(tensor)) {
     fail_value("only contiguous tensors on the CPU can be compared");
   }
-  const auto size = std::accumulate(tensor.shape.begin(), tensor.shape.begin() + tensor.rank,
-                                    std::size_t{1}, std::multiplies());
-  const auto as = [&]<class T>(T) {
-    return visit(std::span(static_cast<const T*>(tensor.data), size));
-  };
-  if (is_floating(tensor.dtype)) return with_stored(kernel_type(tensor.dtype), as);
-  if (tensor.dtype == DType::int64) return as(i64{});
-  return tensor.dtype == DType::int32 ? as(int{}) : as(i8{});
+  return with_any_stored(kernel_type(tensor.dtype), [&]<class T>(T) {
+    return visit(std::span(static_cast<const T*>(tensor.data), element_count(tensor)));
+  });
 }
 
 template <class T>

@@ -1,5 +1,6 @@
 #include "tune/records.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <iomanip>
 #include <map>
@@ -8,7 +9,9 @@
 
 #include "cuda/compiler.hpp"
 #include "cuda/disk_cache.hpp"
+#include "cuda/launch.hpp"
 #include "gpu/conv.hpp"
+#include "gpu/conv_programs.hpp"
 
 namespace vicino::tune {
 namespace {
@@ -37,9 +40,12 @@ Signature signature_of(const ConvProblem& problem) {
 
 cuda::Shelf shelf_in(const std::filesystem::path& cache) { return {cache, "tuning", 1}; }
 
+// With a bundle there may be no NVRTC. Records then belong to the one that made the bundle.
 std::string key_on(const ConvProblem& problem, const cuda::Card& card) {
+  const cuda::Bundle* bundle = cuda::current_bundle();
   return record_key(problem, concat(card.name, ", ", card.multiprocessors, " multiprocessors, sm_",
-                                    card.code_path, '\n', cuda::toolchain()));
+                                    card.code_path, '\n',
+                                    bundle != nullptr ? bundle->toolchain : cuda::toolchain()));
 }
 
 std::mutex plans_mutex;
@@ -47,11 +53,21 @@ std::map<std::pair<const cuda::Card*, Signature>, plan::ConvPlan> plans;
 
 plan::ConvPlan first_choice(const ConvProblem& problem, const cuda::Card& card) {
   const plan::Limits limits = gpu::limits_of(card);
+  const cuda::Bundle* bundle = cuda::usable_bundle(card);
+  const auto at_hand = [&](const plan::ConvPlan& plan) {
+    return bundle == nullptr ||
+           std::ranges::all_of(gpu::programs_of(plan), [&](const cuda::Program& program) {
+             return bundle->cubins.contains(program.source);
+           });
+  };
   if (const auto config = read_record(cuda::cache_folder(), key_on(problem, card))) {
     const plan::PlanOrReason tuned = plan::try_plan(problem, *config, limits);
-    if (const auto* plan = std::get_if<plan::ConvPlan>(&tuned)) return *plan;
+    const auto* plan = std::get_if<plan::ConvPlan>(&tuned);
+    if (plan != nullptr && at_hand(*plan)) return *plan;
   }
-  return plan::ranked_plans(problem, limits).front();
+  const std::vector<plan::ConvPlan> ranked = plan::ranked_plans(problem, limits);
+  const auto found = std::ranges::find_if(ranked, at_hand);
+  return found != ranked.end() ? *found : ranked.front();
 }
 
 }  // namespace

@@ -60,6 +60,7 @@ TEST_P(Compile, PointKernels) {
   const bool with_tree = variant % 2 == 1;
   for (const cuda::Program& program :
        {gpu::sort_program({types, with_tree}), gpu::tree_program(types),
+        gpu::lift_program(with_tree ? type : kernels::Type::uint16),
         gpu::nearest_program({types, with_tree}),
         gpu::sample_program(
             plan::plan_sample(ops::sample_problem(points, nullptr, {}), with_tree).config),

@@ -1,9 +1,12 @@
+import re
+import time
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import oracle
-from vicino import _core
+from vicino import _core, ball_pool, io
 from vicino._cli import main, pool
 from vicino._cli.picture import BACKGROUND, HEIGHT
 
@@ -72,8 +75,9 @@ def test_degenerate_scans_are_drawn(table, tmp_path):
         ("short.npy", "not a whole .npy"),
         ("objects.npy", "not a whole .npy"),
         ("flat.npy", "one row a point"),
-        ("scan.ply", "KITTI .bin or a .npy"),
-        ("sweep.pcd.bin", "nuScenes"),
+        ("scan.e57", "must end in one of .ply"),
+        ("scan.bin --features colour", "the columns are: x, y, z, intensity"),
+        ("scan.bin --columns 7", "7 float32 columns"),
         ("scan.bin --radius -1", "radius is -1"),
         ("scan.bin --queries 0", "from 1 to 2999"),
         ("scan.bin --device tpu", "--device is 'tpu'"),
@@ -100,6 +104,57 @@ def test_a_late_failure_leaves_no_file(tmp_path, monkeypatch):
     monkeypatch.setattr(pool, "draw", fail)
     assert run("pool scan.bin --radius 0.1 -o out.npy --picture out.png") != 0
     assert [path.name for path in tmp_path.iterdir()] == ["scan.bin"]
+
+
+def test_features_and_columns_are_chosen_by_name(scan):
+    assert run("pool scan.bin --radius 0.1 --columns t,X,y,z --features Z,t -o out.npy") == 0
+    table = scan[:, [1, 2, 3, 3, 0]]
+    np.testing.assert_array_equal(np.load("out.npy"), expected(table, table)[0])
+    assert run("pool scan.bin --radius 0.1 --features none -o out.npy") == 0
+    np.testing.assert_array_equal(np.load("out.npy")[:, 0], expected(scan, scan)[1])
+
+
+@pytest.mark.parametrize("suffix", ["ply", "las", "laz"])
+def test_map_coordinates_survive_the_output(scan, suffix):
+    pytest.importorskip("trimesh" if suffix == "ply" else "laspy")
+    table = scan + np.array([5e5, 5e6, 0, 0])
+    np.savetxt("map.csv", table, delimiter=",", header='x,y,z,"a b: c"', comments="")
+    assert run(f"pool map.csv --radius 0.1 -o out.{suffix}") == 0
+    result = io.read(f"out.{suffix}")
+    kept = np.isfinite(table).all(1) | (suffix == "ply")
+    np.testing.assert_allclose(result.points, table[kept, :3], rtol=0, atol=1e-8)
+    assert result.names[-1] == "max_a_b_c"
+    np.testing.assert_array_equal(result.features[:, -1:], expected(table, table)[0][kept])
+
+
+@pytest.mark.parametrize(("point_format", "extended"), [(3, False), (6, False), (6, True)])
+def test_las_keeps_its_coordinate_system(point_format, extended):
+    laspy, pyproj = map(pytest.importorskip, ["laspy", "pyproj"])
+    cloud = laspy.create(point_format=point_format)
+    cloud.header.add_crs(pyproj.CRS(32610))
+    if extended:
+        cloud.evlrs = laspy.vlrs.vlrlist.VLRList([cloud.vlrs.pop()])
+    cloud.x, cloud.y, cloud.z = [500000.01, 500000.02], [4900000.0] * 2, [1.0] * 2
+    cloud.intensity = [3, 9]
+    cloud.write("in.laz")
+    assert run("pool in.laz --radius 1 --features intensity -o out.las") == 0
+    result = laspy.read("out.las")
+    assert result.header.parse_crs().to_epsg() == 32610
+    assert result.xyz.tolist() == cloud.xyz.tolist()
+    assert list(result.max_intensity) == [9, 9]
+
+
+def test_long_work_goes_in_steps_and_shows_progress(scan, monkeypatch, capsys):
+    def slowly(*arguments, **options):
+        time.sleep(0.02)
+        return ball_pool(*arguments, **options)
+
+    monkeypatch.setattr(pool, "ball_pool", slowly)
+    monkeypatch.setattr(pool, "FIRST_STEP", 7)
+    monkeypatch.setattr(pool.Progress, "PAUSE", 0.001)
+    assert run("pool scan.bin --radius 0.1 -o out.npy") == 0
+    np.testing.assert_array_equal(np.load("out.npy"), expected(scan, scan)[0])
+    assert re.search(r"Pooling: \d+%", capsys.readouterr().err)
 
 
 def test_the_demo(device, capsys, tmp_path):

@@ -25,6 +25,13 @@ struct Card {
 std::vector<Card> cards();
 std::string nvrtc_description();
 
+// Empty if VICINO_BUNDLE is not set.
+std::string bundle_description();
+
+// Compiles recorded programs into a bundle's bytes. Only the calling thread reports progress.
+std::string make_bundle(const std::vector<std::string>& sources, int arch,
+                        const std::function<void(int done, int total)>& progress);
+
 std::string cpu_vector_level();
 int cpu_threads();
 std::string cache_folder();

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from vicino import __version__
-from vicino._cli import check, demo, info, pool, source, tune
+from vicino._cli import check, demo, info, pool, precompile, source, tune
 
 COMMANDS = {
     "pool": pool,
@@ -14,6 +14,7 @@ COMMANDS = {
     "info": info,
     "tune": tune,
     "source": source,
+    "precompile": precompile,
 }
 
 
@@ -31,8 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         return options.run(options) or 0
-    except (ValueError, TypeError, OSError, RuntimeError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, RuntimeError, MemoryError, ImportError) as error:
         print(f"vicino {options.command}: {error}", file=sys.stderr)
-        return 1 if isinstance(error, RuntimeError | MemoryError) else 2
+        return 1 if isinstance(error, RuntimeError | MemoryError | ImportError) else 2
     except KeyboardInterrupt:
         return 130

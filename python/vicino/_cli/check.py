@@ -52,7 +52,7 @@ def check_options(options: argparse.Namespace) -> None:
         if value is not None and not least <= value <= most:
             raise ValueError(f"--{name} is {value}; it must be from {least} to {most}")
     for path in filter(None, (options.json, options.html)):
-        check_output(path, None, [options.problem, options.candidate])
+        check_output(path, [], [options.problem, options.candidate])
     if options.json and options.html and options.json.resolve() == options.html.resolve():
         raise ValueError("--json and --html name the same file")
     if importlib.util.find_spec("torch") is None:

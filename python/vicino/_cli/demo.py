@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    check_output(options.picture, ".png", [])
+    check_output(options.picture, [".png"], [])
     device = choose_device(options.device)
     rng = np.random.default_rng(0)
     sweep = street_sweep(rng)

@@ -38,7 +38,8 @@ def card(ordinal: int) -> Device:
     cards = _core.cards()
     if ordinal >= len(cards):
         raise ValueError(f"--device is cuda:{ordinal}, but this machine has {len(cards)} cards")
-    _core.nvrtc_description()
+    if not _core.bundle_description():
+        _core.nvrtc_description()
     return Device(cards[ordinal].name, ordinal)
 
 

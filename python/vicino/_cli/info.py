@@ -43,4 +43,6 @@ def run(_options: argparse.Namespace) -> None:
     for card in describe_cards():
         print(f"GPU     {card}")
     print(f"NVRTC   {describe_nvrtc()}")
+    if bundle := _core.bundle_description():
+        print(f"Bundle  {bundle}")
     print(f"Cache   {describe_cache()}")

@@ -274,3 +274,22 @@ farthest_points = Operator(
     with_tables(_core.farthest_points),
     fake_samples,
 )
+
+
+def fake_lift(depth: Tensor, *_: float) -> Tensor:
+    dtype = torch.float64 if depth.dtype == torch.float64 else torch.float32
+    return depth.new_empty(*depth.shape[:-2], depth.shape[-2] * depth.shape[-1], 3, dtype=dtype)
+
+
+lift = Operator(
+    "lift(Tensor depth, float fx, float fy, float cx, float cy, float scale) -> Tensor",
+    _core.lift,
+    fake_lift,
+)
+
+
+@lift.gradient(lambda points, depth, *_: (points, depth))
+def depth_gradient(_needed: Any, gradient: Tensor, points: Tensor, depth: Tensor) -> Gradients:
+    """A point is its ray times its depth."""
+    slopes = (gradient * points).sum(-1).view(depth.shape) / depth
+    return [slopes.where(points[..., 2].view(depth.shape).isfinite(), 0).to(depth.dtype)]

@@ -1,0 +1,37 @@
+"""Progress on standard error, for work that takes more than a moment."""
+
+import sys
+import threading
+import time
+
+
+class Progress:
+    """A thread reports, so that one long call is covered too."""
+
+    PAUSE = 1.0  # seconds
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.share = ""
+        self.finished = threading.Event()
+        self.thread = threading.Thread(target=self.report)
+
+    def show(self, done: int, total: int) -> None:
+        self.share = f"{done / total:.0%}, "
+
+    def report(self) -> None:
+        start, shown, terminal = time.monotonic(), False, sys.stderr.isatty()
+        while not self.finished.wait(self.PAUSE * (5 if shown and not terminal else 1)):
+            line = f"{self.label}: {self.share}{time.monotonic() - start:.0f} s"
+            print(line, end="\r" if terminal else "\n", file=sys.stderr, flush=True)
+            shown = True
+        if shown and terminal:
+            print("\033[K", end="", file=sys.stderr, flush=True)
+
+    def __enter__(self) -> "Progress":
+        self.thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.finished.set()
+        self.thread.join()

@@ -1,0 +1,150 @@
+"""A scan, and finding its coordinates among named columns."""
+
+import importlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Columns = int | Sequence[str] | None
+
+AXES = {
+    "x": ["east", "easting"],
+    "y": ["north", "northing"],
+    "z": ["elevation", "height", "altitude", "elev", "alt"],
+}
+FILLERS = {"m", "mm", "cm", "ft", "pos", "position", "point", "coord", "coordinate"}
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Both arrays are float32, or float64 where that is needed to hold the file's values."""
+
+    points: Array  # (P, 3)
+    features: Array  # (P, C)
+    names: list[str]  # of the features, in lower case
+    _las_header: Any = field(default=None, repr=False)
+
+
+def library(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f'this format needs {error.name}. Run `pip install "vicino[io]"`.'
+        ) from error
+
+
+@contextmanager
+def refusing(what: str) -> Iterator[None]:
+    """Readers meet a damaged file with all kinds of exceptions."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:
+            raise
+        raise ValueError(f"it is not a whole {what} file ({error})") from error
+
+
+def check_count(claimed: int, held: int) -> None:
+    if held < claimed:
+        raise ValueError(
+            f"it is cut short: its header claims {claimed:,} points, but it holds {max(held, 0):,}"
+        )
+
+
+def plain(name: str) -> str:
+    """A column's name without its unit and without words such as "position"."""
+    words = re.findall(r"[^\W_]+", re.sub(r"[(\[].*", "", name.lower()))
+    return " ".join(word for word in words if word not in FILLERS)
+
+
+def places_of_axes(names: Sequence[str]) -> list[list[int]]:
+    """For x, y and z, the columns that have the best of the names for it."""
+    lowered, bare = [name.lower() for name in names], list(map(plain, names))
+
+    def places(axis: str) -> list[int]:
+        tries = [(axis, lowered), *((word, bare) for word in [axis, *AXES[axis]])]
+        found = ([i for i, name in enumerate(among) if name == word] for word, among in tries)
+        return next(filter(None, found), [])
+
+    return [places(axis) for axis in AXES]
+
+
+def numbered(count: int, known: Sequence[str] = ()) -> list[str]:
+    """Names for columns that have none: x, y, z, any `known` ones, then column5 and so on."""
+    return [*AXES, *known, *(f"column{n + 1}" for n in range(3 + len(known), count))][:count]
+
+
+def names_for(count: int, columns: Columns, usual: list[str]) -> list[str]:
+    given = count if columns is None else columns if isinstance(columns, int) else len(columns)
+    if given != count:
+        raise ValueError(f"it has {count} columns, but {given} were given")
+    return usual if columns is None or isinstance(columns, int) else list(columns)
+
+
+def distinct(names: Iterable[str], longest: int = 10**6) -> list[str]:
+    taken: dict[str, None] = {}
+    for name in names:
+        choice, number = name[:longest], 1
+        while choice in taken:
+            number += 1
+            choice = f"{name[: longest - len(str(number)) - 1]}_{number}"
+        taken[choice] = None
+    return list(taken)
+
+
+def side_by_side(columns: Sequence[Array], rows: int) -> Array:
+    table = np.empty((rows, len(columns)), np.result_type(np.float32, *{c.dtype for c in columns}))
+    for first in range(0, rows, 1 << 14):  # in blocks that stay in the cache
+        for place, column in enumerate(columns):
+            table[first : first + (1 << 14), place] = column[first : first + (1 << 14)]
+    return table
+
+
+def scan_of(named: Iterable[tuple[str, Array]], las_header: Any = None) -> Scan:
+    """A column of several values a point becomes name_0, name_1 and so on."""
+    names, columns = [], []
+    for name, values in named:
+        if values.dtype.kind not in "fiub":
+            continue
+        if values.ndim == 1:
+            names.append(name)
+            columns.append(values)
+        else:
+            parts = list(values.reshape(len(values), np.prod(values.shape[1:])).T)
+            names += [f"{name}_{number}" for number in range(len(parts))]
+            columns += parts
+    axes = []
+    for axis, places in zip(AXES, places_of_axes(names), strict=True):
+        if len(places) != 1:
+            raise ValueError(
+                f"{'several columns' if places else 'no column'} could be {axis}, "
+                f"among the numbers in: {', '.join(names)[:300]}"
+            )
+        axes += places
+    others = [place for place in range(len(names)) if place not in axes]
+    rows = len(columns[0])
+    return Scan(
+        side_by_side([columns[place] for place in axes], rows),
+        side_by_side([columns[place] for place in others], rows),
+        distinct(names[place].lower() for place in others),
+        las_header,
+    )
+
+
+def as_declared(scan: Scan) -> Scan:
+    """For text that declares float32 coordinates. Writers do that for map coordinates too."""
+    if (abs(scan.points[np.isfinite(scan.points)]) >= 2**14).any():  # a millimetre would be lost
+        return scan
+    return replace(scan, points=scan.points.astype(np.float32))
+
+
+def output_names(names: Iterable[str], longest: int = 200) -> list[str]:
+    """Plain words, which no header can misread."""
+    return distinct((re.sub(r"[^a-zA-Z0-9]+", "_", name) for name in names), longest)

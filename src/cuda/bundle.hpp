@@ -1,0 +1,29 @@
+// Kernels compiled ahead of time, for processes without NVRTC. docs/deploying.md has the format.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "cuda/program.hpp"
+
+namespace vicino::cuda {
+
+struct Bundle {
+  int arch = 0;
+  int nvrtc_version = 0;
+  std::string toolchain;
+  std::map<std::string, std::string> cubins;  // by the program's source
+
+  // Throws if the file is missing, damaged or of a later format.
+  static Bundle read(const std::filesystem::path& file);
+  std::string bytes() const;
+
+  // Why none of its kernels can run here, or an empty string.
+  std::string mismatch(int card_arch, int code_path, int driver_version) const;
+};
+
+// The one that VICINO_BUNDLE names, or null.
+const Bundle* current_bundle();
+
+}  // namespace vicino::cuda
