@@ -1,8 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
-project(vicino LANGUAGES CXX)
+project(vicino VERSION 0.1.0 LANGUAGES CXX)
 
 option(VICINO_PYTHON "Build the Python module" OFF)
-option(VICINO_TESTS "Build the C++ tests and examples" OFF)
+option(VICINO_TESTS "Build the C++ tests" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -35,8 +35,9 @@ list(FILTER sources EXCLUDE REGEX "/src/cpu/vectors/")
 add_library(vicino STATIC ${sources} embedded_sources.cpp)
 add_library(vicino::vicino ALIAS vicino)
 target_compile_features(vicino PUBLIC cxx_std_20)
-target_include_directories(vicino PUBLIC include)
-target_link_libraries(vicino PRIVATE vicino_internal ${CMAKE_DL_LIBS})
+target_include_directories(vicino PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(vicino PRIVATE $<BUILD_INTERFACE:vicino_internal> OpenMP::OpenMP_CXX
+                                     ${CMAKE_DL_LIBS})
 
 function(vicino_add_loops level)
   add_library(vicino_${level} OBJECT src/cpu/vectors/conv.cpp src/cpu/vectors/points.cpp)
@@ -55,7 +56,9 @@ endif()
 
 if(VICINO_PYTHON)
   add_subdirectory(python/bindings)
+  set(exclusion EXCLUDE_FROM_ALL)  # a wheel holds only the module
 endif()
+include(cmake/install.cmake)
 if(VICINO_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)

@@ -47,3 +47,9 @@ def test_conv_on_the_cpu():
 def test_the_example_learns(device):
     report = run("examples/train_pointnet2.py", "--steps", "150", "--device", device)
     assert float(report.partition("accuracy: ")[2].partition("%")[0]) > 90
+
+
+def test_the_rgbd_example(device, tmp_path):
+    report = run("examples/rgbd.py", "--device", device, "--picture", tmp_path / "out.png")
+    assert 0 < float(report.partition("(1024, 32) features, mean ")[2].split()[0]) < 10
+    assert (tmp_path / "out.png").stat().st_size > 10_000
