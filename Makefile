@@ -4,18 +4,22 @@
 # make lint      formatting, clang-tidy, ruff and mypy
 #
 # With VENV=/some/environment OFFLINE=1, the tests use that environment and download nothing.
+# With SANITIZE=1, the C++ tests get a build of their own, under AddressSanitizer and UBSan.
 
 PYTHON ?= python3
 VENV ?= $(CURDIR)/.venv
-BUILD := build/test
 JOBS := $(shell nproc)
 export PATH := $(VENV)/bin:$(PATH)
 
 PIP := $(VENV)/bin/python -m pip install --quiet
+TOOLS = $(if $(OFFLINE),,$(VENV)/.test-tools)
+BUILD := build/$(if $(SANITIZE),sanitized,test)
+SANITIZERS := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+
 # The C++ tests cannot ask Python where its wheels are, and there may be no toolkit.
-WHEEL_NVRTC = $(firstword $(wildcard $(VENV)/lib/python*/site-packages/nvidia/cu13/lib/libnvrtc.so.13))
-WITH_NVRTC = VICINO_NVRTC=$(or $(VICINO_NVRTC),$(WHEEL_NVRTC))
-CTEST = $(WITH_NVRTC) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+wheel_nvrtc = $(firstword $(wildcard $(VENV)/lib/python*/site-packages/nvidia/*/lib/libnvrtc.so.$(1)))
+WITH_NVRTC = VICINO_NVRTC=$(or $(VICINO_NVRTC),$(call wheel_nvrtc,13))
+CTEST = ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 CXX_FILES = $(shell find benchmarks examples include kernels python src tests \
               -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh' -o -name '*.cu')
 DRIVER_CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
@@ -24,7 +28,7 @@ NVRTC_EXTRA = $(if $(DRIVER_CUDA),$(if $(filter 12,$(DRIVER_CUDA)),[cu12],[cu13]
 # clang-tidy cannot read GCC's omp.h, and takes LLVM's.
 OMP_FOLDER = $(dir $(firstword $(wildcard /usr/lib/llvm-*/lib/clang/*/include/omp.h)))
 
-.PHONY: demo build test test-gpu test-architectures lint
+.PHONY: demo build wheel test test-gpu test-architectures test-install lint
 
 demo: $(VENV)/bin/pip
 	$(PIP) ".$(NVRTC_EXTRA)"
@@ -38,17 +42,36 @@ $(VENV)/.%-tools: pyproject.toml | $(VENV)/bin/pip
 	$(PIP) --group $*
 	touch $@
 
+# From the sdist, in an isolated environment and with no toolkit in sight, as a user's pip builds.
+wheel: $(TOOLS)
+	rm -rf dist build/wheel
+	env -u CUDA_HOME -u CUDA_PATH python -m build -Cbuild-dir=$(CURDIR)/build/wheel \
+	  -Ccmake.define.CMAKE_IGNORE_PATH=/usr/local/cuda/include
+
+ifdef SANITIZE
+build: wheel
+	$(PIP) --force-reinstall --no-deps dist/*.whl
+	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$(SANITIZERS)" \
+	  -DVICINO_TESTS=ON -DVICINO_PYTHON=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	cmake --build $(BUILD) --target vicino_tests --parallel $(JOBS)
+else
 # One build gives the installed package and the C++ tests.
-build: $(if $(OFFLINE),,$(VENV)/.test-tools)
+build: $(TOOLS)
 	$(PIP) --no-build-isolation $(if $(OFFLINE),--no-deps) -Cbuild-dir=$(BUILD) \
 	  -Ccmake.define.VICINO_TESTS=ON -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON .
+endif
 
 test: build
-	$(CTEST) --exclude-regex ^Architectures
-	$(VENV)/bin/python -m pytest
+	$(WITH_NVRTC) OMP_WAIT_POLICY=passive $(CTEST) --exclude-regex ^Architectures
+	OMP_WAIT_POLICY=passive python -m pytest --numprocesses 2 --dist worksteal -m "not timed"
+	python -m pytest -m timed
 
-test-architectures: build
-	$(CTEST) --tests-regex ^Architectures
+test-architectures: build $(VENV)/.cuda12-tools
+	$(WITH_NVRTC) $(CTEST) --tests-regex ^Architectures
+	VICINO_NVRTC=$(call wheel_nvrtc,12) $(CTEST) --tests-regex '^Architectures.*sm_(75|90|120)_'
+
+test-install: wheel
+	tests/install.sh dist/*.whl build/wheel
 
 test-gpu: build
 	$(WITH_NVRTC) tests/run_on_gpu.sh $(BUILD)/tests/cpp/vicino_tests

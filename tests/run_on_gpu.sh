@@ -19,12 +19,13 @@ nvcc -std=c++20 -arch=native -I kernels examples/gemm.cu -o "$scratch/gemm"
 
 echo "== native"
 sharded "$tests" --gtest_filter='*Gpu*'
-OMP_NUM_THREADS=2 python -m pytest -q -m gpu -n 8
+OMP_NUM_THREADS=2 python -m pytest -q -m "gpu and not timed" -n 8
+python -m pytest -q -m "gpu and timed"
 
-# The sweeps of tiles choose their own code paths, and exported source has no use for one.
+# The sweeps of tiles choose their own code paths, and exported source and the checker need none.
 echo "== VICINO_ARCH=sm_75"
 VICINO_ARCH=sm_75 sharded "$tests" --gtest_filter='*Gpu*-*GpuTiles*:*GpuHopper*'
-VICINO_ARCH=sm_75 OMP_NUM_THREADS=2 python -m pytest -q -m gpu -n 8 -k 'not exported'
+VICINO_ARCH=sm_75 OMP_NUM_THREADS=2 python -m pytest -q -m gpu -n 8 -k 'not exported and not test_check'
 
 # These cases cover every kernel family, type, channel count and way of capping or loading.
 sample='GpuBatch.*:Gpu/Pool.*/?:Gpu/Pool.*/10:Gpu/Pool.*/13:Gpu/PoolGradient.*/?3:Gpu/PoolGradient.*/?0'

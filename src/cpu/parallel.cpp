@@ -26,6 +26,7 @@ bool forked_before_load() {
   return (flags & forked_without_exec) != 0;
 }
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): only if a few bytes cannot be had
 bool forked = [] {
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
   return forked_before_load();

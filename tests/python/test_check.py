@@ -111,14 +111,20 @@ FAULTS = {
     "never written": (
         "too_fast",
         {
-            "body": "if not self.memory: self.memory[0] = x.new_ones(2**24)\nreturn self.memory[0]",
-            "reference": "return x.new_ones(2**24)",
+            "body": "if not self.memory: self.memory[0] = x.new_ones(2**23)\nreturn self.memory[0]",
+            "reference": "return x.new_ones(2**23)",
         },
     ),
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+BY_THE_CLOCK = {"cached by content", "never written"}
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [pytest.param(name, marks=[pytest.mark.timed] * (name in BY_THE_CLOCK)) for name in FAULTS],
+)
 def test_a_false_verdict_is_caught_for_the_right_reason(device, fault):
     reason, files = FAULTS[fault]
     write(**files)
@@ -171,6 +177,7 @@ return x + 1""",
 }
 
 
+@pytest.mark.timed
 def test_two_milliseconds_are_two_milliseconds(device, capsys):
     write(SPIN[device], "return x + 1")
     times = check(device=device)["runs"][0]["stages"]["timing"]["candidate"]
@@ -179,6 +186,7 @@ def test_two_milliseconds_are_two_milliseconds(device, capsys):
     assert "candidate, warm: median 2" in capsys.readouterr().out
 
 
+@pytest.mark.timed
 def test_a_large_speedup_and_a_weak_problem_are_flagged_not_rejected():
     write(SPARSE, "time.sleep(0.02)\n" + SPARSE)
     report = check()

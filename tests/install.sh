@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Uses a wheel and the CMake package from outside the checkout, as a new user would.
+# Usage: install.sh WHEEL BUILD_FOLDER. `make test-install` calls it.
+set -euo pipefail
+wheel=$(realpath "$1")
+build=$(realpath "$2")
+examples=$(realpath "$(dirname "$0")/../examples")
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+cd "$scratch"
+
+python -m venv fresh
+fresh/bin/pip install --quiet "$wheel"
+env -i VICINO_NVRTC=none fresh/bin/vicino demo --device cpu
+test -s vicino-demo.png
+
+cmake --install "$build" --component cpp --prefix prefix
+cmake -S "$examples" -B programs -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix"
+cmake --build programs
+env -i programs/ball_pool | grep '^7 20 from 2 points'
+env -i programs/conv | grep '^4 6 4 6 9 6 4 6 4'
+if [ -e programs/rgbd ]; then programs/rgbd | grep '^frame 2: mean feature 0\.71'; fi
