@@ -238,6 +238,7 @@ def test_a_compilers_message_is_shown():
     [
         ("return (", [], "problem.py, line 11"),
         ("return x @ x", [], "is broken"),
+        ("assert self.calls < 5\n" + RIGHT, [], "is broken: AssertionError"),
         (RIGHT, ["--vary", "depth=1"], "sets only: half, width"),
         (RIGHT, ["--vary", "half=x"], "with numbers"),
         (RIGHT, ["--trials", "0"], "--trials is 0"),

@@ -50,6 +50,10 @@ class Stages:
     def warn(self, reason: str, message: str) -> None:
         self.tell("finding", reason, message, False)
 
+    def refuse(self, error: BaseException) -> None:
+        sizes = "".join(f" with {name}={value}" for name, value in self.job.sizes.items())
+        self.tell("refused", f"{self.job.problem} is broken{sizes}: {explain(error)}")
+
     def run(self) -> None:
         try:
             device = machine.choose(self.job.device)
@@ -58,8 +62,7 @@ class Stages:
         try:
             problem = Problem(self.job, device)
         except BaseException as error:
-            sizes = "".join(f" with {name}={value}" for name, value in self.job.sizes.items())
-            return self.tell("refused", f"{self.job.problem} is broken{sizes}: {explain(error)}")
+            return self.refuse(error)
         card = self.job.card or machine.describe(device, problem.dtype)
         self.tell("facts", "card", card)
         try:
@@ -70,6 +73,9 @@ class Stages:
                 self.report(rejection.facts)
             self.tell("finding", rejection.reason, str(rejection), True)
         except BaseException as error:
+            files = {frame.filename for frame in traceback.extract_tb(error.__traceback__)}
+            if self.job.candidate not in files and self.job.problem in files:
+                return self.refuse(error)
             self.tell("finding", "error", explain(error), True)
         return self.tell("done")
 
@@ -88,7 +94,9 @@ class Stages:
         building = time_call(None, build)
         (candidate,) = made
         guard.check()
-        trials = Trials(problem, candidate, guard, self.job.tolerance)
+        trials = Trials(
+            problem, candidate, guard, self.job.tolerance, lambda: self.tell("progress")
+        )
         first_call = trials.start()
         self.report({"build_seconds": building, "first_call_seconds": first_call})
         if self.job.profile:

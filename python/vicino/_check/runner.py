@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -51,8 +52,10 @@ def start_and_wait(
             start_new_session=True,
         )
     try:
-        return child.wait(timeout)
-    except subprocess.TimeoutExpired:
+        # The limit is on each step, so that a large problem does not count against a candidate.
+        while (left := timeout - (time.time() - (folder / "events").stat().st_mtime)) > 0:
+            with suppress(subprocess.TimeoutExpired):
+                return child.wait(left)
         return None
     finally:
         with suppress(ProcessLookupError):
@@ -68,7 +71,7 @@ def last_output(folder: Path) -> str:
 
 def ending(status: int | None, timeout: float) -> tuple[str, str]:
     if status is None:
-        return "timeout", f"it had not finished after {timeout:g} s; --timeout allows longer"
+        return "timeout", f"a step had not finished after {timeout:g} s; --timeout allows longer"
     if status < 0:
         return "crash", f"the process was killed: {signal.strsignal(-status)}"
     return "crash", f"the process exited early, with status {status}"

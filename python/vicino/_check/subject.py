@@ -25,6 +25,10 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
+def nothing(*_: object) -> None:
+    """A hook that is not wanted."""
+
+
 def tensors_in(values: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
 
@@ -77,8 +81,8 @@ class Subject:
     def call(
         self,
         inputs: Inputs,
-        before: Callable[[], object] = list,
-        after: Callable[[Any], object] = id,
+        before: Callable[[], object] = nothing,
+        after: Callable[[Any], object] = nothing,
     ) -> Result:
         """`before` runs just before the clock starts, and `after(output)` before any wait."""
         outputs = []

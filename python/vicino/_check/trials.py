@@ -6,7 +6,7 @@ always lie in the same buffers, so a result that it remembers by address or by s
 
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from vicino._check.guards import Guard
 from vicino._check.job import Facts, Rejected
 from vicino._check.outputs import Errors, Outputs, flatten
-from vicino._check.subject import Inputs, Problem, Subject, copied, tensors_in
+from vicino._check.subject import Inputs, Problem, Subject, copied, nothing, tensors_in
 
 Warn = Callable[[str, str], None]
 WEAK_SHARE = 2 / 3
@@ -45,15 +45,22 @@ def refilled(buffers: Inputs, inputs: Inputs) -> Inputs:
     def refill(buffer: Any, value: Any) -> Any:
         if not isinstance(value, Tensor):
             return value
-        fits = isinstance(buffer, Tensor) and (buffer.shape, buffer.dtype) == (
-            value.shape,
-            value.dtype,
-        )
-        return buffer.copy_(value) if fits else value.clone()
+        fits = isinstance(buffer, Tensor) and buffer.shape == value.shape
+        return buffer.copy_(value) if fits and buffer.dtype == value.dtype else value.clone()
 
-    return list(
-        tree_unflatten(map(refill, old if old_form == form else [None] * len(new), new), form)
-    )
+    partners = old if old_form == form else [None] * len(new)
+    return list(tree_unflatten(map(refill, partners, new), form))
+
+
+def bytes_written(outputs: Outputs, inputs: Inputs) -> int:
+    """A view of an input, or of another output, takes no writing."""
+
+    def storages(tensors: Iterable[Tensor]) -> dict[int, int]:
+        dense = ((t.untyped_storage(), t.nbytes) for t in tensors if t.layout == torch.strided)
+        return {storage.data_ptr(): min(size, storage.nbytes()) for storage, size in dense}
+
+    held = storages(tensors_in(inputs))
+    return sum(size for start, size in storages(outputs.values()).items() if start not in held)
 
 
 def named(inputs: Inputs) -> Outputs:
@@ -65,17 +72,23 @@ class Trial(NamedTuple):
     got: Outputs
     expected: Outputs
     seconds: dict[str, float]
-    written: int  # bytes of the outputs that are no view of an input
+    written: int  # bytes
 
 
 class Trials:
     def __init__(
-        self, problem: Problem, candidate: Subject, guard: Guard, tolerance: float | None
+        self,
+        problem: Problem,
+        candidate: Subject,
+        guard: Guard,
+        tolerance: float | None,
+        on_progress: Callable[[], None],
     ) -> None:
         self.problem = problem
         self.subjects = {"candidate": candidate, "reference": problem.reference}
         self.guard = guard
         self.tolerance = tolerance
+        self.on_progress = on_progress
         self.errors = Errors(tolerance)
         self.calls = 0
         self.buffers: dict[str, Inputs] = {name: [] for name in self.subjects}
@@ -108,8 +121,8 @@ class Trials:
 
     def run(
         self,
-        prepare: Callable[[str], object] = str,
-        before: Callable[[], object] = list,
+        prepare: Callable[[str], object] = nothing,
+        before: Callable[[], object] = nothing,
         timed: bool = True,
         poison: bool = False,
     ) -> Trial:
@@ -124,37 +137,25 @@ class Trials:
         prepare("candidate")
         with poisoned_memory() if poison else nullcontext():
             live, seconds = self.call(
-                "candidate", inputs, before=before, after=id if timed else keep
+                "candidate", inputs, before=before, after=nothing if timed else keep
             )
         got = got or copied(live)
         self.guard.check()
         prepare("reference")
         expected, reference_seconds = self.call("reference", inputs, before=before)
 
-        held = {
-            t.untyped_storage().data_ptr()
-            for t in tensors_in(self.buffers["candidate"])
-            if t.layout == torch.strided
-        }
-        dense = (t for t in live.values() if t.layout == torch.strided)
-        written = {
-            t.untyped_storage().data_ptr(): min(t.nbytes, t.untyped_storage().nbytes())
-            for t in dense
-        }
-        trial = Trial(
-            inputs,
-            got,
-            copied(expected),
-            {"candidate": seconds, "reference": reference_seconds},
-            sum(size for address, size in written.items() if address not in held),
-        )
+        times = {"candidate": seconds, "reference": reference_seconds}
+        written = bytes_written(live, self.buffers["candidate"])
+        trial = Trial(inputs, got, copied(expected), times, written)
+        del expected
         self.calls += 1
         self.check_inputs(inputs)
         if self.errors.add(trial.got, trial.expected).mismatches:
             reason, cause = self.diagnose(trial, live, poison)
             facts = None if timed else self.facts()
             raise Rejected(reason, f"{cause}In call {self.calls}, {self.errors.describe()}", facts)
-        self.last = trial
+        self.last, self.earliest = trial, []
+        self.on_progress()
         return trial
 
     def check_inputs(self, inputs: Inputs) -> None:
@@ -186,19 +187,18 @@ class Trials:
 
     def check(self, count: int, warn: Warn) -> Facts:
         """The first trial runs on poisoned memory."""
-        first = last = self.run(timed=False, poison=True)
-        zeros = {name: torch.zeros_like(tensor) for name, tensor in first.expected.items()}
-        self.warn_if_near(warn, zeros, first.expected, "zeros")
-        for _ in range(count - 1):
-            last = self.run(timed=False)
-        shapes = [[tensor.shape for tensor in trial.expected.values()] for trial in (first, last)]
-        if last is not first and shapes[0] == shapes[1]:
-            self.warn_if_near(warn, first.expected, last.expected, "another input's result")
-        if share := max(
-            (t.isnan().float().mean().item() for t in last.expected.values() if t.numel()),
-            default=0,
-        ):
-            warn("weak_problem", f"{share:.0%} of an output is NaN, which any NaN matches")
+        first = self.run(timed=False, poison=True).expected
+        self.warn_if_near(
+            warn, {name: torch.zeros_like(t) for name, t in first.items()}, first, "zeros"
+        )
+        for number in range(1, count):
+            other = self.run(timed=False).expected
+            if number == 1 and [t.shape for t in first.values()] == [
+                t.shape for t in other.values()
+            ]:
+                self.warn_if_near(warn, first, other, "another input's result")
+        if gaps := sum(int(tensor.isnan().sum()) for tensor in first.values()):
+            warn("weak_problem", f"{gaps:,} elements of the output are NaN, which any NaN matches")
         return self.facts()
 
     def warn_if_near(self, warn: Warn, guess: Outputs, expected: Outputs, what: str) -> None:

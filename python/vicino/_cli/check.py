@@ -32,7 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--tolerance", type=float, help="in place of each floating type's own")
     parser.add_argument("--seed", type=int, help="default: a new one")
-    parser.add_argument("--timeout", type=float, default=300, help="seconds for each set of sizes")
+    parser.add_argument(
+        "--timeout", type=float, default=300, help="seconds for building, and for each trial"
+    )
     parser.add_argument(
         "--profile", action="store_true", help="measure occupancy and stalls with ncu"
     )
