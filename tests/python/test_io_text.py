@@ -44,6 +44,8 @@ SAVED = {
     "upper case": CLEAN.upper(),
     "named with units": f"Easting (m),Northing [m],Elevation_m,Intensity\n{BODY}",
     "units between spaces": f"X (m) Y (m) Z (m) Intensity\n{BODY.replace(',', ' ')}",
+    "survey": f"E;N;H;Intensity\n{BODY.replace(',', ';')}",
+    "empty column": fields(lambda row: [row[0], "", *row[1:]]),
     "reordered": fields(lambda row: [row[3], row[2], row[0], row[1]]),
     "hash header": "# made by a scanner\n# " + CLEAN,
     "slash header": "//" + CLEAN.upper().replace("\n", "\n3\n", 1),
@@ -82,6 +84,12 @@ def test_as_people_save_it(read, way):
 @pytest.mark.parametrize("separator", [",", " ", "\t", ";"])
 def test_without_a_header(read, title, separator):
     expect_table(read(title + BODY.replace(",", separator), "SCAN.XYZ"), ["column4"])
+
+
+def test_names_that_say_nothing_and_a_title_that_gives_a_place(read):
+    expect_table(read(f"V1,V2,V3,V4\n{BODY}"), ["column4"])
+    expect_table(read(f"# origin at lat 48.1 lon 11.6\n{BODY}"), ["column4"])
+    expect_table(read(each_line(lambda line: line.replace(",", ";;"), BODY)), ["column4"])
 
 
 def test_pts_counts_and_names(read):

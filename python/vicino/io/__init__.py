@@ -1,5 +1,6 @@
 """Reading scans. PLY, PCD, LAS and LAZ need the `io` extra."""
 
+import csv
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -48,5 +49,5 @@ def read(path: str | os.PathLike[str], *, columns: int | Sequence[str] | None = 
         raise ValueError(f"columns is {columns!r}; there must be from 3 to {2**20}")
     try:
         return _NAMED[suffix](path) if suffix in _NAMED else _TABLES[suffix](path, columns)
-    except ValueError as error:
+    except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from error

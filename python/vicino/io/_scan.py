@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Columns = int | Sequence[str] | None
 
+# Each axis's other names, best first.
 AXES = {
-    "x": ["east", "easting"],
-    "y": ["north", "northing"],
-    "z": ["elevation", "height", "altitude", "elev", "alt"],
+    "x": ["easting", "east", "rechtswert", "px", "points 0", "e"],
+    "y": ["northing", "north", "hochwert", "py", "points 1", "n"],
+    "z": ["elevation", "height", "altitude", "elev", "alt", "höhe", "pz", "points 2", "h"],
 }
 FILLERS = {"m", "mm", "cm", "ft", "pos", "position", "point", "coord", "coordinate"}
 

@@ -11,6 +11,8 @@ from vicino.io._scan import places_of_axes, plain
 COMMENT = ("#", "//", "%", "!")
 MISSING = {"", "na", "n/a", "#n/a", "null", "none"}
 NUMBER = re.compile(r"[-+]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+NO_NAME = re.compile(r"(?:v|c|f|var|col|column|field)[ _]?\d+", re.IGNORECASE)
+LATITUDE, LONGITUDE = {"lat", "latitude"}, {"lon", "long", "lng", "longitude"}
 SEPARATORS = [";", "\t", "|", ",", None]  # None is any white space
 
 
@@ -18,10 +20,8 @@ def split(line: str, separator: str | None) -> list[str]:
     if '"' not in line:
         return [field.strip() for field in line.split(separator)]
     text = line if separator else " ".join(line.split())
-    return [
-        field.strip()
-        for field in next(csv.reader([text], delimiter=separator or " ", skipinitialspace=True))
-    ]
+    reader = csv.reader([text], delimiter=separator or " ", skipinitialspace=True)
+    return [field.strip() for field in next(reader)]
 
 
 def is_number(field: str) -> bool:
@@ -78,12 +78,8 @@ def find_header(above: Sequence[str], separator: str | None, width: int = 0) -> 
             together = bool(x and y and z) and max(*x, *y, *z) - min(*x, *y, *z) == 2
             if x and y and (mark or together or len(names) <= width):
                 return names
-            if {"lat", "latitude"} & set(map(plain, names)) and {
-                "lon",
-                "long",
-                "lng",
-                "longitude",
-            } & set(map(plain, names)):
+            bare = set(map(plain, names))
+            if len(names) <= width and bare & LATITUDE and bare & LONGITUDE:
                 raise ValueError(
                     "it has latitudes and longitudes, which are not lengths. "
                     "Project it, or give columns"
@@ -103,6 +99,28 @@ def empty_layout(lines: Sequence[str], plain_lines: list[str]) -> Layout:
     return Layout(None, len(lines), header, width, list(range(width)))
 
 
+def first_point(rows: list[list[str]], usual: list[list[str]], numeric: list[int]) -> int:
+    """A damaged point counts too, so that it is reported and not taken for a title."""
+
+    def is_point(row: list[str]) -> bool:
+        numbers = numbers_in(row)
+        if len(row) == len(usual[0]):
+            fields = [row[place] for place in numeric if row[place].lower() not in MISSING]
+            if fields and numbers_in(fields) == len(fields):
+                return True
+        return numbers >= 2 and is_number(row[0]) and 2 * numbers > len(filled(row))
+
+    return next(number for number, row in enumerate(rows) if is_point(row) or row is usual[-1])
+
+
+def check_header(header: list[str], separator: str | None, least: int, most: int) -> None:
+    if not least <= len(header) <= most:
+        message = f"its header names {len(header)} columns, but its rows have {least}."
+        if separator == "," and least > len(header):
+            message += " Are its commas both decimal marks and separators?"
+        raise ValueError(message)
+
+
 def find_layout(lines: Sequence[str], names_given: bool) -> Layout:
     """`lines` has no blank ones."""
     plain_lines = [line for line in lines if not line.lstrip().startswith(COMMENT)]
@@ -113,45 +131,21 @@ def find_layout(lines: Sequence[str], names_given: bool) -> Layout:
         return empty_layout(lines, plain_lines)
 
     # Titles may hold numbers too, so the usual row decides, and of equals the last.
-    usual = Counter(map(len, reversed(points))).most_common(1)[0][0]
-    points = [row for row in points if len(row) == usual]
+    size = Counter(map(len, reversed(points))).most_common(1)[0][0]
+    usual = [row for row in points if len(row) == size]
+    width = max(len(filled(row)) for row in usual)
+    given = [[f for f in column if f.lower() not in MISSING] for column in zip(*usual, strict=True)]
+    numeric = [place for place, fields in enumerate(given) if 2 * numbers_in(fields) >= len(fields)]
+    start = first_point(rows, usual, numeric)
 
-    def holds_numbers(place: int) -> bool:
-        fields = [row[place] for row in points if row[place].lower() not in MISSING]
-        return 2 * numbers_in(fields) >= len(fields)
+    header = None if names_given else find_header(lines[:start], separator, size)
+    above = filled(rows[start - 1]) if start > 0 and separator and not names_given else []
+    if header is None and len(above) == width and not all(map(NO_NAME.fullmatch, above)):
+        header = above  # it names no x, which is reported later
+    if header is None:
+        return Layout(separator, start, None, width, [place for place in numeric if given[place]])
 
-    numeric = list(filter(holds_numbers, range(usual)))
-
-    def is_point(row: list[str]) -> bool:
-        """A damaged point counts too, so that it is reported and not taken for a title."""
-        if len(row) == usual and all(
-            is_number(row[i]) or row[i].lower() in MISSING for i in numeric
-        ):
-            return numbers_in(row) > 0
-        return numbers_in(row) >= 2 and is_number(row[0]) and 2 * numbers_in(row) > len(filled(row))
-
-    start = next(number for number, row in enumerate(rows) if is_point(row) or row is points[-1])
-    header = None if names_given else find_header(lines[:start], separator, usual)
-    width = max(len(filled(row)) for row in points)
-    if (
-        header is None
-        and start > 0
-        and separator
-        and not names_given
-        and len(filled(rows[start - 1])) == width
-    ):
-        header = filled(rows[start - 1])  # it names no x, which is reported later
-    if header is not None:
-        if not width <= len(header) <= usual:
-            hint = (
-                " Are its commas both decimal marks and separators?"
-                if separator == "," and width > len(header)
-                else ""
-            )
-            raise ValueError(
-                f"its header names {len(header)} columns, but its rows have {width}.{hint}"
-            )
-        width = len(header)
-        # A first column without a name numbers the rows.
-        numeric = [place for place in numeric if place > 0 or header[0]]
-    return Layout(separator, start, header, width, [place for place in numeric if place < width])
+    check_header(header, separator, width, size)
+    # A first column without a name numbers the rows.
+    used = [i for i in numeric if i < len(header) and (header[i] or (i > 0 and given[i]))]
+    return Layout(separator, start, header, len(header), used)
