@@ -44,9 +44,11 @@ $(VENV)/.%-tools: pyproject.toml | $(VENV)/bin/pip
 
 # From the sdist, in an isolated environment and with no toolkit in sight, as a user's pip builds.
 wheel: $(TOOLS)
-	rm -rf dist build/wheel
-	env -u CUDA_HOME -u CUDA_PATH python -m build -Cbuild-dir=$(CURDIR)/build/wheel \
-	  -Ccmake.define.CMAKE_IGNORE_PATH=/usr/local/cuda/include
+	rm -rf dist build/sdist build/wheel
+	python -m build --sdist
+	mkdir -p build/sdist && tar -xf dist/*.tar.gz -C build/sdist --strip-components 1
+	env -u CUDA_HOME -u CUDA_PATH python -m build --wheel --outdir dist build/sdist \
+	  -Cbuild-dir=$(CURDIR)/build/wheel -Ccmake.define.CMAKE_IGNORE_PATH=/usr/local/cuda/include
 
 ifdef SANITIZE
 build: wheel
