@@ -15,6 +15,8 @@ PIP := $(VENV)/bin/python -m pip install --quiet
 TOOLS = $(if $(OFFLINE),,$(VENV)/.test-tools)
 BUILD := build/$(if $(SANITIZE),sanitized,test)
 SANITIZERS := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+# GCC 12's leak check misreads the thread-local storage of libraries loaded at run time.
+export ASAN_OPTIONS := intercept_tls_get_addr=0
 
 # The C++ tests cannot ask Python where its wheels are, and there may be no toolkit.
 wheel_nvrtc = $(firstword $(wildcard $(VENV)/lib/python*/site-packages/nvidia/*/lib/libnvrtc.so.$(1)))
