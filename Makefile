@@ -19,8 +19,9 @@ SANITIZERS := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 export ASAN_OPTIONS := intercept_tls_get_addr=0
 
 # The C++ tests cannot ask Python where its wheels are, and there may be no toolkit.
-wheel_nvrtc = $(firstword $(wildcard $(VENV)/lib/python*/site-packages/nvidia/*/lib/libnvrtc.so.$(1)))
-WITH_NVRTC = VICINO_NVRTC=$(or $(VICINO_NVRTC),$(call wheel_nvrtc,13))
+WHEEL_NVRTC = $(firstword $(wildcard $(VENV)/lib/python*/site-packages/nvidia/cu13/lib/libnvrtc.so.13))
+WITH_NVRTC = VICINO_NVRTC=$(or $(VICINO_NVRTC),$(WHEEL_NVRTC))
+NVRTC_12 := $(CURDIR)/build/cuda12/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
 CTEST = ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 CXX_FILES = $(shell find benchmarks examples include kernels python src tests \
               -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh' -o -name '*.cu')
@@ -43,6 +44,10 @@ $(VENV)/.%-tools: pyproject.toml | $(VENV)/bin/pip
 	$(PIP) "pip>=25.1"
 	$(PIP) --group $*
 	touch $@
+
+# Outside the environment, where torch would load it in place of its own.
+$(NVRTC_12): | $(TOOLS)
+	$(PIP) --target build/cuda12 nvidia-cuda-nvrtc-cu12
 
 # From the sdist, in an isolated environment and with no toolkit in sight, as a user's pip builds.
 wheel: $(TOOLS)
@@ -70,9 +75,9 @@ test: build
 	OMP_WAIT_POLICY=passive python -m pytest --numprocesses 2 --dist worksteal -m "not timed"
 	python -m pytest -m timed
 
-test-architectures: build $(VENV)/.cuda12-tools
+test-architectures: build $(NVRTC_12)
 	$(WITH_NVRTC) $(CTEST) --tests-regex ^Architectures
-	VICINO_NVRTC=$(call wheel_nvrtc,12) $(CTEST) --tests-regex '^Architectures.*sm_(75|90|120)_'
+	VICINO_NVRTC=$(NVRTC_12) $(CTEST) --tests-regex '^Architectures.*sm_(75|90|120)_'
 
 test-install: wheel
 	tests/install.sh dist/*.whl build/wheel

@@ -39,8 +39,9 @@ def test_a_bundle_is_made_without_a_gpu_and_opened_without_nvrtc(tmp_path, run_p
     assert precompile("sm_87", tmp_path / "app", PROGRAM + "pipeline(np.array, 8)" + conv) == 0
     data = (tmp_path / "app").read_bytes()
     assert data.startswith(b"vicino bundle 1\n")
+    assert data.split(b"\n")[2].startswith(b"87 ")
     # A cloud of 64 points needs neither the grid nor the cap, but larger ones will.
-    for part in (b"lift_pixels", b"grid_balls", b"CapMethod::recounting", b"TiledConv", b"sm_87"):
+    for part in (b"lift_pixels", b"grid_balls", b"CapMethod::recounting", b"TiledConv"):
         assert part in data
     info = "from vicino._cli import main; main(['info'])"
     report = run_python(info, VICINO_BUNDLE=str(tmp_path / "app"), VICINO_NVRTC="/none")
