@@ -27,6 +27,7 @@ using Tree =
 // Collects the ball's indices, unsorted.
 struct Ball {
   using DistanceType = float;
+  using IndexType = unsigned;
 
   float bound;  // nanoflann keeps distances under it
   std::vector<unsigned> found;
