@@ -77,7 +77,7 @@ test: build
 
 test-architectures: build $(NVRTC_12)
 	$(WITH_NVRTC) $(CTEST) --tests-regex ^Architectures
-	VICINO_NVRTC=$(NVRTC_12) $(CTEST) --tests-regex '^Architectures.*sm_(75|90|120)_'
+	VICINO_NVRTC=$(NVRTC_12) $(CTEST) --tests-regex '^Architectures.*sm_(75|90|120)_float(16|64)'
 
 test-install: wheel
 	tests/install.sh dist/*.whl build/wheel
