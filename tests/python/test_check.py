@@ -163,7 +163,9 @@ def test_only_the_default_size_and_the_first_mismatch(capsys):
 
 
 SPIN = {
-    "cpu": "end = time.perf_counter() + 0.002\nwhile time.perf_counter() < end: pass\nreturn x + 1",
+    "cpu": """end, y = time.perf_counter() + 0.002, x + 1
+while time.perf_counter() < end: pass
+return y""",
     "cuda": """if not self.memory:
     self.memory[0] = torch.cuda._compile_kernel('''
         __device__ long now() {
