@@ -36,12 +36,13 @@ struct Neighbour {
   Scalar distance;
   int index;
 
+  // With `||` and `&&` these become branches, which cost a GPU several times as much.
   VICINO_INLINE bool nearer_than(const Neighbour& other) const {
-    return distance < other.distance || (distance == other.distance && index < other.index);
+    return (distance < other.distance) | ((distance == other.distance) & (index < other.index));
   }
 
   VICINO_INLINE bool farther_than(const Neighbour& other) const {
-    return distance > other.distance || (distance == other.distance && index < other.index);
+    return (distance > other.distance) | ((distance == other.distance) & (index < other.index));
   }
 
   // Every point is nearer than the first, and farther than the second.

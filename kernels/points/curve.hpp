@@ -38,9 +38,9 @@ struct CurveFrame {
     for (int cut = 0; cut < bits; ++cut) {
       const int axis = x >= y && x >= z ? 0 : 1 + static_cast<int>(z > y);
       frame.cuts |= static_cast<u64>(axis) << (2 * cut);
-      x /= axis == 0 ? 2 : 1;
-      y /= axis == 1 ? 2 : 1;
-      z /= axis == 2 ? 2 : 1;
+      x *= axis == 0 ? 0.5 : 1;
+      y *= axis == 1 ? 0.5 : 1;
+      z *= axis == 2 ? 0.5 : 1;
     }
     return frame;
   }

@@ -1,44 +1,56 @@
 // The k nearest points. One warp a query, and one walk for each 32 neighbours.
 #pragma once
 
+#include "points/nearest_list.cuh"
 #include "points/sort_params.hpp"
 #include "points/tree_params.hpp"
-#include "points/warp_box.cuh"
 #include "ptx/launch.cuh"
 
 namespace vicino::kernels {
 
-// The `wanted` nearest points beyond `floor`. Lane i holds the i-th.
+// One query's search for the nearest points that are beyond `floor`.
 template <class Scalar>
-struct NearestList {
+struct Search {
+  Cloud cloud;
+  Point<Scalar> query;
   Neighbour<Scalar> floor;
-  int wanted;
-  Neighbour<Scalar> mine = Neighbour<Scalar>::beyond_all();
-  Neighbour<Scalar> last = mine;
+  NearestList<Scalar> list;
 
-  // Each lane brings a point.
-  VICINO_DEVICE void offer(bool exists, const Neighbour<Scalar>& point) {
-    u32 waiting = ballot(exists && point.nearer_than(last) && floor.nearer_than(point));
-    if (waiting == 0) return;
-    do {
-      const Neighbour<Scalar> next = from_lane(point, __ffs(waiting) - 1);
-      const Neighbour<Scalar> below = from_lane(mine, max(lane_id() - 1, 0));
-      if (next.nearer_than(mine)) mine = lane_id() > 0 && next.nearer_than(below) ? below : next;
-      last.distance = from_lane(mine.distance, wanted - 1);
-      waiting &= (waiting - 1) & ballot(point.distance <= last.distance);
-    } while (waiting != 0);
-    last.index = from_lane(mine.index, wanted - 1);
+  VICINO_DEVICE void offer(bool exists, const Point<Scalar>& point, int index) {
+    const Neighbour<Scalar> neighbour{squared_distance(point, query), index};
+    list.offer(exists & floor.nearer_than(neighbour), neighbour);
   }
 };
 
-// Visits a cloud's nodes nearest first, as long as they could hold a point for the list.
+// CurveFrame::cell, with a lane for each cut.
+template <class Scalar>
+VICINO_DEVICE int cell_by_warp(const CurveFrame& frame, const Point<Scalar>& point) {
+  const int axis = frame.cuts >> (2 * lane_id()) & 3;
+  const u32 on_y = ballot(axis == 1);
+  const u32 on_z = ballot(axis == 2);
+  const u32 alike = axis == 0 ? ~(on_y | on_z) : (axis == 1 ? on_y : on_z);
+  const u32 fixed = frame.fixed(axis == 0 ? point.x : (axis == 1 ? point.y : point.z), axis);
+  const u32 sides = ballot(fixed << __popc(alike & lanes_below()) >> 31);
+  return static_cast<int>(__brev(sides) >> 1 >> (31 - frame.bits));
+}
+
+// Visits a cloud's nodes nearest first, as long as they could hold a point for the list. Boxes
+// overlap, so it begins with the leaf that the query would be sorted into: that rules out most.
 template <class Scalar>
 struct TreeWalk {
   const Tree& tree;
-  Cloud cloud;
-  Stretch stretch;
-  Point<Scalar> query;
-  NearestList<Scalar>& list;
+  Search<Scalar>& search;
+  Stretch stretch = tree.stretch_of(search.cloud);
+  int own_leaf = 0;
+
+  VICINO_DEVICE void run() {
+    if (stretch.begin >= stretch.end) return;
+    const int bucket = tree.buckets.before(search.cloud.first_row) +
+                       cell_by_warp(tree.frames[search.cloud.id], search.query);
+    own_leaf = clamp(tree.starts[bucket], stretch.begin, stretch.end - 1) / 32;
+    visit<-1>(32 * own_leaf);
+    visit<tree_levels - 1>(stretch.begin >> node_bits(tree_levels - 1));
+  }
 
   // The 32 nodes of `level` from `first` on. Level -1 is the points.
   template <int level>
@@ -48,18 +60,18 @@ struct TreeWalk {
     const bool exists = node >= stretch.begin >> node_bits(level) && node <= last;
     if constexpr (level < 0) {
       const auto record = static_cast<const Record<Scalar>*>(tree.records)[min(node, last)];
-      list.offer(exists && cloud.holds(record.row),
-                 {squared_distance(record.point, query), record.row - cloud.first_row});
+      search.offer(exists && search.cloud.holds(record.row), record.point,
+                   record.row - search.cloud.first_row);
     } else {
       // Above the top level, one made-up node leads to the cloud's first real ones.
       const bool real = level < tree.levels;
       int key = real || lane_id() > 0 ? no_index : 0;
-      if (real && exists) {
-        key =
-            coarse(static_cast<const Box<Scalar>*>(tree.boxes[level])[node].gap(query)) | lane_id();
+      if (real && exists && (level > 0 || node != own_leaf)) {
+        const auto box = static_cast<const Box<Scalar>*>(tree.boxes[level])[node];
+        key = coarse(box.gap(search.query)) | lane_id();
       }
 #pragma unroll 1
-      for (int next = warp_min(key); next <= (coarse(list.last.distance) | 31);
+      for (int next = warp_min(key); next <= (coarse(search.list.last().distance) | 31);
            next = warp_min(key)) {
         if (key == next) key = no_index;
         visit<level - 1>(real ? 32 * (first + next % 32) : stretch.begin >> node_bits(level - 1));
@@ -74,9 +86,9 @@ struct TreeWalk {
 };
 
 template <class T, class Scalar>
-VICINO_DEVICE void offer_whole_cloud(const Clouds& clouds, const Cloud& cloud,
-                                     const Point<Scalar>& query, NearestList<Scalar>& list) {
+VICINO_DEVICE void offer_whole_cloud(const Clouds& clouds, Search<Scalar>& search) {
   constexpr int in_flight = 4;
+  const Cloud& cloud = search.cloud;
   for (int first = lane_id(); first - lane_id() < cloud.size; first += 32 * in_flight) {
     Point<Scalar> points[in_flight];
     VICINO_UNROLL
@@ -84,17 +96,17 @@ VICINO_DEVICE void offer_whole_cloud(const Clouds& clouds, const Cloud& cloud,
       points[i] = clouds.point<Scalar, T>(cloud, cloud.first_row + first + 32 * i);
     }
     VICINO_UNROLL
-    for (int i = 0; i < in_flight; ++i) {
-      list.offer(points[i].valid(), {squared_distance(points[i], query), first + 32 * i});
-    }
+    for (int i = 0; i < in_flight; ++i) search.offer(points[i].valid(), points[i], first + 32 * i);
   }
 }
 
 template <NearestConfig config>
 VICINO_DEVICE void find_nearest(const NearestParams& params) {
   using Scalar = Stored<config.coordinates.scalar()>;
+  __shared__ typename NearestList<Scalar>::Queue queues[tree_warps];
   follow_previous_kernel();
-  const int row = blockIdx.x * tree_warps + warp_id();
+  const int warp = warp_id();
+  const int row = blockIdx.x * tree_warps + warp;
   if (row >= params.queries.batch.rows) return;
   const Cloud own = params.queries.batch.cloud_at(row);
   const auto query = params.queries.point<Scalar, Stored<config.coordinates.queries>>(own, row);
@@ -103,21 +115,20 @@ VICINO_DEVICE void find_nearest(const NearestParams& params) {
   Neighbour<Scalar> floor = Neighbour<Scalar>::within_all();
   bool more = query.valid();
   for (int done = 0; done < params.k; done += 32) {
-    NearestList<Scalar> list{floor, min(32, params.k - done)};
+    const int wanted = min(32, params.k - done);
+    Search<Scalar> search{cloud, query, floor, {wanted, queues[warp]}};
     if constexpr (config.has_tree) {
-      const TreeWalk<Scalar> walk{params.tree, cloud, params.tree.stretch_of(cloud), query, list};
-      if (more && walk.stretch.begin < walk.stretch.end) {
-        walk.template visit<tree_levels - 1>(walk.stretch.begin >> node_bits(tree_levels - 1));
-      }
+      if (more) TreeWalk<Scalar>{params.tree, search}.run();
     } else if (more) {
-      offer_whole_cloud<Stored<config.coordinates.points>>(params.points, cloud, query, list);
+      offer_whole_cloud<Stored<config.coordinates.points>>(params.points, search);
     }
-    if (lane_id() < list.wanted) {
+    search.list.finish();
+    if (const Neighbour<Scalar> found = search.list.mine(); lane_id() < wanted) {
       const i64 at = i64{row} * params.k + done + lane_id();
-      params.indices[at] = list.mine.index == no_index ? -1 : list.mine.index;
-      static_cast<Scalar*>(params.distances)[at] = list.mine.distance;
+      params.indices[at] = found.index == no_index ? -1 : found.index;
+      static_cast<Scalar*>(params.distances)[at] = found.distance;
     }
-    floor = list.last;
+    floor = search.list.last();
     more = floor.index != no_index;
   }
 }

@@ -46,7 +46,7 @@ struct RowLanes {
     VICINO_UNROLL
     for (int step = lanes; step < 32; step *= 2) {
       for_each([&](int d, int w) {
-        values[d][w] = combine(values[d][w], __shfl_xor_sync(all_lanes, values[d][w], step));
+        values[d][w] = combine(values[d][w], from_partner(values[d][w], step));
       });
     }
   }

@@ -29,9 +29,14 @@ VICINO_DEVICE void scatter(const ScatterParams& params, i64 element, Value term)
 template <ScatterConfig config, class Value, int width>
 VICINO_DEVICE void scatter(const ScatterParams& params, i64 first, const Value (&terms)[width]) {
   if constexpr (!config.reproducible && same<Value, float> && width > 1) {
-    auto* pairs = reinterpret_cast<Pack<float, 2>*>(static_cast<float*>(params.sums) + first);
+    constexpr int at_once = width < 4 ? width : 4;
+    auto* packs = reinterpret_cast<Pack<float, at_once>*>(static_cast<float*>(params.sums) + first);
     VICINO_UNROLL
-    for (int i = 0; i < width / 2; ++i) atomic_add(pairs + i, {{terms[2 * i], terms[2 * i + 1]}});
+    for (int i = 0; i < width / at_once; ++i) {
+      Pack<float, at_once> pack;
+      memcpy(&pack, terms + at_once * i, sizeof(pack));
+      atomic_add(packs + i, pack);
+    }
   } else {
     VICINO_UNROLL
     for (int i = 0; i < width; ++i) scatter<config>(params, first + i, terms[i]);

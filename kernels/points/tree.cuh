@@ -48,7 +48,8 @@ VICINO_DEVICE void find_frames(const TreeParams& params) {
   trim(box.low.x, box.high.x, mine.low.x, mine.high.x);
   trim(box.low.y, box.high.y, mine.low.y, mine.high.y);
   trim(box.low.z, box.high.z, mine.low.z, mine.high.z);
-  if (lane_id() == 0) params.frames[id] = CurveFrame::over(box, params.tree.buckets.bits(cloud));
+  const Tree& tree = params.tree;
+  if (lane_id() == 0) tree.frames[id] = CurveFrame::over(box, tree.buckets.bits(cloud));
 }
 
 // One warp a node.

@@ -1,4 +1,4 @@
-// What the host and the device agree on for knn and farthest_points.
+// What the host and the device agree on for knn.
 //
 // Points are sorted along a curve. A leaf is 32 consecutive points, and a node of each further
 // level is 32 consecutive nodes of the one below, so a warp tests all of a node's children at once.
@@ -22,7 +22,8 @@ struct Stretch {
 
 struct Tree {
   CurveBuckets buckets;
-  const int* starts;  // for each bucket, its first sorted point
+  CurveFrame* frames;  // one for each cloud
+  const int* starts;   // for each bucket, its first sorted point
   const void* records;
   int levels;
   void* boxes[tree_levels];
@@ -37,9 +38,8 @@ struct Tree {
 struct TreeParams {
   Clouds points;
   Tree tree;
-  CurveFrame* frames;  // one for each cloud
-  const int* sorted;   // how many points were
-  int level;           // whose boxes to find
+  const int* sorted;  // how many points were
+  int level;          // whose boxes to find
 };
 
 struct NearestConfig {
@@ -56,31 +56,6 @@ struct NearestParams {
   int* indices;
   void* distances;
   Tree tree;
-};
-
-struct SampleConfig {
-  Type type;
-  int warps;
-  int in_registers;  // points a thread; 0 if they are sorted, and stay in memory
-
-  bool operator==(const SampleConfig&) const = default;
-};
-
-struct SampleParams {
-  Clouds points;
-  int count;
-  int start;
-  Batch starts;    // if it has a table, that holds a start for each cloud
-  double ceiling;  // greater squared distances count as this
-  double floor;    // sampling ends once no point is farther than this; -1 or 0
-  int* indices;
-  Tree tree;
-  void* distances;  // scratch, for each sorted point
-
-  VICINO_INLINE int start_in(const Cloud& cloud) const {
-    const int wanted = starts.table == nullptr ? start : starts.entry(cloud.id);
-    return wanted < cloud.size ? wanted : 0;
-  }
 };
 
 }  // namespace vicino::kernels

@@ -1,5 +1,5 @@
-// Atomic addition to global memory, for single values and aligned pairs, on every architecture.
-// Each element of a pair is added atomically; the pair as a whole may not be.
+// Atomic addition to global memory, for single values and aligned packs, on every architecture.
+// Each element of a pack is added atomically; the pack as a whole may not be.
 #pragma once
 
 #include "ptx/convert.hpp"
@@ -27,6 +27,18 @@ VICINO_DEVICE void atomic_add(Pack<float, 2>* address, Pack<float, 2> value) {
 #else
   atomicAdd(&address->at[0], value.at[0]);
   atomicAdd(&address->at[1], value.at[1]);
+#endif
+}
+
+VICINO_DEVICE void atomic_add(Pack<float, 4>* address, Pack<float, 4> value) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(address)),
+      "f"(value.at[0]), "f"(value.at[1]), "f"(value.at[2]), "f"(value.at[3])
+      : "memory");
+#else
+  VICINO_UNROLL
+  for (int i = 0; i < 4; ++i) atomicAdd(&address->at[i], value.at[i]);
 #endif
 }
 

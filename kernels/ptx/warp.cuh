@@ -16,6 +16,12 @@ VICINO_DEVICE T from_lane(T value, int lane) {
   return __shfl_sync(all_lanes, value, lane);
 }
 
+// From the lane whose number differs in the bits `flip`.
+template <class T>
+VICINO_DEVICE T from_partner(T value, int flip) {
+  return __shfl_xor_sync(all_lanes, value, flip);
+}
+
 // Going through a shuffle tells the compiler that the result is the same in every lane.
 VICINO_DEVICE int warp_id() { return from_lane(static_cast<int>(threadIdx.x / 32), 0); }
 
@@ -24,7 +30,7 @@ VICINO_DEVICE int warp_sum(int value) {
   return __reduce_add_sync(all_lanes, value);
 #else
   VICINO_UNROLL
-  for (int step = 16; step > 0; step /= 2) value += __shfl_xor_sync(all_lanes, value, step);
+  for (int step = 16; step > 0; step /= 2) value += from_partner(value, step);
   return value;
 #endif
 }
@@ -35,9 +41,17 @@ VICINO_DEVICE T warp_min(T value) {
   if constexpr (same<T, int>) return __reduce_min_sync(all_lanes, value);
 #endif
   VICINO_UNROLL
-  for (int step = 16; step > 0; step /= 2) {
-    value = min(value, __shfl_xor_sync(all_lanes, value, step));
-  }
+  for (int step = 16; step > 0; step /= 2) value = min(value, from_partner(value, step));
+  return value;
+}
+
+template <class T>
+VICINO_DEVICE T warp_max(T value) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (same<T, int>) return __reduce_max_sync(all_lanes, value);
+#endif
+  VICINO_UNROLL
+  for (int step = 16; step > 0; step /= 2) value = max(value, from_partner(value, step));
   return value;
 }
 

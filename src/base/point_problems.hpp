@@ -6,6 +6,7 @@
 #include "base/tensor.hpp"
 #include "points/gather_params.hpp"
 #include "points/lift_params.hpp"
+#include "points/sample_params.hpp"
 #include "points/search_params.hpp"
 #include "points/tree_params.hpp"
 
@@ -43,7 +44,7 @@ struct NearestProblem {
 };
 
 struct SampleProblem {
-  kernels::SampleParams params;  // without a tree or scratch
+  kernels::SampleParams params;  // without rounds
   kernels::Type type;
   Device device;
 };

@@ -123,9 +123,9 @@ cuda::Program nearest_program(const NearestConfig& config) {
 cuda::Program sample_program(const SampleConfig& config) {
   const std::string text =
       concat("SampleConfig{.type = ", literal(config.type), ", .warps = ", config.warps,
-             ", .in_registers = ", config.in_registers, "}");
+             ", .in_registers = ", config.in_registers, ", .in_rounds = ", config.in_rounds, "}");
   return instantiate("points/sample.cuh", text, "SampleParams",
-                     {{"sample_farthest", 32 * config.warps}});
+                     {{"sample_farthest", config.threads()}});
 }
 
 }  // namespace vicino::gpu

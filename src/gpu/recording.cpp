@@ -9,7 +9,7 @@
 #include "gpu/conv_programs.hpp"
 #include "gpu/gather.hpp"
 #include "gpu/point_programs.hpp"
-#include "plan/tree_plan.hpp"
+#include "plan/sample_plan.hpp"
 
 namespace vicino::gpu {
 namespace {
@@ -47,11 +47,6 @@ void note(const plan::BallWork& work, int cap) {
   }
 }
 
-void note_tree(CoordinateTypes types) {
-  note(sort_program({types, true}));
-  note(tree_program(types));
-}
-
 void note(const plan::ConvPlan& plan) {
   for (const cuda::Program& program : programs_of(plan)) note(program);
 }
@@ -81,17 +76,17 @@ void record(const SortConfig& config) {
 
 void record(const NearestProblem& problem) {
   if (folder().empty()) return;
-  note_tree(problem.coordinates);
+  note(sort_program({problem.coordinates, true}));
+  note(tree_program(problem.coordinates));
   for (const bool has_tree : {false, true}) note(nearest_program({problem.coordinates, has_tree}));
 }
 
 void record(const SampleProblem& problem) {
   if (folder().empty()) return;
-  note_tree({problem.type, problem.type});
   SampleProblem variant = problem;
   for (int size = 1; size <= 1 << 16; size *= 2) {
     variant.params.points.batch.capacity = size;
-    note(sample_program(plan::plan_sample(variant).config));
+    note(sample_program(plan::plan_sample(variant, 1).config));
   }
 }
 

@@ -15,12 +15,13 @@ Tree build_tree(const plan::TreePlan& plan, const kernels::Clouds& points, const
                 const Execution& execution) {
   auto* memory = static_cast<char*>(execution.workspace);
   SortParams sorted = sort_params(plan.sort, points, {}, memory);
-  TreeParams params{.points = points,
-                    .tree = {plan.sort.curve, sorted.table, sorted.sorted_points, plan.levels, {}},
-                    .frames = reinterpret_cast<CurveFrame*>(memory + plan.frames),
-                    .sorted = sorted.table + sorted.first_query_bucket,
-                    .level = 0};
-  sorted.frames = params.frames;
+  auto* frames = reinterpret_cast<CurveFrame*>(memory + plan.frames);
+  TreeParams params{
+      .points = points,
+      .tree = {plan.sort.curve, frames, sorted.table, sorted.sorted_points, plan.levels, {}},
+      .sorted = sorted.table + sorted.first_query_bucket,
+      .level = 0};
+  sorted.frames = frames;
 
   static cuda::KernelCache<CoordinateTypes> cache(tree_program);
   const cuda::Kernels& steps = cache.get(plan.sort.config.types, card);
@@ -44,22 +45,6 @@ void knn(const NearestProblem& problem, const plan::NearestPlan& plan, const cud
   static cuda::KernelCache<NearestConfig> cache(nearest_program);
   cuda::launch(cache.get(plan.config, card).front(), one_warp_each(params.queries.batch.rows),
                &params, card, execution.stream);
-}
-
-void farthest_points(const SampleProblem& problem, const plan::SamplePlan& plan,
-                     const cuda::Card& card, const Execution& execution) {
-  const cuda::ContextScope scope(card);
-  SampleParams params = problem.params;
-  if (plan.tree) {
-    params.tree = build_tree(*plan.tree, params.points, card, execution);
-    // The sort is done with its tickets, each of which has room for a distance.
-    static_assert(sizeof(Ticket) >= sizeof(double));
-    params.distances = static_cast<char*>(execution.workspace) + plan.tree->sort.tickets;
-  }
-  static cuda::KernelCache<SampleConfig> cache(sample_program);
-  cuda::launch(cache.get(plan.config, card).front(),
-               {params.points.batch.clouds, 32 * plan.config.warps}, &params, card,
-               execution.stream);
 }
 
 }  // namespace vicino::gpu

@@ -1,4 +1,4 @@
-// Launches the operators that search without a radius.
+// Builds a tree on a GPU, and searches it for knn.
 #pragma once
 
 #include "cuda/card.hpp"
@@ -9,9 +9,5 @@ namespace vicino::gpu {
 // There must be at least one query.
 void knn(const NearestProblem& problem, const plan::NearestPlan& plan, const cuda::Card& card,
          const Execution& execution);
-
-// There must be at least one cloud and one sample.
-void farthest_points(const SampleProblem& problem, const plan::SamplePlan& plan,
-                     const cuda::Card& card, const Execution& execution);
 
 }  // namespace vicino::gpu

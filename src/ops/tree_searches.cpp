@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "cpu/tree_searches.hpp"
 #include "gpu/recording.hpp"
+#include "gpu/sample.hpp"
 #include "gpu/tree.hpp"
 #include "vicino/detail/tools.hpp"
 
@@ -69,7 +70,7 @@ void knn(const Points& points, const Clouds& queries, const KnnOutputs& outputs,
 
 std::size_t farthest_points_workspace_size(const Points& points) {
   const SampleProblem problem = ops::sample_problem(points, nullptr, {});
-  return problem.device.is_cuda() ? plan::plan_sample(problem).size() : 0;
+  return problem.device.is_cuda() ? plan::plan_sample(problem, 1).size() : 0;
 }
 
 void farthest_points(const Points& points, const TensorView& indices, std::int64_t start,
@@ -83,9 +84,10 @@ void detail::sample_farthest(const Points& points, const TensorView& indices,
   gpu::record(problem);
   if (is_empty(indices)) return;
   if (!problem.device.is_cuda()) return cpu::farthest_points(problem);
-  const plan::SamplePlan plan = plan::plan_sample(problem);
+  const cuda::Card& card = cuda::card(problem.device);
+  const plan::SamplePlan plan = plan::plan_sample(problem, card.multiprocessors);
   ops::check_workspace(execution, plan.size());
-  gpu::farthest_points(problem, plan, cuda::card(problem.device), execution);
+  gpu::farthest_points(problem, plan, card, execution);
 }
 
 }  // namespace vicino

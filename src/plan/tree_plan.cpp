@@ -9,7 +9,7 @@ namespace {
 
 using namespace kernels;
 
-TreePlan plan_tree(CoordinateTypes types, const Batch& points, bool with_boxes) {
+TreePlan plan_tree(CoordinateTypes types, const Batch& points) {
   TreePlan plan{};
   plan.sort = plan_curve_sort(types, points);
   plan.size = plan.sort.size;
@@ -18,7 +18,7 @@ TreePlan plan_tree(CoordinateTypes types, const Batch& points, bool with_boxes) 
   // A warp must cover a cloud's top nodes at once, wherever it starts among them.
   const bool clouds_share_buckets = plan.sort.curve.before(1) == 0;
   const int stretch = clouds_share_buckets ? points.rows : points.capacity;
-  for (bool covered = !with_boxes; !covered; ++plan.levels) {
+  for (bool covered = false; !covered; ++plan.levels) {
     const int bits = node_bits(plan.levels);
     plan.boxes.at(plan.levels) =
         append(plan.size, (points.rows >> bits) + 1, std::size_t{6} * size_of(types.scalar()));
@@ -35,22 +35,9 @@ NearestPlan plan_nearest(const NearestProblem& problem, bool with_tree) {
   // A packed batch's sizes are on the device. One cloud might hold nearly all of its points.
   const i64 typical = points.rows / std::max(points.clouds, 1);
   const bool bearable = !points.packed || points.capacity * queries <= i64{1} << 30;
-  const bool small = typical <= 1024 || (typical <= 4096 && typical * queries <= 16 << 20);
+  const bool small = typical <= 512 || (typical <= 4096 && typical * queries <= 16 << 20);
   if (small && bearable && !with_tree) return {{problem.coordinates, false}, std::nullopt};
-  return {{problem.coordinates, true}, plan_tree(problem.coordinates, points, true)};
-}
-
-SamplePlan plan_sample(const SampleProblem& problem, bool with_tree) {
-  const Batch& points = problem.params.points.batch;
-  constexpr int warps = 8;
-  for (const int in_registers : {4, 8, 16}) {
-    if (points.capacity <= 32 * warps * in_registers && !with_tree) {
-      return {{problem.type, warps, in_registers}, std::nullopt};
-    }
-  }
-  // Doubles need more than the 64 registers that a block of 32 warps leaves a thread.
-  return {{problem.type, problem.type == Type::float64 ? 16 : 32, 0},
-          plan_tree({problem.type, problem.type}, points, false)};
+  return {{problem.coordinates, true}, plan_tree(problem.coordinates, points)};
 }
 
 }  // namespace vicino::plan

@@ -1,4 +1,4 @@
-// Chooses how knn and farthest_points run on a GPU. Needs no GPU.
+// Chooses how knn runs on a GPU. Needs no GPU.
 #pragma once
 
 #include <array>
@@ -26,15 +26,7 @@ struct NearestPlan {
   std::size_t size() const { return tree ? tree->size : 0; }
 };
 
-struct SamplePlan {
-  kernels::SampleConfig config;
-  std::optional<TreePlan> tree;  // without boxes
-
-  std::size_t size() const { return tree ? tree->size : 0; }
-};
-
 // Small clouds need no tree. `with_tree` gives them one all the same.
 NearestPlan plan_nearest(const NearestProblem& problem, bool with_tree = false);
-SamplePlan plan_sample(const SampleProblem& problem, bool with_tree = false);
 
 }  // namespace vicino::plan

@@ -9,7 +9,7 @@
 #include "ops/ball_pool.hpp"
 #include "ops/tree_searches.hpp"
 #include "plan/ball_plan.hpp"
-#include "plan/tree_plan.hpp"
+#include "plan/sample_plan.hpp"
 #include "primitives.hpp"
 #include "support.hpp"
 
@@ -62,8 +62,9 @@ TEST_P(Compile, PointKernels) {
        {gpu::sort_program({types, with_tree}), gpu::tree_program(types),
         gpu::lift_program(with_tree ? type : kernels::Type::uint16),
         gpu::nearest_program({types, with_tree}),
-        gpu::sample_program(
-            plan::plan_sample(ops::sample_problem(points, nullptr, {}), with_tree).config),
+        gpu::sample_program((with_tree ? plan::plan_rounds : plan::plan_sample)(
+                                ops::sample_problem(points, nullptr, {}), 1)
+                                .config),
         gpu::gather_program({type, weighting, types.scalar(), 2, gradients.deterministic}),
         gpu::finish_program({type, gradients.deterministic}),
         gpu::offsets_program(kernels::offset_warps)}) {
