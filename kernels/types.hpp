@@ -49,17 +49,18 @@ inline constexpr bool same = false;
 template <class A>
 inline constexpr bool same<A, A> = true;
 
-template <Type type, class First, class... Rest>
-struct Nth : Nth<static_cast<Type>(static_cast<int>(type) - 1), Rest...> {};
+template <int n, class First, class... Rest>
+struct Nth : Nth<n - 1, Rest...> {};
 
 template <class First, class... Rest>
-struct Nth<Type{}, First, Rest...> {
+struct Nth<0, First, Rest...> {
   using type = First;
 };
 
 // How an element is stored.
 template <Type type>
-using Stored = typename Nth<type, Float16, BFloat16, float, double, int, i64, i8, u16>::type;
+using Stored =
+    typename Nth<static_cast<int>(type), Float16, BFloat16, float, double, int, i64, i8, u16>::type;
 
 // The type that arithmetic on a stored element is done in.
 template <class T>

@@ -39,15 +39,25 @@ struct RowConfig {
   }
 
   VICINO_INLINE constexpr int slices() const { return ceil_div(channels, slice_channels()); }
+
+  VICINO_INLINE constexpr RowConfig summed() const {
+    return {type, Reduction::sum, channels, vector, dense, in_flight};
+  }
+
   bool operator==(const RowConfig&) const = default;
 };
 
-enum class Collect { values, gradient, indices };
+enum class Collect { values, winners, sent_shares, fetched_shares, indices };
 
 struct CollectorConfig {
   Collect what;
   RowConfig rows;
-  bool reproducible;  // of the gradient
+  bool reproducible;  // of sent shares
+
+  // Whether warps can share a query.
+  VICINO_INLINE constexpr bool splits() const {
+    return what != Collect::winners || rows.type != Type::float64;
+  }
 
   VICINO_INLINE constexpr ScatterConfig scatter() const { return {rows.type, reproducible}; }
   bool operator==(const CollectorConfig&) const = default;
@@ -56,14 +66,34 @@ struct CollectorConfig {
 struct PoolJob {
   Rows features;
   void* values;
-  int* counts;  // may be null
+  int* counts;   // may be null
+  int* winners;  // likewise; for each value, a row of the whole batch, or no_index
 };
 
-struct GradientJob {
-  PoolJob pool;          // the forward pass, with its results
-  const void* gradient;  // of the values; contiguous
+// In these three, `gradient` is that of the values, and contiguous.
+struct SendJob {
+  const void* gradient;
+  const int* counts;
   ScatterParams scatter;
 };
+
+struct FetchJob {
+  const void* gradient;
+  const int* counts;
+  void* sums;
+};
+
+struct WinnerParams {
+  const int* winners;
+  const void* gradient;
+  i64 elements;
+  int channels;
+  int points;
+  ScatterParams scatter;
+};
+
+inline constexpr int winner_threads = 256;
+inline constexpr int winner_tile = 4 * winner_threads;  // elements a block
 
 // Lists of one `width`, or ragged lists at `offsets`. Without `indices`, the size of each list is
 // written to the offset of its end.

@@ -11,15 +11,13 @@
 
 #include "points/index_list.cuh"
 #include "points/pool_gradient.cuh"
-#include "points/row_pool.cuh"
+#include "points/winner_pool.cuh"
 
 namespace vicino::kernels {
 
 template <CollectorConfig config>
-using Gradient = Choose<adds(config.rows.reduction), SumGradient<config>, ExtremeGradient<config>>;
-
-template <CollectorConfig config>
-using Collector = Choose<config.what == Collect::values, RowPool<config.rows>,
-                         Choose<config.what == Collect::gradient, Gradient<config>, IndexList>>;
+using Collector =
+    typename Nth<static_cast<int>(config.what), RowPool<config.rows>, WinnerPool<config.rows>,
+                 ShareSender<config>, ShareFetcher<config.rows>, IndexList>::type;
 
 }  // namespace vicino::kernels

@@ -28,7 +28,7 @@ VICINO_DEVICE int look_up_query(const GridParams<Job>& params, int number, Ball<
 template <GridConfig config, class Job>
 VICINO_DEVICE void grid_balls(const GridParams<Job>& params) {
   using Pool = Collector<config.collector>;
-  constexpr bool splits = config.cap == CapMethod::none;
+  constexpr bool splits = config.cap == CapMethod::none && config.collector.splits();
   // As many as fit beside the queues in 48 KiB, which every card allows.
   constexpr int meeting_count =
       splits ? clamp<int>(10240 / sizeof(typename Pool::Meeting), 1, config.warps) : 1;

@@ -1,102 +1,56 @@
-// The collectors of ball_pool's gradient. They walk the balls again, so the forward pass keeps no
-// list of neighbours.
+// The collectors of a sum's or a mean's gradient, in which every point of a ball has an equal
+// share. They search again, so the forward pass keeps no list of neighbours.
 #pragma once
 
-#include "points/row_lanes.cuh"
+#include "points/row_pool.cuh"
 #include "points/scatter.cuh"
 
 namespace vicino::kernels {
 
-// For maxima and minima: a channel's gradient goes to the lowest index that holds the result.
-template <CollectorConfig config>
-class ExtremeGradient {
-  using Lanes = RowLanes<config.rows>;
+// For the reversed search, in which each point finds the queries whose balls it is in.
+template <RowConfig config>
+class ShareFetcher : public RowPool<config.summed()> {
+  using Pool = RowPool<config.summed()>;
+  using Lanes = RowLanes<config>;
   using Value = typename Lanes::Value;
 
  public:
-  using Job = GradientJob;
-
-  struct Meeting {
-    int winners[Lanes::depth][Lanes::width][Lanes::lanes];
-  };
+  using Job = FetchJob;
 
   VICINO_DEVICE static const void* source(const Job& job, const Cloud& cloud) {
-    return job.pool.features.start_of<typename Lanes::Feature>(cloud);
+    return static_cast<const typename Lanes::Feature*>(job.gradient) +
+           i64{cloud.first_row} * config.channels;
   }
 
-  VICINO_DEVICE void begin(const Job& job, int query_row, int first_row) {
-    Lanes::load_row(job.pool.values, query_row, results_);
-    Lanes::for_each([&](int d, int w) { winners_[d][w] = no_index; });
-    first_row_ = first_row;
-  }
+  VICINO_DEVICE void begin(const Job& job, int, int first_row) { counts_ = job.counts + first_row; }
 
-  VICINO_DEVICE int count() const { return count_; }
-
-  VICINO_DEVICE void add(const Job& job, const void* source, const int* indices, int size) {
-    count_ += size;
-    Lanes::read(job.pool.features, source, indices, size,
-                [&](int index, int d, int w, Value value) {
-                  if (value == results_[d][w] || value != value)
-                    winners_[d][w] = min(winners_[d][w], index);
-                });
-  }
-
-  VICINO_DEVICE void store(const Job& job, int query_row) {
-    if (count_ == 0) return;
-    join_lanes();
-    write(job, query_row);
-  }
-
-  VICINO_DEVICE static void open(Meeting& meeting) {
-    if (lane_id() >= Lanes::lanes) return;
-    Lanes::for_each([&](int d, int w) { meeting.winners[d][w][lane_id()] = no_index; });
-  }
-
-  VICINO_DEVICE void bring_to(Meeting& meeting) {
-    if (count_ == 0) return;
-    join_lanes();
-    if (lane_id() >= Lanes::lanes) return;
-    Lanes::for_each(
-        [&](int d, int w) { atomicMin(&meeting.winners[d][w][lane_id()], winners_[d][w]); });
-  }
-
-  VICINO_DEVICE void store(const Meeting& meeting, const Job& job, int query_row) {
-    Lanes::for_each(
-        [&](int d, int w) { winners_[d][w] = meeting.winners[d][w][lane_id() % Lanes::lanes]; });
-    write(job, query_row);
-  }
-
- private:
-  VICINO_DEVICE void join_lanes() {
-    Lanes::join(winners_, [](int a, int b) { return min(a, b); });
-  }
-
-  VICINO_DEVICE void write(const Job& job, int query_row) const {
-    if (lane_id() >= Lanes::lanes) return;
-    Value terms[Lanes::depth][Lanes::width];
-    Lanes::load_row(job.gradient, query_row, terms);
-    Lanes::for_each([&](int d, int w) {
-      if (!Lanes::in_row(d) || winners_[d][w] == no_index || terms[d][w] == 0) return;
-      const i64 row = first_row_ + winners_[d][w];
-      scatter<config.scatter()>(job.scatter, row * config.rows.channels + Lanes::channel(d) + w,
-                                terms[d][w]);
+  VICINO_DEVICE void add(const Job&, const void* source, const int* indices, int size) {
+    this->count_ += size;
+    Lanes::read({}, source, indices, size, [&](int index, int d, int w, Value value) {
+      const bool mean = config.reduction == Reduction::mean;
+      const Value share = mean ? reciprocal(static_cast<Value>(__ldg(counts_ + index))) : 1;
+      this->values_[d][w] = fma(value, share, this->values_[d][w]);
     });
   }
 
-  Value results_[Lanes::depth][Lanes::width];
-  int winners_[Lanes::depth][Lanes::width];
-  int first_row_;
-  int count_ = 0;
+  VICINO_DEVICE void store(const Job& job, int row) { Pool::store({.values = job.sums}, row); }
+
+  VICINO_DEVICE void store(const typename Pool::Meeting& meeting, const Job& job, int row) {
+    Pool::store(meeting, {.values = job.sums}, row);
+  }
+
+ private:
+  const int* counts_;
 };
 
-// For sums and means: every point of the ball gets the same share.
+// Adds a query's share to each of its points, with atomics.
 template <CollectorConfig config>
-class SumGradient {
+class ShareSender {
   using Lanes = RowLanes<config.rows>;
   using Value = typename Lanes::Value;
 
  public:
-  using Job = GradientJob;
+  using Job = SendJob;
 
   struct Meeting {};  // the pieces of a query have nothing to tell each other
 
@@ -105,7 +59,7 @@ class SumGradient {
   VICINO_DEVICE void begin(const Job& job, int query_row, int first_row) {
     Lanes::load_row(job.gradient, query_row, terms_);
     if constexpr (config.rows.reduction == Reduction::mean) {
-      const auto points = static_cast<Value>(job.pool.counts[query_row]);
+      const auto points = static_cast<Value>(job.counts[query_row]);
       Lanes::for_each([&](int d, int w) { terms_[d][w] /= points; });
     }
     first_row_ = first_row;

@@ -8,6 +8,7 @@ namespace vicino::kernels {
 
 template <RowConfig config>
 class RowPool {
+ protected:
   using Lanes = RowLanes<config>;
   using Feature = typename Lanes::Feature;
   using Op = Reducer<config.reduction, typename Lanes::Value>;
@@ -67,7 +68,7 @@ class RowPool {
     write(job, query_row);
   }
 
- private:
+ protected:
   VICINO_DEVICE void join_lanes() {
     Lanes::join(values_, [](auto a, auto b) { return Op::combine(a, b); });
   }

@@ -42,4 +42,15 @@ VICINO_DEVICE int dp4a(u32 a, u32 b, int sum) {
 VICINO_DEVICE float multiply_add(float a, float b, float sum) { return fmaf(a, b, sum); }
 VICINO_DEVICE int multiply_add(int a, int b, int sum) { return a * b + sum; }
 
+// Of a normal number. For a float it is one instruction, and within one unit in the last place.
+template <class T>
+VICINO_DEVICE T reciprocal(T value) {
+  if constexpr (same<T, float>) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+  } else {
+    return 1 / value;
+  }
+}
+
 }  // namespace vicino::kernels

@@ -39,20 +39,28 @@ class PoolCall {
     });
   }
 
-  // Writes the features' gradient to `result`. All four are contiguous.
-  void backward(nb::handle values, nb::handle counts, nb::handle gradient,
-                nb::handle result) const {
-    const PoolOutputs results{search_.read(values, "values").view,
-                              search_.read(counts, "counts").view};
-    const detail::GradientTensors tensors{search_.read(gradient, "the gradient").view,
-                                          search_.read(result, "the result").view};
+  // Values, counts and winners.
+  nb::object pool_with_winners() const {
+    const Array winners = search_.per_query(features_, DType::int32, channels());
+    const nb::object results =
+        with_outputs(true, [&](const PoolOutputs& outputs, const Execution& execution) {
+          detail::ball_pool_with_winners(search_.points(), queries(), features_.view, radius_,
+                                         outputs, winners.view, options_, execution);
+        });
+    return nb::make_tuple(results[0], results[1], winners.object);
+  }
+
+  // Overwrites the features with their gradient. `kept` is the winners, or else the counts.
+  void backward(nb::handle kept, nb::handle gradient) const {
+    const detail::GradientTensors tensors{search_.read(kept, "kept").view,
+                                          search_.read(gradient, "the gradient").view,
+                                          features_.view};
     PoolOptions options = options_;
     options.deterministic = torch::wants_determinism(features_);
-    const std::size_t size = detail::ball_pool_backward_workspace_size(
-        search_.points(), queries(), features_.view, radius_, options);
+    const std::size_t size = detail::ball_pool_backward_workspace_size(search_.points(), queries(),
+                                                                       radius_, tensors, options);
     execute(features_, size, [&](const Execution& execution) {
-      ball_pool_backward(search_.points(), queries(), features_.view, radius_, results, tensors,
-                         options, execution);
+      ball_pool_backward(search_.points(), queries(), radius_, tensors, options, execution);
     });
   }
 
@@ -75,15 +83,16 @@ class PoolCall {
     return time / calls;
   }
 
-  detail::PoolReport report() const {
-    return detail::explain_ball_pool(search_.points(), queries(), features_.view, radius_,
-                                     options_);
+  int launches() const {
+    return detail::ball_pool_launches(search_.points(), queries(), features_.view, radius_,
+                                      options_);
   }
 
   std::size_t workspace_size;
 
  private:
   const Clouds& queries() const { return search_.queries.clouds; }
+  std::int64_t channels() const { return shape_of(features_.view).back(); }
 
   void run(const PoolOutputs& outputs, const Execution& execution) const {
     ball_pool(search_.points(), queries(), features_.view, radius_, outputs, options_, execution);
@@ -91,8 +100,7 @@ class PoolCall {
 
   template <class Run>
   nb::object with_outputs(bool with_counts, Run run) const {
-    const Array values =
-        search_.per_query(features_, features_.view.dtype, shape_of(features_.view).back());
+    const Array values = search_.per_query(features_, features_.view.dtype, channels());
     PoolOutputs outputs{values.view};
     nb::object result = values.object;
     if (with_counts) {
@@ -122,11 +130,11 @@ void bind_pool(nb::module_& module) {
            "max_neighbors"_a = none, "closed"_a = true,
            "tables"_a = nb::make_tuple(none, none, none, none))
       .def("pool", &PoolCall::pool)
+      .def("pool_with_winners", &PoolCall::pool_with_winners)
       .def("backward", &PoolCall::backward)
       .def("reference", &PoolCall::reference)
       .def("seconds", &PoolCall::seconds)
-      .def_prop_ro("method", [](const PoolCall& self) { return self.report().method; })
-      .def_prop_ro("launches", [](const PoolCall& self) { return self.report().launches; })
+      .def_prop_ro("launches", &PoolCall::launches)
       .def_ro("workspace_size", &PoolCall::workspace_size);
 }
 

@@ -20,14 +20,10 @@ struct BallSearch {
   plan::BallPlan plan(const plan::BallWork& work) const;
 };
 
-// The size is the same for all but the gradient.
+// The size is the same for all three.
 std::size_t workspace_size(const BallSearch& search);
-std::size_t workspace_size(const PoolProblem& problem, const Gradients& gradients,
-                           const BallSearch& search);
 
 void ball_pool(const PoolProblem& problem, const BallSearch& search);
-void ball_pool_backward(const PoolProblem& problem, const Gradients& gradients,
-                        const BallSearch& search);
 void ball_query(const kernels::ListJob& job, const BallSearch& search);
 
 // Waits for the card, to learn how many indices there are.

@@ -33,7 +33,7 @@ std::string literal(const RowConfig& config) {
 }
 
 std::string literal(const CollectorConfig& config) {
-  constexpr std::array names{"values", "gradient", "indices"};
+  constexpr std::array names{"values", "winners", "sent_shares", "fetched_shares", "indices"};
   return concat(
       "CollectorConfig{.what = Collect::", names.at(static_cast<std::size_t>(config.what)),
       ", .rows = ", literal(config.rows), ", .reproducible = ", config.reproducible, "}");
@@ -44,9 +44,14 @@ std::string literal(Weighting weighting) {
   return concat("Weighting::", names.at(static_cast<std::size_t>(weighting)));
 }
 
+std::string literal(const ScatterConfig& config) {
+  return concat("ScatterConfig{.type = ", literal(config.type),
+                ", .reproducible = ", config.reproducible, "}");
+}
+
 // `params` applied to the collector's job.
 std::string with_job(const char* params, const CollectorConfig& config) {
-  constexpr std::array jobs{"PoolJob", "GradientJob", "ListJob"};
+  constexpr std::array jobs{"PoolJob", "PoolJob", "SendJob", "FetchJob", "ListJob"};
   return concat(params, '<', jobs.at(static_cast<std::size_t>(config.what)), '>');
 }
 
@@ -106,10 +111,13 @@ cuda::Program offsets_program(const int& warps) {
                      {{"sum_offsets", 32 * warps}});
 }
 
+cuda::Program winners_program(const ScatterConfig& config) {
+  return instantiate("points/winners.cuh", literal(config), "WinnerParams",
+                     {{"send_to_winners", winner_threads}});
+}
+
 cuda::Program finish_program(const ScatterConfig& config) {
-  const std::string text = concat("ScatterConfig{.type = ", literal(config.type),
-                                  ", .reproducible = ", config.reproducible, "}");
-  return instantiate("points/scatter.cuh", text, "ScatterParams",
+  return instantiate("points/scatter.cuh", literal(config), "ScatterParams",
                      {{"finish_sums", finish_threads}});
 }
 

@@ -15,6 +15,7 @@ cuda::Program lift_program(const kernels::Type& type);
 cuda::Program scan_program(const kernels::ScanConfig& config);
 cuda::Program grid_program(const kernels::GridConfig& config);
 cuda::Program offsets_program(const int& warps);
+cuda::Program winners_program(const kernels::ScatterConfig& config);
 cuda::Program finish_program(const kernels::ScatterConfig& config);
 cuda::Program nearest_program(const kernels::NearestConfig& config);
 cuda::Program sample_program(const kernels::SampleConfig& config);

@@ -58,8 +58,12 @@ void record(const PoolProblem& problem, std::optional<std::int64_t> max_neighbor
   if (folder().empty()) return;
   const auto cap = static_cast<int>(std::min<std::int64_t>(max_neighbors.value_or(no_cap), no_cap));
   if (gradients == nullptr) return note(plan::pool_work(problem), cap);
-  note(plan::gradient_work(problem, *gradients), cap);
-  note(finish_program({problem.feature_type, gradients->deterministic}));
+  const ScatterConfig sums{problem.feature_type, gradients->deterministic};
+  note(finish_program(sums));
+  if (!adds(problem.reduction)) return note(winners_program(sums));
+  note(plan::sending_work(problem, *gradients), cap);
+  if (gradients->deterministic) return;
+  note(plan::fetching_work(plan::reversed(problem.search), problem, *gradients), no_cap);
 }
 
 void record_lists(const SearchProblem& problem, bool ragged) {

@@ -1,13 +1,54 @@
 #include "ops/ball_pool.hpp"
 
+#include <bit>
+
 #include "base/fail.hpp"
 #include "cpu/ball_pool.hpp"
+#include "cpu/pool_gradient.hpp"
+#include "gpu/pool_gradient.hpp"
 #include "gpu/recording.hpp"
 #include "reference/points.hpp"
 #include "vicino/detail/tools.hpp"
 #include "vicino/detail/training.hpp"
 
 namespace vicino {
+namespace {
+
+int* check_winners(const TensorView& winners, TensorView values) {
+  values.dtype = DType::int32;
+  int* data = ops::check_output<int>(winners, "winners", values);
+  if (std::bit_cast<std::uintptr_t>(data) % 16 != 0)
+    fail_value("winners must be aligned to 16 bytes");
+  return data;
+}
+
+void run(const PoolProblem& problem, const Points& points, const PoolOptions& options,
+         const Execution& execution) {
+  gpu::record(problem, options.max_neighbors);
+  if (problem.search.params.queries.batch.rows == 0) return;
+  if (!problem.search.device.is_cuda()) {
+    return cpu::ball_pool(problem, ops::on_cpu(problem.search, points));
+  }
+  const gpu::BallSearch search = ops::on_gpu(problem.search, points, execution);
+  ops::check_workspace(execution, gpu::workspace_size(search));
+  gpu::ball_pool(problem, search);
+}
+
+// The two gradients have the features' and the values' shapes, and stand in for them.
+std::pair<PoolProblem, Gradients> backward_problem(const Points& points, const Clouds& queries,
+                                                   double radius,
+                                                   const detail::GradientTensors& tensors,
+                                                   const PoolOptions& options) {
+  PoolOutputs results{tensors.of_output};
+  if (options.reduce >= Reduce::sum) results.counts = tensors.kept;
+  PoolProblem problem =
+      ops::pool_problem(points, queries, tensors.of_features, radius, options, &results);
+  if (!results.counts) problem.job.winners = check_winners(tensors.kept, tensors.of_output);
+  void* result = ops::check_output(tensors.of_features, "the result", tensors.of_features);
+  return {problem, {tensors.of_output.data, result, options.deterministic}};
+}
+
+}  // namespace
 
 PoolProblem ops::pool_problem(const Points& points, const Clouds& queries,
                               const TensorView& features, double radius, const PoolOptions& options,
@@ -20,7 +61,7 @@ PoolProblem ops::pool_problem(const Points& points, const Clouds& queries,
   }
   PoolProblem problem{
       .search = search_problem(points, pair, radius, options.closed, options.max_neighbors),
-      .job = {rows_of(features, pair.points.clouds.batch.packed), nullptr, nullptr},
+      .job = {rows_of(features, pair.points.clouds.batch.packed), nullptr, nullptr, nullptr},
       .feature_type = kernel_type(features.dtype),
       .channels = channels,
       .reduction = static_cast<kernels::Reduction>(options.reduce),
@@ -46,58 +87,49 @@ std::size_t ball_pool_workspace_size(const Points& points, const Clouds& queries
 void ball_pool(const Points& points, const Clouds& queries, const TensorView& features,
                double radius, const PoolOutputs& outputs, const PoolOptions& options,
                const Execution& execution) {
-  const PoolProblem problem =
-      ops::pool_problem(points, queries, features, radius, options, &outputs);
-  gpu::record(problem, options.max_neighbors);
-  if (is_empty(outputs.values)) return;
-  if (!features.device.is_cuda())
-    return cpu::ball_pool(problem, ops::on_cpu(problem.search, points));
-  const gpu::BallSearch search = ops::on_gpu(problem.search, points, execution);
-  ops::check_workspace(execution, gpu::workspace_size(search));
-  gpu::ball_pool(problem, search);
+  run(ops::pool_problem(points, queries, features, radius, options, &outputs), points, options,
+      execution);
+}
+
+void detail::ball_pool_with_winners(const Points& points, const Clouds& queries,
+                                    const TensorView& features, double radius,
+                                    const PoolOutputs& outputs, const TensorView& winners,
+                                    const PoolOptions& options, const Execution& execution) {
+  PoolProblem problem = ops::pool_problem(points, queries, features, radius, options, &outputs);
+  if (adds(problem.reduction)) fail_value("a sum or a mean has no winners");
+  problem.job.winners = check_winners(winners, outputs.values);
+  run(problem, points, options, execution);
 }
 
 std::size_t detail::ball_pool_backward_workspace_size(const Points& points, const Clouds& queries,
-                                                      const TensorView& features, double radius,
+                                                      double radius, const GradientTensors& tensors,
                                                       const PoolOptions& options) {
-  const PoolProblem problem =
-      ops::pool_problem(points, queries, features, radius, options, nullptr);
-  if (!features.device.is_cuda()) return 0;
-  return gpu::workspace_size(problem, {nullptr, nullptr, options.deterministic},
-                             ops::on_gpu(problem.search, points));
+  const auto [problem, gradients] = backward_problem(points, queries, radius, tensors, options);
+  if (!problem.search.device.is_cuda()) return 0;
+  return gpu::workspace_size(problem, gradients, ops::on_gpu(problem.search, points));
 }
 
-void detail::ball_pool_backward(const Points& points, const Clouds& queries,
-                                const TensorView& features, double radius,
-                                const PoolOutputs& results, const GradientTensors& tensors,
-                                const PoolOptions& options, const Execution& execution) {
-  if (!results.counts) fail_value("the gradient of ball_pool needs its counts");
-  const PoolProblem problem =
-      ops::pool_problem(points, queries, features, radius, options, &results);
-  const Gradients gradients{ops::check_output(tensors.of_output, "the gradient", results.values),
-                            ops::check_output(tensors.of_features, "the result", features),
-                            options.deterministic};
+void detail::ball_pool_backward(const Points& points, const Clouds& queries, double radius,
+                                const GradientTensors& tensors, const PoolOptions& options,
+                                const Execution& execution) {
+  const auto [problem, gradients] = backward_problem(points, queries, radius, tensors, options);
   gpu::record(problem, options.max_neighbors, &gradients);
-  if (!features.device.is_cuda()) {
-    return cpu::ball_pool_backward(problem, gradients, ops::on_cpu(problem.search, points));
+  if (!problem.search.device.is_cuda()) {
+    if (!adds(problem.reduction)) return cpu::send_to_winners(problem, gradients);
+    return cpu::send_shares(problem, gradients, ops::on_cpu(problem.search, points));
   }
   const gpu::BallSearch search = ops::on_gpu(problem.search, points, execution);
   ops::check_workspace(execution, gpu::workspace_size(problem, gradients, search));
   gpu::ball_pool_backward(problem, gradients, search);
 }
 
-detail::PoolReport detail::explain_ball_pool(const Points& points, const Clouds& queries,
-                                             const TensorView& features, double radius,
-                                             const PoolOptions& options) {
+int detail::ball_pool_launches(const Points& points, const Clouds& queries,
+                               const TensorView& features, double radius,
+                               const PoolOptions& options) {
   const PoolProblem problem =
       ops::pool_problem(points, queries, features, radius, options, nullptr);
-  if (problem.search.params.queries.batch.rows == 0) return {"scan", 0};
-  if (!features.device.is_cuda()) {
-    const bool indexed = std::holds_alternative<PointIndex>(points);
-    return {indexed || cpu::choose_grid(problem.search) ? "grid" : "scan", 0};
-  }
-  const plan::BallPlan plan = ops::on_gpu(problem.search, points).plan(plan::pool_work(problem));
-  return {std::holds_alternative<plan::GridPlan>(plan) ? "grid" : "scan", plan::launches(plan)};
+  if (!features.device.is_cuda() || problem.search.params.queries.batch.rows == 0) return 0;
+  return plan::launches(ops::on_gpu(problem.search, points).plan(plan::pool_work(problem)));
 }
 
 void detail::reference_ball_pool(const Clouds& points, const Clouds& queries,

@@ -11,15 +11,18 @@ namespace {
 
 using namespace kernels;
 
-RowConfig row_config(const PoolProblem& problem, const void* gradient, const void* sums) {
-  const Rows& features = problem.job.features;
+RowConfig row_config(const PoolProblem& problem, const Rows& features, const void* contiguous) {
   return {.type = problem.feature_type,
           .reduction = problem.reduction,
           .channels = problem.channels,
-          .vector = vector_width(features, problem.feature_type, problem.channels,
-                                 {problem.job.values, gradient, sums}),
+          .vector = vector_width(features, problem.feature_type, problem.channels, {contiguous}),
           .dense = features.column_stride == 1 && features.row_stride == problem.channels,
           .in_flight = 4};
+}
+
+RowConfig gradient_rows(const PoolProblem& problem, const Gradients& gradients) {
+  return row_config(problem, {gradients.of_output, 0, 0, problem.channels, 1},
+                    gradients.of_features);
 }
 
 bool scan_is_faster(const SearchParams& params) {
@@ -42,16 +45,36 @@ CapMethod cap_method(const BallWork& work) {
 }  // namespace
 
 BallWork pool_work(const PoolProblem& problem) {
+  const PoolJob& job = problem.job;
   return {problem.search,
-          {Collect::values, row_config(problem, nullptr, nullptr), false},
+          {job.winners == nullptr ? Collect::values : Collect::winners,
+           row_config(problem, job.features, job.values), false},
           problem.deterministic && adds(problem.reduction)};
 }
 
-BallWork gradient_work(const PoolProblem& problem, const Gradients& gradients) {
+// Fetching needs no atomics, but costs a search for every point. A cap cannot be reversed.
+bool fetches_shares(const PoolProblem& problem, const Gradients& gradients) {
+  const SearchParams& params = problem.search.params;
+  return adds(problem.reduction) && !gradients.deterministic && params.cap == no_cap &&
+         params.points.batch.rows <= 8 * i64{params.queries.batch.rows};
+}
+
+SearchProblem reversed(const SearchProblem& search) {
+  SearchProblem result = search;
+  std::swap(result.params.points, result.params.queries);
+  std::swap(result.coordinates.points, result.coordinates.queries);
+  return result;
+}
+
+BallWork sending_work(const PoolProblem& problem, const Gradients& gradients) {
   return {problem.search,
-          {Collect::gradient, row_config(problem, gradients.of_output, gradients.of_features),
-           gradients.deterministic},
+          {Collect::sent_shares, gradient_rows(problem, gradients), gradients.deterministic},
           false};
+}
+
+BallWork fetching_work(const SearchProblem& reversed, const PoolProblem& problem,
+                       const Gradients& gradients) {
+  return {reversed, {Collect::fetched_shares, gradient_rows(problem, gradients), false}, false};
 }
 
 BallWork count_work(const SearchProblem& search) {
@@ -67,8 +90,9 @@ ScanConfig plan_scan(const BallWork& work, int multiprocessors) {
   const SearchParams& params = work.search.params;
   const Rows& xyz = params.points.xyz;
   const bool many = params.queries.batch.rows >= 64 * multiprocessors;
-  // A gradient's collector takes twice the registers.
-  const bool light = work.collector.what != Collect::gradient;
+  // These collectors take twice the registers.
+  const Collect what = work.collector.what;
+  const bool light = what != Collect::winners && what != Collect::sent_shares;
   return {.coordinates = work.search.coordinates,
           .collector = work.collector,
           .dense_points = xyz.row_stride == 3 && xyz.column_stride == 1,
@@ -83,7 +107,8 @@ GridPlan plan_grid(const BallWork& work, const GridShape* index, int multiproces
   const int points = params.points.batch.rows;
   const int queries = params.queries.batch.rows;
   const bool many = queries >= 256 * multiprocessors;
-  const bool pools = work.collector.what == Collect::values;
+  const Collect what = work.collector.what;
+  const bool pools = what == Collect::values || what == Collect::fetched_shares;
 
   GridPlan plan{};
   GridConfig& config = plan.config;

@@ -18,9 +18,16 @@ struct BallWork {
 };
 
 BallWork pool_work(const PoolProblem& problem);
-BallWork gradient_work(const PoolProblem& problem, const Gradients& gradients);
 BallWork list_work(const SearchProblem& search);
 BallWork count_work(const SearchProblem& search);
+
+// The gradient of a sum or a mean is sent by the queries, or fetched by the points in a reversed
+// search.
+bool fetches_shares(const PoolProblem& problem, const Gradients& gradients);
+SearchProblem reversed(const SearchProblem& search);
+BallWork sending_work(const PoolProblem& problem, const Gradients& gradients);
+BallWork fetching_work(const SearchProblem& reversed, const PoolProblem& problem,
+                       const Gradients& gradients);
 
 struct GridPlan {
   kernels::GridConfig config;

@@ -48,8 +48,14 @@ TEST_P(Compile, PointKernels) {
       ops::pool_problem(points, points, features.on(Device::cpu()), 1, options, nullptr);
 
   const Gradients gradients{nullptr, nullptr, variant % 2 == 0};
+  PoolProblem training = problem;
+  int winner = 0;
+  training.job.winners = &winner;
+  const plan::BallWork gradient = variant % 3 == 0
+                                      ? plan::fetching_work(problem.search, problem, gradients)
+                                      : plan::sending_work(problem, gradients);
   for (const plan::BallWork& work :
-       {plan::pool_work(problem), plan::gradient_work(problem, gradients),
+       {plan::pool_work(problem), adds(problem.reduction) ? gradient : plan::pool_work(training),
         plan::list_work(problem.search)}) {
     expect_compiles(gpu::scan_program(plan::plan_scan(work, 1)));
     expect_compiles(gpu::grid_program(plan::plan_grid(work, nullptr, 1).config));
@@ -66,6 +72,7 @@ TEST_P(Compile, PointKernels) {
                                 ops::sample_problem(points, nullptr, {}), 1)
                                 .config),
         gpu::gather_program({type, weighting, types.scalar(), 2, gradients.deterministic}),
+        gpu::winners_program({type, gradients.deterministic}),
         gpu::finish_program({type, gradients.deterministic}),
         gpu::offsets_program(kernels::offset_warps)}) {
     expect_compiles(program);

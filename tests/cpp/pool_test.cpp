@@ -2,6 +2,8 @@
 #include "ball_methods.hpp"
 #include "cpu/ball_lists.hpp"
 #include "cpu/ball_pool.hpp"
+#include "cpu/pool_gradient.hpp"
+#include "gpu/pool_gradient.hpp"
 #include "ops/ball_pool.hpp"
 #include "pool_case.hpp"
 
@@ -65,30 +67,52 @@ VICINO_ON_EACH_DEVICE(Pool, 48);
 
 class PoolGradient : public OnDevice {};
 
+void ball_pool_backward(const PoolProblem& problem, const Gradients& gradients,
+                        const cpu::BallSearch& search) {
+  adds(problem.reduction) ? send_shares(problem, gradients, search)
+                          : cpu::send_to_winners(problem, gradients);
+}
+
+// Both passes, as training runs them.
+template <class Search>
+Tensor gradient_of(PoolCase& call, PoolProblem problem, Tensor& of_output, bool deterministic,
+                   const Search& search, PoolCase::Result& forward) {
+  const Device device = problem.search.device;
+  Tensor winners = blank_like(call.queries.xyz, DType::int32, {problem.channels});
+  if (!adds(problem.reduction)) problem.job.winners = static_cast<int*>(winners.on(device).data);
+  problem = writing_to(forward, problem);
+  ball_pool(problem, search);
+  Tensor result = blank_like(call.features, public_type(problem.feature_type), {problem.channels});
+  ball_pool_backward(problem, {of_output.on(device).data, result.on(device).data, deterministic},
+                     search);
+  winners.fetch();
+  return result;
+}
+
+// For sums, or for the reversed search.
+std::size_t gradient_workspace(PoolCase& call) { return 32 * call.features.size() + (1 << 20); }
+
 TEST_P(PoolGradient, EveryMethodMatchesTheReference) {
   for (int trial = 0; trial < 6; ++trial) {
     SCOPED_TRACE(trial);
     PoolCase call = random_case(kind(), trial);
     const bool deterministic = kind() / 16 % 2 == 1;
-    PoolCase::Result forward = call.blank_result();
-    reference::ball_pool(writing_to(forward, problem_on(Device::cpu(), call)));
-    Tensor gradient = random_like(forward.values.on(Device::cpu()), trial);
+    Tensor gradient = random_like(call.blank_result().values.on(Device::cpu()), trial);
     const auto expected = reference::ball_pool_backward(problem_on(Device::cpu(), call),
                                                         gradient.on(Device::cpu()).data);
 
-    const PoolProblem problem = writing_to(forward, problem_on(device(), call));
-    const DType dtype = public_type(problem.feature_type);
+    const PoolProblem problem = problem_on(device(), call);
     std::optional<Tensor> first;
     const auto check = [&](const auto& search) {
-      Tensor result = blank_like(call.features, dtype, {problem.channels});
-      ball_pool_backward(
-          problem, {gradient.on(device()).data, result.on(device()).data, deterministic}, search);
-      expect_sums(result, expected, dtype);
+      PoolCase::Result forward = call.blank_result();
+      Tensor result = gradient_of(call, problem, gradient, deterministic, search, forward);
+      call.expect_right(forward);
+      expect_sums(result, expected, public_type(problem.feature_type));
       // On a card, the methods add in different orders, as two runs of one method may.
       if (first && deterministic && device().is_cuda()) expect_same_bits(result, *first);
       first = std::move(result);
     };
-    for_each_method(problem.search, check, 32 * call.features.size() + 1024);
+    for_each_method(problem.search, check, gradient_workspace(call));
   }
 }
 
@@ -180,21 +204,19 @@ TEST(GpuBatch, WildLengthsAndOffsetsAreClampedInBalls) {
   VICINO_NEEDS_GPU();
   for (int trial = 0; trial < 20; ++trial) {
     PoolCase call = wild_case(trial);
+    if (trial % 4 >= 2) call.options.reduce = Reduce::mean;
     const PoolProblem problem = problem_on(Device::cuda(), call);
     const auto check = [&](const gpu::BallSearch& search) {
       PoolCase::Result result = call.blank_result();
-      const PoolProblem pooling = writing_to(result, problem);
-      ball_pool(pooling, search);
-      Tensor gradient = blank_like(call.features, DType::float32, {problem.channels});
-      ball_pool_backward(pooling, {pooling.job.values, gradient.on(Device::cuda()).data, false},
-                         search);
+      Tensor gradient = random_like(result.values.on(Device::cpu()), trial);
+      gradient_of(call, problem, gradient, false, search, result);
       result.counts.fetch();
       for (int i = 0; i < result.counts.size(); ++i) {
         ASSERT_GE(result.counts.get(i), 0);
         ASSERT_LE(result.counts.get(i), problem.search.params.points.batch.capacity);
       }
     };
-    for_each_gpu_method(problem.search, check, 0);
+    for_each_gpu_method(problem.search, check, gradient_workspace(call));
   }
 }
 

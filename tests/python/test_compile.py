@@ -88,8 +88,9 @@ def test_opcheck_of_the_point_operators(device, packed):
     weights = torch.rand_like(squares, requires_grad=True)
     rows = torch.rand(*indices.shape, 4, device=device, requires_grad=True)
     for operator, *arguments in [
-        (points.ball_pool, xyz, queries, features, 0.4, "max", None, True),
-        (points.ball_pool, xyz, queries, features, 0.4, "mean", 3, False),
+        (points.pool, xyz, queries, features, True, 0.4, "max", None, True),
+        (points.pool, xyz, queries, features, False, 0.4, "min", None, True),
+        (points.pool, xyz, queries, features, False, 0.4, "mean", 3, False),
         (points.ball_query, xyz, queries, 0.4, 5, True),
         (points.radius_search, xyz, queries, 0.4, True),
         (points.nearest, xyz, queries, 3),
@@ -165,6 +166,10 @@ def test_export_and_tracing_record_the_operators(device):
     assert_close(torch.export.export(Network(), tuple(first)).module()(*second), Network()(*second))
     traced = torch.jit.trace(lambda *t: vicino.ball_pool(*t, 0.4), first)
     assert_close(traced(*second), vicino.ball_pool(*second, 0.4))
+    # It was traced without gradients, so it kept no winners.
+    features = second[2].requires_grad_()
+    expected = with_gradients([vicino.ball_pool(*second, 0.4)], features)
+    assert_close(with_gradients([traced(*second)], features), expected)
 
 
 def test_forked_loader_workers(run_python):

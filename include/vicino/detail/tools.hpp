@@ -52,14 +52,9 @@ int check_width(std::int64_t size, Width which);
 // The coordinates that an index keeps.
 Clouds snapshot_of(const PointIndex& index);
 
-struct PoolReport {
-  const char* method;
-  int launches;
-};
-
-// How `ball_pool` would run.
-PoolReport explain_ball_pool(const Points& points, const Clouds& queries,
-                             const TensorView& features, double radius, const PoolOptions& options);
+// The kernels that `ball_pool` would launch; 0 on the CPU.
+int ball_pool_launches(const Points& points, const Clouds& queries, const TensorView& features,
+                       double radius, const PoolOptions& options);
 
 // `ball_pool` by brute force, on the CPU.
 void reference_ball_pool(const Clouds& points, const Clouds& queries, const TensorView& features,

@@ -8,20 +8,26 @@
 
 namespace vicino::detail {
 
-// Contiguous, and of the features' type.
+// `ball_pool` for a maximum or a minimum that will need a gradient. `winners` is int32, shaped like
+// the values and aligned to 16 bytes. It receives the row of the whole batch that each came from.
+void ball_pool_with_winners(const Points& points, const Clouds& queries, const TensorView& features,
+                            double radius, const PoolOutputs& outputs, const TensorView& winners,
+                            const PoolOptions& options, const Execution& execution);
+
+// All are contiguous.
 struct GradientTensors {
+  TensorView kept;  // the forward call's winners, or for a sum or a mean its counts
   TensorView of_output;
   TensorView of_features;  // the result
 };
 
+// Both take the arguments of the forward call.
 std::size_t ball_pool_backward_workspace_size(const Points& points, const Clouds& queries,
-                                              const TensorView& features, double radius,
+                                              double radius, const GradientTensors& tensors,
                                               const PoolOptions& options);
-
-// Takes the arguments of a call of `ball_pool`, and its results with the counts.
-void ball_pool_backward(const Points& points, const Clouds& queries, const TensorView& features,
-                        double radius, const PoolOutputs& results, const GradientTensors& tensors,
-                        const PoolOptions& options, const Execution& execution);
+void ball_pool_backward(const Points& points, const Clouds& queries, double radius,
+                        const GradientTensors& tensors, const PoolOptions& options,
+                        const Execution& execution);
 
 // `group`, or with weights the sum over each query's group.
 struct Gather {

@@ -59,10 +59,13 @@ class Operator:
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         kept = self.keep(output, *inputs)
+        ctx.set_materialize_grads(False)  # or integer outputs would get tensors of zeros
         ctx.save_for_backward(*(item if isinstance(item, Tensor) else None for item in kept))
         ctx.others = [None if isinstance(item, Tensor) else item for item in kept]
 
-    def differentiate(self, ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+    def differentiate(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        if all(gradient is None for gradient in gradients):
+            return (None,) * len(ctx.needs_input_grad)
         pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
         kept = [other if tensor is None else tensor for tensor, other in pairs]
         results = self.backward(ctx.needs_input_grad, *gradients, *kept)

@@ -8,13 +8,14 @@ from torch import Tensor
 
 from vicino import _core
 from vicino._torch.operator import Operator
-from vicino._watch import is_traced
+from vicino._watch import is_traced, needs_gradient
 
 TABLES = (
     "Tensor? point_lengths, Tensor? query_lengths, Tensor? point_offsets, Tensor? query_offsets"
 )
 BALL = "float radius, str reduce, SymInt? max_neighbors, bool closed"
 MEMBERS = "Tensor indices, Tensor? weights, bool by_distance"
+EXTREMES = ("max", "min")
 
 Gradients = Sequence[Tensor | None]
 
@@ -35,53 +36,61 @@ def per_query(queries: Tensor, *columns: int, dtype: torch.dtype = torch.int32) 
     return queries.new_empty(*queries.shape[:-1], *columns, dtype=dtype)
 
 
-def fake_pool(_points: Tensor, queries: Tensor, features: Tensor, *_: Any) -> Any:
-    return per_query(queries, features.shape[-1], dtype=features.dtype), per_query(queries)
+def run_pool(points: Any, queries: Tensor, features: Tensor, with_winners: bool, *rest: Any) -> Any:
+    call = pool_call(points, queries, features, *rest)
+    return call.pool_with_winners() if with_winners else (*call.pool(True), per_query(queries, 0))
+
+
+def fake_pool(
+    _points: Tensor, queries: Tensor, features: Tensor, with_winners: bool, *_: Any
+) -> Any:
+    channels = features.shape[-1]
+    values = per_query(queries, channels, dtype=features.dtype)
+    return values, per_query(queries), per_query(queries, channels if with_winners else 0)
 
 
 def run_pool_backward(
-    gradient: Tensor,
-    values: Any,
-    counts: Tensor,
-    shape: list[int],
-    points: Any,
-    queries: Tensor,
-    features: Any,
-    *options: Any,
+    gradient: Tensor, kept: Tensor, shape: list[int], points: Any, queries: Tensor, *options: Any
 ) -> Tensor:
-    # Sums and means read neither features nor values, so any tensors of their shapes will do.
-    result, gradient = gradient.new_empty(shape), gradient.contiguous()
-    if features is None:
-        features, values = result, gradient
-    call = pool_call(points, queries, features, *options)
-    call.backward(values.contiguous(), counts.contiguous(), gradient, result)
+    result = gradient.new_empty(shape)
+    pool_call(points, queries, result, *options).backward(kept.contiguous(), gradient.contiguous())
     return result
 
 
-ball_pool = Operator(
-    f"ball_pool(Tensor points, Tensor queries, Tensor features, {BALL}, {TABLES})"
-    " -> (Tensor, Tensor)",
-    lambda *arguments: pool_call(*arguments).pool(True),
+pool = Operator(
+    "ball_pool(Tensor points, Tensor queries, Tensor features, bool with_winners,"
+    f" {BALL}, {TABLES}) -> (Tensor, Tensor, Tensor)",
+    run_pool,
     fake_pool,
 )
-ball_pool_backward = Operator(
-    "ball_pool_backward(Tensor gradient, Tensor? values, Tensor counts, SymInt[] shape,"
-    f" Tensor points, Tensor queries, Tensor? features, {BALL}, {TABLES}) -> Tensor",
+pool_backward = Operator(
+    "ball_pool_backward(Tensor gradient, Tensor kept, SymInt[] shape, Tensor points,"
+    f" Tensor queries, {BALL}, {TABLES}) -> Tensor",
     run_pool_backward,
-    lambda gradient, _values, _counts, shape, *_: gradient.new_empty(shape),
+    lambda gradient, _kept, shape, *_: gradient.new_empty(shape),
 )
 
 
-def keep_pool(output: Any, points: Any, queries: Tensor, features: Tensor, *options: Any) -> Any:
-    values, counts = output
-    if options[1] in {"sum", "mean"}:
-        return None, counts, features.shape, points, queries, None, *options
-    return values, counts, features.shape, points, queries, features, *options
+def ball_pool(points: Any, queries: Tensor, features: Tensor, *options: Any) -> Any:
+    with_winners = options[1] in EXTREMES and needs_gradient(features)
+    return pool(points, queries, features, with_winners, *options)[:2]
 
 
-@ball_pool.gradient(keep_pool)
-def pool_gradient(needed: Sequence[bool], gradient: Tensor, _: Any, *kept: Any) -> Gradients:
-    return None, None, ball_pool_backward(gradient, *kept) if needed[2] else None
+def keep_pool(
+    output: Any, points: Any, queries: Tensor, features: Tensor, with_winners: bool, *options: Any
+) -> Any:
+    kept = output[2 if with_winners else 1]
+    if options[1] in EXTREMES and not with_winners:
+        # The call was traced without gradients, and is now being trained.
+        kept = pool.op(points, queries, features.detach(), True, *options)[2]
+    return kept, features.shape, points, queries, *options
+
+
+@pool.gradient(keep_pool)
+def pool_gradient(
+    needed: Sequence[bool], gradient: Tensor, _counts: Any, _winners: Any, *kept: Any
+) -> Gradients:
+    return None, None, pool_backward(gradient, *kept) if needed[2] else None
 
 
 def run_gather(

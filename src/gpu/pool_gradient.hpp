@@ -1,0 +1,13 @@
+// The gradient of ball_pool on a GPU.
+#pragma once
+
+#include "gpu/balls.hpp"
+
+namespace vicino::gpu {
+
+std::size_t workspace_size(const PoolProblem& problem, const Gradients& gradients,
+                           const BallSearch& search);
+void ball_pool_backward(const PoolProblem& problem, const Gradients& gradients,
+                        const BallSearch& search);
+
+}  // namespace vicino::gpu
