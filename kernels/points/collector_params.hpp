@@ -70,6 +70,12 @@ struct PoolJob {
   int* winners;  // likewise; for each value, a row of the whole batch, or no_index
 };
 
+// The forward pass's counts, or null if no kernel is to decline its work.
+struct Census {
+  const int* counts;
+  int queries;
+};
+
 // In these three, `gradient` is that of the values, and contiguous.
 struct SendJob {
   const void* gradient;
@@ -80,7 +86,9 @@ struct SendJob {
 struct FetchJob {
   const void* gradient;
   const int* counts;
+  const int* winners;
   void* sums;
+  Census census;  // the grid writes zeros unless the balls are small
 };
 
 struct WinnerParams {
@@ -90,6 +98,7 @@ struct WinnerParams {
   int channels;
   int points;
   ScatterParams scatter;
+  Census census;  // nothing is sent if the balls are small
 };
 
 inline constexpr int winner_threads = 256;

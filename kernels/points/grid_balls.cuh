@@ -4,6 +4,7 @@
 
 #include "points/ball_hits.cuh"
 #include "points/block_tasks.cuh"
+#include "points/census.cuh"
 #include "points/collectors.cuh"
 #include "ptx/launch.cuh"
 
@@ -52,6 +53,9 @@ VICINO_DEVICE void grid_balls(const GridParams<Job>& params) {
     int candidates = 0;
     if (lane_id() < queries) {
       candidates = look_up_query<config>(params, first + lane_id(), balls[lane_id()]);
+    }
+    if constexpr (same<Job, FetchJob>) {
+      if (job.census.counts != nullptr && !balls_are_small(job.census)) candidates = 0;
     }
     tasks.plan(config.warps, meeting_count, queries, candidates, splits ? grid.piece : no_cap);
   }

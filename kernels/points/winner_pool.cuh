@@ -30,9 +30,15 @@ class WinnerPool : public RowPool<config> {
   // Reading the rows again from the cache takes fewer instructions than one pass would.
   VICINO_DEVICE void add(const Job& job, const void* source, const int* indices, int size) {
     forget_beaten([&] { Pool::add(job, source, indices, size); });
-    Lanes::read(job.features, source, indices, size, [&](int index, int d, int w, Value value) {
-      if ((value == values_[d][w]) | (value != value)) winners_[d][w] = min(winners_[d][w], index);
-    });
+    const auto find = [&](auto wins) {
+      Lanes::read(job.features, source, indices, size, [&](int index, int d, int w, Value value) {
+        if (wins(value, values_[d][w])) winners_[d][w] = min(winners_[d][w], index);
+      });
+    };
+    find([](Value value, Value result) { return value == result; });
+    bool any_nan = false;
+    Lanes::for_each([&](int d, int w) { any_nan |= values_[d][w] != values_[d][w]; });
+    if (ballot(any_nan) != 0) find([](Value value, Value) { return value != value; });
   }
 
   VICINO_DEVICE void store(const Job& job, int query_row) {

@@ -1,7 +1,7 @@
 // The gradient of pooled maxima and minima: each element goes to its winner.
 #pragma once
 
-#include "points/collector_params.hpp"
+#include "points/census.cuh"
 #include "points/scatter.cuh"
 
 namespace vicino::kernels {
@@ -9,11 +9,9 @@ namespace vicino::kernels {
 // Atomics cost by the 32-byte sector that a warp's instruction touches, so adjacent lanes take
 // adjacent channels. What is read once is marked so, which leaves the cache to the sums.
 template <ScatterConfig config>
-VICINO_DEVICE void send_to_winners(const WinnerParams& params) {
+VICINO_DEVICE void send_tile(const WinnerParams& params, i64 first) {
   using Feature = Stored<config.type>;
   constexpr int in_flight = winner_tile / winner_threads;
-  follow_previous_kernel();
-  const i64 first = i64{blockIdx.x} * winner_tile;
   const auto* gradient = static_cast<const Bits<Feature>*>(params.gradient);
   int winners[in_flight];
   Bits<Feature> terms[in_flight];
@@ -30,6 +28,15 @@ VICINO_DEVICE void send_to_winners(const WinnerParams& params) {
     const u32 channel = (first_channel + i * winner_threads + threadIdx.x) % params.channels;
     scatter<config>(params.scatter, i64{winners[i]} * params.channels + channel,
                     widen(bit_cast<Feature>(terms[i])));
+  }
+}
+
+template <ScatterConfig config>
+VICINO_DEVICE void send_to_winners(const WinnerParams& params) {
+  follow_previous_kernel();
+  if (params.census.counts != nullptr && balls_are_small(params.census)) return;
+  for (i64 tile = blockIdx.x; tile * winner_tile < params.elements; tile += gridDim.x) {
+    send_tile<config>(params, tile * winner_tile);
   }
 }
 

@@ -10,12 +10,12 @@ VICINO_DEVICE void publish(int* flag, int value) {
   asm volatile("st.release.gpu.s32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
 }
 
-// The flag must only grow. Returns the value that it saw.
+// Returns the value that it saw.
 VICINO_DEVICE int wait_until_at_least(const int* flag, int least) {
-  // Each acquiring load empties the L1 cache, which other blocks are using.
-  while (*static_cast<const volatile int*>(flag) < least) asm volatile("nanosleep.u32 100;");
   int value = 0;
-  asm volatile("ld.acquire.gpu.s32 %0, [%1];" : "=r"(value) : "l"(flag) : "memory");
+  do {
+    asm volatile("ld.acquire.gpu.s32 %0, [%1];" : "=r"(value) : "l"(flag) : "memory");
+  } while (value < least);
   return value;
 }
 

@@ -50,11 +50,11 @@ class PoolCall {
     return nb::make_tuple(results[0], results[1], winners.object);
   }
 
-  // Overwrites the features with their gradient. `kept` is the winners, or else the counts.
-  void backward(nb::handle kept, nb::handle gradient) const {
-    const detail::GradientTensors tensors{search_.read(kept, "kept").view,
-                                          search_.read(gradient, "the gradient").view,
-                                          features_.view};
+  // Overwrites the features with their gradient.
+  void backward(nb::handle counts, nb::handle winners, nb::handle gradient) const {
+    const detail::GradientTensors tensors{
+        search_.read(counts, "counts").view, search_.read(winners, "winners").view,
+        search_.read(gradient, "the gradient").view, features_.view};
     PoolOptions options = options_;
     options.deterministic = torch::wants_determinism(features_);
     const std::size_t size = detail::ball_pool_backward_workspace_size(search_.points(), queries(),

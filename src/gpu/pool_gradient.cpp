@@ -16,22 +16,30 @@ plan::ScatterPlan scatter_plan(const PoolProblem& problem, const Gradients& grad
                             params.queries.batch.capacity);
 }
 
+void add_to_winners(const PoolProblem& problem, const Gradients& gradients,
+                    const BallSearch& search, const ScatterParams& sums, const Census& census) {
+  const SearchParams& sides = problem.search.params;
+  const WinnerParams params{.winners = problem.job.winners,
+                            .gradient = gradients.of_output,
+                            .elements = i64{sides.queries.batch.rows} * problem.channels,
+                            .channels = problem.channels,
+                            .points = sides.points.batch.rows,
+                            .scatter = sums,
+                            .census = census};
+  // One wave of blocks, so that declining is quick.
+  const i64 blocks = clamp<i64>(ceil_div<i64>(params.elements, winner_tile), 1,
+                                i64{8} * search.card.multiprocessors);
+  static cuda::KernelCache<ScatterConfig> cache(winners_program);
+  cuda::launch(cache.get({problem.feature_type, gradients.deterministic}, search.card).front(),
+               {static_cast<int>(blocks), winner_threads}, &params, search.card,
+               search.execution.stream);
+}
+
 void send_to_winners(const PoolProblem& problem, const Gradients& gradients,
                      const BallSearch& search) {
-  static cuda::KernelCache<ScatterConfig> cache(winners_program);
   const cuda::ContextScope scope(search.card);
-  const plan::ScatterPlan plan = scatter_plan(problem, gradients);
-  const SearchParams& sides = problem.search.params;
-  const i64 elements = i64{sides.queries.batch.rows} * problem.channels;
-  scatter(plan, gradients.of_features, search.card, search.execution,
-          [&](const ScatterParams& sums) {
-            if (elements == 0) return;
-            const WinnerParams params{problem.job.winners, gradients.of_output,     elements,
-                                      problem.channels,    sides.points.batch.rows, sums};
-            cuda::launch(cache.get(plan.config, search.card).front(),
-                         {static_cast<int>(ceil_div<i64>(elements, winner_tile)), winner_threads},
-                         &params, search.card, search.execution.stream);
-          });
+  scatter(scatter_plan(problem, gradients), gradients.of_features, search.card, search.execution,
+          [&](const ScatterParams& sums) { add_to_winners(problem, gradients, search, sums, {}); });
 }
 
 void send_shares(const PoolProblem& problem, const Gradients& gradients, const BallSearch& search) {
@@ -54,15 +62,24 @@ void fetch_shares(const PoolProblem& problem, const Gradients& gradients,
   const SearchProblem reversed = plan::reversed(problem.search);
   const BallSearch search = in_place_of(forward, reversed);
   const plan::BallPlan plan = search.plan(plan::fetching_work(reversed, problem, gradients));
-  Searcher(plan, search)
-      .collect(plan, FetchJob{gradients.of_output, problem.job.counts, gradients.of_features});
+  const int queries = problem.search.params.queries.batch.rows;
+  const bool may_decline =
+      !adds(problem.reduction) && queries > 0 && std::holds_alternative<plan::GridPlan>(plan);
+  const Census census{may_decline ? problem.job.counts : nullptr, queries};
+  const Searcher searcher(plan, search);
+  searcher.collect(plan, FetchJob{gradients.of_output, problem.job.counts, problem.job.winners,
+                                  gradients.of_features, census});
+  if (!may_decline) return;
+  ScatterParams in_place{};
+  in_place.sums = gradients.of_features;
+  add_to_winners(problem, gradients, search, in_place, census);
 }
 
 }  // namespace
 
 std::size_t workspace_size(const PoolProblem& problem, const Gradients& gradients,
-                           const BallSearch& search) {
-  if (plan::fetches_shares(problem, gradients)) {
+                           const BallSearch& search, plan::Delivery delivery) {
+  if (delivery == plan::Delivery::fetched) {
     return workspace_size(in_place_of(search, plan::reversed(problem.search)));
   }
   const std::size_t sums = scatter_plan(problem, gradients).size;
@@ -70,10 +87,9 @@ std::size_t workspace_size(const PoolProblem& problem, const Gradients& gradient
 }
 
 void ball_pool_backward(const PoolProblem& problem, const Gradients& gradients,
-                        const BallSearch& search) {
-  if (!adds(problem.reduction)) return send_to_winners(problem, gradients, search);
-  (plan::fetches_shares(problem, gradients) ? fetch_shares : send_shares)(problem, gradients,
-                                                                          search);
+                        const BallSearch& search, plan::Delivery delivery) {
+  if (delivery == plan::Delivery::fetched) return fetch_shares(problem, gradients, search);
+  (adds(problem.reduction) ? send_shares : send_to_winners)(problem, gradients, search);
 }
 
 }  // namespace vicino::gpu

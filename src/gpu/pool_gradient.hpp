@@ -6,8 +6,8 @@
 namespace vicino::gpu {
 
 std::size_t workspace_size(const PoolProblem& problem, const Gradients& gradients,
-                           const BallSearch& search);
+                           const BallSearch& search, plan::Delivery delivery);
 void ball_pool_backward(const PoolProblem& problem, const Gradients& gradients,
-                        const BallSearch& search);
+                        const BallSearch& search, plan::Delivery delivery);
 
 }  // namespace vicino::gpu

@@ -60,9 +60,9 @@ void record(const PoolProblem& problem, std::optional<std::int64_t> max_neighbor
   if (gradients == nullptr) return note(plan::pool_work(problem), cap);
   const ScatterConfig sums{problem.feature_type, gradients->deterministic};
   note(finish_program(sums));
-  if (!adds(problem.reduction)) return note(winners_program(sums));
-  note(plan::sending_work(problem, *gradients), cap);
-  if (gradients->deterministic) return;
+  adds(problem.reduction) ? note(plan::sending_work(problem, *gradients), cap)
+                          : note(winners_program(sums));
+  if (!plan::can_fetch(problem, *gradients)) return;
   note(plan::fetching_work(plan::reversed(problem.search), problem, *gradients), no_cap);
 }
 
@@ -88,9 +88,12 @@ void record(const NearestProblem& problem) {
 void record(const SampleProblem& problem) {
   if (folder().empty()) return;
   SampleProblem variant = problem;
+  variant.params.points.batch.clouds = 1;
   for (int size = 1; size <= 1 << 16; size *= 2) {
     variant.params.points.batch.capacity = size;
-    note(sample_program(plan::plan_sample(variant, 1).config));
+    for (const int multiprocessors : {1, 132}) {
+      note(sample_program(plan::plan_sample(variant, multiprocessors).config));
+    }
   }
 }
 

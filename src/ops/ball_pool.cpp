@@ -39,11 +39,12 @@ std::pair<PoolProblem, Gradients> backward_problem(const Points& points, const C
                                                    double radius,
                                                    const detail::GradientTensors& tensors,
                                                    const PoolOptions& options) {
-  PoolOutputs results{tensors.of_output};
-  if (options.reduce >= Reduce::sum) results.counts = tensors.kept;
+  const PoolOutputs results{tensors.of_output, tensors.counts};
   PoolProblem problem =
       ops::pool_problem(points, queries, tensors.of_features, radius, options, &results);
-  if (!results.counts) problem.job.winners = check_winners(tensors.kept, tensors.of_output);
+  if (!adds(problem.reduction)) {
+    problem.job.winners = check_winners(tensors.winners, tensors.of_output);
+  }
   void* result = ops::check_output(tensors.of_features, "the result", tensors.of_features);
   return {problem, {tensors.of_output.data, result, options.deterministic}};
 }
@@ -106,7 +107,8 @@ std::size_t detail::ball_pool_backward_workspace_size(const Points& points, cons
                                                       const PoolOptions& options) {
   const auto [problem, gradients] = backward_problem(points, queries, radius, tensors, options);
   if (!problem.search.device.is_cuda()) return 0;
-  return gpu::workspace_size(problem, gradients, ops::on_gpu(problem.search, points));
+  return gpu::workspace_size(problem, gradients, ops::on_gpu(problem.search, points),
+                             plan::choose_delivery(problem, gradients));
 }
 
 void detail::ball_pool_backward(const Points& points, const Clouds& queries, double radius,
@@ -119,8 +121,9 @@ void detail::ball_pool_backward(const Points& points, const Clouds& queries, dou
     return cpu::send_shares(problem, gradients, ops::on_cpu(problem.search, points));
   }
   const gpu::BallSearch search = ops::on_gpu(problem.search, points, execution);
-  ops::check_workspace(execution, gpu::workspace_size(problem, gradients, search));
-  gpu::ball_pool_backward(problem, gradients, search);
+  const plan::Delivery delivery = plan::choose_delivery(problem, gradients);
+  ops::check_workspace(execution, gpu::workspace_size(problem, gradients, search, delivery));
+  gpu::ball_pool_backward(problem, gradients, search, delivery);
 }
 
 int detail::ball_pool_launches(const Points& points, const Clouds& queries,

@@ -42,6 +42,41 @@ CapMethod cap_method(const BallWork& work) {
   return cap <= max_queued_cap ? CapMethod::in_queue : CapMethod::recounting;
 }
 
+struct BlockShape {
+  int warps;
+  int resident;  // on one multiprocessor
+  int rows_in_flight;
+};
+
+// It loads a row of winners beside each row of the gradient.
+bool fetches_wins(const CollectorConfig& collector) {
+  return collector.what == Collect::fetched_shares && !adds(collector.rows.reduction);
+}
+
+// With many queries, time goes with the warps in flight: small blocks, and few registers where they
+// suffice.
+BlockShape shape_for_many(const BallWork& work) {
+  const auto& [what, rows, reproducible] = work.collector;
+  const bool lean = what != Collect::sent_shares && what != Collect::indices && !work.in_order &&
+                    work.search.coordinates.scalar() == Type::float32 &&
+                    rows.type == Type::float32 && rows.dense && rows.vectors_per_lane() == 1;
+  if (fetches_wins(work.collector)) return {8, lean ? 5 : 4, 2};
+  if (!lean) return {8, 4, 4};
+  // A load covers only one of these rows, so each warp needs more of them in flight.
+  if (rows.lanes_per_row() == 32) return {4, 9, 6};
+  if (what == Collect::fetched_shares) return {4, 12, 2};
+  return {8, what == Collect::values ? 6 : 4, 4};
+}
+
+// With few, it goes with the heaviest block: large blocks, and small pieces. A lane has 64
+// registers, which allow more loads in flight unless a row takes several.
+BlockShape shape_for_few(const BallWork& work) {
+  const auto& [what, rows, reproducible] = work.collector;
+  if (what == Collect::sent_shares) return {16, 2, 4};
+  if (fetches_wins(work.collector)) return {32, 1, 2};
+  return {32, 1, what == Collect::values && rows.vectors_per_lane() <= 2 ? 8 : 4};
+}
+
 }  // namespace
 
 BallWork pool_work(const PoolProblem& problem) {
@@ -52,11 +87,22 @@ BallWork pool_work(const PoolProblem& problem) {
           problem.deterministic && adds(problem.reduction)};
 }
 
-// Fetching needs no atomics, but costs a search for every point. A cap cannot be reversed.
-bool fetches_shares(const PoolProblem& problem, const Gradients& gradients) {
+// A cap cannot be reversed, and the order of a ball's points varies. A maximum may yet be sent,
+// into a result that must then be wide enough for sums.
+bool can_fetch(const PoolProblem& problem, const Gradients& gradients) {
+  return !gradients.deterministic && problem.search.params.cap == no_cap &&
+         (adds(problem.reduction) || size_of(problem.feature_type) >= 4);
+}
+
+// Fetching costs a search for every point. Sending costs an atomic for each term, of which a
+// maximum has few.
+Delivery choose_delivery(const PoolProblem& problem, const Gradients& gradients) {
   const SearchParams& params = problem.search.params;
-  return adds(problem.reduction) && !gradients.deterministic && params.cap == no_cap &&
-         params.points.batch.rows <= 8 * i64{params.queries.batch.rows};
+  const i64 points = params.points.batch.rows;
+  const i64 queries = params.queries.batch.rows;
+  const bool large = queries * problem.channels >= 1 << 22 && !scan_is_faster(params);
+  const bool pays = adds(problem.reduction) ? points <= 32 * queries : large && points <= queries;
+  return pays && can_fetch(problem, gradients) ? Delivery::fetched : Delivery::sent;
 }
 
 SearchProblem reversed(const SearchProblem& search) {
@@ -90,9 +136,10 @@ ScanConfig plan_scan(const BallWork& work, int multiprocessors) {
   const SearchParams& params = work.search.params;
   const Rows& xyz = params.points.xyz;
   const bool many = params.queries.batch.rows >= 64 * multiprocessors;
-  // These collectors take twice the registers.
-  const Collect what = work.collector.what;
-  const bool light = what != Collect::winners && what != Collect::sent_shares;
+  // The others take twice the registers.
+  const auto& [what, rows, reproducible] = work.collector;
+  const bool light = what != Collect::sent_shares && !fetches_wins(work.collector) &&
+                     (what != Collect::winners || rows.type == Type::float32);
   return {.coordinates = work.search.coordinates,
           .collector = work.collector,
           .dense_points = xyz.row_stride == 3 && xyz.column_stride == 1,
@@ -107,38 +154,20 @@ GridPlan plan_grid(const BallWork& work, const GridShape* index, int multiproces
   const int points = params.points.batch.rows;
   const int queries = params.queries.batch.rows;
   const bool many = queries >= 256 * multiprocessors;
-  const Collect what = work.collector.what;
-  const bool pools = what == Collect::values || what == Collect::fetched_shares;
+  const BlockShape block = many ? shape_for_many(work) : shape_for_few(work);
 
   GridPlan plan{};
-  GridConfig& config = plan.config;
-  config.coordinates = coordinates;
-  config.collector = work.collector;
-  config.cap = cap_method(work);
-  config.in_flight = 4;
-  RowConfig& rows = config.collector.rows;
-  if (many) {
-    // Time goes with the warps in flight: small blocks, and few registers where they suffice.
-    const bool lean = pools && !work.in_order && coordinates.scalar() == Type::float32 &&
-                      rows.type == Type::float32 && rows.dense && rows.vectors_per_lane() == 1;
-    config.warps = 8;
-    config.resident_blocks = lean ? 6 : 4;
-    if (lean && rows.lanes_per_row() == 32) {
-      // A load covers only one of these rows, so each warp needs more of them in flight.
-      rows.in_flight = 6;
-      config.warps = 4;
-      config.resident_blocks = 9;
-    }
-    plan.piece = 256;
-  } else {
-    // Time goes with the heaviest block: large blocks, and small pieces. A lane has 64 registers,
-    // which allow more loads in flight unless a row takes several.
-    if (pools && rows.vectors_per_lane() <= 2) rows.in_flight = 8;
-    config.warps = 32;
-    config.resident_blocks = 1;
-    plan.piece = 128;
-  }
-  plan.queries_per_block = clamp(ceil_div(queries, multiprocessors), 1, 32);
+  plan.config = {.coordinates = coordinates,
+                 .collector = work.collector,
+                 .cap = cap_method(work),
+                 .warps = block.warps,
+                 .resident_blocks = block.resident,
+                 .in_flight = 4};
+  plan.config.collector.rows.in_flight = block.rows_in_flight;
+  plan.piece = many ? 256 : 128;
+  // Smaller blocks even out the atomics.
+  const int waves = !many && work.collector.what == Collect::sent_shares ? 4 : 1;
+  plan.queries_per_block = clamp(ceil_div(queries, waves * multiprocessors), 1, 32);
   if (index == nullptr || many) {
     const GridShape shape =
         index != nullptr ? *index : grid_shape(params.limit, coordinates.scalar(), points, queries);

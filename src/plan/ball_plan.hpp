@@ -21,9 +21,11 @@ BallWork pool_work(const PoolProblem& problem);
 BallWork list_work(const SearchProblem& search);
 BallWork count_work(const SearchProblem& search);
 
-// The gradient of a sum or a mean is sent by the queries, or fetched by the points in a reversed
-// search.
-bool fetches_shares(const PoolProblem& problem, const Gradients& gradients);
+// A gradient is sent by the queries with atomics, or fetched by the points in a reversed search.
+enum class Delivery { sent, fetched };
+
+bool can_fetch(const PoolProblem& problem, const Gradients& gradients);
+Delivery choose_delivery(const PoolProblem& problem, const Gradients& gradients);
 SearchProblem reversed(const SearchProblem& search);
 BallWork sending_work(const PoolProblem& problem, const Gradients& gradients);
 BallWork fetching_work(const SearchProblem& reversed, const PoolProblem& problem,

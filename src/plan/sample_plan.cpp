@@ -19,19 +19,17 @@ SamplePlan plan_sample(const SampleProblem& problem, int multiprocessors) {
 }
 
 SamplePlan plan_rounds(const SampleProblem& problem, int multiprocessors) {
-  constexpr SampleConfig shape{.type = {}, .warps = 4, .in_registers = 8, .in_rounds = true};
-  constexpr int most_hands = shape.slots() / 8;  // as Deal::places has it
   const Batch& points = problem.params.points.batch;
   const int clouds = std::max(points.clouds, 1);
-  // A hand for each multiprocessor, but enough for a long shortlist: rounds cost more than samples.
-  const int hands =
-      std::clamp<int>(std::bit_floor<unsigned>(multiprocessors / clouds), 16, most_hands);
+  // A hand for each multiprocessor, but enough for a long shortlist, since short rounds are costly.
+  // Deal::places needs eight slots a hand.
+  const int hands = std::clamp<int>(std::bit_floor<unsigned>(multiprocessors / clouds), 16, 128);
+  const SampleConfig config{problem.type, 4, hands == 16 ? 4 : 8, true};
 
-  SamplePlan plan{.config = shape,
+  SamplePlan plan{.config = config,
                   .blocks = points.clouds * std::clamp(4 * multiprocessors / clouds, 1, hands),
                   .hand_bits = std::countr_zero<unsigned>(hands),
-                  .listed = std::min(shape.slots() / hands, 32)};
-  plan.config.type = problem.type;
+                  .listed = config.slots() / hands};
   const bool wide = problem.type == Type::float64;
   append(plan.end, points.clouds, sizeof(Progress));
   plan.candidates = append(plan.end, Deal::places(points.rows),

@@ -51,11 +51,13 @@ TEST_P(Compile, PointKernels) {
   PoolProblem training = problem;
   int winner = 0;
   training.job.winners = &winner;
-  const plan::BallWork gradient = variant % 3 == 0
-                                      ? plan::fetching_work(problem.search, problem, gradients)
-                                      : plan::sending_work(problem, gradients);
+  const bool sums = adds(problem.reduction);
+  const plan::BallWork other =
+      sums ? plan::sending_work(problem, gradients) : plan::pool_work(training);
   for (const plan::BallWork& work :
-       {plan::pool_work(problem), adds(problem.reduction) ? gradient : plan::pool_work(training),
+       {plan::pool_work(problem),
+        plan::can_fetch(problem, {}) ? plan::fetching_work(problem.search, problem, gradients)
+                                     : other,
         plan::list_work(problem.search)}) {
     expect_compiles(gpu::scan_program(plan::plan_scan(work, 1)));
     expect_compiles(gpu::grid_program(plan::plan_grid(work, nullptr, 1).config));

@@ -67,26 +67,34 @@ VICINO_ON_EACH_DEVICE(Pool, 48);
 
 class PoolGradient : public OnDevice {};
 
-void ball_pool_backward(const PoolProblem& problem, const Gradients& gradients,
-                        const cpu::BallSearch& search) {
-  adds(problem.reduction) ? send_shares(problem, gradients, search)
-                          : cpu::send_to_winners(problem, gradients);
-}
-
-// Both passes, as training runs them.
-template <class Search>
-Tensor gradient_of(PoolCase& call, PoolProblem problem, Tensor& of_output, bool deterministic,
-                   const Search& search, PoolCase::Result& forward) {
+// Both passes, as training runs them. Calls `check(result)` for each way of delivering the
+// gradient.
+template <class Search, class Check>
+void train(PoolCase& call, PoolProblem problem, Tensor& of_output, bool deterministic,
+           const Search& search, PoolCase::Result& forward, Check check) {
   const Device device = problem.search.device;
   Tensor winners = blank_like(call.queries.xyz, DType::int32, {problem.channels});
   if (!adds(problem.reduction)) problem.job.winners = static_cast<int*>(winners.on(device).data);
   problem = writing_to(forward, problem);
   ball_pool(problem, search);
-  Tensor result = blank_like(call.features, public_type(problem.feature_type), {problem.channels});
-  ball_pool_backward(problem, {of_output.on(device).data, result.on(device).data, deterministic},
-                     search);
+  for (const plan::Delivery delivery : {plan::Delivery::sent, plan::Delivery::fetched}) {
+    Tensor result =
+        blank_like(call.features, public_type(problem.feature_type), {problem.channels});
+    const Gradients gradients{of_output.on(device).data, result.on(device).data, deterministic};
+    const bool fetched = delivery == plan::Delivery::fetched;
+    if (fetched && !(device.is_cuda() && plan::can_fetch(problem, gradients))) continue;
+    SCOPED_TRACE(fetched ? "fetched" : "sent");
+    if constexpr (std::is_same_v<Search, gpu::BallSearch>) {
+      gpu::ball_pool_backward(problem, gradients, search, delivery);
+    } else if (adds(problem.reduction)) {
+      cpu::send_shares(problem, gradients, search);
+    } else {
+      cpu::send_to_winners(problem, gradients);
+    }
+    result.fetch();
+    check(result);
+  }
   winners.fetch();
-  return result;
 }
 
 // For sums, or for the reversed search.
@@ -105,12 +113,13 @@ TEST_P(PoolGradient, EveryMethodMatchesTheReference) {
     std::optional<Tensor> first;
     const auto check = [&](const auto& search) {
       PoolCase::Result forward = call.blank_result();
-      Tensor result = gradient_of(call, problem, gradient, deterministic, search, forward);
+      train(call, problem, gradient, deterministic, search, forward, [&](Tensor& result) {
+        expect_sums(result, expected, public_type(problem.feature_type));
+        // On a card, the methods add in different orders, as two runs of one method may.
+        if (first && deterministic && device().is_cuda()) expect_same_bits(result, *first);
+        first = std::move(result);
+      });
       call.expect_right(forward);
-      expect_sums(result, expected, public_type(problem.feature_type));
-      // On a card, the methods add in different orders, as two runs of one method may.
-      if (first && deterministic && device().is_cuda()) expect_same_bits(result, *first);
-      first = std::move(result);
     };
     for_each_method(problem.search, check, gradient_workspace(call));
   }
@@ -209,7 +218,7 @@ TEST(GpuBatch, WildLengthsAndOffsetsAreClampedInBalls) {
     const auto check = [&](const gpu::BallSearch& search) {
       PoolCase::Result result = call.blank_result();
       Tensor gradient = random_like(result.values.on(Device::cpu()), trial);
-      gradient_of(call, problem, gradient, false, search, result);
+      train(call, problem, gradient, false, search, result, [](Tensor&) {});
       result.counts.fetch();
       for (int i = 0; i < result.counts.size(); ++i) {
         ASSERT_GE(result.counts.get(i), 0);

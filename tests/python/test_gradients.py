@@ -155,3 +155,20 @@ print(hashlib.sha256(b"".join(t.detach().cpu().numpy().tobytes() for t in tensor
 def test_deterministic_mode_gives_the_same_bits_on_any_threads(run_python, device):
     digests = {run_python(DIGEST.format(device=device), OMP_NUM_THREADS=n) for n in "125"}
     assert len(digests) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("reduce", ["max", "mean"])
+@pytest.mark.parametrize("radius", [0.03, 0.07])
+def test_large_self_pooling_has_the_cpus_gradient(reduce, radius):
+    # Balls of about 5 and 50 points, so that the card fetches one maximum and sends the other.
+    generator = torch.Generator().manual_seed(0)
+    points = torch.rand(40_000, 3, generator=generator)
+    features, gradient = torch.randn(2, 40_000, 128, generator=generator)
+
+    def on(device):
+        leaf, xyz = features.to(device).relu().requires_grad_(), points.to(device)
+        pooled = vicino.ball_pool(xyz, xyz, leaf, radius, reduce=reduce)
+        return torch.autograd.grad(pooled, leaf, gradient.to(device))[0].cpu()
+
+    torch.testing.assert_close(on("cuda"), on("cpu"), atol=1e-4, rtol=1e-4)

@@ -16,7 +16,8 @@ void ball_pool_with_winners(const Points& points, const Clouds& queries, const T
 
 // All are contiguous.
 struct GradientTensors {
-  TensorView kept;  // the forward call's winners, or for a sum or a mean its counts
+  TensorView counts;   // from the forward call
+  TensorView winners;  // likewise; a sum or a mean ignores them
   TensorView of_output;
   TensorView of_features;  // the result
 };

@@ -50,10 +50,17 @@ def fake_pool(
 
 
 def run_pool_backward(
-    gradient: Tensor, kept: Tensor, shape: list[int], points: Any, queries: Tensor, *options: Any
+    gradient: Tensor,
+    counts: Tensor,
+    winners: Tensor,
+    shape: list[int],
+    points: Any,
+    queries: Tensor,
+    *options: Any,
 ) -> Tensor:
     result = gradient.new_empty(shape)
-    pool_call(points, queries, result, *options).backward(kept.contiguous(), gradient.contiguous())
+    call = pool_call(points, queries, result, *options)
+    call.backward(counts.contiguous(), winners.contiguous(), gradient.contiguous())
     return result
 
 
@@ -64,10 +71,10 @@ pool = Operator(
     fake_pool,
 )
 pool_backward = Operator(
-    "ball_pool_backward(Tensor gradient, Tensor kept, SymInt[] shape, Tensor points,"
-    f" Tensor queries, {BALL}, {TABLES}) -> Tensor",
+    "ball_pool_backward(Tensor gradient, Tensor counts, Tensor winners, SymInt[] shape,"
+    f" Tensor points, Tensor queries, {BALL}, {TABLES}) -> Tensor",
     run_pool_backward,
-    lambda gradient, _kept, shape, *_: gradient.new_empty(shape),
+    lambda gradient, _counts, _winners, shape, *_: gradient.new_empty(shape),
 )
 
 
@@ -79,11 +86,11 @@ def ball_pool(points: Any, queries: Tensor, features: Tensor, *options: Any) -> 
 def keep_pool(
     output: Any, points: Any, queries: Tensor, features: Tensor, with_winners: bool, *options: Any
 ) -> Any:
-    kept = output[2 if with_winners else 1]
+    _, counts, winners = output
     if options[1] in EXTREMES and not with_winners:
         # The call was traced without gradients, and is now being trained.
-        kept = pool.op(points, queries, features.detach(), True, *options)[2]
-    return kept, features.shape, points, queries, *options
+        winners = pool.op(points, queries, features.detach(), True, *options)[2]
+    return counts, winners, features.shape, points, queries, *options
 
 
 @pool.gradient(keep_pool)
