@@ -88,10 +88,10 @@ class GpuRun:
     def __init__(self, with_peers: bool, ordinal: int) -> None:
         import torch
 
-        import gpu_peers
+        import torch_peers
 
         torch.cuda.set_device(ordinal)
-        self.peers = gpu_peers.installed() if with_peers else {}
+        self.peers = torch_peers.installed(True) if with_peers else {}
         source, target = torch.ones(2, 2**30, dtype=torch.uint8, device="cuda")
         self.bandwidth = 2 * source.nbytes / eager_time(partial(target.copy_, source), 10)
 

@@ -106,17 +106,22 @@ def gpu_rows(case: Case, with_peers: bool, ordinal: int) -> dict[str, Row]:
 
     expected["Ball query"] = torch_peers.filled(torch.from_numpy(expected["Ball query"])).numpy()
     affordable = points[..., 0].numel() * queries.shape[1] <= MOST_PEER_PAIRS
-    for library, peer in torch_peers.installed(True).items() if with_peers else ():
-        calls: dict[str, Callable[[], Any]] = {
-            "Sampling": partial(peer.sample, points, sample_count(case)),
-            "Nearest": partial(peer.nearest, points, queries, NEAREST),
-            "Ball query": partial(peer.ball, points, queries, case.radius, CAP),
-        }
-        for name, call in calls.items():
-            rows[name][library] = "not run"
-            if affordable and (result := call()) is not None:
-                wrong = differing(torch_peers.filled(result), expected[name])
-                rows[name][library] = peer_cell(eager_time(call), wrong)
+    if not with_peers:
+        return rows
+    calls: dict[tuple[str, str], Callable[[], Any]] = {}
+    for library, peer in torch_peers.installed(True).items():
+        calls["Sampling", library] = partial(peer.sample, points, sample_count(case))
+        calls["Nearest", library] = partial(peer.nearest, points, queries, NEAREST)
+        calls["Ball query", library] = partial(peer.ball, points, queries, case.radius, CAP)
+    for library, sample in torch_peers.samplers().items():
+        calls["Sampling", library] = partial(sample, points, sample_count(case))
+    # Few of them take invalid points.
+    affordable &= bool(points.isfinite().all())
+    for (name, library), call in calls.items():
+        rows[name][library] = "not run"
+        if affordable and (result := call()) is not None:
+            wrong = differing(torch_peers.filled(result), expected[name])
+            rows[name][library] = peer_cell(eager_time(call), wrong)
     return rows
 
 

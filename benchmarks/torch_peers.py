@@ -1,15 +1,39 @@
-"""PointNet++'s searches on plain torch, and on the installed libraries."""
+"""Searches and maximum ball pooling on plain torch, and on the installed libraries."""
 
 import importlib
 import importlib.util
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+CAP = 32  # for pooling with the libraries that need one
+
+
+def pool_pairs(out: Tensor, features: Tensor, query_rows: Tensor, point_rows: Tensor) -> None:
+    rows = features.flatten(0, 1)[point_rows]
+    out.flatten(0, 1).scatter_reduce_(
+        0, query_rows[:, None].expand_as(rows), rows, "amax", include_self=False
+    )
+
 
 class Plain:
     """As repositories without a compiled extension do it."""
+
+    cap: int | None = None
+
+    def pool(self, points: Tensor, queries: Tensor, features: Tensor, radius: float) -> Any:
+        batch, size, channels = features.shape
+        out = features.new_zeros(batch, queries.shape[1], channels)
+        step = max(1, 2**30 // (batch * size))
+        for first in range(0, queries.shape[1], step):
+            near = torch.cdist(queries[:, first : first + step], points) <= radius
+            cloud, query, point = near.nonzero(as_tuple=True)
+            pool_pairs(
+                out, features, cloud * queries.shape[1] + first + query, cloud * size + point
+            )
+        return out
 
     def sample(self, points: Tensor, count: int) -> Tensor:
         left = torch.full_like(points[..., 0], torch.inf)
@@ -33,8 +57,15 @@ class Plain:
 
 
 class Pointnet2(Plain):
+    cap = CAP
+
     def __init__(self) -> None:
         self.utils: Any = importlib.import_module("pointnet2_ops.pointnet2_utils")
+
+    def pool(self, points: Tensor, queries: Tensor, features: Tensor, radius: float) -> Any:
+        indices = self.ball(points, queries, radius, CAP)
+        grouped = self.utils.grouping_operation(features.transpose(1, 2).contiguous(), indices)
+        return grouped.amax(3).transpose(1, 2)
 
     def sample(self, points: Tensor, count: int) -> Any:
         return self.utils.furthest_point_sample(points, count)
@@ -47,8 +78,16 @@ class Pointnet2(Plain):
 
 
 class Pytorch3d(Plain):
+    cap = CAP
+
     def __init__(self) -> None:
         self.ops: Any = importlib.import_module("pytorch3d.ops")
+
+    def pool(self, points: Tensor, queries: Tensor, features: Tensor, radius: float) -> Any:
+        indices = self.ball(points, queries, radius, CAP)
+        clouds = torch.arange(len(points), device=points.device)[:, None, None]
+        pooled = features[clouds, indices.where(indices >= 0, indices[..., :1])].amax(2)
+        return pooled.where(indices[..., :1] >= 0, 0)
 
     def sample(self, points: Tensor, count: int) -> Any:
         return self.ops.sample_farthest_points(points, K=count)[1]
@@ -61,6 +100,8 @@ class Pytorch3d(Plain):
 
 
 class TorchCluster(Plain):
+    cap = CAP
+
     def __init__(self) -> None:
         self.ops: Any = importlib.import_module("torch_cluster")
 
@@ -68,6 +109,12 @@ class TorchCluster(Plain):
     def packed(points: Tensor) -> tuple[Tensor, Tensor]:
         clouds = torch.arange(len(points), device=points.device)
         return points.flatten(0, 1), clouds.repeat_interleave(points.shape[1])
+
+    def pool(self, points: Tensor, queries: Tensor, features: Tensor, radius: float) -> Any:
+        (x, of_x), (y, of_y) = self.packed(points), self.packed(queries)
+        out = features.new_zeros(*queries.shape[:2], features.shape[2])
+        pool_pairs(out, features, *self.ops.radius(x, y, radius, of_x, of_y, CAP))
+        return out
 
     def lists(
         self, search: Any, points: Tensor, queries: Tensor, reach: float, k: int, *rest: int
@@ -96,6 +143,22 @@ def installed(on_gpu: bool) -> dict[str, Plain]:
         optional["pointnet2_ops"] = Pointnet2
     found = {name: peer() for name, peer in optional.items() if importlib.util.find_spec(name)}
     return {"torch": Plain(), **found}
+
+
+def sample_with_torch_fps(points: Tensor, count: int) -> Any:
+    mask = torch.ones_like(points[..., 0], dtype=torch.bool)
+    sample = importlib.import_module("torch_fps").farthest_point_sampling
+    return sample(points, mask, count, random_start=False, validate=False)
+
+
+def sample_with_quickfps(points: Tensor, count: int) -> Any:
+    return importlib.import_module("torch_quickfps").sample_idx(points, count, start_idx=0)
+
+
+def samplers() -> dict[str, Callable[[Tensor, int], Any]]:
+    """The installed libraries that only sample."""
+    optional = {"torch_fps": sample_with_torch_fps, "torch_quickfps": sample_with_quickfps}
+    return {name: sample for name, sample in optional.items() if importlib.util.find_spec(name)}
 
 
 def filled(indices: Tensor) -> Tensor:

@@ -4,12 +4,16 @@ import sys
 from typing import Any
 
 
+def torch_of(tensor: Any) -> Any:
+    """The torch module, if `tensor` is one of its own."""
+    torch = sys.modules.get("torch")
+    return torch if torch is not None and isinstance(tensor, torch.Tensor) else None
+
+
 def is_traced(tensor: Any) -> bool:
     """A compiler or a tensor subclass is recording operators."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(tensor, torch.Tensor):
-        return False
-    return bool(
+    torch = torch_of(tensor)
+    return torch is not None and bool(
         torch.compiler.is_compiling()
         or type(tensor) not in (torch.Tensor, torch.nn.Parameter)
         or torch.jit.is_tracing()
@@ -25,7 +29,7 @@ def is_watched(*tensors: Any) -> bool:
 
 
 def is_autocast(tensor: Any) -> bool:
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(tensor, torch.Tensor):
-        return False
-    return bool(torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu"))
+    torch = torch_of(tensor)
+    return torch is not None and bool(
+        torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu")
+    )

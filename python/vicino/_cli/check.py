@@ -128,8 +128,8 @@ def run(options: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="vicino-check-") as folder:
         report = judge(options, Path(folder))
     print(report.table())
-    for path, text in [(options.json, report.json()), (options.html, page(report, *texts))]:
+    for path, render in [(options.json, report.json), (options.html, lambda: page(report, *texts))]:
         if path:
             with replacing(path) as file:
-                file.write(text.encode(errors="replace"))
+                file.write(render().encode(errors="replace"))
     return 0 if report.passed else 1
