@@ -5,7 +5,7 @@
 #pragma once
 
 #include "conv/params.hpp"
-#include "tile/tensor_map.hpp"
+#include "ptx/tensor_map.hpp"
 
 namespace vicino::kernels {
 

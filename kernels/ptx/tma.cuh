@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ptx/barrier.cuh"
-#include "tile/tensor_map.hpp"
+#include "ptx/tensor_map.hpp"
 
 namespace vicino::kernels {
 

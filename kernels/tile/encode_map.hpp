@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-#include "tile/tensor_map.hpp"
+#include "ptx/tensor_map.hpp"
 
 namespace vicino::kernels {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tile/tensor_map.hpp"
+#include "ptx/tensor_map.hpp"
 
 namespace vicino::cuda {
 
