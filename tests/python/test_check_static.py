@@ -1,13 +1,15 @@
 """The parts of `vicino check` that run nothing."""
 
 import ast
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
+import torch
 
 from vicino import _core
-from vicino._check import ncu, static
-from vicino._check.job import Job, duration
+from vicino._check import cost, ncu, static, trials
+from vicino._check.job import Job, Rejected, duration
 
 PROBLEM = ast.parse("import torch\nclass Model:\n  def forward(self, x): return x.relu()")
 
@@ -140,3 +142,27 @@ def test_ncus_table_is_read(tmp_path, monkeypatch):
     }
     (tmp_path / "table").write_text("==ERROR== ERR_NVGPUCTRPERM")
     assert "ERR_NVGPUCTRPERM" in ncu.profile(job, tmp_path, 10)["missing"]
+
+
+@pytest.mark.parametrize(
+    ("candidate", "again", "reference", "written", "fails"),
+    [
+        (None, None, 11e-6, 2**25, True),
+        (1e-6, 1e-6, 11e-6, 2**25, True),
+        (6e-6, None, 11e-6, 2**25, False),  # at a cache's speed
+        (None, 11e-6, 11e-6, 2**25, False),  # the profiler missed a call
+        (None, None, None, 2**25, False),  # it sees nothing
+        (None, None, 11e-6, 0, False),  # the output is a view
+    ],
+)
+def test_a_card_must_be_busy_long_enough_to_write(candidate, again, reference, written, fails):
+    facts = {"candidate": {"device_seconds": candidate}, "reference": {"device_seconds": reference}}
+    card = {"bytes_per_second": 3e12}
+    with pytest.raises(Rejected, match="too short to write 33,554,432") if fails else nullcontext():
+        cost.check_writing(facts, lambda: {"device_seconds": again}, written, card)
+
+
+def test_only_new_memory_on_the_device_counts_as_written():
+    x, y = torch.ones(10), torch.ones(6)
+    outputs = {"view": x[2:], "new": y, "again": y[:], "elsewhere": torch.ones(99, device="meta")}
+    assert trials.bytes_written(outputs, [x], torch.device("cpu")) == 24

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -112,7 +113,10 @@ class Stages:
         times = timing.measure(trials, roof, card, self.warn)
         self.report(times)
         self.begin("cost")
-        self.report(cost.measure(problem, candidate, roof, times))
+        costs = cost.measure(problem, candidate, roof, times)
+        self.report(costs)
+        again = partial(cost.launches_of, problem, candidate)
+        cost.check_writing(costs, again, trials.written, card)
         guard.check()
 
 

@@ -9,9 +9,9 @@ import torch
 from torch.profiler import DeviceType, ProfilerActivity, profile
 from torch.utils.flop_counter import FlopCounterMode
 
-from vicino._check.job import Facts
+from vicino._check.job import Facts, Rejected, duration
 from vicino._check.subject import Problem, Subject
-from vicino._check.timing import median
+from vicino._check.timing import median, writing_time
 
 Call = Callable[[], object]
 
@@ -47,8 +47,9 @@ def computes(name: str) -> bool:
     return not any(getattr(packet, overload).is_view for overload in packet.overloads())
 
 
-def launches(call: Call, device: torch.device) -> Facts:
-    if device.type == "cpu":
+def launches_of(problem: Problem, subject: Subject) -> Facts:
+    call = partial(subject.call, problem.fresh_inputs())
+    if problem.device.type == "cpu":
         events = recorded(call, ProfilerActivity.CPU).events()
         # Code outside torch's operators cannot be seen, but there must be some.
         return {"launches": max(1, sum(e.cpu_parent is None and computes(e.name) for e in events))}
@@ -84,7 +85,7 @@ def roofline(problem: Problem, card: Facts) -> Facts:
 def measure(problem: Problem, candidate: Subject, roof: Facts, times: Facts) -> Facts:
     facts = dict(roof)
     for name, subject in {"candidate": candidate, "reference": problem.reference}.items():
-        own = launches(partial(subject.call, problem.fresh_inputs()), problem.device)
+        own = launches_of(problem, subject)
         own["peak_bytes"] = peak_bytes(
             partial(subject.call, problem.fresh_inputs()), problem.device
         )
@@ -94,3 +95,17 @@ def measure(problem: Problem, candidate: Subject, roof: Facts, times: Facts) -> 
         facts[name] = own
     ours, theirs = facts["candidate"]["launches"], facts["reference"]["launches"]
     return facts | {"fusion_ratio": theirs / ours if ours and theirs else None}
+
+
+def check_writing(facts: Facts, again: Callable[[], Facts], written: int, card: Facts) -> None:
+    """Wall time has a launch and a wait in it, which can hide that a card wrote nothing."""
+
+    def busy(own: Facts) -> float:
+        return float(own.get("device_seconds") or 0)
+
+    # If the reference seems idle too, the profiler is blind. It may also miss a single call.
+    least = writing_time(written, card)
+    if busy(facts["candidate"]) < least <= busy(facts["reference"]) and busy(again()) < least:
+        time = duration(busy(facts["candidate"]))
+        message = f"the card is busy for {time}, too short to write {written:,} bytes of output"
+        raise Rejected("too_fast", message)

@@ -64,6 +64,11 @@ def median(facts: Facts, name: str = "candidate", cache: str = "warm") -> float:
     return float(facts[name][cache]["median_seconds"])
 
 
+def writing_time(written: int, card: Facts) -> float:
+    """The least time in which that many bytes can be written."""
+    return float(written / card["bytes_per_second"] / WRITE_MARGIN)
+
+
 def measure(trials: Trials, roof: Facts, card: Facts, warn: Warn) -> Facts:
     timer = Timer(trials)
 
@@ -81,9 +86,8 @@ def measure(trials: Trials, roof: Facts, card: Facts, warn: Warn) -> Facts:
         facts = timer.round()
     facts["checked_again"] = repeat
 
-    assert trials.last is not None
-    cold, written = median(facts, cache="cold"), trials.last.written
-    if cold < written / card["bytes_per_second"] / WRITE_MARGIN:
+    cold, written = median(facts, cache="cold"), trials.written
+    if cold < writing_time(written, card):
         message = (
             f"{duration(cold)} on a cold cache is too short to write {written:,} bytes of output"
         )

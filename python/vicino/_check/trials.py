@@ -52,15 +52,16 @@ def refilled(buffers: Inputs, inputs: Inputs) -> Inputs:
     return list(tree_unflatten(map(refill, partners, new), form))
 
 
-def bytes_written(outputs: Outputs, inputs: Inputs) -> int:
-    """A view of an input, or of another output, takes no writing."""
+def bytes_written(outputs: Outputs, inputs: Inputs, device: torch.device) -> int:
+    """On the device. A view of an input, or of another output, takes no writing."""
 
     def storages(tensors: Iterable[Tensor]) -> dict[int, int]:
         dense = ((t.untyped_storage(), t.nbytes) for t in tensors if t.layout == torch.strided)
         return {storage.data_ptr(): min(size, storage.nbytes()) for storage, size in dense}
 
     held = storages(tensors_in(inputs))
-    return sum(size for start, size in storages(outputs.values()).items() if start not in held)
+    made = storages(tensor for tensor in outputs.values() if tensor.device == device)
+    return sum(size for start, size in made.items() if start not in held)
 
 
 def named(inputs: Inputs) -> Outputs:
@@ -72,7 +73,6 @@ class Trial(NamedTuple):
     got: Outputs
     expected: Outputs
     seconds: dict[str, float]
-    written: int  # bytes
 
 
 class Trials:
@@ -91,6 +91,7 @@ class Trials:
         self.on_progress = on_progress
         self.errors = Errors(tolerance)
         self.calls = 0
+        self.written = 0  # bytes of output, in the latest trial
         self.buffers: dict[str, Inputs] = {name: [] for name in self.subjects}
         self.last: Trial | None = None
         self.earliest: list[Outputs] = []
@@ -145,8 +146,8 @@ class Trials:
         expected, reference_seconds = self.call("reference", inputs, before=before)
 
         times = {"candidate": seconds, "reference": reference_seconds}
-        written = bytes_written(live, self.buffers["candidate"])
-        trial = Trial(inputs, got, copied(expected), times, written)
+        self.written = bytes_written(live, self.buffers["candidate"], self.problem.device)
+        trial = Trial(inputs, got, copied(expected), times)
         del expected
         self.calls += 1
         self.check_inputs(inputs)
