@@ -1,23 +1,19 @@
-"""Whether torch must see a call. If not, it goes straight to C++. Nothing here imports torch."""
+"""Whether torch must see a call. If not, it goes straight to C++. Nothing here imports torch.
+
+Every eager call passes through here and has only a few microseconds, so helpers are spared.
+"""
 
 import sys
 from typing import Any
 
 
-def torch_of(tensor: Any) -> Any:
-    """The torch module, if `tensor` is one of its own."""
-    torch = sys.modules.get("torch")
-    return torch if torch is not None and isinstance(tensor, torch.Tensor) else None
-
-
 def is_traced(tensor: Any) -> bool:
     """A compiler or a tensor subclass is recording operators."""
-    torch = torch_of(tensor)
-    return torch is not None and bool(
-        torch.compiler.is_compiling()
-        or type(tensor) not in (torch.Tensor, torch.nn.Parameter)
-        or torch.jit.is_tracing()
-    )
+    if (torch := sys.modules.get("torch")) is None:
+        return False
+    if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
+        return isinstance(tensor, torch.Tensor)
+    return bool(torch.compiler.is_compiling() or torch.jit.is_tracing())
 
 
 def needs_gradient(tensor: Any) -> bool:
@@ -25,11 +21,13 @@ def needs_gradient(tensor: Any) -> bool:
 
 
 def is_watched(*tensors: Any) -> bool:
-    return is_traced(tensors[0]) or any(map(needs_gradient, tensors))
+    for tensor in tensors:
+        if needs_gradient(tensor):
+            return True
+    return is_traced(tensors[0])
 
 
 def is_autocast(tensor: Any) -> bool:
-    torch = torch_of(tensor)
-    return torch is not None and bool(
-        torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu")
-    )
+    if (torch := sys.modules.get("torch")) is None or not isinstance(tensor, torch.Tensor):
+        return False
+    return bool(torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu"))
