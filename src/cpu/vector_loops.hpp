@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "conv/params.hpp"
 #include "points/box.hpp"
 #include "points/collector_params.hpp"
 
@@ -75,13 +76,17 @@ struct RowReduction {
 
 template <class Value>
 struct ConvTile {
-  const Value* const* inputs;  // [tap][pixel]: each a pixel's channels
   int first_channel;
   int taps;
   int channels;
   bool depthwise;        // filter f reads channel f alone
   const Value* weights;  // [tap][channel][filter]
-  Value* sums;           // [pixel][filter]
+  const Value* bias;     // [filter]
+  kernels::Nonlinearity activation;
+  const Value* const* inputs = nullptr;  // [tap][pixel]: each a pixel's channels
+  const Value* residual = nullptr;       // if there is one; it may be in `out`
+  Value* out = nullptr;                  // [pixel][filter]
+  kernels::i64 pitch = 0;                // from one pixel to the next, in those two
 };
 
 struct ConvLoops {

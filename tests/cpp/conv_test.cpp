@@ -1,9 +1,11 @@
 // Every back end, main loop and usual tile against the reference.
+#include <cmath>
 #include <map>
 
 #include "conv_case.hpp"
 #include "cpu/conv.hpp"
 #include "gpu/conv.hpp"
+#include "ops/conv_arguments.hpp"
 #include "plan/hopper_plan.hpp"
 
 namespace vicino::test {
@@ -20,6 +22,42 @@ TEST_P(CpuConv, EveryVectorLevelMatchesTheReference) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, CpuConv, testing::Range(0, 120));
+
+// A 1x1 filter of one passes on every magnitude of float, and what is not finite.
+TEST(CpuActivations, AreRightOverTheWholeRange) {
+  std::vector<float> values{0, INFINITY, NAN};
+  for (int step = -140 * 16; step < 128 * 16; ++step) values.push_back(std::exp2(step / 16.0));
+  for (int step = 1; step < 100 * 64; ++step) values.push_back(step / 64.0);
+  for (const float value : std::vector(values)) values.push_back(-value);
+  std::vector<float> results(values.size());
+  const float one = 1;
+  const auto view = [](const float* data, std::int64_t size) {
+    return TensorView(data, DType::float32, {1, 1, 1, size});
+  };
+  const std::map<Activation, double (*)(double)> definitions{
+      {Activation::relu, [](double x) { return x < 0 ? 0 : x; }},
+      {Activation::silu, [](double x) { return x / (1 + std::exp(-x)); }},
+      {Activation::gelu, [](double x) { return x * std::erfc(-x / std::sqrt(2)) / 2; }}};
+  for (const auto& [activation, exact] : definitions) {
+    ops::CheckedConv conv = ops::check_conv(
+        {view(values.data(), std::ssize(values)), view(&one, 1)}, {.activation = activation});
+    conv.problem.params.out.data = results.data();
+    for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
+      cpu::conv2d(conv.problem, *loops);
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        const double expected = exact(values[i]);
+        // In its tail, GELU is as good as float32's 1 + erf.
+        const double size =
+            activation == Activation::gelu ? std::min(std::abs(values[i]), 1.0F) : 0;
+        const double bound = 4e-7 * std::max(std::abs(expected), size) + 1e-35;
+        ASSERT_TRUE(std::isfinite(expected) ? std::abs(results[i] - expected) <= bound
+                    : std::isnan(expected)  ? std::isnan(results[i])
+                                            : results[i] == expected)
+            << results[i] << " for " << expected << " at " << values[i] << " on " << loops->name;
+      }
+    }
+  }
+}
 
 class GpuConv : public testing::TestWithParam<int> {};
 

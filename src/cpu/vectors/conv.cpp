@@ -1,4 +1,5 @@
 // The convolution's inner loop. Unlike the rest of the library, it may fuse multiplies and adds.
+#include "cpu/vectors/activation.hpp"
 #include "cpu/vectors/vector.hpp"
 
 namespace vicino::cpu {
@@ -8,6 +9,19 @@ namespace {
 constexpr int lanes = vector_bytes / 4;
 constexpr int vectors = 2;
 constexpr int pixels = vector_registers == 32 ? 12 : 6;
+
+template <class Value, class V>
+void finish(const ConvTile<Value> tile, const V (&sums)[pixels * vectors]) {
+  for (int p = 0; p < pixels; ++p) {
+    VICINO_UNROLL
+    for (int v = 0; v < vectors; ++v) {
+      const long place = p * tile.pitch + v * lanes;
+      V sum = sums[p * vectors + v] + load<V>(tile.bias + v * lanes);
+      if (tile.residual != nullptr) sum += load<V>(tile.residual + place);
+      store(tile.out + place, activate(tile.activation, sum));
+    }
+  }
+}
 
 template <class Value>
 void multiply(const ConvTile<Value>& tile) {
@@ -34,9 +48,14 @@ void multiply(const ConvTile<Value>& tile) {
       add([&](int p, int) { return inputs[p][c]; });
   }
 
-  Value* out = tile.sums;
+  // Indexing `sums` itself in a loop would keep it out of the registers.
+  V spilled[pixels * vectors];
   VICINO_UNROLL
-  for (int i = 0; i < pixels * vectors; ++i) store(out + i * lanes, sums[i / vectors][i % vectors]);
+  for (int p = 0; p < pixels; ++p) {
+    VICINO_UNROLL
+    for (int v = 0; v < vectors; ++v) spilled[p * vectors + v] = sums[p][v];
+  }
+  finish(tile, spilled);
 }
 
 }  // namespace

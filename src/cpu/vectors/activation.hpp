@@ -1,0 +1,62 @@
+// conv/activation.hpp for whole vectors, with no branch on a value and no call to libm.
+#pragma once
+
+#include "conv/params.hpp"
+#include "cpu/vectors/vector.hpp"
+
+namespace vicino::cpu {
+namespace {
+
+using Floats = Vector<float, vector_bytes / 4>;
+using Ints = Vector<int, vector_bytes / 4>;
+
+// Lowest power first.
+template <class... Rest>
+Floats polynomial(Floats x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return first - Floats{};
+  } else {
+    return first + x * polynomial(x, rest...);
+  }
+}
+
+// e^x = 2^n e^r, with |r| <= ln(2) / 2. At the two clamps, 2^n has the bits of 0 and of infinity.
+inline Floats exponential(Floats x) {
+  x = x < -88.0F ? -88.0F : x;
+  x = x > 89.0F ? 89.0F : x;
+  // Floats near `rounder` are whole numbers, so the low bits of this sum are n's biased exponent.
+  constexpr float rounder = 0x1.8p23F + 127;
+  const Floats rounded = x * 1.44269504F + rounder;
+  const Floats n = rounded - rounder;
+  // ln(2) in two parts, of which the first times n is exact.
+  const Floats r = x - n * 0x1.62e4p-1F - n * 0x1.7f7d1cp-20F;
+  const auto power = __builtin_bit_cast(Floats, (__builtin_bit_cast(Ints, rounded) & 255) << 23);
+  return power * polynomial(r, 1.F, 1.F, 1.F / 2, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720);
+}
+
+// The standard normal distribution function, within 1e-7 before rounding. The tail is formula
+// 26.2.17 of Abramowitz and Stegun.
+inline Floats normal_share_below(Floats x) {
+  const Floats t = 1 / (1 + 0.2316419F * (x < 0 ? -x : x));
+  const Floats tail =
+      exponential(-0.5F * x * x) * 0.39894228F * t *
+      polynomial(t, 0.319381530F, -0.356563782F, 1.781477937F, -1.821255978F, 1.330274429F);
+  return x < 0 ? tail : 1 - tail;
+}
+
+inline Ints activate(kernels::Nonlinearity activation, Ints values) {
+  if (activation == kernels::Nonlinearity::none) return values;
+  return values < 0 ? 0 : values;
+}
+
+inline Floats activate(kernels::Nonlinearity activation, Floats values) {
+  switch (activation) {
+    case kernels::Nonlinearity::relu: return values < 0 ? 0 : values;
+    case kernels::Nonlinearity::silu: return values / (1 + exponential(-values));
+    case kernels::Nonlinearity::gelu: return values * normal_share_below(values);
+    default: return values;
+  }
+}
+
+}  // namespace
+}  // namespace vicino::cpu
