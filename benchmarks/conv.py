@@ -76,6 +76,17 @@ HELD_OUT = {
     "r18-7": Layer(1, 512, 7, 7, 512, 3),
 }
 
+# Few pixels and many channels, as in the last stages of a network that sees one frame.
+BATCH_ONE = {
+    "b1-3x3-28": Layer(1, 128, 28, 28, 128, 3),
+    "b1-3x3-s2": Layer(1, 256, 28, 28, 256, 3, stride=2),
+    "b1-3x3-14": Layer(1, 256, 14, 14, 256, 3),
+    "b1-1x1-14": Layer(1, 1024, 14, 14, 256, 1),
+    "b1-1x1-7": Layer(1, 2048, 7, 7, 512, 1),
+    "b1-3x3-16": Layer(1, 1024, 16, 16, 512, 3),
+}
+ALL_LAYERS = LAYERS | HELD_OUT | BATCH_ONE
+
 
 class Problem:
     def __init__(self, layer: Layer, device: str, fused: bool, plain_weight: bool) -> None:
@@ -172,8 +183,13 @@ def measure(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=[*LAYERS, *HELD_OUT], metavar="NAME")
-    parser.add_argument("--held-out", action="store_true", help="the other ten layers")
+    parser.add_argument("--only", nargs="+", choices=ALL_LAYERS, metavar="NAME")
+    sets = parser.add_mutually_exclusive_group()
+    for flag, layers, text in [
+        ("--held-out", HELD_OUT, "ten layers that the cost model has not seen"),
+        ("--batch-one", BATCH_ONE, "deep layers at batch 1"),
+    ]:
+        sets.add_argument(flag, action="store_const", dest="layers", const=layers, help=text)
     parser.add_argument("--fused", action="store_true", help="with bias and ReLU")
     parser.add_argument(
         "--plain-weight", action="store_true", help="F,C,KH,KW weights, repacked in each call"
@@ -192,10 +208,10 @@ def main() -> None:
     torch.backends.cudnn.allow_tf32 = False
     print(f"On {device.name}, in microseconds:\n")
     all_ratios: list[dict[str, float]] = []
-    for name in options.only or (HELD_OUT if options.held_out else LAYERS):
+    for name in options.only or options.layers or LAYERS:
         torch.backends.cudnn.benchmark = False  # for the float32 reference
         problem = Problem(
-            (LAYERS | HELD_OUT)[name],
+            ALL_LAYERS[name],
             "cpu" if device.ordinal is None else "cuda",
             options.fused,
             options.plain_weight,

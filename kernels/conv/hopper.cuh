@@ -4,6 +4,7 @@
 #pragma once
 
 #include "conv/hopper_epilogue.cuh"
+#include "conv/split_epilogue.cuh"
 #include "ptx/launch.cuh"
 
 namespace vicino::kernels {
@@ -64,14 +65,15 @@ VICINO_DEVICE void hopper_conv(const HopperParams& params) {
   if (warp == consumer_warps) {
     tiles.weights.init(consumer_warps);
     tiles.patches.init(consumer_warps);
-    if (lane_id() < 2) tiles.residual_barrier(lane_id()).init(1);
+    if (lane_id() < 2) tiles.epilogue_barrier(lane_id()).init(1);
     publish_to_tma();
   } else if (threadIdx.x == 0) {
     prefetch_map(params.x);
     prefetch_map(params.weight);
-    prefetch_map(params.out);
+    if (config.splits == 1) prefetch_map(params.out);
   }
   __syncthreads();
+  if constexpr (config.splits > 1) join_cluster();
   follow_previous_kernel();
 
   if (warp >= consumer_warps) {
@@ -81,15 +83,23 @@ VICINO_DEVICE void hopper_conv(const HopperParams& params) {
 
   const int group = warp / 4;
   const bool shares_patch = config.patches() == 1;
-  HopperEpilogue<config> epilogue(params, group,
-                                  tiles.first_filter() + (shares_patch ? 64 * group : 0));
+  const int first_filter = tiles.first_filter() + (shares_patch ? 64 * group : 0);
+  const int patch = shares_patch ? 0 : group;
   float sums[max_wgmma_sums] = {};
-  tiles.for_each([&](int tile) {
-    const Pixel origin = tiles.origin(tile, shares_patch ? 0 : group);
-    multiply_tile<config>(tiles, group, sums, [&] { epilogue.prepare(origin); });
-    epilogue.store(origin, sums);
-  });
-  epilogue.drain();
+  if constexpr (config.splits > 1) {
+    const SplitEpilogue<config> epilogue(params.conv, tiles.origin(tiles.first(), patch),
+                                         first_filter);
+    multiply_tile<config>(tiles, group, sums, [] {});
+    epilogue.store(sums);
+  } else {
+    HopperEpilogue<config> epilogue(params, group, first_filter);
+    tiles.for_each([&](int tile) {
+      const Pixel origin = tiles.origin(tile, patch);
+      multiply_tile<config>(tiles, group, sums, [&] { epilogue.prepare(origin); });
+      epilogue.store(origin, sums);
+    });
+    epilogue.drain();
+  }
 }
 
 }  // namespace vicino::kernels

@@ -23,7 +23,7 @@ class HopperEpilogue {
     for (int half = 0; half < 2; ++half) {
       const int filter = first_filter + warp() * 16 + half * 8 + lane_id() / 4;
       if (config.layer.bias && filter < config.layer.filters) {
-        bias_[half] = widen(params.bias.at<T>({}, filter));
+        bias_[half] = widen(params.conv.bias.at<T>({}, filter));
       }
     }
   }
@@ -32,14 +32,14 @@ class HopperEpilogue {
   VICINO_DEVICE void prepare(const Pixel& origin) const {
     if (!config.layer.residual || !leads()) return;
     wait_for_stores();
-    const Barrier arrived = HopperTiles<config>::residual_barrier(group_);
+    const Barrier arrived = HopperTiles<config>::epilogue_barrier(group_);
     arrived.arrive_expecting(config.output_bytes());
     load_box(patch_, params_.residual, box_at(origin), arrived);
   }
 
   VICINO_DEVICE void store(const Pixel& origin, const float (&sums)[max_wgmma_sums]) {
     if constexpr (config.layer.residual) {
-      HopperTiles<config>::residual_barrier(group_).wait(parity_);
+      HopperTiles<config>::epilogue_barrier(group_).wait(parity_);
       parity_ ^= 1;
     } else {
       if (leads()) wait_for_stores();

@@ -2,6 +2,7 @@
 //
 // Weights are wgmma's A and pixels its B, whose size can be any multiple of 8. Each of two warp
 // groups computes 64 filters of one patch of pixels. They share either the patch or the filters.
+// Where tiles are too few to fill the card, the blocks of a cluster share out one tile's channels.
 #pragma once
 
 #include "conv/params.hpp"
@@ -20,6 +21,7 @@ struct HopperConv {
   static constexpr int step_channels = 64;
   static constexpr int row_bytes = 128;
   static constexpr int strip_width = 8;
+  static constexpr int sums_row_bytes = 128 * strip_width * sizeof(float);
 
   Layer layer;
   PatchLoader loader;
@@ -28,6 +30,7 @@ struct HopperConv {
   int images;   // in a halo patch. Several need `rows` to cover an image's height.
   int weight_slots;
   int patch_slots;
+  int splits;  // blocks that share a tile
 
   VICINO_INLINE static constexpr int block_threads() { return threads; }
   VICINO_INLINE static constexpr int resident_blocks() { return 1; }
@@ -41,13 +44,23 @@ struct HopperConv {
     return strip_width * ((images - 1) * pitch() + rows);
   }
   VICINO_INLINE constexpr int patches() const { return 128 / filters; }
+  // What one block sums.
   VICINO_INLINE constexpr int channel_blocks() const {
-    return ceil_div(layer.channels, step_channels);
+    return ceil_div(layer.channels, step_channels) / splits;
   }
   VICINO_INLINE constexpr int steps() const { return channel_blocks() * layer.taps(); }
+  VICINO_INLINE constexpr int patch_loads() const {
+    return has_halo() ? channel_blocks() : steps();
+  }
   VICINO_INLINE constexpr bool keeps_weights() const { return weight_slots >= steps(); }
 
-  // Shared memory holds, in order: weight slots, patch slots, two output patches and barriers.
+  // The most rows of a split tile that one block finishes.
+  VICINO_INLINE constexpr int finished_rows() const {
+    return ceil_div(pixels() / strip_width, splits);
+  }
+
+  // Shared memory holds, in order: weight slots, patch slots, outputs and barriers. The outputs are
+  // two patches, or every block's sums for the finished rows.
   VICINO_INLINE constexpr int weight_bytes() const { return filters * row_bytes; }
   VICINO_INLINE constexpr int patch_bytes() const {
     return row_bytes * (has_halo() ? halo_width() * halo_height() * images : pixels());
@@ -61,7 +74,10 @@ struct HopperConv {
   VICINO_INLINE constexpr int outputs_at() const {
     return patches_at() + patch_slots * patches() * patch_room();
   }
-  VICINO_INLINE constexpr int barriers_at() const { return outputs_at() + 2 * output_room(); }
+  VICINO_INLINE constexpr int barriers_at() const {
+    return outputs_at() +
+           (splits > 1 ? finished_rows() * splits * sums_row_bytes : 2 * output_room());
+  }
   VICINO_INLINE constexpr int shared_bytes() const {
     return barriers_at() + 16 * (weight_slots + patch_slots + 1);
   }
@@ -81,8 +97,31 @@ struct HopperConv {
     return ceil_div(patch_count(extent), patches());
   }
 
-  // Blocks stay resident. Each keeps its filters, and takes tiles of pixels in turn.
-  VICINO_INLINE constexpr int blocks(const Extent& extent, int multiprocessors) const {
+  // Where a patch starts in the output's map.
+  VICINO_INLINE constexpr Pixel origin(const Extent& extent, int patch) const {
+    if (!has_halo()) return {0, 0, patch * pixels()};
+    const Pixel at = Pixel::numbered(patch, bands(extent), strips(extent));
+    return {at.image * images, at.y * rows, at.x * strip_width};
+  }
+
+  // The number of the output pixel at a place in a patch, or -1 if there is none.
+  VICINO_INLINE constexpr int output_pixel(const Extent& extent, const Pixel& origin, int row,
+                                           int column) const {
+    if (row * strip_width >= pixels()) return -1;
+    if (!has_halo()) {
+      const int pixel = origin.x + row * strip_width + column;
+      return pixel < extent.out_pixels() ? pixel : -1;
+    }
+    const Pixel at{origin.image + row / pitch(), origin.y + row % pitch(), origin.x + column};
+    if (at.image >= extent.images || at.y >= extent.out_height || at.x >= extent.out_width)
+      return -1;
+    return (at.image * extent.out_height + at.y) * extent.out_width + at.x;
+  }
+
+  // Blocks stay resident. Each keeps its filters, and takes tiles of pixels in turn. But a cluster
+  // takes only one tile.
+  VICINO_INLINE constexpr i64 blocks(const Extent& extent, int multiprocessors) const {
+    if (splits > 1) return i64{splits} * tiles_across() * tiles_down(extent);
     return tiles_across() * clamp(multiprocessors / tiles_across(), 1, tiles_down(extent));
   }
   bool operator==(const HopperConv&) const = default;
@@ -90,8 +129,7 @@ struct HopperConv {
 
 struct HopperParams {
   TensorMap x, weight, out, residual;
-  Extent extent;
-  Image bias;
+  ConvParams conv;
 };
 
 // `encode` turns a MapSpec into a TensorMap.
@@ -139,12 +177,8 @@ HopperParams kernel_params(const HopperConv& config, const ConvParams& params, E
   const MapSpec weight = spec(params.weight.data, layer.channels, {1, layer.filters, layer.taps()},
                               Strides::channels_last(tap_channels, layer.filters, layer.taps()),
                               {1, config.filters, 1});
-  return {encode(x),
-          encode(weight),
-          output(params.out.data),
-          layer.residual ? output(params.residual.data) : TensorMap{},
-          extent,
-          params.bias};
+  return {encode(x), encode(weight), output(params.out.data),
+          layer.residual ? output(params.residual.data) : TensorMap{}, params};
 }
 
 }  // namespace vicino::kernels

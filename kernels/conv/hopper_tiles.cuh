@@ -16,30 +16,31 @@ struct HopperTiles {
       dynamic_shared() + config.patches_at(), barriers() + 16 * config.weight_slots};
 
   VICINO_DEVICE static u32 barriers() { return dynamic_shared() + config.barriers_at(); }
-  VICINO_DEVICE static Barrier residual_barrier(int group) {
+  VICINO_DEVICE static Barrier epilogue_barrier(int group) {
     return {barriers() + 16 * (config.weight_slots + config.patch_slots) + 8 * group};
   }
+  VICINO_DEVICE static int part() { return blockIdx.x % config.splits; }  // its rank in the cluster
+  VICINO_DEVICE static int first() { return blockIdx.x / (config.splits * config.tiles_across()); }
   VICINO_DEVICE static int first_filter() {
-    return blockIdx.x % config.tiles_across() * config.filters;
+    return blockIdx.x / config.splits % config.tiles_across() * config.filters;
+  }
+  VICINO_DEVICE static int first_channel(int block) {
+    return (part() * config.channel_blocks() + block) * config.step_channels;
   }
 
   template <class Visit>
   VICINO_DEVICE void for_each(Visit visit) const {
-    const int count = config.tiles_down(params.extent);
+    if (config.splits > 1) return visit(first());
+    const int count = config.tiles_down(params.conv.extent);
 #pragma unroll 1
-    for (int tile = blockIdx.x / config.tiles_across(); tile < count;
-         tile += gridDim.x / config.tiles_across()) {
-      visit(tile);
-    }
+    for (int tile = first(); tile < count; tile += gridDim.x / config.tiles_across()) visit(tile);
   }
 
-  // Where a tile's patch starts in the output's map. An odd last patch is computed twice.
+  // An odd last patch is computed twice.
   VICINO_DEVICE Pixel origin(int tile, int patch) const {
-    const Extent& extent = params.extent;
-    const int number = min(tile * config.patches() + patch, config.patch_count(extent) - 1);
-    if constexpr (!config.has_halo()) return {0, 0, number * config.pixels()};
-    const Pixel at = Pixel::numbered(number, config.bands(extent), config.strips(extent));
-    return {at.image * config.images, at.y * config.rows, at.x * config.strip_width};
+    const Extent& extent = params.conv.extent;
+    return config.origin(extent,
+                         min(tile * config.patches() + patch, config.patch_count(extent) - 1));
   }
 
   // A producer's whole work. Steps run over the taps of one block of channels, then the next block.
@@ -48,7 +49,7 @@ struct HopperTiles {
 #pragma unroll 1
       for (int step = 0; step < config.steps(); ++step) {
         weights.fill(config.weight_bytes(), [&](u32 to, Barrier done) {
-          const int channel = step / config.layer.taps() * config.step_channels;
+          const int channel = first_channel(step / config.layer.taps());
           load_box(to, params.weight, {channel, step % config.layer.taps(), first_filter(), 0},
                    done);
         });
@@ -65,8 +66,8 @@ struct HopperTiles {
       VICINO_UNROLL
       for (int p = 0; p < config.patches(); ++p) corners[p] = input_corner(origin(tile, p));
 #pragma unroll 1
-      for (int load = 0; load < config.channel_blocks() * taps; ++load) {
-        const int channel = load / taps * config.step_channels;
+      for (int load = 0; load < config.patch_loads(); ++load) {
+        const int channel = first_channel(load / taps);
         const int dx = load % taps % layer.x.taps * layer.x.dilation;
         const int dy = load % taps / layer.x.taps * layer.y.dilation;
         patches.fill(config.patches() * config.patch_bytes(), [&](u32 to, Barrier done) {
@@ -87,7 +88,7 @@ struct HopperTiles {
 
   // The input under the first tap of a patch's first pixel.
   VICINO_DEVICE Pixel input_corner(Pixel out) const {
-    const Extent& extent = params.extent;
+    const Extent& extent = params.conv.extent;
     if constexpr (config.loader == PatchLoader::flat) return out;
     if constexpr (!config.has_halo())
       out = Pixel::numbered(out.x, extent.out_height, extent.out_width);

@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "cuda/target.hpp"
 #include "gpu/conv_programs.hpp"
+#include "gpu/instantiate.hpp"
 
 namespace vicino::gpu {
 namespace {
@@ -91,9 +92,9 @@ std::string export_source(const ConvProblem& problem, const plan::ConvPlan& plan
       "static __global__ __launch_bounds__(pack_threads)\n",
       "void pack_kernel(const __grid_constant__ PackParams params) { pack<config.layer>(params); "
       "}\n\n",
-      "static __global__ __launch_bounds__(config.block_threads(), config.resident_blocks())\n",
-      "void conv_kernel(const __grid_constant__ ", family.params, " params) { ", family.function,
-      "<config>(params); }\n");
+      "static __global__ __launch_bounds__(config.block_threads(), config.resident_blocks())",
+      cluster_attribute(cluster_of(plan.kernel)), "\nvoid conv_kernel(const __grid_constant__ ",
+      family.params, " params) { ", family.function, "<config>(params); }\n");
   return text + files.add("conv/exported.cuh");
 }
 

@@ -43,11 +43,16 @@ std::string literal(const StemConv& config) {
 
 std::string literal(const HopperConv& config) {
   constexpr std::array loaders{"flat", "im2col", "halo"};
-  return concat(
-      "HopperConv{.layer = ", literal(config.layer),
-      ",\n    .loader = PatchLoader::", loaders.at(static_cast<std::size_t>(config.loader)),
-      ", .filters = ", config.filters, ", .rows = ", config.rows, ", .images = ", config.images,
-      ",\n    .weight_slots = ", config.weight_slots, ", .patch_slots = ", config.patch_slots, "}");
+  return concat("HopperConv{.layer = ", literal(config.layer), ",\n    .loader = PatchLoader::",
+                loaders.at(static_cast<std::size_t>(config.loader)),
+                ", .filters = ", config.filters, ", .rows = ", config.rows,
+                ", .images = ", config.images, ",\n    .weight_slots = ", config.weight_slots,
+                ", .patch_slots = ", config.patch_slots, ", .splits = ", config.splits, "}");
+}
+
+int cluster_of(const plan::ConvKernel& kernel) {
+  const auto* hopper = std::get_if<HopperConv>(&kernel);
+  return hopper != nullptr ? hopper->splits : 1;
 }
 
 cuda::Program pack_program(const Layer& layer) {
@@ -58,9 +63,9 @@ cuda::Program conv_program(const plan::ConvKernel& kernel) {
   const ConvFamily& family = conv_families.at(kernel.index());
   return std::visit(
       [&](const auto& config) {
-        cuda::Program program =
-            instantiate(family.header, literal(config), family.params,
-                        {{family.function, config.block_threads(), config.resident_blocks()}});
+        cuda::Program program = instantiate(family.header, literal(config), family.params,
+                                            {{family.function, config.block_threads(),
+                                              config.resident_blocks(), cluster_of(kernel)}});
         program.shared_bytes = config.shared_bytes();
         return program;
       },

@@ -26,6 +26,8 @@ std::string literal(const kernels::DirectConv& config);
 std::string literal(const kernels::TiledConv& config);
 std::string literal(const kernels::HopperConv& config);
 
+int cluster_of(const plan::ConvKernel& kernel);  // in blocks
+
 cuda::Program pack_program(const kernels::Layer& layer);
 cuda::Program conv_program(const plan::ConvKernel& kernel);
 

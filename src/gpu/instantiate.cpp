@@ -10,8 +10,9 @@ cuda::Program instantiate(const char* header, const std::string& config, const s
   for (const Entry& entry : entries) {
     const std::string& name = program.kernels.emplace_back(concat("vicino_", entry.function));
     program.source += concat("extern \"C\" __global__ __launch_bounds__(", entry.threads, ", ",
-                             entry.resident_blocks, ")\nvoid ", name, "(const __grid_constant__ ",
-                             params, " params) { ", entry.function, "<config>(params); }\n");
+                             entry.resident_blocks, ")", cluster_attribute(entry.cluster),
+                             "\nvoid ", name, "(const __grid_constant__ ", params, " params) { ",
+                             entry.function, "<config>(params); }\n");
   }
   return program;
 }

@@ -11,11 +11,18 @@ using namespace kernels;
 // Rates are for one multiprocessor and one cycle.
 constexpr double shared_rate = 128;  // bytes
 constexpr double memory_rate = 12;
+constexpr double cluster_rate = 13;
 constexpr double load_latency = 900;  // cycles
 constexpr double launch_cycles = 3000;
 
 // Bytes from L2, when `busy` of the card's multiprocessors are reading.
 double l2_rate(double busy) { return std::min(64.0, 48 / busy); }
+
+// Blocks that run at once. A cluster stays within one group of about 16 multiprocessors, and a card
+// is a few multiprocessors short of whole groups.
+double room_for_clusters(int size, const Limits& limits) {
+  return limits.multiprocessors * (size <= 2 ? 1 : (16 - 16 % size) / 17.5);
+}
 
 // Multiply-adds.
 double math_rate(const Tile& tile, const Limits& limits) {
@@ -75,14 +82,14 @@ double cycles(const StemConv& kernel, const Extent& extent, const Limits& limits
 }
 
 double cycles(const HopperConv& kernel, const Extent& extent, const Limits& limits) {
-  const int blocks = kernel.blocks(extent, limits.multiprocessors);
-  const double turns = ceil_div(kernel.tiles_down(extent), blocks / kernel.tiles_across());
-  const double waves = ceil_div(blocks, limits.multiprocessors);
+  const auto blocks = static_cast<int>(kernel.blocks(extent, limits.multiprocessors));
+  const double turns =
+      ceil_div(kernel.tiles_down(extent), blocks / kernel.splits / kernel.tiles_across());
+  const double waves = std::ceil(blocks / room_for_clusters(kernel.splits, limits));
   const double pixels = kernel.pixels();
   const double products = 2.0 * kernel.steps() * ceil_div(std::min(kernel.layer.channels, 64), 16);
   const double weights = 1.0 * kernel.steps() * kernel.weight_bytes();
-  const double patches = 1.0 * kernel.patches() * kernel.patch_bytes() *
-                         (kernel.has_halo() ? kernel.channel_blocks() : kernel.steps());
+  const double patches = 1.0 * kernel.patches() * kernel.patch_bytes() * kernel.patch_loads();
   const double loaded = patches + (kernel.keeps_weights() ? weights / turns : weights);
 
   const double tensor = products * pixels / 2;
@@ -94,7 +101,10 @@ double cycles(const HopperConv& kernel, const Extent& extent, const Limits& limi
   const double latency =
       kernel.keeps_weights() ? 0 : kernel.steps() * 1.5 * load_latency / (slots - 1);
   const double tile = std::max({tensor, shared, l2, latency}) + 0.1 * (shared + l2) + 300;
-  return waves * (turns * tile + 4 * pixels + kernel.patches() * kernel.patch_bytes() / 40.0);
+  const double sent = 128 * pixels * sizeof(float) * (kernel.splits - 1) / kernel.splits;
+  const double exchange = sent == 0 ? 0 : 200 + sent / cluster_rate;
+  return waves *
+         (turns * tile + exchange + 4 * pixels + kernel.patches() * kernel.patch_bytes() / 40.0);
 }
 
 }  // namespace

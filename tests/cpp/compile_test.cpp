@@ -94,6 +94,13 @@ TEST_P(Compile, ConvolutionKernels) {
   for (const plan::ConvPlan& plan : plan::ranked_plans(problem, plan::limits_of(arch))) {
     if (seen.insert(plan.config.loop).second) expect_compiles(gpu::conv_program(plan.kernel));
   }
+  if (seen.contains(ConvLoop::halo)) {
+    ConvCase deep({.dtype = dtype, .channels = 192, .bias = true, .residual = true});
+    const plan::ConvPlan split =
+        plan::plan_conv(deep.problem_on(Device::cpu()), {64, 64, 192, 4, 320, ConvLoop::halo},
+                        plan::limits_of(arch));
+    expect_compiles(gpu::conv_program(split.kernel));
+  }
   expect_compiles(gpu::pack_program(problem.layer));
   expect_compiles(gpu::verify_program(problem.layer));
   expect_compiles(primitives_program());

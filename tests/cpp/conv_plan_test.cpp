@@ -44,6 +44,10 @@ TEST(ConvPlan, EachRefusalHasItsReason) {
   EXPECT_TRUE(is_refused({512, 64, 64, 9, 320, ConvLoop::halo}, 90, "sm_90 allows 232448"));
   EXPECT_TRUE(is_refused({64, 64, 64, 4, 320, ConvLoop::halo}, 90, "stride 1",
                          {.options = {.stride = {1, 2}}}));
+  for (const int depth : {0, -64, 96, 128, 576}) {
+    EXPECT_TRUE(is_refused({64, 64, depth, 4, 320, ConvLoop::halo}, 90,
+                           "a multiple of 64 up to 512 that divides 576", {.channels = 520}));
+  }
 }
 
 TEST(ConvPlan, TheFirstGuessSuitsTheLayer) {
@@ -61,6 +65,36 @@ TEST(ConvPlan, TheFirstGuessSuitsTheLayer) {
   EXPECT_EQ(first_loop(86, {.channels = 3, .filters = 64}), ConvLoop::stem);
   EXPECT_EQ(first_loop(90, {.channels = 64, .filters = 64, .options = {.groups = 64}}),
             ConvLoop::direct);
+}
+
+TEST(ConvPlan, SumsAreSplitOnlyWhereTilesAreFew) {
+  const auto first_depth = [](int images) {
+    ConvCase call({.images = images, .channels = 256, .height = 16, .width = 16, .filters = 256});
+    return plan::ranked_plans(call.problem_on(Device::cpu()), plan::limits_of(90))
+        .front()
+        .config.block_k;
+  };
+  EXPECT_GT(first_depth(1), 64);
+  EXPECT_EQ(first_depth(32), 64);
+}
+
+TEST(HopperConv, PatchesCoverEachOutputPixelOnce) {
+  ConvCase call({.images = 5, .height = 5, .width = 13});
+  const ConvProblem problem = call.problem_on(Device::cpu());
+  const Extent& extent = problem.params.extent;
+  for (const plan::ConvPlan& plan : plan::ranked_plans(problem, plan::limits_of(90))) {
+    const auto* kernel = std::get_if<HopperConv>(&plan.kernel);
+    if (kernel == nullptr) continue;
+    std::vector<int> visits(extent.out_pixels());
+    for (int patch = 0; patch < kernel->patch_count(extent); ++patch) {
+      for (int place = 0; place < kernel->pixels() + 64; ++place) {
+        const int pixel =
+            kernel->output_pixel(extent, kernel->origin(extent, patch), place / 8, place % 8);
+        if (pixel >= 0) ++visits.at(pixel);
+      }
+    }
+    ASSERT_EQ(visits, std::vector(visits.size(), 1)) << plan.config;
+  }
 }
 
 TEST(Tile, TheSwizzleIsOneToOneAndFreeOfBankConflicts) {

@@ -159,24 +159,69 @@ const std::array hopper_specs{
     ConvSpec{
         .images = 3, .channels = 136, .height = 15, .width = 17, .filters = 72, .taps = {1, 1}}};
 
+// One part in 16 of those that split their sums, or of the others.
+void expect_listed_tiles_exact(const ConvSpec& spec, bool split, int part) {
+  ConvCase call(spec);
+  const ConvProblem problem = call.problem_on(Device::cpu());
+  // On three multiprocessors, persistent blocks take many tiles each.
+  const cuda::Card& card = card_as(90, split ? 0 : 3);
+  const plan::Limits limits = gpu::limits_of(card);
+  std::vector<ConvConfig> configs = plan::hopper_configs(problem, limits);
+  std::erase_if(configs, [&](const ConvConfig& config) { return (config.block_k > 64) != split; });
+  ASSERT_GT(configs.size(), 64U);
+  for (std::size_t i = part; i < configs.size(); i += 16) {
+    ConvConfig config = configs[i];
+    if (i % 5 == 0) config.stages = 2;
+    EXPECT_TRUE(call.is_right_with(plan::plan_conv(problem, config, limits), card));
+  }
+}
+
 class GpuHopper : public testing::TestWithParam<std::tuple<int, int>> {};
 
 TEST_P(GpuHopper, EveryListedTileIsExact) {
   VICINO_NEEDS_PATH(90);
   const auto [spec, part] = GetParam();
-  ConvCase call(hopper_specs.at(spec));
-  const ConvProblem problem = call.problem_on(Device::cpu());
-  const plan::Limits limits = gpu::limits_of(card_as(90, 3));
-  const std::vector<ConvConfig> configs = plan::hopper_configs(problem, limits);
-  ASSERT_GT(configs.size(), 64U);
-  for (std::size_t i = part; i < configs.size(); i += 16) {
-    ConvConfig config = configs[i];
-    if (i % 5 == 0) config.stages = 2;
-    EXPECT_TRUE(call.is_right_with(plan::plan_conv(problem, config, limits), card_as(90, 3)));
-  }
+  expect_listed_tiles_exact(hopper_specs.at(spec), false, part);
 }
 
 INSTANTIATE_TEST_SUITE_P(Sweep, GpuHopper,
+                         testing::Combine(testing::Range(0, 3), testing::Range(0, 16)));
+
+// Clusters of 2 to 8 blocks, whose last has a part of its channels, or finishes no pixel.
+const std::array split_specs{
+    ConvSpec{.images = 3,
+             .channels = 456,
+             .height = 3,
+             .width = 10,
+             .filters = 136,
+             .bias = true,
+             .residual = true,
+             .options = {.padding = {1, 1}, .activation = Activation::relu}},
+    ConvSpec{.dtype = DType::bfloat16,
+             .images = 1,
+             .channels = 328,
+             .height = 21,
+             .width = 11,
+             .filters = 40,
+             .taps = {2, 3},
+             .options = {.stride = {2, 1}, .padding = {0, 3}, .dilation = {1, 2}}},
+    ConvSpec{.images = 1,
+             .channels = 2240,
+             .height = 9,
+             .width = 13,
+             .filters = 72,
+             .taps = {1, 1},
+             .bias = true}};
+
+class GpuHopperSplit : public testing::TestWithParam<std::tuple<int, int>> {};
+
+TEST_P(GpuHopperSplit, EveryListedTileIsExact) {
+  VICINO_NEEDS_PATH(90);
+  const auto [spec, part] = GetParam();
+  expect_listed_tiles_exact(split_specs.at(spec), true, part);
+}
+
+INSTANTIATE_TEST_SUITE_P(Sweep, GpuHopperSplit,
                          testing::Combine(testing::Range(0, 3), testing::Range(0, 16)));
 
 class GpuStem : public testing::TestWithParam<int> {};

@@ -145,7 +145,9 @@ def test_a_misaligned_call_after_an_aligned_one(device, channels):
 def test_sums_are_not_rounded_on_the_way(device):
     x = torch.zeros(1, 1, 1, 192, dtype=torch.float16, device=device).permute(0, 3, 1, 2)
     x[0, ::64, 0, 0] = torch.tensor([2048.0, 1, 1])
-    assert (vicino.conv2d(x, torch.ones_like(x).repeat(8, 1, 1, 1)) == 2050).all()
+    weight = torch.ones_like(x).repeat(8, 1, 1, 1).contiguous(memory_format=torch.channels_last)
+    for config in best_of_each_loop(x, weight):
+        assert (vicino.conv2d(x, weight, config=config) == 2050).all(), config
 
 
 @pytest.mark.parametrize("channels", [3, 4, 40])
@@ -162,17 +164,20 @@ def test_a_nan_reaches_only_the_windows_that_hold_it(device, channels):
 
 
 def best_of_each_loop(x, weight, **options):
+    """On Hopper's loops, of each number of blocks that share a tile."""
     configs = reversed(vicino.conv_configs(x, weight, **options))
-    return {config.loop: config for config in configs}.values()
+    return {(c.loop, c.block_k if c.loop in {"im2col", "halo"} else 0): c for c in configs}.values()
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("channels", "size", "stride"), [(128, 3, 1), (3, 7, 2)], ids=["classic", "stem"]
+    ("shape", "size", "stride"),
+    [((128, 128, 64, 64), 3, 1), ((128, 3, 64, 64), 7, 2), ((1, 512, 20, 20), 3, 1)],
+    ids=["classic", "stem", "batch 1"],
 )
-def test_fifty_runs_are_all_exact(channels, size, stride):
-    x = integers(128, channels, 64, 64, device="cuda")
-    weight = integers(128, channels, size, size, device="cuda")
+def test_fifty_runs_are_all_exact(shape, size, stride):
+    x = integers(*shape, device="cuda")
+    weight = integers(128, shape[1], size, size, device="cuda")
     options = {"padding": 1, "stride": stride}
     expected = F.conv2d(x.double(), weight.double(), **options).round().half()
     for config in best_of_each_loop(x, weight, **options):

@@ -79,11 +79,12 @@ EXPORTS = [
     ("sm_80", "int8", 5, "64,32,32,2,128"),
     ("sm_86", "bfloat16", 3, "128,32,16,1,128,stem"),
     ("sm_90", "float16", 72, "128,64,64,9,320,halo"),
+    ("sm_90", "float16", 136, "64,128,192,9,320,halo"),
     ("sm_90", "bfloat16", 20, "64,128,64,4,320,im2col"),
 ]
 
 
-@pytest.fixture(params=EXPORTS, ids=lambda export: f"{export[0]}-{export[1]}")
+@pytest.fixture(params=EXPORTS, ids=lambda export: f"{export[0]}-{export[1]}-{export[2]}")
 def exported(request, capsys, tmp_path):
     """A library built by the command that the file itself states."""
     if shutil.which("nvcc") is None:
