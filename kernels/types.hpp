@@ -57,6 +57,14 @@ struct Nth<0, First, Rest...> {
   using type = First;
 };
 
+// A template's argument, for calling its methods at run time. From NVRTC 13.2 on, `config.f(x)`
+// reads `config` from global memory and folds nothing; `constant<config>().f(x)` folds.
+template <auto value>
+VICINO_INLINE constexpr auto constant() {
+  constexpr auto copy = value;
+  return copy;
+}
+
 // How an element is stored.
 template <Type type>
 using Stored =

@@ -31,7 +31,7 @@ struct HopperTiles {
   template <class Visit>
   VICINO_DEVICE void for_each(Visit visit) const {
     if (config.splits > 1) return visit(first());
-    const int count = config.tiles_down(params.conv.extent);
+    const int count = constant<config>().tiles_down(params.conv.extent);
 #pragma unroll 1
     for (int tile = first(); tile < count; tile += gridDim.x / config.tiles_across()) visit(tile);
   }
@@ -39,8 +39,8 @@ struct HopperTiles {
   // An odd last patch is computed twice.
   VICINO_DEVICE Pixel origin(int tile, int patch) const {
     const Extent& extent = params.conv.extent;
-    return config.origin(extent,
-                         min(tile * config.patches() + patch, config.patch_count(extent) - 1));
+    return constant<config>().origin(
+        extent, min(tile * config.patches() + patch, constant<config>().patch_count(extent) - 1));
   }
 
   // A producer's whole work. Steps run over the taps of one block of channels, then the next block.

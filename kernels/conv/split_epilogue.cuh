@@ -31,7 +31,7 @@ class SplitEpilogue {
     for (int i = 0; i < 2 * turns; ++i) {
       const int row = i / 2 * config.splits + Tiles::part();
       pixels_[i / 2][i % 2] =
-          config.output_pixel(params.extent, origin, row, lane_id() % 4 * 2 + i % 2);
+          constant<config>().output_pixel(params.extent, origin, row, lane_id() % 4 * 2 + i % 2);
     }
     for_each_output([&](int turn, int i, int filter, i64 place) {
       if (config.layer.bias) bias_[i / 2] = params.bias.at<T>({}, filter);

@@ -84,7 +84,7 @@ VICINO_DEVICE void load_stem_weights(const Image& weight, int first_filter) {
   copy.finish([](u32 number) {
     const u32 chunk = number % per_filter / per_chunk;
     return dynamic_shared() + chunk / 2 * config.step_bytes() +
-           config.tile.offset(number / per_filter, chunk % 2) + number % per_chunk * 8;
+           constant<config>().tile.offset(number / per_filter, chunk % 2) + number % per_chunk * 8;
   });
 }
 
@@ -94,25 +94,25 @@ VICINO_DEVICE Sums<config.tile> multiply_patch() {
   constexpr Layer layer = config.layer;
   const u32 lane = lane_id();
   const u32 window = dynamic_shared() + config.patch_at() +
-                     config.bytes_to(Part::first_row() / config.width * layer.y.stride,
-                                     lane % 16 * layer.x.stride);
+                     constant<config>().bytes_to(Part::first_row() / config.width * layer.y.stride,
+                                                 lane % 16 * layer.x.stride);
   Part sums;
   VICINO_UNROLL
   for (int step = 0; step < config.steps(); ++step) {
     const int second = min(2 * step + 1, config.k_chunks() - 1);
-    const u32 chunk =
-        window + (lane < 16 ? config.chunk_offset(2 * step) : config.chunk_offset(second));
+    const u32 chunk = window + (lane < 16 ? constant<config>().chunk_offset(2 * step)
+                                          : constant<config>().chunk_offset(second));
     u32 rows[Part::down][4];
     VICINO_UNROLL
     for (int i = 0; i < Part::down; ++i) {
-      load_matrices(rows[i], chunk + config.bytes_to(i * layer.y.stride, 0));
+      load_matrices(rows[i], chunk + constant<config>().bytes_to(i * layer.y.stride, 0));
       // A pixel beside the window has zero weights, but a NaN in it would still spread.
       VICINO_UNROLL
       for (int m = 0; m < 4; ++m) {
-        if (lane % 4 >= config.words_in(2 * step + m / 2)) rows[i][m] = 0;
+        if (lane % 4 >= constant<config>().words_in(2 * step + m / 2)) rows[i][m] = 0;
       }
     }
-    multiply_rows(sums, rows, dynamic_shared() + step * config.step_bytes(), 0);
+    multiply_rows<config.tile>(sums, rows, dynamic_shared() + step * config.step_bytes(), 0);
   }
   return sums;
 }
@@ -123,12 +123,13 @@ VICINO_DEVICE void stem_conv(const ConvParams& params) {
   const Extent& extent = params.extent;
   const int first_filter = blockIdx.x % config.tiles_across() * config.tile.n;
   const int stride = gridDim.x / config.tiles_across();
-  const int tiles = config.tiles_down(extent);
+  const int tiles = constant<config>().tiles_down(extent);
 
   // Starts loading a tile's patch, and returns where the tile is in the output.
   UnitCopy<config, config.patch_height() * config.patch_width()> patch;
   const auto fetch = [&](int tile) {
-    const Pixel at = Pixel::numbered(tile, config.bands(extent), config.strips(extent));
+    const Pixel at =
+        Pixel::numbered(tile, constant<config>().bands(extent), constant<config>().strips(extent));
     const Pixel out{at.image, at.y * config.rows(), at.x * config.width};
     const int top = out.y * layer.y.stride - extent.pad_top;
     const int left = out.x * layer.x.stride - extent.pad_left;
@@ -151,7 +152,7 @@ VICINO_DEVICE void stem_conv(const ConvParams& params) {
   while (tile < tiles) {
     const Pixel out = next;
     patch.finish([](u32 number) {
-      return dynamic_shared() + config.patch_at() + config.bytes_to(0, number);
+      return dynamic_shared() + config.patch_at() + constant<config>().bytes_to(0, number);
     });
     __syncthreads();
     tile += stride;

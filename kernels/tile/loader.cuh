@@ -24,8 +24,8 @@ struct TileShare {
   }
   VICINO_DEVICE static bool takes_part() { return rows >= rows_per_pass || row(0) < rows; }
   VICINO_DEVICE static u32 offset(int pass) {
-    if constexpr (rows_per_pass % 8 != 0) return tile.offset(row(pass), chunk());
-    return tile.offset(row(0), chunk()) + pass * rows_per_pass * tile.row_bytes();
+    if constexpr (rows_per_pass % 8 != 0) return constant<tile>().offset(row(pass), chunk());
+    return constant<tile>().offset(row(0), chunk()) + pass * rows_per_pass * tile.row_bytes();
   }
 };
 

@@ -14,7 +14,8 @@ template <Tile tile, int down>
 VICINO_DEVICE void multiply_rows(Sums<tile>& sums, const u32 (&rows)[down][4], u32 b, u32 chunk) {
   const u32 lane = lane_id();
   // Moving down 16 rows leaves the swizzle as it is.
-  b += tile.offset(sums.first_column() + lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2);
+  b +=
+      constant<tile>().offset(sums.first_column() + lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2);
   VICINO_UNROLL
   for (int j = 0; j < sums.across; j += 2) {
     u32 columns[4];
@@ -35,11 +36,11 @@ VICINO_DEVICE void multiply(Sums<tile>& sums, u32 a, u32 b)
   const u32 lane = lane_id();
   VICINO_UNROLL
   for (u32 chunk = 0; chunk < tile.row_chunks(); chunk += 2) {
-    const u32 a_at = a + tile.offset(Part::first_row() + lane % 16, chunk + lane / 16);
+    const u32 a_at = a + constant<tile>().offset(Part::first_row() + lane % 16, chunk + lane / 16);
     u32 rows[Part::down][4];
     VICINO_UNROLL
     for (int i = 0; i < Part::down; ++i) load_matrices(rows[i], a_at + 16 * i * tile.row_bytes());
-    multiply_rows(sums, rows, b, chunk);
+    multiply_rows<tile>(sums, rows, b, chunk);
   }
 }
 
@@ -85,7 +86,7 @@ VICINO_DEVICE void multiply(Sums<tile>& sums, u32 a, u32 b)
   for (u32 byte = 0; byte < tile.row_bytes(); byte += Piece::bytes) {
     // Moving down 8 rows leaves the swizzle as it is.
     const auto at = [&](u32 row) {
-      return tile.offset(row, byte / chunk_bytes) + byte % chunk_bytes;
+      return constant<tile>().offset(row, byte / chunk_bytes) + byte % chunk_bytes;
     };
     const u32 a_at = a + at(Part::first_row() + lane / 4);
     Piece rows[2 * Part::down];

@@ -41,13 +41,13 @@ VICINO_DEVICE Sums<tile> tile_product(const LoaderA& loader_a, const LoaderB& lo
       load(step, 0, [] {});
       ChunkCopy::wait<0>();
       __syncthreads();
-      multiply(sums, a_in(0), b_in(0));
+      multiply<tile>(sums, a_in(0), b_in(0));
       __syncthreads();
     } else {
       // After the barrier this step's tiles are whole, and nobody still reads the previous step's.
       ChunkCopy::wait<ahead - 1>();
       __syncthreads();
-      load(step + ahead, free_stage, [&] { multiply(sums, a_in(stage), b_in(stage)); });
+      load(step + ahead, free_stage, [&] { multiply<tile>(sums, a_in(stage), b_in(stage)); });
       free_stage = stage;
       stage = stage == ahead ? 0 : stage + 1;
     }

@@ -29,6 +29,8 @@ class Compile : public testing::TestWithParam<Instance> {
   static void expect_compiles(const cuda::Program& program) {
     const std::string cubin = cuda::compile(program, {std::get<0>(GetParam()), false});
     EXPECT_TRUE(cubin.starts_with("\177ELF"));
+    // Such a symbol is a template's argument that the kernel reads at run time; see `constant`.
+    EXPECT_EQ(cubin.find("_ZTAX"), std::string::npos) << program.source;
     for (const std::string& kernel : program.kernels) {
       EXPECT_NE(cubin.find(kernel), std::string::npos);
     }
@@ -107,7 +109,7 @@ TEST_P(Compile, ConvolutionKernels) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Architectures, Compile,
-                         testing::Combine(testing::Values(75, 80, 86, 89, 90, 100, 120),
+                         testing::Combine(testing::Values(75, 80, 86, 89, 90, 100, 110, 120),
                                           testing::Values(DType::float16, DType::bfloat16,
                                                           DType::float32, DType::float64)),
                          [](const testing::TestParamInfo<Instance>& info) {
