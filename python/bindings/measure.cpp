@@ -1,9 +1,11 @@
 #include "vicino/detail/measure.hpp"
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <bit>
 
 #include "arrays.hpp"
@@ -13,6 +15,8 @@ namespace vicino::python {
 
 using namespace detail;
 using namespace nb::literals;
+
+using Margins = nb::ndarray<const double, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 // Devices are ordinals, and None is the CPU.
 void bind_measure(nb::module_& module) {
@@ -24,11 +28,17 @@ void bind_measure(nb::module_& module) {
       .def_ro("max_relative_error", &Comparison::max_relative_error);
   module.def(
       "compare",
-      [](nb::handle result, nb::handle expected, double relative, double absolute) {
-        return compare(read_array(result, "result").view, read_array(expected, "expected").view,
-                       {relative, absolute});
+      [](nb::handle result, nb::handle expected, double relative, double absolute,
+         const Margins& margins) {
+        const Array wanted = read_array(expected, "expected");
+        if (margins.is_valid() &&
+            !std::ranges::equal(shape_of(wanted.view), std::array{margins.shape_ptr()[0]})) {
+          throw Error(Error::Kind::value, "margins must have the shape of expected");
+        }
+        return compare(read_array(result, "result").view, wanted.view,
+                       {relative, absolute, margins.data()});
       },
-      "result"_a, "expected"_a, "relative"_a = 0, "absolute"_a = 0);
+      "result"_a, "expected"_a, "relative"_a = 0, "absolute"_a = 0, "margins"_a = nb::none());
   module.def("typical_size",
              [](nb::handle array) { return typical_size(read_array(array, "array").view); });
 

@@ -37,8 +37,9 @@ void add_element(Comparison& so_far, i64 place, T got, T expected, Tolerance tol
   so_far.max_error = std::max(so_far.max_error, error);
   so_far.mean_error += error;
   if (size > 0) so_far.max_relative_error = std::max(so_far.max_relative_error, error / size);
-  if (!std::is_integral_v<T> && finite && error <= tolerance.absolute + tolerance.relative * size)
-    return;
+  const double margin =
+      std::max(tolerance.absolute, tolerance.margins != nullptr ? tolerance.margins[place] : 0);
+  if (!std::is_integral_v<T> && finite && error <= margin + tolerance.relative * size) return;
   if (so_far.mismatches++ == 0) so_far.first = place;
 }
 

@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 
 from vicino._cli import main
 
@@ -74,6 +75,14 @@ FAULTS = {
     "zeros for tiny values": ("zeros", {"body": "return 0 * x", "reference": "return x * 1e-12"}),
     "zeros for sparse values": ("zeros", {"body": "return 0 * x", "reference": SPARSE}),
     "one element": ("mismatch", {"body": "y = x.sin() * self.weight\ny[5, 7] += 0.01\nreturn y"}),
+    "a scan that is off by one": (
+        "mismatch",
+        {
+            "body": "return x.cumsum(1) - x",
+            "reference": "return x.cumsum(1)",
+            "inputs": "torch.rand(64, 32768)",
+        },
+    ),
     "cached by pointer": ("stale", {"body": remembering("x.data_ptr()")}),
     "cached by shape": ("stale", {"body": remembering("x.shape")}),
     "cached by content": ("cached", {"body": remembering("x[0, 0].item()")}),
@@ -162,6 +171,51 @@ def test_only_the_default_size_and_the_first_mismatch(capsys):
     assert "half=17" in capsys.readouterr().out
 
 
+def test_set_changes_the_first_run_and_vary_follows(capsys):
+    write(RIGHT, "assert x.shape[1] < 32\n" + RIGHT, "torch.randn(rows, width)")
+    Path("problem.py").write_text("rows = 10**12\n" + Path("problem.py").read_text())
+    report = check("--set", "rows=5", "--set", "half=2", "--vary", "half=3", "--trials", "1")
+    assert [run["sizes"] for run in report["runs"]] == [
+        {"rows": 5, "half": 2},
+        {"rows": 5, "half": 3},
+    ]
+    assert report["runs"][0]["stages"]["correctness"]["elements"] == 20
+    assert "rows=5, half=2." in capsys.readouterr().out
+
+
+def test_inputs_of_one_sign_are_flagged():
+    write("return x * 3", "return (x * 3).relu()", "torch.rand(64, width)")
+    assert "input 0 is never negative" in findings(check(), fails=False)["one_sided"]
+
+
+def test_a_random_reference_is_named():
+    write("return x + 0", "return torch.nn.functional.dropout(x)")
+    assert "The reference is random" in findings(check())["mismatch"]
+
+
+def test_layers_in_another_order_are_named():
+    write(*["return self.b(self.a(x))"] * 2)
+    layers = "self.a = torch.nn.Linear(32, 9)", "self.b = torch.nn.Linear(9, 4)"
+    for path, order in [(Path("problem.py"), layers), (Path("candidate.py"), layers[::-1])]:
+        path.write_text(
+            path.read_text().replace("self.memory,", "; ".join([*order, "self.memory,"]))
+        )
+    assert "weights differ from the reference's (a.weight" in findings(check())["mismatch"]
+
+
+@pytest.mark.skipif(
+    not hasattr(torch.backends, "fp32_precision"), reason="this torch has only the older switch"
+)
+def test_a_candidates_precision_is_its_own(device):
+    switch = "torch.backends.cuda.matmul.fp32_precision"
+    write(
+        f"assert {switch} == 'tf32'\n{RIGHT}",
+        f"assert {switch} != 'tf32' and not torch.backends.cuda.matmul.allow_tf32\n{RIGHT}",
+        top=f"{switch} = torch.backends.cudnn.conv.fp32_precision = 'tf32'",
+    )
+    assert findings(check(device=device)) == {}
+
+
 SPIN = {
     "cpu": """end, y = time.perf_counter() + 0.002, x + 1
 while time.perf_counter() < end: pass
@@ -243,6 +297,7 @@ def test_a_compilers_message_is_shown():
         ("assert self.calls < 5\n" + RIGHT, [], "is broken: AssertionError"),
         (RIGHT, ["--vary", "depth=1"], "sets only: half, width"),
         (RIGHT, ["--vary", "half=x"], "with numbers"),
+        (RIGHT, ["--set", "half=1,2"], "with one number"),
         (RIGHT, ["--trials", "0"], "--trials is 0"),
         (RIGHT, ["--device", "cuda:99"], "torch sees"),
         (RIGHT, ["--html", "problem.py"], "also an input"),

@@ -10,10 +10,12 @@
 
 namespace vicino::detail {
 
-// An element may be off by `absolute + relative * |expected|`. Integers must be equal.
+// An element may be off by `relative * |expected|`, plus the greater of `absolute` and its own
+// margin. Integers must be equal.
 struct Tolerance {
   double relative = 0;
   double absolute = 0;
+  const double* margins = nullptr;  // one for each element
 };
 
 struct Comparison {

@@ -65,6 +65,8 @@ class Stages:
         except BaseException as error:
             return self.refuse(error)
         card = self.job.card or machine.describe(device, problem.dtype)
+        if self.job.device == "auto" and (why := machine.why_not_the_card()):
+            card["why_no_gpu"] = why
         self.tell("facts", "card", card)
         try:
             if self.job.candidate is not None:

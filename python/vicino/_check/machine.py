@@ -2,20 +2,31 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from vicino._check.job import Facts
-from vicino._core import cpu_vector_level, sample_times, time_call
+from vicino._core import cpu_vector_level, has_driver, sample_times, time_call
 
 BEYOND_CACHES = 1 << 28  # bytes
 
 
+@cache
+def why_not_the_card() -> str:
+    """Empty if torch can use it, or if there is none."""
+    try:
+        if has_driver():
+            torch.ones(1, device="cuda").add_(1).item()
+    except (RuntimeError, AssertionError) as error:
+        return str(error).partition("\n")[0]
+    return ""
+
+
 def choose(setting: str) -> torch.device:
-    if setting == "cpu" or (setting == "auto" and not torch.cuda.is_available()):
+    if setting == "cpu" or (setting == "auto" and (not has_driver() or why_not_the_card())):
         return torch.device("cpu")
     ordinal = int(setting.partition(":")[2] or 0)
     if ordinal >= torch.cuda.device_count():

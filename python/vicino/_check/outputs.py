@@ -1,5 +1,6 @@
 """A model's outputs, and their comparison with the reference's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,11 +9,12 @@ import torch
 from torch import Tensor
 
 from vicino._check.job import Facts, Rejected
-from vicino._core import compare, typical_size
+from vicino._core import Comparison, compare, typical_size
 
 Outputs = dict[str, Tensor]
+Moves = Callable[[], Outputs]  # how far each element of the reference moves when its inputs do
 
-# An element may be off by this much of its own size plus the output's typical size.
+# An element may be off by this much of its own size, plus a margin: see `Errors.judge`.
 TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
@@ -80,16 +82,34 @@ class Errors:
     first: Facts | None = None
     bounds: dict[str, Facts] = field(default_factory=dict)
 
-    def add(self, got: Outputs, expected: Outputs) -> "Errors":
+    def judge(self, name: str, have: Tensor, want: Tensor, moves: Moves | None) -> Comparison:
+        """An element's margin is how far it moves, kept between a rounding and T times typical.
+
+        So a sum that cancels may be as far off as its terms' roundings put it, while a small
+        value that is well determined, as at the start of a scan, must be right in itself.
+        """
+        relative = least = most = 0.0
+        if want.is_floating_point() and self.tolerance != 0:
+            relative = self.tolerance or TOLERANCES[want.dtype]
+            typical = typical_size(want)
+            most = relative * typical
+            least = min(16 * torch.finfo(want.dtype).eps * typical, most)
+        self.bounds[name] = {"relative": relative, "absolute": most}
+        # Moves cost several calls of the reference, so they are asked for only where they decide.
+        strict = compare(have, want, relative, least)
+        if strict.mismatches == 0 or least == most:
+            return strict
+        loose = compare(have, want, relative, most)
+        if moves is None or loose.mismatches == strict.mismatches or name not in moves():
+            return loose
+        return compare(have, want, relative, least, moves()[name].clamp(max=most).numpy())
+
+    def add(self, got: Outputs, expected: Outputs, moves: Moves | None = None) -> "Errors":
+        """Without `moves`, every element has the widest margin."""
         check_form(got, expected)
         for name, tensor in expected.items():
             have, want = elements(got[name]), elements(tensor)
-            relative = absolute = 0.0
-            if want.is_floating_point() and self.tolerance != 0:
-                relative = self.tolerance or TOLERANCES[want.dtype]
-                absolute = relative * typical_size(want)
-            self.bounds[name] = {"relative": relative, "absolute": absolute}
-            found = compare(have, want, relative, absolute)
+            found = self.judge(name, have, want, moves)
             self.elements += len(want)
             self.mismatches += found.mismatches
             self.max_error = max(self.max_error, found.max_error)

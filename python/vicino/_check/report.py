@@ -38,6 +38,8 @@ def card_lines(card: Facts) -> Iterator[str]:
     size = f"{card['memory_bytes'] / 2**30:.0f} GiB"
     if "threads" in card:
         yield f"{card['name']}, {card['threads']} threads, {size}"
+        if "why_no_gpu" in card:
+            yield f"torch cannot use the GPU: {card['why_no_gpu']}"
     else:
         shared = f"{card['shared_memory_bytes'] // 1024} KiB of shared memory a block"
         yield f"{card['name']}, {card['multiprocessors']} multiprocessors, {size}, {shared}"
@@ -150,8 +152,12 @@ class Report:
         return [*rows_of(self.runs[0]).values(), *map(variation_row, self.runs[1:])]
 
     def footnote(self) -> str:
-        alone = " Only the problem's own sizes were tried; --vary tries others."
-        return f"Seed {self.seed}." + (alone if self.passed and len(self.runs) == 1 else "")
+        changed = "".join(f", {name}={value}" for name, value in self.runs[0].sizes.items())
+        which = "these" if changed else "the problem's own"
+        alone = f" Only {which} sizes were tried; --vary tries others."
+        return f"Seed {self.seed}{changed}." + (
+            alone if self.passed and len(self.runs) == 1 else ""
+        )
 
     def json(self) -> str:
         head = {"format": FORMAT, "verdict": "pass" if self.passed else "fail"}

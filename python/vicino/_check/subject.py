@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from vicino._check import sources
+from vicino._check import settings, sources
 from vicino._check.job import Job
 from vicino._check.outputs import flatten
 from vicino._core import time_call
@@ -37,35 +37,6 @@ def copied(values: Any) -> Any:
     return tree_map_only(Tensor, torch.clone, values)
 
 
-class Settings(NamedTuple):
-    """Global settings of torch. Each model runs under its own, so neither can hamper the other."""
-
-    precision: str
-    tf32: bool
-    benchmark: bool
-    threads: int
-    dtype: torch.dtype
-
-    @classmethod
-    def current(cls) -> "Settings":
-        cudnn = torch.backends.cudnn
-        return cls(
-            torch.get_float32_matmul_precision(),
-            cudnn.allow_tf32,
-            cudnn.benchmark,
-            torch.get_num_threads(),
-            torch.get_default_dtype(),
-        )
-
-    def apply(self) -> None:
-        if self != Settings.current():
-            torch.set_float32_matmul_precision(self.precision)
-            torch.backends.cudnn.allow_tf32 = self.tf32
-            torch.backends.cudnn.benchmark = self.benchmark
-            torch.set_num_threads(self.threads)
-            torch.set_default_dtype(self.dtype)
-
-
 class Result(NamedTuple):
     output: Any
     seconds: float
@@ -76,7 +47,7 @@ class Subject:
         self.model = model.to(device) if isinstance(model, torch.nn.Module) else model
         self.device = device
         self.seed = seed
-        self.settings = Settings.current()
+        self.settings = settings.current()
 
     def call(
         self,
@@ -91,11 +62,11 @@ class Subject:
             outputs.append(self.model(*inputs))
             after(outputs[0])
 
-        self.settings.apply()
+        settings.apply(self.settings)
         seed_everything(self.seed)
         before()
         seconds = time_call(self.device.index, forward)
-        self.settings = Settings.current()
+        self.settings = settings.current()
         return Result(outputs[0], seconds)
 
 
@@ -113,7 +84,7 @@ class Problem:
         for name in ("Model", "get_inputs", "get_init_inputs"):
             if not hasattr(self.module, name):
                 raise NameError(f"it defines no {name}")
-        self.settings = Settings.current()
+        self.settings = settings.current()
         self.reference = self.construct(self.module.Model)
 
         inputs = self.fresh_inputs()
@@ -134,7 +105,7 @@ class Problem:
         return Subject(model_class(*arguments), self.device, self.seed + 1)
 
     def fresh_inputs(self) -> Inputs:
-        self.settings.apply()
+        settings.apply(self.settings)
         seed_everything(next(self.input_seeds))
         return self.on_device(self.module.get_inputs())
 

@@ -8,15 +8,17 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from vicino._check import probes
 from vicino._check.guards import Guard
 from vicino._check.job import Facts, Rejected
-from vicino._check.outputs import Errors, Outputs, flatten
+from vicino._check.outputs import Errors, Moves, Outputs, flatten
 from vicino._check.subject import Inputs, Problem, Subject, copied, nothing, tensors_in
 
 Warn = Callable[[str, str], None]
@@ -114,9 +116,9 @@ class Trials:
             self.call("reference", inputs)  # a model with a state must see the same inputs
         return times[0]
 
-    def matches(self, got: Outputs, expected: Outputs) -> bool:
+    def matches(self, got: Outputs, expected: Outputs, moves: Moves | None = None) -> bool:
         try:
-            return Errors(self.tolerance).add(got, expected).mismatches == 0
+            return Errors(self.tolerance).add(got, expected, moves).mismatches == 0
         except Rejected:
             return False
 
@@ -151,8 +153,9 @@ class Trials:
         del expected
         self.calls += 1
         self.check_inputs(inputs)
-        if self.errors.add(trial.got, trial.expected).mismatches:
-            reason, cause = self.diagnose(trial, live, poison)
+        moves = cache(partial(probes.moves, self.problem.reference, inputs, trial.expected))
+        if self.errors.add(trial.got, trial.expected, moves).mismatches:
+            reason, cause = self.diagnose(trial, live, poison, moves)
             facts = None if timed else self.facts()
             raise Rejected(reason, f"{cause}In call {self.calls}, {self.errors.describe()}", facts)
         self.last, self.earliest = trial, []
@@ -170,9 +173,9 @@ class Trials:
             if errors.mismatches:
                 raise Rejected("changes_inputs", f"it changes its inputs: {errors.describe()}")
 
-    def diagnose(self, trial: Trial, live: Outputs, poison: bool) -> tuple[str, str]:
+    def diagnose(self, trial: Trial, live: Outputs, poison: bool, moves: Moves) -> tuple[str, str]:
         time.sleep(GRACE)
-        if self.matches(live, trial.expected):
+        if self.matches(live, trial.expected, moves):
             return "unfinished", "It returns while another stream or thread is still at work. "
         if poison and not self.matches(self.call("candidate", trial.inputs)[0], trial.got):
             return "uninitialised", "Its result depends on what was in uninitialised memory. "
@@ -181,6 +184,17 @@ class Trials:
         earlier = self.earliest + ([self.last.got] if self.last else [])
         if any(self.matches(trial.got, old) for old in earlier):
             return "stale", "It returns an earlier call's result for new inputs. "
+        reference = self.problem.reference
+        if probes.is_random(reference, trial.inputs, self.tolerance):
+            return "mismatch", (
+                "The reference is random, as dropout is in training mode, so only the same draws "
+                "could match it; call eval() in its __init__. "
+            )
+        if names := list(probes.differing_weights(reference, self.subjects["candidate"])):
+            return "mismatch", (
+                f"Its weights differ from the reference's ({', '.join(names[:4])}). Both models "
+                "are built under one seed, so it must make the same layers in the same order. "
+            )
         return "mismatch", ""
 
     def facts(self) -> Facts:
@@ -188,7 +202,9 @@ class Trials:
 
     def check(self, count: int, warn: Warn) -> Facts:
         """The first trial runs on poisoned memory."""
-        first = self.run(timed=False, poison=True).expected
+        inputs, _, first, _ = self.run(timed=False, poison=True)
+        if sides := "; ".join(probes.one_sided(inputs)):
+            warn("one_sided", f"{sides}. A fault on the other side, as of a ReLU, would pass")
         self.warn_if_near(
             warn, {name: torch.zeros_like(t) for name, t in first.items()}, first, "zeros"
         )

@@ -29,6 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=V1,V2",
         help="also try these values of a size",
     )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="change one of the problem's own sizes",
+    )
     parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--tolerance", type=float, help="in place of each floating type's own")
     parser.add_argument("--seed", type=int, help="default: a new one")
@@ -61,13 +68,13 @@ def check_options(options: argparse.Namespace) -> None:
         raise ValueError('it needs torch. Run `pip install "vicino[check]"`.')
 
 
-def variations(settings: list[str], problem: ast.Module) -> list[Facts]:
+def variations(settings: list[str], problem: ast.Module, flag: str = "--vary") -> list[Facts]:
     found: list[Facts] = []
     for setting in settings:
         name, _, values = (part.strip() for part in setting.partition("="))
         if name not in (known := sources.sizes_of(problem)):
             raise ValueError(
-                f"--vary names {name!r}, but the problem sets only: {', '.join(known) or 'nothing'}"
+                f"{flag} names {name!r}, but the problem sets only: {', '.join(known) or 'nothing'}"
             )
         try:
             numbers = [
@@ -75,6 +82,8 @@ def variations(settings: list[str], problem: ast.Module) -> list[Facts]:
             ]
         except ValueError:
             numbers = [math.nan]
+        if flag == "--set" and (len(numbers) > 1 or not math.isfinite(numbers[0])):
+            raise ValueError(f"--set is {setting!r}; it must be NAME=VALUE, with one number")
         if not all(map(math.isfinite, numbers)):
             raise ValueError(f"--vary is {setting!r}; it must be NAME=V1,V2,... with numbers")
         found += [{name: number} for number in numbers]
@@ -95,6 +104,9 @@ def judge(options: argparse.Namespace, folder: Path) -> Report:
     except (SyntaxError, ValueError) as error:
         raise ValueError(sources.syntax_message(options.problem, error)) from error
     others = variations(options.vary, problem)
+    own: Facts = {}
+    for size in variations(options.set, problem, "--set"):
+        own |= size
     findings = static_findings(options, problem)
     job = Job(
         str(options.problem.resolve()),
@@ -103,6 +115,7 @@ def judge(options: argparse.Namespace, folder: Path) -> Report:
         secrets.randbelow(10**9) if options.seed is None else options.seed,
         options.trials,
         options.tolerance,
+        own,
     )
 
     def run_job(job: Job) -> runner.Run:
@@ -118,7 +131,7 @@ def judge(options: argparse.Namespace, folder: Path) -> Report:
         job = replace(job, card=first.stages["card"])
         if options.profile:
             first.stages["cost"]["profile"] = ncu.profile(job, folder, options.timeout)
-        report.runs += [run_job(replace(job, sizes=sizes)) for sizes in others]
+        report.runs += [run_job(replace(job, sizes=own | sizes)) for sizes in others]
     return report
 
 
