@@ -12,15 +12,16 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
 include(cmake/cuda_headers.cmake)
 
 # What the library's own sources, and its tests, are built with.
 add_library(vicino_internal INTERFACE)
 target_include_directories(vicino_internal INTERFACE include src kernels)
-target_link_libraries(vicino_internal INTERFACE vicino_cuda_headers OpenMP::OpenMP_CXX)
+target_link_libraries(vicino_internal INTERFACE vicino_cuda_headers)
 # Distances must round at every step, so no multiply and add may be fused.
-target_compile_options(vicino_internal INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra)
+target_compile_options(vicino_internal INTERFACE -ffp-contract=off -fno-math-errno -fopenmp-simd
+                                                 -Wall -Wextra)
 
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.hpp kernels/*.cuh)
 add_custom_command(
@@ -36,7 +37,7 @@ add_library(vicino STATIC ${sources} embedded_sources.cpp)
 add_library(vicino::vicino ALIAS vicino)
 target_compile_features(vicino PUBLIC cxx_std_20)
 target_include_directories(vicino PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(vicino PRIVATE $<BUILD_INTERFACE:vicino_internal> OpenMP::OpenMP_CXX
+target_link_libraries(vicino PRIVATE $<BUILD_INTERFACE:vicino_internal> Threads::Threads
                                      ${CMAKE_DL_LIBS})
 
 function(vicino_add_loops level)

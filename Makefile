@@ -18,20 +18,21 @@ SANITIZERS := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 # GCC 12's leak check misreads the thread-local storage of libraries loaded at run time.
 export ASAN_OPTIONS := intercept_tls_get_addr=0
 
+# The oldest compiler that Vicino supports, where it is installed, builds the wheel.
+WHEEL_CXX ?= $(or $(shell command -v g++-11),c++)
+
 # The C++ tests cannot ask Python where its wheels are, and there may be no toolkit.
 WHEEL_NVRTC = $(firstword $(wildcard $(VENV)/lib/python*/site-packages/nvidia/cu13/lib/libnvrtc.so.13))
 WITH_NVRTC = VICINO_NVRTC=$(or $(VICINO_NVRTC),$(WHEEL_NVRTC))
-NVRTC_12 := $(CURDIR)/build/cuda12/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
+OLDEST_NVRTC := $(CURDIR)/build/nvrtc/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
+NEWEST_NVRTC := $$(ls $(CURDIR)/build/nvrtc/nvidia/cu[0-9]*/lib/libnvrtc.so.[0-9][0-9] | tail -n 1)
 CTEST = ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 CXX_FILES = $(shell find benchmarks examples include kernels python src tests \
               -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh' -o -name '*.cu')
-DRIVER_CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
+DRIVER_CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
 NVRTC_EXTRA = $(if $(DRIVER_CUDA),$(if $(filter 12,$(DRIVER_CUDA)),[cu12],[cu13]))
 
-# clang-tidy cannot read GCC's omp.h, and takes LLVM's.
-OMP_FOLDER = $(dir $(firstword $(wildcard /usr/lib/llvm-*/lib/clang/*/include/omp.h)))
-
-.PHONY: demo build wheel test test-gpu test-architectures test-install lint
+.PHONY: demo build wheel nvrtcs test test-gpu test-architectures test-install lint
 
 demo: $(VENV)/bin/pip
 	$(PIP) ".$(NVRTC_EXTRA)"
@@ -45,17 +46,19 @@ $(VENV)/.%-tools: pyproject.toml | $(VENV)/bin/pip
 	$(PIP) --group $*
 	touch $@
 
-# Outside the environment, where torch would load it in place of its own.
-$(NVRTC_12): | $(TOOLS)
-	$(PIP) --target build/cuda12 nvidia-cuda-nvrtc-cu12
+# Outside the environment, where torch would load them in place of its own. The newest is not
+# pinned, and is looked for in every run.
+nvrtcs: $(TOOLS)
+	$(PIP) --upgrade --target build/nvrtc "nvidia-cuda-nvrtc-cu12==12.1.*" nvidia-cuda-nvrtc
 
 # From the sdist, in an isolated environment and with no toolkit in sight, as a user's pip builds.
 wheel: $(TOOLS)
 	rm -rf dist build/sdist build/wheel
 	python -m build --sdist
 	mkdir -p build/sdist && tar -xf dist/*.tar.gz -C build/sdist --strip-components 1
-	env -u CUDA_HOME -u CUDA_PATH python -m build --wheel --outdir dist build/sdist \
+	env -u CUDA_HOME -u CUDA_PATH CXX=$(WHEEL_CXX) python -m build --wheel build/sdist \
 	  -Cbuild-dir=$(CURDIR)/build/wheel -Ccmake.define.CMAKE_IGNORE_PATH=/usr/local/cuda/include
+	auditwheel repair --wheel-dir dist build/sdist/dist/*.whl
 
 ifdef SANITIZE
 build: wheel
@@ -75,9 +78,9 @@ test: build
 	OMP_WAIT_POLICY=passive python -m pytest --numprocesses 2 --dist worksteal -m "not timed"
 	python -m pytest -m timed
 
-test-architectures: build $(NVRTC_12)
-	$(WITH_NVRTC) $(CTEST) --tests-regex ^Architectures
-	VICINO_NVRTC=$(NVRTC_12) $(CTEST) --tests-regex '^Architectures.*sm_(75|90|120)_float(16|64)'
+test-architectures: build nvrtcs
+	VICINO_NVRTC=$(NEWEST_NVRTC) $(CTEST) --tests-regex ^Architectures
+	VICINO_NVRTC=$(OLDEST_NVRTC) $(CTEST) --tests-regex '^Architectures.*sm_(75|90)_float(16|64)'
 
 test-install: wheel
 	tests/install.sh dist/*.whl build/wheel
@@ -90,5 +93,4 @@ lint: build $(VENV)/.lint-tools
 	ruff format --check .
 	ruff check .
 	mypy
-	find examples python src tests -name '*.cpp' | xargs -P $(JOBS) -n 1 \
-	  clang-tidy -p $(BUILD) --quiet $(addprefix --extra-arg=-idirafter,$(OMP_FOLDER))
+	find examples python src tests -name '*.cpp' | xargs -P $(JOBS) -n 1 clang-tidy -p $(BUILD) --quiet

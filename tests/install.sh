@@ -9,10 +9,19 @@ scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 cd "$scratch"
 
+[[ $wheel =~ manylinux_2_([0-9]+) && ${BASH_REMATCH[1]} -le 35 ]]
+
 python -m venv fresh
 fresh/bin/pip install --quiet "$wheel"
 env -i VICINO_NVRTC=none fresh/bin/vicino demo --device cpu
 test -s vicino-demo.png
+
+fresh/bin/pip install --quiet "$wheel[cu13]"
+program='
+import numpy as np, vicino
+x, image = np.ones((9, 3), np.float32), np.ones((1, 64, 9, 9), np.float16)
+vicino.ball_pool(x, x, x, 1), vicino.farthest_points(x, 2), vicino.conv2d(image, image[..., :3, :3])'
+env -i fresh/bin/vicino precompile --arch sm_121 -o app.bundle -- fresh/bin/python -c "$program"
 
 cmake --install "$build" --component cpp --prefix prefix
 cmake -S "$examples" -B programs -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix"

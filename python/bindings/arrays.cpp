@@ -189,6 +189,11 @@ Resources::Resources(const Array& like, std::size_t workspace_size) {
   execution.workspace_size = workspace_size;
 }
 
+void OutsidePython::run_signal_handlers() {
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 void bind_device_array(nb::module_& module) {
   nb::class_<DeviceArray>(module, "DeviceArray").def("numpy", download);
   module.def("upload", upload);

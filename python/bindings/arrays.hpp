@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "vicino/detail/interruptible.hpp"
 #include "vicino/vicino.hpp"
 
 namespace vicino::python {
@@ -59,11 +60,19 @@ struct Resources {
   Execution execution;
 };
 
-// Calls `run(execution)`, and lets other Python threads run meanwhile.
+// While one exists, other Python threads run, and Ctrl-C ends work on the CPU.
+struct OutsidePython {
+  static void run_signal_handlers();
+
+  detail::Interruptible interruptible{run_signal_handlers};
+  nb::gil_scoped_release unlocked{};
+};
+
+// Calls `run(execution)`, outside Python.
 template <class Run>
 void execute(const Array& like, std::size_t workspace_size, Run run) {
   const Resources resources(like, workspace_size);
-  const nb::gil_scoped_release unlocked;
+  const OutsidePython outside;
   run(resources.execution);
 }
 

@@ -37,7 +37,7 @@ void build_index(Index* self, nb::handle points, nb::handle radius, nb::handle l
   const Resources resources(source.rows, PointIndex::storage_size(source.clouds));
   const Array like = new_array(source.rows, DType::int32, std::array<std::int64_t, 1>{0});
   const PointIndex index = [&] {
-    const nb::gil_scoped_release unlocked;
+    const OutsidePython outside;
     return PointIndex(source.clouds, reach, resources.execution);
   }();
   const auto kept = [&](nb::handle given) -> nb::object {

@@ -79,7 +79,7 @@ class ConvCall {
   std::optional<ConvConfig> chosen() const { return detail::chosen_conv_config(inputs_, options_); }
 
   std::pair<std::vector<ConvTrial>, bool> tune(const TuningProgress& progress) const {
-    const nb::gil_scoped_release unlocked;
+    const OutsidePython outside;
     ConvTuning tuning = tune_conv2d(inputs_, options_, progress);
     return {std::move(tuning.trials), tuning.stored};
   }

@@ -5,6 +5,7 @@
 
 #include "clouds.hpp"
 #include "operators.hpp"
+#include "torch_api.hpp"
 #include "vicino/detail/tools.hpp"
 
 namespace vicino::python {
@@ -29,16 +30,20 @@ void bind_system(nb::module_& module) {
       .def_ro("multiprocessors", &detail::Card::multiprocessors)
       .def_ro("memory", &detail::Card::memory);
   module.def("cards", detail::cards);
+  module.def("has_driver", detail::has_driver);
+  module.def("check_card", detail::check_card);
   module.def("nvrtc_description", detail::nvrtc_description);
   module.def("bundle_description", detail::bundle_description);
   module.def("make_bundle", [](const std::vector<std::string>& sources, int arch,
                                const std::function<void(int, int)>& progress) {
     const std::string bytes = [&] {
-      const nb::gil_scoped_release unlocked;
+      const OutsidePython outside;
       return detail::make_bundle(sources, arch, progress);
     }();
     return nb::bytes(bytes.data(), bytes.size());
   });
+  module.def("is_watched", torch::is_watched);
+  module.def("is_traced", torch::is_traced);
   module.def("cpu_vector_level", detail::cpu_vector_level);
   module.def("cpu_threads", detail::cpu_threads);
   module.def("cache_folder", detail::cache_folder);

@@ -18,6 +18,16 @@ struct Api {
   const Exchange* exchange = Exchange::of(tensor_type);
   nb::handle dtype_keyword = kept(nb::make_tuple("dtype"));
   nb::handle strided = kept(module.attr("strided"));
+  nb::handle parameter_type = kept(module.attr("nn").attr("Parameter"));
+  nb::handle forward_ad = kept(module.attr("autograd").attr("forward_ad"));
+  nb::handle grad_enabled = kept(module.attr("is_grad_enabled"));
+  nb::handle dispatch_modes = kept(module.attr("_C").attr("_len_torch_dispatch_stack"));
+  nb::handle function_modes = kept(module.attr("_C").attr("_is_torch_function_mode_enabled"));
+  nb::handle early_modes = kept(module.attr("_ops").attr("_len_torch_dispatch_stack_pre_dispatch"));
+  nb::handle transforms = kept(module.attr("_C").attr("_are_functorch_transforms_active"));
+  nb::handle jit_tracing = kept(module.attr("_C").attr("_is_tracing"));
+  nb::handle dual_level = interned("_current_level");
+  nb::handle requires_grad = interned("requires_grad");
   nb::handle data_ptr = interned("data_ptr");
   nb::handle dtype = interned("dtype");
   nb::handle get_device = interned("get_device");
@@ -59,12 +69,25 @@ Device device_of(nb::handle tensor, const char* name) {
                                       "; it must be on the CPU or a CUDA card");
 }
 
+bool says_so(nb::handle function) { return PyObject_IsTrue(function().ptr()) == 1; }
+
+bool is_subclass(nb::handle tensor) {
+  return !tensor.type().is(api->tensor_type) && !tensor.type().is(api->parameter_type);
+}
+
+// Modes that run before the dispatcher, as export's do, come with a function mode.
+bool has_tracer() {
+  return says_so(api->dispatch_modes) || says_so(api->transforms) || says_so(api->jit_tracing) ||
+         nb::cast<int>(api->forward_ad.attr(api->dual_level)) >= 0 ||
+         (says_so(api->function_modes) && says_so(api->early_modes));
+}
+
 }  // namespace
 
 bool is_tensor(nb::handle object) {
   if (api == nullptr) {
     const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
-    if (!module.is_valid() || !nb::hasattr(module, "Tensor")) return false;
+    if (!module.is_valid() || !nb::hasattr(module, "compiler")) return false;
     Api found{module};
     for (std::size_t i = 0; i < dtypes.size(); ++i) {
       found.dtype_objects[i] = kept(module.attr(dtypes[i].name));
@@ -72,6 +95,24 @@ bool is_tensor(nb::handle object) {
     api = new Api(found);
   }
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(api->tensor_type.ptr()));
+}
+
+bool is_traced(const nb::args& objects) {
+  bool any = false;
+  for (const nb::handle object : objects) {
+    if (!is_tensor(object)) continue;
+    if (is_subclass(object)) return true;
+    any = true;
+  }
+  return any && has_tracer();
+}
+
+bool is_watched(const nb::args& objects) {
+  for (const nb::handle object : objects) {
+    if (!is_tensor(object) || !object.attr(api->requires_grad).is(Py_True)) continue;
+    if (says_so(api->grad_enabled)) return true;
+  }
+  return is_traced(objects);
 }
 
 TensorView view_of(nb::handle tensor, const char* name) {

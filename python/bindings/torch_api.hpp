@@ -8,6 +8,13 @@ namespace vicino::python::torch {
 // Never imports torch: if nobody has, the object is no tensor.
 bool is_tensor(nb::handle object);
 
+// Whether torch must see a call on these: one is of a subclass, or a tracer, a dispatch mode
+// or a transform is at work. This does not know of torch.compile, which reads Python instead.
+bool is_traced(const nb::args& objects);
+
+// The same, or one of them needs a gradient.
+bool is_watched(const nb::args& objects);
+
 TensorView view_of(nb::handle tensor, const char* name);
 Array new_tensor(const Array& like, DType dtype, std::span<const std::int64_t> shape);
 nb::handle dtype_object(DType dtype);

@@ -13,6 +13,7 @@ void write_ascending(std::span<int> indices, int* out, const VectorLoops& loops)
   if (std::ssize(indices) <= most_ranked) {
     loops.sort_by_rank(indices.data(), static_cast<int>(indices.size()), out);
   } else {
+    check_interrupt();
     std::sort(out, std::ranges::copy(indices, out).out);
   }
 }

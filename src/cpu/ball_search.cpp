@@ -56,6 +56,7 @@ class alignas(64) Pipeline {
   void run(std::span<const Record<Scalar>> queries, int thread) {
     const auto count = std::ssize(queries);
     for (int i = 0; i < count + 2; ++i) {
+      if (balls_[i % 3].candidates > 4096) check_interrupt();
       if (i < count) look_up(queries[i], balls_[i % 3]);
       if (i >= 1 && i <= count) search(balls_[(i - 1) % 3]);
       if (i >= 2) collector_.collect(balls_[(i - 2) % 3].found(), thread);

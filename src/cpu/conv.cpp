@@ -67,6 +67,7 @@ class Convolution {
 
     std::vector<Value> staged;  // for results that cannot be written in place
     for (int panel = 0; panel < operands_.panels(); ++panel) {
+      check_interrupt();
       const int filter = operands_.first_filter(panel);
       const int filters = operands_.filters_in(panel);
       if (same<Out, Value> && layer_.dense_output && count % rows == 0 && filters == loops_.panel) {

@@ -89,6 +89,7 @@ void sample_cloud(const SampleProblem& problem, int id, int threads, const Vecto
 
   Sampler<Scalar> sampler(tree, static_cast<Scalar>(params.ceiling), loops);
   for (int& index : out) {
+    check_interrupt();
     index = indices[place];
     const auto next = sampler.take(place);
     if (next.point.distance <= params.floor) break;

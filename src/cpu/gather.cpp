@@ -67,6 +67,7 @@ void spread_rows(const GatherProblem& problem, const Feature* gradient, const Ow
   const GatherParams& params = problem.params;
   const i64 channels = params.channels;
   for (int query_row = 0; query_row < params.queries.rows; ++query_row) {
+    if (query_row % 64 == 0) check_interrupt();
     const Members members{params, query_row};
     const auto spread = [&](int index, i64 row, auto weight) {
       if (const int target = members.cloud.first_row + index; index >= 0 && owner.owns(target)) {

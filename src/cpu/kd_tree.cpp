@@ -32,6 +32,7 @@ class Builder {
   // Fills in a part's node, and calls `next` with its halves, if it has any.
   template <class Next>
   void split(const Part& part, Next next) {
+    if (part.end - part.begin > 4096) check_interrupt();
     auto& node = tree_.nodes[part.node];
     Box<Scalar> box = Box<Scalar>::empty();
     for (int i = part.begin; i < part.end; ++i) box.add(records_[i].point);

@@ -73,6 +73,7 @@ class NearestSearch {
   void find(const Point<Scalar>& query, int* indices, Scalar* distances) {
     const int found = query.valid() ? std::min(k_, tree_.size) : 0;
     if (found > 0) {
+      check_interrupt();
       query_ = query;
       list_.clear();
       visit(tree_.nodes[0]);

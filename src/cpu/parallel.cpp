@@ -1,13 +1,18 @@
 #include "cpu/parallel.hpp"
 
-#include <omp.h>
 #include <pthread.h>
 
 #include <algorithm>
-#include <exception>
+#include <condition_variable>
+#include <ctime>
 #include <fstream>
+#include <mutex>
 #include <sstream>
 #include <string>
+#include <utility>
+
+#include "cpu/openmp.hpp"
+#include "vicino/detail/interruptible.hpp"
 
 namespace vicino::cpu {
 namespace {
@@ -32,9 +37,89 @@ bool forked = [] {
   return forked_before_load();
 }();
 
+// The call that this thread works for.
+struct Caller {
+  detail::Interruptible* call = nullptr;
+  bool is_this_thread = false;
+};
+
+thread_local Caller caller;
+
+std::int64_t milliseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+}
+
+// The threads of one parallel_for.
+struct Team {
+  int tasks;
+  const std::function<void(int, int)>& task;
+  detail::Interruptible* call;
+  std::atomic<int> next = 0;
+  std::atomic<int> helpers = 0;  // at work, beside thread 0
+  std::mutex mutex{};
+  std::condition_variable helper_left{};
+  std::exception_ptr failure{};
+
+  void work() noexcept {
+    const int thread = openmp().thread_number();
+    if (thread > 0) {
+      caller = {call, false};
+      ++helpers;
+    }
+    try {
+      for (int number = next++; number < tasks; number = next++) {
+        check_interrupt();
+        task(number, thread);
+      }
+      if (thread == 0 && call != nullptr) poll_until_alone();
+    } catch (...) {
+      next = tasks;
+      const std::lock_guard lock(mutex);
+      if (!failure) failure = std::current_exception();
+    }
+    if (thread == 0) return;
+    caller = {};
+    const std::lock_guard lock(mutex);
+    --helpers;
+    helper_left.notify_one();
+  }
+
+  // In OpenMP's own barrier, nobody would poll. Most waits are too short to sleep through.
+  void poll_until_alone() {
+    using namespace std::chrono;
+    for (const auto end = steady_clock::now() + 200us; steady_clock::now() < end;) {
+      if (helpers == 0) return;
+    }
+    while (helpers > 0) {
+      check_interrupt();
+      std::unique_lock lock(mutex);
+      helper_left.wait_for(lock, 20ms, [&] { return helpers == 0; });
+    }
+  }
+};
+
 }  // namespace
 
-int max_threads() { return forked ? 1 : omp_get_max_threads(); }
+void check_interrupt() {
+  const auto [call, is_this_thread] = caller;
+  if (call == nullptr) return;
+  if (call->stopped) std::rethrow_exception(call->reason);
+  if (!is_this_thread) return;
+  const std::int64_t now = milliseconds();
+  if (now < call->next_poll) return;
+  if (std::exchange(call->next_poll, now + 50) == 0) return;
+  try {
+    call->poll();
+  } catch (...) {
+    call->reason = std::current_exception();
+    call->stopped = true;
+    throw;
+  }
+}
+
+int max_threads() { return forked ? 1 : openmp().max_threads(); }
 
 int threads_for(long long items, int grain) {
   return static_cast<int>(std::clamp<long long>(items / grain, 1, max_threads()));
@@ -42,20 +127,24 @@ int threads_for(long long items, int grain) {
 
 void parallel_for(int tasks, int threads, const std::function<void(int, int)>& task) {
   if (threads == 1) {
-    for (int number = 0; number < tasks; ++number) task(number, 0);
+    for (int number = 0; number < tasks; ++number) {
+      check_interrupt();
+      task(number, 0);
+    }
     return;
   }
-  std::exception_ptr failure;
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
-  for (int number = 0; number < tasks; ++number) {
-    try {
-      task(number, omp_get_thread_num());
-    } catch (...) {
-#pragma omp critical(vicino_failure)
-      if (!failure) failure = std::current_exception();
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
+  Team team{tasks, task, caller.call};
+  openmp().parallel([](void* own) { static_cast<Team*>(own)->work(); }, &team, threads, 0);
+  if (team.failure) std::rethrow_exception(team.failure);
 }
 
 }  // namespace vicino::cpu
+
+namespace vicino::detail {
+
+Interruptible::Interruptible(void (*poll)())
+    : poll(poll), outer(std::exchange(cpu::caller, {this, true}).call) {}
+
+Interruptible::~Interruptible() { cpu::caller = {outer, true}; }
+
+}  // namespace vicino::detail

@@ -12,6 +12,10 @@ int max_threads();
 // How many threads to use for `items` of work, of which it takes `grain` to pay for one.
 int threads_for(long long items, int grain);
 
+// Throws if the call has been interrupted. It takes a few nanoseconds, and comes before each task.
+// A task that can take more than some milliseconds must also call it as it goes.
+void check_interrupt();
+
 // Calls `task(number, thread)` for each number under `tasks`, and passes on the first exception.
 void parallel_for(int tasks, int threads, const std::function<void(int, int)>& task);
 

@@ -31,6 +31,7 @@ void add_to_winners(const PoolProblem& problem, const Feature* gradient, Widened
     for (int id = task % groups; id < queries.clouds; id += groups) {
       const Cloud own = queries.cloud(id);
       for (i64 row = own.first_row; row < own.first_row + own.size; ++row) {
+        if (row % 1024 == 0) check_interrupt();
         for (i64 c = first; c < end; ++c) {
           const auto winner = static_cast<u32>(winners[row * channels + c]);
           if (winner < points) sums[winner * channels + c] += widen(gradient[row * channels + c]);
@@ -57,6 +58,7 @@ void share_out(const PoolProblem& problem, const Feature* gradient, const BallSe
     search.run(lists, first, end);
     for_each_owner(listed * channels, [&](const Owner& owner) {
       for (int turn = first; turn < end; ++turn) {
+        if (turn % 64 == 0) check_interrupt();
         const int row = search.row_at(turn);
         const std::span<const int> ball = lists.of(row);
         const int first_row = first_row_beside(params, row);

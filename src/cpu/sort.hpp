@@ -18,17 +18,20 @@ namespace vicino::cpu {
 template <class Scalar, class Visit>
 void for_each_row(const kernels::Clouds& clouds, kernels::Type type, int begin, int end,
                   Visit visit) {
+  static constexpr int stretch = 1 << 16;  // rows between checks for an interrupt
   with_stored(type, [=]<class T>(T) {
     for (int row = begin; row < end;) {
+      if (end - row > stretch) check_interrupt();
       const kernels::Cloud cloud = clouds.batch.cloud_at(row);
+      const int last = std::min(end, row + stretch);
       const int first = cloud.first_row;
       const T* start = clouds.xyz.start_of<T>(cloud);
-      for (const int stop = std::min(end, first + cloud.size); row < stop; ++row) {
+      for (const int stop = std::min(last, first + cloud.size); row < stop; ++row) {
         const T* xyz = start + (row - first) * clouds.xyz.row_stride;
         visit(cloud, row, kernels::load_point<Scalar>(xyz, clouds.xyz.column_stride));
       }
       const int padding_end = clouds.batch.packed ? row : first + clouds.batch.capacity;
-      for (; row < std::min(end, padding_end); ++row) {
+      for (; row < std::min(last, padding_end); ++row) {
         visit(cloud, row, kernels::Point<Scalar>::invalid());
       }
     }

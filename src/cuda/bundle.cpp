@@ -63,12 +63,11 @@ Bundle Bundle::read(const std::filesystem::path& file) {
   return bundle;
 }
 
-std::string Bundle::mismatch(int card_arch, int code_path, int driver_version) const {
+std::string Bundle::mismatch(const Chip& chip, int driver_version) const {
   if (!toolchain.ends_with(sources_line())) return "it was made by a Vicino with other kernels";
-  // Machine code runs on later cards of its generation, under any driver of its major version.
-  if (arch / 10 != card_arch / 10 || arch > code_path) {
-    return concat("it is for sm_", arch, ", and this is an sm_", card_arch, " card running sm_",
-                  code_path, " code");
+  if (!chip.runs_machine_code_of(arch)) {
+    return concat("it is for sm_", arch, ", and this is an sm_", chip.arch, " card running sm_",
+                  chip.code_path, " code");
   }
   if (nvrtc_version / 1000 > driver_version / 1000) {
     return concat("it was made by NVRTC ", version_text(nvrtc_version),

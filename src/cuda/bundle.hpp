@@ -6,6 +6,7 @@
 #include <string>
 
 #include "cuda/program.hpp"
+#include "cuda/target.hpp"
 
 namespace vicino::cuda {
 
@@ -20,7 +21,7 @@ struct Bundle {
   std::string bytes() const;
 
   // Why none of its kernels can run here, or an empty string.
-  std::string mismatch(int card_arch, int code_path, int driver_version) const;
+  std::string mismatch(const Chip& chip, int driver_version) const;
 };
 
 // The one that VICINO_BUNDLE names, or null.

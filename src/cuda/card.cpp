@@ -6,7 +6,6 @@
 
 #include "base/environment.hpp"
 #include "base/tensor.hpp"
-#include "cuda/target.hpp"
 
 namespace vicino::cuda {
 namespace {
@@ -26,7 +25,7 @@ const std::vector<std::unique_ptr<Card>>& all_cards() {
 
 }  // namespace
 
-Card::Card(int ordinal) : ordinal(ordinal) {
+Card::Card(int ordinal) : Chip{}, ordinal(ordinal) {
   const Driver& api = driver();
   const char* action = "reading a card's properties";
   check(api.cuDeviceGet(&handle_, ordinal), action);
@@ -42,7 +41,10 @@ Card::Card(int ordinal) : ordinal(ordinal) {
   arch = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
          attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   code_path = choose_code_path(arch, environment("VICINO_ARCH"));
+  // Spark shares the CPU's memory as a Tegra does, but runs the desktop's code.
+  tegra = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0 && arch != 121;
   multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   overlaps_launches = code_path >= 90 && driver_version() >= 12030;
 }
 

@@ -6,11 +6,12 @@
 #include <string>
 
 #include "cuda/driver.hpp"
+#include "cuda/target.hpp"
 #include "vicino/tensor.hpp"
 
 namespace vicino::cuda {
 
-class Card {
+class Card : public Chip {
  public:
   explicit Card(int ordinal);
 
@@ -19,9 +20,8 @@ class Card {
 
   int ordinal;
   std::string name;
-  int arch;       // 90 for sm_90
-  int code_path;  // the architecture whose code runs: `arch`, or VICINO_ARCH
   int multiprocessors;
+  int shared_bytes;  // that a block may have
   std::size_t memory = 0;
   bool overlaps_launches;  // programmatic dependent launch works, in graphs too
 

@@ -53,7 +53,12 @@ Nvrtc start_nvrtc() {
   api.check(api.nvrtcGetNumSupportedArchs(&archs));
   api.info = {major * 1000 + minor * 10, std::vector<int>(archs), loaded.file};
   api.check(api.nvrtcGetSupportedArchs(api.info.archs.data()));
-  if (major < 12) fail_runtime(loaded.file, " is NVRTC ", major, "; Vicino needs 12.0 or later");
+  // On these kernels, 12.0 ends the whole process with an error in LLVM.
+  if (api.info.version < 12010) {
+    fail_runtime(loaded.file, " is NVRTC ", version_text(api.info.version),
+                 "; Vicino needs 12.1 or later. Run `pip install -U nvidia-cuda-nvrtc-cu12`, or "
+                 "set VICINO_NVRTC to a newer one.");
+  }
 
   // NVRTC opens its built-ins by bare name, and a wheel's folder is on no search path.
   const std::string builtins = concat("libnvrtc-builtins.so.", major, '.', minor);
@@ -77,6 +82,17 @@ std::vector<std::string> options_for(const Target& target) {
 }  // namespace
 
 const CompilerInfo& compiler_info() { return nvrtc().info; }
+
+void check_nvrtc_knows(int arch) {
+  const CompilerInfo& compiler = compiler_info();
+  std::string names;
+  for (const int known : compiler.archs) {
+    if (known == arch) return;
+    if (known >= 75) names += concat(names.empty() ? "sm_" : ", sm_", known);
+  }
+  fail_value("arch is sm_", arch, "; NVRTC ", version_text(compiler.version), " knows only ",
+             names);
+}
 
 std::string compile(const Program& program, const Target& target) {
   const Nvrtc& api = nvrtc();

@@ -19,6 +19,9 @@ struct CompilerInfo {
 // Loads NVRTC. Throws if there is none.
 const CompilerInfo& compiler_info();
 
+// Throws, with the architectures that it does know, unless NVRTC can compile for `arch`.
+void check_nvrtc_knows(int arch);
+
 // Returns a cubin or PTX.
 std::string compile(const Program& program, const Target& target);
 

@@ -22,6 +22,8 @@ const Driver& driver() {
   return started;
 }
 
+bool has_driver() { return dlopen("libcuda.so.1", RTLD_NOW) != nullptr; }
+
 int driver_version() {
   int version = 0;
   try {

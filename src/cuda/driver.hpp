@@ -54,6 +54,8 @@ struct Driver {
 // Starts CUDA. Throws if there is no driver or no card.
 const Driver& driver();
 
+bool has_driver();
+
 // As in 13000 for CUDA 13.0, or 0 if there is no driver. Does not start CUDA.
 int driver_version();
 

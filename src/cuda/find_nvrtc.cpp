@@ -3,19 +3,14 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include <mutex>
-#include <utility>
-
 #include "base/environment.hpp"
 #include "base/fail.hpp"
+#include "base/packages.hpp"
 
 namespace vicino::cuda {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::mutex folders_mutex;
-std::vector<fs::path> package_folders;
 
 void* open_one_of(const std::vector<int>& majors) {
   const auto file_name = [](int major) { return concat("libnvrtc.so.", major); };
@@ -24,12 +19,9 @@ void* open_one_of(const std::vector<int>& majors) {
   }
 
   std::vector<fs::path> folders;
-  {
-    const std::lock_guard lock(folders_mutex);
-    for (const fs::path& packages : package_folders) {
-      folders.push_back(packages / "nvidia/cu13/lib");
-      folders.push_back(packages / "nvidia/cuda_nvrtc/lib");
-    }
+  for (const fs::path& packages : package_folders()) {
+    folders.push_back(packages / "nvidia/cu13/lib");
+    folders.push_back(packages / "nvidia/cuda_nvrtc/lib");
   }
   for (const fs::path toolkit : {environment("CUDA_HOME"), environment("CUDA_PATH")}) {
     if (!toolkit.empty()) folders.push_back(toolkit / "lib64");
@@ -63,11 +55,6 @@ void* open_nvrtc(int driver_version) {
 }
 
 }  // namespace
-
-void set_package_folders(std::vector<std::filesystem::path> folders) {
-  const std::lock_guard lock(folders_mutex);
-  package_folders = std::move(folders);
-}
 
 LoadedLibrary load_nvrtc(int driver_version) {
   void* handle = open_nvrtc(driver_version);

@@ -2,12 +2,8 @@
 #pragma once
 
 #include <filesystem>
-#include <vector>
 
 namespace vicino::cuda {
-
-// Folders that may hold NVIDIA's wheels, such as Python's site-packages.
-void set_package_folders(std::vector<std::filesystem::path> folders);
 
 struct LoadedLibrary {
   void* handle;

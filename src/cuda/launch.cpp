@@ -18,14 +18,16 @@ class OutsideCapture {
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
-std::string mismatch(const Bundle& bundle, const Card& card) {
-  return bundle.mismatch(card.arch, card.code_path, driver_version());
+Target target_for(const Card& card) {
+  check_supported(card);
+  const CompilerInfo& compiler = compiler_info();
+  return choose_target(card, driver_version(), compiler.version, compiler.archs);
 }
 
 std::string image_of(const Program& program, const Card& card) {
   const Bundle* bundle = current_bundle();
   if (bundle != nullptr) {
-    const std::string why = mismatch(*bundle, card);
+    const std::string why = bundle->mismatch(card, driver_version());
     const auto found = bundle->cubins.find(program.source);
     if (why.empty() && found != bundle->cubins.end()) return found->second;
     try {
@@ -36,16 +38,18 @@ std::string image_of(const Program& program, const Card& card) {
                    ". Run `vicino precompile` again. Nor can it be compiled here: ", error.what());
     }
   }
-  const CompilerInfo& compiler = compiler_info();
-  return cached_compile(program, choose_target(card.arch, card.code_path, driver_version(),
-                                               compiler.version, compiler.archs));
+  return cached_compile(program, target_for(card));
 }
 
 }  // namespace
 
 const Bundle* usable_bundle(const Card& card) {
   const Bundle* bundle = current_bundle();
-  return bundle != nullptr && mismatch(*bundle, card).empty() ? bundle : nullptr;
+  return bundle != nullptr && bundle->mismatch(card, driver_version()).empty() ? bundle : nullptr;
+}
+
+void check_usable(const Card& card) {
+  if (usable_bundle(card) == nullptr) target_for(card);
 }
 
 Kernels load(const Program& program, const Card& card) {

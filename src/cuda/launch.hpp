@@ -16,6 +16,9 @@ using Kernels = std::vector<CUfunction>;
 // The current bundle, if its kernels run on this card; otherwise null.
 const Bundle* usable_bundle(const Card& card);
 
+// Throws, saying why, if neither the bundle nor NVRTC can give this card a kernel.
+void check_usable(const Card& card);
+
 // Takes a program from the bundle or the disk cache, or compiles it, and loads it until exit.
 Kernels load(const Program& program, const Card& card);
 

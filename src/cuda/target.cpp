@@ -10,6 +10,13 @@ std::string Target::name() const {
   return ptx ? concat("compute_", arch) : concat("sm_", arch, arch == 90 ? "a" : "");
 }
 
+// A desktop card also runs the machine code of earlier desktop cards of its generation. No Tegra
+// runs another's, and none other runs a Tegra's, so only first models and sm_86 pass theirs on.
+bool Chip::runs_machine_code_of(int other) const {
+  if (other > code_path) return false;
+  return other == arch || (!tegra && other / 10 == arch / 10 && (other % 10 == 0 || other == 86));
+}
+
 int choose_code_path(int card_arch, const std::string& setting) {
   if (setting.empty() || setting == concat("sm_", card_arch) ||
       setting == Target{card_arch, false}.name()) {
@@ -25,24 +32,29 @@ int choose_code_path(int card_arch, const std::string& setting) {
   fail_value("VICINO_ARCH is '", setting, "'; use sm_75, sm_80, sm_86 or sm_89, or leave it unset");
 }
 
-Target choose_target(int card_arch, int code_path, int driver_version, int nvrtc_version,
-                     std::span<const int> nvrtc_archs) {
-  const auto above = std::upper_bound(nvrtc_archs.begin(), nvrtc_archs.end(), code_path);
-  if (card_arch < 75 || above == nvrtc_archs.begin()) {
-    fail_runtime("this card is sm_", card_arch, "; Vicino needs sm_75 (Turing) or later");
+void check_supported(const Chip& chip) {
+  if (chip.arch < 75) {
+    fail_runtime("this card is sm_", chip.arch, "; Vicino needs sm_75 (Turing) or later");
   }
-  const int arch = *(above - 1);
+}
 
-  // Machine code runs on later cards of its generation, under any driver of its major version.
-  // PTX runs on all later cards, but only under a driver that is at least as new as the compiler.
-  if (arch / 10 == card_arch / 10 && nvrtc_version / 1000 <= driver_version / 1000) {
-    return {arch, false};
+Target choose_target(const Chip& chip, int driver_version, int nvrtc_version,
+                     std::span<const int> nvrtc_archs) {
+  check_supported(chip);
+  int machine = 0;
+  int portable = 0;
+  for (const int arch : nvrtc_archs) {
+    if (chip.runs_machine_code_of(arch)) machine = arch;
+    if (arch <= chip.code_path) portable = arch;
   }
-  if (nvrtc_version <= driver_version) return {arch, true};
-  fail_runtime("NVRTC ", version_text(nvrtc_version), " cannot build sm_", arch,
-               " code that this sm_", card_arch, " card can run under its CUDA ",
+  // Machine code runs under any driver of its major version. PTX runs on all later cards, but only
+  // under a driver that is at least as new as the compiler.
+  if (machine != 0 && nvrtc_version / 1000 <= driver_version / 1000) return {machine, false};
+  if (portable != 0 && nvrtc_version <= driver_version) return {portable, true};
+  fail_runtime("NVRTC ", version_text(nvrtc_version), " cannot build sm_", chip.code_path,
+               " code that this sm_", chip.arch, " card can run under its CUDA ",
                version_text(driver_version), " driver. Update the driver, or install NVRTC ",
-               version_text(driver_version), ".");
+               version_text(std::max(driver_version, 12010)), ".");
 }
 
 }  // namespace vicino::cuda

@@ -14,11 +14,23 @@ struct Target {
   std::string name() const;
 };
 
+// What decides which code a card runs.
+struct Chip {
+  int arch;       // 90 for sm_90
+  int code_path;  // the architecture whose code runs: `arch`, or VICINO_ARCH
+  bool tegra = false;
+
+  bool runs_machine_code_of(int other) const;
+};
+
 // The architecture whose code runs on a card, given the value of VICINO_ARCH.
 int choose_code_path(int card_arch, const std::string& setting);
 
+// Throws for a card before Turing.
+void check_supported(const Chip& chip);
+
 // Versions are as in 13000 for CUDA 13.0. `nvrtc_archs` is ascending.
-Target choose_target(int card_arch, int code_path, int driver_version, int nvrtc_version,
+Target choose_target(const Chip& chip, int driver_version, int nvrtc_version,
                      std::span<const int> nvrtc_archs);
 
 }  // namespace vicino::cuda

@@ -6,10 +6,6 @@
 
 namespace vicino::gpu {
 
-inline plan::Limits limits_of(const cuda::Card& card) {
-  return plan::limits_of(card.code_path, card.multiprocessors);
-}
-
 // Compiles and loads a plan's kernels, which its first launch would do otherwise.
 void prepare(const plan::ConvPlan& plan, const cuda::Card& card);
 

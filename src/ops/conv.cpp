@@ -36,7 +36,7 @@ std::optional<plan::ConvPlan> plan_for(const ops::CheckedConv& conv,
     return std::nullopt;
   }
   const cuda::Card& card = cuda::card(problem.device);
-  return config ? plan::plan_conv(problem, *config, gpu::limits_of(card))
+  return config ? plan::plan_conv(problem, *config, plan::limits_of(card))
                 : tune::chosen_plan(problem, card);
 }
 
@@ -78,7 +78,7 @@ std::vector<ConvConfig> conv_configs(const ConvInputs& inputs, const ConvOptions
   const ConvProblem problem = problem_to_plan(inputs, options);
   const auto limits = [&] {
     if (arch) return plan::limits_of(*arch);
-    return problem.device.is_cuda() ? gpu::limits_of(cuda::card(problem.device))
+    return problem.device.is_cuda() ? plan::limits_of(cuda::card(problem.device))
                                     : limits_without_card(75);
   }();
   std::vector<ConvConfig> configs;
@@ -92,7 +92,7 @@ ConvTuning tune_conv2d(const ConvInputs& inputs, const ConvOptions& options,
   const ConvProblem problem = problem_to_plan(inputs, options);
   if (!problem.device.is_cuda()) fail_value("x is on cpu; only a CUDA card has anything to tune");
   const cuda::Card& card = cuda::card(problem.device);
-  const std::vector<plan::ConvPlan> plans = plan::ranked_plans(problem, gpu::limits_of(card));
+  const std::vector<plan::ConvPlan> plans = plan::ranked_plans(problem, plan::limits_of(card));
   return tune::tune_conv(problem, std::span(plans).first(std::min(plans.size(), tuning_candidates)),
                          card, gpu::conv2d, progress);
 }

@@ -3,6 +3,7 @@
 
 #include "base/fail.hpp"
 #include "cpu/gather.hpp"
+#include "cpu/parallel.hpp"
 #include "gpu/gather.hpp"
 #include "gpu/recording.hpp"
 #include "ops/search.hpp"
@@ -47,6 +48,7 @@ void check_same_clouds(const Batch& points, const Batch& queries, const TensorVi
 
 void check_index_values(const GatherParams& params) {
   for (int row = 0; row < params.queries.rows; ++row) {
+    if (row % 4096 == 0) cpu::check_interrupt();
     const Members members{params, row};
     for (int k = 0; members.own.holds(row) && k < params.width; ++k) {
       const i64 index = params.raw_index(members.own, row, k);

@@ -17,6 +17,12 @@ TensorView lift_output(const TensorView& depth) {
   const std::int64_t images = depth.rank == 3 ? depth.shape[0] : 1;
   const std::int64_t height = depth.shape[depth.rank - 2];
   const std::int64_t width = depth.shape[depth.rank - 1];
+  const bool has_channels = width == 1 ? height > 1 : width <= 4 && std::min(images, height) >= 16;
+  if (depth.rank == 3 && has_channels) {
+    fail_value(
+        "depth has shape ", shape_of(depth), ", which looks like one image with its ",
+        "channels last; it must be (H, W) or (B, H, W). Pass one channel, as depth[..., 0].");
+  }
   if (1.0 * std::max<std::int64_t>(images, 1) * height * width > ops::max_rows) {
     fail_value("depth has shape ", shape_of(depth), "; the limit is ", ops::max_rows, " in all");
   }

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/packages.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/vector_loops.hpp"
 #include "cuda/bundle.hpp"
 #include "cuda/card.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/disk_cache.hpp"
-#include "cuda/find_nvrtc.hpp"
+#include "cuda/launch.hpp"
 #include "ops/point_index.hpp"
 #include "plan/limits.hpp"
 
@@ -24,6 +25,10 @@ std::vector<Card> cards() {
   return found;
 }
 
+bool has_driver() { return cuda::has_driver(); }
+
+void check_card(int ordinal) { cuda::check_usable(cuda::card(Device::cuda(ordinal))); }
+
 std::string nvrtc_description() {
   const cuda::CompilerInfo& compiler = cuda::compiler_info();
   return concat(cuda::version_text(compiler.version), ", ", compiler.file.string());
@@ -32,7 +37,8 @@ std::string nvrtc_description() {
 std::string bundle_description() {
   const cuda::Bundle* bundle = cuda::current_bundle();
   if (bundle == nullptr) return "";
-  const std::string mismatch = bundle->mismatch(bundle->arch, bundle->arch, bundle->nvrtc_version);
+  const std::string mismatch =
+      bundle->mismatch({bundle->arch, bundle->arch}, bundle->nvrtc_version);
   return concat(bundle->cubins.size(), " kernels for sm_", bundle->arch, ", from NVRTC ",
                 cuda::version_text(bundle->nvrtc_version), mismatch.empty() ? "" : "; ", mismatch);
 }
@@ -40,11 +46,8 @@ std::string bundle_description() {
 std::string make_bundle(const std::vector<std::string>& sources, int arch,
                         const std::function<void(int, int)>& progress) {
   plan::limits_of(arch);
-  const cuda::CompilerInfo& compiler = cuda::compiler_info();
-  if (!std::ranges::binary_search(compiler.archs, arch)) {
-    fail_value("NVRTC ", cuda::version_text(compiler.version), " cannot compile for sm_", arch);
-  }
-  cuda::Bundle bundle{arch, compiler.version, cuda::toolchain(), {}};
+  cuda::check_nvrtc_knows(arch);
+  cuda::Bundle bundle{arch, cuda::compiler_info().version, cuda::toolchain(), {}};
   for (const std::string& source : sources) bundle.cubins[source];
   const auto count = static_cast<int>(bundle.cubins.size());
   cpu::parallel_for(count, cpu::threads_for(count, 1), [&](int i, int thread) {
@@ -62,7 +65,7 @@ int cpu_threads() { return cpu::max_threads(); }
 std::string cache_folder() { return cuda::cache_folder(); }
 
 void set_package_folders(std::vector<std::filesystem::path> folders) {
-  cuda::set_package_folders(std::move(folders));
+  vicino::set_package_folders(std::move(folders));
 }
 
 int check_width(std::int64_t size, Width which) {

@@ -26,11 +26,8 @@ double room_for_clusters(int size, const Limits& limits) {
 
 // Multiply-adds.
 double math_rate(const Tile& tile, const Limits& limits) {
-  if (tile.multiplier == Multiplier::fma) return limits.arch == 75 || limits.arch == 80 ? 56 : 100;
-  const double half_rate = limits.arch == 90 || limits.arch == 100 ? 1300
-                           : limits.arch == 80                     ? 1000
-                                                                   : 500;
-  return half_rate * 2 / size_of(tile.type);
+  if (tile.multiplier == Multiplier::fma) return limits.fma_rate;
+  return limits.mma_rate * 2.0 / size_of(tile.type);
 }
 
 double cycles(const DirectConv& kernel, const Extent& extent, const Limits& limits) {
@@ -57,7 +54,7 @@ double cycles(const TiledConv& kernel, const Extent& extent, const Limits& limit
                 (reads + tile.stage_bytes()) / shared_rate,
                 tile.stage_bytes() / l2_rate(std::min(1.0, blocks / limits.multiprocessors))});
   // What a block waits for, the other resident blocks can fill. Turing prefetches one step only.
-  const int ahead = std::min(tile.stages - 1, limits.arch < 80 ? 1 : 8);
+  const int ahead = std::min(tile.stages - 1, limits.has_async_copies() ? 8 : 1);
   const double stall =
       200 + (ahead == 0 ? load_latency : std::max(0.0, load_latency / ahead - work));
   const double ends = 2500 + 12.0 * tile.sums_per_thread();

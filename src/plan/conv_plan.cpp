@@ -16,7 +16,7 @@ using namespace kernels;
 constexpr int max_registers = 255;
 
 bool has_mma(Type type, const Limits& limits) {
-  return type != Type::float32 && (type != Type::bfloat16 || limits.arch >= 80);
+  return type != Type::float32 && (type != Type::bfloat16 || limits.has_bfloat16_mma());
 }
 
 bool is_power_of_two(int value, int low, int high) {

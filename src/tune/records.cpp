@@ -52,7 +52,7 @@ std::mutex plans_mutex;
 std::map<std::pair<const cuda::Card*, Signature>, plan::ConvPlan> plans;
 
 plan::ConvPlan first_choice(const ConvProblem& problem, const cuda::Card& card) {
-  const plan::Limits limits = gpu::limits_of(card);
+  const plan::Limits limits = plan::limits_of(card);
   const cuda::Bundle* bundle = cuda::usable_bundle(card);
   const auto at_hand = [&](const plan::ConvPlan& plan) {
     return bundle == nullptr ||

@@ -49,11 +49,15 @@ TEST(Bundle, DamageAndLaterFormatsAreRefused) {
 
 TEST(Bundle, ItSaysWhereItCannotRun) {
   const Bundle bundle{80, 13000, cuda::sources_line(), {}};
-  EXPECT_EQ(bundle.mismatch(86, 86, 13020), "");
-  EXPECT_TRUE(bundle.mismatch(90, 80, 13000).starts_with("it is for sm_80"));
-  EXPECT_TRUE(bundle.mismatch(80, 75, 13000).starts_with("it is for sm_80"));
-  EXPECT_TRUE(bundle.mismatch(80, 80, 12080).ends_with("CUDA 12.8"));
-  EXPECT_TRUE(read(format_1).mismatch(87, 87, 13000).ends_with("other kernels"));
+  EXPECT_EQ(bundle.mismatch({86, 86}, 13020), "");
+  EXPECT_TRUE(bundle.mismatch({90, 80}, 13000).starts_with("it is for sm_80"));
+  EXPECT_TRUE(bundle.mismatch({80, 75}, 13000).starts_with("it is for sm_80"));
+  EXPECT_TRUE(bundle.mismatch({80, 80}, 12080).ends_with("CUDA 12.8"));
+  EXPECT_TRUE(bundle.mismatch({87, 87, true}, 13000).starts_with("it is for sm_80"));
+  const Bundle of_tegra{87, 13000, cuda::sources_line(), {}};
+  EXPECT_EQ(of_tegra.mismatch({87, 87, true}, 13000), "");
+  EXPECT_TRUE(of_tegra.mismatch({89, 89}, 13000).starts_with("it is for sm_87"));
+  EXPECT_TRUE(read(format_1).mismatch({87, 87}, 13000).ends_with("other kernels"));
 }
 
 }  // namespace

@@ -68,11 +68,11 @@ TEST_P(GpuConv, EveryLoopMatchesTheReference) {
   const cuda::Card& card = card_as(0, 3);
   const ConvProblem problem = call.problem_on(Device::cpu());
   std::map<ConvLoop, std::vector<plan::ConvPlan>> by_loop;
-  for (const plan::ConvPlan& plan : plan::ranked_plans(problem, gpu::limits_of(card))) {
+  for (const plan::ConvPlan& plan : plan::ranked_plans(problem, plan::limits_of(card))) {
     by_loop[plan.config.loop].push_back(plan);
   }
   by_loop[ConvLoop::fma].push_back(
-      plan::plan_conv(problem, {64, 32, 32, 2, 64, ConvLoop::fma}, gpu::limits_of(card)));
+      plan::plan_conv(problem, {64, 32, 32, 2, 64, ConvLoop::fma}, plan::limits_of(card)));
   Random random(GetParam());
   for (const auto& [loop, plans] : by_loop) {
     EXPECT_TRUE(call.is_right_with(plans[random.below(plans.size())], card));
@@ -104,7 +104,7 @@ TEST_P(GpuTiles, AreExactOrRefused) {
         for (ConvCase& call : calls) {
           const auto result =
               plan::try_plan(call.problem_on(Device::cpu()), {m, n, k, stages, threads},
-                             gpu::limits_of(card_as(arch)));
+                             plan::limits_of(card_as(arch)));
           const auto* plan = std::get_if<plan::ConvPlan>(&result);
           EXPECT_EQ(plan != nullptr, 2 * (m + n) * k * stages <= shared && m * n / threads <= 255);
           if (plan == nullptr) continue;
@@ -134,7 +134,7 @@ TEST(GpuConvConfig, UnusualOnesAreExact) {
     spec.dtype = dtype;
     ConvCase call(spec);
     const ConvProblem problem = call.problem_on(Device::cpu());
-    EXPECT_TRUE(call.is_right_with(plan::plan_conv(problem, config, gpu::limits_of(card)), card));
+    EXPECT_TRUE(call.is_right_with(plan::plan_conv(problem, config, plan::limits_of(card)), card));
   }
 }
 
@@ -165,7 +165,7 @@ void expect_listed_tiles_exact(const ConvSpec& spec, bool split, int part) {
   const ConvProblem problem = call.problem_on(Device::cpu());
   // On three multiprocessors, persistent blocks take many tiles each.
   const cuda::Card& card = card_as(90, split ? 0 : 3);
-  const plan::Limits limits = gpu::limits_of(card);
+  const plan::Limits limits = plan::limits_of(card);
   std::vector<ConvConfig> configs = plan::hopper_configs(problem, limits);
   std::erase_if(configs, [&](const ConvConfig& config) { return (config.block_k > 64) != split; });
   ASSERT_GT(configs.size(), 64U);
@@ -239,7 +239,7 @@ TEST_P(GpuStem, EveryListedTileIsExact) {
   const cuda::Card& card = card_as(0, 2);
   int tiles = 0;
   for (const auto& plan :
-       plan::ranked_plans(call.problem_on(Device::cpu()), gpu::limits_of(card))) {
+       plan::ranked_plans(call.problem_on(Device::cpu()), plan::limits_of(card))) {
     if (plan.config.loop != ConvLoop::stem) continue;
     EXPECT_TRUE(call.is_right_with(plan, card));
     ++tiles;

@@ -39,7 +39,7 @@ TEST(GpuTuner, NeverChoosesAWrongCandidate) {
   const ConvProblem problem = call.problem_on(Device::cuda());
   std::vector<plan::ConvPlan> plans;
   for (int stages = 1; stages <= 6; ++stages) {
-    plans.push_back(plan::plan_conv(problem, {256, 32, 32, stages, 128}, gpu::limits_of(card)));
+    plans.push_back(plan::plan_conv(problem, {256, 32, 32, stages, 128}, plan::limits_of(card)));
   }
 
   // The one right candidate runs first, so its results are in the buffer, and it is the slowest.

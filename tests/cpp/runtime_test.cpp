@@ -4,10 +4,11 @@
 #include <sstream>
 #include <thread>
 
+#include "base/packages.hpp"
 #include "cuda/card.hpp"
 #include "cuda/compiler.hpp"
-#include "cuda/find_nvrtc.hpp"
 #include "gpu/point_programs.hpp"
+#include "plan/limits.hpp"
 #include "pool_case.hpp"
 
 namespace vicino::test {
@@ -18,8 +19,9 @@ using kernels::Type;
 
 std::string target(int card, int code_path, int driver, int nvrtc) {
   const std::vector<int> archs = nvrtc < 12080 ? std::vector{70, 75, 80, 86, 87, 89, 90}
-                                               : std::vector{75, 80, 86, 87, 89, 90, 100, 120};
-  return cuda::choose_target(card, code_path, driver, nvrtc, archs).name();
+                                               : std::vector{75, 80, 86, 87, 89, 90, 100, 101, 120};
+  const bool tegra = card == 87 || card == 110;
+  return cuda::choose_target({card, code_path, tegra}, driver, nvrtc, archs).name();
 }
 
 TEST(Target, MachineCodeWhereItRuns) {
@@ -32,6 +34,21 @@ TEST(Target, MachineCodeWhereItRuns) {
 TEST(Target, PtxForACardNewerThanTheCode) {
   EXPECT_EQ(target(120, 120, 13000, 12040), "compute_90");
   EXPECT_EQ(target(90, 75, 13000, 13000), "compute_75");
+}
+
+TEST(Target, ATegraSharesMachineCodeWithNoOther) {
+  EXPECT_EQ(target(87, 87, 12060, 12060), "sm_87");
+  EXPECT_EQ(target(87, 80, 12060, 12060), "compute_80");
+  EXPECT_EQ(target(110, 110, 13000, 12080), "compute_101");
+}
+
+TEST(Limits, ServeEveryArchitectureThatNvrtcKnows) {
+  EXPECT_TRUE(
+      fails_with(Error::Kind::value, "knows only sm_75, sm_80", [] { plan::limits_of(99); }));
+  for (const int arch : cuda::compiler_info().archs) {
+    if (arch < 75) continue;
+    EXPECT_GE(plan::limits_of(arch).shared_bytes, 64 << 10);
+  }
 }
 
 TEST(Target, OtherwiseAnErrorWithBothVersions) {
@@ -91,7 +108,7 @@ void compile_from_a_wheel(const char* layout) {
       }
     }
     unsetenv("VICINO_NVRTC");
-    cuda::set_package_folders({packages.path});
+    set_package_folders({packages.path});
     cuda::compile(small_program(), {80, false});
     std::ostringstream maps;
     maps << std::ifstream("/proc/self/maps").rdbuf();

@@ -58,6 +58,71 @@ print(os.wait()[1])
     assert run_python(POOL + code, OMP_NUM_THREADS="4") == "0"
 
 
+@pytest.mark.parametrize("first", ["pool()", "import vicino, torch", "import torch"])
+def test_one_openmp_runtime_is_loaded_beside_torch(run_python, first):
+    code = f"""
+{first}
+import torch
+torch.rand(4_000_000).sin().sum(), pool()
+files = {{line.split()[-1] for line in open("/proc/self/maps")}}
+print(sum(os.path.basename(file).startswith(("libgomp", "libomp", "libiomp")) for file in files))
+"""
+    assert run_python(POOL + code) == "1"
+
+
+def test_a_missing_openmp_says_what_to_install(run_python, tmp_path):
+    (tmp_path / "libgomp.so.1").touch()
+    code = """
+__import__("vicino")._core.set_package_folders([])
+try:
+    pool()
+except RuntimeError as error:
+    print(error)
+"""
+    assert "Install libgomp1" in run_python(POOL + code, LD_LIBRARY_PATH=str(tmp_path))
+
+
+# Each takes many seconds. In the batch, the long cloud is likely to fall to another thread.
+LONG_CALLS = [
+    "vicino.ball_pool(x, x, x, 9)",
+    "vicino.ball_query(x, x, 9, 2)",
+    "vicino.knn(x * 0, x, 4)",
+    "vicino.farthest_points(np.tile(x, (4, 1)) + rng.random((4_000_000, 3)), 4_000_000)",
+    "vicino.farthest_points(x, 10**6, point_offsets=[0, 20_000, 10**6])",
+    "vicino.conv2d(np.ones((8, 64, 300, 300), 'f'), np.ones((64, 64, 15, 15), 'f'))",
+]
+
+
+@pytest.mark.timed
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_ctrl_c_ends_a_long_call_and_the_next_one_works(run_python, threads):
+    code = f"""
+import signal, time, vicino
+rng = np.random.default_rng(0)
+x, expected = rng.random((10**6, 3), np.float32), pool()
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for call in {LONG_CALLS}:
+    start = time.monotonic()
+    signal.setitimer(signal.ITIMER_REAL, 0.5)
+    try:
+        eval(call)
+    except KeyboardInterrupt:
+        print(time.monotonic() - start - 0.5 < 0.5 and pool() == expected)
+"""
+    assert run_python(POOL + code, OMP_NUM_THREADS=threads).split() == ["True"] * len(LONG_CALLS)
+
+
+def test_a_handler_that_raises_nothing_lets_the_call_finish(run_python):
+    code = """
+import signal, vicino
+x, seen = np.random.default_rng(0).random((20_000, 3), np.float32), []
+signal.signal(signal.SIGALRM, lambda *_: seen.append(pool()))
+signal.setitimer(signal.ITIMER_REAL, 0.1)
+print((vicino.ball_pool(x, x, x, 9) == x.max(0)).all(), seen == [pool()])
+"""
+    assert run_python(POOL + code) == "True True"
+
+
 def test_the_cache_follows_the_environment(monkeypatch):
     for name, value, folder in [
         ("HOME", "/a", "/a/.cache/vicino"),

@@ -25,6 +25,11 @@ struct Card {
 std::vector<Card> cards();
 std::string nvrtc_description();
 
+bool has_driver();
+
+// Throws an Error that says why, if no kernel could run on the card.
+void check_card(int ordinal);
+
 // Empty if VICINO_BUNDLE is not set.
 std::string bundle_description();
 
@@ -36,7 +41,7 @@ std::string cpu_vector_level();
 int cpu_threads();
 std::string cache_folder();
 
-// Folders that may hold NVIDIA's wheels.
+// Folders that may hold NVIDIA's wheels, and torch.
 void set_package_folders(std::vector<std::filesystem::path> folders);
 
 enum class Role { points, queries, features, indices };

@@ -26,7 +26,7 @@ class Device:
 
 def add_device_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--device", default="auto", help="cpu, cuda, cuda:N, or auto: a GPU if there is one"
+        "--device", default="auto", help="cpu, cuda, cuda:N, or auto: a GPU if one can be used"
     )
 
 
@@ -38,8 +38,7 @@ def card(ordinal: int) -> Device:
     cards = _core.cards()
     if ordinal >= len(cards):
         raise ValueError(f"--device is cuda:{ordinal}, but this machine has {len(cards)} cards")
-    if not _core.bundle_description():
-        _core.nvrtc_description()
+    _core.check_card(ordinal)
     return Device(cards[ordinal].name, ordinal)
 
 
@@ -54,12 +53,16 @@ def choose_device(setting: str) -> Device:
         return cpu()
     if setting != "auto":
         return card(int(setting.partition(":")[2] or 0))
+    reasons = []
     try:
-        _core.cards()
-    except RuntimeError:
-        return cpu()
-    try:
-        return card(0)
+        count = len(_core.cards()) if _core.has_driver() else 0
     except RuntimeError as error:
-        print(f"Using the CPU, although there is a GPU. {error}", file=sys.stderr)
-        return cpu()
+        count, reasons = 0, [str(error)]
+    for ordinal in range(count):
+        try:
+            return card(ordinal)
+        except RuntimeError as error:
+            reasons.append(f"cuda:{ordinal}: {error}")
+    if reasons:
+        print("Using the CPU, since no GPU can be used.", *reasons, sep="\n", file=sys.stderr)
+    return cpu()

@@ -107,7 +107,12 @@ T greatest_lane(Vector<T, lanes> vector) {
 // The last lane of `before`, then all but the last of `vector`.
 template <class V, std::size_t... lane>
 V shifted(V before, V vector, std::index_sequence<lane...>) {
+#ifdef __clang__
   return __builtin_shufflevector(before, vector, (lane + sizeof...(lane) - 1)...);
+#else
+  return __builtin_shuffle(before, vector,
+                           decltype(before < vector){lane + sizeof...(lane) - 1 ...});
+#endif
 }
 
 // Every entry keeps its point, takes the new one or takes the one before it, without a branch.
