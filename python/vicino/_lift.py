@@ -8,15 +8,15 @@ from vicino._watch import is_watched
 
 def pinhole(intrinsics: Any) -> list[float]:
     values = intrinsics.tolist() if hasattr(intrinsics, "tolist") else intrinsics
-    if isinstance(values, list | tuple):
+    if isinstance(values, (list, tuple)):
         if len(values) == 3 and all(
-            isinstance(row, list | tuple) and len(row) == 3 for row in values
+            isinstance(row, (list, tuple)) and len(row) == 3 for row in values
         ):
             (fx, skew, cx), (below, fy, cy), last = values
             if [skew, below, *last] == [0, 0, 0, 0, 1]:
                 return [float(fx), float(fy), float(cx), float(cy)]
         elif len(values) == 4 and not any(
-            isinstance(value, list | tuple | str) for value in values
+            isinstance(value, (list, tuple, str)) for value in values
         ):
             return [float(value) for value in values]
     raise ValueError(

@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn.functional import linear, pad
 
 from vicino._points import ball_pool, ball_query, farthest_points, group, interpolate
+from vicino._rows import is_valid, on_rows, with_padding_marked, within_lengths
+from vicino._watch import is_traced
 
 
 def shared_mlp(in_channels: int, widths: Sequence[int]) -> torch.nn.Sequential:
@@ -26,17 +28,6 @@ def shared_mlp(in_channels: int, widths: Sequence[int]) -> torch.nn.Sequential:
     return torch.nn.Sequential(*layers)
 
 
-def on_rows(layers: Sequence[torch.nn.Module], values: Tensor) -> Tensor:
-    rows = values.flatten(0, -2)
-    for layer in layers:
-        rows = layer(rows)
-    return rows.view(*values.shape[:-1], rows.shape[-1])
-
-
-def is_valid(points: Tensor) -> Tensor:
-    return points.isfinite().all(-1, keepdim=True)
-
-
 def largest(values: Tensor) -> Tensor:
     """Over each group. `amax` is faster, but its gradient keeps the whole input."""
     return values.max(-2).values if values.requires_grad else values.amax(-2)
@@ -44,7 +35,10 @@ def largest(values: Tensor) -> Tensor:
 
 def middle_of(points: Tensor) -> Tensor:
     """The median of a few hundred valid points on each axis, which outliers cannot move."""
-    some = points.detach()[..., :: points.shape[-2] // 256 + 1, :]
+    size = points.shape[-2]
+    some = points.detach().index_select(
+        -2, torch.arange(0, size, size // 256 + 1, device=points.device)
+    )
     valid = is_valid(some)
     ordered = pad(some.where(valid, torch.inf), (0, 0, 0, 1), value=torch.inf).sort(-2).values
     place = valid.sum(-2, keepdim=True) // 2
@@ -53,8 +47,9 @@ def middle_of(points: Tensor) -> Tensor:
 
 def add_positions(sums: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
     """In place, and not as a matrix product, which autocast or TF32 would round."""
+    add = Tensor.addcmul if is_traced(sums) else Tensor.addcmul_
     for axis in range(3):
-        sums.addcmul_(positions[..., axis, None], weights[:, axis])
+        sums = add(sums, positions[..., axis, None], weights[:, axis])
     return sums
 
 
@@ -94,7 +89,7 @@ class Scale(torch.nn.Module):
         valid = is_valid(points)
         rows = points.where(valid, 0).to(self.mlp[0].weight.dtype)
         rows = rows if features is None else torch.cat([rows, features], -1)
-        return largest(on_rows(self.mlp, rows).where(valid, 0)).unsqueeze(-2)
+        return largest(on_rows(self.mlp, rows, valid).where(valid, 0)).unsqueeze(-2)
 
     def grouped(self, points: Tensor, centres: Tensor, features: Tensor | None) -> Tensor:
         indices, counts = ball_query(points, centres, self.radius, self.max_neighbors)
@@ -107,7 +102,7 @@ class Scale(torch.nn.Module):
         rows = linear(steps.to(first.weight.dtype), first.weight[:, :3] / self.unit)
         if features is not None:
             rows += group(linear(features, first.weight[:, 3:]), indices)
-        return largest(on_rows(rest, rows)).where(occupied, 0)
+        return largest(on_rows(rest, rows, occupied.unsqueeze(-1))).where(occupied, 0)
 
     def folded(self, points: Tensor, centres: Tensor, features: Tensor | None) -> Tensor:
         """max relu(Wf f + Wp (p - q) + b) = relu(max (Wf f + Wp p) - Wp q + b)."""
@@ -204,9 +199,7 @@ class SetAbstraction(torch.nn.Module):
                 f"features has shape {came}; it must be {shape}, with in_channels last"
             )
         if point_lengths is not None:
-            lengths = torch.as_tensor(point_lengths, device=points.device)
-            inside = torch.arange(points.shape[-2], device=points.device) < lengths[:, None]
-            points = points.where(inside.unsqueeze(-1), torch.nan)
+            points = with_padding_marked(points, point_lengths)
         if features is not None and (torch.is_grad_enabled() or self.training):
             # Whatever the padding holds, it must not reach a gradient or a statistic.
             features = features.where(is_valid(points), 0)
@@ -243,13 +236,24 @@ class FeaturePropagation(torch.nn.Module):
         query_features: Tensor | None = None,
         **batch: Any,
     ) -> Tensor:
-        """Take `interpolate`'s arguments, and any (B, Q, D) features of the queries."""
+        """Take `interpolate`'s arguments, and any (B, Q, D) features of the queries.
+
+        A query past its cloud's length, or with a NaN coordinate, gets zeros.
+        """
         rows = interpolate(points, queries, features, **batch)
+        valid = is_valid(queries)
+        if (lengths := batch.get("query_lengths")) is not None:
+            valid = valid & within_lengths(queries, lengths, "query_lengths")
         if query_features is not None:
-            rows = torch.cat([rows, query_features], -1)
+            if query_features.shape[:-1] != queries.shape[:-1]:
+                raise ValueError(
+                    f"query_features has shape {tuple(query_features.shape)}, but queries has "
+                    f"shape {tuple(queries.shape)}; it needs one row of channels for each query"
+                )
+            rows = torch.cat([rows, query_features.where(valid, 0)], -1)
         if rows.shape[-1] != self.in_channels:
             raise ValueError(
                 f"features and query_features have {rows.shape[-1]} channels together; "
                 f"they must have in_channels, {self.in_channels}"
             )
-        return on_rows(self.mlp, rows)
+        return on_rows(self.mlp, rows, valid).where(valid, 0)

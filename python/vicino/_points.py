@@ -10,7 +10,7 @@ from vicino._watch import is_traced, is_watched
 def in_torch(name: str, *arguments: Any, tables: tuple[Any, ...]) -> Any:
     from vicino._torch import points  # noqa: PLC0415 (it imports torch)
 
-    return getattr(points, name)(*arguments, *points.as_tensors(tables))
+    return points.call(getattr(points, name), *arguments, tables=tables)
 
 
 def ball_pool(
@@ -52,7 +52,7 @@ def ball_pool(
     """
     tables = point_lengths, query_lengths, point_offsets, query_offsets
     arguments = points, queries, features, radius, reduce, max_neighbors, bool(closed)
-    if is_watched(features):
+    if is_watched(features, points, queries):
         results = in_torch("ball_pool", *arguments, tables=tables)
         return results if return_counts else results[0]
     return _core.PoolCall(*arguments, tables).pool(bool(return_counts))
@@ -79,7 +79,7 @@ def ball_query(
     """
     tables = point_lengths, query_lengths, point_offsets, query_offsets
     arguments = points, queries, radius, max_neighbors, bool(closed)
-    if is_traced(points):
+    if is_traced(points, queries):
         return in_torch("ball_query", *arguments, tables=tables)
     return _core.ball_query(*arguments, tables)
 
@@ -105,7 +105,7 @@ def radius_search(
     """
     tables = point_lengths, query_lengths, point_offsets, query_offsets
     arguments = points, queries, radius, bool(closed)
-    if is_traced(points):
+    if is_traced(points, queries):
         return in_torch("radius_search", *arguments, tables=tables)
     return _core.radius_search(*arguments, tables)
 
@@ -195,7 +195,7 @@ def group(
 
 def gather(features: Any, indices: Any, weights: Any, tables: tuple[Any, ...] = (None,) * 4) -> Any:
     """`group`, or with contiguous weights each group's weighted sum."""
-    if is_watched(features):
+    if is_watched(features, indices, weights):
         return in_torch("gather", features, indices, weights, False, tables=tables)
     return _core.gather(features, indices, weights, False, tables)
 

@@ -6,25 +6,21 @@ Every eager call passes through here and has only a few microseconds, so helpers
 import sys
 from typing import Any
 
-
-def is_traced(tensor: Any) -> bool:
-    """A compiler or a tensor subclass is recording operators."""
-    if (torch := sys.modules.get("torch")) is None:
-        return False
-    if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
-        return isinstance(tensor, torch.Tensor)
-    return bool(torch.compiler.is_compiling() or torch.jit.is_tracing())
+from vicino import _core
 
 
-def needs_gradient(tensor: Any) -> bool:
-    return getattr(tensor, "requires_grad", False) and sys.modules["torch"].is_grad_enabled()
+def is_traced(*tensors: Any) -> bool:
+    """A compiler, a dispatch mode, a transform or a tensor subclass is following operators."""
+    if (torch := sys.modules.get("torch")) is not None and torch.compiler.is_dynamo_compiling():
+        return any(isinstance(tensor, torch.Tensor) for tensor in tensors)
+    return _core.is_traced(*tensors)
 
 
 def is_watched(*tensors: Any) -> bool:
-    for tensor in tensors:
-        if needs_gradient(tensor):
-            return True
-    return is_traced(tensors[0])
+    """The same, or one of them needs a gradient."""
+    if (torch := sys.modules.get("torch")) is not None and torch.compiler.is_dynamo_compiling():
+        return is_traced(*tensors)
+    return _core.is_watched(*tensors)
 
 
 def is_autocast(tensor: Any) -> bool:

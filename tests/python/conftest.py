@@ -82,3 +82,10 @@ def run_python():
         return result.stdout.strip()
 
     return run
+
+
+@pytest.fixture
+def data_dependent_sizes():
+    """Later versions of torch allow them in a whole graph by default."""
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=torch.__version__ < "2.5"):
+        yield

@@ -185,14 +185,24 @@ def test_torch_cluster_searches(lattice):
 def test_torch_cluster_sampling(lattice, scale):
     src = lattice(75) * scale
     batch = torch.tensor([0] * 70 + [2] * 5, device=src.device)
-    expected = farthest(src[:70], 63, 5e4) + [70 + i for i in farthest(src[70:], 5, 5e4)]
+    expected = farthest(src[:70], 63, torch.inf) + [
+        70 + i for i in farthest(src[70:], 5, torch.inf)
+    ]
     assert torch_cluster.fps(src, batch, 0.9, False).tolist() == expected
     ratios = torch.tensor([0.9, 0.2], device=src.device)
     assert torch_cluster.fps(src, None, ratios, False, ptr=[0, 70, 75]).tolist() == expected[:64]
     torch.manual_seed(1)
     start = int(torch.rand(1, device=src.device) * 75)
     torch.manual_seed(1)
-    assert torch_cluster.fps(src).tolist() == farthest(src, 38, 5e4, start)
+    assert torch_cluster.fps(src).tolist() == farthest(src, 38, torch.inf, start)
+
+
+def test_sampling_takes_large_half_clouds_and_numpys_integers(device):
+    src = torch.rand(70_000, 3, device=device).half()
+    assert len(torch_cluster.fps(src, ratio=0.01).unique()) == 700
+    expected = pytorch3d.sample_farthest_points(src[None], K=5)
+    for count in (np.int64(5), torch.tensor(5)):
+        assert_close(pytorch3d.sample_farthest_points(src[None], K=count), expected)
 
 
 def test_padded_drop_ins_compile_whole(lattice):

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import vicino
@@ -45,7 +46,7 @@ def test_one_graph_serves_every_size(device, compiler):
     for number, sizes in enumerate([(2, 60, 9), (5, 200, 31)]):
         tensors = scene(device, *sizes)
         lengths = torch.randint(20, sizes[1], sizes[:1], device=device)
-        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+        with torch._dynamo.config.patch(error_on_recompile=number > 0):
             result = with_gradients(compiled(*tensors, lengths), tensors)
         assert_close(
             result, with_gradients(everything(*tensors, lengths), tensors), rtol=1e-4, atol=1e-4
@@ -63,6 +64,7 @@ print(pool(torch.eye(3)[None])[0, 0].tolist())
     assert run_python(code) == "[1.0, 1.0, 0.0]"
 
 
+@pytest.mark.usefixtures("data_dependent_sizes")
 def test_radius_search_compiles(device):
     xyz, queries, _ = scene(device)
     compiled = torch.compile(vicino.radius_search, fullgraph=True, backend="aot_eager")
@@ -130,7 +132,7 @@ def test_conv2d_compiles_with_dynamic_sizes(device, config):
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
     for number, shape in enumerate([(2, 4, 9, 11), (3, 4, 20, 15)]):
         x = torch.randn(shape, device=device, requires_grad=True)
-        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+        with torch._dynamo.config.patch(error_on_recompile=number > 0):
             result = with_gradients(compiled(x), [x, weight])
         assert_close(result, with_gradients(layer(x), [x, weight]))
     with torch.no_grad():
@@ -164,12 +166,19 @@ class Network(torch.nn.Module):
 def test_export_and_tracing_record_the_operators(device):
     first, second = ([tensor.detach() for tensor in scene(device)] for _ in range(2))
     assert_close(torch.export.export(Network(), tuple(first)).module()(*second), Network()(*second))
-    traced = torch.jit.trace(lambda *t: vicino.ball_pool(*t, 0.4), first)
+    traced = make_fx(lambda *t: vicino.ball_pool(*t, 0.4))(*first)
     assert_close(traced(*second), vicino.ball_pool(*second, 0.4))
     # It was traced without gradients, so it kept no winners.
     features = second[2].requires_grad_()
     expected = with_gradients([vicino.ball_pool(*second, 0.4)], features)
     assert_close(with_gradients([traced(*second)], features), expected)
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")
+def test_jit_tracing_records_the_operators():
+    first, second = ([tensor.detach() for tensor in scene("cpu")] for _ in range(2))
+    traced = torch.jit.trace(lambda *t: vicino.ball_pool(*t, 0.4), first)
+    assert_close(traced(*second), vicino.ball_pool(*second, 0.4))
 
 
 def test_forked_loader_workers(run_python):

@@ -45,6 +45,8 @@ def test_it_has_a_gradient_and_compiles(device):
     ("shape", "camera", "scale", "message"),
     [
         ((4,), CAMERA, 1, r"\(H, W\) or \(B, H, W\)"),
+        ((480, 640, 1), CAMERA, 1, "one image with its channels last"),
+        ((480, 640, 3), CAMERA, 1, "one image with its channels last"),
         ((4, 4), (1, 2, 3), 1, r"must be \(fx, fy, cx, cy\)"),
         ((4, 4), np.ones((3, 3)), 1, "or the matrix"),
         ((4, 4), (0, 1, 1, 1), 1, "focal lengths not 0"),

@@ -1,5 +1,7 @@
 """SetAbstraction and FeaturePropagation, beside their definitions."""
 
+import copy
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -87,6 +89,66 @@ def test_padding_passes_through_a_network(device, mlp):
     assert not result[2].any()
     result.sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in down.parameters())
+
+
+def as_it_runs(layer, way):
+    """A compiled layer cannot wait to learn which rows are padding, and masks them instead."""
+    torch.compiler.reset()
+    return torch.compile(layer, fullgraph=True, backend="aot_eager") if way == "compiled" else layer
+
+
+def expect_same_training(padded, bare, padded_result, bare_result):
+    assert_close(padded_result, bare_result)
+    for result in (padded_result, bare_result):
+        result.sin().sum().backward()
+    assert_close(padded.state_dict(), bare.state_dict())
+    assert_close(*([weight.grad for weight in layer.parameters()] for layer in (padded, bare)))
+
+
+@pytest.mark.parametrize("way", ["eager", "compiled"])
+@pytest.mark.parametrize("settings", [(None, 0.5, 4), (16, 0.5, 4), (None, None, None)])
+def test_padding_reaches_no_statistic_of_set_abstraction(device, way, settings):
+    padded = trained(SetAbstraction(*settings, 2, [6, 5])).to(device, torch.float64)
+    bare = copy.deepcopy(padded)
+    bare.samples = bare.samples and 10
+    points, features = (torch.rand(2, 30, c, device=device).double() + 9 for c in (3, 2))
+    features[:, 10:] = torch.nan
+    result = as_it_runs(padded, way)(points, features, point_lengths=[10, 10])[1]
+    assert not result[:, 10:].any()
+    expect_same_training(padded, bare, result[:, :10], bare(points[:, :10], features[:, :10])[1])
+
+
+@pytest.mark.parametrize("way", ["eager", "compiled"])
+def test_padding_reaches_no_statistic_of_feature_propagation(device, way):
+    padded = trained(FeaturePropagation(6, [5, 3])).to(device, torch.float64)
+    padded.mlp[1].momentum = None
+    bare = copy.deepcopy(padded)
+    points, queries, features, own = (
+        torch.rand(2, n, c, device=device).double() for n, c in [(9, 3), (30, 3), (9, 4), (30, 2)]
+    )
+    queries[1, 20:] = own[:, 20:] = torch.nan
+    result = as_it_runs(padded, way)(points, queries, features, own, query_lengths=[20, 30])
+    assert not result[:, 20:].any()
+    expected = bare(points, queries[:, :20], features, own[:, :20])
+    expect_same_training(padded, bare, result[:, :20], expected)
+
+
+@pytest.mark.gpu
+def test_a_captured_training_pass_masks_its_padding():
+    layer = trained(SetAbstraction(16, 0.5, 4, 0, [6, 5])).cuda()
+    points, graph = torch.rand(2, 30, 3, device="cuda"), torch.cuda.CUDAGraph()
+    layer(points)
+    with torch.cuda.graph(graph):
+        result = layer(points)[1]
+    points[1, 10:] = torch.nan
+    graph.replay()
+    assert_close(result, layer(points)[1], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("lengths", [[5], 5, [5, 5, 10], [5, 5, -1], [[5, 5, 5]]])
+def test_lengths_are_checked(lengths):
+    with pytest.raises(ValueError, match="point_lengths"):
+        SetAbstraction(4, 1, 4, 0, [8])(torch.rand(3, 9, 3), point_lengths=lengths)
 
 
 def test_feature_propagation(device):

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from vicino._core import ConvCall, ConvConfig
-from vicino._torch.operator import Operator
-from vicino._watch import is_autocast, is_traced, needs_gradient
+from vicino._torch.operator import Operator, needs_gradient
+from vicino._watch import is_autocast, is_traced
 
 ACTIVATIONS: dict[str | None, Callable[[torch.Tensor], torch.Tensor]] = {
     "relu": torch.relu,
@@ -19,7 +19,7 @@ ACTIVATIONS: dict[str | None, Callable[[torch.Tensor], torch.Tensor]] = {
 
 
 def pair(value: Any) -> list[int]:
-    values = list(value) if isinstance(value, tuple | list) else [value]
+    values = list(value) if isinstance(value, (tuple, list)) else [value]
     return [int(values[0]), int(values[-1])]
 
 
@@ -135,7 +135,7 @@ def conv2d(
         dtype = torch.get_autocast_dtype(x.device.type)
         x, weight, bias, residual = (lowered(t, dtype) for t in (x, weight, bias, residual))
     learns = any(map(needs_gradient, (x, weight, bias, residual)))
-    if not is_traced(x):
+    if not is_traced(x, weight, bias, residual):
         # This also checks the arguments, in the caller's own terms.
         call = ConvCall(x, weight, bias, stride, padding, dilation, groups, activation, residual)
         if not learns:

@@ -1,10 +1,13 @@
-"""One definition of an operator, for eager autograd and for torch's dispatcher."""
+"""One definition of an operator, for eager autograd, torch's dispatcher and torch.func."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _functorch
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from vicino._core import PointIndex
 from vicino._watch import is_traced
@@ -15,37 +18,111 @@ Keep = Callable[..., Sequence[Any]]
 Backward = Callable[..., Sequence[Tensor | None]]
 
 
+def transforms() -> set[str]:
+    """Those of torch.func that are at work: "Grad", "Jvp", "Vmap" and "Functionalize"."""
+    if torch.compiler.is_dynamo_compiling():
+        return set()
+    return {level.key().name for level in _functorch.get_interpreter_stack() or ()}
+
+
+def needs_gradient(tensor: Any) -> bool:
+    """Under a transform, a tensor does not show whether the one that it wraps does."""
+    if not isinstance(tensor, Tensor) or not torch.is_grad_enabled():
+        return False
+    return tensor.requires_grad or (tensor.is_floating_point() and bool(transforms()))
+
+
+def has_tangent(tensor: Tensor) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def refuse_index_in_a_trace() -> None:
+    """An index is no tensor, so a tracer would see only the allocation of the outputs."""
+    modes = _get_current_dispatch_mode_stack()  # type: ignore[no-untyped-call]
+    if (
+        any(hasattr(mode, "_mode_key") for mode in modes)  # torch's own tracing modes
+        or torch._C._is_tracing()
+        or torch._ops._len_torch_dispatch_stack_pre_dispatch()  # type: ignore[no-untyped-call]
+        or transforms() & {"Vmap", "Functionalize"}
+    ):
+        raise NotImplementedError(
+            "a call on a PointIndex cannot be traced, exported or batched; pass its points instead"
+        )
+
+
 class Operator:
     """Traced calls go through `torch.ops.vicino`. Eager ones, and those on a PointIndex, do not.
 
     `keep(output, *arguments)` picks what the gradient needs. `backward(needed, *output_gradients,
-    *kept)` returns the gradients of the first arguments.
+    *kept)` returns the gradients of the first arguments. Results that are `discrete`, such as
+    indices, do not move with their inputs.
     """
 
-    def __init__(self, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> None:
+    def __init__(
+        self, schema: str, run: Callable[..., Any], fake: Callable[..., Any], discrete: bool = False
+    ) -> None:
         self.name = schema.partition("(")[0]
+        self.run = run
+        self.discrete = discrete
         self.keep: Keep = lambda *_: ()
         self.backward: Backward = self.refuse
         LIBRARY.define(schema)  # type: ignore[no-untyped-call]
         LIBRARY.impl(self.name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+        # torch.library.register_autograd would drop a tangent without a word.
+        LIBRARY.impl(self.name, self.at_autograd, "Autograd")  # type: ignore[no-untyped-call]
         self.op = getattr(torch.ops.vicino, self.name).default
         torch.library.register_fake(self.op, fake, lib=LIBRARY)
-        torch.library.register_autograd(
-            self.op, self.differentiate, setup_context=self.save, lib=LIBRARY
-        )
 
+        self.eager = self.function(forward=self.saving(run))
+        self.dispatched = self.function(forward=self.saving(self.below_autograd))
+        # torch.func needs this form, which is several times slower to call.
+        self.transformable = self.function(forward=self.forward, setup_context=self.save)
+
+    def function(self, **methods: Callable[..., Any]) -> Any:
+        methods |= {"backward": self.differentiate, "jvp": self.refuse_tangent}
+        members = {name: staticmethod(method) for name, method in methods.items()}
+        return type(self.name, (torch.autograd.Function,), members | {"generate_vmap_rule": True})
+
+    def saving(self, run: Callable[..., Any]) -> Callable[..., Any]:
         def forward(ctx: Any, *arguments: Any) -> Any:
             output = run(*arguments)
             self.save(ctx, arguments, output)
             return output
 
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(self.differentiate)}
-        self.function: Any = type(self.name, (torch.autograd.Function,), methods)
+        return forward
 
     def __call__(self, *arguments: Any) -> Any:
-        if is_traced(arguments[0]) and not any(isinstance(a, PointIndex) for a in arguments):
+        if not is_traced(*arguments):
+            return self.run(*arguments) if self.discrete else self.eager.apply(*arguments)
+        indexed = any(isinstance(argument, PointIndex) for argument in arguments)
+        if indexed:
+            refuse_index_in_a_trace()
+        if self.discrete:
+            return self.forward(*arguments)
+        if transforms() & {"Grad", "Jvp"}:
+            return self.transformable.apply(*arguments)
+        return self.eager.apply(*arguments) if indexed else self.op(*arguments)
+
+    def forward(self, *arguments: Any) -> Any:
+        indexed = any(isinstance(argument, PointIndex) for argument in arguments)
+        return (self.run if indexed else self.op)(*arguments)
+
+    def below_autograd(self, *arguments: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
             return self.op(*arguments)
-        return self.function.apply(*arguments)
+
+    def at_autograd(self, *arguments: Any) -> Any:
+        tensors = [] if self.discrete else [a for a in arguments if isinstance(a, Tensor)]
+        if any(map(has_tangent, tensors)):
+            self.refuse_tangent()
+        if not torch.is_grad_enabled() or not any(tensor.requires_grad for tensor in tensors):
+            return self.below_autograd(*arguments)
+        if transforms():
+            raise NotImplementedError(
+                f"torch.func cannot differentiate vicino::{self.name} in a compiled or exported "
+                "graph; apply it to the eager function"
+            )
+        return self.dispatched.apply(*arguments)
 
     def gradient(self, keep: Keep) -> Callable[[Backward], Backward]:
         def register(backward: Backward) -> Backward:
@@ -56,6 +133,11 @@ class Operator:
 
     def refuse(self, *_: Any) -> Sequence[Tensor]:
         raise NotImplementedError(f"vicino::{self.name} has no gradient of its own")
+
+    def refuse_tangent(self, *_: Any) -> None:
+        raise NotImplementedError(
+            f"vicino::{self.name} has no forward-mode derivative; use reverse mode"
+        )
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         kept = self.keep(output, *inputs)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from vicino import _core
-from vicino._torch.operator import Operator
-from vicino._watch import is_traced, needs_gradient
+from vicino._torch.operator import Operator, needs_gradient, transforms
+from vicino._watch import is_traced
 
 TABLES = (
     "Tensor? point_lengths, Tensor? query_lengths, Tensor? point_offsets, Tensor? query_offsets"
@@ -22,6 +22,12 @@ Gradients = Sequence[Tensor | None]
 
 def as_tensors(tables: Sequence[Any]) -> list[Tensor | None]:
     return [t if t is None or isinstance(t, Tensor) else torch.tensor(t) for t in tables]
+
+
+def call(function: Callable[..., Any], *arguments: Any, tables: Sequence[Any]) -> Any:
+    if torch.compiler.is_dynamo_compiling() and isinstance(arguments[0], _core.PointIndex):
+        function = torch.compiler.disable(function)
+    return function(*arguments, *as_tensors(tables))
 
 
 def with_tables(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -79,6 +85,8 @@ pool_backward = Operator(
 
 
 def ball_pool(points: Any, queries: Tensor, features: Tensor, *options: Any) -> Any:
+    # A ball's members do not move smoothly with its coordinates.
+    points, queries = (t.detach() if isinstance(t, Tensor) else t for t in (points, queries))
     with_winners = options[1] in EXTREMES and needs_gradient(features)
     return pool(points, queries, features, with_winners, *options)[:2]
 
@@ -137,7 +145,7 @@ gather_backward = Operator(
 
 
 def keep_gather(_output: Any, features: Any, indices: Tensor, weights: Any, *rest: Any) -> Any:
-    weights_learn = weights is not None and weights.requires_grad
+    weights_learn = weights is not None and (weights.requires_grad or transforms())
     return (
         features if weights_learn else None,
         getattr(features, "shape", None),
@@ -236,16 +244,15 @@ def distance_gradient(
 
 
 def interpolate(points: Any, queries: Tensor, features: Tensor, *tables: Any) -> Any:
-    if not is_traced(features):
+    if not is_traced(points, queries, features):
         pool_call(points, queries, features, 0, "max", None, True, *tables)  # checks the arguments
     indices, squares = knn(points, queries, 3, *tables)
-    weights, by_distance = squares, not squares.requires_grad
+    weights, by_distance = squares, not needs_gradient(squares)
     if not by_distance:
-        # Unlike the root of `squares`, the norm has a gradient where a query is one of the points.
-        steps = steps_to(indices, points, queries, squares.dtype, *tables)
-        closeness = (
-            (torch.linalg.vector_norm(steps, dim=-1) + 1e-8).reciprocal().where(indices >= 0, 0)
-        )
+        # A root has no derivatives at 0, where a query is one of the points or lacks a neighbour.
+        squares = steps_to(indices, points, queries, squares.dtype, *tables).square().sum(-1)
+        distances = squares.where(squares > 0, 1).sqrt().where(squares > 0, 0)
+        closeness = (distances + 1e-8).reciprocal().where(indices >= 0, 0)
         total = closeness.sum(-1, keepdim=True)
         weights = closeness / total.where(total > 0, 1)
     if isinstance(points, _core.PointIndex):
@@ -259,6 +266,7 @@ ball_query = Operator(
     f" {TABLES}) -> (Tensor, Tensor)",
     with_tables(_core.ball_query),
     lambda _points, queries, _radius, k, *_: (per_query(queries, k), per_query(queries)),
+    discrete=True,
 )
 
 
@@ -275,6 +283,7 @@ radius_search = Operator(
     " -> (Tensor, Tensor)",
     with_tables(_core.radius_search),
     fake_radius_search,
+    discrete=True,
 )
 
 
@@ -289,6 +298,7 @@ farthest_points = Operator(
     f" bool ends_at_duplicates, {TABLES}) -> Tensor",
     with_tables(_core.farthest_points),
     fake_samples,
+    discrete=True,
 )
 
 
@@ -307,5 +317,6 @@ lift = Operator(
 @lift.gradient(lambda points, depth, *_: (points, depth))
 def depth_gradient(_needed: Any, gradient: Tensor, points: Tensor, depth: Tensor) -> Gradients:
     """A point is its ray times its depth."""
-    slopes = (gradient * points).sum(-1).view(depth.shape) / depth
-    return [slopes.where(points[..., 2].view(depth.shape).isfinite(), 0).to(depth.dtype)]
+    seen = points[..., 2:].isfinite()
+    rays = (points / depth.reshape(seen.shape)).where(seen, 0).detach()
+    return [(gradient.where(seen, 0) * rays).sum(-1).view(depth.shape).to(depth.dtype)]

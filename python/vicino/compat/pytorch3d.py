@@ -1,7 +1,7 @@
 """In place of the point operators of `pytorch3d.ops`. Queries come first, and indices are int64."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -98,8 +98,9 @@ def sample_farthest_points(
     sizes = (
         torch.full((clouds,), size, device=device) if lengths is None else lengths.to(device).long()
     )
-    if isinstance(K, int):
-        most, counts = K, sizes
+    most: Any = K
+    if isinstance(K, int) or getattr(K, "ndim", None) == 0:
+        counts = sizes
     else:
         wanted = torch.as_tensor(K, device=device)
         if wanted.shape != (clouds,):

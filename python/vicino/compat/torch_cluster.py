@@ -161,16 +161,17 @@ def fps(
         if ptr is None
         else torch.as_tensor(ptr, device=device)
     )
+    wide = torch.promote_types(src.dtype, torch.float32)  # 16 bits cannot count a cloud
     if not isinstance(ratio, Tensor):
-        ratio = torch.tensor(0.5 if ratio is None else ratio, dtype=src.dtype)
-    sizes = offsets.diff().to(ratio.dtype)
+        ratio = torch.tensor(0.5 if ratio is None else ratio, dtype=wide)
+    sizes = offsets.diff().to(torch.promote_types(ratio.dtype, torch.float32))
     counts = (sizes * ratio.to(device)).ceil().long()
     starts = None
     if random_start:
-        starts = (torch.rand(len(sizes), dtype=src.dtype, device=device) * sizes).long()
+        starts = (torch.rand(len(sizes), dtype=wide, device=device) * sizes).long()
     most = int(counts.max())
     indices: Tensor = _points.sample(
-        points, most, starts=starts, ceiling=5e4, ends_at_duplicates=True, offsets=offsets
+        points, most, starts=starts, ends_at_duplicates=True, offsets=offsets
     )
     rows = indices.clamp(min=0).long() + offsets[:-1, None]
     return rows[torch.arange(most, device=device) < counts[:, None]]

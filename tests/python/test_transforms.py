@@ -1,0 +1,299 @@
+"""Every operator and layer under each of torch's transforms: the right value, or a clear error."""
+
+import copy
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.checkpoint import checkpoint
+
+import vicino
+from vicino import nn
+
+POINTS, QUERIES, FEATURES = (2, 24, 3), (2, 5, 3), (2, 24, 2)
+SEARCH, POOL = [POINTS, QUERIES], [POINTS, QUERIES, FEATURES]
+IMAGE, WEIGHT = (2, 3, 6, 5), (4, 3, 3, 3)
+FORWARD = {"dual", "jvp", "dual_in_a_graph"}
+TRACERS = {"make_fx", "make_fx_early", "export", "vmap", "vmap_then_grad", "functionalize"}
+
+
+class Row(NamedTuple):
+    make: Callable  # returns the function or the layer
+    shapes: list
+    refused: set = FORWARD
+    dtype: torch.dtype = torch.float64
+    operator: str | None = None  # in torch.ops.vicino
+
+
+def plain(function, *arguments, **options):
+    return Row(lambda: function, *arguments, **options)
+
+
+def with_holes(depth):
+    return vicino.lift(depth - 0.3, (5, 5, 2, 2)).nan_to_num()
+
+
+def on_an_index():
+    points = torch.rand(POINTS, generator=torch.Generator().manual_seed(1), device="cpu")
+    index = vicino.PointIndex(points.to(torch.empty(0).device, torch.float64), 0.5)
+    return lambda queries, features: vicino.interpolate(index, queries, features)
+
+
+def grouped(features):
+    return vicino.group(features, torch.arange(-1, 9, device=features.device).view(2, 5))
+
+
+ONCE = FORWARD | {"second"}
+TABLE = {
+    "ball_pool": plain(lambda *t: vicino.ball_pool(*t, 0.5), POOL, ONCE, operator="ball_pool"),
+    "ball_pool mean": plain(
+        lambda *t: vicino.ball_pool(*t, 0.5, reduce="mean", point_lengths=[24, 9]),
+        POOL,
+        ONCE,
+        operator="ball_pool",
+    ),
+    "ball_query": plain(
+        lambda *t: vicino.ball_query(*t, 0.5, 4), SEARCH, set(), operator="ball_query"
+    ),
+    "radius_search": plain(
+        lambda *t: vicino.radius_search(*t, 2.0), SEARCH, set(), operator="radius_search"
+    ),
+    "knn": plain(lambda *t: vicino.knn(*t, 3), SEARCH, operator="knn"),
+    "farthest_points": plain(
+        lambda t: vicino.farthest_points(t, 6), [POINTS], set(), operator="farthest_points"
+    ),
+    "group": plain(grouped, [FEATURES], operator="gather"),
+    "interpolate": plain(vicino.interpolate, POOL, operator="gather"),
+    "interpolate short": plain(
+        lambda *t: vicino.interpolate(*t, point_lengths=[2, 0]), POOL, operator="gather"
+    ),
+    "lift": plain(with_holes, [(2, 5, 6)], operator="lift"),
+    "conv2d": plain(
+        lambda *t: vicino.conv2d(*t, padding=1, activation="silu"),
+        [IMAGE, WEIGHT, (4,)],
+        dtype=torch.float32,
+        operator="conv2d",
+    ),
+    "PointIndex": Row(on_an_index, [QUERIES, FEATURES], FORWARD | TRACERS),
+    "BallPool": Row(lambda: nn.BallPool(2, 0.5, reduce="min"), POOL, ONCE, operator="ball_pool"),
+    "Conv2d": Row(lambda: nn.Conv2d(3, 4, 3), [IMAGE], dtype=torch.float32, operator="conv2d"),
+    "SetAbstraction": Row(
+        lambda: nn.SetAbstraction(5, 0.5, 4, 2, [4, 3]).eval(),
+        [POINTS, FEATURES],
+        operator="ball_query",
+    ),
+    "SetAbstraction folded": Row(
+        lambda: nn.SetAbstraction(5, 0.5, 4, 2, [4]).eval(),
+        [POINTS, FEATURES],
+        ONCE,
+        operator="ball_pool",
+    ),
+    "SetAbstraction training": Row(
+        lambda: without_running_statistics(nn.SetAbstraction(30, 0.5, 4, 2, [4])),
+        [POINTS, FEATURES],
+        operator="ball_query",
+    ),
+    "FeaturePropagation": Row(lambda: nn.FeaturePropagation(2, [3]).eval(), POOL, operator="knn"),
+}
+NOT_OPERATORS = {"ConvConfig", "conv_configs", "tune_conv2d"}
+
+
+def without_running_statistics(layer):
+    """torch.func refuses to update them, in torch's own layers too."""
+    return torch.func.replace_all_batch_norm_modules_(layer)
+
+
+class Subject(torch.nn.Module):
+    def __init__(self, row, device):
+        super().__init__()
+        torch.manual_seed(0)
+        with torch.device(device):
+            self.function = row.make()
+        self.to(row.dtype)
+        self.row, self.device = row, device
+        self.inputs, self.others = self.draw(), self.draw()
+        self.step, self.tolerance = (1e-6, 1e-5) if row.dtype == torch.float64 else (1e-2, 2e-2)
+
+    def draw(self):
+        return tuple(torch.rand(shape).to(self.device, self.row.dtype) for shape in self.row.shapes)
+
+    def forward(self, *inputs):
+        return tuple(t.nan_to_num() for t in tree_leaves(self.function(*inputs)))
+
+    def loss(self, *inputs):
+        """Not linear, so that second derivatives pass through every gradient."""
+        total = sum(0 * tensor.sum() for tensor in inputs)
+        return total + sum((out.to(total.dtype) + 1).square().mean() for out in self(*inputs))
+
+    def gradient(self, *inputs, loss=None, **options):
+        leaves = [t if t.requires_grad else t.clone().requires_grad_() for t in inputs]
+        return torch.autograd.grad((loss or self.loss)(*leaves), leaves, **options)
+
+    def along_others(self, gradient):
+        return sum(
+            (g * direction).sum() for g, direction in zip(gradient, self.others, strict=True)
+        )
+
+    def expect_slope(self, slope, function):
+        """Beside a central difference along `others`."""
+        pairs = list(zip(self.inputs, self.others, strict=True))
+        low, high = (function(*(t + h * d for t, d in pairs)) for h in (-self.step, self.step))
+        expected = (high - low).detach() / (2 * self.step)
+        assert_close(slope.detach(), expected, rtol=self.tolerance, atol=self.tolerance)
+
+    def expect_same(self, function):
+        """On inputs that a tracer has not seen."""
+        assert_close(function(*self.others), self(*self.others))
+
+
+def reverse(s):
+    s.expect_slope(s.along_others(s.gradient(*s.inputs)), s.loss)
+
+
+def func_grad(s):
+    gradient = torch.func.grad(s.loss, tuple(range(len(s.inputs))))(*s.inputs)
+    assert_close(gradient, s.gradient(*s.inputs))
+
+
+def second(s):
+    def slope(*inputs):
+        return s.along_others(s.gradient(*inputs, create_graph=True))
+
+    curvature = s.gradient(*s.inputs, loss=lambda *t: slope(*t) + sum(0 * x.sum() for x in t))
+    s.expect_slope(s.along_others(curvature), slope)
+
+
+def dual(s, loss=None):
+    with forward_ad.dual_level(), torch.no_grad():
+        out = (loss or s.loss)(*map(forward_ad.make_dual, s.inputs, s.others))
+        slope = forward_ad.unpack_dual(out).tangent
+    s.expect_slope(slope, s.loss)
+
+
+def graph_of(function, inputs, **options):
+    graph = make_fx(lambda given: function(*given), **options)(inputs)
+    return lambda *others: graph(others)
+
+
+def dual_in_a_graph(s):
+    dual(s, graph_of(s.loss, s.inputs))
+
+
+def jvp(s):
+    s.expect_slope(torch.func.jvp(s.loss, s.inputs, s.others)[1], s.loss)
+
+
+def stacked(*tuples):
+    return tuple(map(torch.stack, zip(*tuples, strict=True)))
+
+
+def vmap(s):
+    assert_close(torch.vmap(s)(*stacked(s.inputs, s.others)), stacked(s(*s.inputs), s(*s.others)))
+
+
+def vmap_then_grad(s):
+    both = s.gradient(*stacked(s.inputs, s.others), loss=lambda *t: torch.vmap(s.loss)(*t).sum())
+    assert_close(both, stacked(s.gradient(*s.inputs), s.gradient(*s.others)))
+
+
+def functionalize(s):
+    s.expect_same(torch.func.functionalize(s))
+
+
+def traced_by(name, **options):
+    def transform(s):
+        s.expect_same(graph_of(s, s.inputs, **options))
+
+    transform.__name__ = name
+    return transform
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        self.seen.add(function.name())
+        return function(*arguments, **options or {})
+
+
+def dispatch_mode(s):
+    with Recorder() as recorder, torch.no_grad():
+        result = s(*s.inputs)
+    assert_close(result, s(*s.inputs))
+    assert s.row.operator is None or f"vicino::{s.row.operator}" in recorder.seen
+
+
+def export(s):
+    s.expect_same(torch.export.export(s, s.inputs, strict=False).module())
+
+
+def compiled(s):
+    torch.compiler.reset()
+    whole = s.row.operator is not None
+    loss = torch.compile(s.loss, fullgraph=whole, backend="aot_eager")
+    assert_close(loss(*s.inputs), s.loss(*s.inputs))
+    assert_close(s.gradient(*s.inputs, loss=loss), s.gradient(*s.inputs))
+
+
+def autocast(s):
+    narrow = copy.copy(s).float()
+    inputs = tree_map_only(torch.Tensor, torch.Tensor.float, s.inputs)
+    with torch.autocast(s.device):
+        result = narrow(*inputs)
+    assert_close(result, narrow(*inputs), rtol=0.05, atol=0.05, check_dtype=False)
+
+
+def checkpointed(s):
+    for reentrant in (False, True):
+        leaves = [tensor.clone().requires_grad_() for tensor in s.inputs]
+        checkpoint(s.loss, *leaves, use_reentrant=reentrant).backward()
+        assert_close(tuple(leaf.grad for leaf in leaves), s.gradient(*s.inputs))
+
+
+TRANSFORMS = [
+    reverse,
+    func_grad,
+    second,
+    dual,
+    dual_in_a_graph,
+    jvp,
+    vmap,
+    vmap_then_grad,
+    functionalize,
+    traced_by("make_fx"),
+    traced_by("make_fx_early", pre_dispatch=True),
+    dispatch_mode,
+    export,
+    compiled,
+    autocast,
+    checkpointed,
+]
+
+
+@pytest.mark.usefixtures("data_dependent_sizes")
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("transform", TRANSFORMS, ids=lambda transform: transform.__name__)
+@pytest.mark.parametrize("name", TABLE)
+def test_right_or_refused(device, name, transform):
+    refusal = pytest.raises(NotImplementedError, match=r"vicino::\w+ has no |PointIndex cannot")
+    with refusal if transform.__name__ in TABLE[name].refused else nullcontext():
+        transform(Subject(TABLE[name], device))
+
+
+def test_no_operator_or_layer_misses_the_table():
+    assert {name.split()[0] for name in TABLE} == {*vicino.__all__, *nn.__all__} - NOT_OPERATORS
+    with Recorder() as recorder:
+        for row in TABLE.values():
+            subject = Subject(row, "cpu")
+            subject.gradient(*subject.inputs)
+    names = torch._C._dispatch_get_all_op_names()
+    assert {name for name in names if name.startswith("vicino::")} <= recorder.seen
