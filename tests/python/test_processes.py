@@ -105,7 +105,7 @@ for call in {LONG_CALLS}:
     start = time.monotonic()
     signal.setitimer(signal.ITIMER_REAL, 0.5)
     try:
-        eval(call)
+        eval(compile(call, "call", "eval"))
     except KeyboardInterrupt:
         print(time.monotonic() - start - 0.5 < 0.5 and pool() == expected)
 """
