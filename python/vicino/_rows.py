@@ -61,7 +61,7 @@ def masked_norm(norm: Any, rows: Tensor, valid: Tensor) -> Tensor:
             norm.running_var += share * (unbiased - norm.running_var)
     gain = (variance + norm.eps).rsqrt()
     out = centred * gain if norm.weight is None else centred.mul(gain * norm.weight) + norm.bias
-    return out.to(rows.dtype, copy=True)  # a ReLU may follow in place
+    return out.to(rows.dtype).clone()  # torch 2.4 cannot export an in-place ReLU of a cast
 
 
 def on_rows(layers: Sequence[Module], values: Tensor, valid: Tensor) -> Tensor:
