@@ -13,6 +13,24 @@
 #define VICINO_UNROLL _Pragma("GCC unroll 16")
 #endif
 
+// A configuration names itself and its fields once, in order, and the host prints it as source
+// from that list. A list of another length does not compile. Enumerations in it do likewise.
+#ifdef __CUDACC__
+#define VICINO_FIELDS(Name, ...)
+#define VICINO_ENUM(Name, ...) enum class Name { __VA_ARGS__ }
+#else
+#define VICINO_FIELDS(Name, ...)                    \
+  bool operator==(const Name&) const = default;     \
+  auto with_fields(auto visit) const {              \
+    const auto& [__VA_ARGS__] = *this;              \
+    return visit(#Name, #__VA_ARGS__, __VA_ARGS__); \
+  }
+#define VICINO_ENUM(Name, ...)                                                    \
+  enum class Name { __VA_ARGS__ };                                                \
+  inline auto with_names(Name, auto visit) { return visit(#Name, #__VA_ARGS__); } \
+  static_assert(true)
+#endif
+
 namespace vicino::kernels {
 
 using i8 = signed char;
@@ -21,7 +39,7 @@ using u32 = unsigned int;
 using i64 = long long;
 using u64 = unsigned long long;
 
-enum class Type { float16, bfloat16, float32, float64, int32, int64, int8, uint16 };
+VICINO_ENUM(Type, float16, bfloat16, float32, float64, int32, int64, int8, uint16);
 
 struct Float16 {
   u16 bits;

@@ -1,7 +1,7 @@
 // out = activation(sum + bias + residual), rounded once.
 #pragma once
 
-#include "conv/activation.hpp"
+#include "conv/params.hpp"
 #include "ptx/convert.hpp"
 
 namespace vicino::kernels {
@@ -53,7 +53,7 @@ class Epilogue {
   VICINO_DEVICE bool exists(int i) const { return (span % count == 0 ? 0 : i) < filters_left_; }
 
   VICINO_DEVICE auto finish(const Sums& sums, int i, Out residual) const {
-    return finish_sum<layer>(sums.at[i], bias_.at[i], widen(residual));
+    return finish_sum<layer.finish()>(sums.at[i], bias_.at[i], widen(residual));
   }
 
   const ConvParams& params_;

@@ -6,19 +6,17 @@
 #include "conv/hopper_epilogue.cuh"
 #include "conv/split_epilogue.cuh"
 #include "ptx/launch.cuh"
+#include "tile/multiply.cuh"
 
 namespace vicino::kernels {
 
 // One tile's sums. A step's slots are released once the next step has been issued.
 template <HopperConv config, class Meanwhile>
-VICINO_DEVICE void multiply_tile(HopperTiles<config>& tiles, int group,
-                                 float (&sums)[max_wgmma_sums], Meanwhile meanwhile) {
+VICINO_DEVICE void multiply_tile(HopperTiles<config>& tiles, int group, HopperSums<config>& sums,
+                                 Meanwhile meanwhile) {
   constexpr Layer layer = config.layer;
   constexpr int row = config.row_bytes;
   constexpr int slices = ceil_div(clamp(layer.channels, 1, config.step_channels), 16);
-  // In a halo, a tap only moves the start of the operand, and its rows of eight are further apart.
-  constexpr int line = config.has_halo() ? config.halo_width() * row : 0;
-  constexpr int group_stride = config.has_halo() ? layer.y.stride * line : 8 * row;
   const u32 my_weights = config.patches() == 1 ? group * 64 * row : 0;
   const u32 my_patch = config.patches() == 1 ? 0 : group * config.patch_room();
   const auto release = [&](bool patch_too) {
@@ -36,24 +34,15 @@ VICINO_DEVICE void multiply_tile(HopperTiles<config>& tiles, int group,
       const bool new_patch = !config.has_halo() || tap == 0;
       const bool first = block == 0 && tap == 0;
       if (new_patch) patch = tiles.patches.take() + my_patch;
-      const u32 shift = tap / layer.x.taps * layer.y.dilation * line +
-                        (config.has_halo() ? tap % layer.x.taps * layer.x.dilation * row : 0);
-      const u64 a = matrix_descriptor(tiles.weights.take() + my_weights, 8 * row);
-      const u64 b = matrix_descriptor(patch + shift, group_stride);
-      wgmma_begin();
-      VICINO_UNROLL
-      for (int slice = 0; slice < slices; ++slice) {
-        wgmma<Stored<layer.type>, config.pixels()>(sums, a + 2 * slice, b + 2 * slice,
-                                                   !first || slice > 0);
-      }
-      wgmma_commit();
-      wgmma_wait<1>();
+      const InShared<config.tile()> weights{tiles.weights.take() + my_weights};
+      multiply_by_wgmma<slices>(sums, weights, HopperTiles<config>::Patch::under_tap(patch, tap),
+                                !first);
+      wait_for_multiplies<1>(sums);
       if (!first) release(new_patch);
     }
     if (block == 0) meanwhile();
   }
-  wgmma_wait<0>();
-  pin_sums<config.pixels()>(sums);
+  wait_for_multiplies<0>(sums);
   release(true);
 }
 
@@ -85,7 +74,7 @@ VICINO_DEVICE void hopper_conv(const HopperParams& params) {
   const bool shares_patch = config.patches() == 1;
   const int first_filter = tiles.first_filter() + (shares_patch ? 64 * group : 0);
   const int patch = shares_patch ? 0 : group;
-  float sums[max_wgmma_sums] = {};
+  HopperSums<config> sums;
   if constexpr (config.splits > 1) {
     const SplitEpilogue<config> epilogue(params.conv, tiles.origin(tiles.first(), patch),
                                          first_filter);

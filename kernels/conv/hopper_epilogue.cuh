@@ -2,10 +2,7 @@
 // into shared memory, and TMA stores them from there while the next tile is computed.
 #pragma once
 
-#include "conv/activation.hpp"
 #include "conv/hopper_tiles.cuh"
-#include "ptx/convert.hpp"
-#include "ptx/wgmma.cuh"
 
 namespace vicino::kernels {
 
@@ -21,7 +18,7 @@ class HopperEpilogue {
         patch_(dynamic_shared() + config.outputs_at() + group * config.output_room()) {
     VICINO_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const int filter = first_filter + warp() * 16 + half * 8 + lane_id() / 4;
+      const int filter = first_filter + HopperSums<config>::row(half);
       if (config.layer.bias && filter < config.layer.filters) {
         bias_[half] = widen(params.conv.bias.at<T>({}, filter));
       }
@@ -37,7 +34,7 @@ class HopperEpilogue {
     load_box(patch_, params_.residual, box_at(origin), arrived);
   }
 
-  VICINO_DEVICE void store(const Pixel& origin, const float (&sums)[max_wgmma_sums]) {
+  VICINO_DEVICE void store(const Pixel& origin, const HopperSums<config>& sums) {
     if constexpr (config.layer.residual) {
       HopperTiles<config>::epilogue_barrier(group_).wait(parity_);
       parity_ ^= 1;
@@ -48,7 +45,7 @@ class HopperEpilogue {
 
     // Each store covers the warp's 16 filters of 16 pixels, as four 8x8 matrices.
     const u32 lane = lane_id();
-    const u32 chunk = warp() * 2 + lane / 8 % 2;
+    const u32 chunk = HopperSums<config>::first_row() / 8 + lane / 8 % 2;
     const u32 mine =
         patch_ + (lane / 16 * 8 + lane % 8) * config.row_bytes + (chunk ^ lane % 8) * 16;
     VICINO_UNROLL
@@ -60,8 +57,9 @@ class HopperEpilogue {
       VICINO_UNROLL
       for (int m = 0; m < (pixel + 8 < config.pixels() ? 4 : 2); ++m) {
         const auto added = bit_cast<Pack<T, 2>>(residual[m]);
-        pairs[m] = narrow_pair<T>(finish(sums[pixel / 2 + 2 * m], m % 2, added.at[0]),
-                                  finish(sums[pixel / 2 + 2 * m + 1], m % 2, added.at[1]));
+        const float* pair = &sums.fragments[0][pixel / 8 + m / 2][m % 2 * 2];
+        pairs[m] = narrow_pair<T>(finish(pair[0], m % 2, added.at[0]),
+                                  finish(pair[1], m % 2, added.at[1]));
       }
       store_transposed(mine + pixel * config.row_bytes, pairs);
     }
@@ -77,7 +75,6 @@ class HopperEpilogue {
   }
 
  private:
-  VICINO_DEVICE static int warp() { return threadIdx.x / 32 % 4; }
   VICINO_DEVICE static bool leads() { return threadIdx.x % 128 == 0; }
 
   VICINO_DEVICE Coordinates box_at(const Pixel& origin) const {
@@ -85,7 +82,7 @@ class HopperEpilogue {
   }
 
   VICINO_DEVICE float finish(float sum, int half, T residual) const {
-    return finish_sum<config.layer>(sum, bias_[half], widen(residual));
+    return finish_sum<config.layer.finish()>(sum, bias_[half], widen(residual));
   }
 
   const HopperParams& params_;

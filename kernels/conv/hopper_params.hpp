@@ -6,35 +6,28 @@
 #pragma once
 
 #include "conv/params.hpp"
-#include "ptx/tensor_map.hpp"
 
 namespace vicino::kernels {
-
-enum class PatchLoader {
-  flat,    // consecutive pixels, for 1x1 filters that step over every pixel
-  im2col,  // consecutive output pixels, loaded again for each tap
-  halo     // a strip 8 pixels wide with its border, loaded once for all taps; x stride 1
-};
 
 struct HopperConv {
   static constexpr int threads = 320;  // two warp groups, and a producer warp for each operand
   static constexpr int step_channels = 64;
   static constexpr int row_bytes = 128;
-  static constexpr int strip_width = 8;
   static constexpr int sums_row_bytes = 128 * strip_width * sizeof(float);
 
   Layer layer;
-  PatchLoader loader;
+  PatchKind loader;
   int filters;  // a block's: 128, or 64 with a patch for each warp group
   int rows;     // of a patch, in strips' widths; for each image
   int images;   // in a halo patch. Several need `rows` to cover an image's height.
   int weight_slots;
   int patch_slots;
   int splits;  // blocks that share a tile
+  VICINO_FIELDS(HopperConv, layer, loader, filters, rows, images, weight_slots, patch_slots, splits)
 
   VICINO_INLINE static constexpr int block_threads() { return threads; }
   VICINO_INLINE static constexpr int resident_blocks() { return 1; }
-  VICINO_INLINE constexpr bool has_halo() const { return loader == PatchLoader::halo; }
+  VICINO_INLINE constexpr bool has_halo() const { return loader == PatchKind::halo; }
   VICINO_INLINE constexpr int halo_width() const { return layer.x.span(strip_width); }
   VICINO_INLINE constexpr int halo_height() const { return layer.y.span(rows); }
 
@@ -44,6 +37,10 @@ struct HopperConv {
     return strip_width * ((images - 1) * pitch() + rows);
   }
   VICINO_INLINE constexpr int patches() const { return 128 / filters; }
+  // What one warp group multiplies.
+  VICINO_INLINE constexpr Tile tile() const {
+    return {layer.type, Multiplier::wgmma, 64, pixels(), step_channels, weight_slots, 128};
+  }
   // What one block sums.
   VICINO_INLINE constexpr int channel_blocks() const {
     return ceil_div(layer.channels, step_channels) / splits;
@@ -124,7 +121,6 @@ struct HopperConv {
     if (splits > 1) return i64{splits} * tiles_across() * tiles_down(extent);
     return tiles_across() * clamp(multiprocessors / tiles_across(), 1, tiles_down(extent));
   }
-  bool operator==(const HopperConv&) const = default;
 };
 
 struct HopperParams {
@@ -137,47 +133,30 @@ template <class Encode>
 HopperParams kernel_params(const HopperConv& config, const ConvParams& params, Encode encode) {
   const Layer& layer = config.layer;
   const Extent& extent = params.extent;
-  const auto spec = [](void* data, int channels, Pixel sizes, const Strides& strides, Pixel box) {
-    const auto size = [](int value) { return static_cast<u32>(value); };
-    const auto bytes = [](i64 stride) { return static_cast<u64>(2 * stride); };
-    return MapSpec{data,
-                   {size(channels), size(sizes.x), size(sizes.y), size(sizes.image)},
-                   {bytes(strides.x), bytes(strides.y), bytes(strides.image)},
-                   {HopperConv::step_channels, size(box.x), size(box.y), size(box.image)}};
+  const auto map = [](void* data, int channels, i64 pitch, Pixel sizes, Pixel box) {
+    return image_map(data, channels, pitch, sizes, HopperConv::step_channels, box);
   };
 
   // Without a halo, a patch is a part of one long row of pixels.
   const Pixel long_row{1, 1, extent.out_pixels()};
   const Pixel part{1, 1, config.pixels()};
   const auto output = [&](void* data) {
-    const Pixel sizes =
-        config.has_halo() ? Pixel{extent.images, extent.out_height, extent.out_width} : long_row;
-    const Pixel strip{config.images, config.pitch(), HopperConv::strip_width};
-    return encode(spec(data, layer.filters, sizes,
-                       Strides::channels_last(layer.filters, sizes.y, sizes.x),
-                       config.has_halo() ? strip : part));
+    const Pixel sizes{extent.images, extent.out_height, extent.out_width};
+    const Pixel strip{config.images, config.pitch(), strip_width};
+    return encode(map(data, layer.filters, layer.filters, config.has_halo() ? sizes : long_row,
+                      config.has_halo() ? strip : part));
   };
 
   const Pixel halo{config.images, config.halo_height(), config.halo_width()};
   const Pixel whole{extent.images, extent.height, extent.width};
-  MapSpec x =
-      spec(params.x.data, layer.channels, config.loader == PatchLoader::flat ? long_row : whole,
-           params.x.strides, config.has_halo() ? halo : part);
-  if (config.loader == PatchLoader::im2col) {
-    x.im2col = true;
-    x.steps[1] = layer.x.stride;
-    x.steps[2] = layer.y.stride;
-    x.lower[0] = -extent.pad_left;
-    x.lower[1] = -extent.pad_top;
-    x.upper[0] = (extent.out_width - 1) * layer.x.stride - extent.pad_left - (extent.width - 1);
-    x.upper[1] = (extent.out_height - 1) * layer.y.stride - extent.pad_top - (extent.height - 1);
-  }
-
-  const i64 tap_channels = layer.tap_chunks() * layer.chunk_channels();
-  const MapSpec weight = spec(params.weight.data, layer.channels, {1, layer.filters, layer.taps()},
-                              Strides::channels_last(tap_channels, layer.filters, layer.taps()),
-                              {1, config.filters, 1});
-  return {encode(x), encode(weight), output(params.out.data),
+  const MapSpec x =
+      map(params.x.data, layer.channels, params.x.strides.x,
+          config.loader == PatchKind::flat ? long_row : whole, config.has_halo() ? halo : part);
+  const MapSpec weight =
+      map(params.weight.data, layer.channels, layer.tap_chunks() * layer.chunk_channels(),
+          {1, layer.filters, layer.taps()}, {1, config.filters, 1});
+  return {encode(config.loader == PatchKind::im2col ? as_im2col(x, layer.y, layer.x, extent) : x),
+          encode(weight), output(params.out.data),
           layer.residual ? output(params.residual.data) : TensorMap{}, params};
 }
 

@@ -2,14 +2,19 @@
 #pragma once
 
 #include "conv/hopper_params.hpp"
-#include "ptx/shared.cuh"
-#include "ptx/tma.cuh"
 #include "tile/ring.cuh"
+#include "tile/tma_loader.cuh"
 
 namespace vicino::kernels {
 
 template <HopperConv config>
+using HopperSums = Sums<config.tile(), false>;
+
+template <HopperConv config>
 struct HopperTiles {
+  using Patch =
+      PatchLoader<config.tile(), Operand::b, config.loader, config.layer.y, config.layer.x>;
+
   const HopperParams& params;
   Ring<config.weight_slots, config.weight_bytes()> weights{dynamic_shared(), barriers()};
   Ring<config.patch_slots, config.patches() * config.patch_room()> patches{
@@ -59,41 +64,23 @@ struct HopperTiles {
   }
 
   VICINO_DEVICE void load_patches() {
-    constexpr Layer layer = config.layer;
-    constexpr int taps = config.has_halo() ? 1 : layer.taps();
+    constexpr int taps = config.has_halo() ? 1 : config.layer.taps();
     for_each([&](int tile) {
-      Pixel corners[config.patches()];
-      VICINO_UNROLL
-      for (int p = 0; p < config.patches(); ++p) corners[p] = input_corner(origin(tile, p));
+      const auto loader = [&](int patch) {
+        return Patch(params.x, params.conv.extent, origin(tile, patch), config.channel_blocks());
+      };
+      const Patch loaders[2]{loader(0), loader(config.patches() - 1)};
 #pragma unroll 1
       for (int load = 0; load < config.patch_loads(); ++load) {
-        const int channel = first_channel(load / taps);
-        const int dx = load % taps % layer.x.taps * layer.x.dilation;
-        const int dy = load % taps / layer.x.taps * layer.y.dilation;
         patches.fill(config.patches() * config.patch_bytes(), [&](u32 to, Barrier done) {
           VICINO_UNROLL
-          for (const Pixel& corner : corners) {
-            const Coordinates at{channel, corner.x, corner.y, corner.image};
-            if constexpr (config.loader == PatchLoader::im2col) {
-              load_im2col(to, params.x, at, dx, dy, done);
-            } else {
-              load_box(to, params.x, at, done);
-            }
-            to += config.patch_room();
+          for (int p = 0; p < config.patches(); ++p) {
+            loaders[p].start_at(first_channel(load / taps), load % taps,
+                                to + p * config.patch_room(), done);
           }
         });
       }
     });
-  }
-
-  // The input under the first tap of a patch's first pixel.
-  VICINO_DEVICE Pixel input_corner(Pixel out) const {
-    const Extent& extent = params.conv.extent;
-    if constexpr (config.loader == PatchLoader::flat) return out;
-    if constexpr (!config.has_halo())
-      out = Pixel::numbered(out.x, extent.out_height, extent.out_width);
-    return {out.image, out.y * config.layer.y.stride - extent.pad_top,
-            out.x * config.layer.x.stride - extent.pad_left};
   }
 };
 

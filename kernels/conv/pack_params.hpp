@@ -11,6 +11,7 @@ inline constexpr int pack_threads = 256;
 struct Packing {
   bool x;
   bool weight;
+  VICINO_FIELDS(Packing, x, weight)
 };
 
 // One tensor's part of the work.

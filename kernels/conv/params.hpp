@@ -4,23 +4,11 @@
 // filter's taps and, within a tap, over the group's channels, padded to whole chunks.
 #pragma once
 
+#include "tile/epilogue.hpp"
 #include "tile/tile.hpp"
+#include "tile/window.hpp"
 
 namespace vicino::kernels {
-
-enum class Nonlinearity { none, relu, silu, gelu };
-
-struct Axis {
-  int taps;
-  int stride;
-  int dilation;
-
-  // The input that `outputs` consecutive windows cover.
-  VICINO_INLINE constexpr int span(int outputs) const {
-    return (outputs - 1) * stride + (taps - 1) * dilation + 1;
-  }
-  bool operator==(const Axis&) const = default;
-};
 
 // What kernels are specialised on. Image sizes are not part of it.
 struct Layer {
@@ -33,7 +21,10 @@ struct Layer {
   bool bias;
   bool residual;
   bool dense_output;  // it and the residual are channels-last, without gaps, and aligned
+  VICINO_FIELDS(Layer, type, groups, channels, filters, y, x, activation, bias, residual,
+                dense_output)
 
+  VICINO_INLINE constexpr Finish finish() const { return {activation, bias, residual}; }
   VICINO_INLINE constexpr Type output_type() const {
     return type == Type::int8 ? Type::int32 : type;
   }
@@ -42,33 +33,12 @@ struct Layer {
   VICINO_INLINE constexpr int chunk_channels() const { return chunk_bytes / size_of(type); }
   VICINO_INLINE constexpr int tap_chunks() const { return ceil_div(channels, chunk_channels()); }
   VICINO_INLINE constexpr int k_chunks() const { return taps() * tap_chunks(); }
-  bool operator==(const Layer&) const = default;
-};
-
-struct Extent {
-  int images;
-  int height, width;
-  int out_height, out_width;
-  int pad_top, pad_left;
-
-  VICINO_INLINE constexpr int in_pixels() const { return images * height * width; }
-  VICINO_INLINE constexpr int out_pixels() const { return images * out_height * out_width; }
-  bool operator==(const Extent&) const = default;
-};
-
-struct Pixel {
-  int image, y, x;
-
-  VICINO_INLINE static constexpr Pixel numbered(u32 number, u32 height, u32 width) {
-    const u32 row = number / width;
-    return {static_cast<int>(row / height), static_cast<int>(row % height),
-            static_cast<int>(number % width)};
-  }
 };
 
 // In elements. For weights, an image is a filter and a pixel is a tap.
 struct Strides {
   i64 image, channel, y, x;
+  VICINO_FIELDS(Strides, image, channel, y, x)
 
   VICINO_INLINE static constexpr Strides channels_last(i64 channels, i64 height, i64 width) {
     return {height * width * channels, 1, width * channels, channels};
@@ -76,7 +46,6 @@ struct Strides {
   VICINO_INLINE constexpr i64 of(const Pixel& pixel, int of_channel) const {
     return pixel.image * image + of_channel * channel + pixel.y * y + pixel.x * x;
   }
-  bool operator==(const Strides&) const = default;
 };
 
 struct Image {
@@ -97,6 +66,7 @@ struct ConvParams {
 struct TiledConv {
   Layer layer;
   Tile tile;
+  VICINO_FIELDS(TiledConv, layer, tile)
 
   VICINO_INLINE constexpr int block_threads() const { return tile.threads; }
   VICINO_INLINE static constexpr int resident_blocks() { return 1; }
@@ -108,7 +78,6 @@ struct TiledConv {
   VICINO_INLINE constexpr i64 blocks(const Extent& extent, int /*multiprocessors*/ = 0) const {
     return ceil_div<i64>(extent.out_pixels(), tile.m) * layer.groups * tiles_across();
   }
-  bool operator==(const TiledConv&) const = default;
 };
 
 // A thread computes `filters` adjacent filters of `pixels` consecutive pixels, from any strides.
@@ -118,6 +87,7 @@ struct DirectConv {
 
   Layer layer;
   int filters;  // more than 1 only for depthwise layers whose input loads as whole chunks
+  VICINO_FIELDS(DirectConv, layer, filters)
 
   VICINO_INLINE static constexpr int block_threads() { return threads; }
   VICINO_INLINE static constexpr int resident_blocks() { return 4; }
@@ -126,7 +96,6 @@ struct DirectConv {
     return ceil_div<i64>(
         ceil_div<i64>(extent.out_pixels(), pixels) * (layer.all_filters() / filters), threads);
   }
-  bool operator==(const DirectConv&) const = default;
 };
 
 // What a kernel is launched with. Only Hopper's needs more than the problem itself.

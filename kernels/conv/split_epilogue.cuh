@@ -3,11 +3,8 @@
 // of the same number there, which adds the parts in a fixed order.
 #pragma once
 
-#include "conv/activation.hpp"
 #include "conv/hopper_tiles.cuh"
 #include "ptx/cluster.cuh"
-#include "ptx/convert.hpp"
-#include "ptx/wgmma.cuh"
 
 namespace vicino::kernels {
 
@@ -15,15 +12,14 @@ template <HopperConv config>
 class SplitEpilogue {
   using T = Stored<config.layer.type>;
   using Tiles = HopperTiles<config>;
-  using Quad = Pack<float, 4>;  // two adjacent pixels, of a filter and of the eighth after it
-  static constexpr int rows = config.pixels() / config.strip_width;
+  using Fragment = Pack<float, 4>;  // two adjacent pixels, of a filter and of the eighth after it
+  static constexpr int rows = config.pixels() / strip_width;
   static constexpr int turns = config.finished_rows();
 
  public:
   // Make it before the products, which then hide its loads.
   VICINO_DEVICE SplitEpilogue(const ConvParams& params, const Pixel& origin, int first_filter)
-      : out_(static_cast<T*>(params.out.data)),
-        filter_(first_filter + threadIdx.x / 32 % 4 * 16 + lane_id() / 4) {
+      : out_(static_cast<T*>(params.out.data)), filter_(first_filter + HopperSums<config>::row(0)) {
     const int my_rows = ceil_div(rows - Tiles::part(), config.splits);
     if (threadIdx.x == 0)
       arrived().arrive_expecting(my_rows * (config.splits - 1) * config.sums_row_bytes);
@@ -39,34 +35,34 @@ class SplitEpilogue {
     });
   }
 
-  VICINO_DEVICE void store(const float (&sums)[max_wgmma_sums]) const {
+  VICINO_DEVICE void store(const HopperSums<config>& sums) const {
     wait_for_cluster();
     VICINO_UNROLL
     for (int row = 0; row < rows; ++row) {
-      const Quad quad{sums[4 * row], sums[4 * row + 1], sums[4 * row + 2], sums[4 * row + 3]};
+      const auto fragment = bit_cast<Fragment>(sums.fragments[0][row]);
       const u32 place = inbox(row / config.splits, Tiles::part());
       if (row % config.splits == Tiles::part()) {
-        shared_at<Quad>(place) = quad;  // sending is slow, even to oneself
+        shared_at<Fragment>(place) = fragment;  // sending is slow, even to oneself
       } else {
-        send_to_block(row % config.splits, place, quad, arrived());
+        send_to_block(row % config.splits, place, fragment, arrived());
       }
     }
 
     arrived().wait(0);
-    Quad totals[turns] = {};
+    Fragment totals[turns] = {};
     VICINO_UNROLL
     for (int turn = 0; turn < turns; ++turn) {
       if (pixels_[turn][0] < 0) continue;
       VICINO_UNROLL
       for (int part = 0; part < config.splits; ++part) {
-        const Quad quad = shared_at<Quad>(inbox(turn, part));
+        const Fragment fragment = shared_at<Fragment>(inbox(turn, part));
         VICINO_UNROLL
-        for (int i = 0; i < 4; ++i) totals[turn].at[i] += quad.at[i];
+        for (int i = 0; i < 4; ++i) totals[turn].at[i] += fragment.at[i];
       }
     }
     for_each_output([&](int turn, int i, int, i64 place) {
-      out_[place] = narrow<T>(finish_sum<config.layer>(totals[turn].at[i], widen(bias_[i / 2]),
-                                                       widen(residual_[turn][i])));
+      out_[place] = narrow<T>(finish_sum<config.layer.finish()>(
+          totals[turn].at[i], widen(bias_[i / 2]), widen(residual_[turn][i])));
     });
   }
 
@@ -74,10 +70,11 @@ class SplitEpilogue {
   VICINO_DEVICE static Barrier arrived() { return Tiles::epilogue_barrier(0); }
   VICINO_DEVICE static u32 inbox(int turn, int part) {
     return dynamic_shared() + config.outputs_at() +
-           (turn * config.splits + part) * config.sums_row_bytes + threadIdx.x * sizeof(Quad);
+           (turn * config.splits + part) * config.sums_row_bytes + threadIdx.x * sizeof(Fragment);
   }
 
-  // Calls `visit(turn, place in the quad, filter, place in the output)` for this thread's outputs.
+  // Calls `visit(turn, place in the fragment, filter, place in the output)` for this thread's
+  // outputs.
   template <class Visit>
   VICINO_DEVICE void for_each_output(Visit visit) const {
     VICINO_UNROLL

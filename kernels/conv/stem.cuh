@@ -88,34 +88,32 @@ VICINO_DEVICE void load_stem_weights(const Image& weight, int first_filter) {
   });
 }
 
+// One step of the patch's overlapping windows as an operand, read in place.
 template <StemConv config>
-VICINO_DEVICE Sums<config.tile> multiply_patch() {
-  using Part = Sums<config.tile>;
-  constexpr Layer layer = config.layer;
-  const u32 lane = lane_id();
-  const u32 window = dynamic_shared() + config.patch_at() +
-                     constant<config>().bytes_to(Part::first_row() / config.width * layer.y.stride,
-                                                 lane % 16 * layer.x.stride);
-  Part sums;
-  VICINO_UNROLL
-  for (int step = 0; step < config.steps(); ++step) {
-    const int second = min(2 * step + 1, config.k_chunks() - 1);
-    const u32 chunk = window + (lane < 16 ? constant<config>().chunk_offset(2 * step)
-                                          : constant<config>().chunk_offset(second));
-    u32 rows[Part::down][4];
+struct PatchWindows {
+  static constexpr bool in_registers = false;
+
+  int step;
+
+  template <Operand>
+  VICINO_DEVICE void load_fragment(u32 (&words)[4], u32 first, int more, int /*slice*/) const {
+    constexpr StemConv shape = config;
+    constexpr Layer layer = config.layer;
+    const u32 lane = lane_id();
+    const int second = min(2 * step + 1, shape.k_chunks() - 1);
+    const u32 window =
+        dynamic_shared() + shape.patch_at() +
+        shape.bytes_to(first / shape.width * layer.y.stride, lane % 16 * layer.x.stride);
+    const u32 chunk =
+        window + (lane < 16 ? shape.chunk_offset(2 * step) : shape.chunk_offset(second));
+    load_matrices(words, chunk + shape.bytes_to(more / shape.width * layer.y.stride, 0));
+    // A pixel beside the window has zero weights, but a NaN in it would still spread.
     VICINO_UNROLL
-    for (int i = 0; i < Part::down; ++i) {
-      load_matrices(rows[i], chunk + constant<config>().bytes_to(i * layer.y.stride, 0));
-      // A pixel beside the window has zero weights, but a NaN in it would still spread.
-      VICINO_UNROLL
-      for (int m = 0; m < 4; ++m) {
-        if (lane % 4 >= constant<config>().words_in(2 * step + m / 2)) rows[i][m] = 0;
-      }
+    for (int w = 0; w < 4; ++w) {
+      if (lane % 4 >= shape.words_in(2 * step + w / 2)) words[w] = 0;
     }
-    multiply_rows<config.tile>(sums, rows, dynamic_shared() + step * config.step_bytes(), 0);
   }
-  return sums;
-}
+};
 
 template <StemConv config>
 VICINO_DEVICE void stem_conv(const ConvParams& params) {
@@ -157,7 +155,12 @@ VICINO_DEVICE void stem_conv(const ConvParams& params) {
     __syncthreads();
     tile += stride;
     if (tile < tiles) next = fetch(tile);
-    const Sums<config.tile> sums = multiply_patch<config>();
+    Sums<config.tile> sums;
+    VICINO_UNROLL
+    for (int step = 0; step < config.steps(); ++step) {
+      const InShared<config.tile> weights{dynamic_shared() + step * config.step_bytes()};
+      multiply(sums, PatchWindows<config>{step}, weights);
+    }
     __syncthreads();
 
     sums.for_each_run([&](int column) {

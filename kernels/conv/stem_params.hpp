@@ -14,6 +14,7 @@ struct StemConv {
 
   Layer layer;
   Tile tile;  // k is 16, and there is one stage
+  VICINO_FIELDS(StemConv, layer, tile)
 
   // Two pixels share a chunk if every window starts at a whole one.
   VICINO_INLINE constexpr int pixels_per_chunk() const {
@@ -80,7 +81,6 @@ struct StemConv {
     return tiles_across() *
            clamp(multiprocessors * resident_blocks() / tiles_across(), 1, tiles_down(extent));
   }
-  bool operator==(const StemConv&) const = default;
 };
 
 }  // namespace vicino::kernels

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "conv/epilogue.cuh"
-#include "conv/pixel_loader.cuh"
 #include "ptx/launch.cuh"
 #include "tile/pipeline.cuh"
 
@@ -17,7 +16,9 @@ VICINO_DEVICE void tiled_conv(const ConvParams& params) {
   const int group = blockIdx.x / config.tiles_across() % layer.groups;
   const int first_pixel = blockIdx.x / config.tiles_across() / layer.groups * tile.m;
 
-  const PixelLoader<layer, tile> pixels(params, first_pixel, group);
+  const WindowLoader<tile, layer.y, layer.x> pixels(
+      static_cast<const uint4*>(params.x.data) + group * layer.tap_chunks(), params.extent,
+      params.x.strides.x * size_of(layer.type), layer.tap_chunks(), first_pixel);
   const MatrixLoader<tile, Operand::b> weights(params.weight.data,
                                                group * layer.filters + first_filter,
                                                (group + 1) * layer.filters, layer.k_chunks());

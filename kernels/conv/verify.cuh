@@ -1,10 +1,10 @@
 // The autotuner's kernels: make inputs, compute the right answer plainly, and compare.
 #pragma once
 
-#include "conv/activation.hpp"
 #include "conv/plain.hpp"
 #include "conv/verify_params.hpp"
 #include "ptx/launch.cuh"
+#include "tile/epilogue.hpp"
 
 namespace vicino::kernels {
 

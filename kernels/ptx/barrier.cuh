@@ -14,6 +14,10 @@ struct Barrier {
                  : "memory");
   }
 
+  VICINO_DEVICE void invalidate() const {
+    asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
+
   VICINO_DEVICE void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }

@@ -40,6 +40,7 @@ VICINO_DEVICE int dp4a(u32 a, u32 b, int sum) {
 }
 
 VICINO_DEVICE float multiply_add(float a, float b, float sum) { return fmaf(a, b, sum); }
+VICINO_DEVICE int multiply_add(u32 a, u32 b, int sum) { return dp4a(a, b, sum); }
 VICINO_DEVICE int multiply_add(int a, int b, int sum) { return a * b + sum; }
 
 // Of a normal number. For a float it is one instruction, and within one unit in the last place.

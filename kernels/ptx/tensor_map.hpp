@@ -10,7 +10,8 @@ struct alignas(128) TensorMap {
   u64 words[16];
 };
 
-// Axes run from the innermost. Boxes land in the 128-byte swizzle, with zeros outside the tensor.
+// Axes run from the innermost. Boxes land as swizzled rows of 32, 64 or 128 bytes, with zeros
+// outside the tensor.
 struct MapSpec {
   void* data;
   u64 sizes[4];

@@ -48,7 +48,7 @@ VICINO_DEVICE void wait_for_stores() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
-// Makes this thread's writes to shared memory visible to TMA.
+// Makes this thread's writes to shared memory visible to TMA and to wgmma.
 VICINO_DEVICE void publish_to_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 }  // namespace vicino::kernels

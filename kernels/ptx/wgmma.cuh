@@ -1,5 +1,6 @@
 // Hopper's asynchronous tensor-core product, by four warps together (sm_90a only):
-// sums (64 x n) += a (64 x 16) times b (n x 16) transposed, with a and b in shared memory.
+// sums (64 x n) += a (64 x 16) times b (n x 16) transposed, with b in shared memory, and a there or
+// in registers, as for mma.
 //
 // Warp w holds rows 16 w to 16 w + 15. Each four of its sums are an mma's, eight columns further
 // on.
@@ -9,13 +10,14 @@
 
 namespace vicino::kernels {
 
-inline constexpr int max_wgmma_sums = 128;
-
-// Describes rows of 128 bytes in the 128-byte swizzle, which come in groups of eight. The swizzle
-// follows the address alone, so `address` may be any row of a 1024-byte-aligned buffer.
-VICINO_DEVICE u64 matrix_descriptor(u32 address, u32 group_stride) {
-  constexpr u64 swizzle_128 = u64{1} << 62;
-  return swizzle_128 | u64{group_stride >> 4} << 32 | 1U << 16 | (address & 0x3ffff) >> 4;
+// Describes swizzled rows of 32, 64 or 128 bytes, which come in groups of eight. The swizzle
+// follows the address alone, so `address` may be any row of a 1024-byte-aligned buffer. Adding 1
+// moves it on by 16 bytes. Only a transposed operand has panels.
+VICINO_DEVICE u64 matrix_descriptor(u32 address, int row_bytes, u32 group_stride,
+                                    u32 panel_stride = 16) {
+  const u64 swizzle = row_bytes == 128 ? 1 : (row_bytes == 64 ? 2 : 3);
+  return swizzle << 62 | u64{group_stride >> 4} << 32 | panel_stride >> 4 << 16 |
+         (address & 0x3ffff) >> 4;
 }
 
 VICINO_DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -28,10 +30,12 @@ VICINO_DEVICE void wgmma_wait() {
 }
 
 // Keeps the compiler from moving uses of the sums across a wait.
-template <int n>
-VICINO_DEVICE void pin_sums(float (&sums)[max_wgmma_sums]) {
+template <int down, int across>
+VICINO_DEVICE void pin_sums(float (&sums)[down][across][4]) {
   VICINO_UNROLL
-  for (int i = 0; i < n / 2; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+  for (int i = 0; i < down * across * 4; ++i) {
+    asm volatile("" : "+f"(sums[i / 4 / across][i / 4 % across][i % 4])::"memory");
+  }
 }
 
 // The instruction names each of its registers. All 128 are operands; those not named cost nothing.
@@ -68,31 +72,58 @@ VICINO_DEVICE void pin_sums(float (&sums)[max_wgmma_sums]) {
 #define VICINO_SUMS_240 VICINO_SUMS_232 ", %119, %120, %121, %122"
 #define VICINO_SUMS_248 VICINO_SUMS_240 ", %123, %124, %125, %126"
 #define VICINO_SUMS_256 VICINO_SUMS_248 ", %127, %128, %129, %130"
-#define VICINO_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define VICINO_16(i) VICINO_4(i), VICINO_4(i + 4), VICINO_4(i + 8), VICINO_4(i + 12)
-#define VICINO_64(i) VICINO_16(i), VICINO_16(i + 16), VICINO_16(i + 32), VICINO_16(i + 48)
-#define VICINO_WGMMA_OF(size, type)                                                      \
+#define VICINO_4(j) "+f"(all[j][0]), "+f"(all[j][1]), "+f"(all[j][2]), "+f"(all[j][3])
+#define VICINO_16(j) VICINO_4(j), VICINO_4(j + 1), VICINO_4(j + 2), VICINO_4(j + 3)
+#define VICINO_64(j) VICINO_16(j), VICINO_16(j + 4), VICINO_16(j + 8), VICINO_16(j + 12)
+#define VICINO_WGMMA_OF(size, type, operands, ...)                                       \
   asm volatile("{ .reg .pred add; setp.ne.b32 add, %2, 0;"                               \
                "wgmma.mma_async.sync.aligned.m64n" #size "k16.f32." type "." type        \
-               " {" VICINO_SUMS_##size "}, %0, %1, add, 1, 1, 0, 0; }"                   \
-               : "+l"(a), "+l"(b), "+r"(add), VICINO_64(0), VICINO_64(64))
-#define VICINO_WGMMA(size)                                                               \
-  if constexpr (n == size && same<T, Float16>) VICINO_WGMMA_OF(size, "f16");             \
-  if constexpr (n == size && same<T, BFloat16>) VICINO_WGMMA_OF(size, "bf16");
+               " {" VICINO_SUMS_##size "}, " operands "; }"                              \
+               : "+l"(a), "+l"(b), "+r"(add), VICINO_64(0), VICINO_64(16) : __VA_ARGS__)
+#define VICINO_WGMMA(size, ...)                                                          \
+  if constexpr (n == size && same<T, Float16>) VICINO_WGMMA_OF(size, "f16", __VA_ARGS__); \
+  if constexpr (n == size && same<T, BFloat16>) VICINO_WGMMA_OF(size, "bf16", __VA_ARGS__);
+#define VICINO_SHARED(size)                                                              \
+  VICINO_WGMMA(size, "%0, %1, add, 1, 1, %131, %132", "n"(a_transposed), "n"(b_transposed))
+#define VICINO_REGISTERS(size)                                                           \
+  VICINO_WGMMA(size, "{%131, %132, %133, %134}, %1, add, 1, 1, %135", "r"(rows[0]),      \
+               "r"(rows[1]), "r"(rows[2]), "r"(rows[3]), "n"(b_transposed))
 
 // If `add` is zero, the product replaces the sums.
-template <class T, int n>
-VICINO_DEVICE void wgmma(float (&sums)[max_wgmma_sums], u64 a, u64 b, int add) {
-  static_assert(n % 8 == 0 && n >= 8 && n <= 256 && sizeof(T) == 2);
-  VICINO_WGMMA(8) VICINO_WGMMA(16) VICINO_WGMMA(24) VICINO_WGMMA(32)
-  VICINO_WGMMA(40) VICINO_WGMMA(48) VICINO_WGMMA(56) VICINO_WGMMA(64)
-  VICINO_WGMMA(72) VICINO_WGMMA(80) VICINO_WGMMA(88) VICINO_WGMMA(96)
-  VICINO_WGMMA(104) VICINO_WGMMA(112) VICINO_WGMMA(120) VICINO_WGMMA(128)
-  VICINO_WGMMA(136) VICINO_WGMMA(144) VICINO_WGMMA(152) VICINO_WGMMA(160)
-  VICINO_WGMMA(168) VICINO_WGMMA(176) VICINO_WGMMA(184) VICINO_WGMMA(192)
-  VICINO_WGMMA(200) VICINO_WGMMA(208) VICINO_WGMMA(216) VICINO_WGMMA(224)
-  VICINO_WGMMA(232) VICINO_WGMMA(240) VICINO_WGMMA(248) VICINO_WGMMA(256)
-}
+template <class T, int n, int a_transposed, int b_transposed>
+struct WarpGroupProduct {
+  struct AllSums {
+    float (&sums)[n / 8][4];
+    float unused[32][4];
+
+    VICINO_DEVICE float* operator[](int j) { return j < n / 8 ? sums[j] : unused[j]; }
+  };
+
+  VICINO_DEVICE static void start(float (&sums)[n / 8][4], u64 a, u64 b, int add) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    AllSums all{sums};
+    VICINO_SHARED(8) VICINO_SHARED(16) VICINO_SHARED(24) VICINO_SHARED(32)
+    VICINO_SHARED(40) VICINO_SHARED(48) VICINO_SHARED(56) VICINO_SHARED(64)
+    VICINO_SHARED(72) VICINO_SHARED(80) VICINO_SHARED(88) VICINO_SHARED(96)
+    VICINO_SHARED(104) VICINO_SHARED(112) VICINO_SHARED(120) VICINO_SHARED(128)
+    VICINO_SHARED(136) VICINO_SHARED(144) VICINO_SHARED(152) VICINO_SHARED(160)
+    VICINO_SHARED(168) VICINO_SHARED(176) VICINO_SHARED(184) VICINO_SHARED(192)
+    VICINO_SHARED(200) VICINO_SHARED(208) VICINO_SHARED(216) VICINO_SHARED(224)
+    VICINO_SHARED(232) VICINO_SHARED(240) VICINO_SHARED(248) VICINO_SHARED(256)
+#elif defined(__CUDA_ARCH__)
+    static_assert(n < 0, "only sm_90a has wgmma");
+#endif
+  }
+
+  VICINO_DEVICE static void start(float (&sums)[n / 8][4], const u32 (&rows)[4], u64 b, int add) {
+    static_assert(n == 32 || n == 64 || n == 128 || n == 256, "n must be a power of two from 32");
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    AllSums all{sums};
+    u64 a = 0;
+    VICINO_REGISTERS(32) VICINO_REGISTERS(64) VICINO_REGISTERS(128) VICINO_REGISTERS(256)
+#endif
+  }
+};
 // clang-format on
 
 }  // namespace vicino::kernels

@@ -18,7 +18,9 @@ struct MapEncoder {
     const auto* strides = reinterpret_cast<const cuuint64_t*>(spec.byte_strides);
     constexpr auto type = CU_TENSOR_MAP_DATA_TYPE_UINT16;
     constexpr auto plain = CU_TENSOR_MAP_INTERLEAVE_NONE;
-    constexpr auto swizzle = CU_TENSOR_MAP_SWIZZLE_128B;
+    auto swizzle = CU_TENSOR_MAP_SWIZZLE_128B;
+    if (spec.box[0] < 64)
+      swizzle = spec.box[0] == 32 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B;
     constexpr auto promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
     constexpr auto zeros = CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
     const CUresult result =

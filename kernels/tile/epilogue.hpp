@@ -1,9 +1,17 @@
-// Activations, with torch's meanings. All pass NaN on.
+// What becomes of a sum before it is rounded. Activations have torch's meanings, and pass NaN on.
 #pragma once
 
-#include "conv/params.hpp"
+#include "types.hpp"
 
 namespace vicino::kernels {
+
+VICINO_ENUM(Nonlinearity, none, relu, silu, gelu);
+
+struct Finish {
+  Nonlinearity activation;
+  bool bias;
+  bool residual;
+};
 
 VICINO_INLINE int activate(Nonlinearity activation, int value) {
   return activation == Nonlinearity::relu && value < 0 ? 0 : value;
@@ -23,11 +31,11 @@ VICINO_INLINE float activate(Nonlinearity activation, float value) {
   }
 }
 
-template <Layer layer, class Value>
+template <Finish parts, class Value>
 VICINO_INLINE Value finish_sum(Value sum, Value bias, Value residual) {
-  if constexpr (layer.bias) sum += bias;
-  if constexpr (layer.residual) sum += residual;
-  return activate(layer.activation, sum);
+  if constexpr (parts.bias) sum += bias;
+  if constexpr (parts.residual) sum += residual;
+  return activate(parts.activation, sum);
 }
 
 }  // namespace vicino::kernels

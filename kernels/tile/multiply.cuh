@@ -1,107 +1,100 @@
-// The main loops' inner part: sums += one tile of A times one tile of B, both in shared memory.
+// sums += one step of A times one step of B, by the tile's multiplier.
 #pragma once
 
-#include "ptx/convert.hpp"
-#include "ptx/math.cuh"
 #include "ptx/mma.cuh"
-#include "ptx/shared.cuh"
-#include "tile/sums.cuh"
+#include "tile/operand.cuh"
 
 namespace vicino::kernels {
 
-// On tensor cores: rows of A that are in registers, times two chunks of B from `chunk` on.
-template <Tile tile, int down>
-VICINO_DEVICE void multiply_rows(Sums<tile>& sums, const u32 (&rows)[down][4], u32 b, u32 chunk) {
-  const u32 lane = lane_id();
-  // Moving down 16 rows leaves the swizzle as it is.
-  b +=
-      constant<tile>().offset(sums.first_column() + lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2);
+template <class Part, class A, class B>
+VICINO_DEVICE void multiply_by_mma(Part& sums, const A& a, const B& b) {
+  constexpr Tile tile = Part::tile;
   VICINO_UNROLL
-  for (int j = 0; j < sums.across; j += 2) {
-    u32 columns[4];
-    load_matrices(columns, b + 8 * j * tile.row_bytes());
-    VICINO_UNROLL
-    for (int i = 0; i < down; ++i) {
-      mma<Stored<tile.type>>(sums.fragments[i][j], rows[i], columns[0], columns[1]);
-      mma<Stored<tile.type>>(sums.fragments[i][j + 1], rows[i], columns[2], columns[3]);
-    }
-  }
-}
-
-template <Tile tile>
-VICINO_DEVICE void multiply(Sums<tile>& sums, u32 a, u32 b)
-  requires(tile.multiplier == Multiplier::mma)
-{
-  using Part = Sums<tile>;
-  const u32 lane = lane_id();
-  VICINO_UNROLL
-  for (u32 chunk = 0; chunk < tile.row_chunks(); chunk += 2) {
-    const u32 a_at = a + constant<tile>().offset(Part::first_row() + lane % 16, chunk + lane / 16);
+  for (int slice = 0; slice < tile.slices(); ++slice) {
     u32 rows[Part::down][4];
     VICINO_UNROLL
-    for (int i = 0; i < Part::down; ++i) load_matrices(rows[i], a_at + 16 * i * tile.row_bytes());
-    multiply_rows<tile>(sums, rows, b, chunk);
+    for (int i = 0; i < Part::down; ++i) {
+      a.template load_fragment<Operand::a>(rows[i], Part::first_row(), 16 * i, slice);
+    }
+    VICINO_UNROLL
+    for (int j = 0; j < Part::across; j += 2) {
+      u32 columns[4];
+      b.template load_fragment<Operand::b>(columns, Part::first_column(), 8 * j, slice);
+      VICINO_UNROLL
+      for (int i = 0; i < Part::down; ++i) {
+        mma<Stored<tile.type>>(sums.fragments[i][j], rows[i], columns[0], columns[1]);
+        mma<Stored<tile.type>>(sums.fragments[i][j + 1], rows[i], columns[2], columns[3]);
+      }
+    }
   }
 }
 
-// Four words' worth of a row, ready to multiply: four floats, or sixteen int8s.
-template <class T>
-struct Quad {
-  static constexpr u32 bytes = sizeof(T) == 2 ? 8 : 16;
-  Choose<same<T, i8>, u32, float> words[4];
-
-  VICINO_DEVICE void load(u32 address) {
-    const auto stored = shared_at<Pack<Choose<same<T, i8>, u32, T>, 4>>(address);
-    VICINO_UNROLL
-    for (int w = 0; w < 4; ++w) {
-      if constexpr (same<T, i8>) {
-        words[w] = stored.at[w];
-      } else {
-        words[w] = widen(stored.at[w]);
-      }
-    }
-  }
-
-  VICINO_DEVICE void add_product(Widened<T>& sum, const Quad& other) const {
-    VICINO_UNROLL
-    for (int w = 0; w < 4; ++w) {
-      if constexpr (same<T, i8>) {
-        sum = dp4a(words[w], other.words[w], sum);
-      } else {
-        sum = multiply_add(words[w], other.words[w], sum);
-      }
-    }
-  }
-};
-
-// With FMA or dp4a. Each thread computes the sums that tensor cores would have given it.
-template <Tile tile>
-VICINO_DEVICE void multiply(Sums<tile>& sums, u32 a, u32 b)
-  requires(tile.multiplier == Multiplier::fma)
-{
-  using Part = Sums<tile>;
+// Each thread computes the sums that tensor cores would have given it.
+template <class Part, class A, class B>
+VICINO_DEVICE void multiply_by_fma(Part& sums, const A& a, const B& b) {
+  constexpr Tile tile = Part::tile;
   using Piece = Quad<Stored<tile.type>>;
-  const u32 lane = lane_id();
-#pragma unroll 1
+  constexpr int unrolled = A::in_registers ? tile.row_bytes() / Piece::bytes : 1;
+#pragma unroll unrolled
   for (u32 byte = 0; byte < tile.row_bytes(); byte += Piece::bytes) {
-    // Moving down 8 rows leaves the swizzle as it is.
-    const auto at = [&](u32 row) {
-      return constant<tile>().offset(row, byte / chunk_bytes) + byte % chunk_bytes;
-    };
-    const u32 a_at = a + at(Part::first_row() + lane / 4);
     Piece rows[2 * Part::down];
     VICINO_UNROLL
-    for (int i = 0; i < 2 * Part::down; ++i) rows[i].load(a_at + 8 * i * tile.row_bytes());
+    for (int i = 0; i < 2 * Part::down; ++i) a.load_quad(rows[i], Part::row(0), 8 * i, byte);
     VICINO_UNROLL
     for (int j = 0; j < 2 * Part::across; ++j) {
       Piece column;
-      column.load(b + at(Part::first_column() + lane % 4 * 2 + j % 2) +
-                  j / 2 * 8 * tile.row_bytes());
+      b.load_quad(column, Part::first_column() + lane_id() % 4 * 2 + j % 2, j / 2 * 8, byte);
       VICINO_UNROLL
       for (int i = 0; i < 2 * Part::down; ++i) {
         rows[i].add_product(sums.fragments[i / 2][j / 2][i % 2 * 2 + j % 2], column);
       }
     }
+  }
+}
+
+// It may take only the first `slices`. Without `add`, the product replaces the sums.
+template <int slices, class Part, class A, class B>
+VICINO_DEVICE void multiply_by_wgmma(Part& sums, const A& a, const B& b, bool add = true) {
+  constexpr Tile tile = Part::tile;
+  using Wgmma = WarpGroupProduct<Stored<tile.type>, tile.n, A::transposed, B::transposed>;
+  wgmma_begin();
+  VICINO_UNROLL
+  for (int slice = 0; slice < slices; ++slice) {
+    VICINO_UNROLL
+    for (int i = 0; i < Part::down; ++i) {
+      if constexpr (A::in_registers) {
+        u32 rows[4];
+        a.template load_fragment<Operand::a>(rows, 0, 64 * i, slice);
+        Wgmma::start(sums.fragments[i], rows, b.descriptor(0, slice), add || slice > 0);
+      } else {
+        Wgmma::start(sums.fragments[i], a.descriptor(Part::group_row() + 64 * i, slice),
+                     b.descriptor(0, slice), add || slice > 0);
+      }
+    }
+  }
+  wgmma_commit();
+}
+
+// wgmma only starts. Until `wait_for_multiplies`, the sums and the operands are in use.
+template <class Part, class A, class B>
+VICINO_DEVICE void multiply(Part& sums, const A& a, const B& b) {
+  constexpr Tile tile = Part::tile;
+  static_assert(!B::in_registers, "only A can be in registers");
+  if constexpr (tile.multiplier == Multiplier::wgmma) {
+    multiply_by_wgmma<tile.slices()>(sums, a, b);
+  } else if constexpr (tile.multiplier == Multiplier::mma) {
+    multiply_by_mma(sums, a, b);
+  } else {
+    multiply_by_fma(sums, a, b);
+  }
+}
+
+// Until at most `left` are under way.
+template <int left, class Part>
+VICINO_DEVICE void wait_for_multiplies(Part& sums) {
+  if constexpr (Part::tile.by_groups()) {
+    wgmma_wait<left>();
+    if constexpr (left == 0) pin_sums(sums.fragments);
   }
 }
 

@@ -1,22 +1,80 @@
 // The main loop: while one stage of shared memory is multiplied, the others are being filled.
 #pragma once
 
-#include "tile/loader.cuh"
 #include "tile/multiply.cuh"
+#include "tile/tma_loader.cuh"
 
 namespace vicino::kernels {
 
-// Returns the product of `steps` tiles along k. The block needs tile.shared_bytes().
-template <Tile tile, class LoaderA, class LoaderB>
-VICINO_DEVICE Sums<tile> tile_product(const LoaderA& loader_a, const LoaderB& loader_b, int steps) {
+// Tells the block when TMA has filled a stage. With no `bytes` to wait for, it does nothing.
+template <int stages, int bytes>
+class Arrivals {
+ public:
+  VICINO_DEVICE Arrivals() {
+    if constexpr (bytes > 0) {
+      if (threadIdx.x < stages) of(threadIdx.x).init(1);
+      publish_to_tma();
+      __syncthreads();
+    }
+  }
+
+  // One thread calls `start(barrier)`.
+  template <class Start>
+  VICINO_DEVICE void expect(int stage, Start start) const {
+    if constexpr (bytes > 0) {
+      if (issues_ && elect_lane()) {
+        of(stage).arrive_expecting(bytes);
+        start(of(stage));
+      }
+      __syncwarp();
+    }
+  }
+
+  VICINO_DEVICE void wait(int stage) {
+    if constexpr (bytes > 0) {
+      of(stage).wait(parity_);
+      parity_ ^= stage == stages - 1;
+    }
+  }
+
+  // Once no thread waits any more.
+  VICINO_DEVICE void close() const {
+    if constexpr (bytes > 0) {
+      if (threadIdx.x < stages) of(threadIdx.x).invalidate();
+    }
+  }
+
+ private:
+  VICINO_DEVICE static Barrier of(int stage) {
+    __shared__ u64 barriers[stages];
+    return {static_cast<u32>(__cvta_generic_to_shared(barriers + stage))};
+  }
+
+  bool issues_ = bytes > 0 && warp_id() == 0;
+  u32 parity_ = 0;
+};
+
+// Returns the product of `steps` tiles along k, from any two loaders. The whole block must call it.
+// It uses tile.shared_bytes() of dynamic shared memory, which are free again afterwards.
+template <Tile tile, int unrolled = 1, class LoaderA, class LoaderB>
+VICINO_DEVICE auto tile_product(const LoaderA& loader_a, const LoaderB& loader_b, int steps) {
+  static_assert(
+      LoaderA::bytes <= tile.m * tile.row_bytes() && LoaderB::bytes == tile.n * tile.row_bytes(),
+      "the loaders must be of this tile, A first");
   const auto a_in = [](int stage) { return dynamic_shared() + stage * tile.stage_bytes(); };
   const auto b_in = [&](int stage) { return a_in(stage) + tile.m * tile.row_bytes(); };
+  Arrivals<tile.stages, LoaderA::by_tma * LoaderA::bytes + LoaderB::by_tma * LoaderB::bytes>
+      arrivals;
 
   // Steps past the last commit an empty group, so that waits count the same way throughout.
   const auto load = [&](int step, int stage, auto meanwhile) {
     TileCopy<LoaderA> a;
     TileCopy<LoaderB> b;
     if (step < steps) {
+      arrivals.expect(stage, [&](auto done) {
+        if constexpr (LoaderA::by_tma) loader_a.start(step, a_in(stage), done);
+        if constexpr (LoaderB::by_tma) loader_b.start(step, b_in(stage), done);
+      });
       a.start(loader_a, step, a_in(stage));
       b.start(loader_b, step, b_in(stage));
     }
@@ -25,34 +83,69 @@ VICINO_DEVICE Sums<tile> tile_product(const LoaderA& loader_a, const LoaderB& lo
       a.finish(a_in(stage));
       b.finish(b_in(stage));
     }
-    ChunkCopy::commit();
+    if constexpr (LoaderA::by_threads || LoaderB::by_threads) ChunkCopy::commit();
   };
 
-  Sums<tile> sums;
-  constexpr int ahead = tile.stages - 1;
+  // wgmma keeps one step under way while the next is issued, which costs a stage.
+  constexpr int behind = tile.by_groups() && tile.stages > 2 ? 1 : 0;
+  constexpr int ahead = tile.stages - 1 - behind;
+  // After it, this stage is whole, and nobody still reads the one to be filled next.
+  const auto wait_for = [&](int stage) {
+    if constexpr (LoaderA::by_threads || LoaderB::by_threads) {
+      ChunkCopy::wait<(ahead > 0 ? ahead - 1 : 0)>();
+      if constexpr (tile.by_groups()) publish_to_tma();
+    }
+    __syncthreads();
+    arrivals.wait(stage);
+  };
+
 #pragma unroll 1
   for (int step = 0; step < ahead; ++step) load(step, step, [] {});
 
+  Sums<tile, LoaderB::interleaved> sums;
   int stage = 0;
   int free_stage = ahead;
-#pragma unroll 1
+#pragma unroll unrolled
   for (int step = 0; step < steps; ++step) {
+    const auto work = [&] {
+      multiply(sums, loader_a.operand_at(a_in(stage), step),
+               loader_b.operand_at(b_in(stage), step));
+      wait_for_multiplies<behind>(sums);
+    };
     if constexpr (ahead == 0) {
       load(step, 0, [] {});
-      ChunkCopy::wait<0>();
-      __syncthreads();
-      multiply<tile>(sums, a_in(0), b_in(0));
+      wait_for(0);
+      work();
       __syncthreads();
     } else {
-      // After the barrier this step's tiles are whole, and nobody still reads the previous step's.
-      ChunkCopy::wait<ahead - 1>();
-      __syncthreads();
-      load(step + ahead, free_stage, [&] { multiply<tile>(sums, a_in(stage), b_in(stage)); });
-      free_stage = stage;
-      stage = stage == ahead ? 0 : stage + 1;
+      wait_for(stage);
+      load(step + ahead, free_stage, work);
+      free_stage = behind == 0 ? stage : (free_stage == tile.stages - 1 ? 0 : free_stage + 1);
+      stage = stage == tile.stages - 1 ? 0 : stage + 1;
     }
   }
+  wait_for_multiplies<0>(sums);
+  if constexpr (ahead > 0) __syncthreads();
+  arrivals.close();
   return sums;
+}
+
+// An A that is in registers already.
+template <Tile tile, class Part>
+struct HeldLoader : Loads<tile, Operand::a, Order::along_k> {
+  Rounded<Part> rows;
+
+  VICINO_DEVICE auto operand_at(u32, int step) const {
+    return typename Rounded<Part>::template InRegisters<tile>{rows, step};
+  }
+};
+
+// Returns the sums of an earlier product, rounded to its type, times B. Both are on chained tiles.
+template <Tile tile, class Part, class LoaderB>
+VICINO_DEVICE auto chained_product(const Part& sums, const LoaderB& loader_b) {
+  constexpr int steps = Part::tile.n / tile.k;
+  return tile_product<tile, steps>(HeldLoader<tile, Part>{{}, Rounded<Part>(sums)}, loader_b,
+                                   steps);
 }
 
 }  // namespace vicino::kernels

@@ -1,41 +1,105 @@
 // A thread's part of the tile of C, in the tensor cores' layout.
 #pragma once
 
+#include "ptx/convert.hpp"
 #include "ptx/warp.cuh"
 #include "tile/tile.hpp"
 
 namespace vicino::kernels {
 
-template <Tile tile>
+// Among each four lanes, lane t's part p becomes lane p's part t.
+template <class T>
+VICINO_DEVICE void transpose_among_four(T (&parts)[4]) {
+  VICINO_UNROLL
+  for (int bit = 1; bit <= 2; ++bit) {
+    VICINO_UNROLL
+    for (int low = 0; low < 4; ++low) {
+      if ((low & bit) != 0) continue;
+      using Word = Choose<sizeof(T) == 8, u64, u32>;
+      const Word a = bit_cast<Word>(parts[low]);
+      const Word b = bit_cast<Word>(parts[low + bit]);
+      // Masks, since the compiler would turn a choice between parts into an index into memory.
+      const Word upper = (lane_id() & bit) != 0 ? ~Word{0} : 0;
+      const Word sent = (a & upper) | (b & ~upper);
+      const Word change = sent ^ from_partner(sent, bit);
+      parts[low] = bit_cast<T>(a ^ (change & upper));
+      parts[low + bit] = bit_cast<T>(b ^ (change & ~upper));
+    }
+  }
+}
+
+// A fragment is 16 x 8 sums, of which a lane holds two adjacent ones in each of two rows. With
+// `interleaved`, the rows of B were loaded in the order of Tile::column_of.
+template <Tile shape, bool interleaved = true>
 struct Sums {
-  using Value = Widened<Stored<tile.type>>;
-  static constexpr int down = tile.warp_m() / 16;
-  static constexpr int across = tile.warp_n() / 8;
+  static_assert(shape.warps_cover_it(),
+                "each warp needs a part of the tile of a multiple of 16 rows and 32 columns");
+  static_assert(!shape.by_groups() || shape.suits_wgmma(),
+                "wgmma needs 16-bit rows of up to 128 bytes, and 64 of them for each 128 threads");
+
+  using Value = Widened<Stored<shape.type>>;
+  static constexpr Tile tile = shape;
+  static constexpr int down = shape.warp_m() / 16;
+  static constexpr int across = shape.warp_n() / 8;
+  static constexpr int row_step = shape.by_groups() ? 64 : 16;  // from a fragment to the one below
 
   Value fragments[down][across][4] = {};
 
-  // Where this warp's part starts.
+  // Where this warp's part starts. Each warp group may have a tile of its own.
   VICINO_DEVICE static u32 first_row() {
-    return threadIdx.x / 32 / (tile.n / tile.warp_n()) * tile.warp_m();
+    if constexpr (shape.by_groups()) return group_row() + threadIdx.x / 32 % 4 * 16;
+    return threadIdx.x / 32 / (shape.n / shape.warp_n()) * shape.warp_m();
   }
   VICINO_DEVICE static u32 first_column() {
-    return threadIdx.x / 32 % (tile.n / tile.warp_n()) * tile.warp_n();
+    return threadIdx.x / 32 % (shape.n / shape.warp_n()) * shape.warp_n();
+  }
+  VICINO_DEVICE static u32 group_row() {
+    return shape.threads == 128 ? 0 : warp_id() / 4 * down * 64;
   }
 
-  // This thread holds runs of eight columns. `at_column(column)` returns a function, which is
-  // called with (row, values) for each run that starts in that column.
-  template <class AtColumn>
+  // This thread's rows, of which it has two in each fragment.
+  VICINO_DEVICE static int row(int i) {
+    return static_cast<int>(first_row()) + i / 2 * row_step + i % 2 * 8 + lane_id() / 4;
+  }
+
+  // Replaces each sum by `change(row, column, sum)`.
+  template <class Change>
+  VICINO_DEVICE void apply(Change change) {
+    VICINO_UNROLL
+    for (int i = 0; i < 2 * down; ++i) {
+      const int at = row(i);
+      VICINO_UNROLL
+      for (int j = 0; j < 2 * across; ++j) {
+        const int column = first_column() + j / 2 * 8 + lane_id() % 4 * 2 + j % 2;
+        Value& sum = fragments[i / 2][j / 2][i % 2 * 2 + j % 2];
+        sum = change(at, interleaved ? Tile::column_of(column) : column, sum);
+      }
+    }
+  }
+
+  // In this thread's i-th row, its pairs of the four fragments from j on, rounded to T. They are
+  // eight `adjacent` columns, or else two of each eight. The whole warp must call it.
+  template <class T, bool adjacent>
+  VICINO_DEVICE Pack<Pack<T, 2>, 4> pairs(int i, int j) const {
+    Pack<Pack<T, 2>, 4> result;
+    VICINO_UNROLL
+    for (int p = 0; p < 4; ++p) {
+      const Value* pair = &fragments[i / 2][j + p][i % 2 * 2];
+      result.at[p] = narrow_pair<T>(pair[0], pair[1]);
+    }
+    if constexpr (adjacent != interleaved) transpose_among_four(result.at);
+    return result;
+  }
+
+  // Deals the sums out in runs of eight columns, as T. `at_column(column)` returns a function,
+  // which is called with (row, values) for each of this thread's runs that start in that column.
+  template <class T = Value, class AtColumn>
   VICINO_DEVICE void for_each_run(AtColumn at_column) const {
     VICINO_UNROLL
     for (int j = 0; j < across; j += 4) {
       const auto visit = at_column(static_cast<int>(first_column()) + 8 * j + lane_id() % 4 * 8);
       VICINO_UNROLL
-      for (int i = 0; i < 2 * down; ++i) {
-        Pack<Value, 8> values;
-        VICINO_UNROLL
-        for (int e = 0; e < 8; ++e) values.at[e] = fragments[i / 2][j + e / 2][i % 2 * 2 + e % 2];
-        visit(static_cast<int>(first_row()) + 8 * i + lane_id() / 4, values);
-      }
+      for (int i = 0; i < 2 * down; ++i) visit(row(i), bit_cast<Pack<T, 8>>(pairs<T, true>(i, j)));
     }
   }
 };

@@ -7,8 +7,22 @@
 namespace vicino::kernels {
 
 inline constexpr int chunk_bytes = 16;
+inline constexpr int panel_bytes = 128;
 
-enum class Multiplier { fma, mma };
+VICINO_ENUM(Multiplier, fma, mma, wgmma);  // for int8, fma is dp4a
+
+enum class Operand { a, b };
+
+// How an operand lies in memory: as rows along k, or transposed, with a row for each k.
+enum class Order { along_k, transposed };
+
+// Where a chunk lies among rows of `chunks` chunks. The same chunk of eight consecutive rows falls
+// into eight different groups of banks, and so do eight consecutive chunks. For rows of 32, 64 and
+// 128 bytes, these are also the swizzles of TMA and wgmma.
+VICINO_INLINE constexpr u32 swizzled(u32 row, u32 chunk, u32 chunks) {
+  const u32 twist = chunks >= 8 ? row % 8 : row / (8 / chunks) % chunks;
+  return (row * chunks + (chunk ^ twist)) * chunk_bytes;
+}
 
 struct Tile {
   Type type;
@@ -16,15 +30,26 @@ struct Tile {
   int m, n, k;
   int stages;
   int threads;
+  bool whole_rows = false;  // each warp holds all the columns of its rows, as wgmma's always do
+  VICINO_FIELDS(Tile, type, multiplier, m, n, k, stages, threads, whole_rows)
 
+  VICINO_INLINE constexpr bool by_groups() const { return multiplier == Multiplier::wgmma; }
+  VICINO_INLINE constexpr int rows(Operand operand) const { return operand == Operand::a ? m : n; }
   VICINO_INLINE constexpr int row_bytes() const { return k * size_of(type); }
   VICINO_INLINE constexpr int row_chunks() const { return row_bytes() / chunk_bytes; }
+  VICINO_INLINE constexpr int slices() const { return row_chunks() / 2; }  // instructions along k
   VICINO_INLINE constexpr int stage_bytes() const { return (m + n) * row_bytes(); }
   VICINO_INLINE constexpr int shared_bytes() const { return stages * stage_bytes(); }
   VICINO_INLINE constexpr int sums_per_thread() const { return m * n / threads; }
 
+  // For a product whose sums are the next one's A.
+  VICINO_INLINE constexpr Tile chained() const {
+    return {type, multiplier, m, n, k, stages, threads, true};
+  }
+
   // Warps split C into parts that are as square as can be, and at least 16 x 32.
   VICINO_INLINE constexpr int warp_n() const {
+    if (whole_rows || by_groups()) return n;
     int columns = n;
     while (columns > 32 && columns * columns > 64 * sums_per_thread()) columns /= 2;
     const int fewest = 32 * sums_per_thread() / m;
@@ -32,21 +57,33 @@ struct Tile {
   }
   VICINO_INLINE constexpr int warp_m() const { return 32 * sums_per_thread() / warp_n(); }
 
-  // Where a chunk lies in a tile of A or B. The same chunk of eight consecutive rows falls into
-  // eight different groups of banks, and so do eight consecutive chunks.
-  VICINO_INLINE constexpr u32 offset(u32 row, u32 chunk) const {
-    const u32 chunks = row_chunks();
-    const u32 twist = chunks >= 8 ? row % 8 : row / (8 / chunks) % chunks;
-    return (row * chunks + (chunk ^ twist)) * chunk_bytes;
+  VICINO_INLINE constexpr bool warps_cover_it() const {
+    return warp_m() >= 16 && warp_m() % 16 == 0 && m % warp_m() == 0 && n % warp_n() == 0 &&
+           warp_n() % (by_groups() ? 8 : 32) == 0 && m / warp_m() * (n / warp_n()) * 32 == threads;
+  }
+  VICINO_INLINE constexpr bool suits_wgmma() const {
+    return size_of(type) == 2 && threads % 128 == 0 && m % (threads / 2) == 0 && n <= 256 &&
+           row_bytes() <= 128;
   }
 
-  // The column of C that a row of B's tile stands for. Tensor cores give lane t columns 2 t and
-  // 2 t + 1 of each eight. With rows jjtte holding columns ttjje, those are eight adjacent columns.
+  VICINO_INLINE constexpr u32 offset(u32 row, u32 chunk) const {
+    return swizzled(row, chunk, row_chunks());
+  }
+
+  // A transposed operand lies in panels, each of k rows of 128 bytes.
+  VICINO_INLINE constexpr u32 transposed_offset(u32 row, u32 chunk) const {
+    return swizzled(chunk / 8 * k + row, chunk % 8, 8);
+  }
+
+  // Tensor cores give each of four lanes two of every eight columns. Interleaving the rows of B
+  // makes that eight adjacent columns of C in every 32, which a lane can store at once:
+  //
+  //   row of B's tile   0 1  2 3  4  5   6  7 | 8 9  10 11  12 13  14 15 | 16 17 ...
+  //   goes to lane      0 0  1 1  2  2   3  3 | 0 0   1  1   2  2   3  3 |  0  0
+  //   holds column      0 1  8 9  16 17 24 25 | 2 3  10 11  18 19  26 27 |  4  5
   VICINO_INLINE static constexpr int column_of(int row) {
     return (row & ~0b11110) | (row & 0b00110) << 2 | (row & 0b11000) >> 2;
   }
-
-  bool operator==(const Tile&) const = default;
 };
 
 }  // namespace vicino::kernels

@@ -43,8 +43,8 @@ std::string literal(const StemConv& config) {
 
 std::string literal(const HopperConv& config) {
   constexpr std::array loaders{"flat", "im2col", "halo"};
-  return concat("HopperConv{.layer = ", literal(config.layer), ",\n    .loader = PatchLoader::",
-                loaders.at(static_cast<std::size_t>(config.loader)),
+  return concat("HopperConv{.layer = ", literal(config.layer),
+                ",\n    .loader = PatchKind::", loaders.at(static_cast<std::size_t>(config.loader)),
                 ", .filters = ", config.filters, ", .rows = ", config.rows,
                 ", .images = ", config.images, ",\n    .weight_slots = ", config.weight_slots,
                 ", .patch_slots = ", config.patch_slots, ", .splits = ", config.splits, "}");

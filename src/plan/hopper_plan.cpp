@@ -25,11 +25,7 @@ const char* why_not_loop(const ConvProblem& problem, ConvLoop loop, const Limits
     return "needs a channels-last output and residual, and a multiple of 8 filters";
   }
   if (loop == ConvLoop::halo && layer.x.stride != 1) return "needs stride 1 along x";
-  // TMA has 8 bits for each corner of the windows' range, and for each tap's offset.
-  const auto fits = [](const Axis& axis, int pad) {
-    return axis.stride <= 8 && pad <= 120 && (axis.taps - 1) * axis.dilation <= 120;
-  };
-  if (!fits(layer.y, extent.pad_top) || !fits(layer.x, extent.pad_left)) {
+  if (!layer.y.suits_tma(extent.pad_top) || !layer.x.suits_tma(extent.pad_left)) {
     return "needs strides up to 8, and padding and dilated filters up to 120";
   }
   return nullptr;
@@ -71,14 +67,14 @@ PlanOrReason plan_hopper(const ConvProblem& problem, const ConvConfig& config,
                   round_up(problem.layer.channels, HopperConv::step_channels),
                   ", the padded channels");
   }
-  const int unit = HopperConv::strip_width * 128 / config.block_n;
+  const int unit = strip_width * 128 / config.block_n;
   if (config.block_m < unit || config.block_m > 32 * unit || config.block_m % unit != 0) {
     return concat("has an odd size; block_m must be a multiple of ", unit, " up to ", 32 * unit);
   }
 
   const Extent& extent = problem.params.extent;
   HopperConv kernel{.layer = problem.layer,
-                    .loader = PatchLoader::halo,
+                    .loader = PatchKind::halo,
                     .filters = config.block_n,
                     .rows = config.block_m / unit,
                     .images = 1,
@@ -86,7 +82,7 @@ PlanOrReason plan_hopper(const ConvProblem& problem, const ConvConfig& config,
                     .patch_slots = 2,
                     .splits = splits};
   if (config.loop == ConvLoop::im2col) {
-    kernel.loader = is_pointwise(problem.layer, extent) ? PatchLoader::flat : PatchLoader::im2col;
+    kernel.loader = is_pointwise(problem.layer, extent) ? PatchKind::flat : PatchKind::im2col;
   } else {
     stack_images(kernel, extent);
     if (kernel.halo_height() > max_box) {
@@ -147,7 +143,7 @@ std::vector<ConvConfig> hopper_configs(const ConvProblem& problem, const Limits&
       if (!can_split(problem.layer, splits)) continue;
       for (const int filters : {128, 64}) {
         for (int rows = 32; rows >= 1; --rows) {
-          ConvConfig config{rows * HopperConv::strip_width * 128 / filters,
+          ConvConfig config{rows * strip_width * 128 / filters,
                             filters,
                             splits * HopperConv::step_channels,
                             0,

@@ -1,7 +1,7 @@
 #include "reference/conv.hpp"
 
-#include "conv/activation.hpp"
 #include "conv/plain.hpp"
+#include "tile/epilogue.hpp"
 
 namespace vicino::reference {
 

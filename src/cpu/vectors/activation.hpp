@@ -1,4 +1,4 @@
-// conv/activation.hpp for whole vectors, with no branch on a value and no call to libm.
+// tile/epilogue.hpp for whole vectors, with no branch on a value and no call to libm.
 #pragma once
 
 #include "conv/params.hpp"
