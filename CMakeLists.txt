@@ -55,6 +55,10 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   vicino_add_loops(avx512 -mavx512bw -mavx512dq -mavx512vl)
 endif()
 
+# What "vicino/tile.cuh" needs. It is installed for editors to read; NVRTC gets the embedded copy.
+set(tile_headers vicino user tile ptx)
+list(TRANSFORM tile_headers PREPEND ${PROJECT_SOURCE_DIR}/kernels/)
+
 if(VICINO_PYTHON)
   add_subdirectory(python/bindings)
   set(exclusion EXCLUDE_FROM_ALL)  # a wheel holds only the module

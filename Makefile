@@ -1,6 +1,6 @@
 # make demo      sets up .venv and runs the demo
 # make test      sets up .venv and runs the C++ and Python tests
-# make test-gpu  also runs them as older cards, and under compute-sanitizer
+# make test-gpu  the GPU tests: test-gpu-native, test-gpu-older and test-gpu-sanitizers
 # make lint      formatting, clang-tidy, ruff and mypy
 #
 # With VENV=/some/environment OFFLINE=1, the tests use that environment and download nothing.
@@ -85,8 +85,10 @@ test-architectures: build nvrtcs
 test-install: wheel
 	tests/install.sh dist/*.whl build/wheel
 
-test-gpu: build
-	$(WITH_NVRTC) tests/run_on_gpu.sh $(BUILD)/tests/cpp/vicino_tests
+test-gpu: test-gpu-native test-gpu-older test-gpu-sanitizers
+
+test-gpu-%: build
+	$(WITH_NVRTC) tests/run_on_gpu.sh $* $(BUILD)/tests/cpp/vicino_tests
 
 lint: build $(VENV)/.lint-tools
 	clang-format --dry-run --Werror $(CXX_FILES)

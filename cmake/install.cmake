@@ -8,7 +8,9 @@ write_basic_package_version_file(vicino-config-version.cmake COMPATIBILITY AnyNe
 
 install(TARGETS vicino EXPORT vicino-targets ARCHIVE ${part}
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY include/vicino TYPE INCLUDE ${part} PATTERN detail EXCLUDE)
+install(DIRECTORY include/vicino TYPE INCLUDE ${part})
+install(DIRECTORY ${tile_headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/vicino/kernels ${part})
+install(FILES kernels/types.hpp DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/vicino/kernels ${part})
 install(EXPORT vicino-targets NAMESPACE vicino:: DESTINATION ${package_folder} ${part})
 install(FILES cmake/vicino-config.cmake ${PROJECT_BINARY_DIR}/vicino-config-version.cmake
         DESTINATION ${package_folder} ${part})

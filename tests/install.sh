@@ -24,6 +24,9 @@ vicino.ball_pool(x, x, x, 1), vicino.farthest_points(x, 2), vicino.conv2d(image,
 env -i fresh/bin/vicino precompile --arch sm_121 -o app.bundle -- fresh/bin/python -c "$program"
 
 cmake --install "$build" --component cpp --prefix prefix
+for headers in fresh/lib/python*/site-packages/vicino/include prefix/include/vicino/kernels; do
+  test -s "$headers/vicino/tile.cuh" -a -s "$headers/tile/pipeline.cuh" -a -s "$headers/types.hpp"
+done
 cmake -S "$examples" -B programs -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix"
 cmake --build programs
 env -i programs/ball_pool | grep '^7 20 from 2 points'

@@ -1,21 +1,12 @@
 #!/usr/bin/env bash
-# Runs the GPU tests natively and as older cards, then under compute-sanitizer.
-# Usage: run_on_gpu.sh PATH/TO/vicino_tests. `make test-gpu` calls it.
+# Runs one third of the GPU tests. `make test-gpu` calls it for each.
+# Usage: run_on_gpu.sh native|older|sanitizers PATH/TO/vicino_tests
 set -euo pipefail
-tests=$1
+tests=$2
 jobs=$(nproc)
-
-# Runs a GoogleTest command in one shard for each processor.
-sharded() {
-  seq 0 $((jobs - 1)) | OMP_NUM_THREADS=1 GTEST_TOTAL_SHARDS=$jobs \
-    xargs -P "$jobs" -I{} env GTEST_SHARD_INDEX={} "$@" --gtest_brief=1 | sort | uniq -c
-}
-
-python -c 'from vicino import _core; print(_core.cards()[0].name)'
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
-nvcc -std=c++20 -arch=native -I kernels examples/gemm.cu -o "$scratch/gemm"
-"$scratch/gemm"
+python -c 'from vicino import _core; print(_core.cards()[0].name)'
 
 # Prints a command's output in one piece, and notes a failure.
 stage() {
@@ -25,28 +16,61 @@ stage() {
   printf '== %s: %s after %d s\n%s\n' "$name" $verdict $SECONDS "$output"
 }
 
-# These cases cover every kernel family, type, channel count and way of capping or loading.
-sample='GpuBatch.*:Gpu/Pool.*/?:Gpu/Pool.*/10:Gpu/Pool.*/13:Gpu/PoolGradient.*/2'
-sample+=':Gpu/PoolGradient.*/?3:Gpu/PoolGradient.*/?0:Gpu/PoolInOrder.*/2:Gpu/BallLists.*/2'
-sample+=':Gpu/*Tree.*/2:Gpu/Tree.*/3:Gpu/Gather.*/?:Gpu/Gather.*/15'
-sample+=':*GpuConv.*/?:*GpuConv.*/1?:*GpuConv.*/2?'
-sample+=':GpuConvConfig.*:*GpuTiles.*/0:*GpuTiles.*/13:*GpuTiles.*/21:*GpuStem.*:*GpuHopper*/*0'
-sample+=':*GpuPrimitives.*:GpuTuner.*'
+# Runs a GoogleTest command in shards. Most of their time goes into compiling kernels, which they
+# share through the cache.
+sharded() {
+  local shards=$1
+  shift
+  seq 0 $((shards - 1)) | OMP_NUM_THREADS=1 GTEST_TOTAL_SHARDS=$shards \
+    xargs -P "$jobs" -I{} env GTEST_SHARD_INDEX={} "$@" --gtest_brief=1 |
+    sed 's/ ([0-9]* ms total)//' | sort | uniq -c
+}
 
-# Each stage ends with a few slow tests, so three run side by side.
-pytest=(env OMP_NUM_THREADS=2 python -m pytest -q -n 6 --dist worksteal -m "gpu and not timed")
-{
-  stage "Python" "${pytest[@]}"
-  # Exported source, the checker and the sweeps of tiles do not follow VICINO_ARCH.
-  VICINO_ARCH=sm_75 stage "Python as sm_75" "${pytest[@]}" -k 'not exported and not test_check'
-} &
-{
-  stage "C++" sharded "$tests" --gtest_filter='*Gpu*'
-  VICINO_ARCH=sm_75 stage "C++ as sm_75" sharded "$tests" --gtest_filter='*Gpu*-*GpuTiles*:*GpuHopper*'
-} &
-for tool in memcheck racecheck; do
-  stage $tool sharded compute-sanitizer --tool $tool --error-exitcode 1 "$tests" --gtest_filter="$sample"
-done
+pytest=(env OMP_NUM_THREADS=2 python -m pytest -q -n $(((jobs + 1) / 2)) --dist worksteal
+  -m "gpu and not timed")
+
+examples() {
+  nvcc -std=c++20 -arch=native -I kernels examples/gemm.cu -o "$scratch/gemm" && "$scratch/gemm" &&
+    "$(dirname "$tests")/tiles_gemm" examples/tiles/gemm.cu | grep '= 102$'
+}
+
+native() {
+  stage "Python" "${pytest[@]}" &
+  stage "Examples" examples &
+  stage "C++" sharded $((2 * jobs - 1)) nice "$tests" --gtest_filter='*Gpu*-*GpuTiles*'
+  wait
+  stage "Timed" python -m pytest -q -m "gpu and timed"
+}
+
+# GpuTiles runs as sm_75, sm_80 and sm_86. Exported source and the checker do not follow VICINO_ARCH.
+older() {
+  VICINO_ARCH=sm_75 stage "Python as sm_75" "${pytest[@]}" -k 'not exported and not test_check' &
+  VICINO_ARCH=sm_75 stage "C++ as sm_75" sharded $((2 * jobs - 1)) nice "$tests" \
+    --gtest_filter='*Gpu*-*GpuHopper*'
+}
+
+# These cases cover every kernel family, type, channel count and way of capping or loading.
+sanitizers() {
+  local sample='GpuBatch.*:Gpu/Pool.*/?:Gpu/Pool.*/10:Gpu/Pool.*/13:Gpu/PoolGradient.*/2'
+  sample+=':Gpu/PoolGradient.*/?3:Gpu/PoolGradient.*/?0:Gpu/PoolInOrder.*/2:Gpu/BallLists.*/2'
+  sample+=':Gpu/*Tree.*/2:Gpu/Tree.*/3:Gpu/Gather.*/?:Gpu/Gather.*/15'
+  sample+=':*GpuConv.*/?:*GpuConv.*/1?:*GpuConv.*/2?'
+  sample+=':GpuConvConfig.*:*GpuTiles.*/0:*GpuTiles.*/13:*GpuTiles.*/21:*GpuStem.*:*GpuHopper*/*0'
+  sample+=':*GpuPrimitives.*:GpuTuner.*'
+  for tool in memcheck racecheck; do
+    local sanitizer=(compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name kns=vicino)
+    stage "$tool" sharded $((2 * jobs - 1)) "${sanitizer[@]}" "$tests" --gtest_filter="$sample" &
+    for arch in "" sm_75; do
+      VICINO_ARCH=$arch PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of users' kernels $arch" \
+        "${sanitizer[@]}" python -m pytest -q tests/python/test_kernel.py \
+        -k 'windows or chain or gathered or transposed' &
+    done
+  done
+}
+
+case $1 in
+  native | older | sanitizers) "$1" ;;
+  *) echo "$1 is not native, older or sanitizers" >&2 && exit 2 ;;
+esac
 wait
-stage "Timed" python -m pytest -q -m "gpu and timed"
 [[ ! -e $scratch/failed ]]

@@ -3,5 +3,6 @@
 #include "vicino/conv.hpp"
 #include "vicino/device_buffer.hpp"
 #include "vicino/error.hpp"
+#include "vicino/kernel.hpp"
 #include "vicino/points.hpp"
 #include "vicino/tensor.hpp"

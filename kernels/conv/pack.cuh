@@ -7,25 +7,25 @@
 namespace vicino::kernels {
 
 template <Layer layer, int chunks>
-VICINO_DEVICE void pack_block(const PackJob& job, u32 block) {
-  constexpr PackJob shape{.chunks = chunks};
+VICINO_DEVICE void pack_block(const Repacking& tensor, u32 block) {
+  constexpr Repacking shape{.chunks = chunks};
   using T = Stored<layer.type>;
   using Chunk = Pack<T, layer.chunk_channels()>;
   const u32 chunk = block % shape.blocks_across() * shape.lanes() + threadIdx.x % shape.lanes();
   const u32 pixel =
       block / shape.blocks_across() * (pack_threads / shape.lanes()) + threadIdx.x / shape.lanes();
-  if (chunk >= chunks || pixel >= job.pixels()) return;
+  if (chunk >= chunks || pixel >= tensor.pixels()) return;
 
-  const Pixel at = Pixel::numbered(pixel, job.height, job.width);
+  const Pixel at = Pixel::numbered(pixel, tensor.height, tensor.width);
   Chunk values{};
   VICINO_UNROLL
   for (int i = 0; i < layer.chunk_channels(); ++i) {
     const int channel = chunk % layer.tap_chunks() * layer.chunk_channels() + i;
     if (channel < layer.channels) {
-      values.at[i] = job.from.at<T>(at, chunk / layer.tap_chunks() * layer.channels + channel);
+      values.at[i] = tensor.from.at<T>(at, chunk / layer.tap_chunks() * layer.channels + channel);
     }
   }
-  static_cast<Chunk*>(job.to)[u64{pixel} * chunks + chunk] = values;
+  static_cast<Chunk*>(tensor.to)[u64{pixel} * chunks + chunk] = values;
 }
 
 template <Layer layer>

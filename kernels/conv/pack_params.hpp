@@ -15,7 +15,7 @@ struct Packing {
 };
 
 // One tensor's part of the work.
-struct PackJob {
+struct Repacking {
   Image from;
   void* to;
   int images;  // 0 if the tensor needs no packing
@@ -40,7 +40,7 @@ struct PackJob {
 };
 
 struct PackParams {
-  PackJob x, weight;
+  Repacking x, weight;
 
   VICINO_INLINE constexpr i64 blocks() const { return x.blocks() + weight.blocks(); }
   VICINO_INLINE constexpr i64 bytes() const { return x.bytes() + weight.bytes(); }
@@ -55,11 +55,11 @@ struct Packed {
 VICINO_INLINE Packed plan_packing(const Layer& layer, Packing packing, ConvParams params,
                                   void* workspace) {
   const Extent& extent = params.extent;
-  const PackJob x{params.x,      workspace,    packing.x ? extent.images : 0,
-                  extent.height, extent.width, layer.groups * layer.tap_chunks()};
+  const Repacking x{params.x,      workspace,    packing.x ? extent.images : 0,
+                    extent.height, extent.width, layer.groups * layer.tap_chunks()};
   void* rest = workspace == nullptr ? nullptr : static_cast<char*>(workspace) + x.bytes();
-  const PackJob weight{params.weight, rest,         packing.weight ? layer.all_filters() : 0,
-                       layer.y.taps,  layer.x.taps, layer.tap_chunks()};
+  const Repacking weight{params.weight, rest,         packing.weight ? layer.all_filters() : 0,
+                         layer.y.taps,  layer.x.taps, layer.tap_chunks()};
   params.x = x.result(layer);
   params.weight = weight.result(layer);
   return {{x, weight}, params};

@@ -63,6 +63,15 @@ struct ConvParams {
   Image x, weight, bias, residual, out;  // the bias has only a channel stride
 };
 
+// Each kernel of verify.cuh reads a part of this.
+struct VerifyParams {
+  ConvParams conv;
+  void* buffer;  // to fill
+  u64 size;      // in elements
+  u32 seed;
+  bool noise;  // fill with values that use all their bits, rather than with -1, 0 and 1
+};
+
 struct TiledConv {
   Layer layer;
   Tile tile;

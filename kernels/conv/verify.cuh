@@ -1,21 +1,11 @@
-// The autotuner's kernels: make inputs, compute the right answer plainly, and compare.
+// The autotuner's kernels: make inputs, and compute the right answer plainly.
 #pragma once
 
 #include "conv/plain.hpp"
-#include "conv/verify_params.hpp"
-#include "ptx/launch.cuh"
 #include "tile/epilogue.hpp"
+#include "tune/compare.cuh"
 
 namespace vicino::kernels {
-
-template <class Visit>
-VICINO_DEVICE void for_each_index(u64 size, Visit visit) {
-  follow_previous_kernel();
-  for (u64 i = u64{blockIdx.x} * verify_threads + threadIdx.x; i < size;
-       i += u64{gridDim.x} * verify_threads) {
-    visit(i);
-  }
-}
 
 template <class T>
 VICINO_DEVICE void fill(const VerifyParams& params) {
@@ -54,18 +44,6 @@ VICINO_DEVICE void plain_conv(const VerifyParams& params) {
     const auto sum =
         plain_sum<Widened<Out>, Stored<layer.type>, Out>(layer, params.conv, at, filter);
     params.conv.out.at<Out>(at, filter) = narrow<Out>(activate(layer.activation, sum));
-  });
-}
-
-template <Layer layer>
-VICINO_DEVICE void compare(const VerifyParams& params) {
-  using Out = Stored<layer.output_type()>;
-  for_each_index(params.size, [&](u64 i) {
-    const Out got = static_cast<const Out*>(params.buffer)[i];
-    const Out expected = static_cast<const Out*>(params.expected)[i];
-    if (same_value(got, expected)) return;
-    atomicAdd(&params.differences->count, u64{1});
-    atomicMax(&params.differences->first_inverted, ~i);
   });
 }
 

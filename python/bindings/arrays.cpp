@@ -4,9 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <functional>
 #include <memory>
-#include <numeric>
 
 #include "dtypes.hpp"
 #include "torch_api.hpp"
@@ -24,7 +22,7 @@ DType numpy_dtype(nb::handle dtype, const char* name) {
   const auto size = nb::cast<int>(dtype.attr("itemsize"));
   for (const DTypeInfo& info : dtypes) {
     // NumPy's kinds are the initials of "float", "int" and "uint". It has no bfloat16 of its own.
-    if (info.dtype != DType::bfloat16 && info.name[0] == kind && info.size == size)
+    if (info.dtype != DType::bfloat16 && info.name[0] == kind && size_of(info.dtype) == size)
       return info.dtype;
   }
   unknown_dtype(name, text_of(dtype));
@@ -52,27 +50,31 @@ Array read_numpy(nb::handle object, const char* name) {
   return {Array::Kind::numpy, std::move(array), view};
 }
 
-Array new_numpy(DType dtype, std::span<const std::int64_t> shape) {
-  return read_numpy(numpy().attr("empty")(tuple_of(shape), info_of(dtype).name), "the output");
+Array new_numpy(const TensorView& layout) {
+  auto strides = layout.strides;
+  for (std::int64_t& stride : strides) stride *= size_of(layout.dtype);
+  return read_numpy(
+      numpy().attr("ndarray")(tuple_of(sizes_of(layout)), info_of(layout.dtype).name,
+                              nb::arg("strides") = tuple_of(std::span(strides).first(layout.rank))),
+      "the output");
 }
 
-DeviceArray new_device_array(Device device, DType dtype, std::span<const std::int64_t> shape) {
-  DeviceBuffer buffer(device,
-                      std::accumulate(shape.begin(), shape.end(), std::int64_t{info_of(dtype).size},
-                                      std::multiplies()));
-  const TensorView view(buffer.data(), dtype, shape, device);
+DeviceArray new_device_array(Device device, TensorView view) {
+  DeviceBuffer buffer(device, element_count(view) * size_of(view.dtype));
+  view.data = buffer.data();
+  view.device = device;
   return {std::move(buffer), view};
 }
 
 DeviceArray upload(nb::handle array, int ordinal) {
   const Array host = read_numpy(numpy().attr("ascontiguousarray")(array), "array");
-  DeviceArray copy = new_device_array(Device::cuda(ordinal), host.view.dtype, shape_of(host.view));
+  DeviceArray copy = new_device_array(Device::cuda(ordinal), host.view);
   copy.buffer->upload(host.view.data);
   return copy;
 }
 
 nb::object download(const DeviceArray& array) {
-  const Array host = new_numpy(array.view.dtype, shape_of(array.view));
+  const Array host = new_numpy(array.view);
   array.buffer.value().download(host.view.data);
   return host.object;
 }
@@ -145,27 +147,10 @@ void check_same_kind(Array::Kind kind, const char* name, Array::Kind other,
                                      "; both must be of one kind");
 }
 
-Array new_array(const Array& like, DType dtype, std::span<const std::int64_t> shape) {
-  if (like.kind == Array::Kind::torch) return torch::new_tensor(like, dtype, shape);
-  if (like.kind == Array::Kind::numpy) return new_numpy(dtype, shape);
-  return read_array(nb::cast(new_device_array(like.view.device, dtype, shape)), "the output");
-}
-
 Array new_array(const Array& like, const TensorView& layout) {
-  auto strides = layout.strides;
-  const auto used = std::span(strides).first(layout.rank);
-  if (like.kind == Array::Kind::torch) {
-    return read_array(
-        like.object.attr("new_empty_strided")(tuple_of(shape_of(layout)), tuple_of(used),
-                                              nb::arg("dtype") = torch::dtype_object(layout.dtype)),
-        "the output");
-  }
-  if (like.kind != Array::Kind::numpy)
-    wrong_type("x", like.object, "a NumPy array or a torch tensor");
-  for (std::int64_t& stride : used) stride *= info_of(layout.dtype).size;
-  return read_numpy(numpy().attr("ndarray")(tuple_of(shape_of(layout)), info_of(layout.dtype).name,
-                                            nb::arg("strides") = tuple_of(used)),
-                    "the output");
+  if (like.kind == Array::Kind::torch) return torch::new_tensor(like, layout);
+  if (like.kind == Array::Kind::numpy) return new_numpy(layout);
+  return read_array(nb::cast(new_device_array(like.view.device, layout)), "the output");
 }
 
 Array copy_beside(const Array& like, const Array& host) {
@@ -182,11 +167,37 @@ Resources::Resources(const Array& like, std::size_t workspace_size) {
     execution.stream = torch::current_stream(like.view.device);
   }
   if (workspace_size == 0) return;
-  const std::array words{static_cast<std::int64_t>((workspace_size + 3) / 4)};
-  Array workspace = new_array(like, DType::int32, words);
+  Array workspace = new_array(
+      like, {nullptr, DType::int32, {static_cast<std::int64_t>((workspace_size + 3) / 4)}});
   memory = std::move(workspace.object);
   execution.workspace = workspace.view.data;
   execution.workspace_size = workspace_size;
+}
+
+nb::object execute(const Prepared& call, const Array& like) {
+  const Resources resources(like, call.workspace);
+  Buffers buffers = call.buffers(resources.execution);
+  std::array<nb::object, max_outputs> results;
+  const auto allocate = [&](std::size_t number, const TensorView& layout) {
+    Array array = new_array(like, layout);
+    results[number] = std::move(array.object);
+    return array.view.data;
+  };
+  for (std::size_t i = 0; i < call.outputs.size(); ++i) {
+    if (buffers.outputs[i] == nullptr) buffers.outputs[i] = allocate(i, call.outputs[i]);
+  }
+  buffers.allocate = [&](std::int64_t count) {
+    const nb::gil_scoped_acquire locked;
+    return allocate(0, {nullptr, call.outputs[0].dtype, {count}});
+  };
+  {
+    const OutsidePython outside;
+    call.run(std::move(buffers));
+  }
+  if (call.outputs.size() == 1) return results[0];
+  nb::list all;
+  for (std::size_t i = 0; i < call.outputs.size(); ++i) all.append(results[i]);
+  return nb::tuple(all);
 }
 
 void OutsidePython::run_signal_handlers() {

@@ -7,7 +7,8 @@
 #include <span>
 #include <string>
 
-#include "vicino/detail/interruptible.hpp"
+#include "call/prepared.hpp"
+#include "cpu/parallel.hpp"
 #include "vicino/vicino.hpp"
 
 namespace vicino::python {
@@ -39,16 +40,13 @@ Array read_array(nb::handle object, const char* name);
 // Both are NumPy arrays, or both torch tensors.
 void check_same_kind(Array::Kind kind, const char* name, Array::Kind other, const char* other_name);
 
-// Uninitialised and contiguous, of the same kind and on the same device as `like`.
-Array new_array(const Array& like, DType dtype, std::span<const std::int64_t> shape);
-
-// The same, with the type, shape and strides of `layout`, which has no gaps.
+// Uninitialised, of the same kind and on the same device as `like`. The layout has no gaps.
 Array new_array(const Array& like, const TensorView& layout);
 
 // A NumPy array's values, as an array of the same kind and on the same device as `like`.
 Array copy_beside(const Array& like, const Array& host);
 
-inline std::span<const std::int64_t> shape_of(const TensorView& view) {
+inline std::span<const std::int64_t> sizes_of(const TensorView& view) {
   return std::span(view.shape).first(view.rank);
 }
 
@@ -64,17 +62,13 @@ struct Resources {
 struct OutsidePython {
   static void run_signal_handlers();
 
-  detail::Interruptible interruptible{run_signal_handlers};
+  cpu::Interruptible interruptible{run_signal_handlers};
   nb::gil_scoped_release unlocked{};
 };
 
-// Calls `run(execution)`, outside Python.
-template <class Run>
-void execute(const Array& like, std::size_t workspace_size, Run run) {
-  const Resources resources(like, workspace_size);
-  const OutsidePython outside;
-  run(resources.execution);
-}
+// Allocates the outputs that have no memory yet, beside `like`, and runs the call outside Python.
+// Returns the only output, or a tuple.
+nb::object execute(const Prepared& call, const Array& like);
 
 void bind_device_array(nb::module_& module);
 

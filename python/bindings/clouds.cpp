@@ -6,12 +6,7 @@
 namespace vicino::python {
 namespace {
 
-using detail::Role;
 using namespace nb::literals;
-
-const char* name_of(Role role) {
-  return std::array{"points", "queries", "features", "indices"}.at(static_cast<std::size_t>(role));
-}
 
 // Any sequence of integers, as int64.
 Array read_integers(nb::handle object, const char* name) {
@@ -32,10 +27,10 @@ struct Index {
 
 void build_index(Index* self, nb::handle points, nb::handle radius, nb::handle lengths,
                  nb::handle offsets) {
-  const CloudsArgument source(points, {lengths, {}, offsets, {}}, Role::points);
+  const CloudsArgument source(points, {lengths, {}, offsets, {}}, ops::point_names);
   const double reach = read_number(radius, "radius");
   const Resources resources(source.rows, PointIndex::storage_size(source.clouds));
-  const Array like = new_array(source.rows, DType::int32, std::array<std::int64_t, 1>{0});
+  const Array like = new_array(source.rows, {nullptr, DType::int32, {0}});
   const PointIndex index = [&] {
     const OutsidePython outside;
     return PointIndex(source.clouds, reach, resources.execution);
@@ -48,33 +43,32 @@ void build_index(Index* self, nb::handle points, nb::handle radius, nb::handle l
 }
 
 std::optional<CloudsArgument> read_unless_index(nb::handle object, const Tables& tables,
-                                                Role role) {
+                                                const ops::CloudNames& names) {
   if (!nb::isinstance<Index>(object))
-    return std::make_optional<CloudsArgument>(object, tables, role);
+    return std::make_optional<CloudsArgument>(object, tables, names);
   if (!tables.point_lengths.is_none() || !tables.point_offsets.is_none()) {
-    throw Error(Error::Kind::value,
-                "point_lengths or point_offsets came with a PointIndex; pass them when you "
-                "build it instead");
+    fail_value(
+        "point_lengths or point_offsets came with a PointIndex; pass them when you "
+        "build it instead");
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-CloudsArgument::CloudsArgument(nb::handle rows, const Tables& tables, Role role)
-    : rows(read_array(rows, name_of(role))), clouds(this->rows.view) {
-  const bool of_points = role == Role::points || role == Role::features;
+CloudsArgument::CloudsArgument(nb::handle rows, const Tables& tables, const ops::CloudNames& names)
+    : rows(read_array(rows, names.xyz)), clouds(this->rows.view) {
+  const bool of_points = std::string_view(names.lengths) == ops::point_names.lengths;
   const nb::handle lengths = of_points ? tables.point_lengths : tables.query_lengths;
   const nb::handle offsets = of_points ? tables.point_offsets : tables.query_offsets;
   if (lengths.is_none() && offsets.is_none()) return;
-  const std::string prefix = of_points ? "point_" : "query_";
   if (!lengths.is_none() && !offsets.is_none()) {
-    throw Error(Error::Kind::value, prefix + "lengths and " + prefix +
-                                        "offsets were both given; a batch is padded or packed");
+    fail_value(names.lengths, " and ", names.offsets,
+               " were both given; a batch is padded or packed");
   }
   const bool packed = lengths.is_none();
   const nb::handle given = packed ? offsets : lengths;
-  const std::string name = prefix + (packed ? "offsets" : "lengths");
+  const char* name = packed ? names.offsets : names.lengths;
   const TensorView& view = this->rows.view;
   const auto use = [&](const Array& table) {
     clouds = packed ? Clouds::packed(view, table.view) : Clouds::padded(view, table.view);
@@ -82,43 +76,36 @@ CloudsArgument::CloudsArgument(nb::handle rows, const Tables& tables, Role role)
   };
 
   if (torch::is_tensor(given) && !nb::cast<bool>(given.attr("is_cpu"))) {
-    use(read_array(given, name.c_str()));
+    use(read_array(given, name));
     return;
   }
-  const Array host = read_integers(
-      torch::is_tensor(given) ? given.attr("tolist")() : nb::borrow(given), name.c_str());
+  const Array host =
+      read_integers(torch::is_tensor(given) ? given.attr("tolist")() : nb::borrow(given), name);
   use(host);
   if (!view.device.is_cuda()) return;
-  detail::check_batch(clouds, role);
+  // Its values can be checked only now. Indices may lack the axis of K.
+  TensorView whole = view;
+  if (std::string_view(names.xyz) == ops::index_names.xyz && whole.rank == (packed ? 1 : 2))
+    whole.shape[whole.rank++] = 1;
+  ops::check_batch(ops::in_batch_of(clouds, whole), names);
   use(copy_beside(this->rows, host));
 }
 
-PointsArgument::PointsArgument(nb::handle object, const Tables& tables, Role role)
-    : source_(read_unless_index(object, tables, role)),
+PointsArgument::PointsArgument(nb::handle object, const Tables& tables,
+                               const ops::CloudNames& names)
+    : source_(read_unless_index(object, tables, names)),
       points(source_ ? Points(source_->clouds) : Points(nb::cast<const Index&>(object).index)),
       like(source_ ? source_->rows : nb::cast<const Index&>(object).like) {}
 
-Clouds PointsArgument::clouds() const {
-  return source_ ? source_->clouds : detail::snapshot_of(std::get<PointIndex>(points));
-}
-
 SearchArguments::SearchArguments(nb::handle points, nb::handle queries, const Tables& tables)
-    : source(points, tables), queries(queries, tables, Role::queries) {
-  check_same_kind(this->queries.rows.kind, "queries", source.like.kind, "points");
+    : source(points, tables), centres(queries, tables, ops::query_names) {
+  check_same_kind(centres.rows.kind, "queries", source.like.kind, "points");
 }
 
 Array SearchArguments::read(nb::handle object, const char* name) const {
   Array array = read_array(object, name);
   check_same_kind(array.kind, name, source.like.kind, "points");
   return array;
-}
-
-Array SearchArguments::per_query(const Array& like, DType dtype,
-                                 std::optional<std::int64_t> columns) const {
-  const int rank = queries.rows.view.rank;
-  auto shape = queries.rows.view.shape;
-  shape[rank - 1] = columns.value_or(0);
-  return new_array(like, dtype, std::span(shape).first(columns ? rank : rank - 1));
 }
 
 void bind_index(nb::module_& module) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "arrays.hpp"
-#include "vicino/detail/tools.hpp"
+#include "points/search.hpp"
 
 namespace vicino::python {
 
@@ -16,7 +16,7 @@ struct Tables {
 
 // Rows with their lengths or offsets, and the objects that keep them alive.
 struct CloudsArgument {
-  CloudsArgument(nb::handle rows, const Tables& tables, detail::Role role);
+  CloudsArgument(nb::handle rows, const Tables& tables, const ops::CloudNames& names);
 
   Array rows;
   Clouds clouds;
@@ -26,10 +26,8 @@ struct CloudsArgument {
 // The same, or a PointIndex. `like` then stands in for the array that it was built from.
 class PointsArgument {
  public:
-  PointsArgument(nb::handle object, const Tables& tables, detail::Role role = detail::Role::points);
-
-  // An index gives its snapshot.
-  Clouds clouds() const;
+  PointsArgument(nb::handle object, const Tables& tables,
+                 const ops::CloudNames& names = ops::point_names);
 
  private:
   std::optional<CloudsArgument> source_;
@@ -44,15 +42,13 @@ struct SearchArguments {
   SearchArguments(nb::handle points, nb::handle queries, const Tables& tables);
 
   const Points& points() const { return source.points; }
+  const Clouds& queries() const { return centres.clouds; }
 
   // Reads a further argument, of the same kind.
   Array read(nb::handle object, const char* name) const;
 
-  // An output with a row of `columns` for each query, or else one element.
-  Array per_query(const Array& like, DType dtype, std::optional<std::int64_t> columns = {}) const;
-
   PointsArgument source;
-  CloudsArgument queries;
+  CloudsArgument centres;
 };
 
 void bind_index(nb::module_& module);

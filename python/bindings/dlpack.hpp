@@ -35,7 +35,7 @@ struct Exchange {
       return std::nullopt;
     }
     const auto* type = std::ranges::find_if(dtypes, [&](const DTypeInfo& info) {
-      return info.dlpack_code == tensor.dtype.code && 8 * info.size == tensor.dtype.bits;
+      return info.dlpack_code == tensor.dtype.code && 8 * size_of(info.dtype) == tensor.dtype.bits;
     });
     const bool on_card = tensor.device.device_type == nb::device::cuda::value;
     if (type == dtypes.end() || tensor.ndim > TensorView::max_rank || tensor.data == nullptr ||

@@ -4,26 +4,25 @@
 #include <cstddef>
 #include <string>
 
-#include "vicino/tensor.hpp"
+#include "base/tensor.hpp"
 
 namespace vicino::python {
 
 struct DTypeInfo {
   DType dtype;
   const char* name;  // in NumPy and in torch
-  int size;
   int dlpack_code;
 };
 
 // In DType's order.
-inline constexpr std::array<DTypeInfo, 8> dtypes{{{DType::float16, "float16", 2, 2},
-                                                  {DType::bfloat16, "bfloat16", 2, 4},
-                                                  {DType::float32, "float32", 4, 2},
-                                                  {DType::float64, "float64", 8, 2},
-                                                  {DType::int32, "int32", 4, 0},
-                                                  {DType::int64, "int64", 8, 0},
-                                                  {DType::int8, "int8", 1, 0},
-                                                  {DType::uint16, "uint16", 2, 1}}};
+inline constexpr std::array<DTypeInfo, 8> dtypes{{{DType::float16, "float16", 2},
+                                                  {DType::bfloat16, "bfloat16", 4},
+                                                  {DType::float32, "float32", 2},
+                                                  {DType::float64, "float64", 2},
+                                                  {DType::int32, "int32", 0},
+                                                  {DType::int64, "int64", 0},
+                                                  {DType::int8, "int8", 0},
+                                                  {DType::uint16, "uint16", 1}}};
 
 inline const DTypeInfo& info_of(DType dtype) { return dtypes.at(static_cast<std::size_t>(dtype)); }
 

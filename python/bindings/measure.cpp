@@ -1,4 +1,4 @@
-#include "vicino/detail/measure.hpp"
+#include "tune/measure.hpp"
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/function.h>
@@ -13,7 +13,7 @@
 
 namespace vicino::python {
 
-using namespace detail;
+using namespace tune;
 using namespace nb::literals;
 
 using Margins = nb::ndarray<const double, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
@@ -32,7 +32,7 @@ void bind_measure(nb::module_& module) {
          const Margins& margins) {
         const Array wanted = read_array(expected, "expected");
         if (margins.is_valid() &&
-            !std::ranges::equal(shape_of(wanted.view), std::array{margins.shape_ptr()[0]})) {
+            !std::ranges::equal(sizes_of(wanted.view), std::array{margins.shape_ptr()[0]})) {
           throw Error(Error::Kind::value, "margins must have the shape of expected");
         }
         return compare(read_array(result, "result").view, wanted.view,

@@ -3,10 +3,13 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/packages.hpp"
 #include "clouds.hpp"
+#include "cpu/vector_loops.hpp"
+#include "cuda/compiler.hpp"
+#include "cuda/disk_cache.hpp"
 #include "operators.hpp"
 #include "torch_api.hpp"
-#include "vicino/detail/tools.hpp"
 
 namespace vicino::python {
 namespace {
@@ -22,48 +25,69 @@ void translate(const std::exception_ptr& thrown, void*) {
   }
 }
 
+std::string describe_bundle() {
+  const cuda::Bundle* bundle = cuda::current_bundle();
+  if (bundle == nullptr) return "";
+  std::string remark = bundle->mismatch({bundle->arch, bundle->arch}, bundle->nvrtc_version);
+  const auto outdated = std::ssize(bundle->cubins) - bundle->current();
+  if (remark.empty() && outdated > 0)
+    remark = concat(outdated, " of them have changed in this Vicino");
+  return concat(bundle->cubins.size(), " kernels for sm_", bundle->arch, ", from NVRTC ",
+                cuda::version_text(bundle->nvrtc_version), remark.empty() ? "" : "; ", remark);
+}
+
 void bind_system(nb::module_& module) {
-  nb::class_<detail::Card>(module, "Card")
-      .def_ro("name", &detail::Card::name)
-      .def_ro("arch", &detail::Card::arch)
-      .def_ro("code_path", &detail::Card::code_path)
-      .def_ro("multiprocessors", &detail::Card::multiprocessors)
-      .def_ro("memory", &detail::Card::memory);
-  module.def("cards", detail::cards);
-  module.def("has_driver", detail::has_driver);
-  module.def("check_card", detail::check_card);
-  module.def("nvrtc_description", detail::nvrtc_description);
-  module.def("bundle_description", detail::bundle_description);
+  using cuda::Card;
+  nb::class_<Card>(module, "Card")
+      .def_ro("name", &Card::name)
+      .def_ro("arch", &Card::arch)
+      .def_ro("code_path", &Card::code_path)
+      .def_ro("multiprocessors", &Card::multiprocessors)
+      .def_ro("memory", &Card::memory);
+  module.def("cards", [] {
+    nb::list cards;
+    for (int i = 0; i < cuda::card_count(); ++i)
+      cards.append(nb::cast(&cuda::card(Device::cuda(i)), nb::rv_policy::reference));
+    return cards;
+  });
+  module.def("has_driver", cuda::has_driver);
+  module.def("check_card",
+             [](int ordinal) { cuda::check_usable(cuda::card(Device::cuda(ordinal))); });
+  module.def("nvrtc_description", [] {
+    return concat(cuda::version_text(cuda::compiler_info().version), ", ",
+                  cuda::compiler_info().file.string());
+  });
+  module.def("bundle_description", describe_bundle);
   module.def("make_bundle", [](const std::vector<std::string>& sources, int arch,
                                const std::function<void(int, int)>& progress) {
     const std::string bytes = [&] {
       const OutsidePython outside;
-      return detail::make_bundle(sources, arch, progress);
+      limits_of(arch);  // refuses one before Turing
+      return cuda::Bundle::make(sources, arch, progress).bytes();
     }();
     return nb::bytes(bytes.data(), bytes.size());
   });
   module.def("is_watched", torch::is_watched);
   module.def("is_traced", torch::is_traced);
-  module.def("cpu_vector_level", detail::cpu_vector_level);
-  module.def("cpu_threads", detail::cpu_threads);
-  module.def("cache_folder", detail::cache_folder);
-  module.def("set_package_folders", detail::set_package_folders);
+  module.def("cpu_vector_level", [] { return cpu::supported_loops().front()->name; });
+  module.def("cpu_threads", cpu::max_threads);
+  module.def("cache_folder", [] { return cuda::cache_folder().string(); });
+  module.def("set_package_folders", set_package_folders);
 }
 
 }  // namespace
 }  // namespace vicino::python
 
 NB_MODULE(_core, module) {
-  // A program may keep a ConvConfig or a PointIndex until it exits. That is no leak to warn it of.
+  // A program may keep a Kernel or a PointIndex until it exits. That is no leak to warn it of.
   nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(vicino::python::translate);
   vicino::python::bind_system(module);
   vicino::python::bind_device_array(module);
   vicino::python::bind_index(module);
   vicino::python::bind_pool(module);
-  vicino::python::bind_searches(module);
-  vicino::python::bind_gather(module);
-  vicino::python::bind_lift(module);
+  vicino::python::bind_points(module);
+  vicino::python::bind_kernel(module);
   vicino::python::bind_conv(module);
   vicino::python::bind_measure(module);
 }

@@ -16,7 +16,6 @@ struct Api {
   nb::handle module;
   nb::handle tensor_type = kept(module.attr("Tensor"));
   const Exchange* exchange = Exchange::of(tensor_type);
-  nb::handle dtype_keyword = kept(nb::make_tuple("dtype"));
   nb::handle strided = kept(module.attr("strided"));
   nb::handle parameter_type = kept(module.attr("nn").attr("Parameter"));
   nb::handle forward_ad = kept(module.attr("autograd").attr("forward_ad"));
@@ -35,14 +34,26 @@ struct Api {
   nb::handle is_cuda = interned("is_cuda");
   nb::handle is_neg = interned("is_neg");
   nb::handle layout = interned("layout");
-  nb::handle new_empty = interned("new_empty");
   nb::handle shape = interned("shape");
   nb::handle stride = interned("stride");
-  nb::handle raw_stream{};  // CPU builds of torch lack it
+  nb::handle allocators = kept(module.attr("_C").attr("_dynamo").attr("guards"));
+  nb::handle empty_on_cpu = kept(allocators.attr("_empty_strided_cpu"));
   std::array<nb::handle, dtypes.size()> dtype_objects{};
 };
 
 Api* api = nullptr;
+
+// What CPU builds of torch lack.
+struct CudaApi {
+  nb::handle raw_stream = kept(api->module.attr("_C").attr("_cuda_getCurrentRawStream"));
+  nb::handle current_card = kept(api->module.attr("_C").attr("_cuda_getDevice"));
+  nb::handle empty = kept(api->allocators.attr("_empty_strided_cuda"));
+};
+
+const CudaApi& cuda_api() {
+  static const CudaApi found;
+  return found;
+}
 
 std::int64_t item(const nb::object& tuple, int i) {
   return nb::cast<std::int64_t>(nb::handle(PyTuple_GET_ITEM(tuple.ptr(), i)));
@@ -50,14 +61,6 @@ std::int64_t item(const nb::object& tuple, int i) {
 
 void* data_of(nb::handle tensor) {
   return std::bit_cast<void*>(nb::cast<std::uintptr_t>(tensor.attr(api->data_ptr)()));
-}
-
-DType dtype_of(nb::handle tensor, const char* name) {
-  const nb::object dtype = tensor.attr(api->dtype);
-  for (std::size_t i = 0; i < dtypes.size(); ++i) {
-    if (dtype.is(api->dtype_objects[i])) return dtypes[i].dtype;
-  }
-  unknown_dtype(name, text_of(dtype));
 }
 
 Device device_of(nb::handle tensor, const char* name) {
@@ -83,6 +86,14 @@ bool has_tracer() {
 }
 
 }  // namespace
+
+DType dtype_of(nb::handle tensor, const char* name) {
+  const nb::object dtype = tensor.attr(api->dtype);
+  for (std::size_t i = 0; i < dtypes.size(); ++i) {
+    if (dtype.is(api->dtype_objects[i])) return dtypes[i].dtype;
+  }
+  unknown_dtype(name, text_of(dtype));
+}
 
 bool is_tensor(nb::handle object) {
   if (api == nullptr) {
@@ -146,25 +157,25 @@ nb::handle dtype_object(DType dtype) {
   return api->dtype_objects.at(static_cast<std::size_t>(dtype));
 }
 
-Array new_tensor(const Array& like, DType dtype, std::span<const std::int64_t> shape) {
-  // like.new_empty(*shape, dtype=dtype). torch parses separate sizes faster than a tuple.
-  const nb::object sizes = tuple_of(shape);
-  std::array<PyObject*, TensorView::max_rank + 2> arguments{like.object.ptr()};
-  std::copy_n(&PyTuple_GET_ITEM(sizes.ptr(), 0), shape.size(), &arguments[1]);
-  arguments[shape.size() + 1] = dtype_object(dtype).ptr();
-  nb::object tensor = nb::steal(
-      PyObject_VectorcallMethod(api->new_empty.ptr(), arguments.data(), shape.size() + 1,
-                                dtype == like.view.dtype ? nullptr : api->dtype_keyword.ptr()));
-  if (!tensor.is_valid()) throw nb::python_error();
-  const TensorView view(data_of(tensor), dtype, shape, like.view.device);
-  return {Array::Kind::torch, std::move(tensor), view};
+// torch.compile's own allocators skip the dispatcher, but know only the current card.
+Array new_tensor(const Array& like, const TensorView& layout) {
+  const nb::object sizes = tuple_of(sizes_of(layout));
+  const nb::object strides = tuple_of(std::span(layout.strides).first(layout.rank));
+  const nb::handle dtype = dtype_object(layout.dtype);
+  const Device device = like.view.device;
+  Array array{Array::Kind::torch, {}, layout};
+  if (!device.is_cuda() || nb::cast<int>(cuda_api().current_card()) == device.ordinal) {
+    array.object = (device.is_cuda() ? cuda_api().empty : api->empty_on_cpu)(sizes, strides, dtype);
+  } else {
+    array.object = like.object.attr("new_empty_strided")(sizes, strides, nb::arg("dtype") = dtype);
+  }
+  array.view.data = data_of(array.object);
+  array.view.device = device;
+  return array;
 }
 
 void* current_stream(Device device) {
-  if (!api->raw_stream.is_valid()) {
-    api->raw_stream = kept(api->module.attr("_C").attr("_cuda_getCurrentRawStream"));
-  }
-  return std::bit_cast<void*>(nb::cast<std::uintptr_t>(api->raw_stream(device.ordinal)));
+  return std::bit_cast<void*>(nb::cast<std::uintptr_t>(cuda_api().raw_stream(device.ordinal)));
 }
 
 bool wants_determinism(const Array& like) {

@@ -16,7 +16,8 @@ bool is_traced(const nb::args& objects);
 bool is_watched(const nb::args& objects);
 
 TensorView view_of(nb::handle tensor, const char* name);
-Array new_tensor(const Array& like, DType dtype, std::span<const std::int64_t> shape);
+DType dtype_of(nb::handle tensor, const char* name);
+Array new_tensor(const Array& like, const TensorView& layout);
 nb::handle dtype_object(DType dtype);
 void* current_stream(Device device);
 

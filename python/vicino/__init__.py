@@ -6,8 +6,10 @@ from pathlib import Path
 from types import ModuleType
 
 from vicino import _core
+from vicino._configs import ConvConfig, TileConfig
 from vicino._conv import conv2d, conv_configs, tune_conv2d
-from vicino._core import ConvConfig, PointIndex
+from vicino._core import PointIndex
+from vicino._kernel import Kernel
 from vicino._lift import lift
 from vicino._points import (
     ball_pool,
@@ -21,7 +23,9 @@ from vicino._points import (
 
 __all__ = [
     "ConvConfig",
+    "Kernel",
     "PointIndex",
+    "TileConfig",
     "ball_pool",
     "ball_query",
     "conv2d",

@@ -5,8 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from vicino._core import ConvCall, ConvConfig
-from vicino._tuning import tune
+from vicino._configs import ConvConfig
+from vicino._core import ConvCall
+from vicino._tuning import refuse_capture, tune
 from vicino._watch import is_autocast, is_watched
 
 Pair = int | Sequence[int]
@@ -99,6 +100,6 @@ def tune_conv2d(
     always raises a RuntimeWarning, and is never chosen.
     """
     call = ConvCall(x, weight, bias, stride, padding, dilation, groups, activation, residual)
-    if getattr(x, "is_cuda", False) and sys.modules["torch"].cuda.is_current_stream_capturing():
-        raise RuntimeError("tune_conv2d waits for the card; call it before the graph is captured")
-    return tune(call, sys.stderr if verbose else None)
+    refuse_capture("tune_conv2d", x)
+    best: ConvConfig = tune(call.tune, sys.stderr if verbose else None, call.operations())
+    return best

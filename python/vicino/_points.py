@@ -51,11 +51,21 @@ def ball_pool(
         (B, Q, C) or (Q, C) values in the features' type, and the counts if asked for.
     """
     tables = point_lengths, query_lengths, point_offsets, query_offsets
-    arguments = points, queries, features, radius, reduce, max_neighbors, bool(closed)
     if is_watched(features, points, queries):
-        results = in_torch("ball_pool", *arguments, tables=tables)
+        options = radius, reduce, max_neighbors, bool(closed)
+        results = in_torch("ball_pool", points, queries, features, *options, tables=tables)
         return results if return_counts else results[0]
-    return _core.PoolCall(*arguments, tables).pool(bool(return_counts))
+    return _core.ball_pool(
+        2 if return_counts else 1,
+        points,
+        queries,
+        features,
+        radius,
+        reduce,
+        max_neighbors,
+        bool(closed),
+        tables,
+    )
 
 
 def ball_query(
@@ -158,7 +168,7 @@ def sample(
     lengths: Any = None,
     offsets: Any = None,
 ) -> Any:
-    """`farthest_points` with other libraries' habits: see SampleOptions in training.hpp."""
+    """`farthest_points` with other libraries' habits: see SampleOptions in farthest_points.hpp."""
     tables = lengths, None, offsets, None
     arguments = points, count, start, starts, ceiling, ends_at_duplicates
     if is_traced(points):

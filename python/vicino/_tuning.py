@@ -2,9 +2,11 @@
 
 import sys
 import warnings
-from typing import TextIO
+from collections.abc import Callable
+from typing import Any, TextIO
 
-from vicino._core import ConvCall, ConvConfig, ConvTrial, cache_folder
+from vicino._configs import Trial
+from vicino._core import cache_folder
 
 
 def show_progress(stage: str, done: int, total: int) -> None:
@@ -14,24 +16,37 @@ def show_progress(stage: str, done: int, total: int) -> None:
         print(f"{stage}: {done}/{total}", file=sys.stderr)
 
 
-def table(trials: list[ConvTrial], operations: float) -> str:
-    lines = ["rank  loop    block_m  block_n  block_k  stages  threads        us  TFLOP/s"]
+def table(trials: list[Trial], operations: float | None) -> str:
+    lines = ["rank  loop    block_m  block_n  block_k  stages  threads        us"]
+    lines[0] += "  TFLOP/s" if operations else ""
     for rank, trial in enumerate(trials, 1):
         config = trial.config
         result = f"  {trial.verdict.upper()}: {trial.problem}"
         if trial.verdict == "right":
-            result = f"{trial.microseconds:10.1f}{operations / trial.microseconds / 1e6:9.1f}"
+            result = f"{trial.microseconds:10.1f}"
+            result += f"{operations / trial.microseconds / 1e6:9.1f}" if operations else ""
         lines.append(
-            f"{rank:4}  {config.loop:6}{config.block_m:9}{config.block_n:9}{config.block_k:9}"
-            f"{config.stages:8}{config.threads:9}{result}"
+            f"{rank:4}  {getattr(config, 'loop', '-'):6}{config.block_m:9}{config.block_n:9}"
+            f"{config.block_k:9}{config.stages:8}{config.threads:9}{result}"
         )
     return "\n".join(lines)
 
 
-def tune(call: ConvCall, report: TextIO | None) -> ConvConfig:
-    trials, stored = call.tune(show_progress if report else lambda *_: None)
+def refuse_capture(name: str, *arguments: Any) -> None:
+    on_card = any(getattr(argument, "is_cuda", False) for argument in arguments)
+    if on_card and sys.modules["torch"].cuda.is_current_stream_capturing():
+        raise RuntimeError(f"{name} waits for the card; call it before the graph is captured")
+
+
+def tune(
+    race: Callable[..., tuple[list[Trial], bool]],
+    report: TextIO | None,
+    operations: float | None = None,
+) -> Any:
+    """Return the winner of `race(progress)`."""
+    trials, stored = race(show_progress if report else lambda *_: None)
     if report:
-        print(table(trials, call.operations()), file=report)
+        print(table(trials, operations), file=report)
     problems = [
         f"{trial.config} was left out, {trial.verdict.upper()}: {trial.problem}"
         for trial in trials

@@ -12,7 +12,6 @@
 #include <utility>
 
 #include "cpu/openmp.hpp"
-#include "vicino/detail/interruptible.hpp"
 
 namespace vicino::cpu {
 namespace {
@@ -39,7 +38,7 @@ bool forked = [] {
 
 // The call that this thread works for.
 struct Caller {
-  detail::Interruptible* call = nullptr;
+  Interruptible* call = nullptr;
   bool is_this_thread = false;
 };
 
@@ -55,7 +54,7 @@ std::int64_t milliseconds() {
 struct Team {
   int tasks;
   const std::function<void(int, int)>& task;
-  detail::Interruptible* call;
+  Interruptible* call;
   std::atomic<int> next = 0;
   std::atomic<int> helpers = 0;  // at work, beside thread 0
   std::mutex mutex{};
@@ -138,13 +137,9 @@ void parallel_for(int tasks, int threads, const std::function<void(int, int)>& t
   if (team.failure) std::rethrow_exception(team.failure);
 }
 
-}  // namespace vicino::cpu
-
-namespace vicino::detail {
-
 Interruptible::Interruptible(void (*poll)())
-    : poll(poll), outer(std::exchange(cpu::caller, {this, true}).call) {}
+    : poll(poll), outer(std::exchange(caller, {this, true}).call) {}
 
-Interruptible::~Interruptible() { cpu::caller = {outer, true}; }
+Interruptible::~Interruptible() { caller = {outer, true}; }
 
-}  // namespace vicino::detail
+}  // namespace vicino::cpu

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <exception>
 #include <functional>
 
 namespace vicino::cpu {
@@ -11,6 +14,23 @@ int max_threads();
 
 // How many threads to use for `items` of work, of which it takes `grain` to pay for one.
 int threads_for(long long items, int grain);
+
+// While one exists, long work that this thread does on the CPU calls `poll` here every 50 ms. If
+// that throws, all threads stop, and the operator throws the same. Its outputs are then undefined.
+class Interruptible {
+ public:
+  explicit Interruptible(void (*poll)());
+  ~Interruptible();
+  Interruptible(const Interruptible&) = delete;
+  Interruptible& operator=(const Interruptible&) = delete;
+
+  // For check_interrupt.
+  void (*poll)();
+  Interruptible* outer;
+  std::int64_t next_poll = 0;  // in milliseconds
+  std::exception_ptr reason;
+  std::atomic<bool> stopped = false;
+};
 
 // Throws if the call has been interrupted. It takes a few nanoseconds, and comes before each task.
 // A task that can take more than some milliseconds must also call it as it goes.

@@ -3,9 +3,9 @@
 
 #include <span>
 
+#include "balls/collector_params.hpp"
 #include "conv/params.hpp"
-#include "points/box.hpp"
-#include "points/collector_params.hpp"
+#include "index/box.hpp"
 
 namespace vicino::cpu {
 

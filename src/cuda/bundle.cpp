@@ -1,11 +1,13 @@
 #include "cuda/bundle.hpp"
 
+#include <algorithm>
 #include <fstream>
 #include <optional>
 #include <sstream>
 
 #include "base/checksum.hpp"
 #include "base/environment.hpp"
+#include "cpu/parallel.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/library.hpp"
 
@@ -23,6 +25,10 @@ std::string read_sized(std::istringstream& in) {
   std::string text(in ? size : 0, '\0');
   in.read(text.data(), std::ssize(text));
   return text;
+}
+
+bool is_current(const std::pair<const std::string, std::string>& entry) {
+  return entry.first == stamped(entry.first.substr(0, entry.first.rfind("// headers ")));
 }
 
 }  // namespace
@@ -63,8 +69,10 @@ Bundle Bundle::read(const std::filesystem::path& file) {
   return bundle;
 }
 
+std::ptrdiff_t Bundle::current() const { return std::ranges::count_if(cubins, is_current); }
+
 std::string Bundle::mismatch(const Chip& chip, int driver_version) const {
-  if (!toolchain.ends_with(sources_line())) return "it was made by a Vicino with other kernels";
+  if (std::ranges::none_of(cubins, is_current)) return "it was made by a Vicino with other kernels";
   if (!chip.runs_machine_code_of(arch)) {
     return concat("it is for sm_", arch, ", and this is an sm_", chip.arch, " card running sm_",
                   chip.code_path, " code");
@@ -74,6 +82,20 @@ std::string Bundle::mismatch(const Chip& chip, int driver_version) const {
                   ", and the driver has CUDA ", version_text(driver_version));
   }
   return "";
+}
+
+Bundle Bundle::make(const std::vector<std::string>& sources, int arch,
+                    const std::function<void(int, int)>& progress) {
+  check_nvrtc_knows(arch);
+  const auto count = static_cast<int>(sources.size());
+  std::vector<std::string> cubins(count);
+  cpu::parallel_for(count, cpu::threads_for(count, 1), [&](int i, int thread) {
+    if (thread == 0) progress(i, count);
+    cubins[i] = cached_compile({sources[i], {}}, {arch, false});
+  });
+  Bundle bundle{arch, compiler_info().version, cuda::toolchain(), {}};
+  for (int i = 0; i < count; ++i) bundle.cubins[stamped(sources[i])] = cubins[i];
+  return bundle;
 }
 
 const Bundle* current_bundle() {

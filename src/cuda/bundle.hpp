@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 
@@ -14,11 +15,17 @@ struct Bundle {
   int arch = 0;
   int nvrtc_version = 0;
   std::string toolchain;
-  std::map<std::string, std::string> cubins;  // by the program's source
+  std::map<std::string, std::string> cubins;  // by the program's stamped source
 
   // Throws if the file is missing, damaged or of a later format.
   static Bundle read(const std::filesystem::path& file);
+  // Only the calling thread reports progress.
+  static Bundle make(const std::vector<std::string>& sources, int arch,
+                     const std::function<void(int done, int total)>& progress);
   std::string bytes() const;
+
+  // How many of its programs have the headers that this Vicino has.
+  std::ptrdiff_t current() const;
 
   // Why none of its kernels can run here, or an empty string.
   std::string mismatch(const Chip& chip, int driver_version) const;

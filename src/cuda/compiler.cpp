@@ -4,7 +4,6 @@
 
 #include <memory>
 
-#include "base/checksum.hpp"
 #include "cuda/disk_cache.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/find_nvrtc.hpp"
@@ -87,7 +86,7 @@ void check_nvrtc_knows(int arch) {
   const CompilerInfo& compiler = compiler_info();
   std::string names;
   for (const int known : compiler.archs) {
-    if (known == arch) return;
+    if (known == arch && known >= 75) return;
     if (known >= 75) names += concat(names.empty() ? "sm_" : ", sm_", known);
   }
   fail_value("arch is sm_", arch, "; NVRTC ", version_text(compiler.version), " knows only ",
@@ -98,9 +97,10 @@ std::string compile(const Program& program, const Target& target) {
   const Nvrtc& api = nvrtc();
   std::vector<const char*> names;
   std::vector<const char*> texts;
-  for (const SourceFile& file : embedded_sources()) {
-    names.push_back(file.name);
-    texts.push_back(file.text);
+  // Only those in the cache's key, so that no other can be included unnoticed.
+  for (const SourceFile* file : headers_of(program.source)) {
+    names.push_back(file->name);
+    texts.push_back(file->text);
   }
   nvrtcProgram handle = nullptr;
   api.check(api.nvrtcCreateProgram(&handle, program.source.c_str(), "vicino.cu",
@@ -115,7 +115,7 @@ std::string compile(const Program& program, const Target& target) {
   if (api.nvrtcCompileProgram(handle, static_cast<int>(arguments.size()), arguments.data()) !=
       NVRTC_SUCCESS) {
     fail_runtime("NVRTC ", version_text(api.info.version), " could not compile for ", target.name(),
-                 ":\n", program.source, '\n',
+                 ":\n",
                  api.read(handle, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog).c_str());
   }
   return target.ptx ? api.read(handle, api.nvrtcGetPTXSize, api.nvrtcGetPTX)
@@ -127,26 +127,17 @@ std::string cached_compile(const Program& program, const Target& target) {
                        [&] { return compile(program, target); });
 }
 
-const std::string& sources_line() {
-  static const std::string line = [] {
-    std::string sources;
-    for (const SourceFile& file : embedded_sources()) sources += concat(file.name, '\n', file.text);
-    return concat("sources ", checksum(sources), '\n');
-  }();
-  return line;
-}
-
 const std::string& toolchain() {
   // NVRTC reports no patch level, so its size stands in for one.
-  static const std::string text = concat("nvrtc ", compiler_info().version, ' ',
-                                         file_size(compiler_info().file), '\n', sources_line());
+  static const std::string text =
+      concat("nvrtc ", compiler_info().version, ' ', file_size(compiler_info().file), '\n');
   return text;
 }
 
 std::string cache_key(const Program& program, const Target& target) {
   std::string key = toolchain();
   for (const std::string& option : options_for(target)) key += option + '\n';
-  return key + program.source;
+  return key + stamped(program.source);
 }
 
 }  // namespace vicino::cuda

@@ -28,10 +28,7 @@ std::string compile(const Program& program, const Target& target);
 // The same, through the disk cache.
 std::string cached_compile(const Program& program, const Target& target);
 
-// Names these kernel sources. Needs no NVRTC.
-const std::string& sources_line();
-
-// Names this NVRTC, and ends in `sources_line()`.
+// Names this NVRTC, in one line.
 const std::string& toolchain();
 
 // Everything that the result of `compile` depends on.

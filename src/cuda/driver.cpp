@@ -22,7 +22,10 @@ const Driver& driver() {
   return started;
 }
 
-bool has_driver() { return dlopen("libcuda.so.1", RTLD_NOW) != nullptr; }
+bool has_driver() {
+  static const bool found = dlopen("libcuda.so.1", RTLD_NOW) != nullptr;
+  return found;
+}
 
 int driver_version() {
   int version = 0;

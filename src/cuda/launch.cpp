@@ -1,6 +1,7 @@
 #include "cuda/launch.hpp"
 
 #include "cuda/compiler.hpp"
+#include "tile/encode_map.hpp"
 
 namespace vicino::cuda {
 namespace {
@@ -28,13 +29,13 @@ std::string image_of(const Program& program, const Card& card) {
   const Bundle* bundle = current_bundle();
   if (bundle != nullptr) {
     const std::string why = bundle->mismatch(card, driver_version());
-    const auto found = bundle->cubins.find(program.source);
+    const auto found = bundle->cubins.find(stamped(program.source));
     if (why.empty() && found != bundle->cubins.end()) return found->second;
     try {
       compiler_info();
     } catch (const Error& error) {
       fail_runtime("VICINO_BUNDLE does not serve ", program.kernels.front(), ": ",
-                   why.empty() ? "no such call was recorded" : why,
+                   why.empty() ? "no such call was recorded, or its kernel has changed since" : why,
                    ". Run `vicino precompile` again. Nor can it be compiled here: ", error.what());
     }
   }
@@ -52,41 +53,54 @@ void check_usable(const Card& card) {
   if (usable_bundle(card) == nullptr) target_for(card);
 }
 
-Kernels load(const Program& program, const Card& card) {
-  const std::string image = image_of(program, card);
+const Module::Loaded& Module::on(const Card& card) const {
+  const std::lock_guard lock(mutex_);
+  for (const Loaded& loaded : loaded_) {
+    if (loaded.card == &card) return loaded;
+  }
+  Loaded loaded{&card, image_of(program, card), {}};
+  const ContextScope scope(card);
   const OutsideCapture outside_capture;
   CUmodule module = nullptr;
-  check(driver().cuModuleLoadData(&module, image.c_str()), "loading a kernel");
-  Kernels kernels;
+  check(driver().cuModuleLoadData(&module, loaded.image.c_str()), "loading a kernel");
   for (const std::string& name : program.kernels) {
-    check(driver().cuModuleGetFunction(&kernels.emplace_back(), module, name.c_str()),
-          "loading a kernel");
+    CUfunction& kernel = loaded.kernels.emplace_back();
+    check(driver().cuModuleGetFunction(&kernel, module, name.c_str()), "loading a kernel");
     if (program.shared_bytes == 0) continue;
-    check(
-        driver().cuFuncSetAttribute(kernels.back(), CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                    program.shared_bytes),
-        "reserving shared memory");
+    check(driver().cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                      program.shared_bytes),
+          "reserving shared memory");
   }
-  return kernels;
+  return loaded_.emplace_back(std::move(loaded));
 }
 
-void launch(CUfunction kernel, const LaunchShape& shape, const void* params, const Card& card,
+kernels::TensorMap encode(const kernels::MapSpec& spec) {
+  static const kernels::MapEncoder encoder{driver().cuTensorMapEncodeTiled,
+                                           driver().cuTensorMapEncodeIm2col, driver_version()};
+  kernels::TensorMap map;
+  check(encoder.encode(map, spec), "describing a tensor to TMA");
+  return map;
+}
+
+void launch(KernelRef kernel, const LaunchShape& shape, const void* params, const Card& card,
             void* stream) {
   CUlaunchAttribute overlap{};
   overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   overlap.value.programmaticStreamSerializationAllowed = 1;
-  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(shape.blocks),
-                              .gridDimY = static_cast<unsigned>(shape.slices),
-                              .gridDimZ = 1,
-                              .blockDimX = static_cast<unsigned>(shape.threads),
-                              .blockDimY = 1,
-                              .blockDimZ = 1,
-                              .sharedMemBytes = static_cast<unsigned>(shape.shared_bytes),
-                              .hStream = static_cast<CUstream>(stream),
-                              .attrs = &overlap,
-                              .numAttrs = card.overlaps_launches ? 1U : 0U};
+  const CUlaunchConfig config{
+      .gridDimX = static_cast<unsigned>(shape.blocks),
+      .gridDimY = static_cast<unsigned>(shape.slices),
+      .gridDimZ = static_cast<unsigned>(shape.layers),
+      .blockDimX = static_cast<unsigned>(shape.threads),
+      .blockDimY = 1,
+      .blockDimZ = 1,
+      .sharedMemBytes = static_cast<unsigned>(kernel.module.program.shared_bytes),
+      .hStream = static_cast<CUstream>(stream),
+      .attrs = &overlap,
+      .numAttrs = card.overlaps_launches ? 1U : 0U};
   void* argument = const_cast<void*>(params);
-  check(driver().cuLaunchKernelEx(&config, kernel, &argument, nullptr), "launching a kernel");
+  CUfunction function = kernel.module.on(card).kernels[kernel.entry];
+  check(driver().cuLaunchKernelEx(&config, function, &argument, nullptr), "launching a kernel");
 }
 
 }  // namespace vicino::cuda

@@ -5,9 +5,9 @@
 #include "base/tensor.hpp"
 #include "cpu/parallel.hpp"
 #include "ptx/convert.hpp"
-#include "vicino/detail/measure.hpp"
+#include "tune/measure.hpp"
 
-namespace vicino::detail {
+namespace vicino::tune {
 namespace {
 
 using namespace kernels;
@@ -90,4 +90,4 @@ double typical_size(const TensorView& tensor) {
   });
 }
 
-}  // namespace vicino::detail
+}  // namespace vicino::tune

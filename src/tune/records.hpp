@@ -1,27 +1,27 @@
-// Which plan a convolution uses when none is asked for: the tuned one, or the planner's first.
+// The winners of tunings, on disk.
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 
 #include "cuda/card.hpp"
-#include "plan/conv_plan.hpp"
+#include "vicino/kernel.hpp"
 
 namespace vicino::tune {
 
-// Everything that a timing depends on. `machine` names the card and the toolchain.
-std::string record_key(const ConvProblem& problem, const std::string& machine);
+struct Record {
+  std::string method;  // one word
+  TileConfig tile;
 
-std::optional<ConvConfig> read_record(const std::filesystem::path& cache, const std::string& key);
-bool write_record(const std::filesystem::path& cache, const std::string& key,
-                  const ConvConfig& config, double microseconds);
+  bool operator==(const Record&) const = default;
+};
 
-// Reads the disk at a problem's first call, and memory after that. It never tunes.
-plan::ConvPlan chosen_plan(const ConvProblem& problem, const cuda::Card& card);
+// Names the card and the toolchain. A key starts with it.
+std::string machine_of(const cuda::Card& card);
 
-// Makes `plan` the chosen one. Returns whether it also reached the disk.
-bool choose_plan(const ConvProblem& problem, const cuda::Card& card, const plan::ConvPlan& plan,
-                 double microseconds);
+std::optional<Record> read_record(const std::string& key);
+
+// Returns whether it reached the disk.
+bool write_record(const std::string& key, const Record& record, double microseconds);
 
 }  // namespace vicino::tune

@@ -5,9 +5,9 @@
 
 #include "cuda/card.hpp"
 #include "cuda/stream.hpp"
-#include "vicino/detail/measure.hpp"
+#include "tune/measure.hpp"
 
-namespace vicino::detail {
+namespace vicino::tune {
 
 Times summarize(std::vector<double> samples) {
   if (samples.empty()) fail_value("there are no times to summarize");
@@ -45,4 +45,4 @@ double time_replay(Device device, void* stream, const std::function<void()>& rep
   return cuda::time_second_of_two(static_cast<CUstream>(stream), replay);
 }
 
-}  // namespace vicino::detail
+}  // namespace vicino::tune

@@ -8,3 +8,6 @@ target_compile_options(vicino_tests PRIVATE -O1)
 # These two only fill and compare tensors, which under the sanitizers takes longer than the library.
 set_source_files_properties(support.cpp pool_case.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 gtest_discover_tests(vicino_tests NO_PRETTY_VALUES)
+
+add_executable(tiles_gemm ${PROJECT_SOURCE_DIR}/examples/tiles/gemm.cpp)
+target_link_libraries(tiles_gemm PRIVATE vicino)

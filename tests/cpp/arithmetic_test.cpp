@@ -3,7 +3,7 @@
 #include <numeric>
 #include <random>
 
-#include "base/ball.hpp"
+#include "points/ball.hpp"
 #include "support.hpp"
 
 namespace vicino::test {

@@ -3,53 +3,53 @@
 
 #include <cmath>
 
-#include "base/ball.hpp"
-#include "cpu/ball_search.hpp"
-#include "gpu/balls.hpp"
+#include "points/ball.hpp"
+#include "points/cpu_balls.hpp"
+#include "points/gpu_balls.hpp"
 #include "support.hpp"
 
 namespace vicino::test {
 
-// Calls `check(search)` with a scan and a grid, at every vector level.
+struct Method {
+  const cpu::BallSearch* on_cpu;  // null on a card
+  Limits limits;
+  bool scan;
+
+  BallChoice choice(const SearchProblem& search) const {
+    return choose_method(search, limits, scan);
+  }
+  void run(const BallOperator& call, const Buffers& buffers) const {
+    run_plan(call.plan_as(limits, choice(call.search)), buffers);
+  }
+};
+
+// Calls `check(method)` with a scan and a grid. The CPU has each at every vector level. On a card,
+// planning for one multiprocessor gives small problems the plans of large ones.
 template <class Check>
-void for_each_cpu_method(const SearchProblem& problem, Check check) {
+void for_each_method(const BallOperator& call, Check check) {
+  const SearchProblem& problem = call.search;
   const kernels::SearchParams& params = problem.params;
   for (const bool scan : {false, true}) {
+    if (call.device.is_cuda()) {
+      if (scan && std::isinf(params.limit)) continue;
+      Limits limits = limits_of(card_as(0));
+      for (const int multiprocessors : {1, 132}) {
+        SCOPED_TRACE(testing::Message() << multiprocessors << " multiprocessors, scan " << scan);
+        limits.multiprocessors = multiprocessors;
+        check(Method{nullptr, limits, scan});
+      }
+      continue;
+    }
     std::optional shape = grid_shape(params.limit, problem.coordinates.scalar(),
                                      params.points.batch.rows, params.queries.batch.rows);
     if (scan) shape.reset();
     const cpu::Grid grid = cpu::build_grid(params.points, problem.coordinates, shape);
     for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
       SCOPED_TRACE(testing::Message() << loops->name << ", scan " << scan);
-      check(cpu::BallSearch(problem, &grid, *loops));
+      const cpu::BallSearch search(problem, &grid, *loops);
+      check(Method{&search, {}, scan});
     }
   }
-}
-
-// The same on a card. Planning for one multiprocessor gives small problems the plans of large ones.
-template <class Check>
-void for_each_gpu_method(const SearchProblem& problem, Check check, std::size_t more_workspace) {
-  for (const bool scan : {false, true}) {
-    if (scan && std::isinf(problem.params.limit)) continue;
-    for (const int multiprocessors : {1, 132}) {
-      SCOPED_TRACE(testing::Message() << multiprocessors << " multiprocessors, scan " << scan);
-      const auto planner = [=](const plan::BallWork& work) -> plan::BallPlan {
-        if (scan) return plan::plan_scan(work, multiprocessors);
-        return plan::plan_grid(work, nullptr, multiprocessors);
-      };
-      gpu::BallSearch search{problem, cuda::card(problem.device), nullptr, {}, planner};
-      const Workspace workspace(problem.device, workspace_size(search) + more_workspace);
-      search.execution = workspace.execution;
-      check(search);
-    }
-  }
-}
-
-// The search's type selects the back end of the operator that `check` calls.
-template <class Check>
-void for_each_method(const SearchProblem& problem, Check check, std::size_t more_workspace = 0) {
-  problem.device.is_cuda() ? for_each_gpu_method(problem, check, more_workspace)
-                           : for_each_cpu_method(problem, check);
 }
 
 }  // namespace vicino::test

@@ -15,6 +15,8 @@ using namespace std::string_literals;
 const char* const format_1 =
     "vicino bundle 1\n4ac69727e3698d18\n87 12040 2\n6\ntools\n1\na3\n\n\n\n1\nb0\n";
 
+const std::string source = "#include \"types.hpp\"\n";
+
 Bundle read(const std::string& bytes) {
   const TemporaryFolder folder;
   std::ofstream(folder.path / "bundle", std::ios::binary) << bytes;
@@ -47,14 +49,21 @@ TEST(Bundle, DamageAndLaterFormatsAreRefused) {
   EXPECT_TRUE(fails_with(Error::Kind::runtime, "has format 2", [] { read("vicino bundle 2\n"); }));
 }
 
+TEST(Bundle, KernelsWhoseHeadersAreUnchangedStillServe) {
+  const Bundle bundle{
+      80, 13000, "", {{cuda::stamped(source), ""}, {source + "// headers 0123\n", ""}}};
+  EXPECT_EQ(bundle.current(), 1);
+  EXPECT_EQ(bundle.mismatch({80, 80}, 13000), "");
+}
+
 TEST(Bundle, ItSaysWhereItCannotRun) {
-  const Bundle bundle{80, 13000, cuda::sources_line(), {}};
+  const Bundle bundle{80, 13000, "", {{cuda::stamped(source), ""}}};
   EXPECT_EQ(bundle.mismatch({86, 86}, 13020), "");
   EXPECT_TRUE(bundle.mismatch({90, 80}, 13000).starts_with("it is for sm_80"));
   EXPECT_TRUE(bundle.mismatch({80, 75}, 13000).starts_with("it is for sm_80"));
   EXPECT_TRUE(bundle.mismatch({80, 80}, 12080).ends_with("CUDA 12.8"));
   EXPECT_TRUE(bundle.mismatch({87, 87, true}, 13000).starts_with("it is for sm_80"));
-  const Bundle of_tegra{87, 13000, cuda::sources_line(), {}};
+  const Bundle of_tegra{87, 13000, "", {{cuda::stamped(source), ""}}};
   EXPECT_EQ(of_tegra.mismatch({87, 87, true}, 13000), "");
   EXPECT_TRUE(of_tegra.mismatch({89, 89}, 13000).starts_with("it is for sm_87"));
   EXPECT_TRUE(read(format_1).mismatch({87, 87}, 13000).ends_with("other kernels"));

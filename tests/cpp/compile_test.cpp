@@ -4,14 +4,12 @@
 
 #include "conv_case.hpp"
 #include "cuda/compiler.hpp"
-#include "gpu/conv_programs.hpp"
-#include "gpu/point_programs.hpp"
-#include "ops/ball_pool.hpp"
-#include "ops/tree_searches.hpp"
-#include "plan/ball_plan.hpp"
-#include "plan/sample_plan.hpp"
+#include "ops/ball_lists/ball_lists.hpp"
+#include "ops/ball_pool/ball_pool.hpp"
+#include "ops/farthest_points/farthest_points.hpp"
+#include "ops/gather/gather.hpp"
+#include "ops/lift/lift.hpp"
 #include "primitives.hpp"
-#include "support.hpp"
 
 namespace vicino::test {
 namespace {
@@ -35,6 +33,17 @@ class Compile : public testing::TestWithParam<Instance> {
       EXPECT_NE(cubin.find(kernel), std::string::npos);
     }
   }
+
+  // Each of its programs that this test has not met yet.
+  void expect_compiles(const Prepared& call) {
+    for (const Launch* launch : call.launches()) {
+      if (seen_.insert(&launch->kernel.module).second)
+        expect_compiles(launch->kernel.module.program);
+    }
+  }
+
+ private:
+  std::set<const cuda::Module*> seen_;
 };
 
 TEST_P(Compile, PointKernels) {
@@ -43,44 +52,37 @@ TEST_P(Compile, PointKernels) {
   const int variant = static_cast<int>(dtype) + arch;
   PoolOptions options{.reduce = static_cast<Reduce>(variant % 4)};
   if (variant % 3 > 0) options.max_neighbors = variant % 3 == 1 ? 32 : 500;
-  Tensor xyz(dtype, {1000, 3});
-  Tensor features(dtype, {1000, 40});
-  const TensorView points = xyz.on(Device::cpu());
-  const PoolProblem problem =
-      ops::pool_problem(points, points, features.on(Device::cpu()), 1, options, nullptr);
-
-  const Gradients gradients{nullptr, nullptr, variant % 2 == 0};
-  PoolProblem training = problem;
-  int winner = 0;
-  training.job.winners = &winner;
-  const bool sums = adds(problem.reduction);
-  const plan::BallWork other =
-      sums ? plan::sending_work(problem, gradients) : plan::pool_work(training);
-  for (const plan::BallWork& work :
-       {plan::pool_work(problem),
-        plan::can_fetch(problem, {}) ? plan::fetching_work(problem.search, problem, gradients)
-                                     : other,
-        plan::list_work(problem.search)}) {
-    expect_compiles(gpu::scan_program(plan::plan_scan(work, 1)));
-    expect_compiles(gpu::grid_program(plan::plan_grid(work, nullptr, 1).config));
+  options.deterministic = variant % 2 == 0;
+  const Limits limits = limits_of(arch);
+  const TensorView points = described({1000, 3}, dtype);
+  const TensorView features = described({1000, 40}, dtype);
+  const bool sums = options.reduce >= Reduce::sum;
+  const ops::BallPool pool(
+      points, points, features, 1, options,
+      sums || variant % 3 == 2 ? ops::PoolResults::counts : ops::PoolResults::winners);
+  const ops::PoolGradient gradient(pool, features, features, described({1000}, DType::int32),
+                                   described({1000, 40}, DType::int32));
+  for (const bool scan : {false, true}) {
+    const BallChoice choice = choose_method(pool.search, limits, scan);
+    expect_compiles(pool.plan_as(limits, choice));
+    expect_compiles(gradient.can_fetch(choice.cap) ? gradient.plan_fetching(limits, choice)
+                                                   : gradient.plan_sending(limits, choice));
+    expect_compiles(ops::BallQuery(points, points, 1, 32, true).plan_as(limits, choice));
   }
-  const kernels::Type type = kernel_type(dtype);
-  const kernels::CoordinateTypes types{type, type};
-  const auto weighting = static_cast<kernels::Weighting>(variant % 3);
   const bool with_tree = variant % 2 == 1;
-  for (const cuda::Program& program :
-       {gpu::sort_program({types, with_tree}), gpu::tree_program(types),
-        gpu::lift_program(with_tree ? type : kernels::Type::uint16),
-        gpu::nearest_program({types, with_tree}),
-        gpu::sample_program((with_tree ? plan::plan_rounds : plan::plan_sample)(
-                                ops::sample_problem(points, nullptr, {}), 1)
-                                .config),
-        gpu::gather_program({type, weighting, types.scalar(), 2, gradients.deterministic}),
-        gpu::winners_program({type, gradients.deterministic}),
-        gpu::finish_program({type, gradients.deterministic}),
-        gpu::offsets_program(kernels::offset_warps)}) {
-    expect_compiles(program);
-  }
+  if (variant % 4 == 0) expect_compiles(ops::RadiusSearch(points, points, 1, true).plan(limits));
+  expect_compiles(ops::Knn({points, points}, 3).plan_as(with_tree));
+  expect_compiles(ops::Lift(described({4, 4}, with_tree ? dtype : DType::uint16), {1, 1, 0, 0}, 1)
+                      .plan(limits));
+  const ops::FarthestPoints samples(points, 9, {});
+  expect_compiles(with_tree ? samples.plan_rounds(16, 16) : samples.plan(limits));
+  const auto weights =
+      variant % 3 > 0 ? std::optional(described({9, 3}, ops::scalar_of(dtype))) : std::nullopt;
+  const ops::Gather gather(features, described({9, 3}, DType::int32), weights, variant % 3 == 2);
+  TensorView of_output = gather.outputs[0];
+  of_output.data = features.data;
+  expect_compiles(
+      ops::GatherGradient(gather, features, of_output, options.deterministic).plan(limits));
 }
 
 // Convolution has int8 where the points have float64.
@@ -90,21 +92,25 @@ TEST_P(Compile, ConvolutionKernels) {
                  .channels = 8,
                  .filters = 24,
                  .bias = true,
-                 .options = {.activation = Activation::relu}});
+                 .options = {.activation = Activation::relu},
+                 .weight_layout = Tensor::Layout::dense});
   const ConvProblem problem = call.problem_on(Device::cpu());
   std::set<ConvLoop> seen;
-  for (const plan::ConvPlan& plan : plan::ranked_plans(problem, plan::limits_of(arch))) {
-    if (seen.insert(plan.config.loop).second) expect_compiles(gpu::conv_program(plan.kernel));
+  for (const conv::ConvPlan& plan : conv::ranked_plans(problem, limits_of(arch))) {
+    if (seen.insert(plan.config.loop).second)
+      expect_compiles(plan.launches(problem, limits_of(arch), {}));
   }
   if (seen.contains(ConvLoop::halo)) {
     ConvCase deep({.dtype = dtype, .channels = 192, .bias = true, .residual = true});
-    const plan::ConvPlan split =
-        plan::plan_conv(deep.problem_on(Device::cpu()), {64, 64, 192, 4, 320, ConvLoop::halo},
-                        plan::limits_of(arch));
-    expect_compiles(gpu::conv_program(split.kernel));
+    const conv::ConvPlan split = conv::plan_conv(
+        deep.problem_on(Device::cpu()), {64, 64, 192, 4, 320, ConvLoop::halo}, limits_of(arch));
+    expect_compiles(split.launches(deep.problem_on(Device::cpu()), limits_of(arch), {}));
   }
-  expect_compiles(gpu::pack_program(problem.layer));
-  expect_compiles(gpu::verify_program(problem.layer));
+  expect_compiles(write_program("conv/verify.cuh", literal(problem.layer), "VerifyParams",
+                                {{"fill_input", 256}, {"fill_addend", 256}, {"plain_conv", 256}},
+                                0));
+  expect_compiles(write_program("tune/compare.cuh", literal(problem.layer.output_type()),
+                                "CompareParams", {{"compare", 256}}, 0));
   expect_compiles(primitives_program());
 }
 

@@ -2,10 +2,6 @@
 
 #include <cmath>
 
-#include "gpu/conv.hpp"
-#include "ops/conv_arguments.hpp"
-#include "reference/conv.hpp"
-
 namespace vicino::test {
 
 using Layout = Tensor::Layout;
@@ -92,13 +88,18 @@ ConvInputs ConvCase::inputs_on(Device device) {
   return inputs;
 }
 
-ConvProblem ConvCase::problem_on(Device device) {
-  ops::CheckedConv conv = ops::check_conv(inputs_on(device), spec_.options);
-  const TensorView& out = conv.output;
+ops::Conv2d ConvCase::on(Device device) {
+  ops::Conv2d call(inputs_on(device), spec_.options);
+  const TensorView out = call.outputs[0];
   output_.emplace(out.dtype, std::vector(out.shape.begin(), out.shape.end()),
                   is_contiguous(out) ? Layout::dense : Layout::channels_last);
-  ops::set_output(conv, output_->on(device));
-  return conv.problem;
+  call.bind_output(output_->on(device));
+  return call;
+}
+
+ConvProblem ConvCase::problem_on(Device device) {
+  const ops::Conv2d call = on(device);
+  return call.writing_to({{call.outputs[0].data}});
 }
 
 testing::AssertionResult ConvCase::output_is_right() {
@@ -121,11 +122,11 @@ testing::AssertionResult ConvCase::output_is_right() {
   return testing::AssertionSuccess();
 }
 
-testing::AssertionResult ConvCase::is_right_with(const plan::ConvPlan& plan,
+testing::AssertionResult ConvCase::is_right_with(const conv::ConvPlan& plan,
                                                  const cuda::Card& card) {
   const ConvProblem problem = problem_on(Device::cuda());
-  const Workspace workspace(problem.device, plan::workspace_size(problem, plan));
-  gpu::conv2d(problem, plan, card, workspace.execution);
+  run_plan(plan.launches(problem, limits_of(card), {problem.device}), {{problem.params.out.data}},
+           &card);
   return output_is_right() << " with " << plan.config << " on sm_" << card.code_path;
 }
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "plan/conv_plan.hpp"
+#include "ops/conv2d/plan.hpp"
 #include "support.hpp"
 
 namespace vicino::test {
@@ -27,10 +27,11 @@ class ConvCase {
   explicit ConvCase(const ConvSpec& spec);
 
   // With a poisoned output.
+  ops::Conv2d on(Device device);
   ConvProblem problem_on(Device device);
   testing::AssertionResult output_is_right();
 
-  testing::AssertionResult is_right_with(const plan::ConvPlan& plan, const cuda::Card& card);
+  testing::AssertionResult is_right_with(const conv::ConvPlan& plan, const cuda::Card& card);
 
  private:
   ConvInputs inputs_on(Device device);

@@ -14,7 +14,7 @@ using namespace kernels;
 testing::AssertionResult is_refused(const ConvConfig& config, int arch, const std::string& text,
                                     const ConvSpec& spec = {}) {
   return fails_with(Error::Kind::value, text, [&] {
-    plan::plan_conv(ConvCase(spec).problem_on(Device::cpu()), config, plan::limits_of(arch));
+    conv::plan_conv(ConvCase(spec).problem_on(Device::cpu()), config, limits_of(arch));
   });
 }
 
@@ -54,7 +54,7 @@ TEST(ConvPlan, TheFirstGuessSuitsTheLayer) {
   const auto first_loop = [](int arch, ConvSpec spec) {
     spec.height = spec.width = 64;
     const ConvProblem problem = ConvCase(spec).problem_on(Device::cpu());
-    return plan::ranked_plans(problem, plan::limits_of(arch)).front().config.loop;
+    return conv::ranked_plans(problem, limits_of(arch)).front().config.loop;
   };
   EXPECT_EQ(first_loop(90, {.channels = 64, .filters = 64}), ConvLoop::halo);
   EXPECT_EQ(first_loop(75, {.channels = 64, .filters = 64}), ConvLoop::mma);
@@ -70,9 +70,7 @@ TEST(ConvPlan, TheFirstGuessSuitsTheLayer) {
 TEST(ConvPlan, SumsAreSplitOnlyWhereTilesAreFew) {
   const auto first_depth = [](int images) {
     ConvCase call({.images = images, .channels = 256, .height = 16, .width = 16, .filters = 256});
-    return plan::ranked_plans(call.problem_on(Device::cpu()), plan::limits_of(90))
-        .front()
-        .config.block_k;
+    return conv::ranked_plans(call.problem_on(Device::cpu()), limits_of(90)).front().config.block_k;
   };
   EXPECT_GT(first_depth(1), 64);
   EXPECT_EQ(first_depth(32), 64);
@@ -82,7 +80,7 @@ TEST(HopperConv, PatchesCoverEachOutputPixelOnce) {
   ConvCase call({.images = 5, .height = 5, .width = 13});
   const ConvProblem problem = call.problem_on(Device::cpu());
   const Extent& extent = problem.params.extent;
-  for (const plan::ConvPlan& plan : plan::ranked_plans(problem, plan::limits_of(90))) {
+  for (const conv::ConvPlan& plan : conv::ranked_plans(problem, limits_of(90))) {
     const auto* kernel = std::get_if<HopperConv>(&plan.kernel);
     if (kernel == nullptr) continue;
     std::vector<int> visits(extent.out_pixels());
@@ -131,14 +129,13 @@ TEST(Tile, WarpsCoverEveryValidTile) {
   }
 }
 
-std::string key_of(const ConvSpec& spec, const std::string& machine = "card\n") {
-  return tune::record_key(ConvCase(spec).problem_on(Device::cpu()), machine);
+std::string key_of(const ConvSpec& spec) {
+  return conv::record_key(ConvCase(spec).problem_on(Device::cpu()));
 }
 
 TEST(TuningRecord, AnyDifferenceIsAnotherKey) {
   using Layout = Tensor::Layout;
   const std::vector<std::string> keys{key_of({}),
-                                      key_of({}, "another card, NVRTC or source\n"),
                                       key_of({.dtype = DType::bfloat16}),
                                       key_of({.images = 3}),
                                       key_of({.width = 12}),
@@ -160,26 +157,27 @@ TEST(TuningRecord, AnyDifferenceIsAnotherKey) {
 
 TEST(TuningRecord, Version1KeepsOpening) {
   const TemporaryFolder cache;
+  const Setting setting("VICINO_CACHE_DIR", cache.path);
   std::filesystem::create_directory(cache.path / "tuning");
   std::ofstream(cache.path / "tuning/3dc94a19365b10ec")
       << "vicino tuning 1\n3\nkey\n3bd9dc83c32ed77a\nhalo 256 128 64 4 320\n197.1 us\n";
-  EXPECT_EQ(tune::read_record(cache.path, "key"),
-            (ConvConfig{256, 128, 64, 4, 320, ConvLoop::halo}));
-  EXPECT_EQ(key_of({}),
-            "card\nconv2d 0 1 16 16 0 0 0 1 3 1 1 3 1 1 2 9 11 7 9 0 0 "
-            "1584 1 176 16 0 144 1 48 16 0 0 0 0 0 0");
+  EXPECT_EQ(tune::read_record("key"), (tune::Record{"halo", {256, 128, 64, 4, 320}}));
+  EXPECT_TRUE(
+      key_of({}).ends_with("\nconv2d 0 1 16 16 0 0 0 1 3 1 1 3 1 1 2 9 11 7 9 0 0 "
+                           "1584 1 176 16 0 144 1 48 16 0 0 0 0 0 0"));
 }
 
 TEST(TuningRecord, WhatCannotBeReadIsAMiss) {
   const TemporaryFolder cache;
-  const ConvConfig config{64, 32, 32, 3, 128, ConvLoop::mma};
-  ASSERT_TRUE(tune::write_record(cache.path, "key", config, 12.5));
-  EXPECT_EQ(tune::read_record(cache.path, "key"), config);
-  EXPECT_FALSE(tune::read_record(cache.path, "other"));
+  const Setting setting("VICINO_CACHE_DIR", cache.path);
+  const tune::Record config{"mma", {64, 32, 32, 3, 128}};
+  ASSERT_TRUE(tune::write_record("key", config, 12.5));
+  EXPECT_EQ(tune::read_record("key"), config);
+  EXPECT_FALSE(tune::read_record("other"));
   cuda::Shelf{cache.path, "tuning", 2}.write("key", "mma 64 32 32 3 128");
-  EXPECT_FALSE(tune::read_record(cache.path, "key"));
+  EXPECT_FALSE(tune::read_record("key"));
   cuda::Shelf{cache.path, "tuning", 1}.write("key", "mma 64");
-  EXPECT_FALSE(tune::read_record(cache.path, "key"));
+  EXPECT_FALSE(tune::read_record("key"));
 }
 
 }  // namespace

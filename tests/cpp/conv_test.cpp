@@ -3,10 +3,6 @@
 #include <map>
 
 #include "conv_case.hpp"
-#include "cpu/conv.hpp"
-#include "gpu/conv.hpp"
-#include "ops/conv_arguments.hpp"
-#include "plan/hopper_plan.hpp"
 
 namespace vicino::test {
 namespace {
@@ -39,11 +35,10 @@ TEST(CpuActivations, AreRightOverTheWholeRange) {
       {Activation::silu, [](double x) { return x / (1 + std::exp(-x)); }},
       {Activation::gelu, [](double x) { return x * std::erfc(-x / std::sqrt(2)) / 2; }}};
   for (const auto& [activation, exact] : definitions) {
-    ops::CheckedConv conv = ops::check_conv(
-        {view(values.data(), std::ssize(values)), view(&one, 1)}, {.activation = activation});
-    conv.problem.params.out.data = results.data();
+    const ops::Conv2d call({view(values.data(), std::ssize(values)), view(&one, 1)},
+                           {.activation = activation});
     for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
-      cpu::conv2d(conv.problem, *loops);
+      cpu::conv2d(call.writing_to({{results.data()}}), *loops);
       for (std::size_t i = 0; i < values.size(); ++i) {
         const double expected = exact(values[i]);
         // In its tail, GELU is as good as float32's 1 + erf.
@@ -67,12 +62,12 @@ TEST_P(GpuConv, EveryLoopMatchesTheReference) {
   ConvCase call(random_spec(GetParam()));
   const cuda::Card& card = card_as(0, 3);
   const ConvProblem problem = call.problem_on(Device::cpu());
-  std::map<ConvLoop, std::vector<plan::ConvPlan>> by_loop;
-  for (const plan::ConvPlan& plan : plan::ranked_plans(problem, plan::limits_of(card))) {
+  std::map<ConvLoop, std::vector<conv::ConvPlan>> by_loop;
+  for (const conv::ConvPlan& plan : conv::ranked_plans(problem, limits_of(card))) {
     by_loop[plan.config.loop].push_back(plan);
   }
   by_loop[ConvLoop::fma].push_back(
-      plan::plan_conv(problem, {64, 32, 32, 2, 64, ConvLoop::fma}, plan::limits_of(card)));
+      conv::plan_conv(problem, {64, 32, 32, 2, 64, ConvLoop::fma}, limits_of(card)));
   Random random(GetParam());
   for (const auto& [loop, plans] : by_loop) {
     EXPECT_TRUE(call.is_right_with(plans[random.below(plans.size())], card));
@@ -102,10 +97,9 @@ TEST_P(GpuTiles, AreExactOrRefused) {
     for (int stages = 1; stages <= 4; ++stages) {
       for (const int threads : {128, 256}) {
         for (ConvCase& call : calls) {
-          const auto result =
-              plan::try_plan(call.problem_on(Device::cpu()), {m, n, k, stages, threads},
-                             plan::limits_of(card_as(arch)));
-          const auto* plan = std::get_if<plan::ConvPlan>(&result);
+          const auto result = conv::try_plan(call.problem_on(Device::cpu()),
+                                             {m, n, k, stages, threads}, limits_of(card_as(arch)));
+          const auto* plan = std::get_if<conv::ConvPlan>(&result);
           EXPECT_EQ(plan != nullptr, 2 * (m + n) * k * stages <= shared && m * n / threads <= 255);
           if (plan == nullptr) continue;
           EXPECT_TRUE(call.is_right_with(*plan, card_as(arch)));
@@ -134,7 +128,7 @@ TEST(GpuConvConfig, UnusualOnesAreExact) {
     spec.dtype = dtype;
     ConvCase call(spec);
     const ConvProblem problem = call.problem_on(Device::cpu());
-    EXPECT_TRUE(call.is_right_with(plan::plan_conv(problem, config, plan::limits_of(card)), card));
+    EXPECT_TRUE(call.is_right_with(conv::plan_conv(problem, config, limits_of(card)), card));
   }
 }
 
@@ -165,14 +159,14 @@ void expect_listed_tiles_exact(const ConvSpec& spec, bool split, int part) {
   const ConvProblem problem = call.problem_on(Device::cpu());
   // On three multiprocessors, persistent blocks take many tiles each.
   const cuda::Card& card = card_as(90, split ? 0 : 3);
-  const plan::Limits limits = plan::limits_of(card);
-  std::vector<ConvConfig> configs = plan::hopper_configs(problem, limits);
+  const Limits limits = limits_of(card);
+  std::vector<ConvConfig> configs = conv::hopper_configs(problem, limits);
   std::erase_if(configs, [&](const ConvConfig& config) { return (config.block_k > 64) != split; });
   ASSERT_GT(configs.size(), 64U);
   for (std::size_t i = part; i < configs.size(); i += 16) {
     ConvConfig config = configs[i];
     if (i % 5 == 0) config.stages = 2;
-    EXPECT_TRUE(call.is_right_with(plan::plan_conv(problem, config, limits), card));
+    EXPECT_TRUE(call.is_right_with(conv::plan_conv(problem, config, limits), card));
   }
 }
 
@@ -238,8 +232,7 @@ TEST_P(GpuStem, EveryListedTileIsExact) {
                  .options = {.stride = {2, channels < 8 ? 2 : 1}, .padding = {1, 3}}});
   const cuda::Card& card = card_as(0, 2);
   int tiles = 0;
-  for (const auto& plan :
-       plan::ranked_plans(call.problem_on(Device::cpu()), plan::limits_of(card))) {
+  for (const auto& plan : conv::ranked_plans(call.problem_on(Device::cpu()), limits_of(card))) {
     if (plan.config.loop != ConvLoop::stem) continue;
     EXPECT_TRUE(call.is_right_with(plan, card));
     ++tiles;

@@ -1,29 +1,13 @@
 // The autotuner against candidates that are broken on purpose.
-#include "tune/conv_tuner.hpp"
-
 #include <algorithm>
 #include <bit>
 
-#include "base/environment.hpp"
 #include "conv_case.hpp"
-#include "gpu/conv.hpp"
-#include "tune/records.hpp"
 
 namespace vicino::test {
 namespace {
 
 using Verdict = ConvTrial::Verdict;
-
-// Sets an environment variable for a while. Vicino takes an empty one as unset.
-struct Setting {
-  const char* name;
-  std::string before = environment(name);
-
-  Setting(const char* name, const std::string& value) : name(name) {
-    setenv(name, value.c_str(), 1);
-  }
-  ~Setting() { setenv(name, before.c_str(), 1); }
-};
 
 TEST(GpuTuner, NeverChoosesAWrongCandidate) {
   VICINO_NEEDS_GPU();
@@ -36,29 +20,30 @@ TEST(GpuTuner, NeverChoosesAWrongCandidate) {
                  .width = 18,
                  .filters = 32,
                  .bias = true});
-  const ConvProblem problem = call.problem_on(Device::cuda());
-  std::vector<plan::ConvPlan> plans;
+  const ops::Conv2d checked = call.on(Device::cuda());
+  const ConvProblem& problem = checked.problem;
+  std::vector<conv::ConvPlan> plans;
   for (int stages = 1; stages <= 6; ++stages) {
-    plans.push_back(plan::plan_conv(problem, {256, 32, 32, stages, 128}, plan::limits_of(card)));
+    plans.push_back(conv::plan_conv(problem, {256, 32, 32, stages, 128}, limits_of(card)));
   }
 
   // The one right candidate runs first, so its results are in the buffer, and it is the slowest.
-  const auto launch = [](ConvProblem copy, const plan::ConvPlan& plan, const cuda::Card& on,
-                         const Execution& execution) {
+  const auto launch = [&](const conv::ConvPlan& plan, ConvProblem copy) {
     const int stages = plan.config.stages;
     if (stages == 2) --copy.params.extent.images;  // one image is one tile
-    if (stages == 6) fail_runtime("the launch failed");
-    for (int run = 0; run < (stages == 1 ? 5 : 1); ++run) gpu::conv2d(copy, plan, on, execution);
-    const auto spoil = [&](std::ptrdiff_t element) {
-      int* at = static_cast<int*>(copy.params.out.data) + element;
+    Prepared prepared{copy.device};
+    for (int run = 0; run < (stages == 1 ? 5 : 1); ++run)
+      prepared = plan.launches(copy, limits_of(card), prepared);
+    prepared.steps.emplace_back([=](const Buffers& buffers) {
+      if (stages == 6) fail_runtime("the launch failed");
+      if (stages < 3) return;
+      const int* at = buffers.output<int>(0) + std::array{777'777, 1 << 20, -1}.at(stages - 3);
       cuda::driver().cuMemsetD8Async(std::bit_cast<CUdeviceptr>(at) + 1, 2, 1,
-                                     static_cast<CUstream>(execution.stream));
-    };
-    if (stages == 3) spoil(777'777);
-    if (stages == 4) spoil(1 << 20);
-    if (stages == 5) spoil(-1);
+                                     static_cast<CUstream>(buffers.execution.stream));
+    });
+    return prepared;
   };
-  const ConvTuning tuning = tune::tune_conv(problem, plans, card, launch, {});
+  const ConvTuning tuning = conv::tune_plans(checked, plans, card, launch, {});
 
   const std::vector<std::pair<Verdict, std::string>> expected{
       {Verdict::right, ""},
@@ -73,9 +58,9 @@ TEST(GpuTuner, NeverChoosesAWrongCandidate) {
     EXPECT_EQ(std::pair(trial.verdict, trial.problem), expected.at(trial.config.stages - 1));
   }
   EXPECT_TRUE(tuning.stored);
-  EXPECT_EQ(tune::chosen_plan(problem, card).config.stages, 1);
+  EXPECT_EQ(conv::chosen_plan(problem, card).config.stages, 1);
   EXPECT_TRUE(fails_with(Error::Kind::runtime, "no candidate was right", [&] {
-    tune::tune_conv(problem, std::span(plans).subspan(1), card, launch, {});
+    conv::tune_plans(checked, std::span(plans).subspan(1), card, launch, {});
   }));
 }
 

@@ -1,6 +1,6 @@
 // Property tests of group, interpolate and their gradients against the reference.
-#include "ops/gather.hpp"
-#include "ops/clouds.hpp"
+#include "ops/gather/gather.hpp"
+#include "points/clouds.hpp"
 #include "pool_case.hpp"
 
 namespace vicino::test {
@@ -27,12 +27,11 @@ struct GatherCase {
     if (weighting == Weighting::given) distances = random_like(distances.on({}), trial);
   }
 
-  detail::Gather on(Device device, Tensor& features) {
-    detail::Gather gather{ops::in_batch_of(call.points.on(device), features.on(device)),
-                          ops::in_batch_of(call.queries.on(device), indices.on(device))};
-    if (weighting != Weighting::none) gather.weights = distances.on(device);
-    gather.by_distance = weighting == Weighting::inverse_distance;
-    return gather;
+  ops::Gather on(Device device, const TensorView& features) {
+    return {ops::in_batch_of(call.points.on(device), features),
+            ops::in_batch_of(call.queries.on(device), indices.on(device)),
+            weighting == Weighting::none ? std::nullopt : std::optional(distances.on(device)),
+            weighting == Weighting::inverse_distance};
   }
 };
 
@@ -43,18 +42,18 @@ TEST_P(Gather, ValuesAndGradientsMatchTheReference) {
     SCOPED_TRACE(trial);
     GatherCase test(kind(), trial, static_cast<Weighting>(kind() % 3), 1 + trial);
     Tensor& features = test.call.features;
-    const auto [problem, layout] = ops::check_gather(test.on({}, features));
-    Tensor out = random_like(layout, 0);
-    detail::gather(test.on(device(), features), out.on(device()), {});
+    const ops::Gather on_cpu = test.on({}, features.on({}));
+    const GatherProblem& problem = on_cpu.problem;
+    Tensor out = random_like(on_cpu.outputs[0], 0);
+    run_plan(prepare(test.on(device(), features.on(device()))), {{out.on(device()).data}});
     expect_sums(out, reference::gather(problem), test.scalar);
 
-    Tensor gradient = random_like(layout, trial);
+    Tensor gradient = random_like(on_cpu.outputs[0], trial);
     Tensor result = random_like(features.on({}), 0);
-    const bool deterministic = kind() >= 12;
-    const detail::Gather backward = test.on(device(), result);
-    const Workspace workspace(device(),
-                              detail::gather_backward_workspace_size(backward, deterministic));
-    detail::gather_backward(backward, gradient.on(device()), deterministic, workspace.execution);
+    const TensorView of_features = result.on(device());
+    const ops::GatherGradient backward(test.on(device(), of_features), of_features,
+                                       gradient.on(device()), kind() >= 12);
+    run_plan(prepare(backward), {{of_features.data}});
     expect_sums(result, reference::gather_backward(problem, gradient.on({}).data), test.scalar);
   }
 }
@@ -64,14 +63,14 @@ TEST_P(Gather, InterpolateMatchesTheReference) {
     SCOPED_TRACE(trial);
     GatherCase test(kind(), trial, Weighting::inverse_distance, 3);
     PoolCase& call = test.call;
-    const auto [problem, layout] = ops::check_gather(test.on({}, call.features));
+    const ops::Gather on_cpu = test.on({}, call.features.on({}));
     const Clouds points = call.points.on(device());
     const Clouds queries = call.queries.on(device());
     const TensorView features = call.features.on(device());
     const Workspace workspace(device(), interpolate_workspace_size(points, queries, features));
-    Tensor out = random_like(layout, 0);
+    Tensor out = random_like(on_cpu.outputs[0], 0);
     interpolate(points, queries, features, out.on(device()), workspace.execution);
-    expect_sums(out, reference::gather(problem), test.scalar);
+    expect_sums(out, reference::gather(on_cpu.problem), test.scalar);
   }
 }
 

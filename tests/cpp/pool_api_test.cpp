@@ -1,6 +1,6 @@
 // What only a C++ caller can get wrong, and the plans for a GPU.
-#include "ops/ball_pool.hpp"
-#include "plan/ball_plan.hpp"
+#include "ops/ball_pool/ball_pool.hpp"
+#include "points/gpu_balls.hpp"
 #include "support.hpp"
 
 namespace vicino::test {
@@ -8,17 +8,9 @@ namespace {
 
 constexpr auto wrong_value = Error::Kind::value;
 
-// A tensor on a card, for calls that never touch it.
-TensorView described(std::initializer_list<std::int64_t> shape, DType dtype = DType::float32) {
-  alignas(16) static const char somewhere{};
-  return {&somewhere, dtype, shape, Device::cuda()};
-}
-
 TEST(PoolArguments, OutputsAreChecked) {
   const auto pool_into = [](const PoolOutputs& outputs) {
-    return [=] {
-      ops::pool_problem(described({9, 3}), described({4, 3}), described({9, 2}), 1, {}, &outputs);
-    };
+    return [=] { ball_pool(described({9, 3}), described({4, 3}), described({9, 2}), 1, outputs); };
   };
   TensorView strided = described({4, 2});
   strided.strides = {1, 4};
@@ -53,36 +45,31 @@ TEST(PoolArguments, AShortWorkspaceIsRefused) {
                          [] { return PointIndex(described({9000, 3}), 1); }));
 }
 
-plan::BallPlan plan_for(const PoolProblem& problem) {
-  return plan::plan_balls(plan::pool_work(problem), nullptr, 132);
-}
-
-plan::BallPlan plan_for(std::int64_t batch, std::int64_t points, std::int64_t queries,
-                        DType dtype = DType::float32, double radius = 1) {
-  return plan_for(ops::pool_problem(described({batch, points, 3}, dtype),
-                                    described({batch, queries, 3}, dtype),
-                                    described({batch, points, 64}), radius, {}, nullptr));
+Prepared plan_for(std::int64_t batch, std::int64_t points, std::int64_t queries,
+                  DType dtype = DType::float32, double radius = 1) {
+  return ops::BallPool(described({batch, points, 3}, dtype), described({batch, queries, 3}, dtype),
+                       described({batch, points, 64}), radius, {})
+      .plan(limits_of(90));
 }
 
 TEST(PoolPlan, SmallCloudsTakeOneLaunch) {
-  EXPECT_EQ(plan::launches(plan_for(32, 1024, 512)), 1);
-  EXPECT_EQ(plan::workspace_size(plan_for(100'000, 8, 2)), 0U);
-  EXPECT_EQ(plan::launches(plan_for(1, 100'000, 4096)), 5);
+  EXPECT_EQ(plan_for(32, 1024, 512).launches().size(), 1U);
+  EXPECT_EQ(plan_for(100'000, 8, 2).workspace, 0U);
+  EXPECT_EQ(plan_for(1, 100'000, 4096).launches().size(), 5U);
 }
 
 TEST(PoolPlan, ALargePackedBatchIsNeverScanned) {
   const TensorView offsets = described({10'001}, DType::int32);
   const Clouds clouds = Clouds::packed(described({1'000'000, 3}), offsets);
-  const PoolProblem problem =
-      ops::pool_problem(clouds, clouds, described({1'000'000, 4}), 1, {}, nullptr);
-  EXPECT_TRUE(std::holds_alternative<plan::GridPlan>(plan_for(problem)));
+  const ops::BallPool call(clouds, clouds, described({1'000'000, 4}), 1, {});
+  EXPECT_FALSE(choose_method(call.search, limits_of(90)).scan);
 }
 
 TEST(PoolPlan, WorkspaceIsAtMost64BytesARow) {
   for (const DType dtype : {DType::float32, DType::float64}) {
     for (std::int64_t points = 1; points < 1'000'000'000; points = points * 3 / 2 + 1) {
       for (std::int64_t queries = 1; queries < 1'000'000'000; queries = queries * 3 / 2 + 1) {
-        ASSERT_LE(plan::workspace_size(plan_for(1, points, queries, dtype, 1e200)),
+        ASSERT_LE(plan_for(1, points, queries, dtype, 1e200).workspace,
                   64U * (points + queries) + (1U << 20));
       }
     }

@@ -4,8 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include "vicino/detail/tools.hpp"
-
 namespace vicino::test {
 namespace {
 
@@ -121,6 +119,10 @@ void expect_sums(Tensor& result, const std::vector<reference::Sum>& expected, DT
   }
 }
 
+ops::BallPool PoolCase::on(Device device, ops::PoolResults results) {
+  return {points.on(device), queries.on(device), features.on(device), radius, options, results};
+}
+
 PoolCase::Result PoolCase::blank_result() {
   const TensorView rows = features.on(Device::cpu());
   return {blank_like(queries.xyz, rows.dtype, {rows.shape[rows.rank - 1]}),
@@ -133,8 +135,7 @@ void PoolCase::expect_right(Result& result) {
   const Device cpu = Device::cpu();
   if (!reference) {
     reference = blank_result();
-    detail::reference_ball_pool(points.on(cpu), queries.on(cpu), features.on(cpu), radius,
-                                reference->on(cpu), options);
+    reference::ball_pool(on(cpu).problem(reference->on(cpu)));
   }
   const Result& expected = *reference;
   for (std::int64_t i = 0; i < expected.counts.size(); ++i) {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "reference/points.hpp"
+#include "ops/ball_pool/ball_pool.hpp"
 #include "support.hpp"
 
 namespace vicino::test {
@@ -21,7 +21,7 @@ struct PoolCase {
     Tensor values;
     Tensor counts;
 
-    PoolOutputs on(Device device) { return {values.on(device), counts.on(device)}; }
+    Buffers on(Device device) { return {{values.on(device).data, counts.on(device).data}}; }
   };
 
   Side points;
@@ -31,6 +31,7 @@ struct PoolCase {
   PoolOptions options;
   std::optional<Result> reference{};  // computed at first use
 
+  ops::BallPool on(Device device, ops::PoolResults results = ops::PoolResults::counts);
   Result blank_result();
 
   // Counts, maxima and minima must have the reference's bits. Sums may differ by rounding.

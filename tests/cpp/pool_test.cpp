@@ -1,10 +1,6 @@
 // Property tests of the operators that search balls: every method against the reference.
 #include "ball_methods.hpp"
-#include "cpu/ball_lists.hpp"
-#include "cpu/ball_pool.hpp"
-#include "cpu/pool_gradient.hpp"
-#include "gpu/pool_gradient.hpp"
-#include "ops/ball_pool.hpp"
+#include "ops/ball_lists/ball_lists.hpp"
 #include "pool_case.hpp"
 
 namespace vicino::test {
@@ -12,17 +8,9 @@ namespace {
 
 constexpr int trials = 12;
 
-// Without outputs.
-PoolProblem problem_on(Device device, PoolCase& call) {
-  return ops::pool_problem(call.points.on(device), call.queries.on(device),
-                           call.features.on(device), call.radius, call.options, nullptr);
-}
-
-PoolProblem writing_to(PoolCase::Result& result, PoolProblem problem) {
-  const PoolOutputs outputs = result.on(problem.search.device);
-  problem.job.values = outputs.values.data;
-  problem.job.counts = static_cast<int*>(outputs.counts.value().data);
-  return problem;
+void pool(const ops::BallPool& call, const Buffers& buffers, const Method& method) {
+  method.on_cpu != nullptr ? cpu::ball_pool(call.problem(buffers), *method.on_cpu)
+                           : method.run(call, buffers);
 }
 
 class Pool : public OnDevice {};
@@ -31,10 +19,10 @@ TEST_P(Pool, EveryMethodMatchesTheReference) {
   for (int trial = 0; trial < trials; ++trial) {
     SCOPED_TRACE(trial);
     PoolCase call = random_case(kind(), trial);
-    const PoolProblem problem = problem_on(device(), call);
-    for_each_method(problem.search, [&](const auto& search) {
+    const ops::BallPool checked = call.on(device());
+    for_each_method(checked, [&](const Method& method) {
       PoolCase::Result result = call.blank_result();
-      ball_pool(writing_to(result, problem), search);
+      pool(checked, result.on(device()), method);
       call.expect_right(result);
     });
   }
@@ -56,7 +44,8 @@ TEST_P(Pool, AnIndexMatchesTheReference) {
     const TensorView features = call.features.on(device());
     const Workspace workspace(
         device(), ball_pool_workspace_size(index, queries, features, call.radius, call.options));
-    ball_pool(index, queries, features, call.radius, result.on(device()), call.options,
+    ball_pool(index, queries, features, call.radius,
+              {result.values.on(device()), result.counts.on(device())}, call.options,
               workspace.execution);
     call.expect_right(result);
   }
@@ -67,38 +56,44 @@ VICINO_ON_EACH_DEVICE(Pool, 48);
 
 class PoolGradient : public OnDevice {};
 
-// Both passes, as training runs them. Calls `check(result)` for each way of delivering the
-// gradient.
-template <class Search, class Check>
-void train(PoolCase& call, PoolProblem problem, Tensor& of_output, bool deterministic,
-           const Search& search, PoolCase::Result& forward, Check check) {
-  const Device device = problem.search.device;
-  Tensor winners = blank_like(call.queries.xyz, DType::int32, {problem.channels});
-  if (!adds(problem.reduction)) problem.job.winners = static_cast<int*>(winners.on(device).data);
-  problem = writing_to(forward, problem);
-  ball_pool(problem, search);
-  for (const plan::Delivery delivery : {plan::Delivery::sent, plan::Delivery::fetched}) {
-    Tensor result =
-        blank_like(call.features, public_type(problem.feature_type), {problem.channels});
-    const Gradients gradients{of_output.on(device).data, result.on(device).data, deterministic};
-    const bool fetched = delivery == plan::Delivery::fetched;
-    if (fetched && !(device.is_cuda() && plan::can_fetch(problem, gradients))) continue;
-    SCOPED_TRACE(fetched ? "fetched" : "sent");
-    if constexpr (std::is_same_v<Search, gpu::BallSearch>) {
-      gpu::ball_pool_backward(problem, gradients, search, delivery);
-    } else if (adds(problem.reduction)) {
-      cpu::send_shares(problem, gradients, search);
-    } else {
-      cpu::send_to_winners(problem, gradients);
+// Both passes, as training runs them. Calls `check(forward, gradient)` for each method and way of
+// delivering the gradient.
+template <class Check>
+void train(PoolCase& call, Tensor& of_output, bool deterministic, Device device, Check check) {
+  const bool sums = call.options.reduce >= Reduce::sum;
+  const ops::BallPool checked =
+      call.on(device, sums ? ops::PoolResults::counts : ops::PoolResults::winners);
+  for_each_method(checked, [&](const Method& method) {
+    PoolCase::Result forward = call.blank_result();
+    Tensor winners = blank_like(call.queries.xyz, DType::int32, {checked.channels});
+    const TensorView counts = forward.counts.on(device);
+    const TensorView rows = winners.on(device);
+    pool(checked, {{forward.values.on(device).data, counts.data, sums ? nullptr : rows.data}},
+         method);
+    ops::BallPool kept = checked;
+    kept.deterministic = deterministic;
+    for (const bool fetched : {false, true}) {
+      SCOPED_TRACE(fetched ? "fetched" : "sent");
+      Tensor result =
+          blank_like(call.features, public_type(checked.feature_type), {checked.channels});
+      const TensorView of_features = result.on(device);
+      const ops::PoolGradient backward(kept, of_features, of_output.on(device), counts, rows);
+      if (fetched && !(device.is_cuda() && backward.can_fetch(checked.search.params.cap))) continue;
+      const Gradients gradients{backward.problem.tensors.values, of_features.data, deterministic};
+      if (device.is_cuda()) {
+        run_plan(fetched ? backward.plan_fetching(method.limits, method.choice(backward.reversed))
+                         : backward.plan_sending(method.limits, method.choice(checked.search)),
+                 {{of_features.data}});
+      } else if (sums) {
+        cpu::send_shares(backward.problem, gradients, *method.on_cpu);
+      } else {
+        cpu::send_to_winners(backward.problem, gradients);
+      }
+      result.fetch();
+      check(forward, result);
     }
-    result.fetch();
-    check(result);
-  }
-  winners.fetch();
+  });
 }
-
-// For sums, or for the reversed search.
-std::size_t gradient_workspace(PoolCase& call) { return 32 * call.features.size() + (1 << 20); }
 
 TEST_P(PoolGradient, EveryMethodMatchesTheReference) {
   for (int trial = 0; trial < 6; ++trial) {
@@ -106,22 +101,17 @@ TEST_P(PoolGradient, EveryMethodMatchesTheReference) {
     PoolCase call = random_case(kind(), trial);
     const bool deterministic = kind() / 16 % 2 == 1;
     Tensor gradient = random_like(call.blank_result().values.on(Device::cpu()), trial);
-    const auto expected = reference::ball_pool_backward(problem_on(Device::cpu(), call),
+    const auto expected = reference::ball_pool_backward(call.on(Device::cpu()).problem({}),
                                                         gradient.on(Device::cpu()).data);
 
-    const PoolProblem problem = problem_on(device(), call);
     std::optional<Tensor> first;
-    const auto check = [&](const auto& search) {
-      PoolCase::Result forward = call.blank_result();
-      train(call, problem, gradient, deterministic, search, forward, [&](Tensor& result) {
-        expect_sums(result, expected, public_type(problem.feature_type));
-        // On a card, the methods add in different orders, as two runs of one method may.
-        if (first && deterministic && device().is_cuda()) expect_same_bits(result, *first);
-        first = std::move(result);
-      });
+    train(call, gradient, deterministic, device(), [&](PoolCase::Result& forward, Tensor& result) {
+      expect_sums(result, expected, static_cast<DType>(kind() % 4));
+      // On a card, the methods add in different orders, as two runs of one method may.
+      if (first && deterministic && device().is_cuda()) expect_same_bits(result, *first);
+      first = std::move(result);
       call.expect_right(forward);
-    };
-    for_each_method(problem.search, check, gradient_workspace(call));
+    });
   }
 }
 
@@ -134,10 +124,10 @@ TEST_P(PoolInOrder, SumsHaveTheSameBitsOnEveryRun) {
     SCOPED_TRACE(trial);
     PoolCase call = random_case(8 + kind(), trial);
     call.options.deterministic = true;
-    const PoolProblem problem = problem_on(device(), call);
-    for_each_method(problem.search, [&](const auto& search) {
+    const ops::BallPool checked = call.on(device());
+    for_each_method(checked, [&](const Method& method) {
       std::array results{call.blank_result(), call.blank_result()};
-      for (PoolCase::Result& result : results) ball_pool(writing_to(result, problem), search);
+      for (PoolCase::Result& result : results) pool(checked, result.on(device()), method);
       call.expect_right(results[0]);
       expect_same_bits(results[1].values, results[0].values);
     });
@@ -160,13 +150,17 @@ TEST_P(BallLists, BallQueryMatchesTheReference) {
     PoolCase call = random_case(kind(), trial);
     const int width = std::array{1, 7, 32, 128, 129, 300, 2600}[(kind() + trial) % 7];
     call.options.max_neighbors = width;
-    const auto expected = reference::balls(problem_on(Device::cpu(), call).search);
-    for_each_method(problem_on(device(), call).search, [&](const auto& search) {
+    const auto expected = reference::balls(call.on(Device::cpu()).search);
+    const ops::BallQuery checked(call.points.on(device()), call.queries.on(device()), call.radius,
+                                 width, call.options.closed);
+    for_each_method(checked, [&](const Method& method) {
       Tensor indices = blank_like(call.queries.xyz, DType::int32, {width});
       Tensor counts = blank_like(call.queries.xyz, DType::int32, {});
-      ball_query(kernels::ListJob{static_cast<int*>(indices.on(device()).data), width,
-                                  static_cast<int*>(counts.on(device()).data), nullptr},
-                 search);
+      const Buffers buffers{{indices.on(device()).data, counts.on(device()).data}};
+      const kernels::ListTensors lists{buffers.output<int>(0), width, buffers.output<int>(1),
+                                       nullptr};
+      method.on_cpu != nullptr ? cpu::ball_query(lists, *method.on_cpu)
+                               : method.run(checked, buffers);
       indices.fetch();
       counts.fetch();
       for (std::int64_t row = 0; row < counts.size(); ++row) {
@@ -184,15 +178,19 @@ TEST_P(BallLists, RadiusSearchMatchesTheReference) {
     SCOPED_TRACE(trial);
     PoolCase call = random_case(kind(), trial);
     call.options.max_neighbors.reset();
-    const auto expected = reference::balls(problem_on(Device::cpu(), call).search);
-    for_each_method(problem_on(device(), call).search, [&](const auto& search) {
+    const auto expected = reference::balls(call.on(Device::cpu()).search);
+    const ops::RadiusSearch checked(call.points.on(device()), call.queries.on(device()),
+                                    call.radius, call.options.closed);
+    for_each_method(checked, [&](const Method& method) {
       Tensor offsets(DType::int64, {std::ssize(expected) + 1});
       Tensor indices(DType::int32, {0});
-      const Allocate allocate = [&](std::int64_t count) {
+      Buffers buffers{{nullptr, offsets.on(device()).data}};
+      buffers.allocate = [&](std::int64_t count) {
         indices = Tensor(DType::int32, {count});
-        return static_cast<int*>(indices.on(device()).data);
+        return indices.on(device()).data;
       };
-      radius_search(static_cast<kernels::i64*>(offsets.on(device()).data), allocate, search);
+      method.on_cpu != nullptr ? cpu::radius_search(buffers, *method.on_cpu)
+                               : method.run(checked, buffers);
       offsets.fetch();
       indices.fetch();
       ASSERT_EQ(offsets.bits(0), 0U);
@@ -214,18 +212,15 @@ TEST(GpuBatch, WildLengthsAndOffsetsAreClampedInBalls) {
   for (int trial = 0; trial < 20; ++trial) {
     PoolCase call = wild_case(trial);
     if (trial % 4 >= 2) call.options.reduce = Reduce::mean;
-    const PoolProblem problem = problem_on(Device::cuda(), call);
-    const auto check = [&](const gpu::BallSearch& search) {
-      PoolCase::Result result = call.blank_result();
-      Tensor gradient = random_like(result.values.on(Device::cpu()), trial);
-      train(call, problem, gradient, false, search, result, [](Tensor&) {});
+    Tensor gradient = random_like(call.blank_result().values.on(Device::cpu()), trial);
+    const int capacity = call.on(Device::cuda()).search.params.points.batch.capacity;
+    train(call, gradient, false, Device::cuda(), [&](PoolCase::Result& result, Tensor&) {
       result.counts.fetch();
       for (int i = 0; i < result.counts.size(); ++i) {
         ASSERT_GE(result.counts.get(i), 0);
-        ASSERT_LE(result.counts.get(i), problem.search.params.points.batch.capacity);
+        ASSERT_LE(result.counts.get(i), capacity);
       }
-    };
-    for_each_gpu_method(problem.search, check, gradient_workspace(call));
+    });
   }
 }
 

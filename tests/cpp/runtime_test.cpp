@@ -5,10 +5,9 @@
 #include <thread>
 
 #include "base/packages.hpp"
+#include "call/limits.hpp"
 #include "cuda/card.hpp"
 #include "cuda/compiler.hpp"
-#include "gpu/point_programs.hpp"
-#include "plan/limits.hpp"
 #include "pool_case.hpp"
 
 namespace vicino::test {
@@ -43,11 +42,10 @@ TEST(Target, ATegraSharesMachineCodeWithNoOther) {
 }
 
 TEST(Limits, ServeEveryArchitectureThatNvrtcKnows) {
-  EXPECT_TRUE(
-      fails_with(Error::Kind::value, "knows only sm_75, sm_80", [] { plan::limits_of(99); }));
+  EXPECT_TRUE(fails_with(Error::Kind::value, "knows only sm_75, sm_80", [] { limits_of(99); }));
   for (const int arch : cuda::compiler_info().archs) {
     if (arch < 75) continue;
-    EXPECT_GE(plan::limits_of(arch).shared_bytes, 64 << 10);
+    EXPECT_GE(limits_of(arch).shared_bytes, 64 << 10);
   }
 }
 
@@ -69,10 +67,32 @@ TEST(Target, VicinoArch) {
   }
 }
 
-cuda::Program small_program() { return gpu::sort_program({{Type::float32, Type::float32}, false}); }
+cuda::Program small_program(Type type = Type::float32) {
+  return write_program("lift/lift.cuh", literal(type), "LiftParams", {{"lift_pixels", 256}}, 0);
+}
+
+TEST(CacheKey, CoversAProgramsOwnHeadersAndNoOthers) {
+  const auto names_in = [](const std::string& source) {
+    std::vector<std::string> names;
+    for (const cuda::SourceFile* file : cuda::headers_of(source)) names.emplace_back(file->name);
+    return names;
+  };
+  const std::vector names = names_in(small_program().source);
+  EXPECT_EQ(names.front(), "types.hpp");
+  EXPECT_EQ(names.back(), "lift/lift.cuh");
+  EXPECT_EQ(std::ranges::count(names, "ptx/launch.cuh"), 1);
+  EXPECT_EQ(std::ranges::count(names, "tile/tile.hpp"), 0);
+  EXPECT_EQ(names_in("#  include <types.hpp>"), names_in("#include \"types.hpp\""));
+
+  const auto stamp = [](const std::string& source) {
+    return cuda::stamped(source).substr(source.size());
+  };
+  EXPECT_EQ(stamp(small_program().source), stamp(small_program(Type::float64).source));
+  EXPECT_NE(stamp(small_program().source), stamp("#include \"index/sort.cuh\""));
+}
 
 TEST(Compiler, KeysTellProgramsTargetsAndCompilersApart) {
-  const cuda::Program other = gpu::sort_program({{Type::float32, Type::float64}, false});
+  const cuda::Program other = small_program(Type::float64);
   const std::set keys{
       cuda::cache_key(small_program(), {80, false}), cuda::cache_key(small_program(), {80, true}),
       cuda::cache_key(small_program(), {86, false}), cuda::cache_key(other, {80, false})};
@@ -156,7 +176,8 @@ TEST(GpuContext, ANewThreadGetsOneAndGivesItBack) {
     const Clouds queries = call.queries.on(card);
     const TensorView features = call.features.on(card);
     const DeviceBuffer workspace(card, 1 << 22);
-    ball_pool(points, queries, features, call.radius, result.on(card), call.options,
+    ball_pool(points, queries, features, call.radius,
+              {result.values.on(card), result.counts.on(card)}, call.options,
               {.workspace = workspace.data(), .workspace_size = workspace.size()});
     call.expect_right(result);
     CUcontext current = nullptr;

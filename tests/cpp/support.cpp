@@ -6,13 +6,12 @@
 #include <numeric>
 
 #include "ptx/convert.hpp"
-#include "vicino/detail/tools.hpp"
 
 namespace vicino::test {
 
 std::string why_no_gpu() {
   try {
-    return detail::cards().empty() ? "no card" : "";
+    return cuda::card_count() == 0 ? "no card" : "";
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::runtime) throw;
     return error.what();
@@ -26,6 +25,13 @@ const cuda::Card& card_as(int code_path, int multiprocessors) {
   if (multiprocessors != 0) card.multiprocessors = multiprocessors;
   card.overlaps_launches &= card.code_path >= 90;
   return card;
+}
+
+void run_plan(const Prepared& call, Buffers buffers, const cuda::Card* card) {
+  Workspace workspace(call.device, call.workspace);
+  buffers.execution = workspace.execution;
+  call.run(buffers, card);
+  workspace.memory.fetch();
 }
 
 TemporaryFolder::TemporaryFolder() {

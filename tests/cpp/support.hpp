@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "base/tensor.hpp"
-#include "cuda/card.hpp"
+#include "base/environment.hpp"
+#include "call/prepared.hpp"
 #include "vicino/vicino.hpp"
 
 namespace vicino::test {
@@ -97,6 +97,27 @@ struct Workspace {
   Workspace(Device device, std::size_t size)
       : memory(DType::int32, {static_cast<std::int64_t>(size / 4)}),
         execution{.workspace = memory.on(device).data, .workspace_size = size} {}
+};
+
+// On a workspace of rubbish, and then waits.
+void run_plan(const Prepared& call, Buffers buffers, const cuda::Card* card = nullptr);
+
+// A tensor on a card, for calls that never touch it.
+inline TensorView described(std::initializer_list<std::int64_t> shape,
+                            DType dtype = DType::float32) {
+  alignas(16) static const char somewhere{};
+  return {&somewhere, dtype, shape, Device::cuda()};
+}
+
+// Sets an environment variable for a while. Vicino takes an empty one as unset.
+struct Setting {
+  const char* name;
+  std::string before = environment(name);
+
+  Setting(const char* name, const std::string& value) : name(name) {
+    setenv(name, value.c_str(), 1);
+  }
+  ~Setting() { setenv(name, before.c_str(), 1); }
 };
 
 class Random {

@@ -1,13 +1,13 @@
 #include <thread>
 
 #include "support.hpp"
-#include "vicino/detail/measure.hpp"
+#include "tune/measure.hpp"
 
 namespace vicino::test {
 namespace {
 
 TEST(Timing, SamplesAreSummarized) {
-  const detail::Times times = detail::summarize({7, 1, 1});
+  const tune::Times times = tune::summarize({7, 1, 1});
   EXPECT_EQ(times.least, 1);
   EXPECT_EQ(times.median, 1);
   EXPECT_EQ(times.mean, 3);
@@ -16,7 +16,7 @@ TEST(Timing, SamplesAreSummarized) {
 
 TEST(Timing, SamplingEndsAtTheBudgetWithinItsBounds) {
   const auto samples = [](double each) {
-    return detail::sample_times([=] { return each; }, 2, 9, 4).samples;
+    return tune::sample_times([=] { return each; }, 2, 9, 4).samples;
   };
   EXPECT_EQ(samples(100), 2);
   EXPECT_EQ(samples(1), 4);
@@ -24,7 +24,7 @@ TEST(Timing, SamplingEndsAtTheBudgetWithinItsBounds) {
 }
 
 TEST(Timing, ACallIsTimedInSeconds) {
-  const double time = detail::time_call(
+  const double time = tune::time_call(
       Device::cpu(), [] { std::this_thread::sleep_for(std::chrono::milliseconds(2)); });
   EXPECT_GE(time, 2e-3);
   EXPECT_LT(time, 1);

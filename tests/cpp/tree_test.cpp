@@ -1,60 +1,52 @@
 // Property tests of knn and farthest_points: every method against the reference.
-#include "gpu/tree.hpp"
-
 #include <algorithm>
 
-#include "cpu/tree_searches.hpp"
-#include "gpu/sample.hpp"
-#include "ops/tree_searches.hpp"
+#include "ops/farthest_points/farthest_points.hpp"
+#include "ops/knn/knn.hpp"
 #include "pool_case.hpp"
 
 namespace vicino::test {
 namespace {
 
-// Calls `check(run)` for each method, where `run(problem)` is the operator.
-template <class OnCpu, class Plan, class OnGpu, class Check>
-void for_each_method(Device device, OnCpu on_cpu, std::initializer_list<Plan> planners,
-                     OnGpu on_gpu, Check check) {
+// Calls `check(run)` for each method, where `run(call, buffers)` is the operator.
+template <class OnCpu, class Plan, class Check>
+void for_each_method(Device device, OnCpu on_cpu, int plans, Plan plan, Check check) {
   if (!device.is_cuda()) {
     for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
       SCOPED_TRACE(loops->name);
-      check([&](const auto& problem) { on_cpu(problem, *loops); });
+      check([&](const auto& call, const Buffers& buffers) {
+        on_cpu(call.writing_to(buffers), *loops);
+      });
     }
     return;
   }
-  for (const Plan& planner : planners) {
-    SCOPED_TRACE(testing::Message() << "planner " << &planner - planners.begin());
-    check([&](const auto& problem) {
-      const auto chosen = planner(problem);
-      Workspace workspace(device, chosen.size());
-      on_gpu(problem, chosen, cuda::card(device), workspace.execution);
-      workspace.memory.fetch();
-    });
+  for (int number = 0; number < plans; ++number) {
+    SCOPED_TRACE(testing::Message() << "plan " << number);
+    check([&](const auto& call, const Buffers& buffers) { run_plan(plan(call, number), buffers); });
   }
 }
 
 template <class Check>
 void for_each_knn(Device device, Check check) {
-  const auto planner = [](bool with_tree) {
-    return [=](const NearestProblem& problem) { return plan::plan_nearest(problem, with_tree); };
-  };
-  for_each_method(device, cpu::knn, {planner(false), planner(true)}, gpu::knn, check);
+  const auto plan = [](const ops::Knn& call, int number) { return call.plan_as(number == 1); };
+  for_each_method(device, cpu::knn, 2, plan, check);
 }
 
-// The last plans have the fewest hands, and more blocks than any card runs at once.
+// The last plans have the fewest stripes, and more blocks than any card runs at once.
 template <class Check>
 void for_each_sampler(Device device, Check check) {
-  const auto planner = [](auto* make, int multiprocessors, int more_blocks = 0) {
-    return [=](const SampleProblem& problem) {
-      plan::SamplePlan chosen = make(problem, multiprocessors);
-      chosen.blocks += more_blocks;
-      return chosen;
-    };
+  const auto plan = [](const ops::FarthestPoints& call, int number) {
+    const int clouds = call.problem.params.points.batch.clouds;
+    if (number == 0) return call.plan(limits_of(90));
+    return number == 1 ? call.plan_rounds(32, 32 * clouds)
+                       : call.plan_rounds(16, clouds * (number == 2 ? 2 : 3000));
   };
-  for_each_method(device, cpu::farthest_points,
-                  {planner(plan::plan_sample, 132), planner(plan::plan_rounds, 40),
-                   planner(plan::plan_rounds, 1), planner(plan::plan_rounds, 1, 3000)},
-                  gpu::farthest_points, check);
+  for_each_method(device, cpu::farthest_points, 4, plan, check);
+}
+
+template <auto reference, class Call>
+void plainly(const Call& call, const Buffers& buffers) {
+  reference(call.writing_to(buffers));
 }
 
 struct Nearest {
@@ -63,29 +55,25 @@ struct Nearest {
 
   template <class Run>
   static Nearest of(PoolCase& call, int k, Device device, Run run) {
-    const ops::CheckedPair pair(call.points.on(device), call.queries.on(device));
+    const ops::Knn checked({call.points.on(device), call.queries.on(device)}, k);
     Nearest result{blank_like(call.queries.xyz, DType::int32, {k}),
-                   blank_like(call.queries.xyz, public_type(pair.types().scalar()), {k})};
-    const KnnOutputs outputs{result.indices.on(device), result.distances.on(device)};
-    run(ops::nearest_problem(pair, &outputs));
+                   blank_like(call.queries.xyz, checked.outputs[1].dtype, {k})};
+    run(checked, Buffers{{result.indices.on(device).data, result.distances.on(device).data}});
     return result;
   }
 };
 
 template <class Run>
-Tensor samples_of(PoolCase& call, int count, const detail::SampleOptions& options, Device device,
+Tensor samples_of(PoolCase& call, int count, const ops::SampleOptions& options, Device device,
                   Run run) {
-  const Clouds points = call.points.on(device);
-  std::vector<std::int64_t> shape{ops::check_points(points).clouds.batch.clouds, count};
-  if (!points.offsets() && points.xyz().rank == 2) shape = {count};
-  Tensor indices(DType::int32, shape);
-  const TensorView out = indices.on(device);
-  run(ops::sample_problem(points, &out, options));
+  const ops::FarthestPoints checked(call.points.on(device), count, options);
+  Tensor indices(DType::int32, {element_count(checked.outputs[0])});
+  run(checked, Buffers{{indices.on(device).data}});
   return indices;
 }
 
 void check_knn(PoolCase& call, int k, Device device) {
-  const Nearest expected = Nearest::of(call, k, Device::cpu(), reference::knn);
+  const Nearest expected = Nearest::of(call, k, Device::cpu(), plainly<reference::knn, ops::Knn>);
   for_each_knn(device, [&](auto run) {
     Nearest result = Nearest::of(call, k, device, run);
     expect_same_bits(result.indices, expected.indices);
@@ -93,9 +81,9 @@ void check_knn(PoolCase& call, int k, Device device) {
   });
 }
 
-void check_samples(PoolCase& call, int count, const detail::SampleOptions& options, Device device) {
-  const Tensor expected =
-      samples_of(call, count, options, Device::cpu(), reference::farthest_points);
+void check_samples(PoolCase& call, int count, const ops::SampleOptions& options, Device device) {
+  const Tensor expected = samples_of(call, count, options, Device::cpu(),
+                                     plainly<reference::farthest_points, ops::FarthestPoints>);
   for_each_sampler(device, [&](auto run) {
     Tensor result = samples_of(call, count, options, device, run);
     expect_same_bits(result, expected);
@@ -118,7 +106,7 @@ TEST_P(Tree, FarthestPointsMatchTheReference) {
     PoolCase call = random_case(kind(), trial);
     const int capacity = ops::check_points(call.points.on(Device::cpu())).clouds.batch.capacity;
     Random random(100 * kind() + trial);
-    const detail::SampleOptions options{
+    const ops::SampleOptions options{
         .start = random.one_of({0, random.below(std::max(capacity, 1))}),
         .ceiling = random.one_of<double>({INFINITY, INFINITY, 0.25}),
         .ends_at_duplicates = random.below(3) == 0};
@@ -141,17 +129,18 @@ TEST_P(LongSampling, MatchesTheReference) {
 
 VICINO_ON_EACH_DEVICE(LongSampling, 4);
 
-TEST(Deal, GivesEachPointAPlaceOfItsOwn) {
-  for (const kernels::Deal deal : {kernels::Deal{4, 1025}, {7, 1025}, {7, 4096}, {5, 70'001}}) {
+TEST(Stripes, GivesEachPointAPlaceOfItsOwn) {
+  for (const kernels::Stripes stripes :
+       {kernels::Stripes{4, 1025}, {7, 1025}, {7, 4096}, {5, 70'001}}) {
     std::vector<int> dealt;
-    for (int hand = 0; hand < deal.hands(); ++hand) {
-      for (int turn = 0; turn < deal.turns(); ++turn) {
-        dealt.push_back(deal.index(hand, turn));
-        ASSERT_EQ(deal.place_of(dealt.back()), std::ssize(dealt) - 1);
+    for (int stripe = 0; stripe < stripes.count(); ++stripe) {
+      for (int turn = 0; turn < stripes.turns(); ++turn) {
+        dealt.push_back(stripes.index(stripe, turn));
+        ASSERT_EQ(stripes.place_of(dealt.back()), std::ssize(dealt) - 1);
       }
     }
-    EXPECT_LE(std::ssize(dealt), kernels::Deal::places(deal.size));
-    EXPECT_EQ(std::ranges::count_if(dealt, [&](int i) { return i < deal.size; }), deal.size);
+    EXPECT_LE(std::ssize(dealt), kernels::Stripes::places(stripes.size));
+    EXPECT_EQ(std::ranges::count_if(dealt, [&](int i) { return i < stripes.size; }), stripes.size);
   }
 }
 

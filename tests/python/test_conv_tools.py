@@ -45,9 +45,9 @@ def test_a_wrong_candidate_is_reported_loudly(capsys):
         SimpleNamespace(config=configs[0], verdict="right", microseconds=2.0, problem=""),
         SimpleNamespace(config=configs[1], verdict="wrong", microseconds=0.0, problem="7 wrong"),
     ]
-    call = SimpleNamespace(tune=lambda _: (trials, True), operations=lambda: 1e9)
+    call = SimpleNamespace(tune=lambda _: (trials, True))
     with pytest.warns(RuntimeWarning, match="left out, WRONG: 7 wrong"):
-        assert tune(call, None) == configs[0]
+        assert tune(call.tune, None) == configs[0]
     assert capsys.readouterr() == ("", "")
 
 

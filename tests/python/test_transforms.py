@@ -102,7 +102,7 @@ TABLE = {
     ),
     "FeaturePropagation": Row(lambda: nn.FeaturePropagation(2, [3]).eval(), POOL, operator="knn"),
 }
-NOT_OPERATORS = {"ConvConfig", "conv_configs", "tune_conv2d"}
+NOT_OPERATORS = {"ConvConfig", "Kernel", "TileConfig", "conv_configs", "tune_conv2d"}
 
 
 def without_running_statistics(layer):

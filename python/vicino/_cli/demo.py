@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> None:
 
     on_device = device.put(points)
     call = PoolCall(on_device, on_device, device.put(features), RADIUS)
-    pooled, counts = (device.get(array) for array in call.pool(True))
+    pooled, counts = (device.get(array) for array in call.pool(2))
     print(
         f"Pooling  the maximum of {CHANNELS} channels within {RADIUS} m, "
         f"{counts.mean():.0f} neighbours on average"

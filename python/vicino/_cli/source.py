@@ -3,8 +3,8 @@
 import argparse
 
 from vicino._cli.conv_problem import add_problem_arguments, conv_call, integers
+from vicino._configs import ConvConfig
 from vicino._conv import arch_number
-from vicino._core import ConvConfig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

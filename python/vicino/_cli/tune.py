@@ -18,5 +18,6 @@ def run(options: argparse.Namespace) -> None:
     device = choose_device(options.device)
     if device.ordinal is None:
         raise ValueError("--device must be a CUDA card; the CPU has nothing to tune")
-    best = tune(conv_call(options, bias=options.bias, ordinal=device.ordinal), sys.stdout)
+    call = conv_call(options, bias=options.bias, ordinal=device.ordinal)
+    best = tune(call.tune, sys.stdout, call.operations())
     print(f"On {device.name}, this convolution now uses {best}")

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vicino._core import ConvCall, ConvConfig
+from vicino._configs import ConvConfig
+from vicino._core import ConvCall, fake_conv2d
 from vicino._torch.operator import Operator, needs_gradient
 from vicino._watch import is_autocast, is_traced
 
@@ -50,23 +51,8 @@ def fake(
     padding: Any,
     dilation: list[int],
     *_: Any,
-) -> Tensor:
-    channels, height, width = x.shape[-3:]
-    if padding is not None:
-        axes = zip((height, width), weight.shape[2:], stride, padding, dilation, strict=True)
-        height, width = ((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes)
-    dtype = torch.int32 if x.dtype == torch.int8 else x.dtype
-    images, filters = x.shape[:-3], weight.shape[0]
-
-    # The rule of check_conv: channels come last if they are nearer together than pixels are.
-    pixel_strides = [x.stride(axis) for axis in (-1, -2, -4)[: x.dim() - 1] if x.size(axis) > 1]
-    if channels > 1:
-        channels_last = x.stride(-3) <= [*pixel_strides, channels][0]
-    else:
-        channels_last = x.size(-1) * x.size(-2) > 1 and x.stride(-3) == 1
-    if channels_last:
-        return x.new_empty(*images, height, width, filters, dtype=dtype).movedim(-1, -3)
-    return x.new_empty(*images, filters, height, width, dtype=dtype)
+) -> Any:
+    return fake_conv2d(x, weight, stride, "same" if padding is None else padding, dilation)
 
 
 convolution = Operator(
@@ -136,10 +122,10 @@ def conv2d(
         x, weight, bias, residual = (lowered(t, dtype) for t in (x, weight, bias, residual))
     learns = any(map(needs_gradient, (x, weight, bias, residual)))
     if not is_traced(x, weight, bias, residual):
-        # This also checks the arguments, in the caller's own terms.
         call = ConvCall(x, weight, bias, stride, padding, dilation, groups, activation, residual)
         if not learns:
             return call.run(config)
+        call.check(config)  # in the caller's own terms
 
     sides = None if padding == "same" else pair(0 if padding == "valid" else padding)
     tile, loop = None, "auto"

@@ -38,21 +38,20 @@ def with_tables(function: Callable[..., Any]) -> Callable[..., Any]:
 pool_call = with_tables(_core.PoolCall)
 
 
-def per_query(queries: Tensor, *columns: int, dtype: torch.dtype = torch.int32) -> Tensor:
-    return queries.new_empty(*queries.shape[:-1], *columns, dtype=dtype)
+def three(results: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """The operator's schema always has winners. Unwanted, they have no channels."""
+    _, counts, *winners = results
+    return results if winners else (*results, counts.new_empty(*counts.shape, 0))
 
 
 def run_pool(points: Any, queries: Tensor, features: Tensor, with_winners: bool, *rest: Any) -> Any:
-    call = pool_call(points, queries, features, *rest)
-    return call.pool_with_winners() if with_winners else (*call.pool(True), per_query(queries, 0))
+    return three(pool_call(points, queries, features, *rest).pool(3 if with_winners else 2))
 
 
 def fake_pool(
     _points: Tensor, queries: Tensor, features: Tensor, with_winners: bool, *_: Any
 ) -> Any:
-    channels = features.shape[-1]
-    values = per_query(queries, channels, dtype=features.dtype)
-    return values, per_query(queries), per_query(queries, channels if with_winners else 0)
+    return three(_core.fake_ball_pool(3 if with_winners else 2, queries, features))
 
 
 def run_pool_backward(
@@ -84,20 +83,23 @@ pool_backward = Operator(
 )
 
 
-def ball_pool(points: Any, queries: Tensor, features: Tensor, *options: Any) -> Any:
+def ball_pool(
+    points: Any, queries: Tensor, features: Tensor, radius: float, reduce: str, *rest: Any
+) -> Any:
     # A ball's members do not move smoothly with its coordinates.
     points, queries = (t.detach() if isinstance(t, Tensor) else t for t in (points, queries))
-    with_winners = options[1] in EXTREMES and needs_gradient(features)
-    return pool(points, queries, features, with_winners, *options)[:2]
+    with_winners = reduce in EXTREMES and needs_gradient(features)
+    return pool(points, queries, features, with_winners, radius, reduce, *rest)[:2]
 
 
 def keep_pool(
     output: Any, points: Any, queries: Tensor, features: Tensor, with_winners: bool, *options: Any
 ) -> Any:
     _, counts, winners = output
-    if options[1] in EXTREMES and not with_winners:
+    _radius, reduce, *_ = options
+    if reduce in EXTREMES and not with_winners:
         # The call was traced without gradients, and is now being trained.
-        winners = pool.op(points, queries, features.detach(), True, *options)[2]
+        *_, winners = pool.op(points, queries, features.detach(), True, *options)
     return counts, winners, features.shape, points, queries, *options
 
 
@@ -115,11 +117,6 @@ def run_gather(
     return _core.gather(features, indices, weights, by_distance, tables)
 
 
-def fake_gather(features: Tensor, indices: Tensor, weights: Any, *_: Any) -> Tensor:
-    rows = indices.shape if weights is None else indices.shape[:-1]
-    return features.new_empty(*rows, features.shape[-1])
-
-
 def run_gather_backward(
     gradient: Tensor,
     shape: list[int],
@@ -135,7 +132,11 @@ def run_gather_backward(
 
 
 gather = Operator(
-    f"gather(Tensor features, {MEMBERS}, {TABLES}) -> Tensor", run_gather, fake_gather
+    f"gather(Tensor features, {MEMBERS}, {TABLES}) -> Tensor",
+    run_gather,
+    lambda features, indices, weights, *_: _core.fake_gather(
+        features, indices, weights is not None
+    ),
 )
 gather_backward = Operator(
     f"gather_backward(Tensor gradient, SymInt[] shape, {MEMBERS}, {TABLES}) -> Tensor",
@@ -195,16 +196,11 @@ def second_gather_gradient(
     )
 
 
-def fake_knn(points: Tensor, queries: Tensor, k: int, *_: Any) -> Any:
-    dtype = torch.float64 if torch.float64 in {points.dtype, queries.dtype} else torch.float32
-    return per_query(queries, k, dtype=dtype), per_query(queries, k)
-
-
 # Distances come first, as in torch.topk.
 nearest = Operator(
     f"knn(Tensor points, Tensor queries, SymInt k, {TABLES}) -> (Tensor, Tensor)",
     lambda *arguments: with_tables(_core.knn)(*arguments)[::-1],
-    fake_knn,
+    lambda points, queries, k, *_: _core.fake_knn(points, queries, k)[::-1],
 )
 
 
@@ -245,7 +241,7 @@ def distance_gradient(
 
 def interpolate(points: Any, queries: Tensor, features: Tensor, *tables: Any) -> Any:
     if not is_traced(points, queries, features):
-        pool_call(points, queries, features, 0, "max", None, True, *tables)  # checks the arguments
+        pool_call(points, queries, features, 0, "max", None, True, *tables).check()
     indices, squares = knn(points, queries, 3, *tables)
     weights, by_distance = squares, not needs_gradient(squares)
     if not by_distance:
@@ -265,32 +261,25 @@ ball_query = Operator(
     "ball_query(Tensor points, Tensor queries, float radius, SymInt max_neighbors, bool closed,"
     f" {TABLES}) -> (Tensor, Tensor)",
     with_tables(_core.ball_query),
-    lambda _points, queries, _radius, k, *_: (per_query(queries, k), per_query(queries)),
+    lambda _points, queries, _radius, k, *_: _core.fake_ball_query(queries, k),
     discrete=True,
 )
-
-
-def fake_radius_search(_points: Tensor, queries: Tensor, *_: Any) -> Any:
-    total = torch.library.get_ctx().new_dynamic_size()
-    return (
-        queries.new_empty(total, dtype=torch.int32),
-        queries.new_empty(queries.numel() // 3 + 1, dtype=torch.int64),
-    )
 
 
 radius_search = Operator(
     f"radius_search(Tensor points, Tensor queries, float radius, bool closed, {TABLES})"
     " -> (Tensor, Tensor)",
     with_tables(_core.radius_search),
-    fake_radius_search,
+    lambda _points, queries, *_: _core.fake_radius_search(
+        queries, torch.library.get_ctx().new_dynamic_size()
+    ),
     discrete=True,
 )
 
 
-def fake_samples(points: Tensor, count: int, *rest: Any) -> Tensor:
-    offsets = rest[-2]
-    clouds = points.shape[:-2] if offsets is None else [offsets.shape[0] - 1]
-    return points.new_empty(*clouds, count, dtype=torch.int32)
+def fake_samples(points: Tensor, count: int, *rest: Any) -> Any:
+    *_, point_offsets, _query_offsets = rest
+    return _core.fake_farthest_points(points, point_offsets, count)
 
 
 farthest_points = Operator(
@@ -302,15 +291,10 @@ farthest_points = Operator(
 )
 
 
-def fake_lift(depth: Tensor, *_: float) -> Tensor:
-    dtype = torch.float64 if depth.dtype == torch.float64 else torch.float32
-    return depth.new_empty(*depth.shape[:-2], depth.shape[-2] * depth.shape[-1], 3, dtype=dtype)
-
-
 lift = Operator(
     "lift(Tensor depth, float fx, float fy, float cx, float cy, float scale) -> Tensor",
     _core.lift,
-    fake_lift,
+    lambda depth, *_: _core.fake_lift(depth),
 )
 
 

@@ -1,0 +1,18 @@
+// Lets two kernels agree on which of them delivers a maximum's gradient. Only the card knows how
+// large the balls were: fetching costs by the neighbour, and sending by the query.
+#pragma once
+
+#include "balls/collector_params.hpp"
+#include "ptx/warp.cuh"
+
+namespace vicino::kernels {
+
+// Every warp looks at the same 32 queries.
+VICINO_DEVICE bool balls_are_small(const BallSizes& sizes) {
+  constexpr int break_even = 16;  // neighbours, as measured on an H100
+  const u32 fraction = (lane_id() + 1U) * 0x9e3779b1U;
+  const int count = sizes.counts[u64{fraction} * sizes.queries >> 32];
+  return warp_sum(min(count, 1 << 20)) <= 32 * break_even;
+}
+
+}  // namespace vicino::kernels

@@ -1,0 +1,105 @@
+// The traversal: a warp walks a ball's candidates in the grid, and tests 32 at a time.
+#pragma once
+
+#include "index/sort_params.hpp"
+#include "ptx/warp.cuh"
+
+namespace vicino::kernels {
+
+// A query and its candidates, which are numbered through its runs. Lives in shared memory.
+template <class Scalar>
+struct Ball {
+  struct alignas(8) Run {
+    int end;    // one past the number of its last candidate
+    int shift;  // from a candidate's number to its sorted point
+  };
+
+  Record<Scalar> query;
+  Scalar limit;
+  int first_row;  // of the points' cloud
+  int cloud_size;
+  const void* source;      // the collector's
+  Run runs[max_runs + 2];  // the spare two keep neighbouring balls in different banks
+
+  // One thread's work. Returns the number of candidates.
+  VICINO_DEVICE int look_up(const GridLookup& grid, const Record<Scalar>& of, const Cloud& in,
+                            double ball_limit) {
+    int total = 0;
+    if (of.point.valid()) {
+      Run* run = runs;
+      grid.for_each_run(in.id, of.point, [&](int begin, int end) {
+        if (begin < end) *run++ = {total + end - begin, begin - total};
+        total += end - begin;
+      });
+    }
+    query = of;
+    limit = static_cast<Scalar>(ball_limit);
+    first_row = in.first_row;
+    cloud_size = in.size;
+    return total;
+  }
+};
+
+template <class Scalar, int in_flight>
+class BallWalk {
+ public:
+  static constexpr int batch = 32 * in_flight;
+
+  // Walks the candidates numbered from `begin` to `end`.
+  VICINO_DEVICE BallWalk(const Ball<Scalar>& ball, const void* sorted, int begin, int end)
+      : ball_(ball),
+        sorted_(static_cast<const Record<Scalar>*>(sorted)),
+        next_run_(ball.runs),
+        next_(begin),
+        end_(end) {}
+
+  VICINO_DEVICE bool done() const { return next_ >= end_; }
+
+  // Tests the next batch. Every lane calls `collect(hit, index)` together, for each 32 candidates.
+  // A hit is a point of the ball whose index in its cloud is below `bound`.
+  template <class Collect>
+  VICINO_DEVICE void step(int bound, Collect collect) {
+    const int left = end_ - next_;
+    if (left <= 32) {
+      test<1>(bound, collect);
+    } else if (left <= 64 && in_flight > 2) {
+      test<2>(bound, collect);
+    } else {
+      test<in_flight>(bound, collect);
+    }
+  }
+
+ private:
+  template <int groups, class Collect>
+  VICINO_DEVICE void test(int bound, Collect collect) {
+    Record<Scalar> records[groups];
+    const int first = next_ + lane_id();
+    VICINO_UNROLL
+    for (int i = 0; i < groups; ++i) {
+      // Lanes past the end read the last candidate again, which keeps the warp together.
+      const int number = min(first + 32 * i, end_ - 1);
+      while (number >= run_.end) run_ = *next_run_++;
+      records[i] = sorted_[number + run_.shift];
+    }
+    const Point<Scalar> query = ball_.query.point;
+    const int first_row = ball_.first_row;
+    const Scalar limit = ball_.limit;
+    VICINO_UNROLL
+    for (int i = 0; i < groups; ++i) {
+      const int index = records[i].row - first_row;
+      const bool near = squared_distance(records[i].point, query) <= limit;
+      const bool wanted = static_cast<u32>(index) < static_cast<u32>(bound);
+      collect(near & wanted & (32 * i < end_ - first), index);
+    }
+    next_ += 32 * groups;
+  }
+
+  const Ball<Scalar>& ball_;
+  const Record<Scalar>* sorted_;
+  const typename Ball<Scalar>::Run* next_run_;
+  int next_;
+  int end_;
+  typename Ball<Scalar>::Run run_{};
+};
+
+}  // namespace vicino::kernels

@@ -1,0 +1,114 @@
+// Searches balls in small clouds, in one launch: a warp tests every point against a few queries.
+// The ball must be finite, so that the test itself rejects invalid points and queries.
+#pragma once
+
+#include "balls/collectors.cuh"
+#include "balls/search_params.hpp"
+#include "ptx/launch.cuh"
+#include "tile/scan.cuh"
+
+namespace vicino::kernels {
+
+inline constexpr int scan_round = 32 * 32;  // points: a bit each, in one word a lane
+
+// Tests one round of `size` points. For each query, bit j of lane i's word is point 32 i + j.
+template <ScanConfig config, class Scalar, class T, int n>
+VICINO_DEVICE void test_round(const T* start, const Rows& xyz, int size,
+                              const Point<Scalar> (&queries)[n], Scalar limit, u32 (&hits)[n]) {
+  const i64 row_stride = config.dense_points ? 3 : xyz.row_stride;
+  const i64 column_stride = config.dense_points ? 1 : xyz.column_stride;
+#pragma unroll 1
+  for (int step = 0; step * 32 < size; step += config.in_flight) {
+    const int first = step * 32 + lane_id();
+    const T* row = start + first * row_stride;
+    Point<Scalar> points[config.in_flight];
+    VICINO_UNROLL
+    for (int i = 0; i < config.in_flight; ++i) {
+      points[i] = i * 32 < size - first
+                      ? load_point<Scalar>(row + i * 32 * row_stride, column_stride)
+                      : Point<Scalar>::invalid();
+    }
+    VICINO_UNROLL
+    for (int i = 0; i < config.in_flight; ++i) {
+      VICINO_UNROLL
+      for (int q = 0; q < n; ++q) {
+        const u32 word = ballot(squared_distance(points[i], queries[q]) <= limit);
+        if (lane_id() - step == i) hits[q] = word;
+      }
+    }
+  }
+}
+
+// Collects a round's hits in ascending order, until the cap is reached.
+template <class Tensors, class Pool>
+VICINO_DEVICE void collect_round(const ScanParams<Tensors>& params, const Cloud& cloud,
+                                 int first_point, u32 hits, int* queue, Pool& pool) {
+  if (ballot(hits != 0) == 0) return;
+  const int running = warp_running_sum(__popc(hits));
+  int place = running - __popc(hits);
+  int left = min(from_lane(running, 31), params.search.cap - pool.count());
+  for (; left > 0; left -= queue_capacity, place -= queue_capacity) {
+    for (; hits != 0 && place < queue_capacity; hits &= hits - 1) {
+      queue[place++] = first_point + lane_id() * 32 + __ffs(hits) - 1;
+    }
+    __syncwarp();
+    pool.add(params.tensors, Pool::source(params.tensors, cloud), queue, min(left, queue_capacity));
+    __syncwarp();
+  }
+}
+
+template <ScanConfig config, class Tensors>
+VICINO_DEVICE void scan_balls(const ScanParams<Tensors>& params) {
+  using Scalar = Stored<config.coordinates.scalar()>;
+  using PointType = Stored<config.coordinates.points>;
+  using QueryType = Stored<config.coordinates.queries>;
+  constexpr int n = config.queries_per_warp;
+  __shared__ int queues[config.warps][queue_capacity];
+
+  const SearchParams& search = params.search;
+  const int warp = warp_id();
+  const int first_row = (blockIdx.x * config.warps + warp) * n;
+  const int rows = min(n, search.queries.batch.rows - first_row);
+  int* queue = pinned_shared(queues[warp]);
+  follow_previous_kernel();
+
+  // The warp's queries are usually in one cloud. Each pass serves those in the same one.
+  for (int done = 0; done < rows;) {
+    const Cloud own = search.queries.batch.cloud_at(first_row + done);
+    const int members = own.holds(first_row + done)
+                            ? min(rows - done, own.first_row + own.size - first_row - done)
+                            : 0;
+    Point<Scalar> queries[n];
+    VICINO_UNROLL
+    for (int q = 0; q < n; ++q) {
+      queries[q] = q < members ? search.queries.point<Scalar, QueryType>(own, first_row + done + q)
+                               : Point<Scalar>::invalid();
+    }
+
+    const Cloud cloud = search.points.batch.cloud(own.id);
+    const PointType* start = search.points.xyz.start_of<PointType>(cloud);
+    Collector<config.collector> pools[n];
+    VICINO_UNROLL
+    for (int q = 0; q < n; ++q) {
+      pools[q].begin(params.tensors, first_row + done + (q < members ? q : 0), cloud.first_row);
+    }
+    for (int first = 0; first < (members > 0 ? cloud.size : 0); first += scan_round) {
+      u32 hits[n] = {};
+      test_round<config>(start + first * search.points.xyz.row_stride, search.points.xyz,
+                         min(scan_round, cloud.size - first), queries,
+                         static_cast<Scalar>(search.limit), hits);
+      VICINO_UNROLL
+      for (int q = 0; q < n; ++q) collect_round(params, cloud, first, hits[q], queue, pools[q]);
+    }
+
+    // A padding row gets a pass of its own, which finds nothing.
+    const int served = max(members, 1);
+    VICINO_UNROLL
+    for (int q = 0; q < n; ++q) {
+      if (q < served) pools[q].store(params.tensors, first_row + done + q);
+    }
+    done += served;
+  }
+}
+
+}  // namespace vicino::kernels

@@ -1,0 +1,68 @@
+// What the host and the device agree on for a search of balls, whatever is collected from them.
+#pragma once
+
+#include "balls/collector_params.hpp"
+#include "index/grid.hpp"
+
+namespace vicino::kernels {
+
+inline constexpr int queue_capacity = 256;  // neighbours that a warp lists before collecting them
+inline constexpr int max_queued_cap = queue_capacity / 2;
+inline constexpr int no_cap = 0x7fffffff;
+
+struct ScanConfig {
+  CoordinateTypes coordinates;
+  CollectorConfig collector;
+  bool dense_points;  // strides are (3, 1)
+  int warps;
+  int queries_per_warp;
+  int in_flight;  // points that a lane loads before it tests the first; divides 32
+  VICINO_FIELDS(ScanConfig, coordinates, collector, dense_points, warps, queries_per_warp,
+                in_flight)
+};
+
+// How the grid kernel finds the lowest indices under a cap:
+//   in_queue    in one traversal; for caps up to max_queued_cap
+//   recounting  by traversing the ball several times
+//   in_order    for any cap or none, and the collector gets them in ascending order
+VICINO_ENUM(CapMethod, none, in_queue, recounting, in_order);
+
+struct GridConfig {
+  CoordinateTypes coordinates;
+  CollectorConfig collector;
+  CapMethod cap;
+  int warps;
+  int resident_blocks;  // on one multiprocessor; limits the registers
+  int in_flight;        // candidates that a lane loads before it tests the first; at most 4
+  VICINO_FIELDS(GridConfig, coordinates, collector, cap, warps, resident_blocks, in_flight)
+};
+
+struct SearchParams {
+  Clouds points;
+  Clouds queries;
+  double limit;  // the greatest squared distance in the ball; exact in the coordinates' type
+  int cap;
+};
+
+template <class Tensors>
+struct ScanParams {
+  SearchParams search;
+  Tensors tensors;
+};
+
+struct GridAccess {
+  GridLookup lookup;
+  const void* sorted_points;
+  const void* sorted_queries;  // null if queries are taken as they come
+  int queries_per_block;       // at most 32
+  int piece;                   // candidates in one piece of a split query
+};
+
+template <class Tensors>
+struct GridParams {
+  SearchParams search;
+  Tensors tensors;
+  GridAccess grid;
+};
+
+}  // namespace vicino::kernels

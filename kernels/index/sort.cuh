@@ -1,0 +1,133 @@
+// Sorts points into the grid or along a curve, and queries into a cache-friendly order:
+// clear, count, sum, place.
+#pragma once
+
+#include "index/sort_params.hpp"
+#include "ptx/launch.cuh"
+#include "tile/scan.cuh"
+
+namespace vicino::kernels {
+
+// One block a tile.
+template <SortConfig config>
+VICINO_DEVICE void clear_table(const SortParams& params) {
+  follow_previous_kernel();
+  auto* tile = reinterpret_cast<int4*>(params.table + blockIdx.x * prefix_tile);
+  tile[threadIdx.x] = tile[threadIdx.x + prefix_threads] = int4{};
+  if (threadIdx.x == 0) params.table[params.tiles * prefix_tile + blockIdx.x] = 0;
+
+  if (params.batch_copy == nullptr) return;
+  const Batch& batch = params.points.batch;
+  for (int i = blockIdx.x * prefix_threads + threadIdx.x; i < batch.table_size();
+       i += params.tiles * prefix_threads) {
+    params.batch_copy[i] = batch.entry(i);
+  }
+}
+
+// The row that this thread sorts: the points' rows come first, then the queries'.
+template <SortConfig config>
+struct SortItem {
+  using Scalar = Stored<config.types.scalar()>;
+
+  int number = static_cast<int>(blockIdx.x * sort_threads + threadIdx.x);
+  bool exists;
+  bool is_query;
+  Cloud cloud;
+  Record<Scalar> record;
+
+  VICINO_DEVICE explicit SortItem(const SortParams& params) {
+    const int query_row = number - params.points.batch.rows;
+    is_query = query_row >= 0;
+    exists = query_row < params.queries.batch.rows;
+    if (!is_query) {
+      read<Stored<config.types.points>>(params.points, number);
+    } else if (exists) {
+      read<Stored<config.types.queries>>(params.queries, query_row);
+    }
+  }
+
+  template <class T>
+  VICINO_DEVICE void read(const Clouds& clouds, int row) {
+    cloud = clouds.batch.cloud_at(row);
+    record = {clouds.point<Scalar, T>(cloud, row), row};
+  }
+
+  VICINO_DEVICE int bucket(const SortParams& params) const {
+    if (!exists) return -1;
+    if (!record.point.valid()) {
+      return is_query ? params.first_query_bucket + params.order.bucket_of_row(record.row) : -1;
+    }
+    if constexpr (config.along_curve) {
+      return params.curve.before(cloud.first_row) + params.frames[cloud.id].cell(record.point);
+    }
+    const Position at = params.grid.position(record.point);
+    return is_query ? params.first_query_bucket + params.order.bucket(cloud, at)
+                    : params.grid.bucket(cloud.id, at);
+  }
+};
+
+// Counts each bucket's rows, and gives each row its ticket. Sensors emit neighbours one after
+// another, so adjacent lanes with the same bucket share one atomic.
+template <SortConfig config>
+VICINO_DEVICE void count_rows(const SortParams& params) {
+  follow_previous_kernel();
+  const SortItem<config> item(params);
+  const int bucket = item.bucket(params);
+
+  const int lane = lane_id();
+  const u32 leaders = ballot(__shfl_up_sync(all_lanes, bucket, 1) != bucket) | 1;
+  const int leader = 31 - __clz(leaders & (lanes_below() * 2 + 1));
+  int place = 0;
+  if (lane == leader && bucket >= 0) {
+    const u32 later = leaders >> lane >> 1;
+    place = atomicAdd(params.table + bucket, later == 0 ? 32 - lane : __ffs(later));
+  }
+  place = from_lane(place, leader) + lane - leader;
+  if (item.exists) params.tickets[item.number] = {bucket, place};
+}
+
+// Turns counts into starts, in place and in one pass. Each block publishes its tile's total plus
+// one (zero means "not yet"), and adds up the totals of the blocks launched before it.
+template <SortConfig config>
+VICINO_DEVICE void sum_counts(const SortParams& params) {
+  __shared__ int scratch[2][prefix_threads / 32];
+  follow_previous_kernel();
+  auto* mine = reinterpret_cast<int4*>(params.table + blockIdx.x * prefix_tile) + 2 * threadIdx.x;
+  const int4 a = mine[0];
+  const int4 b = mine[1];
+  const BlockSum tile = block_sum(a.x + a.y + a.z + a.w + b.x + b.y + b.z + b.w, scratch[0]);
+
+  volatile int* totals = params.table + params.tiles * prefix_tile;
+  if (threadIdx.x == 0) totals[blockIdx.x] = tile.total + 1;
+  int earlier = 0;
+  for (u32 other = threadIdx.x; other < blockIdx.x; other += prefix_threads) {
+    int total = 0;
+    while (total == 0) total = totals[other];
+    earlier += total - 1;
+  }
+
+  int start = block_sum(earlier, scratch[1]).total + tile.before;
+  const auto starts = [&](const int4& n) {
+    const int4 result{start, start + n.x, start + n.x + n.y, start + n.x + n.y + n.z};
+    start = result.w + n.w;
+    return result;
+  };
+  mine[0] = starts(a);
+  mine[1] = starts(b);
+}
+
+template <SortConfig config>
+VICINO_DEVICE void place_rows(const SortParams& params) {
+  using Sorted = Record<Stored<config.types.scalar()>>;
+  follow_previous_kernel();
+  const SortItem<config> item(params);
+  if (!item.exists) return;
+  const Ticket ticket = params.tickets[item.number];
+  if (ticket.bucket < 0) return;
+  int place = params.table[ticket.bucket] + ticket.place;
+  if (item.is_query) place -= params.table[params.first_query_bucket];
+  static_cast<Sorted*>(item.is_query ? params.sorted_queries : params.sorted_points)[place] =
+      item.record;
+}
+
+}  // namespace vicino::kernels

@@ -1,0 +1,87 @@
+// A warp's list of the nearest points that it has been offered.
+#pragma once
+
+#include "index/warp_box.cuh"
+
+namespace vicino::kernels {
+
+// Lane i holds the i-th nearest. Points that may belong in the list wait in a queue, and are then
+// sorted and merged in together, which costs as much as inserting six of them singly.
+template <class Scalar>
+class NearestList {
+  using Item = Neighbour<Scalar>;
+  static constexpr int worth_merging = 16;
+
+ public:
+  // In shared memory, and the warp's own.
+  struct Queue {
+    Item items[worth_merging + 32];
+  };
+
+  // Only the first `wanted` places are kept right.
+  VICINO_DEVICE NearestList(int wanted, Queue& queue) : wanted_(wanted), queue_(queue) {}
+
+  // Neither knows of queued points until `finish`.
+  VICINO_DEVICE const Item& mine() const { return mine_; }
+  VICINO_DEVICE const Item& last() const { return last_; }
+
+  // Each lane brings a point.
+  VICINO_DEVICE void offer(bool exists, const Item& point) {
+    const bool near = exists & point.nearer_than(last_);
+    const u32 takers = ballot(near);
+    if (near) queue_.items[queued_ + __popc(takers & lanes_below())] = point;
+    queued_ += __popc(takers);
+    if (queued_ >= worth_merging) merge_queued();
+  }
+
+  VICINO_DEVICE void finish() {
+    if (queued_ > 0) merge_queued();
+  }
+
+  // Takes in another list. The nearer of each pair from opposite ends form a bitonic sequence.
+  VICINO_DEVICE void merge(const Item& theirs) {
+    if (last_.index == no_index && from_lane(mine_.index, 0) == no_index) {
+      mine_ = theirs;
+    } else {
+      const Item opposite = from_lane(theirs, 31 - lane_id());
+      if (opposite.nearer_than(mine_)) mine_ = opposite;
+      sort_bitonic(mine_, 32);
+    }
+    last_ = from_lane(mine_, wanted_ - 1);
+  }
+
+ private:
+  VICINO_DEVICE void merge_queued() {
+    const int count = min(queued_, 32);
+    queued_ -= count;
+    __syncwarp();
+    Item item = lane_id() < count ? queue_.items[queued_ + lane_id()] : Item::beyond_all();
+    __syncwarp();
+    VICINO_UNROLL
+    for (int lanes = 2; lanes <= 32; lanes *= 2) {
+      order_pair(item, lanes - 1, lanes / 2);
+      sort_bitonic(item, lanes / 2);
+    }
+    merge(item);
+  }
+
+  // Within each group of so many lanes.
+  VICINO_DEVICE static void sort_bitonic(Item& item, int lanes) {
+    VICINO_UNROLL
+    for (int step = lanes / 2; step > 0; step /= 2) order_pair(item, step, step);
+  }
+
+  // Of two lanes that differ in the bits `flip`, the one with the bit `upper` gets the farther.
+  VICINO_DEVICE static void order_pair(Item& item, int flip, int upper) {
+    const Item other{from_partner(item.distance, flip), from_partner(item.index, flip)};
+    if (other.nearer_than(item) == ((lane_id() & upper) == 0)) item = other;
+  }
+
+  int wanted_;
+  Queue& queue_;
+  int queued_ = 0;
+  Item mine_ = Item::beyond_all();
+  Item last_ = Item::beyond_all();
+};
+
+}  // namespace vicino::kernels

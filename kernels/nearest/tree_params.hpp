@@ -1,0 +1,60 @@
+// What the host and the device agree on for knn.
+//
+// Points are sorted along a curve. A leaf is 32 consecutive points, and a node of each further
+// level is 32 consecutive nodes of the one below, so a warp tests all of a node's children at once.
+#pragma once
+
+#include "index/curve.hpp"
+
+namespace vicino::kernels {
+
+inline constexpr int tree_levels = 5;  // enough for any cloud
+inline constexpr int tree_warps = 4;   // a block, in the kernels that give a warp one job
+
+// A node of `level` covers 2^node_bits(level) points.
+VICINO_INLINE constexpr int node_bits(int level) { return 5 * (level + 1); }
+
+// Places in the sorted points.
+struct Stretch {
+  int begin;
+  int end;
+};
+
+struct Tree {
+  CurveBuckets buckets;
+  CurveFrame* frames;  // one for each cloud
+  const int* starts;   // for each bucket, its first sorted point
+  const void* records;
+  int levels;
+  void* boxes[tree_levels];
+
+  // Holds all of a cloud's valid points, and perhaps some of other clouds.
+  VICINO_INLINE Stretch stretch_of(const Cloud& cloud) const {
+    const int first = buckets.before(cloud.first_row);
+    return {starts[first], starts[first + (1 << buckets.bits(cloud))]};
+  }
+};
+
+struct TreeParams {
+  Clouds points;
+  Tree tree;
+  const int* sorted;  // how many points were
+  int level;          // whose boxes to find
+};
+
+struct NearestConfig {
+  CoordinateTypes coordinates;
+  bool has_tree;  // otherwise every point is tested
+  VICINO_FIELDS(NearestConfig, coordinates, has_tree)
+};
+
+struct NearestParams {
+  Clouds points;
+  Clouds queries;
+  int k;
+  int* indices;
+  void* distances;
+  Tree tree;
+};
+
+}  // namespace vicino::kernels

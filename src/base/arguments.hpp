@@ -1,0 +1,28 @@
+// Checks that all operators share.
+#pragma once
+
+#include <cstddef>
+
+#include "base/layout.hpp"
+#include "base/tensor.hpp"
+
+namespace vicino::ops {
+
+// The view describes real memory on `device`, the device of the argument `beside`.
+void check_tensor(const TensorView& tensor, const char* name, Device device, const char* beside);
+
+// It also has the type and the shape of `needed`.
+void check_like(const TensorView& tensor, const char* name, const TensorView& needed,
+                const char* beside);
+
+// It is also contiguous. Returns its data.
+void* check_contiguous(const TensorView& tensor, const char* name, const TensorView& needed);
+
+// The size of the last axis, or 0 if there is none.
+std::int64_t columns_of(const TensorView& tensor);
+
+int check_size(std::int64_t value, const char* name, std::int64_t least, std::int64_t most);
+
+void check_workspace(const Execution& execution, std::size_t needed);
+
+}  // namespace vicino::ops

@@ -1,0 +1,46 @@
+// What a card can do. Planners read this, and never an architecture's number.
+#pragma once
+
+#include <ostream>
+#include <string>
+
+#include "tile/tile.hpp"
+#include "vicino/kernel.hpp"
+
+namespace vicino::cuda {
+class Card;
+}
+
+namespace vicino {
+
+// "tile 128x64x32 with 3 stages and 128 threads"
+std::ostream& operator<<(std::ostream& out, const TileConfig& tile);
+
+struct Limits {
+  int arch;  // 90 for sm_90
+  int multiprocessors;
+  int shared_bytes;  // a block
+  int fma_rate;      // multiply-adds in one cycle of a multiprocessor
+  int mma_rate;      // the same for float16 on tensor cores, through mma
+
+  bool has_async_copies() const { return arch >= 80; }
+  bool has_mma(kernels::Type type) const {
+    return type != kernels::Type::float32 && (type != kernels::Type::bfloat16 || arch >= 80);
+  }
+  bool has_wgmma() const { return arch == 90; }
+
+  // Each is empty, or the rest of a sentence that starts with a tile and says what it lacks.
+  std::string lacks_shared(int bytes, const std::string& advice) const;
+  std::string lacks_room(const kernels::Tile& tile) const;  // shared memory or registers
+};
+
+// Of a typical card of an architecture that Vicino or NVRTC knows.
+Limits limits_of(int arch);
+
+// Of the architecture in VICINO_ARCH, if that is set.
+Limits limits_without_card(int otherwise);
+
+// As the card reports them, or under VICINO_ARCH as far as that architecture has them too.
+Limits limits_of(const cuda::Card& card);
+
+}  // namespace vicino

@@ -1,0 +1,75 @@
+#include "call/prepared.hpp"
+
+#include <filesystem>
+#include <fstream>
+#include <optional>
+#include <utility>
+
+#include "base/checksum.hpp"
+#include "base/environment.hpp"
+
+namespace vicino {
+namespace {
+
+// VICINO_RECORD is a folder whose name is an architecture's number. Processes that race here write
+// the same bytes to the same places.
+void note_for_bundle(const Operator& call) {
+  static const std::filesystem::path folder = environment("VICINO_RECORD");
+  if (folder.empty()) return;
+  for (const Prepared& prepared : call.every_plan(limits_of(std::stoi(folder.filename())))) {
+    for (const Launch* launch : prepared.launches()) {
+      const std::string& source = launch->kernel.module.program.source;
+      const std::filesystem::path file = folder / checksum(source);
+      if (exists(file) || std::ofstream(file) << source << std::flush) continue;
+      fail_runtime("a kernel could not be recorded in ", file);
+    }
+  }
+}
+
+}  // namespace
+
+std::size_t Prepared::reserve(std::size_t count, std::size_t item_size) {
+  return std::exchange(workspace,
+                       workspace + kernels::round_up<std::size_t>(count * item_size, 128));
+}
+
+std::vector<const Launch*> Prepared::launches() const {
+  std::vector<const Launch*> found;
+  for (const auto& step : steps) {
+    if (const auto* launch = std::get_if<Launch>(&step)) found.push_back(launch);
+  }
+  return found;
+}
+
+Buffers Prepared::buffers(const Execution& execution) const {
+  Buffers buffers{.execution = execution};
+  std::ranges::transform(outputs, buffers.outputs.begin(), &TensorView::data);
+  return buffers;
+}
+
+void Prepared::run(Buffers buffers, const cuda::Card* card) const {
+  ops::check_workspace(buffers.execution, workspace);
+  std::optional<cuda::ContextScope> scope;
+  if (device.is_cuda() && !steps.empty())
+    scope.emplace(*(card = card != nullptr ? card : &cuda::card(device)));
+  for (const auto& step : steps) {
+    if (const auto* action = std::get_if<Action>(&step)) {
+      (*action)(buffers);
+    } else if (const auto& launch = std::get<Launch>(step); launch.shape.blocks > 0) {
+      Launch::Params params;
+      launch.write_params(buffers, params);
+      cuda::launch(launch.kernel, launch.shape, &params, *card, buffers.execution.stream);
+    }
+  }
+}
+
+Prepared plan_on_device(const Operator& call) {
+  note_for_bundle(call);
+  if (!call.device.is_cuda() || call.is_idle()) {
+    return {call.device, call.outputs};
+  }
+  // Without a driver a program can still size its workspaces, and fails only when it runs.
+  return call.plan(cuda::has_driver() ? limits_of(cuda::card(call.device)) : limits_of(90));
+}
+
+}  // namespace vicino

@@ -1,0 +1,124 @@
+// A call that has been checked and planned. Running, workspace queries, bundles, tuning and the
+// Python layer all read this one value.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <variant>
+#include <vector>
+
+#include "base/arguments.hpp"
+#include "call/instantiate.hpp"
+#include "call/limits.hpp"
+
+namespace vicino {
+
+inline constexpr int max_outputs = 8;
+
+// The memory that a call gets only when it runs.
+struct Buffers {
+  std::array<void*, max_outputs> outputs{};  // null for one that is not wanted
+  Execution execution{};
+  std::function<void*(std::int64_t)> allocate{};  // the first output, if its size is not known
+
+  template <class T = void>
+  T* output(int number) const {
+    return static_cast<T*>(outputs[number]);
+  }
+
+  template <class T = void>
+  T* scratch(std::size_t offset) const {
+    return static_cast<T*>(static_cast<void*>(static_cast<char*>(execution.workspace) + offset));
+  }
+};
+
+struct Launch {
+  struct alignas(128) Params {
+    std::byte bytes[1280];
+  };
+
+  cuda::KernelRef kernel;
+  cuda::LaunchShape shape;  // with no blocks, it is skipped
+  std::function<void(const Buffers&, Params&)> write_params;
+};
+
+// Any other step: a fill, a wait, or on the CPU, the whole operator.
+using Action = std::function<void(Buffers&)>;
+
+struct Prepared {
+  Device device;
+  std::vector<TensorView> outputs{};  // their layouts, and any data that the caller gave
+  std::size_t workspace = 0;
+  std::vector<std::variant<Launch, Action>> steps{};
+
+  // Adds an array to the workspace, and returns its offset.
+  std::size_t reserve(std::size_t count, std::size_t item_size);
+
+  // `params_for(buffers)` returns the kernel's argument.
+  template <class ParamsFor>
+  void launch(cuda::KernelRef kernel, const cuda::LaunchShape& shape, ParamsFor params_for) {
+    steps.emplace_back(
+        Launch{kernel, shape, [params_for](const Buffers& buffers, Launch::Params& to) {
+                 static_assert(sizeof(params_for(buffers)) <= sizeof(to));
+                 new (&to) auto(params_for(buffers));
+               }});
+  }
+
+  std::vector<const Launch*> launches() const;
+
+  // On the outputs that the caller gave.
+  Buffers buffers(const Execution& execution) const;
+
+  // A card's steps are queued, on its own card unless another is named.
+  void run(Buffers buffers, const cuda::Card* card = nullptr) const;
+};
+
+// A call whose arguments have been checked: a constructor does that, and lays out the outputs.
+class Operator {
+ public:
+  Device device;
+  std::vector<TensorView> outputs;
+
+  // Takes the caller's memory for an output.
+  void bind(int output, const TensorView& given, const char* name) {
+    outputs[output].data = ops::check_contiguous(given, name, outputs[output]);
+  }
+
+  bool is_idle() const { return !outputs.empty() && std::ranges::all_of(outputs, is_empty); }
+
+  virtual void on_cpu(Buffers& buffers) const = 0;
+
+  // Needs no GPU.
+  virtual Prepared plan(const Limits& limits) const = 0;
+
+  // What calls of this kind need at any size, for bundles. These plans may not suit this call.
+  virtual std::vector<Prepared> every_plan(const Limits& limits) const { return {plan(limits)}; }
+
+ protected:
+  ~Operator() = default;
+
+  Prepared blank() const { return {device, outputs}; }
+};
+
+// Has no steps on the CPU, or if every output is empty. Under `vicino precompile`, it also notes
+// the kernels of `every_plan`.
+Prepared plan_on_device(const Operator& call);
+
+template <class Op>
+Prepared prepare(const Op& call) {
+  Prepared prepared = plan_on_device(call);
+  if (!call.device.is_cuda() && !call.is_idle()) {
+    prepared.steps.emplace_back([call](Buffers& buffers) { call.on_cpu(buffers); });
+  }
+  return prepared;
+}
+
+// For a call whose outputs are bound.
+template <class Op>
+void run(const Op& call, const Execution& execution) {
+  const Prepared prepared = prepare(call);
+  prepared.run(prepared.buffers(execution));
+}
+
+}  // namespace vicino

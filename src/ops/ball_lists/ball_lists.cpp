@@ -1,0 +1,114 @@
+#include "ops/ball_lists/ball_lists.hpp"
+
+#include "cuda/stream.hpp"
+
+namespace vicino {
+namespace {
+
+using namespace kernels;
+
+constexpr RowConfig no_rows{Type::float32, Reduction::max, 1, 1, true, 4};
+constexpr CollectorConfig lists{Collect::indices, no_rows, false};
+
+ListTensors padded_lists(const Buffers& buffers, int width) {
+  return {.indices = buffers.output<int>(0),
+          .width = width,
+          .counts = buffers.output<int>(1),
+          .offsets = nullptr};
+}
+
+}  // namespace
+
+ops::BallQuery::BallQuery(const Points& points, const vicino::Clouds& queries, double radius,
+                          std::int64_t width, bool closed) {
+  const CheckedPair pair(points, queries);
+  search =
+      search_problem(points, pair, radius, closed, check_size(width, "max_neighbors", 1, max_rows));
+  device = pair.points.xyz.device;
+  outputs = layouts(pair.queries.xyz, width);
+}
+
+void ops::BallQuery::on_cpu(Buffers& buffers) const {
+  cpu::ball_query(padded_lists(buffers, search.wanted_cap), cpu::BallSearch(search));
+}
+
+Prepared ops::BallQuery::plan_as(const Limits& limits, BallChoice choice) const {
+  Prepared call = blank();
+  BallPlan(call, search, limits, choice)
+      .collect(lists, true, [width = search.wanted_cap](const Buffers& buffers) {
+        return padded_lists(buffers, width);
+      });
+  return call;
+}
+
+ops::RadiusSearch::RadiusSearch(const Points& points, const vicino::Clouds& queries, double radius,
+                                bool closed) {
+  const CheckedPair pair(points, queries);
+  search = search_problem(points, pair, radius, closed, {});
+  device = pair.points.xyz.device;
+  outputs = layouts(pair.queries.xyz, 0);
+}
+
+void ops::RadiusSearch::on_cpu(Buffers& buffers) const {
+  cpu::radius_search(buffers, cpu::BallSearch(search));
+}
+
+// It counts, sums the counts, waits for their total, and lists.
+Prepared ops::RadiusSearch::plan_as(const Limits& limits, BallChoice choice) const {
+  Prepared call = blank();
+  const int queries = search.params.queries.batch.rows;
+  const auto ragged = [](const Buffers& buffers) {
+    return ListTensors{.indices = buffers.output<int>(0),
+                       .width = 0,
+                       .counts = nullptr,
+                       .offsets = buffers.output<i64>(1)};
+  };
+  choice.scan |= queries == 0;  // which needs no workspace, as ball_search_workspace_size says
+  const BallPlan balls(call, search, limits, choice);
+  balls.collect(lists, false, ragged);
+  call.launch({instantiate("balls/offsets.cuh", offset_warps, "OffsetParams",
+                           {{"sum_offsets", 32 * offset_warps}})},
+              {1, 32 * offset_warps}, [=](const Buffers& buffers) {
+                return OffsetParams{buffers.output<i64>(1), queries};
+              });
+  call.steps.emplace_back([=](Buffers& buffers) {
+    i64 total = 0;
+    cuda::copy_and_wait(&total, buffers.output<i64>(1) + queries, sizeof(total),
+                        buffers.execution.stream);
+    buffers.outputs[0] = buffers.allocate(total);
+  });
+  balls.collect(lists, true, ragged);
+  return call;
+}
+
+std::size_t ball_search_workspace_size(const Points& points, const vicino::Clouds& queries,
+                                       double radius, const BallOptions& options) {
+  return prepare(ops::BallQuery(points, queries, radius, 1, options.closed)).workspace;
+}
+
+void ball_query(const Points& points, const vicino::Clouds& queries, double radius,
+                const BallQueryOutputs& outputs, const BallOptions& options,
+                const Execution& execution) {
+  ops::BallQuery call(points, queries, radius, ops::columns_of(outputs.indices), options.closed);
+  call.bind(0, outputs.indices, "outputs.indices");
+  if (outputs.counts) call.bind(1, *outputs.counts, "outputs.counts");
+  run(call, execution);
+}
+
+void radius_search(const Points& points, const vicino::Clouds& queries, double radius,
+                   const RadiusSearchOutputs& outputs, const BallOptions& options,
+                   const Execution& execution) {
+  ops::RadiusSearch call(points, queries, radius, options.closed);
+  call.bind(1, outputs.offsets, "outputs.offsets");
+  if (!outputs.allocate_indices)
+    fail_value("outputs.allocate_indices is empty; it must be a function");
+  const Prepared prepared = prepare(call);
+  Buffers buffers = prepared.buffers(execution);
+  buffers.allocate = [&](std::int64_t count) {
+    const TensorView indices(outputs.allocate_indices(count), DType::int32, {count}, call.device);
+    return ops::check_contiguous(indices, "the memory for the indices", indices);
+  };
+  prepared.run(buffers);
+}
+
+}  // namespace vicino

@@ -1,0 +1,119 @@
+#include "ops/conv2d/plan.hpp"
+
+namespace vicino {
+
+std::ostream& operator<<(std::ostream& out, const ConvConfig& config) {
+  if (config.loop == ConvLoop::direct) return out << "the direct loop";
+  out << TileConfig{config.block_m, config.block_n, config.block_k, config.stages, config.threads};
+  if (config.loop == ConvLoop::automatic) return out;
+  return out << " on the " << conv_loop_names.at(static_cast<std::size_t>(config.loop)) << " loop";
+}
+
+Prepared conv::ConvPlan::launches(const ConvProblem& problem, const Limits& limits,
+                                  Prepared call) const {
+  using namespace kernels;
+  const auto packed = [layer = problem.layer, packing = packing,
+                       given = problem.params](const Buffers& buffers) {
+    ConvParams params = given;
+    params.out.data = buffers.output(0);
+    return plan_packing(layer, packing, params, buffers.execution.workspace);
+  };
+  if (packs()) {
+    const PackParams sizes = packed({}).pack;
+    call.workspace = sizes.bytes();
+    call.launch(
+        {instantiate("conv/pack.cuh", problem.layer, "PackParams", {{"pack", pack_threads}})},
+        {static_cast<int>(sizes.blocks()), pack_threads},
+        [packed](const Buffers& buffers) { return packed(buffers).pack; });
+  }
+  const auto add = [&](const auto& config) {
+    const Entry entry{family().function, config.block_threads(), config.resident_blocks(),
+                      cluster()};
+    call.launch(
+        {instantiate(family().header, config, family().params, {entry}, config.shared_bytes())},
+        {static_cast<int>(config.blocks(problem.params.extent, limits.multiprocessors)),
+         entry.threads},
+        [=](const Buffers& buffers) {
+          return kernel_params(config, packed(buffers).conv, cuda::encode);
+        });
+  };
+  std::visit(add, kernel);
+  return call;
+}
+
+ConvProblem ops::Conv2d::writing_to(const Buffers& buffers) const {
+  ConvProblem own = problem;
+  own.params.out.data = buffers.output(0);
+  return own;
+}
+
+void ops::Conv2d::on_cpu(Buffers& buffers) const { cpu::conv2d(writing_to(buffers)); }
+
+Prepared ops::Conv2d::plan(const Limits& limits) const {
+  return (config ? conv::plan_conv(problem, *config, limits)
+                 : conv::chosen_plan(problem, cuda::card(device)))
+      .launches(problem, limits, blank());
+}
+
+// The best guess, the best of the plain tiles, which serve images of any size, and this card's
+// choice.
+std::vector<Prepared> ops::Conv2d::every_plan(const Limits& limits) const {
+  if (is_idle()) return {};
+  if (config) return {plan(limits)};
+  const std::vector<conv::ConvPlan> ranked = conv::ranked_plans(problem, limits);
+  std::vector plans{ranked.front().launches(problem, limits, blank())};
+  const auto tiled = std::ranges::find_if(ranked, [](const conv::ConvPlan& plan) {
+    return std::holds_alternative<kernels::TiledConv>(plan.kernel);
+  });
+  if (tiled != ranked.end()) plans.push_back(tiled->launches(problem, limits, blank()));
+  if (!device.is_cuda()) return plans;
+  const auto same =
+      conv::try_plan(problem, conv::chosen_plan(problem, cuda::card(device)).config, limits);
+  if (const auto* plan = std::get_if<conv::ConvPlan>(&same))
+    plans.push_back(plan->launches(problem, limits, blank()));
+  return plans;
+}
+
+const ConvProblem& ops::Conv2d::work() const {
+  if (is_idle()) fail_value("x has no images; planning and tuning need at least one");
+  return problem;
+}
+
+std::vector<ConvConfig> ops::Conv2d::configs(std::optional<int> arch) const {
+  const auto limits = [&] {
+    if (arch) return limits_of(*arch);
+    return device.is_cuda() ? limits_of(cuda::card(device)) : limits_without_card(75);
+  };
+  std::vector<ConvConfig> configs;
+  for (const conv::ConvPlan& plan : conv::ranked_plans(work(), limits()))
+    configs.push_back(plan.config);
+  return configs;
+}
+
+TensorView conv2d_output(const ConvInputs& inputs, const ConvOptions& options) {
+  return ops::Conv2d(inputs, options).outputs[0];
+}
+
+std::size_t conv2d_workspace_size(const ConvInputs& inputs, const ConvOptions& options,
+                                  const std::optional<ConvConfig>& config) {
+  return prepare(ops::Conv2d(inputs, options, config)).workspace;
+}
+
+void conv2d(const ConvInputs& inputs, const TensorView& out, const ConvOptions& options,
+            const std::optional<ConvConfig>& config, const Execution& execution) {
+  ops::Conv2d call(inputs, options, config);
+  call.bind_output(out);
+  run(call, execution);
+}
+
+std::vector<ConvConfig> conv_configs(const ConvInputs& inputs, const ConvOptions& options,
+                                     std::optional<int> arch) {
+  return ops::Conv2d(inputs, options).configs(arch);
+}
+
+ConvTuning tune_conv2d(const ConvInputs& inputs, const ConvOptions& options,
+                       const TuningProgress& progress) {
+  return ops::Conv2d(inputs, options).tune(progress);
+}
+
+}  // namespace vicino

@@ -1,0 +1,120 @@
+// The cost model that ranks plans.
+#include <algorithm>
+#include <cmath>
+
+#include "ops/conv2d/plan.hpp"
+
+namespace vicino::conv {
+namespace {
+
+using namespace kernels;
+
+// Rates are for one multiprocessor and one cycle.
+constexpr double shared_rate = 128;  // bytes
+constexpr double memory_rate = 12;
+constexpr double cluster_rate = 13;
+constexpr double load_latency = 900;  // cycles
+constexpr double launch_cycles = 3000;
+
+// Bytes from L2, when `busy` of the card's multiprocessors are reading.
+double l2_rate(double busy) { return std::min(64.0, 48 / busy); }
+
+// Blocks that run at once. A cluster stays within one group of about 16 multiprocessors, and a card
+// is a few multiprocessors short of whole groups.
+double room_for_clusters(int size, const Limits& limits) {
+  return limits.multiprocessors * (size <= 2 ? 1 : (16 - 16 % size) / 17.5);
+}
+
+// Multiply-adds.
+double math_rate(const Tile& tile, const Limits& limits) {
+  if (tile.multiplier == Multiplier::fma) return limits.fma_rate;
+  return limits.mma_rate * 2.0 / size_of(tile.type);
+}
+
+double cycles(const DirectConv& kernel, const Extent& extent, const Limits& limits) {
+  const double products = 1.0 * extent.out_pixels() * kernel.layer.all_filters() *
+                          kernel.layer.taps() * kernel.layer.channels;
+  return products / (kernel.filters > 1 ? 32 : 8) / limits.multiprocessors +
+         100.0 * kernel.layer.taps() * kernel.layer.channels;
+}
+
+double cycles(const TiledConv& kernel, const Extent& extent, const Limits& limits) {
+  const Tile& tile = kernel.tile;
+  const auto blocks = static_cast<double>(kernel.blocks(extent));
+  const double each = std::ceil(blocks / limits.multiprocessors);
+  const int registers = std::min(255, tile.sums_per_thread() * 3 / 2 + 48);
+  const double resident =
+      std::clamp<double>(std::min((limits.shared_bytes + 1024) / (tile.shared_bytes() + 1024),
+                                  65536 / (registers * tile.threads)),
+                         1, each);
+
+  const double warps = tile.threads / 32.0;
+  const double reads = warps * (tile.warp_m() + tile.warp_n()) * tile.row_bytes();
+  const double work =
+      std::max({1.0 * tile.m * tile.n * tile.k / math_rate(tile, limits),
+                (reads + tile.stage_bytes()) / shared_rate,
+                tile.stage_bytes() / l2_rate(std::min(1.0, blocks / limits.multiprocessors))});
+  // What a block waits for, the other resident blocks can fill. Turing prefetches one step only.
+  const int ahead = std::min(tile.stages - 1, limits.has_async_copies() ? 8 : 1);
+  const double stall =
+      200 + (ahead == 0 ? load_latency : std::max(0.0, load_latency / ahead - work));
+  const double ends = 2500 + 12.0 * tile.sums_per_thread();
+  const double waiting = kernel.steps() * stall + ends;
+  return each * kernel.steps() * work + std::ceil(each / resident) * waiting / std::sqrt(resident);
+}
+
+double cycles(const StemConv& kernel, const Extent& extent, const Limits& limits) {
+  const Tile& tile = kernel.tile;
+  const double tiles = 1.0 * kernel.tiles_down(extent) * kernel.tiles_across();
+  const double each = std::ceil(tiles / limits.multiprocessors);
+  const double resident = std::min<double>(each, kernel.resident_blocks());
+  const double warps = tile.threads / 32.0;
+  const double math =
+      std::max(1.0 * tile.m * tile.n * tile.k / math_rate(tile, limits),
+               warps * (tile.warp_m() + tile.warp_n()) * tile.row_bytes() / shared_rate);
+  const double moving = warps * (6.0 * kernel.pixels_per_thread() + tile.sums_per_thread() / 2.0);
+  // With few warps resident, loads and stores no longer hide behind the others' products.
+  const double exposed = 1 + 4 / (kernel.resident_blocks() * warps);
+  return each * (kernel.steps() * math + moving) * exposed + resident * kernel.patch_at() / 30 +
+         std::ceil(each / resident) * 500;
+}
+
+double cycles(const HopperConv& kernel, const Extent& extent, const Limits& limits) {
+  const auto blocks = static_cast<int>(kernel.blocks(extent, limits.multiprocessors));
+  const double turns =
+      ceil_div(kernel.tiles_down(extent), blocks / kernel.splits / kernel.tiles_across());
+  const double waves = std::ceil(blocks / room_for_clusters(kernel.splits, limits));
+  const double pixels = kernel.pixels();
+  const double products = 2.0 * kernel.steps() * ceil_div(std::min(kernel.layer.channels, 64), 16);
+  const double weights = 1.0 * kernel.steps() * kernel.weight_bytes();
+  const double patches = 1.0 * kernel.patches() * kernel.patch_bytes() * kernel.patch_loads();
+  const double loaded = patches + (kernel.keeps_weights() ? weights / turns : weights);
+
+  const double tensor = products * pixels / 2;
+  const double shared = (products * (64 + pixels) * 32 + loaded + 4 * pixels * 128) / shared_rate;
+  const double l2 = loaded / l2_rate(std::min(1.0, 1.0 * blocks / limits.multiprocessors));
+  // A slot is refilled only once the step after it has begun.
+  const int slots =
+      kernel.has_halo() ? kernel.weight_slots : std::min(kernel.weight_slots, kernel.patch_slots);
+  const double latency =
+      kernel.keeps_weights() ? 0 : kernel.steps() * 1.5 * load_latency / (slots - 1);
+  const double tile = std::max({tensor, shared, l2, latency}) + 0.1 * (shared + l2) + 300;
+  const double sent = 128 * pixels * sizeof(float) * (kernel.splits - 1) / kernel.splits;
+  const double exchange = sent == 0 ? 0 : 200 + sent / cluster_rate;
+  return waves *
+         (turns * tile + exchange + 4 * pixels + kernel.patches() * kernel.patch_bytes() / 40.0);
+}
+
+}  // namespace
+
+double estimated_cycles(const ConvProblem& problem, const ConvPlan& plan, const Limits& limits) {
+  const Packed packed = plan_packing(problem.layer, plan.packing, problem.params, nullptr);
+  const double packing = plan.packs() ? launch_cycles + 2.0 * packed.pack.bytes() / memory_rate /
+                                                            limits.multiprocessors
+                                      : 0;
+  return packing +
+         std::visit([&](const auto& kernel) { return cycles(kernel, packed.conv.extent, limits); },
+                    plan.kernel);
+}
+
+}  // namespace vicino::conv

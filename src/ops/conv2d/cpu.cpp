@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <vector>
+
+#include "cpu/buffer.hpp"
+#include "cpu/parallel.hpp"
+#include "ops/conv2d/cpu_operands.hpp"
+
+namespace vicino::cpu {
+namespace {
+
+using namespace kernels;
+
+// Computes tiles of a few pixels by a panel of filters.
+template <class T, class Out>
+class Convolution {
+  using Value = Widened<T>;
+
+ public:
+  Convolution(const ConvProblem& problem, const ConvLoops& loops)
+      : layer_(problem.layer),
+        params_(problem.params),
+        extent_(params_.extent),
+        loops_(loops),
+        operands_(problem, loops) {}
+
+  void run() const {
+    const int pixels = extent_.out_pixels();
+    prefer_huge_pages(params_.out.data, i64{pixels} * layer_.all_filters() * sizeof(Out));
+    const int threads = threads_for(i64{pixels} * operands_.panels() * operands_.depth(), 1 << 15);
+    // A task's pixels and one panel of weights stay in the cache together.
+    const int strip = loops_.pixels * clamp(pixels / (loops_.pixels * 8 * threads), 1, 16);
+    parallel_for(ceil_div(pixels, strip), threads, [&](int task, int) {
+      compute(task * strip, std::min(strip, pixels - task * strip));
+    });
+  }
+
+ private:
+  Pixel pixel_at(int number) const {
+    return Pixel::numbered(number, extent_.out_height, extent_.out_width);
+  }
+
+  // Calls `visit(place in the strip, first pixel, pixels)` for each row that a strip touches.
+  template <class Visit>
+  void for_each_row(int first_pixel, int count, Visit visit) const {
+    for (int done = 0; done < count;) {
+      const Pixel first = pixel_at(first_pixel + done);
+      const int pixels = std::min(count - done, extent_.out_width - first.x);
+      visit(done, first, pixels);
+      done += pixels;
+    }
+  }
+
+  void compute(int first_pixel, int count) const {
+    const int rows = loops_.pixels;
+    const int tiles = ceil_div(count, rows);
+    const i64 tile_inputs = i64{rows} * layer_.taps();
+    const Buffer<const Value*> inputs(tiles * tile_inputs);  // [tile][tap][pixel]
+    if (count % rows != 0)
+      std::fill_n(&inputs[(tiles - 1) * tile_inputs], tile_inputs, operands_.zeros());
+    for_each_row(first_pixel, count, [&](int place, Pixel pixel, int pixels) {
+      for (int i = place; i < place + pixels; ++i, ++pixel.x) {
+        operands_.point_under(pixel, &inputs[i / rows * tile_inputs + i % rows]);
+      }
+    });
+
+    std::vector<Value> staged;  // for results that cannot be written in place
+    for (int panel = 0; panel < operands_.panels(); ++panel) {
+      check_interrupt();
+      const int filter = operands_.first_filter(panel);
+      const int filters = operands_.filters_in(panel);
+      if (same<Out, Value> && layer_.dense_output && count % rows == 0 && filters == loops_.panel) {
+        const auto in = [&](const Image& image) {
+          return &image.at<Value>(pixel_at(first_pixel), filter);
+        };
+        multiply(panel, tiles, inputs.data(), layer_.residual ? in(params_.residual) : nullptr,
+                 in(params_.out), layer_.all_filters());
+        continue;
+      }
+      staged.resize(tiles * rows * loops_.panel);
+      const auto exchange = [&](const Image& image, auto visit) {
+        for_each_row(first_pixel, count, [&](int place, const Pixel& first, int pixels) {
+          pair_up(&staged[place * loops_.panel], loops_.panel, &image.at<Out>(first, filter),
+                  image.strides, pixels, filters, visit);
+        });
+      };
+      if (layer_.residual) exchange(params_.residual, from_image);
+      multiply(panel, tiles, inputs.data(), layer_.residual ? staged.data() : nullptr,
+               staged.data(), loops_.panel);
+      exchange(params_.out, to_image);
+    }
+  }
+
+  void multiply(int panel, int tiles, const Value* const* inputs, const Value* residual, Value* out,
+                i64 pitch) const {
+    ConvTile<Value> work = operands_.tile_of(panel);
+    work.pitch = pitch;
+    for (int tile = 0; tile < tiles; ++tile) {
+      work.inputs = inputs + i64{tile} * loops_.pixels * work.taps;
+      work.out = out + tile * loops_.pixels * pitch;
+      if (residual != nullptr) work.residual = residual + tile * loops_.pixels * pitch;
+      if constexpr (same<Value, int>) {
+        loops_.multiply_int32(work);
+      } else {
+        loops_.multiply_float32(work);
+      }
+    }
+  }
+
+  const Layer& layer_;
+  const ConvParams& params_;
+  const Extent& extent_;
+  const ConvLoops& loops_;
+  Operands<T, Out> operands_;
+};
+
+}  // namespace
+
+void conv2d(const ConvProblem& problem, const VectorLoops& loops) {
+  with_conv_types(problem.layer.type, [&]<class T, class Out>(T, Out) {
+    Convolution<T, Out>(problem, *loops.conv).run();
+  });
+}
+
+}  // namespace vicino::cpu

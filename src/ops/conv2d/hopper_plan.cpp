@@ -1,0 +1,159 @@
+#include <algorithm>
+#include <climits>
+
+#include "ops/conv2d/plan.hpp"
+
+namespace vicino::conv {
+namespace {
+
+using namespace kernels;
+
+constexpr int max_box = 256;  // TMA's limit on each side of a box
+constexpr int max_patch_slots = 8;
+constexpr int max_splits = 8;  // the largest cluster that every Hopper card runs
+
+// Why a loop cannot run this problem with any tile, or null.
+const char* why_not_loop(const ConvProblem& problem, ConvLoop loop, const Limits& limits) {
+  const Layer& layer = problem.layer;
+  const Extent& extent = problem.params.extent;
+  if (!limits.has_wgmma()) return "needs wgmma, which only sm_90 has";
+  if (size_of(layer.type) != 2) return "takes only float16 and bfloat16";
+  if (layer.groups != 1) return "takes only one group";
+  if (!layer.dense_output || layer.filters % 8 != 0) {
+    return "needs a channels-last output and residual, and a multiple of 8 filters";
+  }
+  if (loop == ConvLoop::halo && layer.x.stride != 1) return "needs stride 1 along x";
+  if (!layer.y.suits_tma(extent.pad_top) || !layer.x.suits_tma(extent.pad_left)) {
+    return "needs strides up to 8, and padding and dilated filters up to 120";
+  }
+  return nullptr;
+}
+
+bool is_pointwise(const Layer& layer, const Extent& extent) {
+  return layer.taps() == 1 && layer.x.stride == 1 && layer.y.stride == 1 && extent.pad_top == 0 &&
+         extent.pad_left == 0;
+}
+
+bool can_split(const Layer& layer, int splits) {
+  return splits >= 1 && splits <= max_splits &&
+         ceil_div(layer.channels, HopperConv::step_channels) % splits == 0;
+}
+
+// A patch that is taller than the image holds several images, if they fill it exactly.
+void stack_images(HopperConv& kernel, const Extent& extent) {
+  const Axis& y = kernel.layer.y;
+  const int pitch = extent.out_height + (y.taps - 1) * y.dilation;
+  if (y.stride != 1 || kernel.rows <= extent.out_height) return;
+  if ((kernel.rows - extent.out_height) % pitch != 0) return;
+  kernel.images = 1 + (kernel.rows - extent.out_height) / pitch;
+  kernel.rows = extent.out_height;
+}
+
+}  // namespace
+
+PlanOrReason plan_hopper(const ConvProblem& problem, const ConvConfig& config,
+                         const Limits& limits) {
+  if (const char* reason = why_not_loop(problem, config.loop, limits)) return reason;
+  if ((config.block_n != 64 && config.block_n != 128) || config.threads != HopperConv::threads) {
+    return concat("has another shape than that loop: block_n is 64 or 128, and threads is ",
+                  HopperConv::threads);
+  }
+  const int splits = config.block_k / HopperConv::step_channels;
+  if (config.block_k % HopperConv::step_channels != 0 || !can_split(problem.layer, splits)) {
+    return concat("has an odd depth; block_k must be a multiple of ", HopperConv::step_channels,
+                  " up to ", max_splits * HopperConv::step_channels, " that divides ",
+                  round_up(problem.layer.channels, HopperConv::step_channels),
+                  ", the padded channels");
+  }
+  const int unit = strip_width * 128 / config.block_n;
+  if (config.block_m < unit || config.block_m > 32 * unit || config.block_m % unit != 0) {
+    return concat("has an odd size; block_m must be a multiple of ", unit, " up to ", 32 * unit);
+  }
+
+  const Extent& extent = problem.params.extent;
+  HopperConv kernel{.layer = problem.layer,
+                    .loader = PatchKind::halo,
+                    .filters = config.block_n,
+                    .rows = config.block_m / unit,
+                    .images = 1,
+                    .weight_slots = config.stages,
+                    .patch_slots = 2,
+                    .splits = splits};
+  if (config.loop == ConvLoop::im2col) {
+    kernel.loader = is_pointwise(problem.layer, extent) ? PatchKind::flat : PatchKind::im2col;
+  } else {
+    stack_images(kernel, extent);
+    if (kernel.halo_height() > max_box) {
+      return concat("needs ", kernel.halo_height(), " rows of input at once; TMA allows ", max_box);
+    }
+  }
+
+  if (const i64 blocks = kernel.blocks(extent, limits.multiprocessors); blocks > INT_MAX) {
+    return concat("needs ", blocks, " blocks; a launch allows ", INT_MAX);
+  }
+
+  // A step's slots are released only after the next step's have been taken.
+  if (config.stages < std::min(2, kernel.steps()) || config.stages > 32) {
+    return "is out of range; stages must be from 2 to 32";
+  }
+  kernel.weight_slots = std::min(config.stages, kernel.steps());
+  if (kernel.shared_bytes() > limits.shared_bytes) {
+    return limits.lacks_shared(kernel.shared_bytes(), "fewer stages or a smaller tile");
+  }
+  // Patches get the memory that is left, as far as it helps.
+  const int slot_bytes = kernel.patches() * kernel.patch_room() + 16;
+  kernel.patch_slots = std::min(kernel.has_halo() ? 4 : max_patch_slots,
+                                2 + (limits.shared_bytes - kernel.shared_bytes()) / slot_bytes);
+  if (splits > 1) kernel.patch_slots = std::min(kernel.patch_slots, kernel.patch_loads());
+  return ConvPlan{config, problem.packing, kernel};
+}
+
+namespace {
+
+// Gives it the most stages that fit. Streamed weights leave patches as many slots, unless the
+// patches have halos, and last for many steps. Split sums are only for tiles that are too few.
+bool choose_stages(ConvConfig& config, const ConvProblem& problem, const Limits& limits) {
+  for (config.stages = 18; config.stages >= 2; --config.stages) {
+    const PlanOrReason result = plan_hopper(problem, config, limits);
+    const auto* plan = std::get_if<ConvPlan>(&result);
+    if (plan == nullptr) continue;
+    const auto& kernel = std::get<HopperConv>(plan->kernel);
+    const bool split = kernel.splits > 1;
+    if (split &&
+        kernel.blocks(problem.params.extent, limits.multiprocessors) > limits.multiprocessors)
+      return false;
+    const bool long_lived = kernel.has_halo() && kernel.layer.taps() > 1;
+    const int wanted = std::min({kernel.keeps_weights() ? 4 : max_patch_slots, config.stages,
+                                 split ? kernel.patch_loads() : INT_MAX});
+    if (!long_lived && kernel.patch_slots < wanted) continue;
+    config.stages = kernel.weight_slots;
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::vector<ConvConfig> hopper_configs(const ConvProblem& problem, const Limits& limits) {
+  std::vector<ConvConfig> configs;
+  for (const ConvLoop loop : {ConvLoop::im2col, ConvLoop::halo}) {
+    if (why_not_loop(problem, loop, limits) != nullptr) continue;
+    for (int splits = 1; splits <= max_splits; ++splits) {
+      if (!can_split(problem.layer, splits)) continue;
+      for (const int filters : {128, 64}) {
+        for (int rows = 32; rows >= 1; --rows) {
+          ConvConfig config{rows * strip_width * 128 / filters,
+                            filters,
+                            splits * HopperConv::step_channels,
+                            0,
+                            HopperConv::threads,
+                            loop};
+          if (choose_stages(config, problem, limits)) configs.push_back(config);
+        }
+      }
+    }
+  }
+  return configs;
+}
+
+}  // namespace vicino::conv

@@ -1,0 +1,154 @@
+#include "ops/conv2d/plan.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <climits>
+
+namespace vicino::conv {
+namespace {
+
+using namespace kernels;
+
+constexpr int max_registers = 255;
+
+bool is_power_of_two(int value, int low, int high) {
+  return value >= low && value <= high && std::has_single_bit(static_cast<unsigned>(value));
+}
+
+PlanOrReason plan_direct(const ConvProblem& problem, const ConvConfig& config) {
+  if (config != ConvConfig{0, 0, 0, 0, 0, ConvLoop::direct}) {
+    return "has no tile; its sizes, stages and threads must be 0";
+  }
+  const Layer& layer = problem.layer;
+  const Strides& strides = problem.params.x.strides;
+  const int width = std::min(8, layer.chunk_channels());
+  const bool loads_vectors = layer.channels == 1 && layer.filters == 1 && layer.dense_output &&
+                             strides.channel == 1 &&
+                             std::bit_cast<u64>(problem.params.x.data) % 16 == 0 &&
+                             (layer.groups | strides.x | strides.y | strides.image) % width == 0;
+  return ConvPlan{config, {}, DirectConv{layer, loads_vectors ? width : 1}};
+}
+
+bool is_stem(const Layer& layer) {
+  const auto is_small = [](const Axis& axis) { return axis.stride <= 16 && axis.span(1) <= 16; };
+  return size_of(layer.type) == 2 && layer.groups == 1 && layer.channels <= 8 &&
+         is_small(layer.y) && is_small(layer.x);
+}
+
+PlanOrReason plan_stem(const ConvProblem& problem, const ConvConfig& config, const Tile& tile,
+                       const Limits& limits) {
+  if (!is_stem(problem.layer)) {
+    return "needs a 16-bit type, one group of at most 8 channels, and strides and windows up to 16";
+  }
+  if (tile.k != 16 || tile.stages != 1)
+    return "has another shape than that loop: block_k is 16, in 1 stage";
+  const StemConv kernel{problem.layer, tile};
+  if (kernel.shared_bytes() > limits.shared_bytes)
+    return limits.lacks_shared(kernel.shared_bytes(), "a smaller tile");
+  if (kernel.registers() > max_registers) {
+    return concat("needs about ", kernel.registers(), " registers a thread; sm_", limits.arch,
+                  " allows ", max_registers, ". Use a smaller tile.");
+  }
+  return ConvPlan{config, {}, kernel};
+}
+
+PlanOrReason plan_tiled(const ConvProblem& problem, const ConvConfig& config,
+                        const Limits& limits) {
+  const Type type = problem.layer.type;
+  if (config.loop != ConvLoop::fma && !limits.has_mma(type)) {
+    return concat("needs tensor cores for ", public_type(type), ", which sm_", limits.arch,
+                  " lacks. Use the fma loop.");
+  }
+  if (!is_power_of_two(config.block_m, 16, 256) || !is_power_of_two(config.block_n, 32, 256)) {
+    return "has an odd size; block_m must be a power of two from 16 to 256, and block_n from 32";
+  }
+  if (!is_power_of_two(config.block_k, 32 / size_of(type), 256 / size_of(type))) {
+    return concat("has an odd depth; for ", public_type(type),
+                  ", block_k must be a power of two from ", 32 / size_of(type), " to ",
+                  256 / size_of(type));
+  }
+  if (!is_power_of_two(config.threads, 32, 512) || config.stages < 1 || config.stages > 16) {
+    return "is out of range; threads must be a power of two from 32 to 512, and stages from 1 to "
+           "16";
+  }
+
+  const Tile tile{type,           config.loop == ConvLoop::fma ? Multiplier::fma : Multiplier::mma,
+                  config.block_m, config.block_n,
+                  config.block_k, config.stages,
+                  config.threads};
+  if (std::string reason = limits.lacks_room(tile); !reason.empty()) return reason;
+  if (tile.sums_per_thread() < 16) {
+    return concat("leaves a warp less than 16x32 outputs. Use at most ", tile.m * tile.n / 16,
+                  " threads.");
+  }
+  if (config.loop == ConvLoop::stem) return plan_stem(problem, config, tile, limits);
+  const TiledConv kernel{problem.layer, tile};
+  if (const i64 blocks = kernel.blocks(problem.params.extent); blocks > INT_MAX) {
+    return concat("needs ", blocks, " blocks; a launch allows ", INT_MAX);
+  }
+  return ConvPlan{config, problem.packing, kernel};
+}
+
+std::vector<ConvConfig> tiled_configs(const Layer& layer, const Limits& limits) {
+  std::vector<int> depths{32, 64};
+  if (layer.type == Type::float32) depths.push_back(16);
+  if (layer.type == Type::int8) depths.push_back(128);
+  const ConvLoop loop = limits.has_mma(layer.type) ? ConvLoop::mma : ConvLoop::fma;
+  std::vector<ConvConfig> configs;
+  for (const int m : {32, 64, 128, 256}) {
+    for (const int n : {32, 64, 128, 256}) {
+      for (const int threads : {128, 256}) {
+        if (is_stem(layer)) configs.push_back({m, n, 16, 1, threads, ConvLoop::stem});
+        for (const int k : depths) {
+          for (int stages = 1; stages <= 4; ++stages)
+            configs.push_back({m, n, k, stages, threads, loop});
+        }
+      }
+    }
+  }
+  return configs;
+}
+
+}  // namespace
+
+PlanOrReason try_plan(const ConvProblem& problem, ConvConfig config, const Limits& limits) {
+  switch (config.loop) {
+    case ConvLoop::automatic:
+      config.loop = limits.has_mma(problem.layer.type) ? ConvLoop::mma : ConvLoop::fma;
+      [[fallthrough]];
+    case ConvLoop::fma:
+    case ConvLoop::stem:
+    case ConvLoop::mma: return plan_tiled(problem, config, limits);
+    case ConvLoop::direct: return plan_direct(problem, config);
+    default: return plan_hopper(problem, config, limits);
+  }
+}
+
+ConvPlan plan_conv(const ConvProblem& problem, const ConvConfig& config, const Limits& limits) {
+  const PlanOrReason result = try_plan(problem, config, limits);
+  if (const auto* reason = std::get_if<std::string>(&result)) {
+    fail_value("conv2d: ", config, ' ', *reason);
+  }
+  return std::get<ConvPlan>(result);
+}
+
+std::vector<ConvPlan> ranked_plans(const ConvProblem& problem, const Limits& limits) {
+  std::vector<std::pair<double, ConvPlan>> timed;
+  for (const std::vector<ConvConfig>& configs :
+       {hopper_configs(problem, limits), tiled_configs(problem.layer, limits),
+        std::vector<ConvConfig>{{0, 0, 0, 0, 0, ConvLoop::direct}}}) {
+    for (const ConvConfig& config : configs) {
+      const PlanOrReason result = try_plan(problem, config, limits);
+      if (const auto* plan = std::get_if<ConvPlan>(&result)) {
+        timed.emplace_back(estimated_cycles(problem, *plan, limits), *plan);
+      }
+    }
+  }
+  std::ranges::stable_sort(timed, {}, &std::pair<double, ConvPlan>::first);
+  std::vector<ConvPlan> plans;
+  plans.reserve(timed.size());
+  for (const auto& entry : timed) plans.push_back(entry.second);
+  return plans;
+}
+
+}  // namespace vicino::conv

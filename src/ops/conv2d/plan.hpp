@@ -1,0 +1,76 @@
+// Turns a convolution's configuration into kernels, or refuses it. Needs no GPU.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "conv/hopper_params.hpp"
+#include "conv/stem_params.hpp"
+#include "ops/conv2d/conv2d.hpp"
+
+namespace vicino::conv {
+
+using ConvKernel =
+    std::variant<kernels::DirectConv, kernels::TiledConv, kernels::StemConv, kernels::HopperConv>;
+
+struct Family {
+  const char* header;
+  const char* function;
+  const char* params;
+};
+
+// In ConvKernel's order.
+inline constexpr std::array<Family, 4> families{
+    {{"conv/direct.cuh", "direct_conv", "ConvParams"},
+     {"conv/tiled.cuh", "tiled_conv", "ConvParams"},
+     {"conv/stem.cuh", "stem_conv", "ConvParams"},
+     {"conv/hopper.cuh", "hopper_conv", "HopperParams"}}};
+
+struct ConvPlan {
+  ConvConfig config;  // its loop is never automatic
+  kernels::Packing packing;
+  ConvKernel kernel;
+
+  bool packs() const { return packing.x || packing.weight; }
+  const Family& family() const { return families.at(kernel.index()); }
+  int cluster() const {  // blocks
+    const auto* hopper = std::get_if<kernels::HopperConv>(&kernel);
+    return hopper != nullptr ? hopper->splits : 1;
+  }
+
+  // Returns `call` with this plan's workspace and launches.
+  Prepared launches(const ConvProblem& problem, const Limits& limits, Prepared call) const;
+};
+
+// A plan, or the rest of a sentence that starts with the configuration and says why not.
+using PlanOrReason = std::variant<ConvPlan, std::string>;
+
+PlanOrReason try_plan(const ConvProblem& problem, ConvConfig config, const Limits& limits);
+
+// Throws the reason.
+ConvPlan plan_conv(const ConvProblem& problem, const ConvConfig& config, const Limits& limits);
+
+// The valid plans among the usual configurations, best guess first. There is always one.
+std::vector<ConvPlan> ranked_plans(const ConvProblem& problem, const Limits& limits);
+
+double estimated_cycles(const ConvProblem& problem, const ConvPlan& plan, const Limits& limits);
+
+// For the loops im2col and halo: one plan, and each useful tile with the stages that suit it.
+PlanOrReason plan_hopper(const ConvProblem& problem, const ConvConfig& config,
+                         const Limits& limits);
+std::vector<ConvConfig> hopper_configs(const ConvProblem& problem, const Limits& limits);
+
+// The tuned plan, or else the first. It reads the disk at a problem's first call, and never tunes.
+ConvPlan chosen_plan(const ConvProblem& problem, const cuda::Card& card);
+
+// Everything that a timing depends on, beside the machine.
+std::string record_key(const ConvProblem& problem);
+
+// Makes the fastest right one the chosen plan. `prepare_copy` gets the tuner's own problem.
+ConvTuning tune_plans(
+    const ops::Conv2d& call, std::span<const ConvPlan> plans, const cuda::Card& card,
+    const std::function<Prepared(const ConvPlan&, const ConvProblem&)>& prepare_copy,
+    const TuningProgress& progress);
+
+}  // namespace vicino::conv

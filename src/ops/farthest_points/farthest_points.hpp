@@ -1,0 +1,64 @@
+#pragma once
+
+#include <limits>
+
+#include "call/prepared.hpp"
+#include "cpu/vector_loops.hpp"
+#include "points/search.hpp"
+#include "sample/sample_params.hpp"
+
+namespace vicino {
+
+struct SampleProblem {
+  kernels::SampleParams params;  // without rounds
+  kernels::Type type;
+};
+
+namespace ops {
+
+// All but `start` are other libraries' habits, for the drop-ins.
+struct SampleOptions {
+  std::int64_t start = 0;
+  std::optional<TensorView> starts{};  // int64, for each cloud; replaces `start`
+  double ceiling = std::numeric_limits<double>::infinity();  // greater squared distances tie
+  bool ends_at_duplicates = false;  // give -1 once every point coincides with a sample
+};
+
+struct FarthestPoints final : Operator {
+  FarthestPoints(const Points& points, std::int64_t count, const SampleOptions& options);
+
+  // `offsets` is null unless the batch is packed.
+  template <class View>
+  static std::vector<View> layouts(const View& points, const View* offsets,
+                                   const SizeOf<View>& count) {
+    if (offsets == nullptr) return {layout(points, points.rank - 2, {count}, DType::int32)};
+    return {layout(points, 0, {offsets->shape[0] - 1, count}, DType::int32)};
+  }
+
+  void on_cpu(Buffers& buffers) const override;
+  Prepared plan(const Limits& limits) const override;
+  std::vector<Prepared> every_plan(const Limits& limits) const override;
+
+  // Serves clouds of any size, in from 16 to 128 stripes. The workspace does not depend on either.
+  Prepared plan_rounds(int stripes, int blocks) const;
+
+  SampleProblem writing_to(const Buffers& buffers) const;
+
+  SampleProblem problem;
+
+ private:
+  Prepared plan_in_registers(const kernels::SampleConfig& config) const;
+};
+
+}  // namespace ops
+
+namespace cpu {
+void farthest_points(const SampleProblem& problem,
+                     const VectorLoops& loops = *supported_loops().front());
+}
+
+namespace reference {
+void farthest_points(const SampleProblem& problem);
+}
+
+}  // namespace vicino

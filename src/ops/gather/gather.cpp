@@ -1,0 +1,168 @@
+#include "ops/gather/gather.hpp"
+
+#include <bit>
+
+#include "cpu/parallel.hpp"
+#include "points/gpu_scatter.hpp"
+
+namespace vicino {
+namespace {
+
+using namespace kernels;
+
+// The indices as (B,Q,K) or (Q,K), with their batch.
+vicino::Clouds with_index_axes(const vicino::Clouds& features, const vicino::Clouds& indices) {
+  TensorView view = indices.xyz();
+  const int rank = features.xyz().rank;
+  const bool row_a_cloud = features.offsets() && !indices.offsets() && view.rank == 2;
+  if (view.rank == rank - 1 || row_a_cloud) {
+    view.shape[view.rank] = view.strides[view.rank] = 1;
+    ++view.rank;
+  } else if (view.rank != rank) {
+    fail_value("indices has shape ", shape_of(view), ", but features has shape ",
+               shape_of(features.xyz()), "; indices must have as many axes, or one fewer");
+  }
+  return ops::in_batch_of(indices, view);
+}
+
+void check_same_clouds(const Batch& points, const Batch& queries, const TensorView& indices) {
+  if (queries.packed && !points.packed) {
+    fail_value(
+        "point_offsets is missing; a packed batch needs both point_offsets and query_offsets");
+  }
+  if (points.packed && !queries.packed && (indices.rank != 2 || points.clouds != queries.clouds)) {
+    fail_value("query_offsets is missing; without it, indices must have a row for each of the ",
+               points.clouds, " clouds, but it has shape ", shape_of(indices));
+  }
+  if (points.clouds != queries.clouds) {
+    fail_value("indices has a batch of ", queries.clouds, ", but features has a batch of ",
+               points.clouds, "; they must be equal");
+  }
+}
+
+void check_index_values(const GatherParams& params) {
+  for (int row = 0; row < params.queries.rows; ++row) {
+    if (row % 4096 == 0) cpu::check_interrupt();
+    const Members members{params, row};
+    for (int k = 0; members.own.holds(row) && k < params.width; ++k) {
+      const i64 index = params.raw_index(members.own, row, k);
+      if (index >= -1 && index < members.cloud.size) continue;
+      fail_value("indices holds ", index, ", but cloud ", members.cloud.id, " has ",
+                 members.cloud.size, " points; an index must be below that, or -1 for none");
+    }
+  }
+}
+
+enum Direction { forward, backward };  // the order of the program's kernels
+
+template <class LaunchFor>
+void add_launch(Prepared& call, const GatherProblem& problem, int vector, bool reproducible,
+                Direction direction, LaunchFor launch_for) {
+  const GatherConfig config{problem.type, problem.weighting, problem.weight_type, vector,
+                            reproducible};
+  const int lane_bits = std::min<int>(5, std::bit_width(problem.params.channels / vector - 1U));
+  const i64 blocks = ceil_div<i64>(problem.output_rows() << lane_bits, gather_threads);
+  call.launch({instantiate("gather/gather.cuh", config, "GatherLaunch",
+                           {{"gather_rows", gather_threads}, {"spread_rows", gather_threads}}),
+               direction},
+              {static_cast<int>(blocks), gather_threads},
+              [=, params = problem.params](const Buffers& buffers) {
+                GatherLaunch launch{params, lane_bits, {}};
+                launch_for(buffers, launch);
+                return launch;
+              });
+}
+
+}  // namespace
+
+void ops::add_gather(Prepared& call, const GatherProblem& problem, const void* aligned_like,
+                     const std::function<void(const Buffers&, GatherParams&)>& change) {
+  const GatherParams& params = problem.params;
+  add_launch(call, problem,
+             vector_width(params.features, problem.type, params.channels, aligned_like), false,
+             forward,
+             [=](const Buffers& buffers, GatherLaunch& launch) { change(buffers, launch.gather); });
+}
+
+ops::Gather::Gather(const vicino::Clouds& features, const vicino::Clouds& indices,
+                    const std::optional<TensorView>& weights, bool by_distance) {
+  const TensorView& rows = features.xyz();
+  const TensorView& given = indices.xyz();
+  const CheckedClouds source = check_clouds(features, feature_names);
+  const int channels = check_features(rows, rows);
+  check_tensor(given, "indices", rows.device, "features");
+  check_integers(given, "indices");
+  const CheckedClouds members = check_rows(with_index_axes(features, indices), index_names);
+  check_same_clouds(source.clouds.batch, members.clouds.batch, given);
+
+  problem = {.params = {.points = source.clouds.batch,
+                        .queries = members.clouds.batch,
+                        .features = source.clouds.xyz,
+                        .indices = members.clouds.xyz,
+                        .wide_indices = given.dtype == DType::int64,
+                        .width = check_size(columns_of(members.xyz), "the last axis of indices", 0,
+                                            max_rows),
+                        .weights = nullptr,
+                        .channels = channels,
+                        .rows = nullptr},
+             .type = kernel_type(rows.dtype)};
+  if (weights) {
+    const TensorView needed = layout(given, given.rank, {}, scalar_of(weights->dtype));
+    problem.params.weights = check_contiguous(*weights, "weights", needed);
+    problem.weighting = by_distance ? Weighting::inverse_distance : Weighting::given;
+    problem.weight_type = kernel_type(needed.dtype);
+  }
+  device = rows.device;
+  outputs = layouts(rows, weights ? members.xyz : given, weights.has_value());
+}
+
+void ops::Gather::on_cpu(Buffers& buffers) const {
+  GatherProblem own = problem;
+  own.params.rows = buffers.output(0);
+  check_index_values(own.params);
+  cpu::gather(own);
+}
+
+Prepared ops::Gather::plan(const Limits& /*limits*/) const {
+  Prepared call = blank();
+  add_gather(call, problem, outputs[0].data,
+             [](const Buffers& buffers, GatherParams& params) { params.rows = buffers.output(0); });
+  return call;
+}
+
+ops::GatherGradient::GatherGradient(Gather forward, const TensorView& features,
+                                    const TensorView& of_output, bool deterministic)
+    : problem(forward.problem), deterministic(deterministic) {
+  forward.bind(0, of_output, "the gradient");
+  problem.params.rows = of_output.data;
+  device = forward.device;
+  outputs = {layout(features, features.rank, {}, features.dtype)};
+}
+
+void ops::GatherGradient::on_cpu(Buffers& buffers) const {
+  cpu::gather_backward(problem, {problem.params.rows, buffers.output(0), deterministic});
+}
+
+Prepared ops::GatherGradient::plan(const Limits& /*limits*/) const {
+  Prepared call = blank();
+  const GatherParams& params = problem.params;
+  const int vector = vector_width({outputs[0].data, 0, 0, params.channels, 1}, problem.type,
+                                  params.channels, params.rows);
+  add_scatter(call, {problem.type, deterministic}, i64{params.queries.capacity} * params.width,
+              [&](const SumsFor& sums_for) {
+                add_launch(call, problem, vector, deterministic, backward,
+                           [=](const Buffers& buffers, GatherLaunch& launch) {
+                             launch.scatter = sums_for(buffers);
+                           });
+              });
+  return call;
+}
+
+void group(const vicino::Clouds& features, const vicino::Clouds& indices, const TensorView& out,
+           const Execution& execution) {
+  ops::Gather call(features, indices);
+  call.bind(0, out, "out");
+  run(call, execution);
+}
+
+}  // namespace vicino

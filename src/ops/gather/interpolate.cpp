@@ -1,0 +1,72 @@
+// A search for the 3 nearest points, and a weighted gather of their features.
+#include "ops/gather/gather.hpp"
+
+namespace vicino {
+
+using namespace kernels;
+
+ops::Interpolate::Interpolate(const CheckedPair& pair, const TensorView& features)
+    : nearest(pair, 3) {
+  const int channels = check_features(features, pair.points.xyz);
+  const bool packed = pair.points.clouds.batch.packed;
+  problem = {.params = {.points = pair.points.clouds.batch,
+                        .queries = pair.queries.clouds.batch,
+                        .features = rows_of(features, packed),
+                        .indices = rows_of(nearest.outputs[0], packed),
+                        .wide_indices = false,
+                        .width = 3,
+                        .weights = nullptr,
+                        .channels = channels,
+                        .rows = nullptr},
+             .type = kernel_type(features.dtype),
+             .weighting = Weighting::inverse_distance,
+             .weight_type = pair.types().scalar()};
+  device = features.device;
+  outputs = Gather::layouts(features, nearest.outputs[0], true);
+}
+
+static void connect(GatherParams& params, const Buffers& of_nearest, void* out) {
+  params.indices.data = of_nearest.output(0);
+  params.weights = of_nearest.output(1);
+  params.rows = out;
+}
+
+void ops::Interpolate::on_cpu(Buffers& buffers) const {
+  const std::size_t neighbours = element_count(nearest.outputs[0]);
+  const cpu::Buffer<int> indices(neighbours);
+  const cpu::Buffer<char> distances(neighbours * size_of(problem.weight_type));
+  Buffers found{{indices.data(), distances.data()}};
+  nearest.on_cpu(found);
+  GatherProblem own = problem;
+  connect(own.params, found, buffers.output(0));
+  cpu::gather(own);
+}
+
+Prepared ops::Interpolate::plan_as(bool with_tree) const {
+  Prepared call = blank();
+  const std::size_t neighbours = element_count(nearest.outputs[0]);
+  const std::size_t indices = call.reserve(neighbours, sizeof(int));
+  const std::size_t distances = call.reserve(neighbours, size_of(problem.weight_type));
+  const auto found = [=](const Buffers& buffers) {
+    return Buffers{{buffers.scratch(indices), buffers.scratch(distances)}};
+  };
+  nearest.add_launches(call, with_tree, found);
+  add_gather(call, problem, outputs[0].data, [=](const Buffers& buffers, GatherParams& params) {
+    connect(params, found(buffers), buffers.output(0));
+  });
+  return call;
+}
+
+std::size_t interpolate_workspace_size(const Points& points, const vicino::Clouds& queries,
+                                       const TensorView& features) {
+  return prepare(ops::Interpolate({points, queries}, features)).workspace;
+}
+
+void interpolate(const Points& points, const vicino::Clouds& queries, const TensorView& features,
+                 const TensorView& out, const Execution& execution) {
+  ops::Interpolate call({points, queries}, features);
+  call.bind(0, out, "out");
+  run(call, execution);
+}
+
+}  // namespace vicino

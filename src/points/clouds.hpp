@@ -1,0 +1,61 @@
+// Checks that the point operators share. Each turns a public argument into its internal form.
+#pragma once
+
+#include "base/arguments.hpp"
+#include "index/clouds.hpp"
+#include "vicino/points.hpp"
+
+namespace vicino::ops {
+
+// Rows are numbered in 32 bits, points and queries together.
+inline constexpr std::int64_t max_rows = 1'000'000'000;
+
+// A grid has 65,535 slices of at least 64 channels. This is a round number under that.
+inline constexpr std::int64_t max_channels = 1 << 20;
+
+struct CloudNames {
+  const char* xyz;
+  const char* lengths;
+  const char* offsets;
+  const char* columns = nullptr;  // stands for their number, unless that must be 3
+};
+
+inline constexpr CloudNames point_names{"points", "point_lengths", "point_offsets"};
+inline constexpr CloudNames query_names{"queries", "query_lengths", "query_offsets"};
+inline constexpr CloudNames feature_names{"features", "point_lengths", "point_offsets", "C"};
+inline constexpr CloudNames index_names{"indices", "query_lengths", "query_offsets", "K"};
+
+struct CheckedClouds {
+  kernels::Clouds clouds;
+  TensorView xyz;
+};
+
+void check_floating(const TensorView& tensor, const char* name);
+void check_integers(const TensorView& tensor, const char* name);
+void check_radius(double radius);
+
+// It has a row for each of the points. Returns its channels.
+int check_features(const TensorView& features, const TensorView& points);
+
+// Another tensor, with the lengths or offsets of `clouds`.
+Clouds in_batch_of(const Clouds& clouds, const TensorView& tensor);
+
+// Reads the values of lengths and offsets that are on the host.
+kernels::Batch check_batch(const Clouds& clouds, const CloudNames& names);
+CheckedClouds check_rows(const Clouds& clouds, const CloudNames& names);
+
+// The same, for rows of a floating type.
+CheckedClouds check_clouds(const Clouds& clouds, const CloudNames& names);
+
+// Both have the same form and number of clouds, on the same device.
+void check_same_batch(const CheckedClouds& points, const CheckedClouds& queries);
+
+// A (B,P,C) or (P,C) tensor, as rows of its batch.
+kernels::Rows rows_of(const TensorView& tensor, bool packed);
+
+// The widest load, up to 16 bytes, for which the rows of `features`, and of a contiguous tensor at
+// `other`, are all aligned. Memory that does not exist yet is null, and will be aligned.
+int vector_width(const kernels::Rows& features, kernels::Type type, int channels,
+                 const void* other);
+
+}  // namespace vicino::ops

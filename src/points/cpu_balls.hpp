@@ -1,0 +1,59 @@
+// The CPU's traversal: finds each query's ball, and hands it to a collector.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "cpu/vector_loops.hpp"
+#include "index/sort_params.hpp"
+#include "points/cpu_grid.hpp"
+#include "points/search.hpp"
+
+namespace vicino::cpu {
+
+struct Ball {
+  int query_row;
+  kernels::Cloud cloud;
+  std::span<int> indices;  // of the points kept, in no order; the collector may rearrange them
+};
+
+// Several threads call one collector at once.
+class Collector {
+ public:
+  // Comes a little before `collect` for the same ball.
+  virtual void prefetch(const Ball& /*ball*/) const {}
+  virtual void collect(const Ball& ball, int thread) = 0;
+
+ protected:
+  ~Collector() = default;
+};
+
+// The grid that suits a search, or none if scanning is cheaper.
+std::optional<kernels::GridShape> choose_grid(const SearchProblem& problem);
+
+class BallSearch {
+ public:
+  explicit BallSearch(const SearchProblem& problem) : BallSearch(problem, problem.grid<Grid>()) {}
+
+  // Searches `index`, or a grid of its own if that is null.
+  BallSearch(const SearchProblem& problem, const Grid* index,
+             const VectorLoops& loops = *supported_loops().front());
+
+  const SearchProblem& problem;
+  const VectorLoops& loops;
+
+  int queries() const { return problem.params.queries.batch.rows; }
+  int threads() const;
+
+  // Queries are served in an order of their own, which does not depend on the threads.
+  int row_at(int turn) const;
+  void run(Collector& collector, int first_turn, int end_turn) const;
+  void run(Collector& collector) const { run(collector, 0, queries()); }
+
+ private:
+  std::optional<Grid> own_grid_;
+  const Grid& grid_;
+  std::variant<Buffer<kernels::Record<float>>, Buffer<kernels::Record<double>>> queries_;
+};
+
+}  // namespace vicino::cpu

@@ -1,0 +1,165 @@
+#include "points/gpu_balls.hpp"
+
+#include <cmath>
+
+#include "points/ball.hpp"
+
+namespace vicino {
+namespace {
+
+using namespace kernels;
+
+// In the order of Collect.
+constexpr std::array scan_params{"ScanParams<PoolTensors>", "ScanParams<PoolTensors>",
+                                 "ScanParams<SendTensors>", "ScanParams<FetchTensors>",
+                                 "ScanParams<ListTensors>"};
+constexpr std::array grid_params{"GridParams<PoolTensors>", "GridParams<PoolTensors>",
+                                 "GridParams<SendTensors>", "GridParams<FetchTensors>",
+                                 "GridParams<ListTensors>"};
+
+CapMethod cap_method(int cap) {
+  if (cap == no_cap) return CapMethod::none;
+  return cap <= max_queued_cap ? CapMethod::in_queue : CapMethod::recounting;
+}
+
+struct BlockShape {
+  int warps;
+  int resident;  // on one multiprocessor
+  int rows_in_flight;
+};
+
+// It loads a row of winners beside each row of the gradient.
+bool fetches_wins(const CollectorConfig& collector) {
+  return collector.what == Collect::fetched_shares && !adds(collector.rows.reduction);
+}
+
+// With many queries, time goes with the warps in flight: small blocks, and few registers where they
+// suffice.
+BlockShape shape_for_many(const CollectorConfig& collector, Type scalar, bool in_order) {
+  const auto& [what, rows, reproducible] = collector;
+  const bool lean = what != Collect::sent_shares && what != Collect::indices && !in_order &&
+                    scalar == Type::float32 && rows.type == Type::float32 && rows.dense &&
+                    rows.vectors_per_lane() == 1;
+  if (fetches_wins(collector)) return {8, lean ? 5 : 4, 2};
+  if (!lean) return {8, 4, 4};
+  // A load covers only one of these rows, so each warp needs more of them in flight.
+  if (rows.lanes_per_row() == 32) return {4, 9, 6};
+  if (what == Collect::fetched_shares) return {4, 12, 2};
+  return {8, what == Collect::values ? 6 : 4, 4};
+}
+
+// With few, it goes with the heaviest block: large blocks, and small pieces. A lane has 64
+// registers, which allow more loads in flight unless a row takes several.
+BlockShape shape_for_few(const CollectorConfig& collector) {
+  const auto& [what, rows, reproducible] = collector;
+  if (what == Collect::sent_shares) return {16, 2, 4};
+  if (fetches_wins(collector)) return {32, 1, 2};
+  return {32, 1, what == Collect::values && rows.vectors_per_lane() <= 2 ? 8 : 4};
+}
+
+}  // namespace
+
+bool scan_is_faster(const SearchParams& params) {
+  const Batch& points = params.points.batch;
+  const i64 queries = params.queries.batch.rows;
+  const i64 typical = points.rows / std::max(points.clouds, 1);
+  // A packed batch's sizes are on the device. One cloud might hold nearly all of its points.
+  const bool worst_case_is_bearable = points.capacity * queries <= i64{1} << 30;
+  if (points.packed && !worst_case_is_bearable) return false;
+  return typical <= 1024 || (typical <= 2048 && typical * queries <= 32 << 20);
+}
+
+BallChoice choose_method(const SearchProblem& search, const Limits& limits,
+                         std::optional<bool> scan) {
+  const SearchParams& params = search.params;
+  if (!scan) scan = !search.index && std::isfinite(params.limit) && scan_is_faster(params);
+  return {.scan = *scan,
+          .many = params.queries.batch.rows >= (*scan ? 64 : 256) * limits.multiprocessors,
+          .cap = params.cap};
+}
+
+std::vector<BallChoice> every_method(const SearchProblem& search) {
+  std::vector<BallChoice> choices;
+  for (const bool scan : {false, true}) {
+    for (const bool many : {false, true}) {
+      for (const int cap : {search.wanted_cap, no_cap}) choices.push_back({scan, many, cap});
+    }
+  }
+  return choices;
+}
+
+std::vector<Prepared> BallOperator::every_plan(const Limits& limits) const {
+  std::vector<Prepared> plans;
+  for (const BallChoice& choice : every_method(search)) plans.push_back(plan_as(limits, choice));
+  return plans;
+}
+
+BallPlan::BallPlan(Prepared& call, const SearchProblem& search, const Limits& limits,
+                   BallChoice choice)
+    : call_(call), search_(search), multiprocessors_(limits.multiprocessors), choice_(choice) {
+  if (choice.scan || (search.index && !choice.many)) return;
+  const auto& [points, queries, limit, cap] = search.params;
+  const GridShape shape = search.index ? search.index->data().shape
+                                       : grid_shape(limit, search.coordinates.scalar(),
+                                                    points.batch.rows, queries.batch.rows);
+  sort_.emplace(call, search.coordinates, shape, search.index ? nullptr : &points,
+                choice.many ? queries : kernels::Clouds{});
+  sort_->add_launches(call);
+}
+
+BallPlan::Kernel BallPlan::scan_kernel(const CollectorConfig& collector) const {
+  const Rows& xyz = search_.params.points.xyz;
+  const bool many = choice_.many;
+  // The others take twice the registers.
+  const auto& [what, rows, reproducible] = collector;
+  const bool light = what != Collect::sent_shares && !fetches_wins(collector) &&
+                     (what != Collect::winners || rows.type == Type::float32);
+  const ScanConfig config{.coordinates = search_.coordinates,
+                          .collector = collector,
+                          .dense_points = xyz.row_stride == 3 && xyz.column_stride == 1,
+                          .warps = many ? (light ? 32 : 16) : 2,
+                          .queries_per_warp = many ? 4 : 1,
+                          .in_flight = many ? 4 : 16};
+  const int each = config.warps * config.queries_per_warp;
+  return {{instantiate("balls/scan_balls.cuh", config, scan_params.at(static_cast<int>(what)),
+                       {{"scan_balls", 32 * config.warps}})},
+          {ceil_div(search_.params.queries.batch.rows, each), 32 * config.warps, rows.slices()},
+          each};
+}
+
+BallPlan::Kernel BallPlan::grid_kernel(CollectorConfig collector, bool in_order) const {
+  const BlockShape block = choice_.many
+                               ? shape_for_many(collector, search_.coordinates.scalar(), in_order)
+                               : shape_for_few(collector);
+  collector.rows.in_flight = block.rows_in_flight;
+  const GridConfig config{.coordinates = search_.coordinates,
+                          .collector = collector,
+                          .cap = in_order ? CapMethod::in_order : cap_method(choice_.cap),
+                          .warps = block.warps,
+                          .resident_blocks = block.resident,
+                          .in_flight = 4};
+  // Smaller blocks even out the atomics.
+  const int waves = !choice_.many && collector.what == Collect::sent_shares ? 4 : 1;
+  const int queries = search_.params.queries.batch.rows;
+  const int each = clamp(ceil_div(queries, waves * multiprocessors_), 1, 32);
+  return {
+      {instantiate("balls/grid_balls.cuh", config, grid_params.at(static_cast<int>(collector.what)),
+                   {{"grid_balls", 32 * block.warps, block.resident}})},
+      {ceil_div(queries, each), 32 * block.warps, collector.rows.slices()},
+      each};
+}
+
+std::function<GridAccess(const Buffers&)> BallPlan::access_for(const Kernel& kernel) const {
+  return [search = search_, sort = sort_, each = kernel.queries_per_block,
+          piece = choice_.many ? 256 : 128](const Buffers& buffers) {
+    const SortParams sorted = sort ? sort->params(buffers) : SortParams{};
+    const DeviceGrid grid = search.index
+                                ? *search.grid<DeviceGrid>()
+                                : DeviceGrid{sorted.grid, sorted.table, sorted.sorted_points};
+    return GridAccess{
+        grid_lookup(grid.shape, grid.starts, search.params.limit, search.coordinates.scalar()),
+        grid.points, sorted.sorted_queries, each, piece};
+  };
+}
+
+}  // namespace vicino

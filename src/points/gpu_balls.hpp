@@ -1,0 +1,80 @@
+// Plans a search of balls on a GPU, from sizes, types and strides alone.
+#pragma once
+
+#include "points/gpu_sort.hpp"
+
+namespace vicino {
+
+// All that a search's kernels owe to its sizes.
+struct BallChoice {
+  bool scan;  // rather than a grid; it needs a finite limit
+  bool many;  // queries
+  int cap;
+};
+
+bool scan_is_faster(const kernels::SearchParams& params);
+
+// Unless `scan` says, it takes the faster method.
+BallChoice choose_method(const SearchProblem& search, const Limits& limits,
+                         std::optional<bool> scan = {});
+std::vector<BallChoice> every_method(const SearchProblem& search);
+
+// Adds the sort that a search needs, once, and then a launch for each collector.
+class BallPlan {
+ public:
+  BallPlan(Prepared& call, const SearchProblem& search, const Limits& limits, BallChoice choice);
+
+  // `tensors_for(buffers)` returns the collector's tensors. With `in_order`, it gets ascending
+  // indices.
+  template <class TensorsFor>
+  void collect(const kernels::CollectorConfig& collector, bool in_order,
+               TensorsFor tensors_for) const {
+    using Tensors = decltype(tensors_for(Buffers{}));
+    const kernels::SearchParams& params = search_.params;
+    if (choice_.scan) {
+      const Kernel scan = scan_kernel(collector);
+      call_.launch(scan.kernel, scan.shape, [=](const Buffers& buffers) {
+        return kernels::ScanParams<Tensors>{params, tensors_for(buffers)};
+      });
+      return;
+    }
+    const Kernel grid = grid_kernel(collector, in_order);
+    call_.launch(grid.kernel, grid.shape, [=, access = access_for(grid)](const Buffers& buffers) {
+      return kernels::GridParams<Tensors>{params, tensors_for(buffers), access(buffers)};
+    });
+  }
+
+ private:
+  struct Kernel {
+    cuda::KernelRef kernel;
+    cuda::LaunchShape shape;
+    int queries_per_block;
+  };
+
+  Kernel scan_kernel(const kernels::CollectorConfig& collector) const;
+  Kernel grid_kernel(kernels::CollectorConfig collector, bool in_order) const;
+  std::function<kernels::GridAccess(const Buffers&)> access_for(const Kernel& kernel) const;
+
+  Prepared& call_;
+  const SearchProblem& search_;
+  int multiprocessors_;
+  BallChoice choice_;
+  std::optional<SortPlan> sort_;  // none for a scan, or if the grid exists and the queries are few
+};
+
+// An operator that is one search.
+class BallOperator : public Operator {
+ public:
+  SearchProblem search;
+
+  virtual Prepared plan_as(const Limits& limits, BallChoice choice) const = 0;
+  Prepared plan(const Limits& limits) const override {
+    return plan_as(limits, choose_method(search, limits));
+  }
+  std::vector<Prepared> every_plan(const Limits& limits) const override;
+
+ protected:
+  ~BallOperator() = default;
+};
+
+}  // namespace vicino

@@ -1,0 +1,43 @@
+#include "points/gpu_scatter.hpp"
+
+#include <bit>
+
+#include "cuda/stream.hpp"
+
+namespace vicino {
+
+using namespace kernels;
+
+void add_scatter(Prepared& call, ScatterConfig config, i64 terms,
+                 const std::function<void(const SumsFor&)>& add_terms) {
+  const i64 elements = element_count(call.outputs[0]);
+  const bool in_place = !config.reproducible && size_of(config.type) >= 4;
+  const std::size_t sums =
+      call.reserve(in_place ? 0 : elements,
+                   config.reproducible ? sizeof(double) * config.parts() : sizeof(float));
+  const std::size_t exponents = call.reserve(config.reproducible ? elements : 0, sizeof(int));
+  const std::size_t bytes = in_place ? elements * size_of(config.type) : call.workspace - sums;
+  const auto pass = [=](bool measuring) {
+    return [=](const Buffers& buffers) {
+      return ScatterParams{.sums = in_place ? buffers.output(0) : buffers.scratch(sums),
+                           .exponents = buffers.scratch<int>(exponents),
+                           .headroom = static_cast<int>(std::bit_width(u64(terms | 1))) + 1,
+                           .measuring = measuring,
+                           .out = buffers.output(0),
+                           .elements = elements};
+    };
+  };
+
+  call.steps.emplace_back([=](Buffers& buffers) {
+    cuda::fill(pass(false)(buffers).sums, 0, bytes, buffers.execution.stream);
+  });
+  if (config.reproducible) add_terms(pass(true));
+  add_terms(pass(false));
+  if (in_place) return;
+  const i64 blocks = std::min(ceil_div<i64>(elements, finish_threads), i64{1} << 16);
+  call.launch({instantiate("gather/scatter.cuh", config, "ScatterParams",
+                           {{"finish_sums", finish_threads}})},
+              {static_cast<int>(blocks), finish_threads}, pass(false));
+}
+
+}  // namespace vicino

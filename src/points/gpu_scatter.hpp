@@ -1,0 +1,16 @@
+// Sums that a GPU's threads add to at once, as gradients are.
+#pragma once
+
+#include "call/prepared.hpp"
+#include "gather/scatter.hpp"
+
+namespace vicino {
+
+using SumsFor = std::function<kernels::ScatterParams(const Buffers&)>;
+
+// Clears the sums, has `add_terms` add its launches once (twice for reproducible sums), and writes
+// the call's first output. No sum has more than `terms` terms.
+void add_scatter(Prepared& call, kernels::ScatterConfig config, kernels::i64 terms,
+                 const std::function<void(const SumsFor&)>& add_terms);
+
+}  // namespace vicino

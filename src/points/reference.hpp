@@ -1,0 +1,82 @@
+// What the point operators' references, which work by brute force on the CPU, share.
+#pragma once
+
+#include <vector>
+
+#include "points/search.hpp"
+
+namespace vicino::reference {
+
+// An element that others add up in an order of their own. Their error goes with its `magnitude`.
+struct Sum {
+  long double value = 0;
+  long double magnitude = 0;
+
+  void add(long double term) {
+    value += term;
+    magnitude += term < 0 ? -term : term;
+  }
+};
+
+// Element `i` of an array of any floating type.
+inline double element(const void* data, kernels::Type type, kernels::i64 i) {
+  return with_stored(
+      type, [&]<class T>(T) -> double { return kernels::widen(static_cast<const T*>(data)[i]); });
+}
+
+inline double element(const kernels::Rows& rows, kernels::Type type, const kernels::Cloud& cloud,
+                      int index, int column) {
+  return element(rows.data, type,
+                 rows.offset_of(cloud) + index * rows.row_stride + column * rows.column_stride);
+}
+
+template <class Scalar>
+std::vector<kernels::Point<Scalar>> read_all(const kernels::Clouds& clouds, kernels::Type type) {
+  std::vector<kernels::Point<Scalar>> points(clouds.batch.rows);
+  for (int row = 0; row < clouds.batch.rows; ++row) {
+    const kernels::Cloud cloud = clouds.batch.cloud_at(row);
+    points[row] =
+        with_stored(type, [&]<class T>(T) { return clouds.point<Scalar, T>(cloud, row); });
+  }
+  return points;
+}
+
+// Calls `visit(row, others)` for each query, with the squared distance and the index of each valid
+// point of its cloud. An invalid query has none.
+template <class Scalar, class Params, class Visit>
+void measure_as(const Params& params, kernels::CoordinateTypes types, Visit visit) {
+  const auto points = read_all<Scalar>(params.points, types.points);
+  const auto queries = read_all<Scalar>(params.queries, types.queries);
+  std::vector<std::pair<Scalar, int>> others;
+  for (int row = 0; row < params.queries.batch.rows; ++row) {
+    const kernels::Cloud cloud = params.points.batch.cloud(params.queries.batch.cloud_at(row).id);
+    others.clear();
+    for (int i = 0; i < cloud.size && queries[row].valid(); ++i) {
+      const kernels::Point<Scalar>& point = points[cloud.first_row + i];
+      if (point.valid()) others.emplace_back(squared_distance(point, queries[row]), i);
+    }
+    visit(row, others);
+  }
+}
+
+template <class Problem, class Visit>
+void measure(const Problem& problem, Visit visit) {
+  problem.coordinates.scalar() == kernels::Type::float64
+      ? measure_as<double>(problem.params, problem.coordinates, visit)
+      : measure_as<float>(problem.params, problem.coordinates, visit);
+}
+
+// For each query row, the indices that its ball keeps, ascending.
+inline std::vector<std::vector<int>> balls(const SearchProblem& problem) {
+  const kernels::SearchParams& params = problem.params;
+  std::vector<std::vector<int>> found(params.queries.batch.rows);
+  measure(problem, [&](int row, const auto& others) {
+    for (const auto& [distance, index] : others) {
+      if (distance <= params.limit && std::ssize(found[row]) < params.cap)
+        found[row].push_back(index);
+    }
+  });
+  return found;
+}
+
+}  // namespace vicino::reference

@@ -1,0 +1,64 @@
+// Checked searches, as both back ends receive them.
+#pragma once
+
+#include <variant>
+
+#include "balls/search_params.hpp"
+#include "points/clouds.hpp"
+#include "points/cpu_grid.hpp"
+
+namespace vicino {
+
+// The hashed grid in device memory.
+struct DeviceGrid {
+  kernels::GridShape shape;
+  const int* starts;
+  const void* points;
+};
+
+struct PointIndex::Data {
+  ops::CheckedClouds points;  // the snapshot
+  double radius;
+  kernels::GridShape shape;
+  std::variant<cpu::Grid, DeviceGrid> grid;
+  cpu::Buffer<char> host_memory;  // holds the snapshot on the CPU
+};
+
+struct SearchProblem {
+  kernels::SearchParams params;
+  kernels::CoordinateTypes coordinates;
+  int wanted_cap;                   // params.cap is no_cap if no cloud can reach this
+  std::optional<PointIndex> index;  // if its grid can serve
+
+  template <class Grid>
+  const Grid* grid() const {
+    return index ? &std::get<Grid>(index->data().grid) : nullptr;
+  }
+};
+
+// Both tensors are contiguous, and of the features' type.
+struct Gradients {
+  const void* of_output;
+  void* of_features;
+  bool deterministic;
+};
+
+namespace ops {
+
+// For both, a PointIndex gives its snapshot.
+CheckedClouds check_points(const Points& points);
+Clouds clouds_of(const Points& points);
+
+struct CheckedPair {
+  CheckedClouds points;
+  CheckedClouds queries;
+
+  CheckedPair(const Points& points, const Clouds& queries);
+  kernels::CoordinateTypes types() const;
+};
+
+SearchProblem search_problem(const Points& points, const CheckedPair& pair, double radius,
+                             bool closed, std::optional<std::int64_t> max_neighbors);
+
+}  // namespace ops
+}  // namespace vicino
