@@ -153,7 +153,8 @@ const std::array hopper_specs{
     ConvSpec{
         .images = 3, .channels = 136, .height = 15, .width = 17, .filters = 72, .taps = {1, 1}}};
 
-// One part in 16 of those that split their sums, or of the others.
+// One part in 48 of those that split their sums, or of the others. Three layers share the parts, so
+// that each size of tile is compiled once.
 void expect_listed_tiles_exact(const ConvSpec& spec, bool split, int part) {
   ConvCase call(spec);
   const ConvProblem problem = call.problem_on(Device::cpu());
@@ -163,7 +164,7 @@ void expect_listed_tiles_exact(const ConvSpec& spec, bool split, int part) {
   std::vector<ConvConfig> configs = conv::hopper_configs(problem, limits);
   std::erase_if(configs, [&](const ConvConfig& config) { return (config.block_k > 64) != split; });
   ASSERT_GT(configs.size(), 64U);
-  for (std::size_t i = part; i < configs.size(); i += 16) {
+  for (std::size_t i = part; i < configs.size(); i += 48) {
     ConvConfig config = configs[i];
     if (i % 5 == 0) config.stages = 2;
     EXPECT_TRUE(call.is_right_with(conv::plan_conv(problem, config, limits), card));
@@ -175,7 +176,7 @@ class GpuHopper : public testing::TestWithParam<std::tuple<int, int>> {};
 TEST_P(GpuHopper, EveryListedTileIsExact) {
   VICINO_NEEDS_PATH(90);
   const auto [spec, part] = GetParam();
-  expect_listed_tiles_exact(hopper_specs.at(spec), false, part);
+  expect_listed_tiles_exact(hopper_specs.at(spec), false, 3 * part + spec);
 }
 
 INSTANTIATE_TEST_SUITE_P(Sweep, GpuHopper,
@@ -212,7 +213,7 @@ class GpuHopperSplit : public testing::TestWithParam<std::tuple<int, int>> {};
 TEST_P(GpuHopperSplit, EveryListedTileIsExact) {
   VICINO_NEEDS_PATH(90);
   const auto [spec, part] = GetParam();
-  expect_listed_tiles_exact(split_specs.at(spec), true, part);
+  expect_listed_tiles_exact(split_specs.at(spec), true, 3 * part + spec);
 }
 
 INSTANTIATE_TEST_SUITE_P(Sweep, GpuHopperSplit,

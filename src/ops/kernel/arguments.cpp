@@ -1,5 +1,5 @@
 #include <bit>
-#include <climits>
+#include <utility>
 
 #include "ops/kernel/kernel.hpp"
 

@@ -1,6 +1,7 @@
 #include <bit>
 #include <cmath>
 #include <regex>
+#include <utility>
 
 #include "ops/kernel/kernel.hpp"
 
