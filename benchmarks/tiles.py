@@ -1,4 +1,4 @@
-"""Time the convolution of examples/tiles/conv.cu, at the best of some tiles, beside conv2d."""
+"""Time the convolution of examples/tiles/conv.cu, at the best of eight tiles, beside conv2d."""
 
 import argparse
 from functools import partial
@@ -14,10 +14,14 @@ from vicino import TileConfig
 
 SOURCE = Path(__file__).parents[1] / "examples/tiles/conv.cu"
 TILES = [
-    TileConfig(m, n, 64, stages, threads)
-    for m, threads in [(64, 128), (128, 128), (128, 256), (192, 384), (256, 256)]
-    for n in (64, 128)
-    for stages in (3, 4)
+    TileConfig(128, 64, 64, 3, 128),
+    TileConfig(192, 64, 64, 6, 384),
+    TileConfig(128, 128, 64, 3, 128),
+    TileConfig(128, 128, 64, 6, 256),
+    TileConfig(192, 128, 64, 4, 384),
+    TileConfig(192, 128, 64, 5, 384),
+    TileConfig(256, 128, 64, 4, 256),
+    TileConfig(256, 128, 64, 4, 512),
 ]
 
 

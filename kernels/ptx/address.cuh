@@ -32,4 +32,11 @@ VICINO_DEVICE T* pinned_shared(T* pointer) {
   return static_cast<T*>(__cvta_shared_to_generic(__shfl_sync(0xffffffff, address, 0)));
 }
 
+// To global memory, in one instruction whatever the compiler knows of the address.
+VICINO_DEVICE void store_chunk(uint4* to, uint4 chunk) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(chunk.x), "r"(chunk.y),
+               "r"(chunk.z), "r"(chunk.w)
+               : "memory");
+}
+
 }  // namespace vicino::kernels

@@ -67,7 +67,7 @@ VICINO_DEVICE void multiply_by_wgmma(Part& sums, const A& a, const B& b, bool ad
         a.template load_fragment<Operand::a>(rows, 0, 64 * i, slice);
         Wgmma::start(sums.fragments[i], rows, b.descriptor(0, slice), add || slice > 0);
       } else {
-        Wgmma::start(sums.fragments[i], a.descriptor(Part::group_row() + 64 * i, slice),
+        Wgmma::start(sums.fragments[i], a.descriptor(sums.group_row + 64 * i, slice),
                      b.descriptor(0, slice), add || slice > 0);
       }
     }

@@ -44,17 +44,16 @@ struct Sums {
   static constexpr int row_step = shape.by_groups() ? 64 : 16;  // from a fragment to the one below
 
   Value fragments[down][across][4] = {};
+  u32 group_row = shape.by_groups() && shape.threads > 128 ? warp_id() / 4U * down * 64 : 0;
 
   // Where this warp's part starts. Each warp group may have a tile of its own.
   VICINO_DEVICE static u32 first_row() {
-    if constexpr (shape.by_groups()) return group_row() + threadIdx.x / 32 % 4 * 16;
+    if constexpr (shape.by_groups())
+      return (shape.threads == 128 ? 0 : threadIdx.x / 128 * down * 64) + threadIdx.x / 32 % 4 * 16;
     return threadIdx.x / 32 / (shape.n / shape.warp_n()) * shape.warp_m();
   }
   VICINO_DEVICE static u32 first_column() {
     return threadIdx.x / 32 % (shape.n / shape.warp_n()) * shape.warp_n();
-  }
-  VICINO_DEVICE static u32 group_row() {
-    return shape.threads == 128 ? 0 : warp_id() / 4 * down * 64;
   }
 
   // This thread's rows, of which it has two in each fragment.

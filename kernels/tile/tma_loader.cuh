@@ -35,7 +35,7 @@ class PatchLoader : public Loads<tile, operand, Order::along_k> {
 
   // A halo's patch starts at the output pixel `first`. The others' start at window `first.x`.
   VICINO_DEVICE PatchLoader(const TensorMap& map, const Extent& extent, Pixel first, int tap_steps)
-      : map_(&map), corner_(first), tap_steps_(tap_steps) {
+      : map_(&map), corner_(first), tap_steps_(tap_steps), reciprocal_((1U << 31) / tap_steps + 1) {
     if constexpr (kind == PatchKind::flat) return;
     if (kind == PatchKind::im2col)
       first = Pixel::numbered(first.x, extent.out_height, extent.out_width);
@@ -46,7 +46,8 @@ class PatchLoader : public Loads<tile, operand, Order::along_k> {
   VICINO_DEVICE void start(u32 step, u32 to, Barrier done) const {
     static_assert(kind != PatchKind::halo,
                   "a halo serves all taps, so its loop is the kernel's own");
-    start_at(step % tap_steps_ * tile.k, step / tap_steps_, to, done);
+    const u32 tap = __umulhi(2 * step, reciprocal_);  // exact while step * tap_steps_ < 2^31
+    start_at((step - tap * tap_steps_) * tile.k, tap, to, done);
   }
 
   VICINO_DEVICE void start_at(int channel, int tap, u32 to, Barrier done) const {
@@ -69,7 +70,7 @@ class PatchLoader : public Loads<tile, operand, Order::along_k> {
  private:
   const TensorMap* map_;
   Pixel corner_;  // the input under the first tap of the first window
-  u32 tap_steps_;
+  u32 tap_steps_, reciprocal_;
 };
 
 }  // namespace vicino::kernels

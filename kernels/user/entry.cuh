@@ -44,6 +44,15 @@ auto signature_of(void (*)(Parameters...))
 template <class Signature>
 __global__ void vicino_signature() {}
 
+// Overlaps the previous kernel, since the maps are in this one's own parameters.
+template <class... Parameters>
+VICINO_DEVICE void prefetch_maps(const KernelArguments& all, void (*)(Parameters...)) {
+  constexpr int maps = (0 + ... + (parameter_of<Parameters>().box_rows > 0));
+  if constexpr (maps > 0) {
+    for (int i = 0; i < maps && threadIdx.x == 0; ++i) prefetch_map(all.maps[i]);
+  }
+}
+
 // Unpacks the arguments from `next` on, and calls the function.
 template <auto function, int next, int map, class... Done>
 VICINO_DEVICE void call_with(const KernelArguments&, void (*)(), const Done&... done) {

@@ -36,7 +36,12 @@ VICINO_DEVICE void store(const Tensor<T, 2>& out, int top, int left, Part sums,
     });
   };
   if ((out.sizes[1] | left) % 8 == 0 && bit_cast<u64>(out.data) % alignof(Run) == 0) {
-    write([](T* to, const Run& run, int) { *reinterpret_cast<Run*>(to) = run; });
+    write([](T* to, const Run& run, int) {
+      const auto chunks = bit_cast<Pack<uint4, sizeof(Run) / chunk_bytes>>(run);
+      VICINO_UNROLL
+      for (u32 i = 0; i < sizeof(Run) / chunk_bytes; ++i)
+        store_chunk(reinterpret_cast<uint4*>(to) + i, chunks.at[i]);
+    });
     return;
   }
   write([&](T* to, const Run& run, int column) {

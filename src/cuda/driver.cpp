@@ -15,11 +15,11 @@ const Driver& loaded_driver() {
 }  // namespace
 
 const Driver& driver() {
-  static const Driver& started = []() -> const Driver& {
+  static const Driver* const started = [] {
     check(loaded_driver().cuInit(0), "starting CUDA");
-    return loaded_driver();
+    return &loaded_driver();
   }();
-  return started;
+  return *started;
 }
 
 bool has_driver() {

@@ -11,6 +11,7 @@ using Given = decltype(KernelCall::arguments)::value_type;
 
 constexpr std::int64_t max_rows = 2'000'000'000;  // of any axis, and pixels with their padding
 constexpr std::int64_t max_columns = 1 << 28;     // of a Matrix, whose rows' bytes have 32 bits
+constexpr std::int64_t max_window_row = 1 << 19;  // taps times channels; see PatchLoader
 constexpr std::int64_t max_slices = 65535;
 
 // Builds its text only for an error.
@@ -44,10 +45,10 @@ void check_operand(const TensorView& tensor, const Parameter& parameter, const N
   const std::int64_t columns = ops::columns_of(tensor);
   const bool windows = parameter.kind == ParameterKind::windows;
   const int unit = windows ? parameter.box_columns : chunk_bytes / size_of(tensor.dtype);
-  if (columns % unit != 0 || columns > max_columns) {
+  const std::int64_t most = windows ? max_window_row / parameter.window.taps : max_columns;
+  if (columns % unit != 0 || columns > most) {
     fail_value(name, " has shape ", shape_of(tensor), "; its last axis must be a multiple of ",
-               unit, windows ? ", the tile's block_k," : ", which is 16 bytes,", " up to ",
-               max_columns);
+               unit, windows ? ", the tile's block_k," : ", which is 16 bytes,", " up to ", most);
   }
   if (std::bit_cast<u64>(tensor.data) % chunk_bytes != 0)
     fail_value(name, " must be aligned to 16 bytes");

@@ -97,8 +97,9 @@ Source::Source(const std::string& text, const std::string& function, const Kerne
              "template __global__ void vicino::kernels::vicino_signature<decltype(signature_of(::",
              function, "))>();\n", "extern \"C\" __global__ __launch_bounds__(tile.threads)\n",
              "void vicino_kernel(const __grid_constant__ KernelArguments all) {\n",
-             "  follow_previous_kernel();\n  call_with<::", function, ", 0, 0>(all, ::", function,
-             ");\n}\n");
+             "  prefetch_maps(all, ::", function,
+             ");\n  follow_previous_kernel();\n  call_with<::", function,
+             ", 0, 0>(all, ::", function, ");\n}\n");
 }
 
 cuda::Program Source::program(const Tile& tile) const {
