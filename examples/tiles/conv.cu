@@ -1,4 +1,4 @@
-// A convolution, as the product of an image's windows and the filters. conv.py tunes and runs it.
+// A convolution, as the product of an image's windows and the filters. tune_conv.py runs it.
 //
 // x is (N,H,W,C), weight is (F,taps*taps*C), and out is (N*OH*OW,F). The caller supplies `tile`,
 // and the constants `taps`, `stride` and `padding`.

@@ -102,22 +102,17 @@ const char* name_of(Array::Kind kind) {
 }  // namespace
 
 void wrong_type(const char* name, nb::handle came, const std::string& needed) {
-  throw Error(Error::Kind::type, std::string(name) + " is of type " + nb::inst_name(came).c_str() +
-                                     "; it must be " + needed);
+  fail_type(name, " is of type ", nb::inst_name(came).c_str(), "; it must be ", needed);
 }
 
 void unknown_dtype(const char* name, const std::string& came) {
-  throw Error(
-      Error::Kind::type,
-      std::string(name) + " is " + came +
-          "; Vicino reads float16, bfloat16 (in torch), float32, float64, int8, uint16, int32 "
-          "and int64");
+  fail_type(name, " is ", came,
+            "; Vicino reads float16, bfloat16 (in torch), float32, float64, int8, uint16, int32 "
+            "and int64");
 }
 
 void too_many_axes(const char* name, std::size_t rank) {
-  throw Error(Error::Kind::value, std::string(name) + " has " + std::to_string(rank) +
-                                      " axes; no argument may have more than " +
-                                      std::to_string(TensorView::max_rank));
+  fail_value(name, " has ", rank, " axes; no argument may have more than ", TensorView::max_rank);
 }
 
 nb::object tuple_of(std::span<const std::int64_t> shape) {
@@ -142,9 +137,8 @@ Array read_array(nb::handle object, const char* name) {
 void check_same_kind(Array::Kind kind, const char* name, Array::Kind other,
                      const char* other_name) {
   if (kind == other) return;
-  throw Error(Error::Kind::type, std::string(name) + " is " + name_of(kind) + ", but " +
-                                     other_name + " is " + name_of(other) +
-                                     "; both must be of one kind");
+  fail_type(name, " is ", name_of(kind), ", but ", other_name, " is ", name_of(other),
+            "; both must be of one kind");
 }
 
 Array new_array(const Array& like, const TensorView& layout) {

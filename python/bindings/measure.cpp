@@ -33,7 +33,7 @@ void bind_measure(nb::module_& module) {
         const Array wanted = read_array(expected, "expected");
         if (margins.is_valid() &&
             !std::ranges::equal(sizes_of(wanted.view), std::array{margins.shape_ptr()[0]})) {
-          throw Error(Error::Kind::value, "margins must have the shape of expected");
+          fail_value("margins must have the shape of expected");
         }
         return compare(read_array(result, "result").view, wanted.view,
                        {relative, absolute, margins.data()});

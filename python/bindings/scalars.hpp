@@ -34,7 +34,7 @@ inline int read_choice(nb::handle object, const char* name, std::span<const char
     if (&choice != &choices.front()) message += &choice == &choices.back() ? " or " : ", ";
     message.append("'").append(choice).append("'");
   }
-  throw Error(Error::Kind::value, message);
+  fail_value(message);
 }
 
 }  // namespace vicino::python

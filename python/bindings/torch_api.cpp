@@ -68,8 +68,8 @@ Device device_of(nb::handle tensor, const char* name) {
     return Device::cuda(nb::cast<int>(tensor.attr(api->get_device)()));
   }
   if (tensor.attr(api->is_cpu).is(Py_True)) return Device::cpu();
-  throw Error(Error::Kind::value, std::string(name) + " is on " + text_of(tensor.attr("device")) +
-                                      "; it must be on the CPU or a CUDA card");
+  fail_value(name, " is on ", text_of(tensor.attr("device")),
+             "; it must be on the CPU or a CUDA card");
 }
 
 bool says_so(nb::handle function) { return PyObject_IsTrue(function().ptr()) == 1; }
@@ -134,9 +134,7 @@ TensorView view_of(nb::handle tensor, const char* name) {
 
   // A microsecond slower, but it serves older versions of torch, and can say what is wrong.
   if (negated || !tensor.attr(api->layout).is(api->strided)) {
-    throw Error(Error::Kind::type,
-                std::string(name) +
-                    " is a sparse, nested or lazily negated tensor; it must be a plain, dense one");
+    fail_type(name, " is a sparse, nested or lazily negated tensor; it must be a plain, dense one");
   }
   TensorView view;
   view.dtype = dtype_of(tensor, name);

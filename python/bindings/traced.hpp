@@ -8,6 +8,7 @@ namespace vicino::python {
 
 // An int, or a torch.SymInt. Comparing one adds a guard to the trace.
 struct Symbol {
+  // NOLINTNEXTLINE(google-explicit-constructor): the rules mix sizes with plain numbers
   Symbol(std::int64_t number = 0) : value(nb::int_(number)) {}
   explicit Symbol(nb::object value) : value(std::move(value)) {}
 

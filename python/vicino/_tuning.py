@@ -3,17 +3,12 @@
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TextIO
 
 from vicino._configs import Trial
 from vicino._core import cache_folder
-
-
-def show_progress(stage: str, done: int, total: int) -> None:
-    if sys.stderr.isatty():
-        print(f"\r{stage}: {done}/{total}", end="\n" if done == total else "", file=sys.stderr)
-    elif done == total:
-        print(f"{stage}: {done}/{total}", file=sys.stderr)
+from vicino._progress import Progress
 
 
 def table(trials: list[Trial], operations: float | None) -> str:
@@ -44,7 +39,9 @@ def tune(
     operations: float | None = None,
 ) -> Any:
     """Return the winner of `race(progress)`."""
-    trials, stored = race(show_progress if report else lambda *_: None)
+    progress = Progress("Tuning")
+    with progress if report else nullcontext():
+        trials, stored = race(lambda stage, done, total: progress.show(done, total, f"{stage} "))
     if report:
         print(table(trials, operations), file=report)
     problems = [

@@ -29,7 +29,7 @@ struct Buffers {
 
   template <class T = void>
   T* scratch(std::size_t offset) const {
-    return static_cast<T*>(static_cast<void*>(static_cast<char*>(execution.workspace) + offset));
+    return reinterpret_cast<T*>(static_cast<char*>(execution.workspace) + offset);
   }
 };
 
@@ -57,7 +57,7 @@ struct Prepared {
 
   // `params_for(buffers)` returns the kernel's argument.
   template <class ParamsFor>
-  void launch(cuda::KernelRef kernel, const cuda::LaunchShape& shape, ParamsFor params_for) {
+  void launch(cuda::KernelRef kernel, const cuda::LaunchShape& shape, const ParamsFor& params_for) {
     steps.emplace_back(
         Launch{kernel, shape, [params_for](const Buffers& buffers, Launch::Params& to) {
                  static_assert(sizeof(params_for(buffers)) <= sizeof(to));

@@ -28,7 +28,7 @@ class BallPlan {
   // indices.
   template <class TensorsFor>
   void collect(const kernels::CollectorConfig& collector, bool in_order,
-               TensorsFor tensors_for) const {
+               const TensorsFor& tensors_for) const {
     using Tensors = decltype(tensors_for(Buffers{}));
     const kernels::SearchParams& params = search_.params;
     if (choice_.scan) {

@@ -15,7 +15,7 @@ using namespace std::string_literals;
 const char* const format_1 =
     "vicino bundle 1\n4ac69727e3698d18\n87 12040 2\n6\ntools\n1\na3\n\n\n\n1\nb0\n";
 
-const std::string source = "#include \"types.hpp\"\n";
+const char* const source = "#include \"types.hpp\"\n";
 
 Bundle read(const std::string& bytes) {
   const TemporaryFolder folder;
@@ -51,7 +51,10 @@ TEST(Bundle, DamageAndLaterFormatsAreRefused) {
 
 TEST(Bundle, KernelsWhoseHeadersAreUnchangedStillServe) {
   const Bundle bundle{
-      80, 13000, "", {{cuda::stamped(source), ""}, {source + "// headers 0123\n", ""}}};
+      80,
+      13000,
+      "",
+      {{cuda::stamped(source), ""}, {std::string(source) + "// headers 0123\n", ""}}};
   EXPECT_EQ(bundle.current(), 1);
   EXPECT_EQ(bundle.mismatch({80, 80}, 13000), "");
 }

@@ -295,6 +295,6 @@ def test_a_kernel_that_adds_is_tuned_in_place(tmp_path, monkeypatch):
 
 @gpu
 def test_the_python_example_runs():
-    names = runpy.run_path(EXAMPLES / "conv.py")
+    names = runpy.run_path(EXAMPLES / "tune_conv.py")
     assert isinstance(names["best"], vicino.TileConfig)
     torch.testing.assert_close(names["out"], names["expected"], rtol=2e-3, atol=2e-3)

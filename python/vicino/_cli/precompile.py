@@ -8,8 +8,8 @@ from pathlib import Path
 
 from vicino import _core
 from vicino._cli.files import check_output, replacing
-from vicino._cli.progress import Progress
 from vicino._conv import arch_number
+from vicino._progress import Progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def run(options: argparse.Namespace) -> None:
         environment = os.environ | {"VICINO_RECORD": str(notes)}
         if status := subprocess.call(options.program, env=environment):
             raise RuntimeError(f"the program ended with status {status}, so no bundle was written")
-        sources = [path.read_text() for path in notes.iterdir()]
+        sources = [path.read_bytes().decode() for path in notes.iterdir()]
     if not sources:
         raise ValueError(
             "the program called no operator of Vicino's, so there is nothing to compile"

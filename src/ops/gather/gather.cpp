@@ -57,7 +57,7 @@ enum Direction { forward, backward };  // the order of the program's kernels
 
 template <class LaunchFor>
 void add_launch(Prepared& call, const GatherProblem& problem, int vector, bool reproducible,
-                Direction direction, LaunchFor launch_for) {
+                Direction direction, const LaunchFor& launch_for) {
   const GatherConfig config{problem.type, problem.weighting, problem.weight_type, vector,
                             reproducible};
   const int lane_bits = std::min<int>(5, std::bit_width(problem.params.channels / vector - 1U));

@@ -14,7 +14,7 @@ constexpr std::size_t max_source_bytes = 1 << 20;
 constexpr int barrier_bytes = 1024;  // static, and rounded up by the alignment of the stages
 
 // Names go into the source, so they may be nothing else.
-const std::string& checked_name(const std::string& name, const char* what) {
+std::string checked_name(const std::string& name, const char* what) {
   static const std::regex identifier("[A-Za-z_][A-Za-z0-9_]*");
   if (name.size() > 200 || !std::regex_match(name, identifier)) {
     fail_value(what, " is '", name.substr(0, 200),

@@ -16,8 +16,8 @@ class Progress:
         self.finished = threading.Event()
         self.thread = threading.Thread(target=self.report)
 
-    def show(self, done: int, total: int) -> None:
-        self.share = f"{done / total:.0%}, "
+    def show(self, done: int, total: int, stage: str = "") -> None:
+        self.share = f"{stage}{done / total:.0%}, "
 
     def report(self) -> None:
         start, shown, terminal = time.monotonic(), False, sys.stderr.isatty()

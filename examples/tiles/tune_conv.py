@@ -16,8 +16,8 @@ weight = torch.randn(128, 3, 3, 64, dtype=torch.float16, device="cuda") / 24
 out = x.new_empty(8, 56, 56, 128)
 arguments = x, weight.flatten(1), out.flatten(0, 2)
 
-operands = (tensor.permute(0, 3, 1, 2).double() for tensor in (x, weight))
-expected = torch.conv2d(*operands, padding=1).permute(0, 2, 3, 1).half()
+images, filters = (tensor.permute(0, 3, 1, 2).double() for tensor in (x, weight))
+expected = torch.conv2d(images, filters, padding=1).permute(0, 2, 3, 1).half()
 tiles = [TileConfig(m, n, 32, 3, 2 * m) for m in (64, 128) for n in (64, 128)]
 best = conv.tune(*arguments, tiles=tiles, reference=expected.flatten(0, 2))
 
