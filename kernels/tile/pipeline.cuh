@@ -54,6 +54,12 @@ class Arrivals {
   u32 parity_ = 0;
 };
 
+// In a lambda, NVRTC 12.1 would also check the branch that is not taken.
+template <class Loader>
+VICINO_DEVICE void start_by_tma(const Loader& loader, int step, u32 to, Barrier done) {
+  if constexpr (Loader::by_tma) loader.start(step, to, done);
+}
+
 // Returns the product of `steps` tiles along k, from any two loaders. The whole block must call it.
 // It uses tile.shared_bytes() of dynamic shared memory, which are free again afterwards.
 template <Tile tile, int unrolled = 1, class LoaderA, class LoaderB>
@@ -71,9 +77,9 @@ VICINO_DEVICE auto tile_product(const LoaderA& loader_a, const LoaderB& loader_b
     TileCopy<LoaderA> a;
     TileCopy<LoaderB> b;
     if (step < steps) {
-      arrivals.expect(stage, [&](auto done) {
-        if constexpr (LoaderA::by_tma) loader_a.start(step, a_in(stage), done);
-        if constexpr (LoaderB::by_tma) loader_b.start(step, b_in(stage), done);
+      arrivals.expect(stage, [&](Barrier done) {
+        start_by_tma(loader_a, step, a_in(stage), done);
+        start_by_tma(loader_b, step, b_in(stage), done);
       });
       a.start(loader_a, step, a_in(stage));
       b.start(loader_b, step, b_in(stage));

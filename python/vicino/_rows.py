@@ -60,7 +60,9 @@ def masked_norm(norm: Any, rows: Tensor, valid: Tensor) -> Tensor:
             norm.running_mean += share * (mean - norm.running_mean)
             norm.running_var += share * (unbiased - norm.running_var)
     gain = (variance + norm.eps).rsqrt()
-    out = centred * gain if norm.weight is None else centred.mul(gain * norm.weight) + norm.bias
+    out: Tensor = (
+        centred * gain if norm.weight is None else centred.mul(gain * norm.weight) + norm.bias
+    )
     return out.to(rows.dtype).clone()  # torch 2.4 cannot export an in-place ReLU of a cast
 
 

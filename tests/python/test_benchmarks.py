@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 ROOT = Path(__file__).parents[2]
 
@@ -32,6 +33,7 @@ def test_searches(cases, device):
     )
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="it measures memory as the checker does")
 def test_training(cases, device):
     tables = run("benchmarks/training.py", "--cases", cases, "--device", device, "--batches", "1")
     assert tables.count("| mine |") == 2

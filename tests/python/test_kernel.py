@@ -133,16 +133,19 @@ def convolution_case(taps=3, stride=1, padding=1, dtype=torch.float16, channels=
 def test_the_example_convolution_is_exact_for_every_tile_that_it_accepts(m):
     x, weight, expected = convolution_case()
     kernel, accepted = convolution(), 0
-    depths = itertools.cycle([(32, 3), (64, 2), (16, 5), (64, 4), (128, 1), (32, 1), (16, 2)])
-    k, stages = next(itertools.islice(depths, m // 16, None))
+    depths = [(32, 3), (64, 2), (16, 5), (64, 4), (128, 1), (32, 1), (16, 2)]
     for n, threads in itertools.product([32, 64, 128, 256], range(32, 513, 32)):
         out = blank(*expected.shape, torch.float16)
-        try:
-            kernel(x, weight, out, tile=TileConfig(m, n, k, stages, threads))
-        except ValueError:
-            continue
-        assert_equal(out, expected)
-        (k, stages), accepted = next(depths), accepted + 1
+        # Each shape of tile gets the next depth that the card holds.
+        first = (m // 16 + accepted) % len(depths)
+        for k, stages in depths[first:] + depths[:first]:
+            try:
+                kernel(x, weight, out, tile=TileConfig(m, n, k, stages, threads))
+            except ValueError:
+                continue
+            assert_equal(out, expected)
+            accepted += 1
+            break
     assert accepted > 0
 
 
