@@ -33,12 +33,12 @@ def needs_gradient(tensor: Any) -> bool:
 
 
 def has_tangent(tensor: Tensor) -> bool:
-    return forward_ad.unpack_dual(tensor).tangent is not None
+    return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 
 
 def refuse_index_in_a_trace() -> None:
     """An index is no tensor, so a tracer would see only the allocation of the outputs."""
-    modes = _get_current_dispatch_mode_stack()  # type: ignore[no-untyped-call]
+    modes = _get_current_dispatch_mode_stack()
     if (
         any(hasattr(mode, "_mode_key") for mode in modes)  # torch's own tracing modes
         or torch._C._is_tracing()

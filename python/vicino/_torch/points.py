@@ -26,7 +26,7 @@ def as_tensors(tables: Sequence[Any]) -> list[Tensor | None]:
 
 def call(function: Callable[..., Any], *arguments: Any, tables: Sequence[Any]) -> Any:
     if torch.compiler.is_dynamo_compiling() and isinstance(arguments[0], _core.PointIndex):
-        function = torch.compiler.disable(function)
+        function = torch.compiler.disable(function)  # type: ignore[no-untyped-call]
     return function(*arguments, *as_tensors(tables))
 
 

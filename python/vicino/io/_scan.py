@@ -118,7 +118,7 @@ def scan_of(named: Iterable[tuple[str, Array]], las_header: Any = None) -> Scan:
             names.append(name)
             columns.append(values)
         else:
-            parts = list(values.reshape(len(values), np.prod(values.shape[1:])).T)
+            parts = list(values.reshape(len(values), int(np.prod(values.shape[1:]))).T)
             names += [f"{name}_{number}" for number in range(len(parts))]
             columns += parts
     axes = []
