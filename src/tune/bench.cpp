@@ -32,6 +32,9 @@ std::string describe(std::size_t element, std::size_t elements) {
 
 }  // namespace
 
+Bench::Bench(const cuda::Card& card)
+    : card_(card), scope_(card), tally_(Device::cuda(card.ordinal), sizeof(Differences)) {}
+
 void* Bench::Output::inside(const DeviceBuffer& guarded) const {
   return static_cast<char*>(guarded.data()) + guard_elements * size_of(type);
 }
@@ -65,17 +68,16 @@ std::string Bench::verify(const Prepared& call, const Buffers& buffers) const {
   cuda::fill(buffers.execution.workspace, poison, buffers.execution.workspace_size, stream_.get());
   call.run(buffers, &card_);
 
-  const DeviceBuffer tally(call.device, sizeof(Differences));
   for (const Output& output : outputs_) {
-    cuda::fill(tally.data(), 0, tally.size(), stream_.get());
+    cuda::fill(tally_.data(), 0, tally_.size(), stream_.get());
     const CompareParams params{output.result.data(),      output.expected.data(),
                                output.elements,           output.tolerance.relative,
-                               output.tolerance.absolute, static_cast<Differences*>(tally.data())};
+                               output.tolerance.absolute, static_cast<Differences*>(tally_.data())};
     launch({instantiate("tune/compare.cuh", output.type, "CompareParams",
                         {{"compare", verify_threads}})},
            &params);
     Differences found{};
-    tally.download(&found, stream_.get());
+    tally_.download(&found, stream_.get());
     if (found.count == 0) continue;
     return concat(outputs_.size() > 1 ? concat("output ", &output - outputs_.data(), " has ") : "",
                   found.count, " wrong of ", output.elements, " elements, the first ",

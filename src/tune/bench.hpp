@@ -19,7 +19,7 @@ struct Outcome {
 // Candidates write to outputs of its own, which lie between guards.
 class Bench {
  public:
-  explicit Bench(const cuda::Card& card) : card_(card), scope_(card) {}
+  explicit Bench(const cuda::Card& card);
 
   // Returns the memory that the caller must fill with the right values. Each candidate's output
   // starts as rubbish, or else as a copy of `start`.
@@ -54,6 +54,7 @@ class Bench {
   const cuda::Card& card_;
   cuda::ContextScope scope_;
   cuda::Stream stream_;
+  DeviceBuffer tally_;
   std::vector<Output> outputs_;
 };
 
