@@ -1,6 +1,5 @@
 #include <bit>
 #include <cmath>
-#include <regex>
 #include <utility>
 
 #include "ops/kernel/kernel.hpp"
@@ -15,8 +14,9 @@ constexpr int barrier_bytes = 1024;  // static, and rounded up by the alignment 
 
 // Names go into the source, so they may be nothing else.
 std::string checked_name(const std::string& name, const char* what) {
-  static const std::regex identifier("[A-Za-z_][A-Za-z0-9_]*");
-  if (name.size() > 200 || !std::regex_match(name, identifier)) {
+  const char* allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
+  if (name.empty() || name.size() > 200 || name.find_first_not_of(allowed) != name.npos ||
+      name[0] <= '9') {
     fail_value(what, " is '", name.substr(0, 200),
                "'; it must be a name of letters, digits and underscores");
   }
