@@ -141,7 +141,7 @@ class Random {
 const cuda::Card& card_as(int code_path, int multiprocessors = 0);
 
 template <class Call>
-testing::AssertionResult fails_with(Error::Kind kind, const std::string& text, Call call) {
+testing::AssertionResult fails_with(Error::Kind kind, const std::string& text, const Call& call) {
   try {
     call();
   } catch (const Error& error) {
