@@ -41,7 +41,8 @@ target_link_libraries(vicino PRIVATE $<BUILD_INTERFACE:vicino_internal> Threads:
                                      ${CMAKE_DL_LIBS})
 
 function(vicino_add_loops level)
-  add_library(vicino_${level} OBJECT src/cpu/vectors/conv.cpp src/cpu/vectors/points.cpp)
+  add_library(vicino_${level} OBJECT src/cpu/vectors/conv.cpp src/cpu/vectors/points.cpp
+                                     src/cpu/vectors/rows.cpp)
   target_compile_definitions(vicino_${level} PRIVATE VICINO_LEVEL=${level})
   target_compile_options(vicino_${level} PRIVATE ${ARGN})
   target_link_libraries(vicino_${level} PRIVATE vicino_internal)

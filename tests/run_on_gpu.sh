@@ -54,6 +54,7 @@ sanitizers() {
   local sample='GpuBatch.*:Gpu/Pool.*/?:Gpu/Pool.*/10:Gpu/Pool.*/13:Gpu/PoolGradient.*/2'
   sample+=':Gpu/PoolGradient.*/?3:Gpu/PoolGradient.*/?0:Gpu/PoolInOrder.*/2:Gpu/BallLists.*/2'
   sample+=':Gpu/*Tree.*/2:Gpu/Tree.*/3:Gpu/Gather.*/?:Gpu/Gather.*/15'
+  sample+=':Gpu/*InOtherDimensions.*/0:Gpu/*InOtherDimensions.*/2:Gpu/Normals.*/1:Gpu/Index.*/1'
   sample+=':*GpuConv.*/?:*GpuConv.*/1?:*GpuConv.*/2?'
   sample+=':GpuConvConfig.*:*GpuTiles.*/0:*GpuTiles.*/13:*GpuTiles.*/21:*GpuStem.*:*GpuHopper*/*0'
   sample+=':*GpuPrimitives.*:GpuTuner.*'

@@ -1,18 +1,20 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <variant>
 
 #include "vicino/tensor.hpp"
 
 namespace vicino {
 
-/// The coordinates of one cloud, or of a batch of clouds. `group` takes its features and indices in
-/// the same forms.
+/// The coordinates of one cloud, or of a batch of clouds. In place of 3, a point may have from 1 to
+/// 1,024. `group` takes its features and indices in the same forms.
 class Clouds {
  public:
   /// One cloud (P,3), or a batch of full clouds (B,P,3).
@@ -42,7 +44,7 @@ class Clouds {
   std::optional<TensorView> offsets_;
 };
 
-/// A snapshot of points, sorted for searches of any radius up to its own. Copies share it.
+/// A snapshot of points, sorted once for many searches. Copies share it.
 class PointIndex {
  public:
   /// The bytes of device memory that an index of `points` lives in; 0 on the CPU.
@@ -50,11 +52,16 @@ class PointIndex {
 
   /// On a GPU the index is built on the stream and lives in the workspace, which must hold
   /// `storage_size(points)` bytes and outlast the index's use.
+  explicit PointIndex(const Clouds& points, const Execution& execution = {});
+
+  /// Is faster for balls up to `radius`, and refuses larger ones.
   PointIndex(const Clouds& points, double radius, const Execution& execution = {});
 
-  double radius() const;
+  double radius() const;  ///< infinity if it has none
+  Clouds points() const;  ///< the snapshot, which lives as long as the index
 
   struct Data;  ///< private to the library
+  explicit PointIndex(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
   const Data& data() const { return *data_; }
 
  private:
@@ -131,6 +138,30 @@ std::size_t knn_workspace_size(const Points& points, const Clouds& queries);
 /// For each query, the k nearest points, nearest first. A tie goes to the lowest index.
 void knn(const Points& points, const Clouds& queries, const KnnOutputs& outputs,
          const Execution& execution = {});
+
+/// The same among the points within `max_distance`.
+void knn(const Points& points, const Clouds& queries, double max_distance,
+         const KnnOutputs& outputs, const Execution& execution = {});
+
+/// A query's neighbours are the points of its ball, its k nearest, or the k nearest in its ball.
+struct NormalsOptions {
+  std::optional<double> radius{};
+  std::optional<std::int64_t> k{};
+  std::optional<std::array<double, 3>>
+      viewpoint{};  ///< normals face it; without one, they point up
+};
+
+/// Both are float64 if a coordinate is, or else float32.
+struct NormalsOutputs {
+  TensorView normals;                     ///< (...,3), of unit length
+  std::optional<TensorView> curvature{};  ///< (...), the least eigenvalue over the sum of all three
+};
+
+std::size_t normals_workspace_size(const Points& points, const Clouds& queries);
+
+/// For each query, the direction in which its neighbours spread least. Fewer than 3 give NaN.
+void normals(const Points& points, const Clouds& queries, const NormalsOutputs& outputs,
+             const NormalsOptions& options, const Execution& execution = {});
 
 std::size_t farthest_points_workspace_size(const Points& points);
 

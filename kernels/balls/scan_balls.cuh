@@ -1,9 +1,11 @@
 // Searches balls in small clouds, in one launch: a warp tests every point against a few queries.
-// The ball must be finite, so that the test itself rejects invalid points and queries.
+// Unless they are wide, the ball must be finite, so that the test itself rejects invalid points and
+// queries.
 #pragma once
 
 #include "balls/collectors.cuh"
 #include "balls/search_params.hpp"
+#include "index/wide.cuh"
 #include "ptx/launch.cuh"
 #include "tile/scan.cuh"
 
@@ -13,10 +15,11 @@ inline constexpr int scan_round = 32 * 32;  // points: a bit each, in one word a
 
 // Tests one round of `size` points. For each query, bit j of lane i's word is point 32 i + j.
 template <ScanConfig config, class Scalar, class T, int n>
-VICINO_DEVICE void test_round(const T* start, const Rows& xyz, int size,
+VICINO_DEVICE void test_round(const T* start, const Clouds& all, int size,
                               const Point<Scalar> (&queries)[n], Scalar limit, u32 (&hits)[n]) {
-  const i64 row_stride = config.dense_points ? 3 : xyz.row_stride;
-  const i64 column_stride = config.dense_points ? 1 : xyz.column_stride;
+  const i64 row_stride = config.dense_points ? 3 : all.xyz.row_stride;
+  const i64 column_stride = config.dense_points ? 1 : all.xyz.column_stride;
+  const int axes = config.dense_points ? 3 : all.axes;
 #pragma unroll 1
   for (int step = 0; step * 32 < size; step += config.in_flight) {
     const int first = step * 32 + lane_id();
@@ -25,7 +28,7 @@ VICINO_DEVICE void test_round(const T* start, const Rows& xyz, int size,
     VICINO_UNROLL
     for (int i = 0; i < config.in_flight; ++i) {
       points[i] = i * 32 < size - first
-                      ? load_point<Scalar>(row + i * 32 * row_stride, column_stride)
+                      ? load_point<Scalar>(row + i * 32 * row_stride, column_stride, axes)
                       : Point<Scalar>::invalid();
     }
     VICINO_UNROLL
@@ -35,6 +38,24 @@ VICINO_DEVICE void test_round(const T* start, const Rows& xyz, int size,
         const u32 word = ballot(squared_distance(points[i], queries[q]) <= limit);
         if (lane_id() - step == i) hits[q] = word;
       }
+    }
+  }
+}
+
+// The same for wide points, from `first` on.
+template <ScanConfig config, int n>
+VICINO_DEVICE void test_wide_round(const SearchParams& search, const Cloud& cloud, int first,
+                                   const QueryGroup& group, u32 (&hits)[n]) {
+  using Scalar = Stored<config.coordinates.scalar()>;
+  __shared__ WideTile<config.coordinates, n> tiles[config.warps];
+  for (int step = 0; step < 32 && first + 32 * step < cloud.size; ++step) {
+    Scalar distances[n];
+    tiles[warp_id()].measure(search.points, cloud, first + 32 * step, search.queries, group,
+                             distances);
+    VICINO_UNROLL
+    for (int q = 0; q < n; ++q) {
+      const u32 word = ballot(distances[q] <= static_cast<Scalar>(search.limit));
+      if (lane_id() == step) hits[q] = word;
     }
   }
 }
@@ -74,10 +95,9 @@ VICINO_DEVICE void scan_balls(const ScanParams<Tensors>& params) {
 
   // The warp's queries are usually in one cloud. Each pass serves those in the same one.
   for (int done = 0; done < rows;) {
-    const Cloud own = search.queries.batch.cloud_at(first_row + done);
-    const int members = own.holds(first_row + done)
-                            ? min(rows - done, own.first_row + own.size - first_row - done)
-                            : 0;
+    const QueryGroup group(search.queries.batch, first_row + done, rows - done);
+    const Cloud& own = group.own;
+    const int members = group.members;
     Point<Scalar> queries[n];
     VICINO_UNROLL
     for (int q = 0; q < n; ++q) {
@@ -94,9 +114,13 @@ VICINO_DEVICE void scan_balls(const ScanParams<Tensors>& params) {
     }
     for (int first = 0; first < (members > 0 ? cloud.size : 0); first += scan_round) {
       u32 hits[n] = {};
-      test_round<config>(start + first * search.points.xyz.row_stride, search.points.xyz,
-                         min(scan_round, cloud.size - first), queries,
-                         static_cast<Scalar>(search.limit), hits);
+      if constexpr (config.wide) {
+        test_wide_round<config>(search, cloud, first, group, hits);
+      } else {
+        test_round<config>(start + first * search.points.xyz.row_stride, search.points,
+                           min(scan_round, cloud.size - first), queries,
+                           static_cast<Scalar>(search.limit), hits);
+      }
       VICINO_UNROLL
       for (int q = 0; q < n; ++q) collect_round(params, cloud, first, hits[q], queue, pools[q]);
     }

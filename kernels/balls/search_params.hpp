@@ -13,11 +13,12 @@ inline constexpr int no_cap = 0x7fffffff;
 struct ScanConfig {
   CoordinateTypes coordinates;
   CollectorConfig collector;
-  bool dense_points;  // strides are (3, 1)
+  bool dense_points;  // three axes, with strides (3, 1)
+  bool wide;
   int warps;
   int queries_per_warp;
   int in_flight;  // points that a lane loads before it tests the first; divides 32
-  VICINO_FIELDS(ScanConfig, coordinates, collector, dense_points, warps, queries_per_warp,
+  VICINO_FIELDS(ScanConfig, coordinates, collector, dense_points, wide, warps, queries_per_warp,
                 in_flight)
 };
 

@@ -99,22 +99,39 @@ struct Rows {
   }
 };
 
+// Points on a line or in a plane get zeros, which add nothing to a distance.
 template <class Scalar, class T>
-VICINO_INLINE Point<Scalar> load_point(const T* row, i64 column_stride) {
-  return {static_cast<Scalar>(widen(row[0])), static_cast<Scalar>(widen(row[column_stride])),
-          static_cast<Scalar>(widen(row[2 * column_stride]))};
+VICINO_INLINE Point<Scalar> load_point(const T* row, i64 column_stride, int axes) {
+  return {static_cast<Scalar>(widen(row[0])),
+          axes > 1 ? static_cast<Scalar>(widen(row[column_stride])) : 0,
+          axes > 2 ? static_cast<Scalar>(widen(row[2 * column_stride])) : 0};
 }
+
+inline constexpr int max_axes = 1024;
 
 struct Clouds {
   Batch batch;
   Rows xyz;
+  int axes;
+
+  // Such points are no `Point`s, and have no grid or tree. Every pair of them is measured.
+  VICINO_INLINE bool wide() const { return axes > 3; }
+
+  // One coordinate of a point of the cloud. If it is not finite it is NaN, as its distances will
+  // be.
+  template <class Scalar, class T>
+  VICINO_INLINE Scalar coordinate(const Cloud& cloud, int index, int axis) const {
+    const auto value = static_cast<Scalar>(
+        widen(xyz.start_of<T>(cloud)[index * xyz.row_stride + axis * xyz.column_stride]));
+    return is_finite(value) ? value : not_a_number<Scalar>();
+  }
 
   // The point in `row`, stored as `T`; an invalid one if the row is padding.
   template <class Scalar, class T>
   VICINO_INLINE Point<Scalar> point(const Cloud& cloud, int row) const {
     if (!cloud.holds(row)) return Point<Scalar>::invalid();
     return load_point<Scalar>(xyz.start_of<T>(cloud) + (row - cloud.first_row) * xyz.row_stride,
-                              xyz.column_stride);
+                              xyz.column_stride, axes);
   }
 };
 

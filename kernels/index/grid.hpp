@@ -80,13 +80,18 @@ struct GridShape {
 
   // The buckets of one of the nine lines around `centre` that lie within `reach` units of it.
   VICINO_INLINE Span span(int cloud, const Position& centre, int reach, int line) const {
-    const int dy = line % 3 - 1;
-    const int dz = line / 3 - 1;
+    return span(cloud, centre, reach, line % 3 - 1, line / 3 - 1);
+  }
+
+  VICINO_INLINE Span span(int cloud, const Position& centre, int reach, int dy, int dz) const {
     const int rest = reach * reach - squared_gap(centre.y, dy) - squared_gap(centre.z, dz);
     const int reaches = ~(rest >> 31);  // as a mask, since a branch would be unpredictable
     const int half = static_cast<int>(sqrtf(static_cast<float>(rest & reaches))) + 1;
-    const u32 first = cell(centre.x - half);
-    return {bucket(cloud, centre, dy, dz, first), (cell(centre.x + half) - first + 1) & reaches};
+    const int inside = static_cast<int>(centre.x & (cell_units - 1));
+    const int first = (inside - half) >> cell_bits;
+    const int size = ((inside + half) >> cell_bits) - first + 1;
+    return {bucket(cloud, centre, dy, dz, cell(centre.x) + first),
+            static_cast<u32>(size & reaches)};
   }
 
   // To the nearest position in the cell `step` cells along.

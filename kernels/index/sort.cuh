@@ -15,13 +15,6 @@ VICINO_DEVICE void clear_table(const SortParams& params) {
   auto* tile = reinterpret_cast<int4*>(params.table + blockIdx.x * prefix_tile);
   tile[threadIdx.x] = tile[threadIdx.x + prefix_threads] = int4{};
   if (threadIdx.x == 0) params.table[params.tiles * prefix_tile + blockIdx.x] = 0;
-
-  if (params.batch_copy == nullptr) return;
-  const Batch& batch = params.points.batch;
-  for (int i = blockIdx.x * prefix_threads + threadIdx.x; i < batch.table_size();
-       i += params.tiles * prefix_threads) {
-    params.batch_copy[i] = batch.entry(i);
-  }
 }
 
 // The row that this thread sorts: the points' rows come first, then the queries'.

@@ -42,9 +42,13 @@ struct SortParams {
   Ticket* tickets;
   void* sorted_points;   // Records
   void* sorted_queries;  // Records
-  int* batch_copy;       // if not null, receives the points' lengths or offsets
   CurveBuckets curve;
   const CurveFrame* frames;
+};
+
+struct TableCopy {
+  Batch batch;
+  int* entries;
 };
 
 }  // namespace vicino::kernels

@@ -1,12 +1,30 @@
 // The k nearest points. One warp a query, and one walk for each 32 neighbours.
 #pragma once
 
-#include "index/sort_params.hpp"
 #include "nearest/nearest_list.cuh"
-#include "nearest/tree_params.hpp"
+#include "nearest/walk.cuh"
 #include "ptx/launch.cuh"
 
 namespace vicino::kernels {
+
+// The query of this warp.
+template <CoordinateTypes types>
+struct WarpQuery {
+  using Scalar = Stored<types.scalar()>;
+
+  int row = blockIdx.x * tree_warps + warp_id();
+  Cloud cloud;  // of the points
+  Point<Scalar> point;
+
+  // Returns whether there is one.
+  VICINO_DEVICE bool load(const NearestParams& params) {
+    if (row >= params.queries.batch.rows) return false;
+    const Cloud own = params.queries.batch.cloud_at(row);
+    point = params.queries.point<Scalar, Stored<types.queries>>(own, row);
+    cloud = params.points.batch.cloud(own.id);
+    return true;
+  }
+};
 
 // One query's search for the nearest points that are beyond `floor`.
 template <class Scalar>
@@ -16,121 +34,54 @@ struct Search {
   Neighbour<Scalar> floor;
   NearestList<Scalar> list;
 
+  VICINO_DEVICE Scalar reach() const { return list.last().distance; }
+
   VICINO_DEVICE void offer(bool exists, const Point<Scalar>& point, int index) {
     const Neighbour<Scalar> neighbour{squared_distance(point, query), index};
     list.offer(exists & floor.nearer_than(neighbour), neighbour);
   }
 };
 
-// CurveFrame::cell, with a lane for each cut.
-template <class Scalar>
-VICINO_DEVICE int cell_by_warp(const CurveFrame& frame, const Point<Scalar>& point) {
-  const int axis = frame.cuts >> (2 * lane_id()) & 3;
-  const u32 on_y = ballot(axis == 1);
-  const u32 on_z = ballot(axis == 2);
-  const u32 alike = axis == 0 ? ~(on_y | on_z) : (axis == 1 ? on_y : on_z);
-  const u32 fixed = frame.fixed(axis == 0 ? point.x : (axis == 1 ? point.y : point.z), axis);
-  const u32 sides = ballot(fixed << __popc(alike & lanes_below()) >> 31);
-  return static_cast<int>(__brev(sides) >> 1 >> (31 - frame.bits));
+// All lanes call `use(rank, neighbour)` together. A lane's rank may be past k, and a missing
+// neighbour has no_index.
+template <NearestConfig config, class Use>
+VICINO_DEVICE void for_each_nearest(const NearestParams& params,
+                                    const WarpQuery<config.coordinates>& query, Use use) {
+  using Scalar = Stored<config.coordinates.scalar()>;
+  __shared__ typename NearestList<Scalar>::Queue queues[tree_warps];
+  auto& queue = queues[query.row % tree_warps];
+  Neighbour<Scalar> floor = Neighbour<Scalar>::within_all();
+  bool more = query.point.valid();
+  for (int done = 0; done < params.k; done += 32) {
+    const int wanted = min(32, params.k - done);
+    Search<Scalar> search{
+        query.cloud, query.point, floor, {wanted, queue, static_cast<Scalar>(params.limit)}};
+    if (more) offer_points<config>(params, search);
+    search.list.finish();
+    use(done + lane_id(), search.list.mine());
+    floor = search.list.last();
+    more = floor.index != no_index;
+  }
 }
 
-// Visits a cloud's nodes nearest first, as long as they could hold a point for the list. Boxes
-// overlap, so it begins with the leaf that the query would be sorted into: that rules out most.
 template <class Scalar>
-struct TreeWalk {
-  const Tree& tree;
-  Search<Scalar>& search;
-  Stretch stretch = tree.stretch_of(search.cloud);
-  int own_leaf = 0;
-
-  VICINO_DEVICE void run() {
-    if (stretch.begin >= stretch.end) return;
-    const int bucket = tree.buckets.before(search.cloud.first_row) +
-                       cell_by_warp(tree.frames[search.cloud.id], search.query);
-    own_leaf = clamp(tree.starts[bucket], stretch.begin, stretch.end - 1) / 32;
-    visit<-1>(32 * own_leaf);
-    visit<tree_levels - 1>(stretch.begin >> node_bits(tree_levels - 1));
-  }
-
-  // The 32 nodes of `level` from `first` on. Level -1 is the points.
-  template <int level>
-  VICINO_DEVICE void visit(int first) const {
-    const int node = first + lane_id();
-    const int last = (stretch.end - 1) >> node_bits(level);
-    const bool exists = node >= stretch.begin >> node_bits(level) && node <= last;
-    if constexpr (level < 0) {
-      const auto record = static_cast<const Record<Scalar>*>(tree.records)[min(node, last)];
-      search.offer(exists && search.cloud.holds(record.row), record.point,
-                   record.row - search.cloud.first_row);
-    } else {
-      // Above the top level, one made-up node leads to the cloud's first real ones.
-      const bool real = level < tree.levels;
-      int key = real || lane_id() > 0 ? no_index : 0;
-      if (real && exists && (level > 0 || node != own_leaf)) {
-        const auto box = static_cast<const Box<Scalar>*>(tree.boxes[level])[node];
-        key = coarse(box.gap(search.query)) | lane_id();
-      }
-#pragma unroll 1
-      for (int next = warp_min(key); next <= (coarse(search.list.last().distance) | 31);
-           next = warp_min(key)) {
-        if (key == next) key = no_index;
-        visit<level - 1>(real ? 32 * (first + next % 32) : stretch.begin >> node_bits(level - 1));
-      }
-    }
-  }
-
-  // Keeps the order of distances, rounded down, and leaves five bits for a lane's number.
-  VICINO_DEVICE static int coarse(Scalar distance) {
-    return static_cast<int>(bit_cast<Bits<Scalar>>(distance) >> (8 * sizeof(Scalar) - 32)) & ~31;
-  }
-};
-
-template <class T, class Scalar>
-VICINO_DEVICE void offer_whole_cloud(const Clouds& clouds, Search<Scalar>& search) {
-  constexpr int in_flight = 4;
-  const Cloud& cloud = search.cloud;
-  for (int first = lane_id(); first - lane_id() < cloud.size; first += 32 * in_flight) {
-    Point<Scalar> points[in_flight];
-    VICINO_UNROLL
-    for (int i = 0; i < in_flight; ++i) {
-      points[i] = clouds.point<Scalar, T>(cloud, cloud.first_row + first + 32 * i);
-    }
-    VICINO_UNROLL
-    for (int i = 0; i < in_flight; ++i) search.offer(points[i].valid(), points[i], first + 32 * i);
-  }
+VICINO_DEVICE void store_neighbour(const NearestParams& params, int row, int rank,
+                                   const Neighbour<Scalar>& found) {
+  if (rank >= params.k) return;
+  const i64 at = i64{row} * params.k + rank;
+  const bool exists = found.index != no_index;
+  params.indices[at] = exists ? found.index : -1;
+  static_cast<Scalar*>(params.distances)[at] = exists ? found.distance : infinity<Scalar>();
 }
 
 template <NearestConfig config>
 VICINO_DEVICE void find_nearest(const NearestParams& params) {
-  using Scalar = Stored<config.coordinates.scalar()>;
-  __shared__ typename NearestList<Scalar>::Queue queues[tree_warps];
   follow_previous_kernel();
-  const int warp = warp_id();
-  const int row = blockIdx.x * tree_warps + warp;
-  if (row >= params.queries.batch.rows) return;
-  const Cloud own = params.queries.batch.cloud_at(row);
-  const auto query = params.queries.point<Scalar, Stored<config.coordinates.queries>>(own, row);
-  const Cloud cloud = params.points.batch.cloud(own.id);
-
-  Neighbour<Scalar> floor = Neighbour<Scalar>::within_all();
-  bool more = query.valid();
-  for (int done = 0; done < params.k; done += 32) {
-    const int wanted = min(32, params.k - done);
-    Search<Scalar> search{cloud, query, floor, {wanted, queues[warp]}};
-    if constexpr (config.has_tree) {
-      if (more) TreeWalk<Scalar>{params.tree, search}.run();
-    } else if (more) {
-      offer_whole_cloud<Stored<config.coordinates.points>>(params.points, search);
-    }
-    search.list.finish();
-    if (const Neighbour<Scalar> found = search.list.mine(); lane_id() < wanted) {
-      const i64 at = i64{row} * params.k + done + lane_id();
-      params.indices[at] = found.index == no_index ? -1 : found.index;
-      static_cast<Scalar*>(params.distances)[at] = found.distance;
-    }
-    floor = search.list.last();
-    more = floor.index != no_index;
-  }
+  WarpQuery<config.coordinates> query;
+  if (!query.load(params)) return;
+  for_each_nearest<config>(params, query, [&](int rank, const auto& found) {
+    store_neighbour(params, query.row, rank, found);
+  });
 }
 
 }  // namespace vicino::kernels

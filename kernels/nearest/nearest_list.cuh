@@ -18,8 +18,9 @@ class NearestList {
     Item items[worth_merging + 32];
   };
 
-  // Only the first `wanted` places are kept right.
-  VICINO_DEVICE NearestList(int wanted, Queue& queue) : wanted_(wanted), queue_(queue) {}
+  // Only the first `wanted` places are kept right, and only with points within `limit`.
+  VICINO_DEVICE NearestList(int wanted, Queue& queue, Scalar limit = infinity<Scalar>())
+      : wanted_(wanted), queue_(queue), none_{limit, no_index} {}
 
   // Neither knows of queued points until `finish`.
   VICINO_DEVICE const Item& mine() const { return mine_; }
@@ -55,7 +56,7 @@ class NearestList {
     const int count = min(queued_, 32);
     queued_ -= count;
     __syncwarp();
-    Item item = lane_id() < count ? queue_.items[queued_ + lane_id()] : Item::beyond_all();
+    Item item = lane_id() < count ? queue_.items[queued_ + lane_id()] : none_;
     __syncwarp();
     VICINO_UNROLL
     for (int lanes = 2; lanes <= 32; lanes *= 2) {
@@ -80,8 +81,9 @@ class NearestList {
   int wanted_;
   Queue& queue_;
   int queued_ = 0;
-  Item mine_ = Item::beyond_all();
-  Item last_ = Item::beyond_all();
+  Item none_;  // in an empty place
+  Item mine_ = none_;
+  Item last_ = none_;
 };
 
 }  // namespace vicino::kernels

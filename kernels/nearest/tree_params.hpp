@@ -10,6 +10,8 @@ namespace vicino::kernels {
 
 inline constexpr int tree_levels = 5;  // enough for any cloud
 inline constexpr int tree_warps = 4;   // a block, in the kernels that give a warp one job
+inline constexpr int wide_warps = 2;
+inline constexpr int wide_queries = 4;  // a warp
 
 // A node of `level` covers 2^node_bits(level) points.
 VICINO_INLINE constexpr int node_bits(int level) { return 5 * (level + 1); }
@@ -52,6 +54,7 @@ struct NearestParams {
   Clouds points;
   Clouds queries;
   int k;
+  double limit;  // the greatest squared distance; exact in the coordinates' type
   int* indices;
   void* distances;
   Tree tree;

@@ -85,4 +85,11 @@ struct SampleParams {
   }
 };
 
+inline constexpr int wide_sample_threads = 1024;
+
+struct WideSampleParams {
+  SampleParams sample;
+  void* distances;  // one for each row
+};
+
 }  // namespace vicino::kernels

@@ -1,5 +1,8 @@
 #include "clouds.hpp"
 
+#include <map>
+
+#include "ops/point_index/point_index.hpp"
 #include "scalars.hpp"
 #include "torch_api.hpp"
 
@@ -18,41 +21,56 @@ Array read_integers(nb::handle object, const char* name) {
   return read_array(array, name);
 }
 
-struct Index {
-  PointIndex index;
-  Array like;  // empty, so that it does not keep the points alive
-  nb::object storage;
-  nb::tuple tables;  // its lengths and offsets, for gathers from the same batch
-};
-
-void build_index(Index* self, nb::handle points, nb::handle radius, nb::handle lengths,
-                 nb::handle offsets) {
-  const CloudsArgument source(points, {lengths, {}, offsets, {}}, ops::point_names);
-  const double reach = read_number(radius, "radius");
-  const Resources resources(source.rows, PointIndex::storage_size(source.clouds));
-  const Array like = new_array(source.rows, {nullptr, DType::int32, {0}});
-  const PointIndex index = [&] {
-    const OutsidePython outside;
-    return PointIndex(source.clouds, reach, resources.execution);
-  }();
-  const auto kept = [&](nb::handle given) -> nb::object {
-    if (given.is_none()) return nb::none();
-    return given.is(source.table_owner) ? given.attr("clone")() : source.table_owner;
-  };
-  new (self) Index{index, like, resources.memory, nb::make_tuple(kept(lengths), kept(offsets))};
-}
-
-std::optional<CloudsArgument> read_unless_index(nb::handle object, const Tables& tables,
-                                                const ops::CloudNames& names) {
-  if (!nb::isinstance<Index>(object))
-    return std::make_optional<CloudsArgument>(object, tables, names);
-  if (!tables.point_lengths.is_none() || !tables.point_offsets.is_none()) {
-    fail_value(
-        "point_lengths or point_offsets came with a PointIndex; pass them when you "
-        "build it instead");
+// The sorted form of a private array that never changes. While it lives, a search that is given
+// that very array uses it. So it serves inside torch's graphs too, which know only tensors.
+class Index {
+ public:
+  Index(nb::handle points, nb::handle radius, const Tables& tables)
+      : source_(points, tables, ops::point_names) {
+    const ops::BuildIndex call(
+        source_.clouds,
+        radius.is_none() ? std::nullopt : std::optional(read_number(radius, "radius")), false);
+    const Prepared prepared = prepare(call);
+    const Resources resources(source_.rows, prepared.workspace);
+    {
+      const OutsidePython outside;
+      prepared.run(prepared.buffers(resources.execution));
+    }
+    storage_ = resources.memory;
+    data_ = call.data;
+    all().emplace(source_.rows.view.data, this);
   }
-  return std::nullopt;
-}
+
+  Index(const Index&) = delete;
+  Index& operator=(const Index&) = delete;
+  ~Index() {
+    std::erase_if(all(), [this](const auto& entry) { return entry.second == this; });
+  }
+
+  static const Index* of(const TensorView& points) {
+    const auto found = all().find(points.data);
+    if (found == all().end() || is_empty(points)) return nullptr;
+    const TensorView& own = found->second->source_.rows.view;
+    const bool same = std::ranges::equal(sizes_of(own), sizes_of(points)) &&
+                      is_contiguous(points) && own.dtype == points.dtype &&
+                      own.device == points.device;
+    return same ? found->second : nullptr;
+  }
+
+  PointIndex index() const { return PointIndex(data_); }
+  nb::object table() const { return source_.table_owner ? source_.table_owner : nb::none(); }
+
+ private:
+  // Python's lock guards it.
+  static std::map<const void*, const Index*>& all() {
+    static auto& indices = *new std::map<const void*, const Index*>;
+    return indices;
+  }
+
+  CloudsArgument source_;
+  nb::object storage_;
+  std::shared_ptr<const PointIndex::Data> data_;
+};
 
 }  // namespace
 
@@ -91,11 +109,13 @@ CloudsArgument::CloudsArgument(nb::handle rows, const Tables& tables, const ops:
   use(copy_beside(this->rows, host));
 }
 
-PointsArgument::PointsArgument(nb::handle object, const Tables& tables,
-                               const ops::CloudNames& names)
-    : source_(read_unless_index(object, tables, names)),
-      points(source_ ? Points(source_->clouds) : Points(nb::cast<const Index&>(object).index)),
-      like(source_ ? source_->rows : nb::cast<const Index&>(object).like) {}
+PointsArgument::PointsArgument(nb::handle object, const Tables& tables)
+    : source_(object, tables, ops::point_names), points(source_.clouds), like(source_.rows) {
+  if (const Index* index = Index::of(like.view)) {
+    points = index->index();
+    index_owner_ = nb::find(index);
+  }
+}
 
 SearchArguments::SearchArguments(nb::handle points, nb::handle queries, const Tables& tables)
     : source(points, tables), centres(queries, tables, ops::query_names) {
@@ -109,13 +129,10 @@ Array SearchArguments::read(nb::handle object, const char* name) const {
 }
 
 void bind_index(nb::module_& module) {
-  nb::class_<Index>(module, "PointIndex",
-                    "A snapshot of points, sorted for searches of any radius up to its own.\n\n"
-                    "Pass it in place of `points` to search the same points several times.")
-      .def("__init__", build_index, "points"_a.none(), "radius"_a.none(), nb::kw_only(),
-           "point_lengths"_a = nb::none(), "point_offsets"_a = nb::none())
-      .def_ro("_tables", &Index::tables)
-      .def_prop_ro("radius", [](const Index& self) { return self.index.radius(); });
+  nb::class_<Index>(module, "Index")
+      .def(nb::init<nb::handle, nb::handle, const Tables&>(), "points"_a.none(), "radius"_a.none(),
+           "tables"_a)
+      .def_prop_ro("table", &Index::table);
 }
 
 }  // namespace vicino::python

@@ -23,14 +23,14 @@ struct CloudsArgument {
   nb::object table_owner;
 };
 
-// The same, or a PointIndex. `like` then stands in for the array that it was built from.
+// The same, or their PointIndex if they have one.
 class PointsArgument {
  public:
-  PointsArgument(nb::handle object, const Tables& tables,
-                 const ops::CloudNames& names = ops::point_names);
+  PointsArgument(nb::handle object, const Tables& tables);
 
  private:
-  std::optional<CloudsArgument> source_;
+  CloudsArgument source_;
+  nb::object index_owner_;
 
  public:
   Points points;

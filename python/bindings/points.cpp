@@ -1,10 +1,14 @@
 // The point operators but ball_pool. Each has a `fake`, which takes traced tensors.
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+
 #include "clouds.hpp"
 #include "operators.hpp"
 #include "ops/ball_lists/ball_lists.hpp"
 #include "ops/farthest_points/farthest_points.hpp"
 #include "ops/gather/gather.hpp"
 #include "ops/lift/lift.hpp"
+#include "ops/normals/normals.hpp"
 #include "scalars.hpp"
 #include "traced.hpp"
 
@@ -37,14 +41,31 @@ void bind_searches(nb::module_& module) {
     return fake(ops::RadiusSearch::layouts<Traced>({queries, "queries"}, Symbol(std::move(total))));
   });
 
-  define(module, "knn", [](Any points, Any queries, Any k, const Tables& tables) {
+  define(module, "knn", [](Any points, Any queries, Any k, Any max_distance, const Tables& tables) {
     const SearchArguments search(points, queries, tables);
-    return execute(prepare(ops::Knn({search.points(), search.queries()}, read_integer(k, "k"))),
-                   search.centres.rows);
+    const double reach =
+        max_distance.is_none() ? INFINITY : read_number(max_distance, "max_distance");
+    return execute(
+        prepare(ops::Knn({search.points(), search.queries()}, read_integer(k, "k"), reach)),
+        search.centres.rows);
   });
   define(module, "fake_knn", [](Any points, Any queries, nb::object k) {
     return fake(
         ops::Knn::layouts<Traced>({points, "points"}, {queries, "queries"}, Symbol(std::move(k))));
+  });
+
+  define(module, "normals",
+         [](Any points, Any queries, Any radius, Any k,
+            std::optional<std::array<double, 3>> viewpoint, const Tables& tables) {
+           const SearchArguments search(points, queries, tables);
+           NormalsOptions options{.viewpoint = viewpoint};
+           if (!radius.is_none()) options.radius = read_number(radius, "radius");
+           if (!k.is_none()) options.k = read_integer(k, "k");
+           return execute(prepare(ops::Normals(search.points(), search.queries(), options)),
+                          search.centres.rows);
+         });
+  define(module, "fake_normals", [](Any points, Any queries) {
+    return fake(ops::Normals::layouts<Traced>({points, "points"}, {queries, "queries"}));
   });
 
   define(module, "farthest_points",
@@ -65,20 +86,20 @@ void bind_searches(nb::module_& module) {
   });
 }
 
-// A PointIndex in place of the features gives its coordinates. Weights are contiguous.
+// Weights are contiguous.
 struct GatherArguments {
   GatherArguments(Any features, Any indices, const Tables& tables)
       : source(features, tables, ops::feature_names), members(indices, tables, ops::index_names) {
-    check_same_kind(members.rows.kind, "indices", source.like.kind, "features");
+    check_same_kind(members.rows.kind, "indices", source.rows.kind, "features");
   }
 
   ops::Gather call(Any weights, bool by_distance) const {
-    return {ops::clouds_of(source.points), members.clouds,
+    return {source.clouds, members.clouds,
             weights.is_none() ? std::nullopt : std::optional(read_array(weights, "weights").view),
             by_distance};
   }
 
-  PointsArgument source;
+  CloudsArgument source;
   CloudsArgument members;
 };
 
@@ -86,7 +107,7 @@ void bind_gathers(nb::module_& module) {
   define(module, "gather",
          [](Any features, Any indices, Any weights, bool by_distance, const Tables& tables) {
            const GatherArguments given(features, indices, tables);
-           return execute(prepare(given.call(weights, by_distance)), given.source.like);
+           return execute(prepare(given.call(weights, by_distance)), given.source.rows);
          });
   define(module, "fake_gather", [](Any features, Any indices, bool weighted) {
     return fake(
@@ -98,7 +119,7 @@ void bind_gathers(nb::module_& module) {
          [](Any result, Any gradient, Any indices, Any weights, bool by_distance,
             const Tables& tables) {
            const GatherArguments given(result, indices, tables);
-           const Array& of_features = given.source.like;
+           const Array& of_features = given.source.rows;
            ops::GatherGradient call(given.call(weights, by_distance), of_features.view,
                                     read_array(gradient, "the gradient").view,
                                     torch::wants_determinism(of_features));

@@ -8,7 +8,7 @@ from types import ModuleType
 from vicino import _core
 from vicino._configs import ConvConfig, TileConfig
 from vicino._conv import conv2d, conv_configs, tune_conv2d
-from vicino._core import PointIndex
+from vicino._index import PointIndex
 from vicino._kernel import Kernel
 from vicino._lift import lift
 from vicino._points import (
@@ -18,6 +18,7 @@ from vicino._points import (
     group,
     interpolate,
     knn,
+    normals,
     radius_search,
 )
 
@@ -35,6 +36,7 @@ __all__ = [
     "interpolate",
     "knn",
     "lift",
+    "normals",
     "radius_search",
     "tune_conv2d",
 ]

@@ -192,6 +192,10 @@ class SetAbstraction(torch.nn.Module):
 
         A cloud that has too few valid points gets NaN centres, with zero features.
         """
+        if points.shape[-1] != 3:
+            raise ValueError(
+                f"points has shape {tuple(points.shape)}; it must be (N, 3) or (B, N, 3)"
+            )
         shape = (*points.shape[:-1], self.in_channels)
         came = (*points.shape[:-1], 0) if features is None else tuple(features.shape)
         if came != shape:

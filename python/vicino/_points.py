@@ -4,13 +4,16 @@ import math
 from typing import Any
 
 from vicino import _core
+from vicino._index import PointIndex
 from vicino._watch import is_traced, is_watched
 
+Tables = tuple[Any, ...]  # point_lengths, query_lengths, point_offsets, query_offsets
 
-def in_torch(name: str, *arguments: Any, tables: tuple[Any, ...]) -> Any:
+
+def in_torch(name: str, *arguments: Any, tables: Tables) -> Any:
     from vicino._torch import points  # noqa: PLC0415 (it imports torch)
 
-    return points.call(getattr(points, name), *arguments, tables=tables)
+    return getattr(points, name)(*arguments, *points.as_tensors(tables))
 
 
 def ball_pool(
@@ -34,7 +37,8 @@ def ball_pool(
     gives zeros. Points and queries with a NaN or infinite coordinate are in no ball.
 
     Args:
-        points: (B, P, 3) or (P, 3) coordinates, or a `PointIndex`.
+        points: (B, P, 3) or (P, 3) coordinates, or a `PointIndex`. In place of 3, there may be
+            from 1 to 1,024.
         queries: (B, Q, 3) or (Q, 3) centres of the balls.
         features: (B, P, C) or (P, C), in any floating type.
         radius: 0 or more.
@@ -50,7 +54,9 @@ def ball_pool(
     Returns:
         (B, Q, C) or (Q, C) values in the features' type, and the counts if asked for.
     """
-    tables = point_lengths, query_lengths, point_offsets, query_offsets
+    tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
+    if isinstance(points, PointIndex):
+        points, tables = points._open(tables)
     if is_watched(features, points, queries):
         options = radius, reduce, max_neighbors, bool(closed)
         results = in_torch("ball_pool", points, queries, features, *options, tables=tables)
@@ -87,7 +93,9 @@ def ball_query(
     Returns:
         int32 indices (B, Q, K), ascending and padded with -1, and their int32 counts (B, Q).
     """
-    tables = point_lengths, query_lengths, point_offsets, query_offsets
+    tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
+    if isinstance(points, PointIndex):
+        points, tables = points._open(tables)
     arguments = points, queries, radius, max_neighbors, bool(closed)
     if is_traced(points, queries):
         return in_torch("ball_query", *arguments, tables=tables)
@@ -113,7 +121,9 @@ def radius_search(
         int32 indices, and int64 offsets. Query i, counted through the whole batch and its padding,
         has `indices[offsets[i] : offsets[i + 1]]`, ascending.
     """
-    tables = point_lengths, query_lengths, point_offsets, query_offsets
+    tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
+    if isinstance(points, PointIndex):
+        points, tables = points._open(tables)
     arguments = points, queries, radius, bool(closed)
     if is_traced(points, queries):
         return in_torch("radius_search", *arguments, tables=tables)
@@ -125,6 +135,7 @@ def knn(
     queries: Any,
     k: int,
     *,
+    max_distance: float | None = None,
     point_lengths: Any = None,
     query_lengths: Any = None,
     point_offsets: Any = None,
@@ -132,15 +143,50 @@ def knn(
 ) -> Any:
     """For each query, find the `k` nearest points, nearest first. Ties go to the lowest index.
 
-    The other arguments are those of `ball_pool`.
+    Points outside the ball of `max_distance` are missing. The rest is as for `ball_pool`.
 
     Returns:
         int32 indices (B, Q, k), padded with -1, and squared distances, padded with infinity.
     """
-    tables = point_lengths, query_lengths, point_offsets, query_offsets
+    tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
+    if isinstance(points, PointIndex):
+        points, tables = points._open(tables)
     if is_watched(queries, points):
-        return in_torch("knn", points, queries, k, tables=tables)
-    return _core.knn(points, queries, k, tables)
+        return in_torch("knn", points, queries, k, max_distance, tables=tables)
+    return _core.knn(points, queries, k, max_distance, tables)
+
+
+def normals(
+    points: Any,
+    queries: Any,
+    *,
+    radius: float | None = None,
+    k: int | None = None,
+    viewpoint: Any = None,
+    point_lengths: Any = None,
+    query_lengths: Any = None,
+    point_offsets: Any = None,
+    query_offsets: Any = None,
+) -> Any:
+    """For each query, fit a plane to its ball, its `k` nearest points, or those in its ball.
+
+    Normals face `viewpoint`, which is three numbers, or without one point up, along z. The other
+    arguments are those of `ball_pool`.
+
+    Returns:
+        Unit normals (B, Q, 3), and curvature (B, Q): the covariance's least eigenvalue over the sum
+        of all three. Both are NaN where there are fewer than 3 neighbours.
+    """
+    tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
+    if isinstance(points, PointIndex):
+        points, tables = points._open(tables)
+    if viewpoint is not None:
+        if not hasattr(viewpoint, "__len__") or len(viewpoint) != 3:
+            raise ValueError(f"viewpoint is {viewpoint!r}; it must be three numbers")
+        viewpoint = [float(coordinate) for coordinate in viewpoint]
+    if is_watched(queries, points):
+        return in_torch("normals", points, queries, radius, k, viewpoint, tables=tables)
+    return _core.normals(points, queries, radius, k, viewpoint, tables)
 
 
 def farthest_points(
@@ -169,7 +215,9 @@ def sample(
     offsets: Any = None,
 ) -> Any:
     """`farthest_points` with other libraries' habits: see SampleOptions in farthest_points.hpp."""
-    tables = lengths, None, offsets, None
+    tables: Tables = lengths, None, offsets, None
+    if isinstance(points, PointIndex):
+        points, tables = points._open(tables)
     arguments = points, count, start, starts, ceiling, ends_at_duplicates
     if is_traced(points):
         return in_torch("farthest_points", *arguments, tables=tables)
@@ -203,8 +251,10 @@ def group(
     )
 
 
-def gather(features: Any, indices: Any, weights: Any, tables: tuple[Any, ...] = (None,) * 4) -> Any:
+def gather(features: Any, indices: Any, weights: Any, tables: Tables = (None,) * 4) -> Any:
     """`group`, or with contiguous weights each group's weighted sum."""
+    if isinstance(features, PointIndex):
+        features, tables = features._open(tables)
     if is_watched(features, indices, weights):
         return in_torch("gather", features, indices, weights, False, tables=tables)
     return _core.gather(features, indices, weights, False, tables)
@@ -225,7 +275,9 @@ def interpolate(
     A smaller cloud gives as many as it has, and an empty one zeros. The arguments and the result's
     shape are those of `ball_pool`.
     """
-    tables = point_lengths, query_lengths, point_offsets, query_offsets
+    tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
+    if isinstance(points, PointIndex):
+        points, tables = points._open(tables)
     if is_watched(features, points, queries):
         return in_torch("interpolate", points, queries, features, tables=tables)
     return _core.interpolate(points, queries, features, tables)

@@ -27,3 +27,7 @@ def is_autocast(tensor: Any) -> bool:
     if (torch := sys.modules.get("torch")) is None or not isinstance(tensor, torch.Tensor):
         return False
     return bool(torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu"))
+
+
+def is_tensor(array: Any) -> bool:
+    return (torch := sys.modules.get("torch")) is not None and isinstance(array, torch.Tensor)

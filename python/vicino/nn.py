@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from vicino._conv import conv2d
-from vicino._core import PointIndex
+from vicino._index import PointIndex
 from vicino._pointnet import FeaturePropagation, SetAbstraction
 from vicino._points import ball_pool
 

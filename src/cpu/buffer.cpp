@@ -12,6 +12,7 @@ namespace {
 constexpr std::size_t least_kept = 128 << 10;
 constexpr std::size_t most_kept = 64 << 20;
 constexpr std::size_t huge_page = 2 << 20;
+constexpr std::align_val_t alignment{64};  // so that no vector straddles two cache lines
 
 // Nobody waits for its lock: in a forked child, a thread that no longer exists may hold it.
 struct Spares {
@@ -53,7 +54,7 @@ Block take_block(std::size_t size) {
       return block;
     }
   }
-  Block block(::operator new(size), {size});
+  Block block(::operator new(size, alignment), {size});
   prefer_huge_pages(block.get(), size);
   return block;
 }
@@ -61,11 +62,11 @@ Block take_block(std::size_t size) {
 void ReturnBlock::operator()(void* memory) const noexcept {
   Spares& kept = spares();
   const std::unique_lock lock(kept.mutex, std::try_to_lock);
-  if (!lock || size < least_kept || size > most_kept) return ::operator delete(memory);
+  if (!lock || size < least_kept || size > most_kept) return ::operator delete(memory, alignment);
   kept.blocks.push_back({memory, size});
   for (kept.bytes += size; kept.bytes > most_kept; kept.blocks.erase(kept.blocks.begin())) {
     kept.bytes -= kept.blocks.front().size;
-    ::operator delete(kept.blocks.front().memory);
+    ::operator delete(kept.blocks.front().memory, alignment);
   }
 }
 

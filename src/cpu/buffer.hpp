@@ -23,10 +23,11 @@ Block take_block(std::size_t size);
 // An array that starts uninitialised.
 template <class T>
 class Buffer {
-  static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
+  static_assert(alignof(T) <= 64);
 
  public:
-  explicit Buffer(std::size_t size = 0) : block_(take_block(size * sizeof(T))) {}
+  Buffer() = default;
+  explicit Buffer(std::size_t size) : block_(take_block(size * sizeof(T))) {}
 
   T* data() const { return static_cast<T*>(block_.get()); }
   T& operator[](std::size_t i) const { return data()[i]; }

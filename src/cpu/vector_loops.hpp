@@ -1,11 +1,13 @@
 // The CPU back end's inner loops. The sources in vectors/ are built once for each instruction set.
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "balls/collector_params.hpp"
 #include "conv/params.hpp"
 #include "index/box.hpp"
+#include "index/grid.hpp"
 
 namespace vicino::cpu {
 
@@ -17,49 +19,87 @@ struct Run {
   int end;
 };
 
+// Points by their places, an array an axis. Whole vectors can be read past the last.
 template <class Scalar>
-struct RunSearch {
+struct Columns {
   const Scalar* x;
   const Scalar* y;
   const Scalar* z;
+  const int* indices;
+
+  VICINO_INLINE kernels::Point<Scalar> point(int place) const {
+    return {x[place], y[place], z[place]};
+  }
+};
+
+template <class Scalar>
+struct RunSearch {
+  Columns<Scalar> points;
   const Run* runs;
   int run_count;
   kernels::Point<Scalar> query;
   Scalar limit;
+  kernels::u32 first;  // is taken off each index, which must then be under `bound`
+  kernels::u32 bound;
 };
 
-// A new sample, and points with their squared distances to the earlier ones.
-template <class Scalar>
-struct Approach {
-  const Scalar* x;
-  const Scalar* y;
-  const Scalar* z;
-  Scalar* distances;
-  Run run;
-  kernels::Point<Scalar> sample;
+// The buckets of a ball's lines, padded to a vector. One span may pass the table's end.
+struct Spans {
+  kernels::u32 firsts[16];
+  kernels::u32 stops[16];
 };
 
-// Points in order, nearest first. Whole vectors are used, so entries past `size` hold further ones.
-template <class Scalar>
-struct SortedPoints {
-  static constexpr int most = 256;
+inline constexpr int fan_out = 16;
 
-  alignas(64) Scalar distances[most];
-  alignas(64) kernels::Bits<Scalar> indices[most];
-  int size;
+// Boxes that are tested together, by axis.
+template <class Scalar>
+struct alignas(64) Boxes {
+  Scalar low[3][fan_out];
+  Scalar high[3][fan_out];
 };
 
+// Wide points come in blocks, which hold one axis after another.
+inline constexpr int wide_block = 64;
+
 template <class Scalar>
-struct PointLoops {
-  // Writes the places of the points that pass the distance test, and returns their number.
-  int (*search)(const RunSearch<Scalar>&, int* places);
-  // Lowers the distances, and returns the first place of the greatest.
-  int (*approach)(const Approach<Scalar>&);
-  // Puts each point in its place, and drops the farthest.
-  void (*insert)(SortedPoints<Scalar>&, const kernels::Neighbour<Scalar>* points, int count);
+struct WidePairs {
+  const Scalar* blocks;
+  int block_count;
+  int axes;
+  const Scalar* queries;  // [query][axis]
+  int query_count;
+  Scalar* distances;  // [query][point]
 };
 
 inline constexpr int most_ranked = 256;
+
+// All distances are squared. A mask has a bit for each box.
+template <class Scalar>
+struct PointLoops {
+  using Point = kernels::Point<Scalar>;
+
+  // Each writes the indices or places of the points within the limit, and returns their number.
+  int (*search)(const RunSearch<Scalar>&, int* indices);
+  int (*measure)(const Columns<Scalar>&, Run, const Point&, Scalar limit, Scalar* distances,
+                 int* places);
+  int (*keep)(const Scalar* all, Run, Scalar limit, Scalar* distances, int* places);
+
+  // The mask of the boxes within one limit, and of those nearer than their own.
+  kernels::u32 (*boxes_within)(const Boxes<Scalar>&, const Point&, Scalar limit, Scalar* gaps);
+  kernels::u32 (*boxes_nearer)(const Boxes<Scalar>&, const Point&, const Scalar* limits);
+
+  // For each point, how many are nearer.
+  void (*rank)(const Scalar* distances, const int* indices, int count, int* ranks);
+
+  // For sampling. `distances` starts at the run, and is padded with -1 to whole vectors.
+  void (*approach)(const Columns<Scalar>&, Run, const Point& sample, Scalar* distances);
+  int (*farthest)(const Scalar* distances, const int* indices, int count);
+
+  void (*measure_wide)(const WidePairs<Scalar>&);
+
+  // Here `indices` are the points' clouds. An invalid point gets -1.
+  void (*find_buckets)(const kernels::GridShape&, const Columns<Scalar>&, int count, int* buckets);
+};
 
 struct RowReduction {
   const void* start;  // of the cloud's features
@@ -100,10 +140,11 @@ struct VectorLoops {
   const char* name;
   PointLoops<float> float32;
   PointLoops<double> float64;
+  void (*find_spans)(const kernels::GridLookup&, int cloud, const kernels::Position&, Spans&);
   // Sorts up to `most_ranked` distinct indices into `out`.
   void (*sort_by_rank)(const int* indices, int count, int* out);
   // By kernels::Type. A reduction needs at least one row.
-  void (*reduce[4])(const RowReduction&);
+  const std::array<void (*)(const RowReduction&), 4>* reduce;
   const ConvLoops* conv;
 
   template <class Scalar>

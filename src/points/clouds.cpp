@@ -77,16 +77,20 @@ Clouds in_batch_of(const Clouds& clouds, const TensorView& tensor) {
   return lengths ? Clouds::padded(tensor, *lengths) : tensor;
 }
 
-void check_radius(double radius) {
-  if (!(radius >= 0)) fail_value("radius is ", radius, "; it must be 0 or more");
+void check_radius(double radius, const char* name) {
+  if (!(radius >= 0)) fail_value(name, " is ", radius, "; it must be 0 or more");
 }
 
 kernels::Batch check_batch(const Clouds& clouds, const CloudNames& names) {
   const TensorView& xyz = clouds.xyz();
   const char* last = names.columns != nullptr ? names.columns : "3";
-  if (xyz.rank < 2 || xyz.rank > 3 || (names.columns == nullptr && columns_of(xyz) != 3)) {
+  if (xyz.rank < 2 || xyz.rank > 3) {
     fail_value(names.xyz, " has shape ", shape_of(xyz), "; it must be (N, ", last, ") or (B, N, ",
                last, ')');
+  }
+  if (names.columns == nullptr && (columns_of(xyz) < 1 || columns_of(xyz) > kernels::max_axes)) {
+    fail_value(names.xyz, " has shape ", shape_of(xyz), "; its last axis must have from 1 to ",
+               kernels::max_axes, " coordinates");
   }
   const bool packed = clouds.offsets().has_value();
   const char* table_name = packed ? names.offsets : names.lengths;
@@ -136,7 +140,8 @@ CheckedClouds check_rows(const Clouds& clouds, const CloudNames& names) {
     check_tensor(*table, clouds.offsets() ? names.offsets : names.lengths, xyz.device, names.xyz);
   }
   const kernels::Batch batch = check_batch(clouds, names);
-  return {{batch, rows_of(xyz, batch.packed)}, xyz};
+  const auto axes = static_cast<int>(std::min<std::int64_t>(columns_of(xyz), max_rows));
+  return {{batch, rows_of(xyz, batch.packed), axes}, xyz};
 }
 
 CheckedClouds check_clouds(const Clouds& clouds, const CloudNames& names) {
@@ -155,6 +160,10 @@ void check_same_batch(const CheckedClouds& points, const CheckedClouds& queries)
   if (points.xyz.rank != queries.xyz.rank) {
     fail_value("queries has shape ", shape_of(queries.xyz), ", but points has shape ",
                shape_of(points.xyz), "; both or neither must have a batch axis");
+  }
+  if (points.clouds.axes != queries.clouds.axes) {
+    fail_value("queries has shape ", shape_of(queries.xyz), ", but points has shape ",
+               shape_of(points.xyz), "; both must have as many coordinates, in their last axis");
   }
   if (of_points.clouds != of_queries.clouds) {
     const bool packed = of_points.packed;

@@ -5,6 +5,10 @@
 #include "index/clouds.hpp"
 #include "vicino/points.hpp"
 
+namespace vicino {
+class KeptTrees;
+}
+
 namespace vicino::ops {
 
 // Rows are numbered in 32 bits, points and queries together.
@@ -17,7 +21,7 @@ struct CloudNames {
   const char* xyz;
   const char* lengths;
   const char* offsets;
-  const char* columns = nullptr;  // stands for their number, unless that must be 3
+  const char* columns = nullptr;  // stands for their number, unless they are coordinates
 };
 
 inline constexpr CloudNames point_names{"points", "point_lengths", "point_offsets"};
@@ -28,11 +32,12 @@ inline constexpr CloudNames index_names{"indices", "query_lengths", "query_offse
 struct CheckedClouds {
   kernels::Clouds clouds;
   TensorView xyz;
+  std::shared_ptr<KeptTrees> trees{};  // if they are a PointIndex's
 };
 
 void check_floating(const TensorView& tensor, const char* name);
 void check_integers(const TensorView& tensor, const char* name);
-void check_radius(double radius);
+void check_radius(double radius, const char* name = "radius");
 
 // It has a row for each of the points. Returns its channels.
 int check_features(const TensorView& features, const TensorView& points);

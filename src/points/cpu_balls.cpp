@@ -6,7 +6,9 @@
 
 #include "cpu/parallel.hpp"
 #include "points/ball.hpp"
+#include "points/cpu_hits.hpp"
 #include "points/cpu_sort.hpp"
+#include "points/kept_trees.hpp"
 
 namespace vicino::cpu {
 namespace {
@@ -31,118 +33,163 @@ Buffer<Record<Scalar>> list_queries(const SearchProblem& problem,
     return list;
   }
   const QueryOrder order = query_order(queries.batch);
-  const auto bucket_of = [=, cells = *shape](const Cloud& cloud, int row, const auto& query) {
-    return static_cast<int>(query.valid() ? order.bucket(cloud, cells.position(query))
-                                          : order.bucket_of_row(row));
+  const auto find_buckets = [order, cells = *shape, &batch = queries.batch](
+                                int first, const Columns<Scalar>& rows, int count, int* buckets) {
+    Cloud cloud = batch.cloud(rows.indices[0]);
+    for (int i = 0; i < count; ++i) {
+      if (cloud.id != rows.indices[i]) cloud = batch.cloud(rows.indices[i]);
+      const Point<Scalar> query = rows.point(i);
+      buckets[i] = static_cast<int>(query.valid() ? order.bucket(cloud, cells.position(query))
+                                                  : order.bucket_of_row(first + i));
+    }
   };
-  sort_rows<Scalar>(queries, type, static_cast<int>(order.buckets(queries.batch.rows)), bucket_of,
-                    put);
+  sort_rows<Scalar>(queries, type, static_cast<int>(order.buckets(queries.batch.rows)),
+                    find_buckets, put);
   return list;
 }
 
-// One thread's work on consecutive queries. Each query goes through three stages, and each stage
+// One thread's work on consecutive queries. Each query goes through four stages, and each stage
 // prefetches for the next, which runs after other queries have had their turn.
 template <class Scalar>
 class alignas(64) Pipeline {
  public:
-  Pipeline(const SearchProblem& problem, const GridOf<Scalar>& grid, const VectorLoops& loops,
-           Collector& collector)
-      : params_(problem.params), grid_(grid), loops_(loops.of<Scalar>()), collector_(collector) {
-    if (!grid.shape) return;
+  // It searches the trees, unless they are null.
+  Pipeline(const SearchProblem& problem, const GridOf<Scalar>* grid, const KdTree<Scalar>* trees,
+           const VectorLoops& loops, Collector& collector)
+      : params_(problem.params),
+        loops_(loops),
+        trees_(trees),
+        collector_(collector),
+        balls_(4, Stage{{problem.params, loops}}) {
+    if (grid == nullptr) return;
+    points_ = grid->columns();
+    if (!grid->shape) return;
     lookup_ =
-        grid_lookup(*grid.shape, grid.starts.data(), params_.limit, problem.coordinates.scalar());
+        grid_lookup(*grid->shape, grid->starts.data(), params_.limit, problem.coordinates.scalar());
   }
 
   void run(std::span<const Record<Scalar>> queries, int thread) {
     const auto count = std::ssize(queries);
-    for (int i = 0; i < count + 2; ++i) {
-      if (balls_[i % 3].candidates > 4096) check_interrupt();
-      if (i < count) look_up(queries[i], balls_[i % 3]);
-      if (i >= 1 && i <= count) search(balls_[(i - 1) % 3]);
-      if (i >= 2) collector_.collect(balls_[(i - 2) % 3].found(), thread);
+    for (int i = 0; i < count + 3; ++i) {
+      if (balls_[i % 4].candidates > 4096) check_interrupt();
+      if (i < count) locate(queries[i], balls_[i % 4]);
+      if (i >= 1 && i <= count) look_up(balls_[(i - 1) % 4]);
+      if (i >= 2 && i <= count + 1) search(balls_[(i - 2) % 4], thread);
+      if (i >= 3) collector_.collect(balls_[(i - 3) % 4].found, thread);
     }
   }
 
  private:
   struct Stage {
-    Record<Scalar> query;
-    Cloud cloud;
-    std::array<Run, max_runs> runs;
-    int run_count;
-    int candidates;
-    std::vector<int> indices;
-    int count;
-
-    Ball found() { return {query.row, cloud, std::span(indices).first(count)}; }
-  };
-
-  void look_up(const Record<Scalar>& query, Stage& ball) {
-    if (!own_.holds(query.row)) own_ = params_.queries.batch.cloud_at(query.row);
-    ball.query = query;
-    ball.cloud = params_.points.batch.cloud(own_.id);
-    ball.run_count = ball.candidates = 0;
-    if (!query.point.valid()) return;
+    Hits<Scalar> hits;
+    Point<Scalar> query{};
+    Ball found{};
+    Spans spans{};
+    std::array<Run, max_runs> runs{};
     int run_count = 0;
     int candidates = 0;
-    const auto add_run = [&](int begin, int end) {
-      ball.runs[run_count] = {begin, end};
-      run_count += begin < end ? 1 : 0;
-      candidates += end - begin;
-    };
-    if (lookup_) {
-      lookup_->for_each_run(own_.id, query.point, add_run);
-    } else {
-      add_run(ball.cloud.first_row, ball.cloud.first_row + ball.cloud.size);
-    }
-    ball.run_count = run_count;
-    ball.candidates = candidates;
-    for (const Run& run : std::span(ball.runs).first(run_count)) {
-      __builtin_prefetch(&grid_.x[run.begin]);
-      __builtin_prefetch(&grid_.y[run.begin]);
-      __builtin_prefetch(&grid_.z[run.begin]);
-      __builtin_prefetch(&grid_.rows[run.begin]);
+  };
+
+  void locate(const Record<Scalar>& query, Stage& ball) {
+    if (!own_.holds(query.row)) own_ = params_.queries.batch.cloud_at(query.row);
+    ball.query = query.point;
+    ball.found = {query.row, params_.points.batch.cloud(own_.id), {}};
+    if (!lookup_ || !query.point.valid()) return;
+    loops_.find_spans(*lookup_, own_.id, lookup_->shape.position(query.point), ball.spans);
+    for (int line = 0; line < ball_lines; ++line) {
+      __builtin_prefetch(lookup_->starts + ball.spans.firsts[line]);
     }
   }
 
-  void search(Stage& ball) {
-    if (std::ssize(ball.indices) < ball.candidates + vector_slack) {
-      ball.indices.resize(ball.candidates + vector_slack);
-    }
-    int* indices = ball.indices.data();
-    const RunSearch<Scalar> arguments{grid_.x.data(),
-                                      grid_.y.data(),
-                                      grid_.z.data(),
-                                      ball.runs.data(),
-                                      ball.run_count,
-                                      ball.query.point,
-                                      static_cast<Scalar>(params_.limit)};
-    const int near = loops_.search(arguments, indices);
-
-    // From places in the grid to indices in the cloud, without the points of other clouds.
-    const Cloud cloud = ball.cloud;
-    const int* rows = grid_.rows.data();
+  void look_up(Stage& ball) {
+    ball.run_count = ball.candidates = 0;
+    if (!ball.query.valid() || trees_ != nullptr) return;
     int count = 0;
-    for (int i = 0; i < near; ++i) {
-      const int row = rows[indices[i]];
-      indices[count] = row - cloud.first_row;
-      count += cloud.holds(row) ? 1 : 0;
+    const auto add = [&](Run run) {
+      ball.runs[count] = run;
+      count += run.begin < run.end ? 1 : 0;
+    };
+    if (lookup_) {
+      const int* starts = lookup_->starts;
+      const u32 buckets = lookup_->shape.buckets();
+      for (int line = 0; line < ball_lines; ++line) {
+        const u32 stop = ball.spans.stops[line];
+        if (stop > buckets) add({0, starts[stop - buckets]});
+        add({starts[ball.spans.firsts[line]], starts[std::min(stop, buckets)]});
+      }
+    } else {
+      add({ball.found.cloud.first_row, ball.found.cloud.first_row + ball.found.cloud.size});
     }
-    if (count > params_.cap) {
-      std::nth_element(indices, indices + params_.cap, indices + count);
-      count = params_.cap;
+    ball.run_count = count;
+    for (const Run& run : std::span(ball.runs).first(count)) {
+      ball.candidates += run.end - run.begin;
+      __builtin_prefetch(&points_.x[run.begin]);
+      __builtin_prefetch(&points_.y[run.begin]);
+      __builtin_prefetch(&points_.z[run.begin]);
+      __builtin_prefetch(&points_.indices[run.begin]);
     }
-    ball.count = count;
-    collector_.prefetch(ball.found());
+  }
+
+  void search(Stage& ball, int thread) {
+    const Cloud cloud = ball.found.cloud;
+    Hits<Scalar>& hits = ball.hits;
+    hits.start(ball.query, cloud.size);
+    if (trees_ != nullptr) {
+      if (ball.query.valid() && trees_[cloud.id].size > 0) hits.add_tree(trees_[cloud.id]);
+      ball.candidates = static_cast<int>(hits.finish().size());
+    } else if (ball.candidates / 16 - 16 < params_.cap) {
+      hits.add(points_, cloud.first_row, std::span(ball.runs).first(ball.run_count),
+               ball.candidates);
+    } else if (lookup_) {
+      // A bucket's indices ascend. The middle line comes first, since it has the most hits.
+      for (int turn = 0; turn < ball_lines; ++turn) {
+        const int line = (turn + ball_lines / 2) % ball_lines;
+        for (u32 i = ball.spans.firsts[line]; i < ball.spans.stops[line]; ++i) {
+          const int* start = lookup_->starts + (i & (lookup_->shape.buckets() - 1));
+          hits.add_ascending(points_, cloud.first_row, {start[0], start[1]});
+        }
+      }
+    } else {
+      hits.add_ascending(points_, cloud.first_row, ball.runs[0]);
+    }
+    ball.found.indices = hits.finish();
+    collector_.prefetch(ball.found, thread);
   }
 
   const SearchParams& params_;
-  const GridOf<Scalar>& grid_;
-  const PointLoops<Scalar>& loops_;
+  const VectorLoops& loops_;
+  const KdTree<Scalar>* trees_;
+  Columns<Scalar> points_{};
   Collector& collector_;
   std::optional<GridLookup> lookup_;
   Cloud own_{};
-  std::array<Stage, 3> balls_{};
+  std::vector<Stage> balls_;
 };
+
+// Serves consecutive rows of wide queries.
+template <class Scalar>
+void search_wide(const SearchProblem& problem, const std::vector<WideCloud<Scalar>>& clouds,
+                 Run rows, const VectorLoops& loops, Collector& collector, int thread) {
+  constexpr int most = WideCloud<Scalar>::most_queries;
+  const SearchParams& params = problem.params;
+  const int axes = params.points.axes;
+  const Buffer<Scalar> queries(most * axes);
+  std::vector hits(most, Hits<Scalar>(params, loops));
+  for (int row = rows.begin, count = 0; row < rows.end; row += count) {
+    const Cloud own = params.queries.batch.cloud_at(row);
+    const Cloud cloud = params.points.batch.cloud(own.id);
+    count = clamp(std::min(rows.end, own.first_row + own.size) - row, 1, most);
+    for (int q = 0; q < count; ++q) {
+      read_wide(params.queries, problem.coordinates.queries, own, row + q - own.first_row,
+                &queries[q * axes], 1);
+      hits[q].start({}, cloud.size);
+    }
+    clouds[own.id].measure(
+        queries.data(), count, {0, own.holds(row) ? cloud.size : 0}, loops.of<Scalar>(),
+        [&](int q, Run run, const Scalar* all) { hits[q].add_measured(run, all); });
+    for (int q = 0; q < count; ++q) collector.collect({row + q, cloud, hits[q].finish()}, thread);
+  }
+}
 
 }  // namespace
 
@@ -159,17 +206,36 @@ std::optional<GridShape> choose_grid(const SearchProblem& problem) {
 }
 
 BallSearch::BallSearch(const SearchProblem& problem, const Grid* index, const VectorLoops& loops)
-    : problem(problem),
-      loops(loops),
-      grid_(index != nullptr
-                ? *index
-                : own_grid_.emplace(build_grid(problem.params.points, problem.coordinates,
-                                               choose_grid(problem)))) {
-  std::visit(
-      [&]<class Scalar>(const GridOf<Scalar>& grid) {
-        queries_ = list_queries<Scalar>(problem, grid.shape);
-      },
-      grid_);
+    : problem(problem), loops(loops) {
+  if (problem.coordinates.scalar() == Type::float64) {
+    prepare(state_.emplace<State<double>>(), index);
+  } else {
+    prepare(state_.emplace<State<float>>(), index);
+  }
+}
+
+template <class Scalar>
+void BallSearch::prepare(State<Scalar>& state, const Grid* index) {
+  const kernels::Clouds& points = problem.params.points;
+  std::optional<GridShape> order;
+  if (points.wide()) {
+    const Batch& batch = points.batch;
+    state.wide.resize(batch.clouds);
+    for_each_cloud(
+        batch.clouds, threads(), 1.0 / threads(), [&](int id) { return batch.cloud(id).size; },
+        [&](int id, int own) {
+          state.wide[id] = {points, problem.coordinates.points, batch.cloud(id), own};
+        });
+  } else if (index == nullptr && problem.trees) {
+    state.trees = problem.trees->in<Scalar>().data();
+    order = choose_grid(problem);
+  } else {
+    if (index == nullptr)
+      index = &own_grid_.emplace(build_grid(points, problem.coordinates, choose_grid(problem)));
+    state.grid = &std::get<GridOf<Scalar>>(*index);
+    order = state.grid->shape;
+  }
+  state.queries = list_queries<Scalar>(problem, order);
 }
 
 int BallSearch::threads() const {
@@ -177,21 +243,24 @@ int BallSearch::threads() const {
 }
 
 int BallSearch::row_at(int turn) const {
-  return std::visit([&](const auto& list) { return list[turn].row; }, queries_);
+  return std::visit([&](const auto& state) { return state.queries[turn].row; }, state_);
 }
 
 void BallSearch::run(Collector& collector, int first_turn, int end_turn) const {
   const int count = end_turn - first_turn;
   const int per_task = std::clamp(count / (4 * threads()), 1, queries_per_task);
-  const auto run_on = [&]<class Scalar>(const GridOf<Scalar>& grid) {
-    const std::span list(std::get<Buffer<Record<Scalar>>>(queries_).data() + first_turn, count);
-    std::vector<Pipeline<Scalar>> pipelines(threads(), {problem, grid, loops, collector});
+  const auto run_on = [&]<class Scalar>(const State<Scalar>& state) {
+    std::vector<Pipeline<Scalar>> pipelines(threads(),
+                                            {problem, state.grid, state.trees, loops, collector});
     parallel_for(ceil_div(count, per_task), threads(), [&](int task, int thread) {
-      const int first = task * per_task;
-      pipelines[thread].run(list.subspan(first, std::min(per_task, count - first)), thread);
+      const int first = first_turn + task * per_task;
+      const int end = std::min(first + per_task, end_turn);
+      if (!state.wide.empty())
+        return search_wide(problem, state.wide, {first, end}, loops, collector, thread);
+      pipelines[thread].run({&state.queries[first], std::size_t(end - first)}, thread);
     });
   };
-  std::visit(run_on, grid_);
+  std::visit(run_on, state_);
 }
 
 }  // namespace vicino::cpu

@@ -7,6 +7,8 @@
 #include "cpu/vector_loops.hpp"
 #include "index/sort_params.hpp"
 #include "points/cpu_grid.hpp"
+#include "points/cpu_wide.hpp"
+#include "points/kd_tree.hpp"
 #include "points/search.hpp"
 
 namespace vicino::cpu {
@@ -21,7 +23,7 @@ struct Ball {
 class Collector {
  public:
   // Comes a little before `collect` for the same ball.
-  virtual void prefetch(const Ball& /*ball*/) const {}
+  virtual void prefetch(const Ball& /*ball*/, int /*thread*/) {}
   virtual void collect(const Ball& ball, int thread) = 0;
 
  protected:
@@ -35,7 +37,7 @@ class BallSearch {
  public:
   explicit BallSearch(const SearchProblem& problem) : BallSearch(problem, problem.grid<Grid>()) {}
 
-  // Searches `index`, or a grid of its own if that is null.
+  // Searches `index`, or if that is null, the problem's trees or else a grid of its own.
   BallSearch(const SearchProblem& problem, const Grid* index,
              const VectorLoops& loops = *supported_loops().front());
 
@@ -51,9 +53,20 @@ class BallSearch {
   void run(Collector& collector) const { run(collector, 0, queries()); }
 
  private:
+  // One of the first three is searched.
+  template <class Scalar>
+  struct State {
+    const GridOf<Scalar>* grid;
+    const KdTree<Scalar>* trees;  // by cloud
+    std::vector<WideCloud<Scalar>> wide;
+    Buffer<kernels::Record<Scalar>> queries;
+  };
+
+  template <class Scalar>
+  void prepare(State<Scalar>& state, const Grid* index);
+
   std::optional<Grid> own_grid_;
-  const Grid& grid_;
-  std::variant<Buffer<kernels::Record<float>>, Buffer<kernels::Record<double>>> queries_;
+  std::variant<State<float>, State<double>> state_;
 };
 
 }  // namespace vicino::cpu

@@ -1,6 +1,5 @@
 #include "points/cpu_grid.hpp"
 
-#include "cpu/vector_loops.hpp"
 #include "points/cpu_sort.hpp"
 
 namespace vicino::cpu {
@@ -26,11 +25,12 @@ GridOf<Scalar> build(const kernels::Clouds& points, Type type,
     grid.rows[place] = row;
   };
   if (shape) {
-    const auto bucket_of = [cells = *shape](const Cloud& cloud, int, const Point<Scalar>& point) {
-      return point.valid() ? static_cast<int>(cells.bucket(cloud.id, cells.position(point))) : -1;
+    const auto find_buckets = [&, find = supported_loops().front()->of<Scalar>().find_buckets](
+                                  int, const Columns<Scalar>& rows, int count, int* buckets) {
+      find(*shape, rows, count, buckets);
     };
     grid.starts =
-        sort_rows<Scalar>(points, type, static_cast<int>(shape->buckets()), bucket_of, put);
+        sort_rows<Scalar>(points, type, static_cast<int>(shape->buckets()), find_buckets, put);
     used = grid.starts[shape->buckets()];
   } else {
     for_all_rows<Scalar>(points, type, [&](const Cloud&, int row, const Point<Scalar>& point) {

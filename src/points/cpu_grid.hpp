@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "cpu/buffer.hpp"
+#include "cpu/vector_loops.hpp"
 #include "index/grid.hpp"
 
 namespace vicino::cpu {
@@ -16,7 +17,9 @@ struct GridOf {
   std::optional<kernels::GridShape> shape;
   Buffer<int> starts;
   Buffer<Scalar> x, y, z;
-  Buffer<int> rows;
+  Buffer<int> rows;  // they ascend within a bucket
+
+  Columns<Scalar> columns() const { return {x.data(), y.data(), z.data(), rows.data()}; }
 };
 
 using Grid = std::variant<GridOf<float>, GridOf<double>>;

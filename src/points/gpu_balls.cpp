@@ -60,6 +60,7 @@ BlockShape shape_for_few(const CollectorConfig& collector) {
 }  // namespace
 
 bool scan_is_faster(const SearchParams& params) {
+  if (params.points.wide()) return true;
   const Batch& points = params.points.batch;
   const i64 queries = params.queries.batch.rows;
   const i64 typical = points.rows / std::max(points.clouds, 1);
@@ -72,6 +73,7 @@ bool scan_is_faster(const SearchParams& params) {
 BallChoice choose_method(const SearchProblem& search, const Limits& limits,
                          std::optional<bool> scan) {
   const SearchParams& params = search.params;
+  if (params.points.wide()) scan = true;
   if (!scan) scan = !search.index && std::isfinite(params.limit) && scan_is_faster(params);
   return {.scan = *scan,
           .many = params.queries.batch.rows >= (*scan ? 64 : 256) * limits.multiprocessors,
@@ -82,7 +84,8 @@ std::vector<BallChoice> every_method(const SearchProblem& search) {
   std::vector<BallChoice> choices;
   for (const bool scan : {false, true}) {
     for (const bool many : {false, true}) {
-      for (const int cap : {search.wanted_cap, no_cap}) choices.push_back({scan, many, cap});
+      for (const int cap : {search.wanted_cap, no_cap})
+        choices.push_back({scan || search.params.points.wide(), many, cap});
     }
   }
   return choices;
@@ -108,18 +111,21 @@ BallPlan::BallPlan(Prepared& call, const SearchProblem& search, const Limits& li
 }
 
 BallPlan::Kernel BallPlan::scan_kernel(const CollectorConfig& collector) const {
-  const Rows& xyz = search_.params.points.xyz;
+  const auto& [batch, xyz, axes] = search_.params.points;
+  const bool wide = search_.params.points.wide();
   const bool many = choice_.many;
   // The others take twice the registers.
   const auto& [what, rows, reproducible] = collector;
   const bool light = what != Collect::sent_shares && !fetches_wins(collector) &&
                      (what != Collect::winners || rows.type == Type::float32);
-  const ScanConfig config{.coordinates = search_.coordinates,
-                          .collector = collector,
-                          .dense_points = xyz.row_stride == 3 && xyz.column_stride == 1,
-                          .warps = many ? (light ? 32 : 16) : 2,
-                          .queries_per_warp = many ? 4 : 1,
-                          .in_flight = many ? 4 : 16};
+  const ScanConfig config{
+      .coordinates = search_.coordinates,
+      .collector = collector,
+      .dense_points = axes == 3 && xyz.row_stride == 3 && xyz.column_stride == 1,
+      .wide = wide,
+      .warps = many && !wide ? (light ? 32 : 16) : 2,
+      .queries_per_warp = many ? 4 : 1,
+      .in_flight = many ? 4 : 16};
   const int each = config.warps * config.queries_per_warp;
   return {{instantiate("balls/scan_balls.cuh", config, scan_params.at(static_cast<int>(what)),
                        {{"scan_balls", 32 * config.warps}})},

@@ -7,7 +7,7 @@ namespace vicino {
 
 // All that a search's kernels owe to its sizes.
 struct BallChoice {
-  bool scan;  // rather than a grid; it needs a finite limit
+  bool scan;  // rather than a grid; it needs a finite limit, or wide points, which need it
   bool many;  // queries
   int cap;
 };

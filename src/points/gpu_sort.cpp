@@ -48,7 +48,6 @@ SortParams SortPlan::params(const Buffers& buffers) const {
   params.sorted_points = buffers.scratch(sorted_points_);
   if (params.queries.batch.rows > 0) params.sorted_queries = buffers.scratch(sorted_queries_);
   if (frames) params.frames = buffers.scratch<CurveFrame>(*frames);
-  if (batch_copy) params.batch_copy = buffers.scratch<int>(*batch_copy);
   return params;
 }
 

@@ -22,9 +22,8 @@ class SortPlan {
   void add_launches(Prepared& call) const;
   kernels::SortParams params(const Buffers& buffers) const;
 
-  // Offsets in the workspace, which the caller may set before it adds the launches.
+  // An offset in the workspace, which the caller may set before it adds the launches.
   std::optional<std::size_t> frames;
-  std::optional<std::size_t> batch_copy;
 
   const kernels::CurveBuckets& curve() const { return params_.curve; }
 

@@ -1,6 +1,7 @@
 // What the point operators' references, which work by brute force on the CPU, share.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "points/search.hpp"
@@ -30,15 +31,26 @@ inline double element(const kernels::Rows& rows, kernels::Type type, const kerne
                  rows.offset_of(cloud) + index * rows.row_stride + column * rows.column_stride);
 }
 
+// Each row's coordinates, or none if it is padding or invalid.
 template <class Scalar>
-std::vector<kernels::Point<Scalar>> read_all(const kernels::Clouds& clouds, kernels::Type type) {
-  std::vector<kernels::Point<Scalar>> points(clouds.batch.rows);
+std::vector<std::vector<Scalar>> read_all(const kernels::Clouds& clouds, kernels::Type type) {
+  std::vector<std::vector<Scalar>> points(clouds.batch.rows);
   for (int row = 0; row < clouds.batch.rows; ++row) {
     const kernels::Cloud cloud = clouds.batch.cloud_at(row);
-    points[row] =
-        with_stored(type, [&]<class T>(T) { return clouds.point<Scalar, T>(cloud, row); });
+    for (int axis = 0; axis < clouds.axes && cloud.holds(row); ++axis) {
+      points[row].push_back(element(clouds.xyz, type, cloud, row - cloud.first_row, axis));
+    }
+    if (!std::ranges::all_of(points[row], kernels::is_finite<Scalar>)) points[row].clear();
   }
   return points;
+}
+
+template <class Scalar>
+Scalar squared_distance(const std::vector<Scalar>& a, const std::vector<Scalar>& b) {
+  Scalar sum = 0;
+  for (std::size_t axis = 0; axis < a.size(); ++axis)
+    sum += (a[axis] - b[axis]) * (a[axis] - b[axis]);
+  return sum;
 }
 
 // Calls `visit(row, others)` for each query, with the squared distance and the index of each valid
@@ -51,9 +63,9 @@ void measure_as(const Params& params, kernels::CoordinateTypes types, Visit visi
   for (int row = 0; row < params.queries.batch.rows; ++row) {
     const kernels::Cloud cloud = params.points.batch.cloud(params.queries.batch.cloud_at(row).id);
     others.clear();
-    for (int i = 0; i < cloud.size && queries[row].valid(); ++i) {
-      const kernels::Point<Scalar>& point = points[cloud.first_row + i];
-      if (point.valid()) others.emplace_back(squared_distance(point, queries[row]), i);
+    for (int i = 0; i < cloud.size && !queries[row].empty(); ++i) {
+      const std::vector<Scalar>& point = points[cloud.first_row + i];
+      if (!point.empty()) others.emplace_back(squared_distance(point, queries[row]), i);
     }
     visit(row, others);
   }

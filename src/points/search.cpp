@@ -13,10 +13,12 @@ CheckedClouds check_points(const Points& points) {
 
 Clouds clouds_of(const Points& points) {
   if (const auto* clouds = std::get_if<Clouds>(&points)) return *clouds;
-  const auto& [clouds, xyz] = std::get<PointIndex>(points).data().points;
+  const auto& [clouds, xyz, trees] = std::get<PointIndex>(points).data().points;
   const kernels::Batch& batch = clouds.batch;
   if (batch.table == nullptr) return xyz;
-  const TensorView table(batch.table, DType::int32, {batch.table_size()}, xyz.device);
+  TensorView table(batch.table, batch.wide_table ? DType::int64 : DType::int32,
+                   {batch.table_size()}, xyz.device);
+  table.strides[0] = batch.table_stride;
   return batch.packed ? Clouds::packed(xyz, table) : Clouds::padded(xyz, table);
 }
 
@@ -40,16 +42,30 @@ SearchProblem search_problem(const Points& points, const CheckedPair& pair, doub
   const std::int64_t wanted = max_neighbors.value_or(kernels::no_cap);
   if (wanted < 1) fail_value("max_neighbors is ", wanted, "; it must be 1 or more");
   const auto cap = static_cast<int>(std::min<std::int64_t>(wanted, kernels::no_cap));
-  // A grid of floats is of no use to float64 queries, which search the snapshot instead.
+  // A grid of floats is of no use to float64 queries, which search the snapshot or its trees.
   const kernels::Type scalar = pair.types().scalar();
-  const bool serves = index != nullptr && scalar_of(pair.points.xyz.dtype) == public_type(scalar);
+  const bool serves = index != nullptr && index->data().grid &&
+                      scalar_of(pair.points.xyz.dtype) == public_type(scalar);
   return {.params = {.points = pair.points.clouds,
                      .queries = pair.queries.clouds,
                      .limit = ball_limit(radius, closed, scalar),
                      .cap = cap < pair.points.clouds.batch.capacity ? cap : kernels::no_cap},
           .coordinates = pair.types(),
           .wanted_cap = cap,
-          .index = serves ? std::optional(*index) : std::nullopt};
+          .index = serves ? std::optional(*index) : std::nullopt,
+          .trees = pair.points.trees};
+}
+
+NearestProblem nearest_problem(const CheckedPair& pair, std::int64_t k, double max_distance) {
+  // On a GPU, the time grows with the square of k.
+  constexpr std::int64_t max_k = 1 << 16;
+  check_radius(max_distance, "max_distance");
+  NearestProblem problem{{}, pair.types(), pair.points.trees};
+  problem.params.points = pair.points.clouds;
+  problem.params.queries = pair.queries.clouds;
+  problem.params.k = check_size(k, "k", 1, max_k);
+  problem.params.limit = ball_limit(max_distance, true, pair.types().scalar());
+  return problem;
 }
 
 }  // namespace vicino::ops

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "balls/search_params.hpp"
+#include "nearest/tree_params.hpp"
 #include "points/clouds.hpp"
 #include "points/cpu_grid.hpp"
 
@@ -17,10 +18,10 @@ struct DeviceGrid {
 };
 
 struct PointIndex::Data {
-  ops::CheckedClouds points;  // the snapshot
-  double radius;
+  ops::CheckedClouds points;  // the snapshot, and its trees
+  std::optional<double> radius;
   kernels::GridShape shape;
-  std::variant<cpu::Grid, DeviceGrid> grid;
+  std::optional<std::variant<cpu::Grid, DeviceGrid>> grid;
   cpu::Buffer<char> host_memory;  // holds the snapshot on the CPU
 };
 
@@ -29,11 +30,18 @@ struct SearchProblem {
   kernels::CoordinateTypes coordinates;
   int wanted_cap;                   // params.cap is no_cap if no cloud can reach this
   std::optional<PointIndex> index;  // if its grid can serve
+  std::shared_ptr<KeptTrees> trees{};
 
   template <class Grid>
   const Grid* grid() const {
-    return index ? &std::get<Grid>(index->data().grid) : nullptr;
+    return index ? &std::get<Grid>(*index->data().grid) : nullptr;
   }
+};
+
+struct NearestProblem {
+  kernels::NearestParams params;  // without a tree
+  kernels::CoordinateTypes coordinates;
+  std::shared_ptr<KeptTrees> trees;
 };
 
 // Both tensors are contiguous, and of the features' type.
@@ -59,6 +67,8 @@ struct CheckedPair {
 
 SearchProblem search_problem(const Points& points, const CheckedPair& pair, double radius,
                              bool closed, std::optional<std::int64_t> max_neighbors);
+
+NearestProblem nearest_problem(const CheckedPair& pair, std::int64_t k, double max_distance);
 
 }  // namespace ops
 }  // namespace vicino

@@ -6,6 +6,7 @@
 #include "points/ball.hpp"
 #include "points/cpu_balls.hpp"
 #include "points/gpu_balls.hpp"
+#include "points/kept_trees.hpp"
 #include "support.hpp"
 
 namespace vicino::test {
@@ -23,15 +24,15 @@ struct Method {
   }
 };
 
-// Calls `check(method)` with a scan and a grid. The CPU has each at every vector level. On a card,
-// planning for one multiprocessor gives small problems the plans of large ones.
+// Calls `check(method)` with a scan and a grid. The CPU also has trees, and each at every vector
+// level. On a card, planning for one multiprocessor gives small problems the plans of large ones.
 template <class Check>
 void for_each_method(const BallOperator& call, Check check) {
   const SearchProblem& problem = call.search;
   const kernels::SearchParams& params = problem.params;
   for (const bool scan : {false, true}) {
     if (call.device.is_cuda()) {
-      if (scan && std::isinf(params.limit)) continue;
+      if (params.points.wide() ? !scan : scan && std::isinf(params.limit)) continue;
       Limits limits = limits_of(card_as(0));
       for (const int multiprocessors : {1, 132}) {
         SCOPED_TRACE(testing::Message() << multiprocessors << " multiprocessors, scan " << scan);
@@ -48,6 +49,12 @@ void for_each_method(const BallOperator& call, Check check) {
       SCOPED_TRACE(testing::Message() << loops->name << ", scan " << scan);
       const cpu::BallSearch search(problem, &grid, *loops);
       check(Method{&search, {}, scan});
+      if (scan || params.points.wide()) continue;
+      SCOPED_TRACE("trees");
+      SearchProblem with_trees = problem;
+      with_trees.trees = std::make_shared<KeptTrees>(params.points, problem.coordinates.points);
+      const cpu::BallSearch of_trees(with_trees, nullptr, *loops);
+      check(Method{&of_trees, {}, scan});
     }
   }
 }

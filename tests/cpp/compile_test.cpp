@@ -9,6 +9,8 @@
 #include "ops/farthest_points/farthest_points.hpp"
 #include "ops/gather/gather.hpp"
 #include "ops/lift/lift.hpp"
+#include "ops/normals/normals.hpp"
+#include "ops/point_index/point_index.hpp"
 #include "primitives.hpp"
 
 namespace vicino::test {
@@ -76,6 +78,20 @@ TEST_P(Compile, PointKernels) {
                       .plan(limits));
   const ops::FarthestPoints samples(points, 9, {});
   expect_compiles(with_tree ? samples.plan_rounds(16, 16) : samples.plan(limits));
+  expect_compiles(ops::Normals(points, points,
+                               variant / 2 % 2 == 0 ? NormalsOptions{.k = 9} : NormalsOptions{1.0})
+                      .plan_as(with_tree));
+  // One kind of kernel for wide points in each test.
+  const TensorView wide = described({1000, 40}, dtype);
+  if (const int turn = (static_cast<int>(dtype) + arch / 5) % 4; turn == 0) {
+    expect_compiles(ops::Knn({wide, wide}, 3).plan(limits));
+  } else if (turn == 1) {
+    expect_compiles(ops::FarthestPoints(wide, 9, {}).plan(limits));
+  } else if (turn == 2) {
+    expect_compiles(ops::BallQuery(wide, wide, 1, 32, true).plan(limits));
+  } else {
+    expect_compiles(ops::BuildIndex(wide, {}, true).plan(limits));
+  }
   const auto weights =
       variant % 3 > 0 ? std::optional(described({9, 3}, ops::scalar_of(dtype))) : std::nullopt;
   const ops::Gather gather(features, described({9, 3}, DType::int32), weights, variant % 3 == 2);

@@ -12,7 +12,8 @@ using Layout = Tensor::Layout;
 enum class Form { single, full, padded, packed };
 
 // Lattices give duplicates, and distances that equal the radius. Clumps give very uneven balls.
-enum class Pattern { uniform, lattice, clumps };
+// Decades are dense at the centre, and a third of their points are exactly there.
+enum class Pattern { uniform, lattice, clumps, decades };
 
 struct Scene {
   Form form;
@@ -20,6 +21,7 @@ struct Scene {
   int clouds;
   double scale;
   double centre;
+  int axes;
 };
 
 double ulp_of(DType dtype) {
@@ -27,22 +29,26 @@ double ulp_of(DType dtype) {
 }
 
 void fill_coordinates(Tensor& xyz, const Scene& scene, Random& random) {
-  for (std::int64_t i = 0; i < xyz.size(); i += 3) {
-    const double spread = scene.pattern == Pattern::clumps && random.below(3) > 0 ? 0.05 : 1;
-    for (int axis = 0; axis < 3; ++axis) {
+  for (std::int64_t i = 0; i < xyz.size(); i += scene.axes) {
+    double spread = scene.pattern == Pattern::clumps && random.below(3) > 0 ? 0.05 : 1;
+    if (scene.pattern == Pattern::decades) {
+      spread = random.below(3) == 0 ? 0 : std::pow(10, 3 * random.uniform());
+    }
+    for (int axis = 0; axis < scene.axes; ++axis) {
       double value = random.uniform() * spread;
       if (scene.pattern == Pattern::lattice) value = std::round(value * 4) / 4;
       xyz.set(i + axis, scene.centre + value * scene.scale);
     }
     if (random.below(30) == 0) {
-      xyz.set(i + random.below(3), random.one_of<double>({NAN, INFINITY, -INFINITY, 1e30, -3e38}));
+      xyz.set(i + random.below(scene.axes),
+              random.one_of<double>({NAN, INFINITY, -INFINITY, 1e30, -3e38}));
     }
   }
 }
 
 PoolCase::Side random_side(DType dtype, Layout layout, int size, const Scene& scene,
                            Random& random) {
-  std::vector<std::int64_t> shape{scene.clouds, size, 3};
+  std::vector<std::int64_t> shape{scene.clouds, size, scene.axes};
   if (scene.form == Form::single || scene.form == Form::packed) shape.erase(shape.begin());
   PoolCase::Side side{Tensor(dtype, shape, layout), std::nullopt, scene.form == Form::packed};
   fill_coordinates(side.xyz, scene, random);
@@ -162,7 +168,7 @@ void PoolCase::expect_right(Result& result) {
   }
 }
 
-PoolCase random_case(int kind, int trial, std::optional<int> points) {
+PoolCase random_case(int kind, int trial, std::optional<int> points, int axes) {
   Random fixed(kind);
   const auto any_layout = [&] {
     return fixed.one_of({Layout::dense, Layout::dense, Layout::dense, Layout::padded_rows,
@@ -181,11 +187,12 @@ PoolCase random_case(int kind, int trial, std::optional<int> points) {
 
   Random random(1000 * kind + trial + 1'000'000);
   const Scene scene{.form = static_cast<Form>(trial % 4),
-                    .pattern = static_cast<Pattern>(trial % 3),
+                    .pattern = trial % 5 == 4 ? Pattern::decades : static_cast<Pattern>(trial % 3),
                     .clouds = random.one_of({1, 2, 5}),
                     .scale = random.one_of({1.0, 1.0, 1.0, 64.0, 0x1p-70}),
-                    .centre = random.one_of({0.0, 0.0, 0.0, -1000.0, 5e5})};
-  const int most = channels > 200 ? 400 : 2500;
+                    .centre = random.one_of({0.0, 0.0, 0.0, -1000.0, 5e5}),
+                    .axes = axes};
+  const int most = channels > 200 || axes > 30 ? 400 : 2500;
   const int size = random.one_of({most, most, 600, 1 + random.below(most), random.below(40)});
   const int queries = random.one_of({300, 1 + random.below(60), 1 + random.below(300)});
   options.closed = random.below(3) > 0;
@@ -200,6 +207,13 @@ PoolCase random_case(int kind, int trial, std::optional<int> points) {
   result.features = Tensor(static_cast<DType>(kind % 4), shape, layouts[2]);
   fill_features(result.features, random);
   return result;
+}
+
+PoolCase other_dimension(int kind, int trial) {
+  const int axes = std::array{2, 4, 33, 1, 7, 100}[kind % 6];
+  PoolCase call = random_case(kind, trial, {}, axes);
+  call.radius *= axes > 3 ? std::sqrt(axes) : 0.3;
+  return call;
 }
 
 PoolCase wild_case(int trial) {

@@ -40,7 +40,10 @@ struct PoolCase {
 
 // What a kernel is specialised on (types, channels, layouts, the reduction, the cap) follows
 // `kind`. Sizes, batch form, radius and data also follow `trial`, unless `points` gives the size.
-PoolCase random_case(int kind, int trial, std::optional<int> points = {});
+PoolCase random_case(int kind, int trial, std::optional<int> points = {}, int axes = 3);
+
+// The same, in 1, 2 or many dimensions, which follow `kind`.
+PoolCase other_dimension(int kind, int trial);
 
 // A ragged float32 case whose lengths or offsets are out of range and out of order.
 PoolCase wild_case(int trial);

@@ -28,7 +28,8 @@ TEST_P(Pool, EveryMethodMatchesTheReference) {
   }
 }
 
-// Builds an index for a larger radius, destroys its inputs, and uses it through the public API.
+// Builds an index for a larger radius or for any, destroys its inputs, and uses it through the
+// public API.
 TEST_P(Pool, AnIndexMatchesTheReference) {
   for (int trial = 0; trial < 4; ++trial) {
     PoolCase call = random_case(kind(), trial);
@@ -36,7 +37,10 @@ TEST_P(Pool, AnIndexMatchesTheReference) {
     std::optional<PoolCase> source = random_case(kind(), trial);
     const Clouds points = source->points.on(device());
     const Workspace storage(device(), PointIndex::storage_size(points));
-    const PointIndex index(points, call.radius * (1 + trial % 3), storage.execution);
+    const PointIndex index =
+        (kind() + trial) % 4 == 3
+            ? PointIndex(points, storage.execution)
+            : PointIndex(points, call.radius * (1 + trial % 3), storage.execution);
     source->points.xyz.fetch();
     source.reset();
 
@@ -117,6 +121,25 @@ TEST_P(PoolGradient, EveryMethodMatchesTheReference) {
 
 VICINO_ON_EACH_DEVICE(PoolGradient, 32);
 
+class PoolInOtherDimensions : public OnDevice {};
+
+TEST_P(PoolInOtherDimensions, BothPassesMatchTheReference) {
+  for (int trial = 0; trial < 5; ++trial) {
+    SCOPED_TRACE(trial);
+    PoolCase call = other_dimension(kind() + 6 * (kind() % 2), trial);
+    Tensor gradient = random_like(call.blank_result().values.on(Device::cpu()), trial);
+    const ops::BallPool plain = call.on(Device::cpu());
+    const auto expected =
+        reference::ball_pool_backward(plain.problem({}), gradient.on(Device::cpu()).data);
+    train(call, gradient, false, device(), [&](PoolCase::Result& forward, Tensor& result) {
+      expect_sums(result, expected, public_type(plain.feature_type));
+      call.expect_right(forward);
+    });
+  }
+}
+
+VICINO_ON_EACH_DEVICE(PoolInOtherDimensions, 6);
+
 class PoolInOrder : public OnDevice {};
 
 TEST_P(PoolInOrder, SumsHaveTheSameBitsOnEveryRun) {
@@ -147,7 +170,7 @@ std::vector<int> slice(const Tensor& indices, std::int64_t begin, std::int64_t e
 TEST_P(BallLists, BallQueryMatchesTheReference) {
   for (int trial = 0; trial < trials; ++trial) {
     SCOPED_TRACE(trial);
-    PoolCase call = random_case(kind(), trial);
+    PoolCase call = kind() < 10 ? random_case(kind(), trial) : other_dimension(kind() - 10, trial);
     const int width = std::array{1, 7, 32, 128, 129, 300, 2600}[(kind() + trial) % 7];
     call.options.max_neighbors = width;
     const auto expected = reference::balls(call.on(Device::cpu()).search);
@@ -176,7 +199,7 @@ TEST_P(BallLists, BallQueryMatchesTheReference) {
 TEST_P(BallLists, RadiusSearchMatchesTheReference) {
   for (int trial = 0; trial < trials; ++trial) {
     SCOPED_TRACE(trial);
-    PoolCase call = random_case(kind(), trial);
+    PoolCase call = kind() < 10 ? random_case(kind(), trial) : other_dimension(kind() - 10, trial);
     call.options.max_neighbors.reset();
     const auto expected = reference::balls(call.on(Device::cpu()).search);
     const ops::RadiusSearch checked(call.points.on(device()), call.queries.on(device()),
@@ -203,7 +226,7 @@ TEST_P(BallLists, RadiusSearchMatchesTheReference) {
   }
 }
 
-VICINO_ON_EACH_DEVICE(BallLists, 10);
+VICINO_ON_EACH_DEVICE(BallLists, 12);
 
 // Lengths and offsets on a card cannot be checked. Whatever they hold, every output is written,
 // and compute-sanitizer sees no access outside the tensors.

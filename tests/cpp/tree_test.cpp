@@ -1,8 +1,9 @@
-// Property tests of knn and farthest_points: every method against the reference.
+// Property tests of knn, normals and farthest_points: every method against the reference.
 #include <algorithm>
 
 #include "ops/farthest_points/farthest_points.hpp"
 #include "ops/knn/knn.hpp"
+#include "ops/normals/normals.hpp"
 #include "pool_case.hpp"
 
 namespace vicino::test {
@@ -37,11 +38,16 @@ template <class Check>
 void for_each_sampler(Device device, Check check) {
   const auto plan = [](const ops::FarthestPoints& call, int number) {
     const int clouds = call.problem.params.points.batch.clouds;
-    if (number == 0) return call.plan(limits_of(90));
+    if (number == 0 || call.problem.params.points.wide()) return call.plan(limits_of(90));
     return number == 1 ? call.plan_rounds(32, 32 * clouds)
                        : call.plan_rounds(16, clouds * (number == 2 ? 2 : 3000));
   };
-  for_each_method(device, cpu::farthest_points, 4, plan, check);
+  for (const bool in_rounds : {false, true}) {
+    const auto on_cpu = [=](const SampleProblem& problem, const cpu::VectorLoops& loops) {
+      cpu::farthest_points(problem, {loops, in_rounds});
+    };
+    for_each_method(device, on_cpu, in_rounds ? 0 : 4, plan, check);
+  }
 }
 
 template <auto reference, class Call>
@@ -54,8 +60,8 @@ struct Nearest {
   Tensor distances;
 
   template <class Run>
-  static Nearest of(PoolCase& call, int k, Device device, Run run) {
-    const ops::Knn checked({call.points.on(device), call.queries.on(device)}, k);
+  static Nearest of(PoolCase& call, int k, Device device, Run run, double reach = INFINITY) {
+    const ops::Knn checked({call.points.on(device), call.queries.on(device)}, k, reach);
     Nearest result{blank_like(call.queries.xyz, DType::int32, {k}),
                    blank_like(call.queries.xyz, checked.outputs[1].dtype, {k})};
     run(checked, Buffers{{result.indices.on(device).data, result.distances.on(device).data}});
@@ -72,10 +78,11 @@ Tensor samples_of(PoolCase& call, int count, const ops::SampleOptions& options, 
   return indices;
 }
 
-void check_knn(PoolCase& call, int k, Device device) {
-  const Nearest expected = Nearest::of(call, k, Device::cpu(), plainly<reference::knn, ops::Knn>);
+void check_knn(PoolCase& call, int k, Device device, double reach = INFINITY) {
+  const Nearest expected =
+      Nearest::of(call, k, Device::cpu(), plainly<reference::knn, ops::Knn>, reach);
   for_each_knn(device, [&](auto run) {
-    Nearest result = Nearest::of(call, k, device, run);
+    Nearest result = Nearest::of(call, k, device, run, reach);
     expect_same_bits(result.indices, expected.indices);
     expect_same_bits(result.distances, expected.distances);
   });
@@ -100,6 +107,14 @@ TEST_P(Tree, KnnMatchesTheReference) {
   }
 }
 
+TEST_P(Tree, KnnWithinADistanceMatchesTheReference) {
+  for (int trial = 0; trial < 6; ++trial) {
+    SCOPED_TRACE(trial);
+    PoolCase call = random_case(kind(), trial);
+    check_knn(call, std::array{1, 16, 40}[(kind() + trial) % 3], device(), call.radius);
+  }
+}
+
 TEST_P(Tree, FarthestPointsMatchTheReference) {
   for (int trial = 0; trial < 12; ++trial) {
     SCOPED_TRACE(trial);
@@ -115,6 +130,105 @@ TEST_P(Tree, FarthestPointsMatchTheReference) {
 }
 
 VICINO_ON_EACH_DEVICE(Tree, 12);
+
+class TreeInOtherDimensions : public OnDevice {};
+
+TEST_P(TreeInOtherDimensions, MatchesTheReference) {
+  for (int trial = 0; trial < 5; ++trial) {
+    SCOPED_TRACE(trial);
+    PoolCase call = other_dimension(kind(), trial);
+    check_knn(call, std::array{1, 20, 40}[(kind() + trial) % 3], device(),
+              trial % 2 == 0 ? INFINITY : call.radius);
+    const int capacity = ops::check_points(call.points.on(Device::cpu())).clouds.batch.capacity;
+    check_samples(call, 60, {.start = capacity / 2, .ends_at_duplicates = trial == 4}, device());
+  }
+}
+
+VICINO_ON_EACH_DEVICE(TreeInOtherDimensions, 6);
+
+// It is 0 on a line, where any direction across is right.
+long double least_gap(const reference::Plane& plane) {
+  const auto [least, middle, most] = plane.eigenvalues;
+  return most > 0 ? (middle - least) / most : 0;
+}
+
+class Normals : public OnDevice {};
+
+TEST_P(Normals, MatchTheReference) {
+  for (int trial = 0; trial < 6; ++trial) {
+    SCOPED_TRACE(trial);
+    PoolCase call = random_case(kind(), trial);
+    NormalsOptions options;
+    if (trial % 3 != 0) options.radius = std::min(call.radius, 1e3);
+    if (trial % 3 != 1) options.k = kind() % 2 == 0 ? 16 : 40;
+    const auto on = [&](Device where) {
+      return ops::Normals(call.points.on(where), call.queries.on(where), options);
+    };
+    const std::vector expected = reference::normals(on(Device::cpu()));
+    const ops::Normals checked = on(device());
+    for (int plan = 0; plan < (device().is_cuda() ? 2 : 1); ++plan) {
+      Tensor normals = blank_like(call.queries.xyz, checked.outputs[0].dtype, {3});
+      Tensor curvature = blank_like(call.queries.xyz, checked.outputs[0].dtype, {});
+      run_plan(device().is_cuda() ? checked.plan_as(plan == 1) : prepare(checked),
+               {{normals.on(device()).data, curvature.on(device()).data}});
+      normals.fetch();
+      curvature.fetch();
+      for (int row = 0; row < std::ssize(expected); ++row) {
+        const auto& [count, values, normal] = expected[row];
+        ASSERT_EQ(std::isnan(curvature.get(row)), count < 3) << row;
+        ASSERT_EQ(std::isnan(normals.get(3 * row)), count < 3) << row;
+        if (count < 3) continue;
+        const long double total = values[0] + values[1] + values[2];
+        ASSERT_NEAR(curvature.get(row), total > 0 ? values[0] / total : 0, 1e-7) << row;
+        ASSERT_GE(normals.get(3 * row + 2), 0) << row;
+        long double cosine = 0;
+        for (int axis = 0; axis < 3; ++axis) cosine += normal[axis] * normals.get(3 * row + axis);
+        ASSERT_NEAR(std::abs(cosine), 1, least_gap(expected[row]) > 1e-8 ? 1e-6 : 1) << row;
+      }
+    }
+  }
+}
+
+VICINO_ON_EACH_DEVICE(Normals, 6);
+
+class Index : public OnDevice {};
+
+// Through the public API, once the index's source is gone.
+TEST_P(Index, ServesTheSearchesWithoutARadius) {
+  for (int trial = 0; trial < 4; ++trial) {
+    SCOPED_TRACE(trial);
+    const auto make = [&] {
+      return kind() < 4 ? random_case(2 * kind(), trial, 5000) : other_dimension(kind() - 4, trial);
+    };
+    PoolCase call = make();
+    std::optional source = make();
+    const Clouds points = source->points.on(device());
+    const Workspace storage(device(), PointIndex::storage_size(points));
+    const PointIndex index = trial == 1 ? PointIndex(points, 0.1, storage.execution)
+                                        : PointIndex(points, storage.execution);
+    source->points.xyz.fetch();
+    source.reset();
+
+    const Clouds queries = call.queries.on(device());
+    const Workspace workspace(device(), std::max(knn_workspace_size(index, queries),
+                                                 farthest_points_workspace_size(index)));
+    const Nearest expected =
+        Nearest::of(call, 9, Device::cpu(), plainly<reference::knn, ops::Knn>, call.radius);
+    Nearest result = Nearest::of(call, 9, Device::cpu(), [](const auto&...) {});
+    knn(index, queries, call.radius, {result.indices.on(device()), result.distances.on(device())},
+        workspace.execution);
+    expect_same_bits(result.indices, expected.indices);
+    expect_same_bits(result.distances, expected.distances);
+
+    const TensorView layout = ops::FarthestPoints(index, 30, {}).outputs[0];
+    Tensor samples(DType::int32, {layout.shape.begin(), layout.shape.begin() + layout.rank});
+    farthest_points(index, samples.on(device()), 0, workspace.execution);
+    expect_same_bits(samples, samples_of(call, 30, {}, Device::cpu(),
+                                         plainly<reference::farthest_points, ops::FarthestPoints>));
+  }
+}
+
+VICINO_ON_EACH_DEVICE(Index, 6);
 
 class LongSampling : public OnDevice {};
 

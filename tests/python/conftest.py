@@ -17,8 +17,8 @@ def pytest_runtest_setup(item):
 class Backend:
     """Runs an operator on NumPy inputs, as one kind of array and by one method."""
 
-    def __init__(self, kind, indexed):
-        self.kind, self.indexed = kind, indexed
+    def __init__(self, kind, method):
+        self.kind, self.method = kind, method
 
     def put(self, array):
         if self.kind == "numpy" or not isinstance(array, np.ndarray):
@@ -29,9 +29,10 @@ class Backend:
         arguments = list(map(self.put, arguments))
         kind = type(arguments[0])
         options = {name: self.put(value) for name, value in options.items()}
-        if self.indexed and operator is not vicino.group:
+        if self.method != "direct" and operator is not vicino.group:
             batch = {name: options.pop(name, None) for name in ("point_lengths", "point_offsets")}
-            arguments[0] = vicino.PointIndex(arguments[0], index_radius, **batch)
+            radius = index_radius if self.method == "grid" else None
+            arguments[0] = vicino.PointIndex(arguments[0], radius, **batch)
         if self.kind == "cuda":
             # torch hands out freed blocks again, so this poisons the outputs and the workspace.
             for size in (2**18, 2**24):
@@ -61,10 +62,15 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(params=["direct", "indexed"])
-def backend(request, kind):
-    """Small clouds are scanned when passed directly; an index always uses the grid."""
-    return Backend(kind, request.param == "indexed")
+@pytest.fixture(
+    params=[
+        *["numpy direct", "numpy tree", "cpu direct", "cpu grid"],
+        *(pytest.param(f"cuda {way}", marks=pytest.mark.gpu) for way in ("direct", "grid", "tree")),
+    ]
+)
+def backend(request):
+    """Small clouds are scanned when passed directly; an index has a grid or a tree."""
+    return Backend(*request.param.split())
 
 
 @pytest.fixture

@@ -8,8 +8,9 @@ def distances(points, query):
     scalar = np.result_type(points, query, np.float32)
     valid = np.flatnonzero(np.isfinite(points).all(1) & np.isfinite(query).all())
     with np.errstate(all="ignore"):
-        dx, dy, dz = (points[valid].astype(scalar) - query.astype(scalar)).T
-        return valid, (dx * dx + dy * dy) + dz * dz
+        return valid, sum(
+            step * step for step in (points[valid].astype(scalar) - query.astype(scalar)).T
+        )
 
 
 def ball(points, query, radius, closed=True):

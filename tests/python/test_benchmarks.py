@@ -33,6 +33,11 @@ def test_searches(cases, device):
     )
 
 
+def test_uneven_clouds(device):
+    table = run("benchmarks/uneven.py", "--points", "3000", "--device", device)
+    assert table.count("| 16 nearest: ") == 9
+
+
 @pytest.mark.skipif(torch.__version__ < "2.7", reason="it measures memory as the checker does")
 def test_training(cases, device):
     tables = run("benchmarks/training.py", "--cases", cases, "--device", device, "--batches", "1")

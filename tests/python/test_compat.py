@@ -223,20 +223,26 @@ def test_padded_drop_ins_compile_whole(lattice):
     )
 
 
-WIDE, FLAT = torch.zeros(1, 4, 5), torch.zeros(4, 3)
+def test_features_can_be_searched(device):
+    x = torch.tensor([0.0, 1, 3, 7], device=device)[:, None].expand(4, 64)
+    assert pytorch3d.knn_points(x[None], x[None], K=2).dists[0, :, 1].tolist() == [
+        64,
+        64,
+        256,
+        1024,
+    ]
+    assert torch_cluster.knn_graph(x, 1).tolist() == [[1, 0, 1, 2], [0, 1, 2, 3]]
+    assert pointnet2_utils.furthest_point_sample(x[None], 3).tolist() == [[0, 3, 2]]
+
+
+FLAT = torch.zeros(4, 3)
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (
-            lambda: pointnet2_utils.furthest_point_sample(WIDE, 2),
-            "5 dimensions; Vicino searches at most 3",
-        ),
-        (lambda: pytorch3d.knn_points(WIDE, WIDE), "p1 has points of 5 dimensions"),
         (lambda: pytorch3d.knn_points(FLAT[None], FLAT[None], norm=1), "only the Euclidean"),
         (lambda: pytorch3d.ball_query(FLAT[None], FLAT[None, :, :2]), "p2 has points of 2"),
-        (lambda: torch_cluster.knn_graph(WIDE[0], 2), "x has points of 5 dimensions"),
         (lambda: torch_cluster.knn(FLAT, FLAT, 2, cosine=True), "only the Euclidean"),
         (lambda: torch_cluster.fps(FLAT, torch.tensor([0, 1, 0, 1])), "must be sorted"),
         (

@@ -71,12 +71,34 @@ def test_radius_search_compiles(device):
     assert_close(compiled(xyz, queries, 0.3), vicino.radius_search(xyz, queries, 0.3))
 
 
-def test_an_index_runs_outside_the_graph(device):
+@pytest.mark.parametrize("inside", [False, True])
+def test_an_index_breaks_no_graph(device, inside):
     xyz, queries, features = scene(device)
-    compiled = torch.compile(lambda *t: vicino.ball_pool(*t, 0.3) + 1, backend="aot_eager")
-    result = compiled(vicino.PointIndex(xyz, 0.3), queries, features)
-    expected = vicino.ball_pool(xyz, queries, features, 0.3) + 1
-    assert_close(with_gradients([result], features), with_gradients([expected], features))
+    xyz = xyz.detach()
+
+    def searches(source, **batch):
+        source = vicino.PointIndex(source, **batch) if batch else source
+        return [
+            vicino.ball_pool(source, queries, features, 0.3) + 1,
+            vicino.interpolate(source, queries, features),
+            vicino.farthest_points(source, 5).float(),
+            vicino.normals(source, queries.detach(), k=4)[0],
+        ]
+
+    compiled = torch.compile(searches, fullgraph=True, backend="aot_eager")
+    index = vicino.PointIndex(xyz, point_lengths=[60, 7])
+    result = compiled(xyz, point_lengths=[60, 7]) if inside else compiled(index)
+    expected = searches(index)
+    assert_close(result, expected)
+    assert_close(with_gradients(result[:2], features), with_gradients(expected[:2], features))
+
+
+def test_a_graph_uses_the_sorted_index(device):
+    """Only the sorted form knows its radius."""
+    xyz, queries, _ = scene(device)
+    compiled = torch.compile(vicino.ball_query, fullgraph=True, backend="aot_eager")
+    with pytest.raises(ValueError, match="built for at most"):
+        compiled(vicino.PointIndex(xyz, 0.3), queries, 0.4, 5)
 
 
 @pytest.mark.parametrize("packed", [False, True])
@@ -86,7 +108,7 @@ def test_opcheck_of_the_point_operators(device, packed):
     if packed:
         xyz, queries, features = (t[0].detach().requires_grad_() for t in (xyz, queries, features))
         tables = None, None, *torch.tensor([[0, 20, 60], [0, 4, 9]], device=device)
-    indices, squares = points.knn(xyz.detach(), queries.detach(), 3, *tables)
+    indices, squares = points.knn(xyz.detach(), queries.detach(), 3, None, *tables)
     weights = torch.rand_like(squares, requires_grad=True)
     rows = torch.rand(*indices.shape, 4, device=device, requires_grad=True)
     for operator, *arguments in [

@@ -287,6 +287,8 @@ def test_configurations_are_listed_without_a_gpu(monkeypatch):
     assert deep in vicino.conv_configs(x, weight, arch="sm_90")
     assert deep not in vicino.conv_configs(x, weight, arch="sm_86")
     assert {pickle.loads(pickle.dumps(deep))} == {deep}
+    released = b"cvicino._core\nConvConfig\n(I256\nI128\nI64\nI4\nI256\nVmma\ntR."
+    assert pickle.loads(released) == deep
     with pytest.raises(ValueError, match="arch is sm_61"):
         vicino.conv_configs(x, weight, arch="sm_61")
     monkeypatch.setenv("VICINO_ARCH", "sm_75")

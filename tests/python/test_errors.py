@@ -29,7 +29,8 @@ PACKED = {
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"queries": zeros(2, 4, 2)}, ValueError, r"queries has shape \(2, 4, 2\); it must be"),
+        ({"queries": zeros(2, 4, 2)}, ValueError, r"queries has shape \(2, 4, 2\), but .* as many"),
+        ({"points": zeros(2, 5, 1025)}, ValueError, "from 1 to 1024 coordinates"),
         ({"points": zeros(3)}, ValueError, r"points has shape \(3,\)"),
         ({"points": zeros()}, ValueError, r"points has shape \(\)"),
         ({"points": zeros(1, 1, 1, 5, 3)}, ValueError, "points has 5 axes"),

@@ -5,10 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+import torch
 
 import oracle
 import vicino
-from clouds import INF, NAN, on_x, scene
+from clouds import INF, NAN, UNEVEN, on_x, scene, uneven
 
 same = partial(np.testing.assert_array_equal, strict=True)
 
@@ -194,3 +195,70 @@ POINTS = on_x(0, 1, 2)
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("name", UNEVEN)
+def test_uneven_clouds(backend, name):
+    """Every point is a query, and some are compared."""
+    points = uneven(name, 6000)
+    some = slice(None, None, 97)
+
+    def of_itself(source, *arguments):
+        own = backend.put(points) if isinstance(source, vicino.PointIndex) else source
+        return *vicino.knn(source, own, 16), *vicino.ball_query(source, own, *arguments)
+
+    for radius in (0.1, 1.0):
+        results = backend.call(of_itself, points, radius, 8)
+        expected = (
+            *oracle.knn(points, points[some], 16),
+            *oracle.ball_query(points, points[some], radius, 8),
+        )
+        same_results([result[some] for result in results], expected)
+    same(backend.call(vicino.farthest_points, points, 200), oracle.farthest_points(points, 200))
+
+
+@pytest.mark.parametrize("name", UNEVEN)
+def test_a_large_cloud_is_sampled_in_the_serial_order(kind, name):
+    """A batch of two gets a thread for each, and one cloud gets all threads, in rounds."""
+    points = uneven(name, 140_000)
+    pair = (
+        np.stack([points, points])
+        if kind == "numpy"
+        else torch.from_numpy(np.stack([points, points])).to(kind)
+    )
+    alone = vicino.farthest_points(pair[0], 3000, start=77).tolist()
+    assert alone == vicino.farthest_points(pair, 3000, start=77)[1].tolist()
+    assert alone[:20] == oracle.farthest_points(points, 20, 77).tolist()
+
+
+def test_knn_within_a_distance(backend, arrays):
+    points, queries, _ = arrays
+    indices, squares = oracle.knn(points, queries, 20)
+    inside = np.arange(20) < np.array([[len(oracle.ball(points, q, 0.07))] for q in queries])
+    result = backend.call(vicino.knn, points, queries, 20, max_distance=0.07)
+    same_results(result, (np.where(inside, indices, -1), np.where(inside, squares, INF)))
+
+
+@pytest.mark.parametrize("axes", [1, 2, 4, 64, 1024])
+def test_any_dimension(backend, axes):
+    """Tenths are inexact, so the order of the sum decides many ties."""
+    rng = np.random.default_rng(axes)
+    points, queries = np.split(rng.integers(0, 3, (330, axes)).astype(np.float32) / 10, [300])
+    points[5, -1], queries[3, -1] = INF, NAN
+    features, radius = rng.random((300, 4), np.float32), 0.11 * axes**0.5
+    same_results(backend.call(vicino.knn, points, queries, 40), oracle.knn(points, queries, 40))
+    same(backend.call(vicino.farthest_points, points, 50), oracle.farthest_points(points, 50))
+    same_results(
+        backend.pool(points, queries, features, radius),
+        oracle.ball_pool(points, queries, features, radius),
+    )
+    same_results(
+        backend.call(vicino.ball_query, points, queries, radius, 9, index_radius=radius),
+        oracle.ball_query(points, queries, radius, 9),
+    )
+
+
+def test_a_slice_of_two_columns_searches_cylinders(backend):
+    points = np.array([(0, 0, 0), (0.3, 0.4, 100), (0.6, 0, 0)], np.float32)
+    flat = points[:, :2]
+    assert backend.call(vicino.ball_query, flat, flat[:1], 0.55, 3)[0].tolist() == [[0, 1, -1]]

@@ -21,7 +21,6 @@ POINTS, QUERIES, FEATURES = (2, 24, 3), (2, 5, 3), (2, 24, 2)
 SEARCH, POOL = [POINTS, QUERIES], [POINTS, QUERIES, FEATURES]
 IMAGE, WEIGHT = (2, 3, 6, 5), (4, 3, 3, 3)
 FORWARD = {"dual", "jvp", "dual_in_a_graph"}
-TRACERS = {"make_fx", "make_fx_early", "export", "vmap", "vmap_then_grad", "functionalize"}
 
 
 class Row(NamedTuple):
@@ -51,6 +50,7 @@ def grouped(features):
 
 
 ONCE = FORWARD | {"second"}
+NO_GRADIENT = ONCE | {"reverse", "func_grad", "vmap_then_grad", "compiled", "checkpointed"}
 TABLE = {
     "ball_pool": plain(lambda *t: vicino.ball_pool(*t, 0.5), POOL, ONCE, operator="ball_pool"),
     "ball_pool mean": plain(
@@ -66,6 +66,17 @@ TABLE = {
         lambda *t: vicino.radius_search(*t, 2.0), SEARCH, set(), operator="radius_search"
     ),
     "knn": plain(lambda *t: vicino.knn(*t, 3), SEARCH, operator="knn"),
+    "knn within": plain(
+        lambda *t: vicino.knn(*t, 3, max_distance=0.3)[1].clamp(max=1),
+        SEARCH,
+        operator="knn_within",
+    ),
+    "normals": plain(
+        lambda *t: vicino.normals(*t, k=5, viewpoint=(0, 0, 9)),
+        SEARCH,
+        NO_GRADIENT,
+        operator="normals",
+    ),
     "farthest_points": plain(
         lambda t: vicino.farthest_points(t, 6), [POINTS], set(), operator="farthest_points"
     ),
@@ -81,7 +92,7 @@ TABLE = {
         dtype=torch.float32,
         operator="conv2d",
     ),
-    "PointIndex": Row(on_an_index, [QUERIES, FEATURES], FORWARD | TRACERS),
+    "PointIndex": Row(on_an_index, [QUERIES, FEATURES], operator="knn"),
     "BallPool": Row(lambda: nn.BallPool(2, 0.5, reduce="min"), POOL, ONCE, operator="ball_pool"),
     "Conv2d": Row(lambda: nn.Conv2d(3, 4, 3), [IMAGE], dtype=torch.float32, operator="conv2d"),
     "SetAbstraction": Row(
@@ -284,7 +295,9 @@ TRANSFORMS = [
 @pytest.mark.parametrize("transform", TRANSFORMS, ids=lambda transform: transform.__name__)
 @pytest.mark.parametrize("name", TABLE)
 def test_right_or_refused(device, name, transform):
-    refusal = pytest.raises(NotImplementedError, match=r"vicino::\w+ has no |PointIndex cannot")
+    # A compiler may wrap the error.
+    kind = RuntimeError if transform is compiled else NotImplementedError
+    refusal = pytest.raises(kind, match=r"vicino::\w+ has no ")
     with refusal if transform.__name__ in TABLE[name].refused else nullcontext():
         transform(Subject(TABLE[name], device))
 
@@ -294,6 +307,6 @@ def test_no_operator_or_layer_misses_the_table():
     with Recorder() as recorder:
         for row in TABLE.values():
             subject = Subject(row, "cpu")
-            subject.gradient(*subject.inputs)
+            (subject if "reverse" in row.refused else subject.gradient)(*subject.inputs)
     names = torch._C._dispatch_get_all_op_names()
     assert {name for name in names if name.startswith("vicino::")} <= recorder.seen

@@ -12,7 +12,7 @@ from vicino import io
 from vicino._cli.device import Device, add_device_argument, choose_device
 from vicino._cli.files import check_output, replacing
 from vicino._cli.picture import draw
-from vicino._core import PointIndex
+from vicino._index import PointIndex
 from vicino._points import ball_pool, farthest_points
 from vicino._progress import Progress
 from vicino.io import _las, _ply

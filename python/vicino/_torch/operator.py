@@ -7,9 +7,7 @@ import torch
 from torch import Tensor
 from torch._C import _functorch
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from vicino._core import PointIndex
 from vicino._watch import is_traced
 
 LIBRARY = torch.library.Library("vicino", "DEF")  # type: ignore[no-untyped-call]
@@ -36,22 +34,8 @@ def has_tangent(tensor: Tensor) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 
 
-def refuse_index_in_a_trace() -> None:
-    """An index is no tensor, so a tracer would see only the allocation of the outputs."""
-    modes = _get_current_dispatch_mode_stack()
-    if (
-        any(hasattr(mode, "_mode_key") for mode in modes)  # torch's own tracing modes
-        or torch._C._is_tracing()
-        or torch._ops._len_torch_dispatch_stack_pre_dispatch()  # type: ignore[no-untyped-call]
-        or transforms() & {"Vmap", "Functionalize"}
-    ):
-        raise NotImplementedError(
-            "a call on a PointIndex cannot be traced, exported or batched; pass its points instead"
-        )
-
-
 class Operator:
-    """Traced calls go through `torch.ops.vicino`. Eager ones, and those on a PointIndex, do not.
+    """Traced calls go through `torch.ops.vicino`. Eager ones do not.
 
     `keep(output, *arguments)` picks what the gradient needs. `backward(needed, *output_gradients,
     *kept)` returns the gradients of the first arguments. Results that are `discrete`, such as
@@ -94,18 +78,12 @@ class Operator:
     def __call__(self, *arguments: Any) -> Any:
         if not is_traced(*arguments):
             return self.run(*arguments) if self.discrete else self.eager.apply(*arguments)
-        indexed = any(isinstance(argument, PointIndex) for argument in arguments)
-        if indexed:
-            refuse_index_in_a_trace()
-        if self.discrete:
-            return self.forward(*arguments)
-        if transforms() & {"Grad", "Jvp"}:
+        if not self.discrete and transforms() & {"Grad", "Jvp"}:
             return self.transformable.apply(*arguments)
-        return self.eager.apply(*arguments) if indexed else self.op(*arguments)
+        return self.op(*arguments)
 
     def forward(self, *arguments: Any) -> Any:
-        indexed = any(isinstance(argument, PointIndex) for argument in arguments)
-        return (self.run if indexed else self.op)(*arguments)
+        return self.op(*arguments)
 
     def below_autograd(self, *arguments: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():

@@ -24,12 +24,6 @@ def as_tensors(tables: Sequence[Any]) -> list[Tensor | None]:
     return [t if t is None or isinstance(t, Tensor) else torch.tensor(t) for t in tables]
 
 
-def call(function: Callable[..., Any], *arguments: Any, tables: Sequence[Any]) -> Any:
-    if torch.compiler.is_dynamo_compiling() and isinstance(arguments[0], _core.PointIndex):
-        function = torch.compiler.disable(function)  # type: ignore[no-untyped-call]
-    return function(*arguments, *as_tensors(tables))
-
-
 def with_tables(function: Callable[..., Any]) -> Callable[..., Any]:
     """C++ takes the four tables as one tuple."""
     return lambda *arguments: function(*arguments[:-4], arguments[-4:])
@@ -44,7 +38,9 @@ def three(results: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return results if winners else (*results, counts.new_empty(*counts.shape, 0))
 
 
-def run_pool(points: Any, queries: Tensor, features: Tensor, with_winners: bool, *rest: Any) -> Any:
+def run_pool(
+    points: Tensor, queries: Tensor, features: Tensor, with_winners: bool, *rest: Any
+) -> Any:
     return three(pool_call(points, queries, features, *rest).pool(3 if with_winners else 2))
 
 
@@ -59,7 +55,7 @@ def run_pool_backward(
     counts: Tensor,
     winners: Tensor,
     shape: list[int],
-    points: Any,
+    points: Tensor,
     queries: Tensor,
     *options: Any,
 ) -> Tensor:
@@ -84,7 +80,7 @@ pool_backward = Operator(
 
 
 def ball_pool(
-    points: Any, queries: Tensor, features: Tensor, radius: float, reduce: str, *rest: Any
+    points: Tensor, queries: Tensor, features: Tensor, radius: float, reduce: str, *rest: Any
 ) -> Any:
     # A ball's members do not move smoothly with its coordinates.
     points, queries = (t.detach() if isinstance(t, Tensor) else t for t in (points, queries))
@@ -93,7 +89,12 @@ def ball_pool(
 
 
 def keep_pool(
-    output: Any, points: Any, queries: Tensor, features: Tensor, with_winners: bool, *options: Any
+    output: Any,
+    points: Tensor,
+    queries: Tensor,
+    features: Tensor,
+    with_winners: bool,
+    *options: Any,
 ) -> Any:
     _, counts, winners = output
     _radius, reduce, *_ = options
@@ -199,33 +200,47 @@ def second_gather_gradient(
 # Distances come first, as in torch.topk.
 nearest = Operator(
     f"knn(Tensor points, Tensor queries, SymInt k, {TABLES}) -> (Tensor, Tensor)",
+    lambda points, queries, k, *tables: _core.knn(points, queries, k, None, tables)[::-1],
+    lambda points, queries, k, *_: _core.fake_knn(points, queries, k)[::-1],
+)
+nearest_within = Operator(
+    f"knn_within(Tensor points, Tensor queries, SymInt k, float max_distance, {TABLES})"
+    " -> (Tensor, Tensor)",
     lambda *arguments: with_tables(_core.knn)(*arguments)[::-1],
     lambda points, queries, k, *_: _core.fake_knn(points, queries, k)[::-1],
 )
 
 
-def knn(*arguments: Any) -> tuple[Tensor, Tensor]:
-    squares, indices = nearest(*arguments)
+def knn(
+    points: Tensor, queries: Tensor, k: int, max_distance: float | None, *tables: Any
+) -> tuple[Tensor, Tensor]:
+    if max_distance is None:
+        squares, indices = nearest(points, queries, k, *tables)
+    else:
+        squares, indices = nearest_within(points, queries, k, max_distance, *tables)
     return indices, squares
 
 
 def steps_to(
-    indices: Tensor, points: Any, queries: Tensor, dtype: torch.dtype, *tables: Any
+    indices: Tensor, points: Tensor, queries: Tensor, dtype: torch.dtype, *tables: Any
 ) -> Tensor:
     """From each query to each of its neighbours; zero where it has none."""
     neighbours: Tensor = gather(points, indices, None, False, *tables)
     return (neighbours.to(dtype) - queries.unsqueeze(-2)).where((indices >= 0).unsqueeze(-1), 0)
 
 
-@nearest.gradient(
-    lambda output, points, queries, _k, *tables: (output[1], points, queries, *tables)
-)
+def keep_nearest(output: Any, points: Tensor, queries: Tensor, *rest: Any) -> Any:
+    return output[1], points, queries, *rest[-4:]
+
+
+@nearest_within.gradient(keep_nearest)
+@nearest.gradient(keep_nearest)
 def distance_gradient(
     needed: Sequence[bool],
     gradient: Tensor,
     _: Any,
     indices: Tensor,
-    points: Any,
+    points: Tensor,
     queries: Tensor,
     *tables: Any,
 ) -> Gradients:
@@ -239,10 +254,10 @@ def distance_gradient(
     return of_points, -terms.sum(-2).to(queries.dtype) if needed[1] else None
 
 
-def interpolate(points: Any, queries: Tensor, features: Tensor, *tables: Any) -> Any:
+def interpolate(points: Tensor, queries: Tensor, features: Tensor, *tables: Any) -> Any:
     if not is_traced(points, queries, features):
         pool_call(points, queries, features, 0, "max", None, True, *tables).check()
-    indices, squares = knn(points, queries, 3, *tables)
+    indices, squares = knn(points, queries, 3, None, *tables)
     weights, by_distance = squares, not needs_gradient(squares)
     if not by_distance:
         # A root has no derivatives at 0, where a query is one of the points or lacks a neighbour.
@@ -251,10 +266,15 @@ def interpolate(points: Any, queries: Tensor, features: Tensor, *tables: Any) ->
         closeness = (distances + 1e-8).reciprocal().where(indices >= 0, 0)
         total = closeness.sum(-1, keepdim=True)
         weights = closeness / total.where(total > 0, 1)
-    if isinstance(points, _core.PointIndex):
-        lengths, offsets = as_tensors(points._tables)
-        tables = lengths, tables[1], offsets, tables[3]
     return gather(features, indices, weights, by_distance, *tables)
+
+
+normals = Operator(
+    "normals(Tensor points, Tensor queries, float? radius, SymInt? k, float[]? viewpoint,"
+    f" {TABLES}) -> (Tensor, Tensor)",
+    with_tables(_core.normals),
+    lambda points, queries, *_: _core.fake_normals(points, queries),
+)
 
 
 ball_query = Operator(

@@ -1,30 +1,21 @@
 """Other libraries' coordinates and radii, as Vicino takes them."""
 
-import torch
 from torch import Tensor
 
 
-def in_3d(axes: int, **clouds: Tensor) -> list[Tensor]:
-    """Give points on a line or in a plane their missing coordinates. `axes` is each one's rank."""
+def check_clouds(axes: int, **clouds: Tensor) -> None:
+    """Under the other library's names. `axes` is each one's rank."""
     first, *_ = clouds
     for name, cloud in clouds.items():
         if not isinstance(cloud, Tensor):
             raise TypeError(f"{name} is of type {type(cloud).__name__}; it must be a torch tensor")
         if cloud.dim() != axes:
             raise ValueError(f"{name} has shape {tuple(cloud.shape)}; it must have {axes} axes")
-        if not 1 <= cloud.shape[-1] <= 3:
-            raise ValueError(
-                f"{name} has points of {cloud.shape[-1]} dimensions; Vicino searches at most 3"
-            )
         if cloud.shape[-1] != clouds[first].shape[-1]:
             raise ValueError(
                 f"{name} has points of {cloud.shape[-1]} dimensions, but {first} has "
                 f"{clouds[first].shape[-1]}; they must be equal"
             )
-    return [
-        cloud if cloud.shape[-1] == 3 else torch.nn.functional.pad(cloud, (0, 3 - cloud.shape[-1]))
-        for cloud in clouds.values()
-    ]
 
 
 def as_float32(radius: float) -> float:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from vicino import _points
-from vicino.compat._coordinates import as_float32, in_3d
+from vicino.compat._coordinates import as_float32, check_clouds
 
 __all__ = [
     "GroupAll",
@@ -20,10 +20,10 @@ __all__ = [
 
 def furthest_point_sample(xyz: Tensor, npoint: int) -> Tensor:
     """(B, npoint) indices, from point 0 on. Others within sqrt(1e-3) of the origin are skipped."""
-    (xyz,) = in_3d(3, xyz=xyz)
+    check_clouds(3, xyz=xyz)
     xyz = xyz.detach()
-    x, y, z = xyz.to(torch.promote_types(xyz.dtype, torch.float32)).square().unbind(-1)
-    eligible = (x + y) + z >= 1e-3  # as a float32, 1e-3 is just above the true number
+    first, *others = xyz.to(torch.promote_types(xyz.dtype, torch.float32)).square().unbind(-1)
+    eligible = sum(others, first) >= 1e-3  # as a float32, 1e-3 is just above the true number
     is_start = torch.arange(xyz.shape[1], device=xyz.device) == 0
     candidates = xyz.where((eligible | is_start).unsqueeze(-1), torch.nan)
     indices: Tensor = _points.sample(candidates, npoint, ceiling=1e10, ends_at_duplicates=True)
@@ -42,14 +42,14 @@ def grouping_operation(features: Tensor, idx: Tensor) -> Tensor:
 
 def ball_query(radius: float, nsample: int, xyz: Tensor, new_xyz: Tensor) -> Tensor:
     """(B, S, nsample) indices in open balls, padded with the first. An empty ball gives zeros."""
-    xyz, new_xyz = in_3d(3, xyz=xyz, new_xyz=new_xyz)
+    check_clouds(3, xyz=xyz, new_xyz=new_xyz)
     indices: Tensor = _points.ball_query(xyz, new_xyz, as_float32(radius), nsample, closed=False)[0]
     return indices.where(indices >= 0, indices[..., :1].clamp(min=0))
 
 
 def three_nn(unknown: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
     """The distances, not squared, and the indices of each unknown point's 3 nearest known ones."""
-    unknown, known = in_3d(3, unknown=unknown, known=known)
+    check_clouds(3, unknown=unknown, known=known)
     indices, squares = _points.knn(known.detach(), unknown.detach(), 3)
     return squares.sqrt(), indices.clamp(min=0)
 

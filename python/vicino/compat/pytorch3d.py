@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vicino import _points
-from vicino.compat._coordinates import as_float32, in_3d
+from vicino.compat._coordinates import as_float32, check_clouds
 
 __all__ = ["ball_query", "knn_gather", "knn_points", "sample_farthest_points"]
 
@@ -29,10 +29,10 @@ def ball_query(
     skip_points_outside_cube: bool = False,
 ) -> KNN:
     """The first K points of p2 in the open ball round each of p1, padded with -1 and zeros."""
-    queries, points = in_3d(3, p1=p1, p2=p2)
+    check_clouds(3, p1=p1, p2=p2)
     indices, _ = _points.ball_query(
-        points,
-        queries,
+        p2,
+        p1,
         as_float32(radius),
         K,
         closed=False,
@@ -58,10 +58,8 @@ def knn_points(
     """The K nearest points of p2 to each of p1, always sorted, and padded with zeros."""
     if norm != 2:
         raise ValueError(f"norm is {norm}; Vicino has only the Euclidean norm, 2")
-    queries, points = in_3d(3, p1=p1, p2=p2)
-    indices, squares = _points.knn(
-        points, queries, K, point_lengths=lengths2, query_lengths=lengths1
-    )
+    check_clouds(3, p1=p1, p2=p2)
+    indices, squares = _points.knn(p2, p1, K, point_lengths=lengths2, query_lengths=lengths1)
     idx = indices.clamp(min=0).long()
     return KNN(
         squares.where(indices >= 0, 0), idx, knn_gather(p2, idx, lengths2) if return_nn else None
@@ -92,7 +90,7 @@ def sample_farthest_points(
 ) -> tuple[Tensor, Tensor]:
     """K samples of each cloud, as float32 points and as indices, padded with zeros and with -1."""
     points = points.float()
-    (xyz,) = in_3d(3, points=points)
+    check_clouds(3, points=points)
     clouds, size = points.shape[:2]
     device = points.device
     sizes = (
@@ -115,7 +113,7 @@ def sample_farthest_points(
     elif random_start_point:
         starts = (sizes * torch.rand(clouds, device=device)).long()
     indices = _points.sample(
-        xyz,
+        points,
         most,
         starts=starts,
         ceiling=1e10,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vicino import _points
-from vicino.compat._coordinates import in_3d
+from vicino.compat._coordinates import check_clouds
 
 __all__ = ["fps", "knn", "knn_graph", "radius", "radius_graph"]
 
@@ -45,7 +45,8 @@ class _Search:
         self, x: Tensor, y: Tensor, batch_x: Any, batch_y: Any, batch_size: int | None
     ) -> None:
         x, y = (rows.detach()[:, None] if rows.dim() == 1 else rows.detach() for rows in (x, y))
-        self.x, self.y = in_3d(2, x=x, y=y)
+        check_clouds(2, x=x, y=y)
+        self.x, self.y = x, y
         of_x, of_y = _offsets(batch_size, batch_x=(x, batch_x), batch_y=(y, batch_y))
         self.tables: dict[str, Any] = {"point_offsets": of_x, "query_offsets": of_y}
         self.first_rows = 0 if batch_y is None else of_x[batch_y][:, None]
@@ -154,7 +155,7 @@ def fps(
     """Rows of src: for each cloud in turn, its size times `ratio` farthest points, rounded up."""
     if src.numel() == 0:
         return src.new_empty(0, dtype=torch.int64)
-    (points,) = in_3d(2, src=src.reshape(len(src), -1))
+    points = src.reshape(len(src), -1)
     device = src.device
     offsets = (
         _offsets(batch_size, batch=(src, batch))[0]

@@ -1,41 +1,26 @@
-// The inner loops of the point operators: distance tests, reductions and a small sort.
+// The inner loops of the searches.
 #include "cpu/vectors/vector.hpp"
-
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
-#include <type_traits>
-#include <utility>
 
 namespace vicino::cpu {
 namespace {
 
 using namespace kernels;
 
-// at_most(a, b) has a bit for each lane in which a <= b.
-#if defined(__AVX512F__)
-constexpr const char* level = "AVX-512";
-u32 at_most(__m512 a, __m512 b) { return _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ); }
-u32 at_most(__m512d a, __m512d b) { return _mm512_cmp_pd_mask(a, b, _CMP_LE_OQ); }
-#elif defined(__AVX2__)
-constexpr const char* level = "AVX2";
-u32 at_most(__m256 a, __m256 b) { return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ)); }
-u32 at_most(__m256d a, __m256d b) { return _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LE_OQ)); }
-#elif defined(__x86_64__)
-constexpr const char* level = "SSE2";
-u32 at_most(__m128 a, __m128 b) { return _mm_movemask_ps(_mm_cmple_ps(a, b)); }
-u32 at_most(__m128d a, __m128d b) { return _mm_movemask_pd(_mm_cmple_pd(a, b)); }
-#else
-constexpr const char* level = "NEON";
-template <class V>
-u32 at_most(V a, V b) {
-  const auto passes = a <= b;
-  u32 bits = 0;
-  for (u32 lane = 0; lane < sizeof(V) / sizeof(a[0]); ++lane) bits |= passes[lane] & (1U << lane);
-  return bits;
-}
+template <class Scalar>
+constexpr int lanes_of = vector_bytes / sizeof(Scalar);
+template <class Scalar>
+using Whole = Vector<Scalar, lanes_of<Scalar>>;
+
+// The same for the lanes whose index is under a bound.
+template <class Scalar>
+u32 below(Vector<u32, lanes_of<Scalar>> indices, u32 bound) {
+#ifdef __AVX512F__
+  if constexpr (lanes_of<Scalar> == 16) {
+    return _mm512_cmplt_epu32_mask(reinterpret_cast<__m512i>(indices), _mm512_set1_epi32(bound));
+  }
 #endif
+  return at_most(__builtin_convertvector(indices < bound, Whole<Scalar>), Whole<Scalar>{} - 1);
+}
 
 // For each byte, the numbers of its set bits, and how many there are.
 struct SetBits {
@@ -52,26 +37,71 @@ struct SetBits {
 };
 constexpr SetBits set_bits;
 
-template <class Scalar>
-int search(const RunSearch<Scalar>& arguments, int* places) {
-  constexpr int lanes = vector_bytes / sizeof(Scalar);
-  constexpr int group = lanes < 8 ? lanes : 8;
-  using V = Vector<Scalar, lanes>;
-  const RunSearch<Scalar> ball = arguments;  // a copy, which stores to `places` cannot alias
-  const V limit = ball.limit - V{};
+// Stores the lanes that `mask` names, one after another, and then rubbish.
+template <class T, class V>
+void store_chosen(T* to, V values, u32 mask) {
+  constexpr int lanes = sizeof(V) / sizeof(T);
+#ifdef __AVX512F__
+  if constexpr (lanes == 16) {
+    store(to, _mm512_maskz_compress_epi32(mask, reinterpret_cast<__m512i>(values)));
+  } else
+#endif
+  {
+    const auto numbers = load<Vector<int, lanes>>(set_bits.numbers[mask]);
+#ifdef __clang__
+    for (int lane = 0; lane < lanes; ++lane) to[lane] = values[numbers[lane]];
+#else
+    store(to, __builtin_shuffle(values, __builtin_convertvector(numbers, Vector<Bits<T>, lanes>)));
+#endif
+  }
+}
+
+int count_of(u32 mask) {
+  return vector_bytes > 16 ? __builtin_popcount(mask) : set_bits.count[mask];
+}
+
+template <int lanes>
+Vector<int, lanes> places_from(int at) {
+  static constexpr int numbers[]{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<Vector<int, lanes>>(numbers) + at;
+}
+
+template <class Scalar, class DistancesAt>
+int append_within(Run run, Scalar limit, Scalar* distances, int* places, DistancesAt distances_at) {
+  constexpr int lanes = lanes_of<Scalar>;
   int found = 0;
-  const auto test = [&](int at) {
-    return at_most(
-        squared_length(load<V>(ball.x + at) - ball.query.x, load<V>(ball.y + at) - ball.query.y,
-                       load<V>(ball.z + at) - ball.query.z),
-        limit);
+  for (int at = run.begin; at < run.end; at += lanes) {
+    const Whole<Scalar> values = distances_at(at);
+    const u32 inside = (1U << clamp(run.end - at, 0, lanes)) - 1;
+    const u32 hits = at_most(values, limit - Whole<Scalar>{}) & inside;
+    store_chosen(distances + found, values, hits);
+    store_chosen(places + found, places_from<lanes>(at), hits);
+    found += count_of(hits);
+  }
+  return found;
+}
+
+template <class Scalar>
+auto distances_from(Point<Scalar> query, Columns<Scalar> points) {
+  using V = Whole<Scalar>;
+  return [=](int at) {
+    return squared_length(load<V>(points.x + at) - query.x, load<V>(points.y + at) - query.y,
+                          load<V>(points.z + at) - query.z);
   };
+}
+
+template <class Scalar>
+int search(const RunSearch<Scalar>& arguments, int* indices) {
+  constexpr int lanes = lanes_of<Scalar>;
+  const RunSearch<Scalar> ball = arguments;  // a copy, which stores to `indices` cannot alias
+  const auto distances_at = distances_from(ball.query, ball.points);
+  const auto test = [&](int at) { return at_most(distances_at(at), ball.limit - Whole<Scalar>{}); };
+  int found = 0;
   const auto note = [&](int at, u32 hits) {
-    for (int first = 0; first < lanes; first += group) {
-      const u32 byte = hits >> first & 0xff;
-      store(places + found, load<Vector<int, group>>(set_bits.numbers[byte]) + (at + first));
-      found += set_bits.count[byte];
-    }
+    const auto own = load<Vector<u32, lanes>>(ball.points.indices + at) - ball.first;
+    hits &= below<Scalar>(own, ball.bound);
+    store_chosen(indices + found, own, hits);
+    found += count_of(hits);
   };
   for (int run = 0; run < ball.run_count; ++run) {
     const int end = ball.runs[run].end;
@@ -87,11 +117,82 @@ int search(const RunSearch<Scalar>& arguments, int* places) {
   return found;
 }
 
-template <class T, int lanes>
-Vector<T, lanes> lane_numbers() {
-  Vector<T, lanes> numbers{};
-  for (int lane = 0; lane < lanes; ++lane) numbers[lane] = static_cast<T>(lane);
-  return numbers;
+template <class Scalar>
+int measure(const Columns<Scalar>& points, Run run, const Point<Scalar>& query, Scalar limit,
+            Scalar* distances, int* places) {
+  return append_within(run, limit, distances, places, distances_from(query, points));
+}
+
+template <class Scalar>
+int keep(const Scalar* all, Run run, Scalar limit, Scalar* distances, int* places) {
+  return append_within(run, limit, distances, places,
+                       [=](int at) { return load<Whole<Scalar>>(all + (at - run.begin)); });
+}
+
+// Box::gap, for the boxes from `at` on.
+template <class Scalar>
+Whole<Scalar> gaps_of(const Boxes<Scalar>& boxes, int at, const Point<Scalar>& point) {
+  using V = Whole<Scalar>;
+  const auto along = [&](int axis, Scalar coordinate) {
+    const V own = coordinate - V{};
+    return lesser(greater(own, load<V>(boxes.low[axis] + at)), load<V>(boxes.high[axis] + at)) -
+           own;
+  };
+  return squared_length(along(0, point.x), along(1, point.y), along(2, point.z));
+}
+
+template <class Scalar>
+u32 boxes_within(const Boxes<Scalar>& boxes, const Point<Scalar>& point, Scalar limit,
+                 Scalar* gaps) {
+  u32 mask = 0;
+  for (int at = 0; at < fan_out; at += lanes_of<Scalar>) {
+    const Whole<Scalar> some = gaps_of(boxes, at, point);
+    store(gaps + at, some);
+    mask |= at_most(some, limit - Whole<Scalar>{}) << at;
+  }
+  return mask;
+}
+
+template <class Scalar>
+u32 boxes_nearer(const Boxes<Scalar>& boxes, const Point<Scalar>& point, const Scalar* limits) {
+  u32 mask = (1U << fan_out) - 1;
+  for (int at = 0; at < fan_out; at += lanes_of<Scalar>) {
+    mask ^= at_most(load<Whole<Scalar>>(limits + at), gaps_of(boxes, at, point)) << at;
+  }
+  return mask;
+}
+
+// Distances are not negative, so their bits are in their order, and taking 1 off lets a tie count.
+template <class Scalar>
+void rank(const Scalar* distances, const int* indices, int count, int* ranks) {
+  constexpr int lanes = lanes_of<Scalar>;
+  using Words = Whole<Bits<Scalar>>;
+  using Ints = Vector<int, lanes>;
+  for (int at = 0; at < count; at += 2 * lanes) {
+    const Words own[]{load<Words>(distances + at), load<Words>(distances + at + lanes)};
+    const Words own_indices[]{__builtin_convertvector(load<Ints>(indices + at), Words),
+                              __builtin_convertvector(load<Ints>(indices + at + lanes), Words)};
+    Words nearer[2]{};
+    for (int other = 0; other < count; ++other) {
+      const Words distance = Words{} + bit_cast<Bits<Scalar>>(distances[other]);
+      for (int v = 0; v < 2; ++v) {
+        const Words theirs = own_indices[v] > indices[other] ? distance - 1 : distance;
+        nearer[v] = theirs < own[v] ? nearer[v] + 1 : nearer[v];
+      }
+    }
+    for (int v = 0; v < 2; ++v) {
+      store(ranks + at + v * lanes, __builtin_convertvector(nearer[v], Ints));
+    }
+  }
+}
+
+template <class Scalar>
+void approach(const Columns<Scalar>& points, Run run, const Point<Scalar>& sample,
+              Scalar* distances) {
+  const auto distances_at = distances_from(sample, points);
+  for (int at = run.begin; at < run.end; at += lanes_of<Scalar>, distances += lanes_of<Scalar>) {
+    store(distances, lesser(load<Whole<Scalar>>(distances), distances_at(at)));
+  }
 }
 
 template <class T, int lanes>
@@ -104,67 +205,69 @@ T greatest_lane(Vector<T, lanes> vector) {
   }
 }
 
-// The last lane of `before`, then all but the last of `vector`.
-template <class V, std::size_t... lane>
-V shifted(V before, V vector, std::index_sequence<lane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(before, vector, (lane + sizeof...(lane) - 1)...);
-#else
-  return __builtin_shuffle(before, vector,
-                           decltype(before < vector){lane + sizeof...(lane) - 1 ...});
-#endif
+template <class Scalar>
+int farthest(const Scalar* distances, const int* indices, int count) {
+  constexpr int lanes = lanes_of<Scalar>;
+  using V = Whole<Scalar>;
+  V most = load<V>(distances);
+  for (int at = lanes; at < count; at += lanes) most = greater(most, load<V>(distances + at));
+  const Scalar wanted = greatest_lane<Scalar, lanes>(most);
+  if (wanted < 0) return 0;
+  int best = 0;
+  int lowest = no_index;
+  for (int first = 0; first < count; first += 64) {
+    u64 ties = 0;
+    for (int at = first; at < clamp(first + 64, 0, count); at += lanes) {
+      ties |= u64{at_most(wanted - V{}, load<V>(distances + at))} << (at - first);
+    }
+    for (; ties != 0; ties &= ties - 1) {
+      const int at = first + __builtin_ctzll(ties);
+      best = indices[at] < lowest ? at : best;
+      lowest = indices[best];
+    }
+  }
+  return best;
 }
 
-// Every entry keeps its point, takes the new one or takes the one before it, without a branch.
-template <class Scalar>
-void insert(SortedPoints<Scalar>& list, const Neighbour<Scalar>* points, int count) {
-  constexpr int lanes = vector_bytes / sizeof(Scalar);
-  using V = Vector<Scalar, lanes>;
-  using I = Vector<Bits<Scalar>, lanes>;
-  constexpr std::make_index_sequence<lanes> each_lane;
-  const int size = list.size;
-  for (int i = 0; i < count; ++i) {
-    const V distance = points[i].distance - V{};
-    const I index = points[i].index - I{};
-    const auto precedes = [&](V distances, I indices) {
-      return (distance < distances) | ((distance == distances) & (index < indices));
-    };
-    V distances_before = V{} - 1;
-    I indices_before{};
-    for (int at = 0; at < size; at += lanes) {
-      const V distances = load<V>(list.distances + at);
-      const I indices = load<I>(list.indices + at);
-      const V shifted_distances = shifted(distances_before, distances, each_lane);
-      const I shifted_indices = shifted(indices_before, indices, each_lane);
-      const auto changes = precedes(distances, indices);
-      const auto shifts = precedes(shifted_distances, shifted_indices);
-      store(list.distances + at, shifts ? shifted_distances : (changes ? distance : distances));
-      store(list.indices + at, shifts ? shifted_indices : (changes ? index : indices));
-      distances_before = distances;
-      indices_before = indices;
+// The distances from some queries to one block.
+template <class Scalar, int queries>
+void measure_block(const Scalar* block, const Scalar* query, int axes, Scalar* out, i64 pitch) {
+  using V = Whole<Scalar>;
+  constexpr int lanes = lanes_of<Scalar>;
+  constexpr int vectors = queries == 1 || vector_registers == 32 ? 4 : 2;
+  for (int first = 0; first < wide_block; first += vectors * lanes) {
+    V sums[queries][vectors]{};
+    for (int axis = 0; axis < axes; ++axis) {
+      VICINO_UNROLL
+      for (int q = 0; q < queries; ++q) {
+        VICINO_UNROLL
+        for (int v = 0; v < vectors; ++v) {
+          const V step =
+              load<V>(block + axis * wide_block + first + v * lanes) - query[q * axes + axis];
+          sums[q][v] += step * step;
+        }
+      }
+    }
+    VICINO_UNROLL
+    for (int q = 0; q < queries; ++q) {
+      VICINO_UNROLL
+      for (int v = 0; v < vectors; ++v) store(out + q * pitch + first + v * lanes, sums[q][v]);
     }
   }
 }
 
 template <class Scalar>
-int approach(const Approach<Scalar>& arguments) {
-  constexpr int lanes = vector_bytes / sizeof(Scalar);
-  using V = Vector<Scalar, lanes>;
-  const auto [x, y, z, distances, run, sample] = arguments;
-  V farthest = V{} - 1;
-  for (int at = run.begin; at < run.end; at += lanes) {
-    const auto inside = lane_numbers<Scalar, lanes>() < static_cast<Scalar>(run.end - at);
-    const V before = load<V>(distances + at);
-    const V now =
-        lesser(before, squared_length(load<V>(x + at) - sample.x, load<V>(y + at) - sample.y,
-                                      load<V>(z + at) - sample.z));
-    store(distances + at, inside ? now : before);
-    farthest = inside ? greater(farthest, now) : farthest;
-  }
-  const V wanted = greatest_lane<Scalar, lanes>(farthest) - V{};
-  for (int at = run.begin;; at += lanes) {
-    if (const u32 found = at_most(wanted, load<V>(distances + at)))
-      return at + __builtin_ctz(found);
+void measure_wide(const WidePairs<Scalar>& pairs) {
+  const auto [blocks, block_count, axes, queries, query_count, distances] = pairs;
+  const i64 pitch = block_count * wide_block;
+  for (i64 first = 0; first < pitch; first += wide_block) {
+    for (int q = 0; q < query_count;) {
+      const bool four = query_count - q >= 4;
+      (four ? measure_block<Scalar, 4>
+            : measure_block<Scalar, 1>)(blocks + first * axes, queries + q * axes, axes,
+                                        distances + q * pitch + first, pitch);
+      q += four ? 4 : 1;
+    }
   }
 }
 
@@ -182,151 +285,45 @@ void sort_by_rank(const int* indices, int count, int* out) {
   }
 }
 
-// The running maxima and minima of a vector of channels, on the bits alone. That serves every
-// type, and is exact for NaN and signed zeros. As signed integers, positive floats keep their order
-// and negative ones reverse it; as unsigned integers, the negative come last.
-template <class Feature, int lanes>
-struct Extremes {
-  using Signed = Vector<Bits<Feature>, lanes>;
-  using Unsigned = Vector<std::make_unsigned_t<Bits<Feature>>, lanes>;
-
-  Signed lowest = Signed{} + magnitude_mask<Feature>;
-  Signed highest = ~lowest;
-  Unsigned last{};
-
-  void add(const Feature* row) {
-    const auto bits = load<Signed>(row);
-    highest = larger(highest, bits);
-    lowest = smaller(lowest, bits);
-    last = larger(last, reinterpret_cast<Unsigned>(bits));
-  }
-
-  Signed result(Reduction reduction) const {
-    const auto late = reinterpret_cast<Signed>(last);
-    const auto has_nan = larger(highest, late & magnitude_mask<Feature>) > infinity_bits<Feature>;
-    const Signed extreme = reduction == Reduction::max ? (highest >= 0 ? highest : lowest)
-                                                       : (late < 0 ? late : lowest);
-    return has_nan ? Signed{} + magnitude_mask<Feature> : extreme;
-  }
-
-  template <class V>
-  static V larger(V a, V b) {
-    return a > b ? a : b;
-  }
-  static Signed smaller(Signed a, Signed b) { return a < b ? a : b; }
-};
-
-// Reduces `vectors * lanes` channels to their maxima or minima.
-template <class Feature, int lanes, int vectors>
-void extremes(const RowReduction& rows, const Feature* start, Feature* out) {
-  Extremes<Feature, lanes> blocks[vectors];
-  for (int i = 0; i < rows.count; ++i) {
-    const Feature* row = start + rows.indices[i] * rows.row_stride;
-    VICINO_UNROLL
-    for (int v = 0; v < vectors; ++v) blocks[v].add(row + v * lanes);
-  }
-  const Reduction reduction = rows.reduction;
-  VICINO_UNROLL
-  for (int v = 0; v < vectors; ++v) store(out + v * lanes, blocks[v].result(reduction));
-}
-
-// For `width` channels, finds the lowest index that holds the result or a NaN. Both zeros are
-// equal.
-template <class Feature, int width>
-void find_winners(const RowReduction& rows, const Feature* start, const Feature* results,
-                  int* out) {
-  using Word = Bits<Widened<Feature>>;
-  constexpr int lanes = clamp<int>(vector_bytes / sizeof(Word), 1, width);
-  constexpr int vectors = width / lanes;
-  using V = Vector<Word, lanes>;
-  const auto words = [](const Feature* from) {
-    return __builtin_convertvector(load<Vector<Bits<Feature>, lanes>>(from), V);
-  };
-  V wanted[vectors];
-  V compared[vectors];
-  V winners[vectors];
-  for (int v = 0; v < vectors; ++v) {
-    const V result = words(results + v * lanes);
-    compared[v] = (result & magnitude_mask<Feature>) == 0 ? V{} + magnitude_mask<Feature> : ~V{};
-    wanted[v] = result & compared[v];
-    winners[v] = V{} + no_index;
-  }
-  for (int i = 0; i < rows.count; ++i) {
-    const Feature* row = start + rows.indices[i] * rows.row_stride;
-    const V index = V{} + rows.indices[i];
-    VICINO_UNROLL
-    for (int v = 0; v < vectors; ++v) {
-      const V bits = words(row + v * lanes);
-      const V lower = index < winners[v] ? index : winners[v];
-      winners[v] = (bits & compared[v]) == wanted[v] ? lower : winners[v];
-      winners[v] = (bits & magnitude_mask<Feature>) > infinity_bits<Feature> ? lower : winners[v];
-    }
-  }
-  for (int v = 0; v < vectors; ++v) {
-    store(out + v * lanes, __builtin_convertvector(winners[v], Vector<int, lanes>));
-  }
-}
-
-// Reduces `width` channels to their sums or means. Short sums are added up in double, so that the
-// error does not grow with the ball.
-template <class Feature, int width>
-void sums(const RowReduction& rows, const Feature* start, Feature* out) {
-  constexpr int short_sum = 128;
-  double totals[width] = {};
-  for (int first = 0; first < rows.count; first += short_sum) {
-    Widened<Feature> partial[width] = {};
-    for (int i = first; i < clamp(first + short_sum, 0, rows.count); ++i) {
-      const Feature* row = start + rows.indices[i] * rows.row_stride;
+void find_spans(const GridLookup& grid, int cloud, const Position& centre, Spans& spans) {
+  static constexpr int dy[16]{-1, 0, 1, -1, 0, 1, -1, 0, 1};
+  static constexpr int dz[16]{-1, -1, -1, 0, 0, 0, 1, 1, 1};
+  const GridLookup own = grid;
+  const Position at = centre;
 #pragma omp simd
-      for (int c = 0; c < width; ++c) partial[c] += widen(row[c]);
-    }
-    for (int c = 0; c < width; ++c) totals[c] += partial[c];
-  }
-  const double divisor = rows.reduction == Reduction::mean ? rows.count : 1;
-  for (int c = 0; c < width; ++c) {
-    out[c] = narrow<Feature>(static_cast<Widened<Feature>>(totals[c] / divisor));
+  for (int line = 0; line < round_up(ball_lines, lanes_of<int>); ++line) {
+    const Span span = own.shape.span(cloud, at, own.reach, dy[line], dz[line]);
+    spans.firsts[line] = span.size == 0 ? 0 : span.first;
+    spans.stops[line] = span.size == 0 ? 0 : span.first + span.size;
   }
 }
 
-// Reduces the channels from `channel` on: `width` at a time, then the rest in narrower blocks.
-template <class Feature, int width>
-void reduce_from(const RowReduction& rows, int channel) {
-  constexpr int lanes = clamp<int>(vector_bytes / sizeof(Feature), 1, width);
-  for (; channel + width <= rows.channels; channel += width) {
-    const Feature* start = static_cast<const Feature*>(rows.start) + channel * rows.column_stride;
-    Feature* out = static_cast<Feature*>(rows.out) + channel;
-    if (rows.winners != nullptr) {
-      find_winners<Feature, width>(rows, start, out, rows.winners + channel);
-    } else if (!adds(rows.reduction)) {
-      extremes<Feature, lanes, width / lanes>(rows, start, out);
-    } else {
-      sums<Feature, width>(rows, start, out);
-    }
-  }
-  if constexpr (width > 1) {
-    if (channel < rows.channels) reduce_from<Feature, width / 2>(rows, channel);
+template <class Scalar>
+void find_buckets(const GridShape& grid, const Columns<Scalar>& points, int count,
+                  int* __restrict buckets) {
+  const GridShape shape = grid;
+  const Columns<Scalar> own = points;
+  for (int i = 0; i < count; ++i) {
+    const Scalar x = own.x[i], y = own.y[i], z = own.z[i];
+    const bool valid = (x - x) + (y - y) + (z - z) == 0;  // NOLINT(misc-redundant-expression)
+    buckets[i] = static_cast<int>(shape.bucket(
+                     own.indices[i], {shape.position(x), shape.position(y), shape.position(z)})) |
+                 (valid ? 0 : -1);
   }
 }
 
-template <class Feature>
-void reduce(const RowReduction& rows) {
-  if (rows.column_stride == 1) {
-    reduce_from<Feature, 4 * vector_bytes / sizeof(Feature)>(rows, 0);
-  } else {
-    reduce_from<Feature, 1>(rows, 0);
-  }
-}
+template <class Scalar>
+constexpr PointLoops<Scalar> point_loops{
+    search<Scalar>, measure<Scalar>,  keep<Scalar>,     boxes_within<Scalar>, boxes_nearer<Scalar>,
+    rank<Scalar>,   approach<Scalar>, farthest<Scalar>, measure_wide<Scalar>, find_buckets<Scalar>};
 
 }  // namespace
 
 namespace VICINO_LEVEL {
+extern const std::array<void (*)(const RowReduction&), 4> row_loops;
 extern const ConvLoops conv_loops;
-extern const VectorLoops loops{level,
-                               {search<float>, approach<float>, insert<float>},
-                               {search<double>, approach<double>, insert<double>},
-                               sort_by_rank,
-                               {reduce<Float16>, reduce<BFloat16>, reduce<float>, reduce<double>},
-                               &conv_loops};
+extern const VectorLoops loops{level,        point_loops<float>, point_loops<double>, find_spans,
+                               sort_by_rank, &row_loops,         &conv_loops};
 }  // namespace VICINO_LEVEL
 
 }  // namespace vicino::cpu

@@ -5,6 +5,10 @@
 
 #include "cpu/vector_loops.hpp"
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 namespace vicino::cpu {
 namespace {
 
@@ -45,6 +49,36 @@ template <class V>
 void store(void* to, V vector) {
   static_cast<Unaligned<V>*>(to)->vector = vector;
 }
+
+using kernels::u32;
+
+// at_most(a, b) has a bit for each lane in which a <= b.
+#if defined(__AVX512F__)
+[[maybe_unused]] constexpr const char* level = "AVX-512";
+inline u32 at_most(__m512 a, __m512 b) { return _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ); }
+inline u32 at_most(__m512d a, __m512d b) { return _mm512_cmp_pd_mask(a, b, _CMP_LE_OQ); }
+#elif defined(__AVX2__)
+[[maybe_unused]] constexpr const char* level = "AVX2";
+inline u32 at_most(__m256 a, __m256 b) {
+  return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ));
+}
+inline u32 at_most(__m256d a, __m256d b) {
+  return _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LE_OQ));
+}
+#elif defined(__x86_64__)
+[[maybe_unused]] constexpr const char* level = "SSE2";
+inline u32 at_most(__m128 a, __m128 b) { return _mm_movemask_ps(_mm_cmple_ps(a, b)); }
+inline u32 at_most(__m128d a, __m128d b) { return _mm_movemask_pd(_mm_cmple_pd(a, b)); }
+#else
+[[maybe_unused]] constexpr const char* level = "NEON";
+template <class V>
+u32 at_most(V a, V b) {
+  const auto passes = a <= b;
+  u32 bits = 0;
+  for (u32 lane = 0; lane < sizeof(V) / sizeof(a[0]); ++lane) bits |= passes[lane] & (1U << lane);
+  return bits;
+}
+#endif
 
 }  // namespace
 }  // namespace vicino::cpu

@@ -1,111 +1,106 @@
 #include <algorithm>
-#include <vector>
+#include <numeric>
 
-#include "cpu/parallel.hpp"
+#include "ops/farthest_points/cpu_field.hpp"
 #include "ops/farthest_points/farthest_points.hpp"
-#include "points/kd_tree.hpp"
+#include "points/cpu_wide.hpp"
+#include "points/kept_trees.hpp"
 
 namespace vicino::cpu {
 namespace {
 
 using namespace kernels;
 
-constexpr int leaf_size = 256;
-
-// Keeps, for each node, the point below it that is farthest from all samples. A new sample changes
-// nothing in a node whose box is farther from it than that.
 template <class Scalar>
-class Sampler {
- public:
-  struct Farthest {
-    Neighbour<Scalar> point;
-    int place;
-  };
-
-  Sampler(const KdTree<Scalar>& tree, Scalar ceiling, const VectorLoops& loops)
-      : tree_(tree),
-        loops_(loops.of<Scalar>()),
-        distances_(tree.size + vector_slack, ceiling),
-        farthest_(tree.node_count, {{0, 0}, unknown}) {}
-
-  // Samples the point at `place`, and returns the next.
-  Farthest take(int place) {
-    distances_[place] = -1;
-    sample_ = tree_.point(place);
-    place_ = place;
-    update(0);
-    return farthest_[0];
-  }
-
- private:
-  static constexpr int unknown = -1;
-
-  void update(int number) {
-    const auto& node = tree_.nodes[number];
-    if (node.size > 0) {
-      const int place = loops_.approach({tree_.x.data(),
-                                         tree_.y.data(),
-                                         tree_.z.data(),
-                                         distances_.data(),
-                                         {node.first, node.first + node.size},
-                                         sample_});
-      farthest_[number] = {{distances_[place], tree_.indices[place]}, place};
-      return;
-    }
-    for (const int child : {node.first, node.first + 1}) {
-      const Farthest& known = farthest_[child];
-      if (tree_.nodes[child].box.gap(sample_) < known.point.distance || known.place == place_ ||
-          known.place == unknown) {
-        update(child);
-      }
-    }
-    const Farthest* children = &farthest_[node.first];
-    farthest_[number] = children[children[1].point.farther_than(children[0].point) ? 1 : 0];
-  }
-
-  const KdTree<Scalar>& tree_;
-  const PointLoops<Scalar>& loops_;
-  std::vector<Scalar> distances_;  // by place; -1 once sampled
-  std::vector<Farthest> farthest_;
-  Point<Scalar> sample_{};
-  int place_ = 0;
-};
-
-template <class Scalar>
-void sample_cloud(const SampleProblem& problem, int id, int threads, const VectorLoops& loops) {
-  const SampleParams& params = problem.params;
-  const Cloud cloud = params.points.batch.cloud(id);
-  const std::span out(params.indices + i64{id} * params.count, params.count);
-  std::ranges::fill(out, -1);
-  const KdTree<Scalar> tree(params.points, problem.type, cloud, leaf_size, threads);
+void sample_tree(const SampleParams& params, const Cloud& cloud, const KdTree<Scalar>& tree,
+                 std::span<int> out, int threads, const SampleMethod& method) {
   if (tree.size == 0) return;
-
   // Unsigned, an index before the start comes after all others.
   const std::span indices(tree.indices.data(), tree.size);
   const int start = params.start_in(cloud);
-  const auto first = std::ranges::min_element(
-      indices, {}, [start](int index) { return static_cast<u32>(index - start); });
-  auto place = static_cast<int>(first - indices.begin());
+  u32 steps = ~0U;
+  for (const int index : indices) steps = std::min(steps, static_cast<u32>(index - start));
+  out[0] = static_cast<int>(steps + start);
 
-  Sampler<Scalar> sampler(tree, static_cast<Scalar>(params.ceiling), loops);
-  for (int& index : out) {
-    check_interrupt();
-    index = indices[place];
-    const auto next = sampler.take(place);
-    if (next.point.distance <= params.floor) break;
-    place = next.place;
+  DistanceField<Scalar> field(tree, static_cast<Scalar>(params.ceiling), method.loops);
+  auto next = field.take(static_cast<int>(std::ranges::find(indices, out[0]) - indices.begin()));
+  // A round needs many leaves to take many samples.
+  if (method.in_rounds.value_or(threads > 1 && tree.size >= 1 << 17 && out.size() >= 256)) {
+    return sample_in_rounds(field, static_cast<Scalar>(params.floor), out, threads);
   }
+  for (std::size_t i = 1; i < out.size() && next.distance > params.floor; ++i) {
+    check_interrupt();
+    out[i] = next.index;
+    next = field.take(next.place);
+  }
+}
+
+template <class Scalar>
+void sample_wide(const SampleProblem& problem, const Cloud& cloud, std::span<int> out, int threads,
+                 const PointLoops<Scalar>& loops) {
+  const SampleParams& params = problem.params;
+  const WideCloud<Scalar> points(params.points, problem.type, cloud, threads);
+  std::vector<Scalar> sample(points.axes);
+  const auto read = [&](int index) {
+    read_wide(params.points, problem.type, cloud, index, sample.data(), 1);
+    return std::ranges::all_of(sample, is_finite<Scalar>);
+  };
+  Neighbour<Scalar> next{-1, no_index};
+  for (int step = 0; step < cloud.size && next.index == no_index; ++step) {
+    const int index = (params.start_in(cloud) + step) % cloud.size;
+    if (read(index)) next = {1, index};
+  }
+
+  std::vector distances(cloud.size, static_cast<Scalar>(params.ceiling));
+  constexpr int step = WideCloud<Scalar>::most_points;
+  std::vector<Neighbour<Scalar>> peaks(ceil_div(cloud.size, step));
+  threads = std::min(threads, threads_for(i64{cloud.size} * points.axes, 1 << 17));
+  for (std::size_t i = 0; i < out.size() && next.distance > params.floor; ++i) {
+    read(out[i] = next.index);
+    distances[next.index] = -1;
+    parallel_for(static_cast<int>(peaks.size()), threads, [&](int task, int) {
+      const Run part{task * step, std::min(cloud.size, (task + 1) * step)};
+      points.measure(sample.data(), 1, part, loops, [&](int, Run run, const Scalar* to_sample) {
+        Neighbour<Scalar> peak{-1, no_index};
+        for (int at = run.begin; at < run.end; ++at) {
+          const Scalar now = to_sample[at - run.begin];
+          distances[at] = std::isnan(now) ? -1 : lesser(distances[at], now);
+          if (distances[at] > peak.distance) peak = {distances[at], at};
+        }
+        peaks[task] = peak;
+      });
+    });
+    next = *std::ranges::max_element(peaks, {}, &Neighbour<Scalar>::distance);
+  }
+}
+
+template <class Scalar>
+void sample_all(const SampleProblem& problem, const SampleMethod& method) {
+  const SampleParams& params = problem.params;
+  const Batch& batch = params.points.batch;
+  const auto* kept = problem.trees ? &problem.trees->in<Scalar>() : nullptr;
+  const auto sample = [&](int id, int threads) {
+    const Cloud cloud = batch.cloud(id);
+    const std::span out(params.indices + i64{id} * params.count, params.count);
+    std::ranges::fill(out, -1);
+    if (params.points.wide()) {
+      sample_wide(problem, cloud, out, threads, method.loops.of<Scalar>());
+    } else if (kept != nullptr) {
+      sample_tree(params, cloud, (*kept)[id], out, threads, method);
+    } else {
+      const KdTree<Scalar> tree(params.points, problem.type, cloud, sample_leaf, threads);
+      sample_tree(params, cloud, tree, out, threads, method);
+    }
+  };
+  for_each_cloud(
+      batch.clouds, threads_for(batch.rows, 1024), 0.5,
+      [&](int id) { return batch.cloud(id).size; }, sample);
 }
 
 }  // namespace
 
-void farthest_points(const SampleProblem& problem, const VectorLoops& loops) {
-  const Batch& points = problem.params.points.batch;
-  const auto sample = problem.type == Type::float64 ? sample_cloud<double> : sample_cloud<float>;
-  const int threads = threads_for(points.rows, 1024);
-  const bool many = points.clouds > 1;
-  parallel_for(points.clouds, many ? threads : 1,
-               [&](int id, int) { sample(problem, id, many ? 1 : threads, loops); });
+void farthest_points(const SampleProblem& problem, const SampleMethod& method) {
+  (problem.type == Type::float64 ? sample_all<double> : sample_all<float>)(problem, method);
 }
 
 }  // namespace vicino::cpu

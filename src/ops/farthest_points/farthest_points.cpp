@@ -31,7 +31,7 @@ ops::FarthestPoints::FarthestPoints(const Points& points, std::int64_t count,
   const CheckedClouds source = check_points(points);
   const Batch& batch = source.clouds.batch;
   device = source.xyz.device;
-  problem = {{}, kernel_type(source.xyz.dtype)};
+  problem = {{}, kernel_type(source.xyz.dtype), source.trees};
   SampleParams& params = problem.params;
   params.points = source.clouds;
   params.count = check_size(count, "count", 0, max_rows);
@@ -55,7 +55,7 @@ ops::FarthestPoints::FarthestPoints(const Points& points, std::int64_t count,
 }
 
 SampleProblem ops::FarthestPoints::writing_to(const Buffers& buffers) const {
-  return {with_results(problem.params, buffers), problem.type};
+  return {with_results(problem.params, buffers), problem.type, problem.trees};
 }
 
 void ops::FarthestPoints::on_cpu(Buffers& buffers) const {
@@ -63,6 +63,7 @@ void ops::FarthestPoints::on_cpu(Buffers& buffers) const {
 }
 
 Prepared ops::FarthestPoints::plan(const Limits& limits) const {
+  if (problem.params.points.wide()) return plan_wide();
   const Batch& points = problem.params.points.batch;
   for (const SampleConfig& config : whole_cloud_configs(problem.type)) {
     if (points.capacity <= config.slots()) return plan_in_registers(config);
@@ -77,6 +78,7 @@ Prepared ops::FarthestPoints::plan(const Limits& limits) const {
 }
 
 std::vector<Prepared> ops::FarthestPoints::every_plan(const Limits& /*limits*/) const {
+  if (problem.params.points.wide()) return {plan_wide()};
   std::vector plans{plan_rounds(16, 0), plan_rounds(128, 0)};
   for (const SampleConfig& config : whole_cloud_configs(problem.type))
     plans.push_back(plan_in_registers(config));
@@ -88,6 +90,20 @@ Prepared ops::FarthestPoints::plan_in_registers(const SampleConfig& config) cons
   call.launch(
       kernel_of(config), {problem.params.points.batch.clouds, config.threads()},
       [params = problem.params](const Buffers& buffers) { return with_results(params, buffers); });
+  return call;
+}
+
+Prepared ops::FarthestPoints::plan_wide() const {
+  Prepared call = blank();
+  const Batch& points = problem.params.points.batch;
+  const std::size_t distances =
+      call.reserve(points.rows, size_of(scalar_of(public_type(problem.type))));
+  call.launch({instantiate("sample/sample_wide.cuh", problem.type, "WideSampleParams",
+                           {{"sample_wide", wide_sample_threads}})},
+              {points.clouds, wide_sample_threads},
+              [=, params = problem.params](const Buffers& buffers) {
+                return WideSampleParams{with_results(params, buffers), buffers.scratch(distances)};
+              });
   return call;
 }
 

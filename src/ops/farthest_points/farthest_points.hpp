@@ -12,6 +12,7 @@ namespace vicino {
 struct SampleProblem {
   kernels::SampleParams params;  // without rounds
   kernels::Type type;
+  std::shared_ptr<KeptTrees> trees;
 };
 
 namespace ops {
@@ -48,14 +49,21 @@ struct FarthestPoints final : Operator {
 
  private:
   Prepared plan_in_registers(const kernels::SampleConfig& config) const;
+  Prepared plan_wide() const;
 };
 
 }  // namespace ops
 
 namespace cpu {
-void farthest_points(const SampleProblem& problem,
-                     const VectorLoops& loops = *supported_loops().front());
-}
+
+struct SampleMethod {
+  const VectorLoops& loops = *supported_loops().front();
+  std::optional<bool> in_rounds{};  // by default, if that is faster
+};
+
+void farthest_points(const SampleProblem& problem, const SampleMethod& method = {});
+
+}  // namespace cpu
 
 namespace reference {
 void farthest_points(const SampleProblem& problem);

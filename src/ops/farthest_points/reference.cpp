@@ -9,10 +9,10 @@ using namespace kernels;
 
 template <class Scalar>
 static std::vector<int> sample(const SampleParams& params, const Cloud& cloud,
-                               const Point<Scalar>* points) {
+                               const std::vector<Scalar>* points) {
   std::vector<int> left;
   for (int i = 0; i < cloud.size; ++i) {
-    if (points[i].valid()) left.push_back(i);
+    if (!points[i].empty()) left.push_back(i);
   }
   std::vector<Scalar> distances(cloud.size, static_cast<Scalar>(params.ceiling));
   auto next = std::ranges::lower_bound(left, params.start_in(cloud));

@@ -60,7 +60,9 @@ struct Interpolate final : Operator {
   Interpolate(const CheckedPair& pair, const TensorView& features);
 
   void on_cpu(Buffers& buffers) const override;
-  Prepared plan(const Limits& /*limits*/) const override { return plan_as(nearest.needs_tree()); }
+  Prepared plan(const Limits& /*limits*/) const override {
+    return plan_as(needs_tree(nearest.problem));
+  }
   std::vector<Prepared> every_plan(const Limits& /*limits*/) const override {
     return {plan_as(false), plan_as(true)};
   }

@@ -1,21 +1,12 @@
 #pragma once
 
-#include "call/prepared.hpp"
-#include "cpu/vector_loops.hpp"
-#include "nearest/tree_params.hpp"
-#include "points/search.hpp"
+#include "points/gpu_tree.hpp"
 
 namespace vicino {
-
-struct NearestProblem {
-  kernels::NearestParams params;  // without a tree
-  kernels::CoordinateTypes coordinates;
-};
-
 namespace ops {
 
 struct Knn final : Operator {
-  Knn(const CheckedPair& pair, std::int64_t k);
+  Knn(const CheckedPair& pair, std::int64_t k, double max_distance = INFINITY);
 
   template <class View>
   static std::vector<View> layouts(const View& points, const View& queries, const SizeOf<View>& k) {
@@ -24,13 +15,11 @@ struct Knn final : Operator {
   }
 
   void on_cpu(Buffers& buffers) const override;
-  Prepared plan(const Limits& /*limits*/) const override { return plan_as(needs_tree()); }
+  Prepared plan(const Limits& /*limits*/) const override { return plan_as(needs_tree(problem)); }
   std::vector<Prepared> every_plan(const Limits& /*limits*/) const override {
     return {plan_as(false), plan_as(true)};
   }
 
-  // Small clouds need none.
-  bool needs_tree() const;
   Prepared plan_as(bool with_tree) const;
 
   // As a part of any call. `results_for(buffers)` gives the buffers that hold the two outputs.

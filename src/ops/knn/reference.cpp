@@ -10,6 +10,7 @@ using namespace kernels;
 void knn(const NearestProblem& problem) {
   const NearestParams& params = problem.params;
   measure(problem, [&]<class Scalar>(int row, std::vector<std::pair<Scalar, int>>& others) {
+    std::erase_if(others, [&](const auto& other) { return other.first > params.limit; });
     std::ranges::sort(others);
     others.resize(params.k, {infinity<Scalar>(), -1});
     for (int i = 0; i < params.k; ++i) {

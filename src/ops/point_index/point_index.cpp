@@ -1,95 +1,135 @@
+#include "ops/point_index/point_index.hpp"
+
 #include "ops/gather/gather.hpp"
 #include "points/ball.hpp"
 #include "points/gpu_sort.hpp"
+#include "points/kept_trees.hpp"
 
 namespace vicino {
 namespace {
 
 using namespace kernels;
 
-// Fills in `data`. On a card, the index lives on in the workspace. Searches that its grid cannot
-// serve read its copy of the coordinates.
-struct BuildIndex final : Operator {
-  ops::CheckedClouds source;
-  CoordinateTypes types;
-  std::shared_ptr<PointIndex::Data> data = std::make_shared<PointIndex::Data>();
+std::size_t bytes_of(const TensorView& xyz) { return element_count(xyz) * size_of(xyz.dtype); }
 
-  BuildIndex(const vicino::Clouds& points, double radius) {
-    ops::check_radius(radius);
-    source = ops::check_clouds(points, ops::point_names);
-    types = {kernel_type(source.xyz.dtype), kernel_type(source.xyz.dtype)};
-    device = source.xyz.device;
-    data->radius = radius;
-    // Its queries are not known. It is sized for a typical share of its points.
-    const int rows = source.clouds.batch.rows;
-    data->shape =
-        grid_shape(ball_limit(radius, true, types.scalar()), types.scalar(), rows, rows / 4);
-  }
+GatherProblem copying(const ops::CheckedClouds& source, void* to) {
+  GatherParams params{};
+  params.points = params.queries = source.clouds.batch;
+  params.features = source.clouds.xyz;
+  params.width = 1;
+  params.channels = source.clouds.axes;
+  params.rows = to;
+  return {params, kernel_type(source.xyz.dtype)};
+}
 
-  std::size_t copy_bytes() const { return element_count(source.xyz) * size_of(types.points); }
+ops::CheckedClouds snapshot_of(const ops::CheckedClouds& source, void* coordinates,
+                               const int* table) {
+  TensorView xyz = ops::per_row(source.xyz, {source.clouds.axes}, source.xyz.dtype);
+  xyz.data = coordinates;
+  Batch batch = source.clouds.batch;
+  if (batch.table != nullptr) batch.table = table;
+  batch.table_stride = 1;
+  batch.wide_table = false;
+  return {{batch, ops::rows_of(xyz, batch.packed), source.clouds.axes}, xyz};
+}
 
-  GatherProblem copying(void* to) const {
-    GatherParams params{};
-    params.points = params.queries = source.clouds.batch;
-    params.features = source.clouds.xyz;
-    params.width = 1;
-    params.channels = 3;
-    params.rows = to;
-    return {params, types.points};
-  }
-
-  void keep_snapshot(void* coordinates, const int* table) const {
-    TensorView xyz = ops::per_row(source.xyz, {3}, source.xyz.dtype);
-    xyz.data = coordinates;
-    Batch batch = source.clouds.batch;
-    if (batch.table != nullptr) batch.table = table;
-    batch.table_stride = 1;
-    batch.wide_table = false;
-    data->points = {{batch, ops::rows_of(xyz, batch.packed)}, xyz};
-  }
-
-  void on_cpu(Buffers& /*buffers*/) const override {
-    const Batch& batch = source.clouds.batch;
-    const std::size_t table_at = round_up(copy_bytes(), sizeof(int));
-    data->host_memory = cpu::Buffer<char>(table_at + batch.table_size() * sizeof(int));
-    auto* table = reinterpret_cast<int*>(&data->host_memory[table_at]);
-    for (int i = 0; i < batch.table_size(); ++i) table[i] = batch.entry(i);
-    data->grid = cpu::build_grid(source.clouds, types, data->shape);
-    cpu::gather(copying(data->host_memory.data()));
-    keep_snapshot(data->host_memory.data(), table);
-  }
-
-  Prepared plan(const Limits& /*limits*/) const override {
-    Prepared call = blank();
-    SortPlan sort(call, types, data->shape, &source.clouds, {});
-    const std::size_t coordinates = call.reserve(copy_bytes(), 1);
-    sort.batch_copy = call.reserve(source.clouds.batch.table_size(), sizeof(int));
-    sort.add_launches(call);
-    ops::add_gather(call, copying(nullptr), nullptr,
-                    [=](const Buffers& buffers, GatherParams& params) {
-                      params.rows = buffers.scratch(coordinates);
-                    });
-    call.steps.emplace_back([=, *this](Buffers& buffers) {
-      const SortParams sorted = sort.params(buffers);
-      data->grid = DeviceGrid{sorted.grid, sorted.table, sorted.sorted_points};
-      keep_snapshot(buffers.scratch(coordinates), sorted.batch_copy);
-    });
-    return call;
-  }
-};
+void keep(PointIndex::Data& data, const ops::CheckedClouds& points) {
+  data.points = points;
+  if (points.clouds.wide()) return;
+  data.points.trees = std::make_shared<KeptTrees>(points.clouds, kernel_type(points.xyz.dtype));
+}
 
 }  // namespace
 
+ops::BuildIndex::BuildIndex(const vicino::Clouds& points, std::optional<double> radius, bool copies)
+    : copies(copies) {
+  check_radius(radius.value_or(0));
+  source = check_clouds(points, point_names);
+  types = {kernel_type(source.xyz.dtype), kernel_type(source.xyz.dtype)};
+  device = source.xyz.device;
+  data->radius = radius;
+  // Its queries are not known. It is sized for a typical share of its points.
+  const int rows = source.clouds.batch.rows;
+  data->shape = grid_shape(ball_limit(radius.value_or(0), true, types.scalar()), types.scalar(),
+                           rows, rows / 4);
+}
+
+void ops::BuildIndex::on_cpu(Buffers& /*buffers*/) const {
+  if (copies) {
+    const Batch& batch = source.clouds.batch;
+    const std::size_t table_at = round_up(bytes_of(source.xyz), sizeof(int));
+    data->host_memory = cpu::Buffer<char>(table_at + batch.table_size() * sizeof(int));
+    auto* table = reinterpret_cast<int*>(&data->host_memory[table_at]);
+    for (int i = 0; i < batch.table_size(); ++i) table[i] = batch.entry(i);
+    cpu::gather(copying(source, data->host_memory.data()));
+    keep(*data, snapshot_of(source, data->host_memory.data(), table));
+  } else {
+    keep(*data, source);
+  }
+  if (source.clouds.wide()) return;
+  if (data->radius) {
+    data->grid = cpu::build_grid(source.clouds, types, data->shape);
+  } else if (types.scalar() == Type::float64) {
+    data->points.trees->in<double>();
+  } else {
+    data->points.trees->in<float>();
+  }
+}
+
+Prepared ops::BuildIndex::plan(const Limits& /*limits*/) const {
+  Prepared call = blank();
+  const Batch& batch = source.clouds.batch;
+  const bool searchable = !source.clouds.wide();
+  std::optional<SortPlan> sort;
+  if (searchable && data->radius) {
+    sort.emplace(call, types, data->shape, &source.clouds, kernels::Clouds{});
+    sort->add_launches(call);
+  }
+  const TreeFor tree_for = searchable && !sort ? add_tree(call, types, source.clouds) : nullptr;
+
+  const std::size_t coordinates = call.reserve(copies ? bytes_of(source.xyz) : 0, 1);
+  const std::size_t table = call.reserve(copies ? batch.table_size() : 0, sizeof(int));
+  if (copies) {
+    add_gather(call, copying(source, nullptr), nullptr,
+               [=](const Buffers& buffers, GatherParams& params) {
+                 params.rows = buffers.scratch(coordinates);
+               });
+    call.launch(
+        {instantiate("index/copy_table.cuh", sort_threads, "TableCopy",
+                     {{"copy_table", sort_threads}})},
+        {ceil_div(batch.table_size(), sort_threads), sort_threads},
+        [=](const Buffers& buffers) { return TableCopy{batch, buffers.scratch<int>(table)}; });
+  }
+  call.steps.emplace_back([=, *this](Buffers& buffers) {
+    keep(*data, copies
+                    ? snapshot_of(source, buffers.scratch(coordinates), buffers.scratch<int>(table))
+                    : source);
+    if (tree_for) data->points.trees->on_card = tree_for(buffers);
+    if (!sort) return;
+    const SortParams sorted = sort->params(buffers);
+    data->grid = DeviceGrid{sorted.grid, sorted.table, sorted.sorted_points};
+  });
+  return call;
+}
+
 std::size_t PointIndex::storage_size(const vicino::Clouds& points) {
-  return prepare(BuildIndex(points, 1)).workspace;
+  return std::max(prepare(ops::BuildIndex(points, 1, true)).workspace,
+                  prepare(ops::BuildIndex(points, {}, true)).workspace);
 }
 
-PointIndex::PointIndex(const vicino::Clouds& points, double radius, const Execution& execution) {
-  const BuildIndex call(points, radius);
+static auto built(const ops::BuildIndex& call, const Execution& execution) {
   run(call, execution);
-  data_ = call.data;
+  return call.data;
 }
 
-double PointIndex::radius() const { return data_->radius; }
+PointIndex::PointIndex(const vicino::Clouds& points, double radius, const Execution& execution)
+    : data_(built({points, radius, true}, execution)) {}
+
+PointIndex::PointIndex(const vicino::Clouds& points, const Execution& execution)
+    : data_(built({points, std::nullopt, true}, execution)) {}
+
+double PointIndex::radius() const { return data_->radius.value_or(INFINITY); }
+
+vicino::Clouds PointIndex::points() const { return ops::clouds_of(*this); }
 
 }  // namespace vicino

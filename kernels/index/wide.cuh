@@ -1,0 +1,68 @@
+// Distances between points of more than three coordinates.
+#pragma once
+
+#include "index/clouds.hpp"
+#include "ptx/warp.cuh"
+
+namespace vicino::kernels {
+
+// Consecutive queries of one cloud, which a warp serves together.
+struct QueryGroup {
+  Cloud own;
+  int first_row;
+  int members;  // none if the first row is padding
+
+  // As many as possible of the `rows` from `first_row` on.
+  VICINO_DEVICE QueryGroup(const Batch& queries, int first_row, int rows)
+      : own(queries.cloud_at(first_row)),
+        first_row(first_row),
+        members(own.holds(first_row) ? min(rows, own.first_row + own.size - first_row) : 0) {}
+};
+
+// A warp's own shared memory. Rows are read with a lane on each axis, and added up with a lane on
+// each point, since the sum must run in axis order.
+template <CoordinateTypes types, int n>
+struct WideTile {
+  using Scalar = Stored<types.scalar()>;
+
+  Pack<Scalar, n> queries[32];
+  Scalar points[32][33];
+
+  // From point `first + lane` to each of up to n queries; NaN if either is invalid or missing.
+  VICINO_DEVICE void measure(const Clouds& all_points, const Cloud& cloud, int first,
+                             const Clouds& all_queries, const QueryGroup& group,
+                             Scalar (&distances)[n]) {
+    const int lane = lane_id();
+    const int first_query = group.first_row - group.own.first_row;
+    VICINO_UNROLL
+    for (int q = 0; q < n; ++q) {
+      distances[q] = first + lane < cloud.size && q < group.members ? 0 : not_a_number<Scalar>();
+    }
+    for (int done = 0; done < all_points.axes; done += 32) {
+      const int axis = min(done + lane, all_points.axes - 1);
+      __syncwarp();
+#pragma unroll 8
+      for (int i = 0; i < 32; ++i) {
+        points[i][lane] = all_points.coordinate<Scalar, Stored<types.points>>(
+            cloud, min(first + i, cloud.size - 1), axis);
+      }
+      VICINO_UNROLL
+      for (int q = 0; q < n; ++q) {
+        queries[lane].at[q] = all_queries.coordinate<Scalar, Stored<types.queries>>(
+            group.own, first_query + min(q, group.members - 1), axis);
+      }
+      __syncwarp();
+#pragma unroll 8
+      for (int i = 0; i < min(32, all_points.axes - done); ++i) {
+        const Pack<Scalar, n> theirs = queries[i];
+        VICINO_UNROLL
+        for (int q = 0; q < n; ++q) {
+          const Scalar step = points[lane][i] - theirs.at[q];
+          distances[q] += step * step;
+        }
+      }
+    }
+  }
+};
+
+}  // namespace vicino::kernels

@@ -1,0 +1,98 @@
+// Offers a cloud's points to one warp's search, which has a `cloud`, a `query`, a squared `reach()`
+// and `offer(exists, point, index)`.
+#pragma once
+
+#include "index/sort_params.hpp"
+#include "index/warp_box.cuh"
+#include "nearest/tree_params.hpp"
+
+namespace vicino::kernels {
+
+// CurveFrame::cell, with a lane for each cut.
+template <class Scalar>
+VICINO_DEVICE int cell_by_warp(const CurveFrame& frame, const Point<Scalar>& point) {
+  const int axis = frame.cuts >> (2 * lane_id()) & 3;
+  const u32 on_y = ballot(axis == 1);
+  const u32 on_z = ballot(axis == 2);
+  const u32 alike = axis == 0 ? ~(on_y | on_z) : (axis == 1 ? on_y : on_z);
+  const u32 fixed = frame.fixed(axis == 0 ? point.x : (axis == 1 ? point.y : point.z), axis);
+  const u32 sides = ballot(fixed << __popc(alike & lanes_below()) >> 31);
+  return static_cast<int>(__brev(sides) >> 1 >> (31 - frame.bits));
+}
+
+// Visits a cloud's nodes nearest first, as long as they are within the search's reach. Boxes
+// overlap, so it begins with the leaf that the query would be sorted into: that rules out most.
+template <class Scalar, class Search>
+struct TreeWalk {
+  const Tree& tree;
+  Search& search;
+  Stretch stretch = tree.stretch_of(search.cloud);
+  int own_leaf = 0;
+
+  VICINO_DEVICE void run() {
+    if (stretch.begin >= stretch.end) return;
+    const int bucket = tree.buckets.before(search.cloud.first_row) +
+                       cell_by_warp(tree.frames[search.cloud.id], search.query);
+    own_leaf = clamp(tree.starts[bucket], stretch.begin, stretch.end - 1) / 32;
+    visit<-1>(32 * own_leaf);
+    visit<tree_levels - 1>(stretch.begin >> node_bits(tree_levels - 1));
+  }
+
+  // The 32 nodes of `level` from `first` on. Level -1 is the points.
+  template <int level>
+  VICINO_DEVICE void visit(int first) const {
+    const int node = first + lane_id();
+    const int last = (stretch.end - 1) >> node_bits(level);
+    const bool exists = node >= stretch.begin >> node_bits(level) && node <= last;
+    if constexpr (level < 0) {
+      const auto record = static_cast<const Record<Scalar>*>(tree.records)[min(node, last)];
+      search.offer(exists && search.cloud.holds(record.row), record.point,
+                   record.row - search.cloud.first_row);
+    } else {
+      // Above the top level, one made-up node leads to the cloud's first real ones.
+      const bool real = level < tree.levels;
+      int key = real || lane_id() > 0 ? no_index : 0;
+      if (real && exists && (level > 0 || node != own_leaf)) {
+        const auto box = static_cast<const Box<Scalar>*>(tree.boxes[level])[node];
+        key = coarse(box.gap(search.query)) | lane_id();
+      }
+#pragma unroll 1
+      for (int next = warp_min(key); next <= (coarse(search.reach()) | 31); next = warp_min(key)) {
+        if (key == next) key = no_index;
+        visit<level - 1>(real ? 32 * (first + next % 32) : stretch.begin >> node_bits(level - 1));
+      }
+    }
+  }
+
+  // Keeps the order of distances, rounded down, and leaves five bits for a lane's number.
+  VICINO_DEVICE static int coarse(Scalar distance) {
+    return static_cast<int>(bit_cast<Bits<Scalar>>(distance) >> (8 * sizeof(Scalar) - 32)) & ~31;
+  }
+};
+
+template <class T, class Scalar, class Search>
+VICINO_DEVICE void offer_whole_cloud(const Clouds& clouds, Search& search) {
+  constexpr int in_flight = 4;
+  const Cloud& cloud = search.cloud;
+  for (int first = lane_id(); first - lane_id() < cloud.size; first += 32 * in_flight) {
+    Point<Scalar> points[in_flight];
+    VICINO_UNROLL
+    for (int i = 0; i < in_flight; ++i) {
+      points[i] = clouds.point<Scalar, T>(cloud, cloud.first_row + first + 32 * i);
+    }
+    VICINO_UNROLL
+    for (int i = 0; i < in_flight; ++i) search.offer(points[i].valid(), points[i], first + 32 * i);
+  }
+}
+
+template <NearestConfig config, class Search>
+VICINO_DEVICE void offer_points(const NearestParams& params, Search& search) {
+  using Scalar = Stored<config.coordinates.scalar()>;
+  if constexpr (config.has_tree) {
+    TreeWalk<Scalar, Search>{params.tree, search}.run();
+  } else {
+    offer_whole_cloud<Stored<config.coordinates.points>, Scalar>(params.points, search);
+  }
+}
+
+}  // namespace vicino::kernels

@@ -1,0 +1,147 @@
+// Fits a plane to a query's neighbours, on every back end.
+#pragma once
+
+#include "nearest/tree_params.hpp"
+
+namespace vicino::kernels {
+
+struct Vector3 {
+  double x, y, z;
+
+  VICINO_INLINE Vector3 operator+(const Vector3& v) const { return {x + v.x, y + v.y, z + v.z}; }
+  VICINO_INLINE Vector3 operator-(const Vector3& v) const { return {x - v.x, y - v.y, z - v.z}; }
+  VICINO_INLINE Vector3 operator*(double factor) const {
+    return {x * factor, y * factor, z * factor};
+  }
+  VICINO_INLINE double dot(const Vector3& v) const { return x * v.x + y * v.y + z * v.z; }
+  VICINO_INLINE Vector3 unit() const { return *this * (1 / sqrt(dot(*this))); }
+
+  VICINO_INLINE Vector3 cross(const Vector3& v) const {
+    return {y * v.z - z * v.y, z * v.x - x * v.z, x * v.y - y * v.x};
+  }
+
+  template <class Scalar>
+  VICINO_INLINE static Vector3 of(const Point<Scalar>& point) {
+    return {point.x, point.y, point.z};
+  }
+};
+
+struct Symmetric3 {
+  Vector3 squares;   // xx, yy, zz
+  Vector3 products;  // yz, zx, xy
+
+  VICINO_INLINE static Symmetric3 outer(const Vector3& v) {
+    return {{v.x * v.x, v.y * v.y, v.z * v.z}, {v.y * v.z, v.z * v.x, v.x * v.y}};
+  }
+
+  VICINO_INLINE Symmetric3 operator+(const Symmetric3& m) const {
+    return {squares + m.squares, products + m.products};
+  }
+  VICINO_INLINE Symmetric3 operator*(double factor) const {
+    return {squares * factor, products * factor};
+  }
+  VICINO_INLINE Symmetric3 less(double diagonal) const {
+    return {squares - Vector3{diagonal, diagonal, diagonal}, products};
+  }
+
+  VICINO_INLINE Vector3 row_x() const { return {squares.x, products.z, products.y}; }
+  VICINO_INLINE Vector3 row_y() const { return {products.z, squares.y, products.x}; }
+  VICINO_INLINE Vector3 row_z() const { return {products.y, products.x, squares.z}; }
+  VICINO_INLINE double trace() const { return squares.x + squares.y + squares.z; }
+
+  // u' M v
+  VICINO_INLINE double between(const Vector3& u, const Vector3& v) const {
+    return u.dot({row_x().dot(v), row_y().dot(v), row_z().dot(v)});
+  }
+};
+
+// The unit eigenvector of the least eigenvalue, for a matrix whose trace is 1.
+//
+// Shifted and scaled, the eigenvalues are the roots of t^3 - 3t = det. One of the outer two is far
+// from the others, so it and its vector are well conditioned. If that is the greatest, the least
+// is found in the plane across it, where nearly equal eigenvalues do no harm.
+VICINO_INLINE Vector3 least_eigenvector(const Symmetric3& matrix) {
+  Symmetric3 m = matrix.less(1.0 / 3);
+  const double size = m.squares.dot(m.squares) + 2 * m.products.dot(m.products);
+  if (size < 1e-30) return {0, 0, 1};
+  m = m * sqrt(6 / size);
+  const double det = m.row_x().dot(m.row_y().cross(m.row_z()));
+  const double d = fabs(det);
+  double root = 1.73218 + d * (0.165216 + d * (-0.020316 + d * 0.00234375));  // within 2e-4
+  for (int step = 0; step < 2; ++step) root = (2 * root * root * root + d) / (3 * root * root - 3);
+
+  const Symmetric3 rest = m.less(det > 0 ? root : -root);
+  const auto longer = [](const Vector3& u, const Vector3& v) {
+    return u.dot(u) >= v.dot(v) ? u : v;
+  };
+  const Vector3 apart =
+      longer(rest.row_x().cross(rest.row_y()),
+             longer(rest.row_y().cross(rest.row_z()), rest.row_z().cross(rest.row_x())))
+          .unit();
+  if (det <= 0) return apart;
+
+  const Vector3 u = longer({-apart.y, apart.x, 0}, {0, -apart.z, apart.y}).unit();
+  const Vector3 v = apart.cross(u);
+  const double half = (m.between(u, u) - m.between(v, v)) / 2;
+  const double mixed = m.between(u, v);
+  const double spread = fabs(half) + sqrt(half * half + mixed * mixed);
+  if (spread < 1e-30) return v;
+  return (half >= 0 ? u * mixed - v * spread : v * mixed - u * spread).unit();
+}
+
+struct NormalsParams {
+  NearestParams search;  // its k is 0 for a whole ball, and it has no outputs
+  bool has_viewpoint;
+  Vector3 viewpoint;
+  void* normals;
+  void* curvature;  // may be null
+};
+
+// Steps are taken from one of the points, so nothing cancels in map coordinates.
+struct Moments {
+  int count;
+  Vector3 sum;
+  Symmetric3 products;
+
+  VICINO_INLINE void add(const Vector3& step) {
+    ++count;
+    sum = sum + step;
+    products = products + Symmetric3::outer(step);
+  }
+
+  template <class Scalar>
+  VICINO_INLINE void store(const NormalsParams& params, i64 row, const Point<Scalar>& query) const {
+    const auto missing = not_a_number<double>();
+    Vector3 normal{missing, missing, missing};
+    double curvature = missing;
+    if (count >= 3) {
+      const Symmetric3 scatter = products + Symmetric3::outer(sum) * (-1.0 / count);
+      const bool coincide = scatter.trace() < 1e-300;
+      const Symmetric3 scaled = scatter * (coincide ? 0 : 1 / scatter.trace());
+      normal = coincide ? Vector3{0, 0, 1} : least_eigenvector(scaled);
+      curvature = scaled.between(normal, normal);
+      curvature = curvature < 0 ? 0 : curvature;
+      const double facing =
+          params.has_viewpoint ? normal.dot(params.viewpoint - Vector3::of(query)) : 0;
+      // Seen edge on, it points up, or else along y, or else along x.
+      const double first = facing != 0 ? facing : normal.z;
+      const double second = normal.y != 0 ? normal.y : normal.x;
+      normal = normal * ((first != 0 ? first : second) < 0 ? -1 : 1) + Vector3{};  // and no -0
+    }
+    Scalar* out = static_cast<Scalar*>(params.normals) + 3 * row;
+    out[0] = static_cast<Scalar>(normal.x);
+    out[1] = static_cast<Scalar>(normal.y);
+    out[2] = static_cast<Scalar>(normal.z);
+    if (params.curvature != nullptr) {
+      static_cast<Scalar*>(params.curvature)[row] = static_cast<Scalar>(curvature);
+    }
+  }
+};
+
+struct NormalsConfig {
+  NearestConfig search;
+  bool whole_ball;
+  VICINO_FIELDS(NormalsConfig, search, whole_ball)
+};
+
+}  // namespace vicino::kernels

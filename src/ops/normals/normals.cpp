@@ -1,0 +1,64 @@
+#include "ops/normals/normals.hpp"
+
+namespace vicino {
+
+using namespace kernels;
+
+ops::Normals::Normals(const Points& points, const vicino::Clouds& queries,
+                      const NormalsOptions& options)
+    : viewpoint(options.viewpoint) {
+  const CheckedPair pair(points, queries);
+  if (pair.points.clouds.axes != 3) {
+    fail_value("points has shape ", shape_of(pair.points.xyz), "; normals need 3 coordinates");
+  }
+  if (!options.radius && !options.k) {
+    fail_value(
+        "radius and k are both missing; give one or both, to say which points are neighbours");
+  }
+  if (viewpoint && !std::ranges::all_of(*viewpoint, is_finite<double>)) {
+    fail_value("viewpoint has a NaN or infinite coordinate; it must be a point");
+  }
+  if (options.radius) ball = search_problem(points, pair, *options.radius, true, {});
+  nearest = nearest_problem(pair, options.k.value_or(1), options.radius.value_or(INFINITY));
+  if (options.k) {
+    ball.reset();
+  } else {
+    nearest.params.k = 0;
+  }
+  device = pair.points.xyz.device;
+  outputs = layouts(pair.points.xyz, pair.queries.xyz);
+}
+
+NormalsParams ops::Normals::writing_to(const Buffers& buffers) const {
+  const auto [x, y, z] = viewpoint.value_or(std::array<double, 3>{});
+  return {nearest.params, viewpoint.has_value(), {x, y, z}, buffers.output(0), buffers.output(1)};
+}
+
+Prepared ops::Normals::plan_as(bool with_tree) const {
+  Prepared call = blank();
+  const TreeFor tree_for = with_tree ? tree_of(call, nearest) : nullptr;
+  const NormalsConfig config{{nearest.coordinates, with_tree}, ball.has_value()};
+  call.launch({instantiate("normals/normals.cuh", config, "NormalsParams",
+                           {{"find_normals", 32 * tree_warps, 4}})},
+              one_warp_each(nearest.params.queries.batch.rows),
+              [tree_for, *this](const Buffers& buffers) {
+                NormalsParams params = writing_to(buffers);
+                if (tree_for) params.search.tree = tree_for(buffers);
+                return params;
+              });
+  return call;
+}
+
+std::size_t normals_workspace_size(const Points& points, const vicino::Clouds& queries) {
+  return prepare(ops::Normals(points, queries, {.k = 3})).workspace;
+}
+
+void normals(const Points& points, const vicino::Clouds& queries, const NormalsOutputs& outputs,
+             const NormalsOptions& options, const Execution& execution) {
+  ops::Normals call(points, queries, options);
+  call.bind(0, outputs.normals, "outputs.normals");
+  if (outputs.curvature) call.bind(1, *outputs.curvature, "outputs.curvature");
+  run(call, execution);
+}
+
+}  // namespace vicino
