@@ -5,12 +5,14 @@ followed by the number of elements in which it differs, if any.
 """
 
 import argparse
+import importlib.util
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -91,7 +93,9 @@ class GpuRun:
         import torch_peers
 
         torch.cuda.set_device(ordinal)
-        self.peers = torch_peers.installed(True) if with_peers else {}
+        self.peers: dict[str, Any] = dict(torch_peers.installed(True)) if with_peers else {}
+        if with_peers and importlib.util.find_spec("warp"):
+            self.peers["Warp"] = importlib.import_module("warp_peer").Warp()
         source, target = torch.ones(2, 2**30, dtype=torch.uint8, device="cuda")
         self.bandwidth = 2 * source.nbytes / eager_time(partial(target.copy_, source), 10)
 
@@ -117,7 +121,8 @@ class GpuRun:
         }
         for name, peer in self.peers.items():
             row[name] = "not run"
-            if case.points[..., 0].size * case.queries.shape[1] <= MOST_PEER_PAIRS:
+            pairs = case.points[..., 0].size * case.queries.shape[1]
+            if name == "Warp" or pairs <= MOST_PEER_PAIRS:
                 wrong = differing(peer.pool(*arguments), expected[peer.cap])
                 row[name] = peer_cell(eager_time(partial(peer.pool, *arguments)), wrong)
         return row

@@ -1,0 +1,159 @@
+"""Time the searches where they could be slow, each beside an easy case or a peer.
+
+Prints a Markdown table in microseconds. Searches are first checked against brute force.
+"""
+
+import argparse
+import importlib.util
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import vicino
+from checks import expect
+from scenes import Array
+from table import print_row
+from timing import eager_time, wall_time
+from vicino import _core
+from vicino._cli.device import add_device_argument, choose_device
+
+Call = Callable[[], Any]
+Pair = tuple[str, Call, str, Call]  # the hard call and its yardstick, each after its name
+
+
+def uneven_clouds(count: int) -> dict[str, Array]:
+    rng = np.random.default_rng(0)
+    cube, some = rng.random((count, 3)), rng.random((count, 1))
+    rays = rng.standard_normal((count, 3))
+    clouds = {
+        "even": cube,
+        "30% zeros": (cube + 1) * (some > 0.3),
+        "30% zeros, last": (cube + 1) * (np.arange(count) < 0.7 * count)[:, None],
+        "two scans far apart": cube + 1000 * (some > 0.5),
+        "an object in a hall": cube * np.where(some < 0.1, 200, 1),
+        "far noise": np.where(some < 0.05, (cube - 0.5) * 1e4, cube),
+        "five decades of range": rays / np.linalg.norm(rays, axis=1)[:, None] * 1e5**some,
+        "a thousand clumps": cube[rng.integers(min(count, 1000), size=count)] + 1e-4 * rays,
+        "a lattice of duplicates": np.floor(cube * 20),
+        "wires": np.floor(cube * 8) * [0, 1, 1] + some * [100, 0, 0],
+    }
+    return {name: cloud.astype(np.float32) for name, cloud in clouds.items()}
+
+
+def check(cloud: Array, points: Any, radius: float) -> None:
+    nearest, balls = (
+        vicino.knn(points, points, 16)[0],
+        vicino.ball_query(points, points, radius, 32)[0],
+    )
+    for row in range(0, len(cloud), len(cloud) // 8):
+        dx, dy, dz = (cloud - cloud[row]).T
+        squares = (dx * dx + dy * dy) + dz * dz
+        expect("knn", nearest[row], np.argsort(squares, kind="stable")[:16])
+        inside = np.flatnonzero(squares <= np.float32(radius**2))
+        expect("ball_query", balls[row], np.concatenate([inside, np.full(32, -1)])[:32])
+
+
+def uneven_pairs(count: int, put: Callable[[Array], Any]) -> Iterator[Pair]:
+    radius = (32 / count / (4 / 3 * np.pi)) ** (1 / 3)
+    clouds = uneven_clouds(count)
+    even = put(clouds.pop("even"))
+    nearest = partial(vicino.knn, even, even, 16)
+    balls = partial(vicino.ball_query, even, even, radius, 32)
+    for name, cloud in clouds.items():
+        points = put(cloud)
+        check(cloud, points, radius)
+        yield f"16 nearest: {name}", partial(vicino.knn, points, points, 16), "even", nearest
+        if "zeros" in name:
+            call = partial(vicino.ball_query, points, points, radius, 32)
+            yield f"Ball query of 32: {name}", call, "even", balls
+    yield (
+        "The same, covering the cloud",
+        partial(vicino.ball_query, even, even, 2, 32),
+        "even",
+        balls,
+    )
+    yield "Normals, k = 16", partial(vicino.normals, even, even, k=16), "16 nearest", nearest
+
+    planes = put(np.random.default_rng(0).random((32, count), np.float32)).T
+    pool = partial(vicino.ball_pool, even, even[: count // 8], radius=radius)
+    yield (
+        "Pooling channel-first features",
+        lambda: pool(planes),
+        "a copy, then pooling",
+        lambda: pool(planes.copy() if isinstance(planes, np.ndarray) else planes.contiguous()),
+    )
+    large = count // 2
+    offsets = put(np.concatenate([[0], np.linspace(large, large + count // 20, 601).astype(int)]))
+    yield (
+        "Sampling with 600 tiny clouds",
+        partial(vicino.farthest_points, even[: large + count // 20], 2048, point_offsets=offsets),
+        "the large one alone",
+        partial(vicino.farthest_points, even[:large], 2048),
+    )
+
+
+def peer_pairs(count: int, put: Callable[[Array], Any], on_cpu: bool) -> Iterator[Pair]:
+    rng = np.random.default_rng(0)
+    if importlib.util.find_spec("torch"):
+        import torch
+
+        x = torch.as_tensor(put(rng.random((count // 9375 + 1, 1024, 64), np.float32)[:32]))
+        yield (
+            "20 nearest in 64 dimensions",
+            partial(vicino.knn, x, x, 20),
+            "torch's matmul and topk",
+            lambda: (x @ x.mT).topk(20),
+        )
+    if not on_cpu:
+        return
+    xy = rng.random((7 * count, 2)) * 1000
+    land = np.column_stack([xy, np.sin(xy / 30).sum(1) * 5 + rng.normal(0, 0.02, len(xy))])
+    if importlib.util.find_spec("scipy"):
+        from scipy.spatial import cKDTree
+
+        narrow, queries = land.astype(np.float32), (land[:2000] + 0.1).astype(np.float32)
+        yield (
+            "16 nearest of 2,000 queries, on an index",
+            partial(vicino.knn, vicino.PointIndex(narrow), queries, 16),
+            "SciPy's built tree",
+            partial(cKDTree(narrow).query, queries, 16, workers=_core.cpu_threads()),
+        )
+    if importlib.util.find_spec("open3d"):
+        geometry, utility = (
+            getattr(importlib.import_module("open3d"), part) for part in ("geometry", "utility")
+        )
+        cloud = geometry.PointCloud(utility.Vector3dVector(land))
+        yield (
+            "Normals of terrain in float64, k = 17",
+            partial(vicino.normals, land, land, k=17),
+            "Open3D",
+            partial(cloud.estimate_normals, geometry.KDTreeSearchParamKNN(17)),
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--points", type=int, default=300_000)
+    add_device_argument(parser)
+    options = parser.parse_args()
+    device = choose_device(options.device)
+    on_cpu = device.ordinal is None
+
+    def put(array: Array) -> Any:
+        return (
+            array if on_cpu else importlib.import_module("torch").tensor(array).cuda(device.ordinal)
+        )
+
+    time = partial(wall_time if on_cpu else eager_time, budget=options.points / 600_000)
+    print(f"On {device.name}, in microseconds:\n")
+    pairs = [*uneven_pairs(options.points, put), *peer_pairs(options.points, put, on_cpu)]
+    for number, (name, call, other, yardstick) in enumerate(pairs):
+        ours, theirs = time(call), time(yardstick)
+        row = {"Call": name, "Time": f"{ours:,.0f}", "Beside": other, "Its time": f"{theirs:,.0f}"}
+        print_row(row | {"Ratio": f"{ours / theirs:.2f}"}, heading=number == 0)
+
+
+if __name__ == "__main__":
+    main()
