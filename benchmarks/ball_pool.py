@@ -23,7 +23,7 @@ from scenes import MOST_PEER_PAIRS, Array, Case
 from table import peer_cell, print_row
 from timing import eager_time, graph_time, wall_time
 from vicino import _core
-from vicino._cli.device import add_device_argument, choose_device
+from vicino._device import add_device_argument, choose_device
 
 CAP = 32
 CHECKED_PAIRS = 10**8

@@ -20,7 +20,7 @@ from checks import expect
 from table import print_row
 from timing import graph_time, wall_time
 from vicino import _core
-from vicino._cli.device import add_device_argument, choose_device
+from vicino._device import add_device_argument, choose_device
 
 # An H100's measured matrix rate (operations a microsecond), copy rate (bytes) and shortest launch.
 PEAK_OPERATIONS, PEAK_BYTES, LAUNCH = 798e6, 3e6, 1.6

@@ -19,7 +19,7 @@ from checks import differing, expect
 from scenes import MOST_PEER_PAIRS, Array, Case
 from table import peer_cell, print_row
 from timing import eager_time, graph_time, wall_time
-from vicino._cli.device import add_device_argument, choose_device
+from vicino._device import add_device_argument, choose_device
 
 NEAREST = 16
 CAP = 32

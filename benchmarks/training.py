@@ -18,7 +18,7 @@ from scenes import Case
 from table import print_row
 from timing import eager_time, graph_time, wall_time
 from vicino._check.cost import peak_bytes
-from vicino._cli.device import add_device_argument, choose_device
+from vicino._device import add_device_argument, choose_device
 from vicino.nn import SetAbstraction
 
 CAP = 32

@@ -17,7 +17,7 @@ from scenes import Array
 from table import print_row
 from timing import eager_time, wall_time
 from vicino import _core
-from vicino._cli.device import add_device_argument, choose_device
+from vicino._device import add_device_argument, choose_device
 
 Call = Callable[[], Any]
 Pair = tuple[str, Call, str, Call]  # the hard call and its yardstick, each after its name

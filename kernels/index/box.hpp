@@ -21,12 +21,14 @@ struct Box {
 
   VICINO_INLINE void add(const Point<Scalar>& point) { add(Box{point, point}); }
 
+  VICINO_INLINE Point<Scalar> nearest(const Point<Scalar>& point) const {
+    return {lesser(greater(point.x, low.x), high.x), lesser(greater(point.y, low.y), high.y),
+            lesser(greater(point.z, low.z), high.z)};
+  }
+
   // Rounding is monotonic, so no point inside has a smaller squared_distance to `point`.
   VICINO_INLINE Scalar gap(const Point<Scalar>& point) const {
-    const Point<Scalar> nearest{lesser(greater(point.x, low.x), high.x),
-                                lesser(greater(point.y, low.y), high.y),
-                                lesser(greater(point.z, low.z), high.z)};
-    return squared_distance(nearest, point);
+    return squared_distance(nearest(point), point);
   }
 };
 

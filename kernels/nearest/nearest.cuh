@@ -43,9 +43,9 @@ struct Search {
 };
 
 // All lanes call `use(rank, neighbour)` together. A lane's rank may be past k, and a missing
-// neighbour has no_index.
+// neighbour has no_index. Returns the k-th's distance, or the limit if it is missing.
 template <NearestConfig config, class Use>
-VICINO_DEVICE void for_each_nearest(const NearestParams& params,
+VICINO_DEVICE auto for_each_nearest(const NearestParams& params,
                                     const WarpQuery<config.coordinates>& query, Use use) {
   using Scalar = Stored<config.coordinates.scalar()>;
   __shared__ typename NearestList<Scalar>::Queue queues[tree_warps];
@@ -62,6 +62,7 @@ VICINO_DEVICE void for_each_nearest(const NearestParams& params,
     floor = search.list.last();
     more = floor.index != no_index;
   }
+  return floor.distance;
 }
 
 template <class Scalar>

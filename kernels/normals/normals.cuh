@@ -57,32 +57,36 @@ VICINO_DEVICE void find_normals(const NormalsParams& params) {
   using Scalar = Stored<types.scalar()>;
   __shared__ Moments totals[tree_warps];
   __shared__ Point<Scalar> queries[tree_warps];
+  __shared__ Scalar reaches[tree_warps];
   follow_previous_kernel();
   const NearestParams& search = params.search;
   if (WarpQuery<types> query; query.load(search)) {
     WarpMoments<Scalar> moments;
+    auto reach = static_cast<Scalar>(search.limit);
     if constexpr (config.whole_ball) {
-      BallMoments<Scalar> ball{query.cloud, query.point, static_cast<Scalar>(search.limit),
-                               moments};
+      BallMoments<Scalar> ball{query.cloud, query.point, reach, moments};
       if (query.point.valid()) offer_points<config.search>(search, ball);
     } else {
-      for_each_nearest<config.search>(search, query, [&](int rank, const Neighbour<Scalar>& found) {
-        const bool exists = rank < search.k && found.index != no_index;
-        const int row = query.cloud.first_row + (exists ? found.index : -1);
-        moments.add(exists, search.points.point<Scalar, Stored<config.search.coordinates.points>>(
-                                query.cloud, row));
-      });
+      reach = for_each_nearest<config.search>(
+          search, query, [&](int rank, const Neighbour<Scalar>& found) {
+            const bool exists = rank < search.k && found.index != no_index;
+            const int row = query.cloud.first_row + (exists ? found.index : -1);
+            moments.add(exists,
+                        search.points.point<Scalar, Stored<config.search.coordinates.points>>(
+                            query.cloud, row));
+          });
     }
     const Moments total = moments.total();
     if (lane_id() == 0) {
       totals[query.row % tree_warps] = total;
       queries[query.row % tree_warps] = query.point;
+      reaches[query.row % tree_warps] = reach;
     }
   }
   __syncthreads();
   const int row = blockIdx.x * tree_warps + threadIdx.x;
   if (threadIdx.x < tree_warps && row < search.queries.batch.rows) {
-    totals[threadIdx.x].store(params, row, queries[threadIdx.x]);
+    totals[threadIdx.x].store(params, row, queries[threadIdx.x], reaches[threadIdx.x]);
   }
 }
 

@@ -95,6 +95,7 @@ struct NormalsParams {
   Vector3 viewpoint;
   void* normals;
   void* curvature;  // may be null
+  void* reaches;    // likewise; the squared distance beyond which no point would have counted
 };
 
 // Steps are taken from one of the points, so nothing cancels in map coordinates.
@@ -110,7 +111,9 @@ struct Moments {
   }
 
   template <class Scalar>
-  VICINO_INLINE void store(const NormalsParams& params, i64 row, const Point<Scalar>& query) const {
+  VICINO_INLINE void store(const NormalsParams& params, i64 row, const Point<Scalar>& query,
+                           Scalar reach) const {
+    if (params.reaches != nullptr) static_cast<Scalar*>(params.reaches)[row] = reach;
     const auto missing = not_a_number<double>();
     Vector3 normal{missing, missing, missing};
     double curvature = missing;

@@ -8,6 +8,7 @@ void bind_pool(nanobind::module_& module);
 void bind_points(nanobind::module_& module);
 void bind_conv(nanobind::module_& module);
 void bind_kernel(nanobind::module_& module);
+void bind_survey(nanobind::module_& module);
 void bind_measure(nanobind::module_& module);
 
 // Defines a function whose arguments may all be None, so that the library's errors name them.

@@ -17,6 +17,18 @@ namespace {
 
 using Any = nb::handle;
 
+template <bool with_reaches>
+nb::object normals(Any points, Any queries, Any radius, Any k,
+                   std::optional<std::array<double, 3>> viewpoint, const Tables& tables) {
+  const SearchArguments search(points, queries, tables);
+  NormalsOptions options{.viewpoint = viewpoint};
+  if (!radius.is_none()) options.radius = read_number(radius, "radius");
+  if (!k.is_none()) options.k = read_integer(k, "k");
+  ops::Normals call(search.points(), search.queries(), options);
+  if (with_reaches) call.outputs.push_back(call.outputs[1]);
+  return execute(prepare(call), search.centres.rows);
+}
+
 void bind_searches(nb::module_& module) {
   define(module, "ball_query",
          [](Any points, Any queries, Any radius, Any width, bool closed, const Tables& tables) {
@@ -54,16 +66,8 @@ void bind_searches(nb::module_& module) {
         ops::Knn::layouts<Traced>({points, "points"}, {queries, "queries"}, Symbol(std::move(k))));
   });
 
-  define(module, "normals",
-         [](Any points, Any queries, Any radius, Any k,
-            std::optional<std::array<double, 3>> viewpoint, const Tables& tables) {
-           const SearchArguments search(points, queries, tables);
-           NormalsOptions options{.viewpoint = viewpoint};
-           if (!radius.is_none()) options.radius = read_number(radius, "radius");
-           if (!k.is_none()) options.k = read_integer(k, "k");
-           return execute(prepare(ops::Normals(search.points(), search.queries(), options)),
-                          search.centres.rows);
-         });
+  define(module, "normals", normals<false>);
+  define(module, "normals_and_reaches", normals<true>);
   define(module, "fake_normals", [](Any points, Any queries) {
     return fake(ops::Normals::layouts<Traced>({points, "points"}, {queries, "queries"}));
   });

@@ -48,6 +48,6 @@ _core.set_package_folders([Path(folder) for folder in sys.path if Path(folder).i
 
 def __getattr__(name: str) -> ModuleType:
     """Import a submodule, and what it depends on, only when it is used."""
-    if name in {"compat", "io", "nn"}:
+    if name in {"compat", "io", "nn", "survey"}:
         return importlib.import_module(f"vicino.{name}")
     raise AttributeError(f"module 'vicino' has no attribute {name!r}")

@@ -13,17 +13,21 @@ class Progress:
     def __init__(self, label: str) -> None:
         self.label = label
         self.share = ""
+        self.bar = ""
         self.finished = threading.Event()
         self.thread = threading.Thread(target=self.report)
 
     def show(self, done: int, total: int, stage: str = "") -> None:
         self.share = f"{stage}{done / total:.0%}, "
+        self.bar = f" [{'#' * (30 * done // total):.<30}]"
 
     def report(self) -> None:
         start, shown, terminal = time.monotonic(), False, sys.stderr.isatty()
         while not self.finished.wait(self.PAUSE * (5 if shown and not terminal else 1)):
             line = f"{self.label}: {self.share}{time.monotonic() - start:.0f} s"
-            print(line, end="\r" if terminal else "\n", file=sys.stderr, flush=True)
+            print(
+                line, end=f"{self.bar}\033[K\r" if terminal else "\n", file=sys.stderr, flush=True
+            )
             shown = True
         if shown and terminal:
             print("\033[K", end="", file=sys.stderr, flush=True)

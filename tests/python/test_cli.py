@@ -7,8 +7,9 @@ from PIL import Image
 
 import oracle
 from vicino import _core, ball_pool, io
-from vicino._cli import main, pool
+from vicino._cli import main, pool, scans
 from vicino._cli.picture import BACKGROUND, HEIGHT
+from vicino.survey import _operations
 
 
 @pytest.fixture(autouse=True)
@@ -101,7 +102,7 @@ def test_a_late_failure_leaves_no_file(tmp_path, monkeypatch):
     def fail(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(pool, "draw", fail)
+    monkeypatch.setattr(scans, "draw", fail)
     assert run("pool scan.bin --radius 0.1 -o out.npy --picture out.png") != 0
     assert [path.name for path in tmp_path.iterdir()] == ["scan.bin"]
 
@@ -116,7 +117,8 @@ def test_features_and_columns_are_chosen_by_name(scan):
 
 @pytest.mark.parametrize("suffix", ["ply", "las", "laz"])
 def test_map_coordinates_survive_the_output(scan, suffix):
-    pytest.importorskip("trimesh" if suffix == "ply" else "laspy")
+    if suffix != "ply":
+        pytest.importorskip("laspy")
     table = scan + np.array([5e5, 5e6, 0, 0])
     np.savetxt("map.csv", table, delimiter=",", header='x,y,z,"a b: c"', comments="")
     assert run(f"pool map.csv --radius 0.1 -o out.{suffix}") == 0
@@ -149,7 +151,7 @@ def test_long_work_goes_in_steps_and_shows_progress(scan, monkeypatch, capsys):
         time.sleep(0.02)
         return ball_pool(*arguments, **options)
 
-    monkeypatch.setattr(pool, "ball_pool", slowly)
+    monkeypatch.setattr(_operations, "ball_pool", slowly)
     monkeypatch.setattr(pool, "FIRST_STEP", 7)
     monkeypatch.setattr(pool.Progress, "PAUSE", 0.001)
     assert run("pool scan.bin --radius 0.1 -o out.npy") == 0

@@ -9,7 +9,7 @@ import pytest
 
 from vicino import io
 
-laspy, lzf, _ = map(pytest.importorskip, ["laspy", "lzf", "trimesh"])
+laspy, lzf = map(pytest.importorskip, ["laspy", "lzf"])
 
 POINTS = np.array([[5e5 + 0.25, 5e6 + 0.01, 1], [0.5, 2, 3], [4, 5, 6]])
 COLOURS = np.array([[255, 128, 1], [0, 0, 0], [200, 7, 9]])
@@ -192,6 +192,6 @@ def test_a_header_that_claims_too_much_is_refused_at_once(saved, tmp_path, count
 
 
 def test_a_missing_reader_names_the_extra(saved, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pypcd4", None)
+    monkeypatch.setitem(sys.modules, "lzf", None)
     with pytest.raises(ImportError, match=r"vicino\[io\]"):
-        io.read(saved("a.pcd", pcd("ascii")))
+        io.read(saved("a.pcd", pcd("binary_compressed")))

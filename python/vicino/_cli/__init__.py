@@ -1,14 +1,21 @@
 """The `vicino` command."""
 
 import argparse
+import errno
+import re
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from vicino import __version__
-from vicino._cli import check, demo, info, pool, precompile, source, tune
+from vicino._cli import check, demo, info, normals, pool, precompile, source, thin, tune
 
 COMMANDS = {
     "pool": pool,
+    "normals": normals,
+    "thin": thin,
     "check": check,
     "demo": demo,
     "info": info,
@@ -16,6 +23,19 @@ COMMANDS = {
     "source": source,
     "precompile": precompile,
 }
+
+
+@contextmanager
+def unwinding_on_sigterm() -> Iterator[None]:
+    """So that unfinished files are removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -28,12 +48,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, command in COMMANDS.items():
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
+        # Otherwise argparse takes a viewpoint such as -5,0,1 for an option.
+        subparser._negative_number_matcher = re.compile(r"-\.?\d")
         subparser.set_defaults(run=command.run)
     options = parser.parse_args(arguments)
     try:
-        return options.run(options) or 0
+        with unwinding_on_sigterm():
+            return options.run(options) or 0
     except (ValueError, TypeError, OSError, RuntimeError, MemoryError, ImportError) as error:
-        print(f"vicino {options.command}: {error}", file=sys.stderr)
-        return 1 if isinstance(error, RuntimeError | MemoryError | ImportError) else 2
+        is_memory = isinstance(error, MemoryError) and "memory" not in str(error)
+        print(
+            f"vicino {options.command}: {'memory ran out' if is_memory else error}", file=sys.stderr
+        )
+        is_full = isinstance(error, OSError) and error.errno in {
+            errno.ENOSPC,
+            errno.EDQUOT,
+            errno.ENOMEM,
+        }
+        return 1 if is_full or isinstance(error, RuntimeError | MemoryError | ImportError) else 2
     except KeyboardInterrupt:
         return 130

@@ -14,8 +14,8 @@ from vicino._check import ncu, runner, sources, static
 from vicino._check.job import Facts, Finding, Job
 from vicino._check.page import page
 from vicino._check.report import Report
-from vicino._cli.device import add_device_argument, check_device_name
-from vicino._cli.files import check_output, replacing
+from vicino._device import add_device_argument, check_device_name
+from vicino._files import check_output, replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

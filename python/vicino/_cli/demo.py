@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from vicino._cli.device import add_device_argument, choose_device
-from vicino._cli.files import check_output, replacing
 from vicino._cli.picture import draw
 from vicino._core import PoolCall
+from vicino._device import add_device_argument, choose_device
+from vicino._files import check_output, replacing
 from vicino._street import street_sweep
 
 RADIUS = 0.4

@@ -81,9 +81,11 @@ def add_footer(image: Image.Image, title: str, subtitle: str, legend: str, ends:
     pen.text((right + 10, HEIGHT + 48), f"{ends[1]:.3g}", FAINT_TEXT, small, anchor="lm")
 
 
-def draw(points: Array, queries: Array, values: Array, title: str, legend: str) -> Image.Image:
+def draw(
+    points: Array, queries: Array, values: Array, title: str, legend: str, subtitle: str = ""
+) -> Image.Image:
     """`values` has one entry for each query."""
-    subtitle = f"{len(points):,} points, {len(queries):,} queries"
+    subtitle = subtitle or f"{len(points):,} points, {len(queries):,} queries"
     backdrop = points[:0] if queries is points else points[np.isfinite(points).all(1)]
     shown = np.isfinite(queries).all(1) & np.isfinite(values)
     queries, values = queries[shown].astype(float), values[shown].astype(float)

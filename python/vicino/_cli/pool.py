@@ -1,31 +1,28 @@
-"""Pool a scan's features over the ball around each query."""
+"""Pool a scan's or a survey's features over the ball around each point."""
 
 import argparse
 import time
-from contextlib import ExitStack
+from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
 import numpy as np
 
-from vicino import io
-from vicino._cli.device import Device, add_device_argument, choose_device
-from vicino._cli.files import check_output, replacing
-from vicino._cli.picture import draw
-from vicino._index import PointIndex
-from vicino._points import ball_pool, farthest_points
+from vicino._cli import scans
+from vicino._device import Device, add_device_argument, worker_device
+from vicino._points import farthest_points
 from vicino._progress import Progress
-from vicino.io import _las, _ply
+from vicino.io._las_system import Systems
 from vicino.io._scan import Array
+from vicino.survey._inputs import Survey
+from vicino.survey._operations import Pool, where
 
 FIRST_STEP = 4096  # queries
 STEP_TIME = 0.5  # seconds
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "scan", type=Path, help="PLY, PCD, LAS, LAZ, .bin, NPY, NPZ, XYZ, PTS or CSV"
-    )
+    scans.add_arguments(parser)
     parser.add_argument("--radius", type=float, required=True, help="in the scan's units")
     parser.add_argument(
         "--queries", metavar="N|FILE", help="N farthest points, or a file's (default: every point)"
@@ -33,56 +30,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--features", metavar="NAME,...", help="columns to pool, or none to count (default: all)"
     )
-    parser.add_argument(
-        "--columns",
-        metavar="N|NAME,...",
-        help="for .bin, .npy and text: what the scan's columns are",
-    )
     parser.add_argument("--reduce", choices=["max", "min", "sum", "mean"], default="max")
     add_device_argument(parser)
-    parser.add_argument(
-        "-o", "--output", type=Path, required=True, help="a .npy, .ply, .las or .laz file"
+
+
+def chosen_names(setting: str | None, usual: list[str]) -> list[str]:
+    names = usual if setting is None else scans.words(setting)
+    if setting is not None and names == ["none"]:
+        names = []
+    if not names:
+        print("There are no feature columns, so the output is each ball's number of points.")
+    return names
+
+
+def pool_of(options: argparse.Namespace, names: list[str], dtype: np.dtype[Any]) -> Pool:
+    stored = dtype if names else np.dtype(np.float64)
+    return Pool(
+        options.radius,
+        options.reduce,
+        names,
+        stored,
+        options.flat,
+        scans.classes_of(options),
+        options.device,
     )
-    parser.add_argument("--picture", type=Path, metavar="OUT.png", help="draw the first feature")
 
 
-def words(setting: str) -> list[str]:
-    return [word.strip().lower() for word in setting.split(",")]
+def legend_of(pool: Pool) -> str:
+    return f"{pool.names()[0][:30].replace('_', ' ')} within {pool.radius:g}"
 
 
-def read(path: Path, columns: str | None = None) -> io.Scan:
-    with Progress(f"Reading {path}"):
-        return io.read(
-            path,
-            columns=None
-            if columns is None
-            else int(columns)
-            if columns.isdecimal()
-            else words(columns),
-        )
-
-
-def choose_features(scan: io.Scan, setting: str | None) -> tuple[Array, list[str]]:
-    if setting is None:
-        return scan.features, scan.names
-    if words(setting) == ["none"]:
-        return scan.features[:, :0], []
-    columns = dict(zip([*"xyz", *scan.names], [*scan.points.T, *scan.features.T], strict=True))
-    for name in words(setting):
-        if name not in columns:
-            raise ValueError(
-                f"--features names {name!r}, but the columns are: {', '.join(columns)}"
-            )
-    return np.stack([columns[name] for name in words(setting)], 1), words(setting)
-
-
-def choose_queries(points: Array, setting: str | None, device: Device) -> Array:
+def choose_queries(points: Array, setting: str | None, device: Device, systems: Systems) -> Array:
     if setting is None:
         return points
     try:
         count = int(setting)
     except ValueError:
-        return read(Path(setting)).points
+        return scans.read(Path(setting), systems).points
     valid = np.isfinite(points).all(1).sum()
     if not 1 <= count <= valid:
         raise ValueError(f"--queries is {count}; it must be from 1 to {valid}, the valid points")
@@ -91,78 +75,49 @@ def choose_queries(points: Array, setting: str | None, device: Device) -> Array:
     return chosen
 
 
-def pool(
-    points: Array, queries: Array, features: Array, radius: float, reduce: str, device: Device
-) -> Array:
-    """In steps of about STEP_TIME, so that progress shows and Ctrl-C works."""
-    pooled = np.empty((len(queries), features.shape[1]), features.dtype)
+def in_steps(pool: Callable[[Array], Array], queries: Array, out: Array) -> None:
+    """Of about STEP_TIME, so that progress shows and Ctrl-C works."""
     with Progress("Pooling") as progress:
-        index = PointIndex(
-            device.put(points.astype(np.result_type(points, queries), copy=False)), radius
-        )
-        rows = device.put(features)
         done, step = 0, FIRST_STEP
         while done < len(queries):
             start, part = time.perf_counter(), slice(done, done + step)
-            pooled[part] = device.get(
-                ball_pool(index, device.put(queries[part]), rows, radius, reduce=reduce)
-            )
+            out[part] = pool(queries[part])
             done = min(part.stop, len(queries))
             step = 1 + int(step * min(8, STEP_TIME / (time.perf_counter() - start)))
             progress.show(done, len(queries))
-    return pooled
 
 
-def write(
-    file: BinaryIO, suffix: str, scan: io.Scan, queries: Array, pooled: Array, names: list[str]
-) -> None:
-    if suffix == ".npy":
-        np.save(file, pooled)
-    elif suffix == ".ply":
-        _ply.write(file, queries, pooled, names)
-    else:
-        valid = np.isfinite(queries).all(1)
-        if not valid.all():
-            print(
-                f"LAS cannot hold NaN or infinity, so {(~valid).sum():,} such queries are left out."
-            )
-        _las.write(file, queries[valid], pooled[valid], names, scan._las_header, suffix == ".laz")
+def run_in_memory(options: argparse.Namespace) -> None:
+    device, systems = worker_device(options.device), Systems()
+    scan = scans.read(options.scans[0], systems, options.columns)
+    names, features = chosen_names(options.features, scan.names), scan.features
+    if names and options.features is not None:
+        features = np.stack(list(map(scans.column_of(scan, "--features names"), names)), 1)
+    pool = pool_of(options, names, features.dtype)
+    counts = scans.counts_in(scan, pool.classes)
+    queries = choose_queries(scan.points, options.queries, device, systems)
+
+    start, axes = time.perf_counter(), 2 if pool.flat else 3
+    points = where(scan.points, counts).astype(np.result_type(scan.points, queries), copy=False)
+    pooled = np.empty((len(queries), len(pool.names())), pool.dtype)
+    in_steps(pool.prepare(points[:, :axes], where(features, counts)), queries[:, :axes], pooled)
+    print(
+        f"Pooled {len(points):,} points around {len(queries):,} queries on {device.name}, "
+        f"in {(time.perf_counter() - start) * 1e3:,.1f} ms with set-up and copies."
+    )
+    scans.write(options, scan, queries, pool.names(), pooled, pooled[:, 0], legend_of(pool))
+
+
+def run_on_survey(options: argparse.Namespace, survey: Survey) -> None:
+    names = chosen_names(options.features, survey.features)
+    pool = pool_of(options, names, survey.dtype_of(names, "--features"))
+    stored = list(pool.columns())
+    scans.print_names(pool.names(), stored)
+    scans.run_on_survey(pool, survey, options, stored[0], legend_of(pool))
 
 
 def run(options: argparse.Namespace) -> None:
-    inputs = [options.scan, Path(options.queries or options.scan)]
-    check_output(options.output, [".npy", ".ply", ".las", ".laz"], inputs)
-    if options.picture:
-        check_output(options.picture, [".png"], inputs)
     if not options.radius >= 0:
         raise ValueError(f"--radius is {options.radius:g}; it must be 0 or more")
-    device = choose_device(options.device)
-    suffix = options.output.suffix.lower()
-    scan = read(options.scan, options.columns)
-    features, names = choose_features(scan, options.features)
-    if suffix in {".las", ".laz"}:
-        _las.check_writable(len(names))
-    queries = choose_queries(scan.points, options.queries, device)
-    reduce, names = options.reduce, [f"{options.reduce}_{name}" for name in names]
-    if not names:
-        print("There are no feature columns, so the output is each ball's number of points.")
-        features, reduce, names = np.ones((len(features), 1)), "sum", ["neighbours"]
-
-    start = time.perf_counter()
-    pooled = pool(scan.points, queries, features, options.radius, reduce, device)
-    print(
-        f"Pooled {len(features):,} points around {len(queries):,} queries on {device.name}, "
-        f"in {(time.perf_counter() - start) * 1e3:,.1f} ms with set-up and copies."
-    )
-    with ExitStack() as outputs, Progress("Writing"):
-        write(
-            outputs.enter_context(replacing(options.output)), suffix, scan, queries, pooled, names
-        )
-        if options.picture:
-            legend = f"{names[0][:30].replace('_', ' ')} within {options.radius:g}"
-            picture = draw(scan.points, queries, pooled[:, 0], options.scan.name, legend)
-            picture.save(outputs.enter_context(replacing(options.picture)), "PNG")
-    shown = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-    print(f"Wrote {options.output}: {pooled.dtype} {pooled.shape} of {shown}")
-    if options.picture:
-        print(f"Wrote {options.picture}")
+    survey = scans.open_survey(options)
+    run_in_memory(options) if survey is None else run_on_survey(options, survey)

@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 
 from vicino import _core
-from vicino._cli.files import check_output, replacing
 from vicino._conv import arch_number
+from vicino._files import check_output, replacing
 from vicino._progress import Progress
 
 

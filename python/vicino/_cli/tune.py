@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from vicino._cli.conv_problem import add_problem_arguments, conv_call
-from vicino._cli.device import choose_device
+from vicino._device import choose_device
 from vicino._tuning import tune
 
 

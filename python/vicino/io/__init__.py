@@ -1,12 +1,11 @@
-"""Reading scans. PLY, PCD, LAS and LAZ need the `io` extra."""
+"""Reading scans. LAS, LAZ and compressed PCD need the `io` extra."""
 
-import csv
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from vicino.io import _arrays, _las, _pcd, _ply, _text
-from vicino.io._scan import Scan
+from vicino.io._scan import Scan, naming
 
 __all__ = ["Scan", "read"]
 
@@ -47,7 +46,5 @@ def read(path: str | os.PathLike[str], *, columns: int | Sequence[str] | None = 
         and not 3 <= (columns if isinstance(columns, int) else len(columns)) <= 2**20
     ):
         raise ValueError(f"columns is {columns!r}; there must be from 3 to {2**20}")
-    try:
+    with naming(path):
         return _NAMED[suffix](path) if suffix in _NAMED else _TABLES[suffix](path, columns)
-    except (ValueError, csv.Error) as error:
-        raise ValueError(f"{path}: {error}") from error

@@ -4,9 +4,47 @@ from pathlib import Path
 
 import numpy as np
 
-from vicino.io._scan import AXES, Array, Columns, Scan, names_for, numbered, refusing, scan_of
+from vicino.io._scan import (
+    AXES,
+    Array,
+    Columns,
+    Scan,
+    check_orientation,
+    names_for,
+    numbered,
+    refusing,
+    scan_of,
+)
 
 POINT_ARRAYS = ["points", "xyz", "vertices", "coords", "coord", "pos", "positions"]
+
+
+def check_kitti_layout(path: Path) -> None:
+    """Refuse a file that plainly has another type, or another number of columns than 4."""
+    values = np.fromfile(path, "<f4", 1 << 17)
+    # Every other word of float64 is the low half of a number: random bits, or none.
+    low = abs(values[::2][np.isfinite(values[::2])])
+    wild = (low > 1e12) | ((low < 1e-12) & (low > 0))
+    if len(values) >= 6 and (wild.sum() > len(low) / 5 or (not low.any() and values[1::4].any())):
+        raise ValueError(
+            "it looks like float64, but a .bin file must be float32. Save it as .npy, "
+            "or give columns if it is float32"
+        )
+    # Columns differ from each other. Under a wrong period they are mixed, and all look alike.
+    places = np.arange(len(values))
+    for sample in (values, abs(values)):
+        ranks = np.searchsorted(np.sort(sample), sample) / max(len(values), 1)
+        ranks -= ranks.sum() / max(len(values), 1)
+        explained = {
+            period: (np.bincount(places % period, ranks) ** 2).sum() * period
+            for period in (4, 3, 5, 6, 7, 9, 10, 11)
+        }
+        best = max(explained, key=explained.__getitem__)
+        if explained[best] - explained[4] > (ranks**2).sum() * max(50, len(values) / 50):
+            likely = next(p for p in explained if explained[p] > 0.98 * explained[best] and p != 4)
+            raise ValueError(
+                f"it looks like {likely} columns, and not the usual 4. Give columns to say so"
+            )
 
 
 def read_bin(path: Path, columns: Columns) -> Scan:
@@ -14,11 +52,13 @@ def read_bin(path: Path, columns: Columns) -> Scan:
     count = (
         3 + len(known) if columns is None else columns if isinstance(columns, int) else len(columns)
     )
+    if columns is None and count == 4:
+        check_kitti_layout(path)
     size = path.stat().st_size
     if size % (4 * count) != 0:
         raise ValueError(
             f"its {size:,} bytes are no whole number of points with {count} float32 columns. "
-            "It is cut short, or has other columns"
+            "It is cut short, or it has another number, which columns must give"
         )
     table = np.fromfile(path, "<f4").reshape(-1, count)
     return scan_of(zip(names_for(count, columns, numbered(count, known)), table.T, strict=True))
@@ -34,11 +74,7 @@ def columns_in(table: Array, columns: Columns = None) -> list[tuple[str, Array]]
             "it must hold numbers, one row a point, starting with x, y and z"
         )
     count = table.shape[1]
-    if len(table) == 3 and count > 16 and columns is None:
-        raise ValueError(
-            f"its shape is {table.shape}, which could be 3 points or {count}. "
-            "Transpose it, or give columns"
-        )
+    check_orientation(len(table), count, columns)
     return list(zip(names_for(count, columns, numbered(count)), table.T, strict=True))
 
 

@@ -1,70 +1,130 @@
-"""The Point Cloud Library's format, through pypcd4."""
+"""The Point Cloud Library's format."""
 
-import io
 import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from vicino.io._scan import AXES, Array, Scan, as_declared, check_count, library, refusing, scan_of
+from vicino.io._scan import (
+    AXES,
+    Array,
+    Scan,
+    as_declared,
+    check_count,
+    check_rest,
+    library,
+    refusing,
+    scan_of,
+    table_of,
+    typed,
+)
 
-HEADER_END = re.compile(rb"^DATA[ \t]+\w+[ \t]*\r?\n?", re.MULTILINE)
+HEADER_END = re.compile(rb"[\r\n]DATA[ \t]+(\w+)[ \t]*(?=[\r\n]|$)")
 MOST_EXPANSION = 100  # LZF turns 3 bytes into at most 264
+MOST_ROW = 1 << 20  # bytes
 
 
-def points_held(header: Any, body: bytes, row: int) -> int:
-    if header.data == "ascii":
-        return body.count(b"\n")
-    if header.data == "binary":
-        return len(body) // row
-    packed, unpacked = struct.unpack("<II", body[:8].ljust(8, b"\xff"))
-    return min(unpacked, MOST_EXPANSION * packed) // row if packed <= len(body) - 8 else 0
+class Field(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+    values: int  # a point
+
+    def size(self) -> int:
+        return self.dtype.itemsize * self.values
 
 
-def columns_of(header: Any, table: Array) -> Iterator[tuple[str, Array]]:
-    fields = iter(table.dtype.names or ())
-    for name, count in zip(header.fields, header.count, strict=True):
-        values = np.stack([table[next(fields)] for _ in range(count)])
-        # A compressed field keeps each point's values together, where pypcd4 expects planes.
-        values = values.reshape(-1, count) if header.data == "binary_compressed" else values.T
-        if name.lower() in {"rgb", "rgba"} and count == 1 and values.itemsize == 4:
-            blue, green, red, alpha = np.ascontiguousarray(values).view(np.uint8).T
-            yield from zip(
-                ["red", "green", "blue", "alpha"][: len(name)],
-                [red, green, blue, alpha],
-                strict=False,
-            )
-        elif not name.startswith("#"):  # pypcd4's mark for padding
-            yield name, values[:, 0] if count == 1 else values
+def parse_header(lines: list[bytes]) -> tuple[list[Field], int]:
+    """The fields, and the number of points. Early versions leave out some lines."""
+    rows = filter(None, (line.decode(errors="replace").split() for line in lines))
+    header = {keyword.upper(): words for keyword, *words in rows}
+    names = header.get("FIELDS") or header["COLUMNS"]
+    usual = {"TYPE": "F", "SIZE": "4", "COUNT": "1"}
+    described = (header.get(keyword, [word] * len(names)) for keyword, word in usual.items())
+    fields = [
+        Field(name, np.dtype(f"<{'fiu'['FIU'.index(kind.upper())]}{int(size)}"), int(values))
+        for name, kind, size, values in zip(names, *described, strict=True)
+    ]
+    if (
+        min(field.values for field in fields) < 0
+        or not 0 < sum(map(Field.size, fields)) <= MOST_ROW
+    ):
+        raise ValueError(f"a point must have from 1 to {MOST_ROW} bytes")
+    count = (
+        int(header["POINTS"][0])
+        if "POINTS" in header
+        else int(header["WIDTH"][0]) * int(header.get("HEIGHT", "1")[0])
+    )
+    if count < 0:
+        raise ValueError("its count is negative")
+    return [field for field in fields if field.values], count
+
+
+def read_text(fields: list[Field], count: int, body: bytes) -> Iterator[Array]:
+    lines = [line for line in body.rstrip(b"\0\x1a").splitlines() if line.strip()]
+    check_count(count, len(lines))
+    check_rest(b"".join(lines[count:]))
+    # The library's own writer leaves padding out of text.
+    padded = bool(lines) and len(lines[0].split()) == sum(field.values for field in fields)
+    widths = [field.values if padded or field.name != "_" else 0 for field in fields]
+    parts = np.split(table_of(lines, sum(widths)), np.cumsum(widths)[:-1], 1)
+    for field, values in zip(fields, parts, strict=True):
+        yield (
+            values if field.name.lower() in {*AXES, "_"} else typed(field.name, values, field.dtype)
+        )
+
+
+def read_binary(fields: list[Field], count: int, body: bytes) -> Iterator[Array]:
+    layout = np.dtype([(f"f{i}", f.dtype, (f.values,)) for i, f in enumerate(fields)])
+    check_count(count, len(body) // layout.itemsize)
+    check_rest(body[count * layout.itemsize :])
+    return (np.frombuffer(body, layout, count)[name] for name in layout.names or ())
+
+
+def read_compressed(fields: list[Field], count: int, body: bytes) -> Iterator[Array]:
+    """One field follows another."""
+    row = sum(map(Field.size, fields))
+    packed, size = struct.unpack("<II", body[:8].ljust(8, b"\xff" if count else b"\0"))
+    check_count(count, min(size, MOST_EXPANSION * packed) // row if packed <= len(body) - 8 else 0)
+    lzf = library("lzf")
+    with refusing("PCD"):
+        if size != count * row:
+            raise ValueError(f"its data has {size} bytes, and not {count * row}")
+        data = lzf.decompress(body[8 : 8 + packed], size) if size else b""
+        if data is None or len(data) != size:
+            raise ValueError("its data does not unpack")
+    at = 0
+    for field in fields:
+        yield np.frombuffer(data, field.dtype, count * field.values, at).reshape(
+            count, field.values
+        )
+        at += count * field.size()
+
+
+def columns_of(name: str, values: Array) -> Iterator[tuple[str, Array]]:
+    if name.lower() in {"rgb", "rgba"} and values.shape[1] == 1 and values.itemsize == 4:
+        blue, green, red, alpha = np.ascontiguousarray(values).view(np.uint8).T
+        colours = ["red", "green", "blue", "alpha"][: len(name)]
+        yield from zip(colours, [red, green, blue, alpha], strict=False)
+    elif name != "_":  # padding
+        yield name, values[:, 0] if values.shape[1] == 1 else values
+
+
+READERS = {b"ascii": read_text, b"binary": read_binary, b"binary_compressed": read_compressed}
 
 
 def read(path: Path) -> Scan:
-    pypcd4 = library("pypcd4")
     data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-    if not (end := HEADER_END.search(data)):
+    if not (end := HEADER_END.search(data)) or (encoding := end[1].lower()) not in READERS:
         raise ValueError("it has no whole PCD header")
-    body = data[end.end() :]
     with refusing("PCD"):
-        header = pypcd4.MetaData.parse_header(
-            data[: end.end()].decode("ascii", "replace").splitlines()
-        )
-        row = sum(size * count for size, count in zip(header.size, header.count, strict=True))
-        if not 0 < row <= 1 << 20:
-            raise ValueError(f"a point has {row} bytes")
-    axes = [place for place, name in enumerate(header.fields) if name.lower() in AXES]
-    widened = header.data == "ascii" and {header.size[place] for place in axes} == {4}
-    if widened:
-        header.size = tuple(8 if i in axes else size for i, size in enumerate(header.size))
-    if header.data == "ascii":
-        # pypcd4 wants exactly one space between numbers.
-        body = b"".join(
-            b" ".join(words) + b"\n" for words in map(bytes.split, body.splitlines()) if words
-        )
-    check_count(header.points, points_held(header, body, row))
-    with refusing("PCD"):
-        cloud = pypcd4.PointCloud.from_fileobj(io.BytesIO(header.compose_header().encode() + body))
-    scan = scan_of(columns_of(header, cloud.pc_data.reshape(-1)))
-    return as_declared(scan) if widened else scan
+        fields, count = parse_header(data[: end.start()].splitlines())
+    body = data[
+        end.end() + (2 if end[0][:1] == b"\n" and data.startswith(b"\r\n", end.end()) else 1) :
+    ]
+    pairs = zip(fields, READERS[encoding](fields, count, body), strict=True)
+    scan = scan_of(column for field, values in pairs for column in columns_of(field.name, values))
+    declared = {field.dtype.itemsize for field in fields if field.name.lower() in AXES}
+    return as_declared(scan) if encoding == b"ascii" and declared == {4} else scan

@@ -1,10 +1,10 @@
-"""PLY. trimesh reads it, but is shown only the vertices: it refuses meshes of mixed polygons."""
+"""PLY. Every element is walked, since a wrong count or type shows only where the file ends."""
 
-import io
 import re
-from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -14,107 +14,161 @@ from vicino.io._scan import (
     Scan,
     as_declared,
     check_count,
-    library,
-    output_names,
+    check_rest,
     refusing,
     scan_of,
+    table_of,
+    typed,
 )
 
-HEADER = re.compile(
-    rb"(?:\xef\xbb\xbf)?ply\s+(.*?)^end_header[ \t]*\r?\n?",
-    re.DOTALL | re.MULTILINE | re.IGNORECASE,
-)
-SIZES = {"char": 1, "short": 2, "int": 4, "float": 4, "double": 8}
+START = re.compile(rb"(?:\xef\xbb\xbf)?ply[ \t]*(\r\n|\r|\n)", re.IGNORECASE)
+END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(?=[\r\n]|$)", re.IGNORECASE)
+ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
+TYPES |= {"float": "f4", "double": "f8"}
+TYPES |= {np.dtype(code).name: code for code in [*TYPES.values(), "i8", "u8", "f2"]}
 
 
-def size_of(kind: str) -> int:
-    kind = kind.removeprefix("u")
-    return SIZES.get(kind) or int(kind.removeprefix("int").removeprefix("float")) // 8
+class Property(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+    first: np.dtype[Any]  # of its value, or of a list's length
+    is_list: bool
 
 
+@dataclass
 class Element:
-    def __init__(self, text: str) -> None:
-        self.lines = [line.split() for line in text.splitlines() if line.startswith("property")]
-        self.name, count = text.split()[:2]
-        self.count = int(count)
-        self.has_lists = any(words[1] == "list" for words in self.lines)
-        self.least_row = sum(map(self.least_bytes, self.lines))
+    name: str
+    count: int
+    properties: list[Property] = field(default_factory=list)
 
-    @staticmethod
-    def least_bytes(words: list[str]) -> int:
-        if words[1] != "list":
-            return size_of(words[1])
-        corners = 3 if words[4] in {"vertex_indices", "vertex_index"} else 0
-        return size_of(words[2]) + corners * size_of(words[3])
+    def scalars(self) -> list[Property]:
+        return [p for p in self.properties if not p.is_list]
+
+
+def parse_header(lines: list[bytes]) -> tuple[bool, list[Element]]:
+    """Whether the data is text, and its elements."""
+    encoding, elements = "", []
+    for line in lines:
+        keyword, *words = line.decode(errors="replace").split() or [""]
+        if keyword == "format":
+            encoding = words[0].lower()
+        elif keyword == "element":
+            elements.append(Element(words[0].lower(), int(words[1])))
+        elif keyword == "property":
+            is_list = words[0] == "list"
+            kinds, name = (words[1:3], words[3:]) if is_list else (words[:1], words[1:])
+            dtypes = [np.dtype(ORDERS[encoding] + TYPES[kind.lower()]) for kind in kinds]
+            elements[-1].properties.append(Property(" ".join(name), dtypes[-1], dtypes[0], is_list))
+    if any(element.count < 0 for element in elements):
+        raise ValueError("a count is negative")
+    return ORDERS[encoding] == "=", [element for element in elements if element.properties]
+
+
+def walk_row(element: Element, data: memoryview, at: int) -> tuple[list[int], int]:
+    """Where each property starts, and where the row ends."""
+    starts = []
+    for _, dtype, length, is_list in element.properties:
+        starts.append(at)
+        count = 1
+        if is_list:
+            count = int.from_bytes(
+                data[at : at + length.itemsize], "big" if length.byteorder == ">" else "little"
+            )
+            at += length.itemsize
+        at += count * dtype.itemsize
+    return starts, at
+
+
+def read_binary(element: Element, data: memoryview) -> tuple[list[Array], memoryview]:
+    """The columns that are no lists, and the data that follows."""
+    count, properties = element.count, element.properties
+    least = sum(p.first.itemsize for p in properties)
+    check_count(count, len(data) // least)
+    starts, size = walk_row(element, data, 0)
+    # Most often all rows are laid out like the first.
+    if 0 < count * size <= len(data):
+        columns = [
+            np.ndarray(count, p.first, data, at, size)
+            for p, at in zip(properties, starts, strict=True)
+        ]
+        pairs = list(zip(properties, columns, strict=True))
+        if all((column == column[0]).all() for p, column in pairs if p.is_list):
+            return [column for p, column in pairs if not p.is_list], data[count * size :]
+    kept, at = bytearray(), 0
+    for row in range(count):
+        starts, at = walk_row(element, data, at)
+        if at > len(data):
+            check_count(count, row)
+        for p, start in zip(properties, starts, strict=True):
+            kept += b"" if p.is_list else data[start : start + p.dtype.itemsize]
+    layout = np.dtype([("", p.dtype) for p in element.scalars()])
+    return [np.frombuffer(kept, layout)[name] for name in layout.names or ()], data[at:]
+
+
+def without_lists(element: Element, line: bytes) -> bytes:
+    words, kept, at = line.split(), [], 0
+    with suppress(ValueError, IndexError):
+        for p in element.properties:
+            kept += [] if p.is_list else [words[at]]
+            at += 1 + (abs(int(words[at])) if p.is_list else 0)
+        if at == len(words):
+            return b" ".join(kept)
+    raise ValueError(
+        f"its {element.name} {line[:40].decode(errors='replace')!r} does not fit its header"
+    )
+
+
+def read_text(vertices: Element, lines: list[bytes]) -> Scan:
+    scalars = vertices.scalars()
+    if len(scalars) < len(vertices.properties):
+        lines = [without_lists(vertices, line) for line in lines]
+    columns = zip(scalars, table_of(lines, len(scalars)).T, strict=True)
+    scan = scan_of(
+        (p.name, values if p.name.lower() in AXES else typed(p.name, values, p.dtype))
+        for p, values in columns
+    )
+    declared = {p.dtype.itemsize for p in scalars if p.name.lower() in AXES}
+    return as_declared(scan) if declared == {4} else scan
 
 
 def read(path: Path) -> Scan:
-    load_ply = library("trimesh.exchange.ply").load_ply
     data = path.read_bytes()
-    if not (header := HEADER.match(data)):
+    if not (start := START.match(data)) or not (end := END.search(data)):
         raise ValueError("it has no whole PLY header")
     with refusing("PLY"):
-        start, *parts = re.split(
-            r"^element\s+", header[1].decode("ascii", "replace"), flags=re.MULTILINE
-        )
-        encoding = re.findall(r"^format\s+(\w+)", start, re.MULTILINE)[0]
-        elements = [Element(part) for part in parts]
-        place = [element.name for element in elements].index("vertex")
-    vertices, text = elements[place], encoding == "ascii"
-    if (
-        vertices.has_lists
-        or not vertices.least_row
-        or (not text and any(e.has_lists and e.count for e in elements[:place]))
-    ):
-        raise ValueError(
-            "it has lists in or before its vertices, or no coordinates, which cannot be read"
-        )
-
-    # A text file is measured in lines, and a binary one in bytes.
-    body = memoryview(data)[header.end() :]
-    lines = list(filter(bytes.strip, bytes(body).splitlines())) if text else []
-    lengths = [e.count * (1 if text else e.least_row) for e in elements]
-    first, held = sum(lengths[:place]), len(lines if text else body)
-    check_count(vertices.count, (held - first) // (1 if text else vertices.least_row))
-    if held < sum(lengths) or min(lengths) < 0:
-        raise ValueError("it is cut short after its vertices, or its header is damaged")
-    own = slice(first, first + lengths[place])
-
-    # Numbered names keep trimesh from interpreting colours and normals.
-    names = [words[2] for words in vertices.lines]
-    keys = [name if name in AXES else f"p{i}" for i, name in enumerate(map(str.lower, names))]
-    kinds = [
-        "double" if text and key in AXES else words[1]
-        for key, words in zip(keys, vertices.lines, strict=True)
-    ]
-    head = ["ply", f"format {encoding} 1.0", f"element vertex {vertices.count}"]
-    head += [
-        *(f"property {kind} {key}" for kind, key in zip(kinds, keys, strict=True)),
-        "end_header\n",
-    ]
-    if vertices.count == 0:
-        return scan_of((name, np.empty(0, np.float32)) for name in names)
-    with refusing("PLY"):
-        file = io.BytesIO(
-            "\n".join(head).encode() + (b"\n".join(lines[own]) if text else body[own])
-        )
-        table = load_ply(file, skip_materials=True)["metadata"]["_ply_raw"]["vertex"]["data"]
-        columns = [np.asarray(table[key]).reshape(vertices.count) for key in keys]
-        if any(column.dtype == object for column in columns):
-            raise ValueError("a vertex has too few numbers")
-    scan = scan_of(zip(names, columns, strict=True))
-    declared = [size_of(words[1]) for words in vertices.lines if words[2].lower() in AXES]
-    return as_declared(scan) if text and set(declared) == {4} else scan
+        is_text, elements = parse_header(data[: end.start()].splitlines())
+    vertices = next((element for element in elements if element.name == "vertex"), None)
+    if vertices is None or not vertices.scalars():
+        raise ValueError("it has no vertices with coordinates")
+    # Binary data may start with the bytes of a line's end, so only one is skipped.
+    ending = b"\r\n" if start[1] != b"\r" and data.startswith(b"\r\n", end.end()) else b"\n"
+    body = memoryview(data)[end.end() + len(ending) :]
+    if is_text:
+        lines = [line for line in bytes(body).rstrip(b"\0\x1a").splitlines() if line.strip()]
+        first = sum(element.count for element in elements[: elements.index(vertices)])
+        total = sum(element.count for element in elements)
+        check_count(vertices.count, len(lines) - first)
+        if len(lines) < total:
+            raise ValueError("it is cut short after its vertices, or its header is damaged")
+        check_rest(b"".join(lines[total:]))
+        return read_text(vertices, lines[first : first + vertices.count])
+    for element in elements:
+        columns, body = read_binary(element, body)
+        if element is vertices:
+            named = list(zip([p.name for p in vertices.scalars()], columns, strict=True))
+    check_rest(body)
+    return scan_of(named)
 
 
-def write(file: BinaryIO, points: Array, values: Array, names: Sequence[str]) -> None:
-    """trimesh would write the coordinates as float32."""
-    columns = dict(zip(["x", "y", "z", *output_names(names)], [*points.T, *values.T], strict=True))
+def write(file: BinaryIO, points: Array, columns: dict[str, Array]) -> None:
+    """The names must be plain."""
+    columns = dict(zip("xyz", points.T, strict=True)) | columns
     kinds = {
         name: "double" if column.itemsize == 8 else "float" for name, column in columns.items()
     }
     lines = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]
     lines += [*(f"property {kind} {name}" for name, kind in kinds.items()), "end_header\n"]
-    layout = [(name, f"<f{SIZES[kind]}") for name, kind in kinds.items()]
+    layout = [(name, "<" + TYPES[kind]) for name, kind in kinds.items()]
     file.write("\n".join(lines).encode())
     file.write(np.rec.fromarrays(list(columns.values()), dtype=layout).tobytes())

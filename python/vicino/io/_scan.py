@@ -1,10 +1,12 @@
 """A scan, and finding its coordinates among named columns."""
 
+import csv
 import importlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ AXES = {
     "y": ["northing", "north", "hochwert", "py", "points 1", "n"],
     "z": ["elevation", "height", "altitude", "elev", "alt", "höhe", "pz", "points 2", "h"],
 }
-FILLERS = {"m", "mm", "cm", "ft", "pos", "position", "point", "coord", "coordinate"}
+FILLERS = {"m", "mm", "cm", "ft", "pos", "position", "point", "coord", "coordinate", "utm"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +31,7 @@ class Scan:
     points: Array  # (P, 3)
     features: Array  # (P, C)
     names: list[str]  # of the features, in lower case
-    _las_header: Any = field(default=None, repr=False)
+    _las: Any = field(default=None, repr=False)
 
 
 def library(name: str) -> Any:
@@ -43,13 +45,25 @@ def library(name: str) -> Any:
 
 @contextmanager
 def refusing(what: str) -> Iterator[None]:
-    """Readers meet a damaged file with all kinds of exceptions."""
+    """Readers meet a damaged file with all kinds of exceptions. A Rust panic is no Exception."""
     try:
         yield
-    except Exception as error:
+    except (MemoryError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:
         if isinstance(error, OSError) and error.filename:
             raise
         raise ValueError(f"it is not a whole {what} file ({error})") from error
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{path}: {error}") from error
+    except MemoryError as error:
+        raise MemoryError(f"memory ran out while {path} was being read") from error
 
 
 def check_count(claimed: int, held: int) -> None:
@@ -57,6 +71,46 @@ def check_count(claimed: int, held: int) -> None:
         raise ValueError(
             f"it is cut short: its header claims {claimed:,} points, but it holds {max(held, 0):,}"
         )
+
+
+def check_rest(rest: bytes | memoryview) -> None:
+    """Writers may pad a file, but anything else after its data shows a wrong header."""
+    if bytes(rest).strip(b"\0 \t\r\n\x1a"):
+        raise ValueError(
+            "it holds more than its header describes, so a count or a type there is wrong"
+        )
+
+
+def check_orientation(rows: int, count: int, columns: Columns) -> None:
+    if rows >= 3 and count > max(16, 4 * rows) and columns is None:
+        raise ValueError(
+            f"it has {rows} rows of {count} numbers, which could be {rows} points or {count}. "
+            "Transpose it, or give columns"
+        )
+
+
+def typed(name: str, values: Array, dtype: np.dtype[Any]) -> Array:
+    """Numbers from text, in the type that a header declares, which must hold them."""
+    with np.errstate(all="ignore"):
+        result = values.astype(dtype)
+    lost = result != values if dtype.kind in "iu" else np.isinf(result) > np.isinf(values)
+    if lost.any():
+        raise ValueError(f"{name} is declared as {dtype.name}, but it holds {values[lost][0]:g}")
+    return result
+
+
+def table_of(lines: Sequence[bytes], width: int) -> Array:
+    """Text that has exactly so many numbers a line."""
+    with suppress(ValueError):
+        table = np.loadtxt(lines, comments=None, ndmin=2) if lines else np.empty((0, width))
+        if table.shape[1] == width:
+            return table
+    for number, line in enumerate(lines, 1):
+        if (count := len(line.split())) != width:
+            hint = "is cut short" if count < width else "does not fit its header"
+            raise ValueError(f"it {hint}: point {number} has {count} numbers, and not {width}")
+    with refusing("text"):
+        return np.loadtxt(lines, comments=None, ndmin=2)
 
 
 def plain(name: str) -> str:
@@ -91,24 +145,25 @@ def names_for(count: int, columns: Columns, usual: list[str]) -> list[str]:
 
 def distinct(names: Iterable[str], longest: int = 10**6) -> list[str]:
     taken: dict[str, None] = {}
+    numbers: dict[str, int] = {}
     for name in names:
-        choice, number = name[:longest], 1
+        choice, number = name[:longest], numbers.get(name[:longest], 1)
         while choice in taken:
             number += 1
             choice = f"{name[: longest - len(str(number)) - 1]}_{number}"
-        taken[choice] = None
+        taken[choice], numbers[name[:longest]] = None, number
     return list(taken)
 
 
-def side_by_side(columns: Sequence[Array], rows: int) -> Array:
-    table = np.empty((rows, len(columns)), np.result_type(np.float32, *{c.dtype for c in columns}))
+def side_by_side(columns: Sequence[Array], rows: int, least: Any = np.float32) -> Array:
+    table = np.empty((rows, len(columns)), np.result_type(least, *{c.dtype for c in columns}))
     for first in range(0, rows, 1 << 14):  # in blocks that stay in the cache
         for place, column in enumerate(columns):
             table[first : first + (1 << 14), place] = column[first : first + (1 << 14)]
     return table
 
 
-def scan_of(named: Iterable[tuple[str, Array]], las_header: Any = None) -> Scan:
+def scan_of(named: Iterable[tuple[str, Array]], las: Any = None) -> Scan:
     """A column of several values a point becomes name_0, name_1 and so on."""
     names, columns = [], []
     for name, values in named:
@@ -135,7 +190,7 @@ def scan_of(named: Iterable[tuple[str, Array]], las_header: Any = None) -> Scan:
         side_by_side([columns[place] for place in axes], rows),
         side_by_side([columns[place] for place in others], rows),
         distinct(names[place].lower() for place in others),
-        las_header,
+        las,
     )
 
 
@@ -147,5 +202,10 @@ def as_declared(scan: Scan) -> Scan:
 
 
 def output_names(names: Iterable[str], longest: int = 200) -> list[str]:
-    """Plain words, which no header can misread."""
-    return distinct((re.sub(r"[^a-zA-Z0-9]+", "_", name) for name in names), longest)
+    """Plain words, which no header can misread. A letter outside ASCII becomes its code point."""
+
+    def spelled(name: str) -> str:
+        coded = re.sub(r"[^\W\0-\x7f]", lambda letter: f"u{ord(letter[0]):04x}", name)
+        return re.sub(r"[^a-zA-Z0-9]+", "_", coded) or "_"
+
+    return distinct(map(spelled, names), longest)

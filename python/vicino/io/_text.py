@@ -8,10 +8,21 @@ from pathlib import Path
 import charset_normalizer
 import numpy as np
 
-from vicino.io._scan import Array, Columns, Scan, check_count, names_for, numbered, scan_of
-from vicino.io._text_layout import COMMENT, MISSING, Layout, filled, find_layout, is_number, split
+from vicino.io._scan import (
+    Array,
+    Columns,
+    Scan,
+    check_count,
+    check_orientation,
+    names_for,
+    numbered,
+    scan_of,
+)
+from vicino.io._text_fields import filled, is_missing, is_number, split
+from vicino.io._text_layout import Layout, find_layout
 
 SAMPLE = 1000  # lines that decide the layout
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits
 BLOCK = 1 << 16  # lines
 EMPTY = " \t,;|\"'\x1a\ufeff"
 PTS_NAMES = {
@@ -54,8 +65,12 @@ def read_slowly(
             raise ValueError(
                 f"line {number} has {len(row)} fields, where the others have {layout.width}.{hint}"
             )
+        if lost := [row[place] for place in layout.empty if is_number(row[place])]:
+            raise ValueError(
+                f"line {number} has {lost[0]} in a column that has no name or other value"
+            )
         for column, place in enumerate(layout.used):
-            field = "nan" if row[place].lower() in MISSING else row[place]
+            field = "nan" if is_missing(row[place]) else row[place]
             try:
                 values[column] = float(field.translate(marks) if is_number(field) else "")
             except ValueError:
@@ -75,18 +90,17 @@ def read_block(
     )
     with suppress(ValueError):
         table = np.loadtxt(changed, delimiter=layout.separator, comments=None, ndmin=2)
-        if table.shape[1] == layout.width:
+        if table.shape[1] == layout.width and not layout.empty:
             return table[:, layout.used]
     return read_slowly(lines, numbers, layout, marks)
 
 
 def read(path: Path, columns: Columns) -> Scan:
-    decoded = charset_normalizer.from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10
-    ).best()
+    fits = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=10)
+    decoded = min(fits, key=lambda fit: ENCODINGS.index(fit.encoding), default=None)
     if decoded is None or "\0" in (text := str(decoded)):
         raise ValueError("it is not text")
-    every_line = text.lstrip("\ufeff").splitlines()
+    every_line = re.split(r"\r\n|\r|\n", text.replace("\ufeff", "").replace("\N{MINUS SIGN}", "-"))
     numbers = [number for number, line in enumerate(every_line, 1) if line.strip(EMPTY)]
 
     # A PTS file gives the number of points before each scan.
@@ -98,16 +112,19 @@ def read(path: Path, columns: Columns) -> Scan:
         numbers, claimed = [n for n in numbers if n not in counts], sum(counts.values())
 
     sample = [every_line[n - 1] for n in numbers[:SAMPLE]]
-    layout = find_layout(sample, isinstance(columns, Sequence))
+    later = numbers[SAMPLE :: len(numbers) // SAMPLE + 1]
+    layout = find_layout(sample, [every_line[n - 1] for n in later], columns)
     # Files that were joined repeat their headers.
     above = set(sample[: layout.start])
     numbers = [
         n
         for n in numbers[layout.start :]
-        if not ((line := every_line[n - 1]) in above or line.lstrip().startswith(COMMENT))
+        if not ((line := every_line[n - 1]) in above or layout.is_comment(line))
     ]
     lines = [every_line[n - 1] for n in numbers]
     check_count(claimed, len(lines))
+    if layout.header is None:
+        check_orientation(len(lines), layout.width, columns)
 
     spread = lines[:SAMPLE] + lines[:: len(lines) // SAMPLE + 1]
     marks = choose_marks([split(line, layout.separator) for line in spread], layout.used)

@@ -31,7 +31,8 @@ class BallPlanes final : public cpu::Collector {
     });
     with_stored(types_.queries, [&]<class T>(T) {
       const kernels::Clouds& queries = params_.search.queries;
-      moments.store(params_, row, queries.point<Scalar, T>(queries.batch.cloud_at(row), row));
+      moments.store(params_, row, queries.point<Scalar, T>(queries.batch.cloud_at(row), row),
+                    static_cast<Scalar>(params_.search.limit));
     });
   }
 
@@ -46,12 +47,13 @@ void fit_planes(const ops::Normals& call, const NormalsParams& params) {
     BallPlanes<Scalar> planes(params, call.nearest.coordinates);
     return cpu::BallSearch(*call.ball).run(planes);
   }
-  cpu::find_nearest<Scalar>(call.nearest, *cpu::supported_loops().front(),
-                            [&](const cpu::Neighbours<Scalar>& found) {
-                              moments_of(found.count, [&](int i) {
-                                return found.points.point(found.places[i]);
-                              }).store(params, found.query_row, found.query);
-                            });
+  cpu::find_nearest<Scalar>(
+      call.nearest, *cpu::supported_loops().front(), [&](const cpu::Neighbours<Scalar>& found) {
+        moments_of(found.count, [&](int i) { return found.points.point(found.places[i]); })
+            .store(params, found.query_row, found.query,
+                   found.count == params.search.k ? found.distances[found.count - 1]
+                                                  : static_cast<Scalar>(params.search.limit));
+      });
 }
 
 }  // namespace

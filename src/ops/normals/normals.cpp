@@ -31,7 +31,8 @@ ops::Normals::Normals(const Points& points, const vicino::Clouds& queries,
 
 NormalsParams ops::Normals::writing_to(const Buffers& buffers) const {
   const auto [x, y, z] = viewpoint.value_or(std::array<double, 3>{});
-  return {nearest.params, viewpoint.has_value(), {x, y, z}, buffers.output(0), buffers.output(1)};
+  return {nearest.params,    viewpoint.has_value(), {x, y, z},
+          buffers.output(0), buffers.output(1),     buffers.output(2)};
 }
 
 Prepared ops::Normals::plan_as(bool with_tree) const {

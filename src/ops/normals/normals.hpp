@@ -5,6 +5,7 @@
 
 namespace vicino::ops {
 
+// A caller may add a third output like the second, for NormalsParams::reaches.
 struct Normals final : Operator {
   Normals(const Points& points, const vicino::Clouds& queries, const NormalsOptions& options);
 

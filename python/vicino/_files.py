@@ -14,20 +14,35 @@ def check_output(path: Path, suffixes: Sequence[str], inputs: list[Path]) -> Non
         raise ValueError(f"{path} must end in {' or '.join(suffixes)}")
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(f"{path} must name a file in a folder that exists")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-        raise ValueError(f"{path} is also an input; choose another name for the output")
+    check_replaceable([path], inputs)
+
+
+def check_replaceable(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    sources = {
+        (found.st_dev, found.st_ino) for found in map(Path.stat, filter(Path.exists, inputs))
+    }
+    for path in filter(Path.exists, outputs):
+        found = path.stat()
+        if (found.st_dev, found.st_ino) in sources:
+            raise ValueError(f"{path} is also an input; choose another name for the output")
+        if not path.is_file():
+            raise ValueError(f"{path} is not a file, so no output can replace it")
+        # Renaming over a file needs no permission of its own.
+        if not found.st_mode & 0o222 or not os.access(path, os.W_OK):
+            raise ValueError(f"{path} is read-only; allow writing, or choose another name")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     """Yield a new file that takes the place of `path` only if the block succeeds."""
     path = path.resolve()
     draft = path.with_name(f".vicino-{secrets.token_hex(8)}")
     try:
         with draft.open("x+b") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """The device that a command runs on. None of this needs torch."""
 
 import argparse
+import functools
 import re
 import sys
 from dataclasses import dataclass
@@ -45,6 +46,11 @@ def card(ordinal: int) -> Device:
 def check_device_name(setting: str) -> None:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", setting):
         raise ValueError(f"--device is {setting!r}; it must be auto, cpu, cuda or cuda:N")
+
+
+@functools.cache
+def worker_device(setting: str) -> Device:
+    return choose_device(setting)
 
 
 def choose_device(setting: str) -> Device:

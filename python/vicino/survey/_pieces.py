@@ -1,0 +1,125 @@
+"""Loads a region of space with its margin, and finds neighbours that lie beyond that."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from vicino import _core
+from vicino._points import knn
+from vicino.io._scan import Array, side_by_side
+from vicino.survey._space import cut, touch
+from vicino.survey._store import Store, joined, take
+
+MARGIN, OWN = 1, 2  # as in space.hpp
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How far a point's result depends on others."""
+
+    distance: float
+    square: bool = False  # along each axis, rather than in a ball
+
+
+@dataclass(frozen=True)
+class Piece:
+    store: Store
+    capacity: int  # rows
+    region: Array  # no point in it is missing
+    rows: Array  # in the inputs' order
+    own: Array
+
+    @property
+    def points(self) -> Array:
+        return self.rows["xyz"][:, : self.store.axes]
+
+    @property
+    def counts(self) -> Array:
+        """Which rows are neighbours of others."""
+        return (self.rows["key"] & 1).astype(bool)
+
+    def features(self, dtype: np.dtype[Any]) -> Array:
+        columns = [self.rows[f"f{i}"] for i in range(len(self.store.features))]
+        return side_by_side(columns, len(self.rows), dtype)
+
+
+def rows_near(store: Store, region: Array, reach: Reach) -> Iterator[tuple[Array, Array]]:
+    """Each block's rows in the region or its margin, in order, and which of them are inside."""
+    # Past the margin by a rounding error, a difference may still round to it.
+    wider = region + np.array([[-1], [1]]) * (reach.distance * (1 + 1e-9))
+    around, limit = (wider, 0.0) if reach.square else (region, reach.distance * reach.distance)
+    near = partial(touch, box=region, margin=reach.distance)
+    for block in np.flatnonzero(near(store.boxes())):
+        rows = store.rows(block, near)
+        roles = _core.find_roles(rows["xyz"][:, : store.axes], region, around, limit)
+        kept = np.flatnonzero(roles)
+        # A key's low half is its place in the block. Sorting numbers is faster than argsort.
+        kept = np.sort(rows["key"][kept] << 32 | kept) & 0xFFFFFFFF
+        yield take(rows, kept), roles[kept] == OWN
+
+
+def pieces_of(store: Store, region: Array, reach: Reach, capacity: int) -> Iterator[Piece]:
+    """The region as one piece or, if its margin makes it too large, as several."""
+    regions = [region]
+    while regions:
+        region = regions.pop()
+        parts, masks, samples, count = [], [], [np.empty((0, store.axes))], 0
+        for rows, own in rows_near(store, region, reach):
+            if (count := count + len(rows)) <= capacity:
+                parts.append(rows)
+                masks.append(own)
+            points = rows["xyz"][:, : store.axes]
+            if own.any():
+                samples += [
+                    corners_of(points, own),
+                    points[np.flatnonzero(own)[:: 1 + len(rows) // 64]],
+                ]
+        sample = np.concatenate(samples)
+        if len(sample) == 0:
+            continue
+        if count <= capacity:
+            piece = Piece(store, capacity, region, joined(parts, store.row), np.concatenate(masks))
+            del parts, rows, points
+            yield piece
+            continue
+        tight = region.copy()
+        tight[:, : store.axes] = sample.min(0), np.nextafter(sample.max(0), np.inf)
+        if (sample == sample[0]).all() and (tight == region).all():
+            place = ", ".join(f"{value:.12g}" for value in sample[0])
+            raise ValueError(
+                f"the neighbourhood of ({place}) has {count:,} points, but the memory holds "
+                f"{capacity:,}. Allow more memory, choose a smaller radius, or thin the survey"
+            )
+        regions += cut(tight, sample, 2)
+
+
+def corners_of(points: Array, chosen: Array) -> Array:
+    """The least and the greatest of each coordinate."""
+    columns = [column[chosen] for column in points.T]
+    return np.array([(column.min(), column.max()) for column in columns]).T
+
+
+def nearest_beyond(piece: Piece, queries: Array, reaches: Array, k: int) -> Array:
+    """Points, in order, that include each query's k nearest within its squared reach.
+
+    The survey streams past, nearest blocks first. Whenever the candidates grow too many, only each
+    query's k nearest stay, and its reach shrinks to theirs.
+    """
+    store, reaches = piece.store, reaches.copy()
+    boxes, middle = store.boxes(), np.median(queries, 0)
+    gaps = np.linalg.norm(np.clip(middle, boxes[:, 0], boxes[:, 1]) - middle, axis=1)
+    reached = np.flatnonzero(_core.find_reached(boxes, queries, reaches))
+    found = np.empty(0, store.row)
+    for block in reached[np.argsort(gaps[reached], kind="stable")]:
+        rows = store.rows(block, lambda leaves: _core.find_reached(leaves, queries, reaches))
+        found = joined([found, take(rows, np.flatnonzero(rows["key"] & 1))], store.row)
+        if len(found) > piece.capacity // 2:
+            found = take(found, np.argsort(found["key"]))
+            indices, squares = knn(found["xyz"], queries, k)
+            np.minimum(reaches, squares[:, -1], out=reaches)
+            found = take(found, np.unique(indices[indices >= 0]))
+    points: Array = found["xyz"][np.argsort(found["key"])]
+    return points

@@ -1,0 +1,115 @@
+"""The survey in scratch files, decompressed once.
+
+Each block of consecutive points has a file of their records, and one of rows: the columns in use,
+sorted into leaves of close points. The leaves' boxes tell a piece which rows to read.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vicino import _core
+from vicino._files import replacing
+from vicino.io._scan import Array
+from vicino.survey._space import box_of
+
+LEAF = np.dtype([("box", "<f8", (2, 3)), ("first", "<i8"), ("end", "<i8")])
+BLOCK_SHIFT = 32  # a row's key is its block, then its place there, then whether it counts
+
+
+@dataclass(frozen=True)
+class Written:
+    """What the planner learns of a block."""
+
+    count: int
+    box: Array
+
+
+def take(rows: Array, places: Array) -> Array:
+    """NumPy is several times slower on fields than on plain bytes."""
+    taken: Array = rows.view(f"V{rows.itemsize}").take(places).view(rows.dtype)
+    return taken
+
+
+def joined(parts: Sequence[Array], dtype: np.dtype[Any]) -> Array:
+    plain = f"V{dtype.itemsize}"
+    return np.concatenate([np.empty(0, plain), *(part.view(plain) for part in parts)]).view(dtype)
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+    features: tuple[np.dtype[Any], ...]
+    axes: int  # that distances are measured in
+    leaf_size: int
+    sample_step: int
+
+    @cached_property
+    def row(self) -> np.dtype[Any]:
+        features = [(f"f{i}", dtype) for i, dtype in enumerate(self.features)]
+        return np.dtype([("xyz", "<f8", 3), ("key", "<i8"), *features], align=True)
+
+    def path(self, kind: str, number: int) -> Path:
+        return self.folder / f"{number}.{kind}"
+
+    def save(self, kind: str, number: int, *arrays: Array | memoryview) -> None:
+        """A task may run twice, even at once, so a file appears only when it is whole."""
+        with replacing(self.path(kind, number), durable=False) as file:
+            for array in arrays:
+                file.write(
+                    array
+                    if isinstance(array, memoryview)
+                    else array.reshape(-1).view(np.uint8).data
+                )
+
+    def load(self, kind: str, number: int, dtype: Any, first: int = 0, count: int = -1) -> Array:
+        return np.fromfile(
+            self.path(kind, number), dtype, count, offset=first * np.dtype(dtype).itemsize
+        )
+
+    def write_block(
+        self, block: int, records: Array, xyz: Array, counts: Array, features: Iterator[Array]
+    ) -> Written:
+        self.save("records", block, records)
+        order, bounds, boxes = _core.sort_into_leaves(xyz[:, : self.axes], self.leaf_size)
+        rows = np.empty(len(order), self.row)
+        rows["xyz"] = xyz.take(order, 0)
+        rows["key"] = 2 * order + counts.take(order) + np.int64(block << BLOCK_SHIFT)
+        for i, values in enumerate(features):
+            rows[f"f{i}"] = values[order]
+        leaves = np.empty(len(boxes), LEAF)
+        leaves["box"], leaves["first"], leaves["end"] = boxes, bounds[:-1], bounds[1:]
+        self.save("rows", block, rows)
+        self.save("leaves", block, leaves)
+        # Each block starts elsewhere, so that small ones are sampled as rarely as they should be.
+        start = block * 7919 % self.sample_step
+        self.save("sample", block, rows["xyz"][start :: self.sample_step].copy())
+        return Written(len(rows), box_of(boxes.reshape(-1, 3)))
+
+    def sample(self, blocks: int) -> Array:
+        parts = [self.load("sample", block, "<f8") for block in range(blocks)]
+        return np.concatenate([np.empty(0), *parts]).reshape(-1, 3)[:, : self.axes]
+
+    def boxes(self) -> Array:
+        """Of all blocks."""
+        return self.load("boxes", 0, "<f8").reshape(-1, 2, 3)
+
+    def rows(self, block: int, choose: Callable[[Array], Array]) -> Array:
+        """Of the leaves whose boxes `choose` marks."""
+        leaves = self.load("leaves", block, LEAF)
+        chosen = choose(np.ascontiguousarray(leaves["box"])).astype(bool)
+        edges = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2)
+        firsts, ends = leaves["first"][edges[:, 0]], leaves["end"][edges[:, 1] - 1]
+        rows = np.empty((ends - firsts).sum(), self.row)
+        rest = rows.view(np.uint8).data
+        with self.path("rows", block).open("rb") as file:
+            for first, end in zip(firsts * rows.itemsize, ends * rows.itemsize, strict=True):
+                file.seek(first)
+                if file.readinto(rest[: end - first]) != end - first:
+                    raise OSError(f"the scratch file {file.name} is cut short")
+                rest = rest[end - first :]
+        return rows

@@ -1,0 +1,43 @@
+// The geometry of work that is larger than memory. Points are finite, in float64, on the host.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "index/box.hpp"
+
+namespace vicino::survey {
+
+using Point = kernels::Point<double>;
+using Box = kernels::Box<double>;
+
+// The points in an order that keeps close ones together, and runs of them with their boxes.
+struct Leaves {
+  std::vector<int> order;
+  std::vector<int> bounds;  // one more than there are boxes
+  std::vector<Box> boxes;
+};
+
+Leaves sort_into_leaves(const kernels::Clouds& points, int leaf_size);
+
+// A piece owns the points from `own.low` up to, but not at, `own.high`. Its margin has the others
+// within a squared distance of `around`.
+struct Piece {
+  Box own;
+  Box around;
+  double limit;
+};
+
+enum class Role : std::int8_t { none, margin, own };
+
+void find_roles(const kernels::Clouds& points, const Piece& piece, Role* roles);
+
+// Marks the boxes that any of the balls reaches.
+void find_reached(std::span<const Box> boxes, const kernels::Clouds& centres,
+                  const double* squared_radii, std::int8_t* reached);
+
+// Marks the points that equal no earlier one.
+void find_firsts(const kernels::Clouds& points, std::int8_t* firsts);
+
+}  // namespace vicino::survey
