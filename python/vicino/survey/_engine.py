@@ -43,7 +43,7 @@ def plan_job(operation: Operation, survey: Survey, folder: Path, memory: int) ->
     new = 64 if columns is None else sum(dtype.itemsize for dtype in columns.values())
     capacity = max(1, memory // (2 * row + operation.row_bytes()))
     length = max(tile.length for tile in survey.tiles)
-    block = min(max(1, memory // (max(length + 2 * row + 160, 3 * length + 5 * new))), 1 << 22)
+    block = min(max(1, memory // (max(length + 2 * row + 160, 4 * length + 12 * new))), 1 << 22)
     block -= block % CHUNK if block > CHUNK else 0
     leaf = min(max(block // 256, 8), 1024)
     store = Store(folder, features, 2 if operation.flat else 3, leaf, capacity // SAMPLES + 1)

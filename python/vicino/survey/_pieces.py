@@ -39,7 +39,8 @@ class Piece:
     @property
     def counts(self) -> Array:
         """Which rows are neighbours of others."""
-        return (self.rows["key"] & 1).astype(bool)
+        counts: Array = (self.rows["key"] & 1).astype(bool)
+        return counts
 
     def features(self, dtype: np.dtype[Any]) -> Array:
         columns = [self.rows[f"f{i}"] for i in range(len(self.store.features))]
@@ -52,7 +53,7 @@ def rows_near(store: Store, region: Array, reach: Reach) -> Iterator[tuple[Array
     wider = region + np.array([[-1], [1]]) * (reach.distance * (1 + 1e-9))
     around, limit = (wider, 0.0) if reach.square else (region, reach.distance * reach.distance)
     near = partial(touch, box=region, margin=reach.distance)
-    for block in np.flatnonzero(near(store.boxes())):
+    for block in np.flatnonzero(near(store.boxes())).tolist():
         rows = store.rows(block, near)
         roles = _core.find_roles(rows["xyz"][:, : store.axes], region, around, limit)
         kept = np.flatnonzero(roles)
