@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-from las_tiles import ground, write_tile
-
 ROOT = Path(__file__).parents[2]
 
 
@@ -62,10 +60,3 @@ def test_the_rgbd_example(device, tmp_path):
     report = run("examples/rgbd.py", "--device", device, "--picture", tmp_path / "out.png")
     assert 0 < float(report.partition("(1024, 32) features, mean ")[2].split()[0]) < 10
     assert (tmp_path / "out.png").stat().st_size > 10_000
-
-
-def test_surveys(tmp_path):
-    source = write_tile(tmp_path / "a.laz", ground(500))
-    table = run("benchmarks/surveys.py", source, "--copies", "4", "--runs", "1")
-    assert "2,000 points" in table
-    assert table.count("| `vicino ") == 3

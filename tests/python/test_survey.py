@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,12 +26,12 @@ from las_tiles import (
 from vicino._cli import main
 from vicino.io._las_file import LasFile
 
-distributed = pytest.importorskip("distributed")
 NORMALS = ["NormalX", "NormalY", "NormalZ", "Curvature"]
 
 
 @pytest.fixture(scope="module")
 def client():
+    distributed = pytest.importorskip("distributed")
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(**options) as cluster,
@@ -262,3 +263,11 @@ def test_pdal_reads_the_output_and_finds_the_same_normals(tmp_path):
     for name in ours.dtype.names:
         np.testing.assert_allclose(ours[name], theirs[name], atol=1e-5 * (name in NORMALS), rtol=0)
     assert b"32610" in subprocess.check_output(["pdal", "info", "--metadata", tmp_path / "b.laz"])
+
+
+def test_the_benchmark(tmp_path):
+    script = Path(__file__).parents[2] / "benchmarks/surveys.py"
+    options = [write_tile(tmp_path / "a.laz", ground(500)), "--copies", "4", "--runs", "1"]
+    table = subprocess.check_output([sys.executable, script, *options], text=True)
+    assert "2,000 points" in table
+    assert table.count("| `vicino ") == 3
