@@ -89,7 +89,8 @@ class Hits {
   }
 
   void grow(int more) {
-    if ((count_ += more) >= tighten_at_) tighten();
+    count_ += more;
+    if (count_ >= tighten_at_) tighten();
   }
 
   void tighten() {

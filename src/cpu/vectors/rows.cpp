@@ -126,7 +126,7 @@ bool native_extremes(const RowReduction& rows, const Feature* start, Feature* ou
                                             : native_extremes<false>(rows, start, out, form);
   };
 #ifdef __AVX512F__
-  const int skew = bit_cast<u64>(start) % 64;
+  const int skew = reinterpret_cast<u64>(start) % 64;
   if (skew != 0 && rows.row_stride * sizeof(Feature) % 64 == 0) {
     return reduce(SkewedRow<Feature, vectors>{skew});
   }
