@@ -51,6 +51,10 @@ $(VENV)/.%-tools: pyproject.toml | $(VENV)/bin/pip
 nvrtcs: $(TOOLS)
 	$(PIP) --upgrade --target build/nvrtc "nvidia-cuda-nvrtc-cu12==12.1.*" nvidia-cuda-nvrtc
 
+# PyG 2.7 calls torch_cluster, and later releases pyg-lib, so the tests run both.
+build/pyg/torch_geometric: | $(TOOLS)
+	$(if $(OFFLINE),,$(PIP) --no-deps --target build/pyg "torch-geometric==2.7.*")
+
 # From the sdist, in an isolated environment and with no toolkit in sight, as a user's pip builds.
 wheel: $(TOOLS)
 	rm -rf dist build/sdist build/wheel
@@ -73,7 +77,7 @@ build: $(TOOLS)
 	  -Ccmake.define.VICINO_TESTS=ON -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON .
 endif
 
-test: build
+test: build build/pyg/torch_geometric
 	$(WITH_NVRTC) OMP_WAIT_POLICY=passive $(CTEST) --exclude-regex ^Architectures
 	OMP_WAIT_POLICY=passive python -m pytest --numprocesses 2 --dist worksteal -m "not timed"
 	python -m pytest -m timed

@@ -14,6 +14,7 @@ from vicino._lift import lift
 from vicino._points import (
     ball_pool,
     ball_query,
+    chamfer,
     farthest_points,
     group,
     interpolate,
@@ -29,6 +30,7 @@ __all__ = [
     "TileConfig",
     "ball_pool",
     "ball_query",
+    "chamfer",
     "conv2d",
     "conv_configs",
     "farthest_points",

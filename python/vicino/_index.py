@@ -4,20 +4,23 @@ import sys
 import zlib
 from typing import Any
 
-import numpy as np
-
 from vicino import _core
 from vicino._watch import is_tensor, is_traced
 
 FORMAT = "vicino index 1"
 
 
+def is_ndarray(array: Any) -> bool:
+    """`vicino run` must start without loading NumPy."""
+    return "numpy" in sys.modules and isinstance(array, sys.modules["numpy"].ndarray)
+
+
 def snapshot(array: Any) -> Any:
     """What is no array is left for the library, which names it in its error."""
     if is_tensor(array) and array.layout == sys.modules["torch"].strided:
         return array.detach().clone(memory_format=sys.modules["torch"].contiguous_format)
-    if isinstance(array, np.ndarray):
-        return np.array(array, array.dtype.newbyteorder("="), order="C")
+    if is_ndarray(array):
+        return sys.modules["numpy"].array(array, array.dtype.newbyteorder("="), order="C")
     return array
 
 
@@ -25,7 +28,7 @@ def checksum(points: Any, *rest: Any) -> int:
     described = repr((tuple(points.shape), str(points.dtype), *rest)).encode()
     if is_tensor(points):
         points = points.cpu().flatten().view(sys.modules["torch"].uint8).numpy()
-    return zlib.crc32(np.ascontiguousarray(points).data, zlib.crc32(described))
+    return zlib.crc32(sys.modules["numpy"].ascontiguousarray(points).data, zlib.crc32(described))
 
 
 class PointIndex:
@@ -81,7 +84,7 @@ class PointIndex:
         tables = self._lengths, None, self._offsets, None
         self._sorted = _core.Index(self._points, self._radius, tables)
         table = self._sorted.table
-        if is_tensor(self._points) and isinstance(table, np.ndarray):
+        if is_tensor(self._points) and is_ndarray(table):
             table = sys.modules["torch"].from_numpy(table)
         self._lengths, self._offsets = (None if given is None else table for given in tables[::2])
 

@@ -1,11 +1,12 @@
 """The point operators."""
 
 import math
+import sys
 from typing import Any
 
 from vicino import _core
 from vicino._index import PointIndex
-from vicino._watch import is_traced, is_watched
+from vicino._watch import is_tensor, is_traced, is_watched
 
 Tables = tuple[Any, ...]  # point_lengths, query_lengths, point_offsets, query_offsets
 
@@ -154,6 +155,31 @@ def knn(
     if is_watched(queries, points):
         return in_torch("knn", points, queries, k, max_distance, tables=tables)
     return _core.knn(points, queries, k, max_distance, tables)
+
+
+def chamfer(
+    points: Any, queries: Any, *, point_lengths: Any = None, query_lengths: Any = None
+) -> Any:
+    """The mean squared distance from each cloud's points to the other's nearest, added both ways.
+
+    Points with a NaN or infinite coordinate are left out. The arguments are those of `ball_pool`,
+    but `points` is no index.
+
+    Returns:
+        One value for each pair of clouds: (B,), or a scalar. It is NaN if either has no points.
+    """
+    if isinstance(points, PointIndex):
+        raise TypeError("points is a PointIndex; chamfer searches both ways, so it needs arrays")
+
+    def mean(among: Any, of: Any, lengths: Any, own_lengths: Any) -> Any:
+        indices, squares = knn(among, of, 1, point_lengths=lengths, query_lengths=own_lengths)
+        where = sys.modules["torch" if is_tensor(squares) else "numpy"].where
+        found = indices[..., 0] >= 0
+        total, count = where(found, squares[..., 0], 0).sum(-1), found.sum(-1, dtype=squares.dtype)
+        return total / where(count > 0, count, math.nan)
+
+    lengths = point_lengths, query_lengths
+    return mean(points, queries, *lengths) + mean(queries, points, *lengths[::-1])
 
 
 def normals(

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from brute import ball, farthest, nearest, squares
 from vicino.compat import pointnet2_utils, pytorch3d, torch_cluster
 from vicino.compat._coordinates import as_float32
 
@@ -14,27 +15,6 @@ def lattice(request, device):
     """Makes points whose distances are exact, with duplicates, ties and some at the origin."""
     torch.manual_seed(0)
     return lambda *shape: torch.randint(-3, 4, (*shape, request.param)).to(device) / 4
-
-
-def squares(queries, points):
-    return (queries[..., :, None, :] - points[..., None, :, :]).square().sum(-1)
-
-
-def ball(query, points, radius):
-    return (squares(query[None], points)[0] < radius**2).nonzero().flatten().tolist()
-
-
-def nearest(query, points, k):
-    return squares(query[None], points)[0].argsort(stable=True)[:k].tolist()
-
-
-def farthest(points, count, ceiling, start=0, skipped=None):
-    """As all three libraries sample: a point may come again once no other is farther."""
-    left, taken = torch.full_like(points[:, 0], ceiling), [start]
-    while len(taken) < count:
-        left = left.minimum(squares(points[taken[-1:]], points)[0])
-        taken.append(int((left if skipped is None else left.masked_fill(skipped, -1)).argmax()))
-    return taken[:count]
 
 
 def test_a_radius_is_rounded_as_a_float32():
@@ -243,7 +223,6 @@ FLAT = torch.zeros(4, 3)
     [
         (lambda: pytorch3d.knn_points(FLAT[None], FLAT[None], norm=1), "only the Euclidean"),
         (lambda: pytorch3d.ball_query(FLAT[None], FLAT[None, :, :2]), "p2 has points of 2"),
-        (lambda: torch_cluster.knn(FLAT, FLAT, 2, cosine=True), "only the Euclidean"),
         (lambda: torch_cluster.fps(FLAT, torch.tensor([0, 1, 0, 1])), "must be sorted"),
         (
             lambda: torch_cluster.radius(FLAT, FLAT, 1, torch.tensor([0, 0, 1, 1])),
@@ -255,3 +234,17 @@ FLAT = torch.zeros(4, 3)
 def test_what_is_not_supported_says_so(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_torch_cluster_cosine_nearest_and_grid(device):
+    torch.manual_seed(0)
+    x, y = torch.randn(40, 5, device=device), torch.randn(9, 5, device=device)
+    cosines = torch.cosine_similarity(y[:, None], x, dim=2)
+    assert_close(torch_cluster.knn(x, y, 3, cosine=True)[1], cosines.topk(3).indices.flatten())
+    of_x, of_y = torch.arange(40, device=device) // 30, torch.arange(9, device=device) // 5
+    distances = squares(x, y).masked_fill(of_x[:, None] != of_y, torch.inf)
+    assert_close(torch_cluster.nearest(x, y, of_x, of_y), distances.argmin(1))
+    with pytest.raises(ValueError, match="its cloud of y is empty"):
+        torch_cluster.nearest(x, y, of_x, of_y * 0)
+    pos = torch.tensor([[1.0, 1], [12, 1], [1, 9], [7, 7]], device=device)
+    assert torch_cluster.grid_cluster(pos, pos.new_tensor([5, 5])).tolist() == [0, 2, 3, 4]

@@ -71,6 +71,7 @@ TABLE = {
         SEARCH,
         operator="knn_within",
     ),
+    "chamfer": plain(vicino.chamfer, SEARCH, operator="knn"),
     "normals": plain(
         lambda *t: vicino.normals(*t, k=5, viewpoint=(0, 0, 9)),
         SEARCH,

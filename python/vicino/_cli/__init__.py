@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import importlib
 import re
 import signal
 import sys
@@ -10,19 +11,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from vicino import __version__
-from vicino._cli import check, demo, info, normals, pool, precompile, source, thin, tune
+from vicino._cli import run
 
-COMMANDS = {
-    "pool": pool,
-    "normals": normals,
-    "thin": thin,
-    "check": check,
-    "demo": demo,
-    "info": info,
-    "tune": tune,
-    "source": source,
-    "precompile": precompile,
-}
+COMMANDS = [
+    "pool",
+    "normals",
+    "thin",
+    "run",
+    "check",
+    "demo",
+    "info",
+    "tune",
+    "source",
+    "precompile",
+]
 
 
 @contextmanager
@@ -45,13 +47,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"vicino {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, command in COMMANDS.items():
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] == ["run"]:
+        words[1:], program = run.split(words[1:])
+        parser.set_defaults(program=program)
+    # Only the one that is needed, since `run` must start at once.
+    for name in words[:1] if words and words[0] in COMMANDS else COMMANDS:
+        command = importlib.import_module(f"{__name__}.{name}")
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         # Otherwise argparse takes a viewpoint such as -5,0,1 for an option.
         subparser._negative_number_matcher = re.compile(r"-\.?\d")
         subparser.set_defaults(run=command.run)
-    options = parser.parse_args(arguments)
+    options = parser.parse_args(words)
     try:
         with unwinding_on_sigterm():
             return options.run(options) or 0

@@ -1,9 +1,10 @@
-"""Show the cards, NVRTC, the CPU's vector level and the kernel cache."""
+"""Show the cards, NVRTC, the CPU's vector level, the kernel cache and what `run` replaces."""
 
 import argparse
 from pathlib import Path
 
 from vicino import __version__, _core
+from vicino.compat._finder import PACKAGES
 
 
 def add_arguments(_parser: argparse.ArgumentParser) -> None:
@@ -46,3 +47,4 @@ def run(_options: argparse.Namespace) -> None:
     if bundle := _core.bundle_description():
         print(f"Bundle  {bundle}")
     print(f"Cache   {describe_cache()}")
+    print(f"Run     replaces {', '.join(PACKAGES)}")

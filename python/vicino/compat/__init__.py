@@ -1,16 +1,19 @@
-"""Drop-in modules for pointnet2_ops, PyTorch3D's point operators and torch_cluster.
+"""Replacements for other libraries' point operators, with their names, layouts and quirks.
 
-Each has its library's names, layouts, padding and quirks on CUDA. docs/migrating.md lists every
-difference.
+After `install()`, those libraries' own imports get them. Three can also be imported from here.
+docs/migrating.md lists every difference.
 """
 
 import importlib
 from types import ModuleType
 
-__all__ = ["pointnet2_utils", "pytorch3d", "torch_cluster"]
+from vicino.compat._finder import install
+
+_MODULES = ["pointnet2_utils", "pytorch3d", "torch_cluster"]
+__all__ = ["install", "pointnet2_utils", "pytorch3d", "torch_cluster"]
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in __all__:
+    if name in _MODULES:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

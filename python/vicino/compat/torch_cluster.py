@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vicino import _points
+from vicino.compat import _edges
 from vicino.compat._coordinates import check_clouds
+from vicino.compat._packed import Pair, sample_each
 
-__all__ = ["fps", "knn", "knn_graph", "radius", "radius_graph"]
+__all__ = ["fps", "grid_cluster", "knn", "knn_graph", "nearest", "radius", "radius_graph"]
+UNLESS_REAL = {"__version__": "1.6.3"}
 
 FLOWS = ("source_to_target", "target_to_source")
 
@@ -24,7 +26,7 @@ def _offsets(batch_size: int | None, **sides: tuple[Tensor, Tensor | None]) -> l
                 f"{name} has shape {tuple(batch.shape)}; it needs one entry "
                 f"for each of {len(rows)} points"
             )
-        if given is not None:
+        if given is not None and len(given):
             least_step, last = torch.stack(
                 [batch.diff(prepend=batch.new_zeros(1)).min(), batch[-1]]
             ).tolist()
@@ -40,24 +42,10 @@ def _offsets(batch_size: int | None, **sides: tuple[Tensor, Tensor | None]) -> l
     return [torch.searchsorted(batch, bounds) for batch in batches]
 
 
-class _Search:
-    def __init__(
-        self, x: Tensor, y: Tensor, batch_x: Any, batch_y: Any, batch_size: int | None
-    ) -> None:
-        x, y = (rows.detach()[:, None] if rows.dim() == 1 else rows.detach() for rows in (x, y))
-        check_clouds(2, x=x, y=y)
-        self.x, self.y = x, y
-        of_x, of_y = _offsets(batch_size, batch_x=(x, batch_x), batch_y=(y, batch_y))
-        self.tables: dict[str, Any] = {"point_offsets": of_x, "query_offsets": of_y}
-        self.first_rows = 0 if batch_y is None else of_x[batch_y][:, None]
-
-    def in_batch(self, indices: Tensor) -> Tensor:
-        return indices.long() + self.first_rows
-
-
-def _edges(rows: Tensor, kept: Tensor) -> Tensor:
-    queries, slots = kept.nonzero().unbind(1)
-    return torch.stack([queries, rows[queries, slots]])
+def _pair(x: Tensor, y: Tensor, batch_x: Any, batch_y: Any, batch_size: int | None) -> Pair:
+    x, y = (rows[:, None] if rows.dim() == 1 else rows for rows in (x, y))
+    check_clouds(2, x=x, y=y)
+    return Pair(x, y, *_offsets(batch_size, batch_x=(x, batch_x), batch_y=(y, batch_y)))
 
 
 def _directed(edges: Tensor, flow: str) -> Tensor:
@@ -80,14 +68,8 @@ def radius(
     """Pairs of a row of y and a row of x in its open ball, the lowest rows first: (2, E)."""
     if x.numel() == 0 or y.numel() == 0:
         return x.new_empty(2, 0, dtype=torch.int64)
-    search = _Search(x, y, batch_x, batch_y, batch_size)
-    width = min(max_num_neighbors + ignore_same_index, len(x))
-    indices, _ = _points.ball_query(search.x, search.y, r, width, closed=False, **search.tables)
-    rows, kept = search.in_batch(indices), indices >= 0
-    if ignore_same_index:
-        kept &= rows != torch.arange(len(y), device=y.device)[:, None]
-        kept &= kept.cumsum(1) <= max_num_neighbors
-    return _edges(rows, kept)
+    pair = _pair(x, y, batch_x, batch_y, batch_size)
+    return _edges.in_balls(pair, r, max_num_neighbors, ignore_same_index)
 
 
 def radius_graph(
@@ -117,16 +99,36 @@ def knn(
     batch_size: int | None = None,
 ) -> Tensor:
     """Pairs of a row of y and one of its k nearest rows of x, nearest first: (2, E)."""
-    if cosine:
-        raise ValueError(
-            "cosine is True; Vicino has only the Euclidean distance, "
-            "which gives the same order on unit vectors"
-        )
     if x.numel() == 0 or y.numel() == 0:
         return x.new_empty(2, 0, dtype=torch.int64)
-    search = _Search(x, y, batch_x, batch_y, batch_size)
-    indices, squares = _points.knn(search.x, search.y, min(k, len(x)), **search.tables)
-    return _edges(search.in_batch(indices), squares < 1e10)
+    return _edges.to_nearest(_pair(x, y, batch_x, batch_y, batch_size), k, cosine)
+
+
+knn.__doc__ = f"{knn.__doc__} It takes batch_size, which PyG learns from this text."
+
+
+def nearest(
+    x: Tensor, y: Tensor, batch_x: Tensor | None = None, batch_y: Tensor | None = None
+) -> Tensor:
+    """For each row of x, the nearest row of y."""
+    if x.numel() == 0:
+        return x.new_empty(0, dtype=torch.int64)
+    return _edges.nearest_rows(_pair(x, y, batch_x, batch_y, None).swapped())
+
+
+def grid_cluster(
+    pos: Tensor, size: Tensor, start: Tensor | None = None, end: Tensor | None = None
+) -> Tensor:
+    """The number of each point's cell, with the first axis counting fastest."""
+    if len(pos) == 0:
+        return pos.new_empty(0, dtype=torch.int64)
+    pos = pos.detach().reshape(len(pos), -1)
+    if size.numel() != pos.shape[1]:
+        raise ValueError(f"size has {size.numel()} entries, but pos has {pos.shape[1]} dimensions")
+    start = pos.amin(0) if start is None else start
+    cells = (((pos.amax(0) if end is None else end) - start) / size).long() + 1
+    steps = torch.cat([cells.new_ones(1), cells[:-1]]).cumprod(0)
+    return (((pos - start) / size).long() * steps).sum(1)
 
 
 def knn_graph(
@@ -170,9 +172,4 @@ def fps(
     starts = None
     if random_start:
         starts = (torch.rand(len(sizes), dtype=wide, device=device) * sizes).long()
-    most = int(counts.max())
-    indices: Tensor = _points.sample(
-        points, most, starts=starts, ends_at_duplicates=True, offsets=offsets
-    )
-    rows = indices.clamp(min=0).long() + offsets[:-1, None]
-    return rows[torch.arange(most, device=device) < counts[:, None]]
+    return sample_each(points, offsets, counts, starts=starts)

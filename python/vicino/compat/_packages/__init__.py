@@ -1,0 +1,1 @@
+"""Adapters that are reached only under the replaced names. `_finder.py` lists those."""

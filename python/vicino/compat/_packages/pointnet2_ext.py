@@ -1,0 +1,67 @@
+"""`pointnet2._ext`, whose nine kernels all the PointNet++ extensions share.
+
+Callers wrap these in autograd functions, whose results must be no views.
+"""
+
+import torch
+from torch import Tensor
+
+from vicino import _points
+from vicino.compat import pointnet2_utils
+from vicino.compat._coordinates import check_clouds
+
+__all__ = [
+    "ball_query",
+    "furthest_point_sampling",
+    "gather_points",
+    "gather_points_grad",
+    "group_points",
+    "group_points_grad",
+    "three_interpolate",
+    "three_interpolate_grad",
+    "three_nn",
+]
+
+furthest_point_sampling = pointnet2_utils.furthest_point_sample
+gather_points = pointnet2_utils.gather_operation
+
+
+def sample_all(xyz: Tensor, count: int) -> Tensor:
+    """As the later extensions do, which skip no point near the origin."""
+    check_clouds(3, xyz=xyz)
+    indices: Tensor = _points.sample(xyz.detach(), count, ceiling=1e10, ends_at_duplicates=True)
+    return indices.clamp(min=0)
+
+
+def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int) -> Tensor:
+    return pointnet2_utils.ball_query(radius, nsample, xyz, new_xyz)
+
+
+def group_points(features: Tensor, idx: Tensor) -> Tensor:
+    rows = features.unsqueeze(2).expand(-1, -1, idx.shape[1], -1)
+    return rows.gather(3, idx.long().unsqueeze(1).expand(-1, features.shape[1], -1, -1))
+
+
+def gather_points_grad(grad: Tensor, idx: Tensor, n: int) -> Tensor:
+    flat = grad.flatten(2)
+    places = idx.flatten(1).long().unsqueeze(1).expand_as(flat)
+    return grad.new_zeros(*grad.shape[:2], n).scatter_add_(2, places, flat)
+
+
+group_points_grad = gather_points_grad
+
+
+def three_nn(unknown: Tensor, known: Tensor) -> list[Tensor]:
+    """Squared distances, and indices."""
+    check_clouds(3, unknown=unknown, known=known)
+    indices, squares = _points.knn(known.detach(), unknown.detach(), 3)
+    return [squares, indices.clamp(min=0)]
+
+
+def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
+    sums = pointnet2_utils.three_interpolate(features, idx, weight)
+    return sums if sums._base is None else sums.clone(memory_format=torch.contiguous_format)
+
+
+def three_interpolate_grad(grad: Tensor, idx: Tensor, weight: Tensor, m: int) -> Tensor:
+    return gather_points_grad(grad.unsqueeze(3) * weight.to(grad.dtype).unsqueeze(1), idx, m)

@@ -1,0 +1,130 @@
+"""`vicino run` and `compat.install()`. Each case is a process, since both change its imports."""
+
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import vicino
+
+OLDER_PYG = Path(__file__).parents[2] / "build/pyg"
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Writes files, and runs Python. What is in site-packages/ counts as installed."""
+
+    def start(*words, files=None, path=tmp_path / "site-packages"):
+        for name, text in (files or {}).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+        paths = os.pathsep.join(filter(None, [str(path), os.environ.get("PYTHONPATH")]))
+        options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": paths}, "text": True}
+        return subprocess.run([sys.executable, *words], capture_output=True, check=False, **options)
+
+    return start
+
+
+@pytest.fixture
+def run(launch):
+    def output_of(script, files=None, **options):
+        files = {"main.py": script} | (files or {})
+        result = launch("-m", "vicino", "run", "main.py", files=files, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.split()
+
+    return output_of
+
+
+@pytest.mark.parametrize("program", [["job.py"], ["-m", "job"], ["--", "job.py"]])
+def test_a_script_runs_as_under_python(launch, program):
+    files = {"job.py": "import sys; print(__name__, sys.argv, sys.path, sep='|'); sys.exit(7)"}
+    arguments = ["--verbose", "-h", "--", "a b", "-m"]
+    ours = launch("-m", "vicino", "run", "--verbose", *program, *arguments, files=files)
+    assert (ours.returncode, ours.stdout) == (7, launch(*program, *arguments).stdout)
+    assert "torch_cluster" in ours.stderr
+
+
+def test_signals_and_a_missing_script(launch):
+    killed = launch("-m", "vicino", "run", "-c", "import os; os.kill(os.getpid(), 15)")
+    assert killed.returncode == -signal.SIGTERM
+    assert launch("-m", "vicino", "run").returncode == 2
+
+
+def test_it_is_lazy_reaches_children_and_keeps_the_users_sitecustomize(run):
+    script = """
+import importlib.util, multiprocessing, sys, sitecustomize
+def origin(name):
+    return importlib.util.find_spec(name).origin
+if __name__ == "__main__":
+    print(sitecustomize.OWN, {"numpy", "torch", "vicino"} & set(sys.modules))
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.apply(origin, ["knn_cuda"]))
+"""
+    assert run(script, {"site-packages/sitecustomize.py": "OWN = 5"}) == ["5", "set()", "vicino"]
+
+
+def test_whose_module_wins(run):
+    files = {
+        "chamfer.py": "OWN = 'own'",
+        "knn_cuda/README": "a folder of sources is no module",
+        "pointnet2/layers.py": "import pointnet2._ext as ext",
+        "net/__init__.py": "from . import pointnet2_batch_cuda, pointnet2_stack_cuda",
+        "site-packages/torch_cluster/__init__.py": "knn = None; graclus_cluster = 'real'",
+        "site-packages/pytorch3d/__init__.py": "",
+        "site-packages/pytorch3d/transforms.py": "NAME = 'kept'",
+        "site-packages/pytorch3d/ops/__init__.py": "raise OSError('undefined symbol')",
+    }
+    script = """
+import chamfer, knn_cuda, net, pointnet2.layers, pointnet2_ops, pyg_lib, pytest, torch_cluster
+from mmcv.ops import furthest_point_sample, nms
+from mmcv.ops.group_points import QueryAndGroup
+from pytorch3d import transforms
+from pytorch3d.ops import knn_points, utils
+from simple_knn._C import distCUDA2
+print(chamfer.OWN, torch_cluster.graclus_cluster, transforms.NAME)
+print(hasattr(pyg_lib.ops, "index_sort"))
+ours = [knn_cuda.KNN, torch_cluster.knn, knn_points, utils.masked_gather, furthest_point_sample]
+ours += [pointnet2.layers.ext.three_nn, pointnet2_ops.pointnet2_modules.PointnetSAModule]
+ours += [net.pointnet2_stack_cuda.three_nn_wrapper]
+print(all(function.__module__.startswith("vicino.") for function in ours))
+with pytest.raises(NotImplementedError, match="mmcv.ops.nms is not among"):
+    nms(1, 2)
+with pytest.raises(ImportError):
+    import iou3d_nms_cuda
+"""
+    assert run(script, files) == ["own", "real", "kept", "False", "True"]
+
+
+def test_install(launch):
+    script = """
+import importlib.util, subprocess, sys, vicino.compat, knn_cuda
+def origin(name):
+    return getattr(importlib.util.find_spec(name), "origin", None)
+print(origin("pointops"))
+vicino.compat.install(["pointops"])
+print(origin("pointops"), origin("chamfer"))
+vicino.compat.install(), vicino.compat.install()
+print(origin("chamfer"), knn_cuda.OWN, flush=True)
+subprocess.run([sys.executable, "-c", "import knn_cuda, simple_knn; print(knn_cuda.OWN)"])
+"""
+    result = launch("-c", script, files={"site-packages/knn_cuda.py": "OWN = 'real'"})
+    assert result.stdout.split() == ["None", "vicino", "None", "vicino", "real", "real"]
+    assert "already imported, and left as before: knn_cuda." in result.stderr
+    with pytest.raises(ValueError, match="names has 'numpy'"):
+        vicino.compat.install(["numpy"])
+
+
+@pytest.mark.parametrize("release", ["2.7", "newest"])
+def test_pyg(run, release, device):
+    if not importlib.util.find_spec("torch_geometric") or (
+        release == "2.7" and not OLDER_PYG.exists()
+    ):
+        pytest.skip("that PyG is not installed")
+    script = Path(__file__).with_name("pyg_layers.py").read_text() + f"\nmain({device!r})"
+    version, *rest = run(script, **({"path": OLDER_PYG} if release == "2.7" else {}))
+    assert (version.startswith("2.7."), rest) == (release == "2.7", ["trained"])
