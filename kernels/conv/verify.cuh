@@ -35,14 +35,14 @@ VICINO_DEVICE void plain_conv(const VerifyParams& params) {
   using Out = Stored<layer.output_type()>;
   const Extent& extent = params.conv.extent;
   // A warp takes a few pixels and a few filters, so that its lanes share most of their loads.
-  const u64 columns = 8 * layer.all_filters();
+  const u64 columns = 8 * constant<layer>().all_filters();
   for_each_index(ceil_div(extent.out_pixels(), 8) * columns, [&](u64 i) {
     const auto pixel = static_cast<int>(i / columns * 8 + i % 8);
     const auto filter = static_cast<int>(i % columns / 8);
     if (pixel >= extent.out_pixels()) return;
     const Pixel at = Pixel::numbered(pixel, extent.out_height, extent.out_width);
-    const auto sum =
-        plain_sum<Widened<Out>, Stored<layer.type>, Out>(layer, params.conv, at, filter);
+    const auto sum = plain_sum<Widened<Out>, Stored<layer.type>, Out>(constant<layer>(),
+                                                                      params.conv, at, filter);
     params.conv.out.at<Out>(at, filter) = narrow<Out>(activate(layer.activation, sum));
   });
 }
