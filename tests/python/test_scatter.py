@@ -62,6 +62,10 @@ def test_places_and_out(src):
     assert out[1].tolist() == [-0.5] * 6
     whole = torch.tensor([-3, 0, 0, 1, 1, 1, 1, 2])
     assert torch_scatter.scatter_mean(whole, index).tolist() == [-1, 0, 1, 1]
+    assert torch_scatter.scatter_mean(whole - 1, index * 0).tolist() == [-1]
+    assert torch_scatter.segment_mean_coo(whole - 1, index * 0).tolist() == [0]
+    _, places = torch_scatter.scatter_max(whole, index, out=torch.ones(4, dtype=torch.int64))
+    assert places.tolist() == [8, 8, 8, 7]
 
 
 def test_composites(src):

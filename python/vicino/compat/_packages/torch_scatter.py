@@ -102,6 +102,8 @@ def extremes(
     if size > 0:
         best = start.scatter_reduce(dim, groups, plain, how, include_self=out is not None)
         wins = (plain == best.gather(dim, groups)) | plain.isnan()
+        if out is not None:  # which wins a tie
+            wins = wins & (plain != start.gather(dim, groups))
         rows = spread(torch.arange(size, device=src.device), src, dim)
         places.scatter_reduce_(dim, groups, rows.masked_fill(~wins, size), "amin")
         values = src.gather(dim, places.clamp(max=size - 1)).where(places < size, start)
@@ -207,7 +209,11 @@ def segment_coo(
     dim_size: int | None = None,
     reduce: str = "sum",
 ) -> Tensor:
-    return scatter(src, index, index.dim() - 1, out, dim_size, reduce)
+    dim = index.dim() - 1
+    if reduce == "mean" and not src.is_floating_point():  # unlike scatter_mean, it rounds to zero
+        sums = scatter_sum(src, index, dim, out, dim_size)
+        return sums.div_(counts_for(src, index, dim, sums).clamp(min=1), rounding_mode="trunc")
+    return scatter(src, index, dim, out, dim_size, reduce)
 
 
 def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
@@ -237,7 +243,7 @@ def segments(src: Tensor, indptr: Tensor, out: Tensor | None, reduce: str) -> tu
         values, places = extremes(src, index, dim, None, count + 1, "a" + reduce)
         places = places.narrow(dim, 0, count).contiguous()
     else:
-        values = scatter(src, index, dim, None, count + 1, reduce)
+        values = segment_coo(src, index, None, count + 1, reduce)
     values = values.narrow(dim, 0, count).contiguous()
     return values if out is None else out.copy_(values), places
 
