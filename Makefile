@@ -5,15 +5,17 @@
 #
 # With VENV=/some/environment OFFLINE=1, the tests use that environment and download nothing.
 # With SANITIZE=1, the C++ tests get a build of their own, under AddressSanitizer and UBSan.
+# With WHEEL=1, the tests use the build that made the wheel.
 
 PYTHON ?= python3
 VENV ?= $(CURDIR)/.venv
 JOBS := $(shell nproc)
 export PATH := $(VENV)/bin:$(PATH)
 
-PIP := $(VENV)/bin/python -m pip install --quiet
+PIP := $(VENV)/bin/python -m pip install --quiet --no-compile
 TOOLS = $(if $(OFFLINE),,$(VENV)/.test-tools)
-BUILD := build/$(if $(SANITIZE),sanitized,test)
+BUILD := build/$(if $(WHEEL),wheel,test)
+CPP_BUILD := $(if $(SANITIZE),build/sanitized,$(BUILD))
 SANITIZERS := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 # GCC 12's leak check misreads the thread-local storage of libraries loaded at run time.
 export ASAN_OPTIONS := intercept_tls_get_addr=0
@@ -26,13 +28,17 @@ WHEEL_NVRTC = $(firstword $(wildcard $(VENV)/lib/python*/site-packages/nvidia/cu
 WITH_NVRTC = VICINO_NVRTC=$(or $(VICINO_NVRTC),$(WHEEL_NVRTC))
 OLDEST_NVRTC := $(CURDIR)/build/nvrtc/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
 NEWEST_NVRTC := $$(ls $(CURDIR)/build/nvrtc/nvidia/cu[0-9]*/lib/libnvrtc.so.[0-9][0-9] | tail -n 1)
-CTEST = ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+CTEST = ctest --test-dir $(CPP_BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+# Between them, each sample has every kernel family and every type.
+NEWEST_SAMPLE := (75|100)_float16|(89|110)_bfloat16|(80|120)_float32|(86|90)_float64|Conv.*90_float16
+OLDEST_SAMPLE := 75_b?float16|90_float(16|64)
 CXX_FILES = $(shell find benchmarks examples include kernels python src tests \
               -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh' -o -name '*.cu')
 DRIVER_CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
 NVRTC_EXTRA = $(if $(DRIVER_CUDA),$(if $(filter 12,$(DRIVER_CUDA)),[cu12],[cu13]))
 
-.PHONY: demo build wheel nvrtcs test test-gpu test-architectures test-install lint
+.PHONY: demo build build-cpp wheel nvrtcs test test-cpp test-python test-gpu test-architectures \
+        test-install lint
 
 demo: $(VENV)/bin/pip
 	$(PIP) ".$(NVRTC_EXTRA)"
@@ -61,30 +67,41 @@ wheel: $(TOOLS)
 	python -m build --sdist
 	mkdir -p build/sdist && tar -xf dist/*.tar.gz -C build/sdist --strip-components 1
 	env -u CUDA_HOME -u CUDA_PATH CXX=$(WHEEL_CXX) python -m build --wheel build/sdist \
-	  -Cbuild-dir=$(CURDIR)/build/wheel -Ccmake.define.CMAKE_IGNORE_PATH=/usr/local/cuda/include
+	  -Cbuild-dir=$(CURDIR)/build/wheel -Ccmake.define.CMAKE_IGNORE_PATH=/usr/local/cuda/include \
+	  $(if $(WHEEL),-Ccmake.define.VICINO_TESTS=ON)
 	auditwheel repair --wheel-dir dist build/sdist/dist/*.whl
 
-ifdef SANITIZE
+# One build gives the installed package and the C++ tests.
+ifdef WHEEL
 build: wheel
 	$(PIP) --force-reinstall --no-deps dist/*.whl
-	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$(SANITIZERS)" \
-	  -DVICINO_TESTS=ON -DVICINO_PYTHON=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
-	cmake --build $(BUILD) --target vicino_tests --parallel $(JOBS)
 else
-# One build gives the installed package and the C++ tests.
 build: $(TOOLS)
 	$(PIP) --no-build-isolation $(if $(OFFLINE),--no-deps) -Cbuild-dir=$(BUILD) \
-	  -Ccmake.define.VICINO_TESTS=ON -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON .
+	  -Ccmake.define.VICINO_TESTS=ON .
 endif
 
-test: build build/pyg/torch_geometric
+ifdef SANITIZE
+build-cpp: $(TOOLS)
+	cmake -S . -B $(CPP_BUILD) -G Ninja -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$(SANITIZERS)" \
+	  -DVICINO_TESTS=ON
+	cmake --build $(CPP_BUILD) --target vicino_tests --parallel $(JOBS)
+else
+build-cpp: build
+endif
+
+test: test-cpp test-python
+
+test-cpp: build-cpp
 	$(WITH_NVRTC) OMP_WAIT_POLICY=passive $(CTEST) --exclude-regex ^Architectures
+
+test-python: build build/pyg/torch_geometric
 	OMP_WAIT_POLICY=passive python -m pytest --numprocesses 2 --dist worksteal -m "not timed"
 	python -m pytest -m timed
 
-test-architectures: build nvrtcs
-	VICINO_NVRTC=$(NEWEST_NVRTC) $(CTEST) --tests-regex ^Architectures
-	VICINO_NVRTC=$(OLDEST_NVRTC) $(CTEST) --tests-regex '^Architectures.*sm_(75|90)_float(16|64)'
+test-architectures: build-cpp nvrtcs
+	VICINO_NVRTC=$(NEWEST_NVRTC) $(CTEST) --tests-regex '^Architectures$(if $(SAMPLE),.*($(NEWEST_SAMPLE)))'
+	VICINO_NVRTC=$(OLDEST_NVRTC) $(CTEST) --tests-regex '^Architectures.*($(OLDEST_SAMPLE))'
 
 test-install: wheel
 	tests/install.sh dist/*.whl build/wheel
@@ -94,9 +111,11 @@ test-gpu: test-gpu-native test-gpu-older test-gpu-sanitizers
 test-gpu-%: build
 	$(WITH_NVRTC) tests/run_on_gpu.sh $* $(BUILD)/tests/cpp/vicino_tests
 
-lint: build $(VENV)/.lint-tools
+lint: $(TOOLS) $(VENV)/.lint-tools
 	clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check .
 	ruff check .
 	mypy
-	find examples python src tests -name '*.cpp' | xargs -P $(JOBS) -n 1 clang-tidy -p $(BUILD) --quiet
+	cmake -S . -B build/lint -G Ninja -DVICINO_TESTS=ON -DVICINO_PYTHON=ON \
+	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	find examples python src tests -name '*.cpp' | xargs -P $(JOBS) -n 1 clang-tidy -p build/lint --quiet
