@@ -85,8 +85,10 @@ except RuntimeError as error:
 # Each takes many seconds. In the batch, the long cloud is likely to fall to another thread.
 LONG_CALLS = [
     "vicino.ball_pool(x, x, x, 9)",
-    "vicino.ball_query(x, x, 9, 2)",
-    "vicino.knn(x * 0, x, 4)",
+    "vicino.ball_query(x.reshape(-1, 6), x.reshape(-1, 6), 0, 2)",
+    "vicino.knn(x.reshape(-1, 6), x.reshape(-1, 6), 4)",
+    "vicino.normals(x, x, k=5000)",
+    "vicino.normals(x, x, radius=9)",
     "vicino.farthest_points(np.tile(x, (4, 1)) + rng.random((4_000_000, 3)), 4_000_000)",
     "vicino.farthest_points(x, 10**6, point_offsets=[0, 20_000, 10**6])",
     "vicino.conv2d(np.ones((8, 64, 300, 300), 'f'), np.ones((64, 64, 15, 15), 'f'))",
