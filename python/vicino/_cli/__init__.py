@@ -3,6 +3,7 @@
 import argparse
 import errno
 import importlib
+import os
 import re
 import signal
 import sys
@@ -51,6 +52,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if words[:1] == ["run"]:
         words[1:], program = run.split(words[1:])
         parser.set_defaults(program=program)
+    if arguments is None and words[:1] in (["pool"], ["normals"], ["thin"]):
+        # Idle threads would spin while a file is decompressed. Both are read as libraries load.
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Only the one that is needed, since `run` must start at once.
     for name in words[:1] if words and words[0] in COMMANDS else COMMANDS:
         command = importlib.import_module(f"{__name__}.{name}")

@@ -32,6 +32,7 @@ class RowReducer final : public Collector {
       __builtin_prefetch(row + bytes - 1);  // rows seldom start at a line
     };
     fetch(output_of(ball));
+    if (bytes <= line / 4) return;  // the reduction's own loads cost no more than these would
     if (i64{ball.cloud.size} * problem_.channels * element_size_ <= 1 << 19) return;
     const int rows = std::min(count_of(ball), most_lines * line / std::max(bytes, line));
     int fresh[most_lines + 1];
