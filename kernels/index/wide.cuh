@@ -21,7 +21,7 @@ struct QueryGroup {
 
 // A warp's own shared memory. Rows are read with a lane on each axis, and added up with a lane on
 // each point, since the sum must run in axis order.
-template <CoordinateTypes types, int n>
+template <CoordinateTypes types, int n, bool manhattan = false>
 struct WideTile {
   using Scalar = Stored<types.scalar()>;
 
@@ -58,7 +58,7 @@ struct WideTile {
         VICINO_UNROLL
         for (int q = 0; q < n; ++q) {
           const Scalar step = points[lane][i] - theirs.at[q];
-          distances[q] += step * step;
+          distances[q] += manhattan ? fabs(step) : step * step;
         }
       }
     }

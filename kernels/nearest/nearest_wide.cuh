@@ -1,5 +1,5 @@
-// The k nearest of points with more than three coordinates. A warp measures every point for four
-// queries, once for each 32 neighbours.
+// The k nearest of points with more than three coordinates, or by the L1 norm. A warp measures
+// every point for four queries, once for each 32 neighbours.
 #pragma once
 
 #include "index/wide.cuh"
@@ -7,12 +7,13 @@
 
 namespace vicino::kernels {
 
-template <CoordinateTypes types>
+template <WideConfig config>
 VICINO_DEVICE void find_nearest_wide(const NearestParams& params) {
+  constexpr CoordinateTypes types = config.coordinates;
   using Scalar = Stored<types.scalar()>;
   using List = NearestList<Scalar>;
   constexpr int n = wide_queries;
-  __shared__ WideTile<types, n> tiles[wide_warps];
+  __shared__ WideTile<types, n, config.manhattan> tiles[wide_warps];
   __shared__ typename List::Queue queues[wide_warps][n];
   follow_previous_kernel();
   const int warp = warp_id();

@@ -50,6 +50,12 @@ struct NearestConfig {
   VICINO_FIELDS(NearestConfig, coordinates, has_tree)
 };
 
+struct WideConfig {
+  CoordinateTypes coordinates;
+  bool manhattan;
+  VICINO_FIELDS(WideConfig, coordinates, manhattan)
+};
+
 struct NearestParams {
   Clouds points;
   Clouds queries;

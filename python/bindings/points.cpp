@@ -61,6 +61,12 @@ void bind_searches(nb::module_& module) {
         prepare(ops::Knn({search.points(), search.queries()}, read_integer(k, "k"), reach)),
         search.centres.rows);
   });
+  define(module, "manhattan_knn", [](Any points, Any queries, Any k, const Tables& tables) {
+    const SearchArguments search(points, queries, tables);
+    ops::Knn call({search.points(), search.queries()}, read_integer(k, "k"));
+    call.problem.manhattan = true;
+    return execute(prepare(call), search.centres.rows);
+  });
   define(module, "fake_knn", [](Any points, Any queries, nb::object k) {
     return fake(
         ops::Knn::layouts<Traced>({points, "points"}, {queries, "queries"}, Symbol(std::move(k))));

@@ -69,6 +69,7 @@ struct WidePairs {
   const Scalar* queries;  // [query][axis]
   int query_count;
   Scalar* distances;  // [query][point]
+  bool manhattan;
 };
 
 inline constexpr int most_ranked = 256;
@@ -129,11 +130,24 @@ struct ConvTile {
   kernels::i64 pitch = 0;                // from one pixel to the next, in those two
 };
 
+// For each of `count` rows, outputs[row][first_column + f] += the sum over k under `depth` of
+// inputs[row][k * step] * panel[k][f].
+struct RowProducts {
+  int count;
+  int depth;
+  const float* const* inputs;
+  kernels::i64 step;
+  const float* panel;
+  float* const* outputs;
+  int first_column;
+};
+
 struct ConvLoops {
   int pixels;  // in a tile
   int panel;   // filters in a tile
   void (*multiply_float32)(const ConvTile<float>&);
   void (*multiply_int32)(const ConvTile<int>&);
+  void (*add_products)(const RowProducts&);
 };
 
 struct VectorLoops {

@@ -222,7 +222,7 @@ void search_wide(const NearestProblem& problem, int id, int threads,
   const Cloud own = params.queries.batch.cloud(id);
   const int rows = rows_of(params.queries.batch, own);
   const Wide cloud(params.points, problem.coordinates.points, params.points.batch.cloud(id),
-                   threads);
+                   threads, problem.manhattan);
   constexpr int step = 32;
   const Candidates<Scalar> blank(std::clamp(cloud.size, 1, params.k), step, nullptr, loops);
   std::vector lists(threads, std::vector(Wide::most_queries, blank));
@@ -265,7 +265,7 @@ void find_nearest(const NearestProblem& problem, const VectorLoops& loops, const
   };
   for_each_cloud(queries.clouds, threads, 0.5 / threads, weight, [&](int id, int own) {
     if (rows_of(queries, queries.cloud(id)) == 0) return;
-    if (points.wide()) return search_wide(problem, id, own, loops.of<Scalar>(), use);
+    if (problem.measures_all()) return search_wide(problem, id, own, loops.of<Scalar>(), use);
     if (kept != nullptr) return search_tree(problem, (*kept)[id], id, own, loops, use);
     const KdTree<Scalar> tree(points, problem.coordinates.points, points.batch.cloud(id),
                               search_leaf, own);

@@ -27,9 +27,10 @@ class WideCloud {
 
   WideCloud() = default;
   WideCloud(const kernels::Clouds& clouds, kernels::Type type, const kernels::Cloud& cloud,
-            int threads)
+            int threads, bool manhattan = false)
       : size(cloud.size),
         axes(clouds.axes),
+        manhattan_(manhattan),
         blocks_(std::size_t(kernels::round_up(size, wide_block)) * axes) {
     const int blocks = kernels::ceil_div(size, wide_block);
     parallel_for(blocks, std::min(threads, threads_for(blocks, 16)), [&](int block, int) {
@@ -51,8 +52,8 @@ class WideCloud {
       check_interrupt();
       const Run run{first, std::min(points.end, first + most_points)};
       const int blocks = kernels::ceil_div(run.end - first, wide_block);
-      loops.measure_wide(
-          {&blocks_[std::size_t(first) * axes], blocks, axes, queries, count, distances.data()});
+      loops.measure_wide({&blocks_[std::size_t(first) * axes], blocks, axes, queries, count,
+                          distances.data(), manhattan_});
       for (int q = 0; q < count; ++q) use(q, run, &distances[q * blocks * wide_block]);
     }
   }
@@ -61,6 +62,7 @@ class WideCloud {
   int axes = 0;
 
  private:
+  bool manhattan_ = false;
   Buffer<Scalar> blocks_;
 };
 

@@ -45,18 +45,20 @@ std::vector<std::vector<Scalar>> read_all(const kernels::Clouds& clouds, kernels
   return points;
 }
 
+// Or the L1 norm.
 template <class Scalar>
-Scalar squared_distance(const std::vector<Scalar>& a, const std::vector<Scalar>& b) {
+Scalar squared_distance(const std::vector<Scalar>& a, const std::vector<Scalar>& b,
+                        bool manhattan = false) {
   Scalar sum = 0;
   for (std::size_t axis = 0; axis < a.size(); ++axis)
-    sum += (a[axis] - b[axis]) * (a[axis] - b[axis]);
+    sum += std::abs(a[axis] - b[axis]) * (manhattan ? 1 : std::abs(a[axis] - b[axis]));
   return sum;
 }
 
 // Calls `visit(row, others)` for each query, with the squared distance and the index of each valid
 // point of its cloud. An invalid query has none.
 template <class Scalar, class Params, class Visit>
-void measure_as(const Params& params, kernels::CoordinateTypes types, Visit visit) {
+void measure_as(const Params& params, kernels::CoordinateTypes types, bool manhattan, Visit visit) {
   const auto points = read_all<Scalar>(params.points, types.points);
   const auto queries = read_all<Scalar>(params.queries, types.queries);
   std::vector<std::pair<Scalar, int>> others;
@@ -65,17 +67,17 @@ void measure_as(const Params& params, kernels::CoordinateTypes types, Visit visi
     others.clear();
     for (int i = 0; i < cloud.size && !queries[row].empty(); ++i) {
       const std::vector<Scalar>& point = points[cloud.first_row + i];
-      if (!point.empty()) others.emplace_back(squared_distance(point, queries[row]), i);
+      if (!point.empty()) others.emplace_back(squared_distance(point, queries[row], manhattan), i);
     }
     visit(row, others);
   }
 }
 
 template <class Problem, class Visit>
-void measure(const Problem& problem, Visit visit) {
+void measure(const Problem& problem, Visit visit, bool manhattan = false) {
   problem.coordinates.scalar() == kernels::Type::float64
-      ? measure_as<double>(problem.params, problem.coordinates, visit)
-      : measure_as<float>(problem.params, problem.coordinates, visit);
+      ? measure_as<double>(problem.params, problem.coordinates, manhattan, visit)
+      : measure_as<float>(problem.params, problem.coordinates, manhattan, visit);
 }
 
 // For each query row, the indices that its ball keeps, ascending.

@@ -42,6 +42,9 @@ struct NearestProblem {
   kernels::NearestParams params;  // without a tree
   kernels::CoordinateTypes coordinates;
   std::shared_ptr<KeptTrees> trees;
+  bool manhattan = false;  // distances are sums of magnitudes, and not squared
+
+  bool measures_all() const { return manhattan || params.points.wide(); }
 };
 
 // Both tensors are contiguous, and of the features' type.

@@ -60,8 +60,10 @@ struct Nearest {
   Tensor distances;
 
   template <class Run>
-  static Nearest of(PoolCase& call, int k, Device device, Run run, double reach = INFINITY) {
-    const ops::Knn checked({call.points.on(device), call.queries.on(device)}, k, reach);
+  static Nearest of(PoolCase& call, int k, Device device, Run run, double reach = INFINITY,
+                    bool manhattan = false) {
+    ops::Knn checked({call.points.on(device), call.queries.on(device)}, k, reach);
+    checked.problem.manhattan = manhattan;
     Nearest result{blank_like(call.queries.xyz, DType::int32, {k}),
                    blank_like(call.queries.xyz, checked.outputs[1].dtype, {k})};
     run(checked, Buffers{{result.indices.on(device).data, result.distances.on(device).data}});
@@ -78,11 +80,12 @@ Tensor samples_of(PoolCase& call, int count, const ops::SampleOptions& options, 
   return indices;
 }
 
-void check_knn(PoolCase& call, int k, Device device, double reach = INFINITY) {
+void check_knn(PoolCase& call, int k, Device device, double reach = INFINITY,
+               bool manhattan = false) {
   const Nearest expected =
-      Nearest::of(call, k, Device::cpu(), plainly<reference::knn, ops::Knn>, reach);
+      Nearest::of(call, k, Device::cpu(), plainly<reference::knn, ops::Knn>, reach, manhattan);
   for_each_knn(device, [&](auto run) {
-    Nearest result = Nearest::of(call, k, device, run, reach);
+    Nearest result = Nearest::of(call, k, device, run, reach, manhattan);
     expect_same_bits(result.indices, expected.indices);
     expect_same_bits(result.distances, expected.distances);
   });
@@ -112,6 +115,13 @@ TEST_P(Tree, KnnWithinADistanceMatchesTheReference) {
     SCOPED_TRACE(trial);
     PoolCase call = random_case(kind(), trial);
     check_knn(call, std::array{1, 16, 40}[(kind() + trial) % 3], device(), call.radius);
+  }
+}
+
+TEST_P(Tree, KnnByTheL1NormMatchesTheReference) {
+  for (const int k : {1, 40}) {
+    PoolCase call = random_case(kind(), k);
+    check_knn(call, k, device(), INFINITY, true);
   }
 }
 

@@ -112,6 +112,21 @@ def test_pytorch3d_searches(lattice):
     assert torch.equal(labels, (knn.knn * 4).long())
 
 
+@pytest.mark.parametrize("axes", [1, 3, 40])
+def test_pytorch3d_with_the_l1_norm(device, axes):
+    generator = torch.Generator().manual_seed(axes)
+    p1, p2 = (torch.randint(9, (2, n, axes), generator=generator).to(device) / 4 for n in (9, 70))
+    lengths = torch.tensor([70, 3], device=device)
+    found = pytorch3d.knn_points(p1.requires_grad_(), p2.requires_grad_(), None, lengths, 1, 5)
+    table = (p1[:, :, None] - p2[:, None]).abs().sum(-1)
+    exists = torch.arange(70, device=device) < lengths[:, None, None]
+    distances, order = table.where(exists, torch.inf).sort(stable=True)
+    expected = distances.where(exists, 0)[..., :5]
+    assert torch.equal(found.idx, order.where(exists, 0)[..., :5])
+    assert torch.equal(found.dists, expected)
+    assert_close(*(torch.autograd.grad(t.sum(), [p1, p2]) for t in (found.dists, expected)))
+
+
 def test_pytorch3d_sampling(lattice):
     points = lattice(3, 60)
     lengths = torch.tensor([60, 5, 60], device=points.device)
@@ -221,7 +236,7 @@ FLAT = torch.zeros(4, 3)
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: pytorch3d.knn_points(FLAT[None], FLAT[None], norm=1), "only the Euclidean"),
+        (lambda: pytorch3d.knn_points(FLAT[None], FLAT[None], norm=3), "must be 1 or 2"),
         (lambda: pytorch3d.ball_query(FLAT[None], FLAT[None, :, :2]), "p2 has points of 2"),
         (lambda: torch_cluster.fps(FLAT, torch.tensor([0, 1, 0, 1])), "must be sorted"),
         (

@@ -221,6 +221,21 @@ def knn(
     return indices, squares
 
 
+manhattan_neighbours = Operator(
+    f"manhattan_neighbours(Tensor points, Tensor queries, SymInt k, {TABLES}) -> Tensor",
+    lambda *arguments: with_tables(_core.manhattan_knn)(*arguments)[0],
+    lambda points, queries, k, *_: _core.fake_knn(points, queries, k)[0],
+    discrete=True,
+)
+
+
+def manhattan_knn(points: Tensor, queries: Tensor, k: int, *tables: Any) -> tuple[Tensor, Tensor]:
+    """Indices and L1 distances, which are 0 for a missing neighbour."""
+    indices = manhattan_neighbours(points, queries, k, *tables)
+    wide = torch.promote_types(torch.promote_types(points.dtype, queries.dtype), torch.float32)
+    return indices, steps_to(indices, points, queries, wide, *tables).abs().sum(-1)
+
+
 def steps_to(
     indices: Tensor, points: Tensor, queries: Tensor, dtype: torch.dtype, *tables: Any
 ) -> Tensor:

@@ -13,7 +13,7 @@ __all__ = ["ball_query", "knn_gather", "knn_points", "sample_farthest_points"]
 
 
 class KNN(NamedTuple):
-    dists: Tensor  # squared
+    dists: Tensor  # squared, unless the norm is 1
     idx: Tensor
     knn: Tensor | None
 
@@ -56,13 +56,17 @@ def knn_points(
     return_sorted: bool = True,
 ) -> KNN:
     """The K nearest points of p2 to each of p1, always sorted, and padded with zeros."""
-    if norm != 2:
-        raise ValueError(f"norm is {norm}; Vicino has only the Euclidean norm, 2")
+    if norm not in {1, 2}:
+        raise ValueError(f"norm is {norm}; it must be 1 or 2")
     check_clouds(3, p1=p1, p2=p2)
-    indices, squares = _points.knn(p2, p1, K, point_lengths=lengths2, query_lengths=lengths1)
+    if norm == 1:
+        tables = lengths2, lengths1, None, None
+        indices, dists = _points.in_torch("manhattan_knn", p2, p1, K, tables=tables)
+    else:
+        indices, dists = _points.knn(p2, p1, K, point_lengths=lengths2, query_lengths=lengths1)
     idx = indices.clamp(min=0).long()
     return KNN(
-        squares.where(indices >= 0, 0), idx, knn_gather(p2, idx, lengths2) if return_nn else None
+        dists.where(indices >= 0, 0), idx, knn_gather(p2, idx, lengths2) if return_nn else None
     )
 
 

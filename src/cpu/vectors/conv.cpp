@@ -1,4 +1,4 @@
-// The convolution's inner loop. Unlike the rest of the library, it may fuse multiplies and adds.
+// The convolutions' inner loops. Unlike the rest of the library, they may fuse multiplies and adds.
 #include "cpu/vectors/activation.hpp"
 #include "cpu/vectors/vector.hpp"
 
@@ -58,10 +58,41 @@ void multiply(const ConvTile<Value>& tile) {
   finish(tile, spilled);
 }
 
+// `rows` rows at a time from `first` on, and then the rest in one smaller tile.
+template <int rows>
+void add_products_from(const RowProducts work, int first) {
+  for (; first + rows <= work.count; first += rows) {
+    Floats sums[rows][vectors] = {};
+    const float* const* inputs = work.inputs + first;
+    const float* panel = work.panel;
+    for (long k = 0; k != work.depth * work.step; k += work.step, panel += vectors * lanes) {
+      VICINO_UNROLL
+      for (int p = 0; p < rows; ++p) {
+        VICINO_UNROLL
+        for (int v = 0; v < vectors; ++v)
+          sums[p][v] += inputs[p][k] * load<Floats>(panel + v * lanes);
+      }
+    }
+    VICINO_UNROLL
+    for (int p = 0; p < rows; ++p) {
+      float* out = work.outputs[first + p] + work.first_column;
+      VICINO_UNROLL
+      for (int v = 0; v < vectors; ++v)
+        store(out + v * lanes, load<Floats>(out + v * lanes) + sums[p][v]);
+    }
+  }
+  if constexpr (rows > 1) {
+    if (first < work.count) add_products_from<rows - 1>(work, first);
+  }
+}
+
+void add_products(const RowProducts& work) { add_products_from<pixels>(work, 0); }
+
 }  // namespace
 
 namespace VICINO_LEVEL {
-extern const ConvLoops conv_loops{pixels, vectors* lanes, multiply<float>, multiply<int>};
+extern const ConvLoops conv_loops{pixels, vectors* lanes, multiply<float>, multiply<int>,
+                                  add_products};
 }
 
 }  // namespace vicino::cpu

@@ -230,7 +230,7 @@ int farthest(const Scalar* distances, const int* indices, int count) {
 }
 
 // The distances from some queries to one block.
-template <class Scalar, int queries>
+template <class Scalar, int queries, bool manhattan>
 void measure_block(const Scalar* block, const Scalar* query, int axes, Scalar* out, i64 pitch) {
   using V = Whole<Scalar>;
   constexpr int lanes = lanes_of<Scalar>;
@@ -244,7 +244,7 @@ void measure_block(const Scalar* block, const Scalar* query, int axes, Scalar* o
         for (int v = 0; v < vectors; ++v) {
           const V step =
               load<V>(block + axis * wide_block + first + v * lanes) - query[q * axes + axis];
-          sums[q][v] += step * step;
+          sums[q][v] += manhattan ? greater(step, -step) : step * step;
         }
       }
     }
@@ -258,14 +258,15 @@ void measure_block(const Scalar* block, const Scalar* query, int axes, Scalar* o
 
 template <class Scalar>
 void measure_wide(const WidePairs<Scalar>& pairs) {
-  const auto [blocks, block_count, axes, queries, query_count, distances] = pairs;
+  const auto [blocks, block_count, axes, queries, query_count, distances, manhattan] = pairs;
+  const auto one = manhattan ? measure_block<Scalar, 1, true> : measure_block<Scalar, 1, false>;
+  const auto many = manhattan ? measure_block<Scalar, 4, true> : measure_block<Scalar, 4, false>;
   const i64 pitch = block_count * wide_block;
   for (i64 first = 0; first < pitch; first += wide_block) {
     for (int q = 0; q < query_count;) {
       const bool four = query_count - q >= 4;
-      (four ? measure_block<Scalar, 4>
-            : measure_block<Scalar, 1>)(blocks + first * axes, queries + q * axes, axes,
-                                        distances + q * pitch + first, pitch);
+      (four ? many : one)(blocks + first * axes, queries + q * axes, axes,
+                          distances + q * pitch + first, pitch);
       q += four ? 4 : 1;
     }
   }

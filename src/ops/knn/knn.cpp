@@ -17,14 +17,15 @@ ops::Knn::Knn(const CheckedPair& pair, std::int64_t k, double max_distance)
 }
 
 NearestProblem ops::Knn::writing_to(const Buffers& buffers) const {
-  return {with_results(problem.params, buffers), problem.coordinates, problem.trees};
+  return {with_results(problem.params, buffers), problem.coordinates, problem.trees,
+          problem.manhattan};
 }
 
 void ops::Knn::on_cpu(Buffers& buffers) const { cpu::knn(writing_to(buffers)); }
 
 void ops::Knn::add_launches(Prepared& call, bool with_tree,
                             const std::function<Buffers(const Buffers&)>& results_for) const {
-  const bool wide = problem.params.points.wide();
+  const bool wide = problem.measures_all();
   const int queries = problem.params.queries.batch.rows;
   const TreeFor tree_for = with_tree && !wide ? tree_of(call, problem) : nullptr;
   const auto params_for = [=, given = problem.params](const Buffers& buffers) {
@@ -33,9 +34,10 @@ void ops::Knn::add_launches(Prepared& call, bool with_tree,
     return params;
   };
   if (wide) {
-    call.launch({instantiate("nearest/nearest_wide.cuh", problem.coordinates, "NearestParams",
-                             {{"find_nearest_wide", 32 * wide_warps}})},
-                {ceil_div(queries, wide_warps * wide_queries), 32 * wide_warps}, params_for);
+    call.launch(
+        {instantiate("nearest/nearest_wide.cuh", WideConfig{problem.coordinates, problem.manhattan},
+                     "NearestParams", {{"find_nearest_wide", 32 * wide_warps}})},
+        {ceil_div(queries, wide_warps * wide_queries), 32 * wide_warps}, params_for);
   } else {
     call.launch({instantiate("nearest/nearest.cuh", NearestConfig{problem.coordinates, with_tree},
                              "NearestParams", {{"find_nearest", 32 * tree_warps, 8}})},
