@@ -6,3 +6,4 @@
 #include "vicino/kernel.hpp"
 #include "vicino/points.hpp"
 #include "vicino/tensor.hpp"
+#include "vicino/voxels.hpp"

@@ -43,17 +43,23 @@ VICINO_DEVICE void scatter(const ScatterParams& params, i64 first, const Value (
   }
 }
 
+// Once all its terms are in.
+template <ScatterConfig config>
+VICINO_DEVICE auto total_of(const ScatterParams& params, i64 element) {
+  using Value = Widened<Stored<config.type>>;
+  using Sum = Choose<config.reproducible, double, Value>;
+  const Sum* parts = static_cast<const Sum*>(params.sums) + element * config.parts();
+  return static_cast<Value>(config.parts() == 2 ? parts[0] + parts[1] : parts[0]);
+}
+
 template <ScatterConfig config>
 VICINO_DEVICE void finish_sums(const ScatterParams& params) {
   using Result = Stored<config.type>;
-  using Sum = Choose<config.reproducible, double, Widened<Result>>;
   follow_previous_kernel();
   for (i64 i = i64{blockIdx.x} * finish_threads + threadIdx.x; i < params.elements;
        i += i64{gridDim.x} * finish_threads) {
-    const Sum* parts = static_cast<const Sum*>(params.sums) + i * config.parts();
-    const Sum sum = config.parts() == 2 ? parts[0] + parts[1] : parts[0];
-    static_cast<Result*>(params.out)[i] =
-        sum != sum ? not_a_number<Result>() : narrow<Result>(static_cast<Widened<Result>>(sum));
+    const auto sum = total_of<config>(params, i);
+    static_cast<Result*>(params.out)[i] = sum != sum ? not_a_number<Result>() : narrow<Result>(sum);
   }
 }
 

@@ -16,7 +16,9 @@ struct ScatterConfig {
   VICINO_FIELDS(ScatterConfig, type, reproducible)
 
   // float64 needs a second double, for what the first rounded away.
-  VICINO_INLINE constexpr int parts() const { return type == Type::float64 ? 2 : 1; }
+  VICINO_INLINE constexpr int parts() const {
+    return reproducible && type == Type::float64 ? 2 : 1;
+  }
 };
 
 struct ScatterParams {

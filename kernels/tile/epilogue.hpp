@@ -11,6 +11,7 @@ struct Finish {
   Nonlinearity activation;
   bool bias;
   bool residual;
+  VICINO_FIELDS(Finish, activation, bias, residual)
 };
 
 VICINO_INLINE int activate(Nonlinearity activation, int value) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "base/fail.hpp"
 #include "base/layout.hpp"
 #include "base/tensor.hpp"
 
@@ -22,6 +23,15 @@ void* check_contiguous(const TensorView& tensor, const char* name, const TensorV
 std::int64_t columns_of(const TensorView& tensor);
 
 int check_size(std::int64_t value, const char* name, std::int64_t least, std::int64_t most);
+
+// A public enumerator, as the kernels' one of the same number.
+template <class Inner, class Public>
+Inner check_choice(Public value, Public last, const char* name, const char* type) {
+  if (value < Public{} || value > last) {
+    fail_value(name, " is ", static_cast<int>(value), "; it must be one of ", type, "'s values");
+  }
+  return static_cast<Inner>(value);
+}
 
 void check_workspace(const Execution& execution, std::size_t needed);
 

@@ -20,7 +20,7 @@ inline constexpr int max_outputs = 8;
 struct Buffers {
   std::array<void*, max_outputs> outputs{};  // null for one that is not wanted
   Execution execution{};
-  std::function<void*(std::int64_t)> allocate{};  // the first output, if its size is not known
+  std::function<void*(std::int64_t)> allocate{};  // the first output's rows, if not yet known
 
   template <class T = void>
   T* output(int number) const {

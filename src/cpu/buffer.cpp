@@ -3,8 +3,11 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstring>
 #include <mutex>
 #include <vector>
+
+#include "cpu/parallel.hpp"
 
 namespace vicino::cpu {
 namespace {
@@ -39,6 +42,13 @@ Spares& spares() {
 void prefer_huge_pages(void* start, std::size_t size) {
   if (std::align(huge_page, huge_page, start, size) == nullptr) return;
   madvise(start, size / huge_page * huge_page, MADV_HUGEPAGE);
+}
+
+void fill(void* memory, unsigned char byte, std::int64_t size) {
+  constexpr std::int64_t step = 1 << 20;
+  parallel_each((size + step - 1) / step, 1, [=](std::int64_t i) {
+    std::memset(static_cast<char*>(memory) + i * step, byte, std::min(step, size - i * step));
+  });
 }
 
 Block take_block(std::size_t size) {

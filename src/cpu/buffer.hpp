@@ -2,12 +2,16 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 namespace vicino::cpu {
 
 // For fresh memory that is about to be written in full: it saves most of the page faults.
 void prefer_huge_pages(void* start, std::size_t size);
+
+// On several threads.
+void fill(void* memory, unsigned char byte, std::int64_t size);
 
 struct ReturnBlock {
   std::size_t size;

@@ -8,10 +8,16 @@ namespace vicino {
 
 using namespace kernels;
 
-void add_scatter(Prepared& call, ScatterConfig config, i64 terms,
+namespace {
+
+bool is_in_place(ScatterConfig config) { return !config.reproducible && size_of(config.type) >= 4; }
+
+}  // namespace
+
+SumsFor add_sums(Prepared& call, ScatterConfig config, i64 terms,
                  const std::function<void(const SumsFor&)>& add_terms) {
   const i64 elements = element_count(call.outputs[0]);
-  const bool in_place = !config.reproducible && size_of(config.type) >= 4;
+  const bool in_place = is_in_place(config);
   const std::size_t sums =
       call.reserve(in_place ? 0 : elements,
                    config.reproducible ? sizeof(double) * config.parts() : sizeof(float));
@@ -33,11 +39,18 @@ void add_scatter(Prepared& call, ScatterConfig config, i64 terms,
   });
   if (config.reproducible) add_terms(pass(true));
   add_terms(pass(false));
-  if (in_place) return;
+  return pass(false);
+}
+
+void add_scatter(Prepared& call, ScatterConfig config, i64 terms,
+                 const std::function<void(const SumsFor&)>& add_terms) {
+  const SumsFor sums = add_sums(call, config, terms, add_terms);
+  if (is_in_place(config)) return;
+  const i64 elements = element_count(call.outputs[0]);
   const i64 blocks = std::min(ceil_div<i64>(elements, finish_threads), i64{1} << 16);
   call.launch({instantiate("gather/scatter.cuh", config, "ScatterParams",
                            {{"finish_sums", finish_threads}})},
-              {static_cast<int>(blocks), finish_threads}, pass(false));
+              {static_cast<int>(blocks), finish_threads}, sums);
 }
 
 }  // namespace vicino

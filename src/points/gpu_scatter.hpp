@@ -8,8 +8,12 @@ namespace vicino {
 
 using SumsFor = std::function<kernels::ScatterParams(const Buffers&)>;
 
-// Clears the sums, has `add_terms` add its launches once (twice for reproducible sums), and writes
-// the call's first output. No sum has more than `terms` terms.
+// Clears a sum for each element of the call's first output, and has `add_terms` add its launches
+// once (twice for reproducible sums). No sum has more than `terms` terms.
+SumsFor add_sums(Prepared& call, kernels::ScatterConfig config, kernels::i64 terms,
+                 const std::function<void(const SumsFor&)>& add_terms);
+
+// The same, and writes that output.
 void add_scatter(Prepared& call, kernels::ScatterConfig config, kernels::i64 terms,
                  const std::function<void(const SumsFor&)>& add_terms);
 

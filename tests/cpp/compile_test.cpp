@@ -11,6 +11,10 @@
 #include "ops/lift/lift.hpp"
 #include "ops/normals/normals.hpp"
 #include "ops/point_index/point_index.hpp"
+#include "ops/sparse_conv/sparse_conv.hpp"
+#include "ops/sparse_map/sparse_map.hpp"
+#include "ops/voxel_pool/voxel_pool.hpp"
+#include "ops/voxelize/voxelize.hpp"
 #include "primitives.hpp"
 
 namespace vicino::test {
@@ -84,7 +88,9 @@ TEST_P(Compile, PointKernels) {
   // One kind of kernel for wide points in each test.
   const TensorView wide = described({1000, 40}, dtype);
   if (const int turn = (static_cast<int>(dtype) + arch / 5) % 4; turn == 0) {
-    expect_compiles(ops::Knn({wide, wide}, 3).plan(limits));
+    ops::Knn nearest({wide, wide}, 3);
+    nearest.problem.manhattan = arch > 80;
+    expect_compiles(nearest.plan(limits));
   } else if (turn == 1) {
     expect_compiles(ops::FarthestPoints(wide, 9, {}).plan(limits));
   } else if (turn == 2) {
@@ -99,6 +105,29 @@ TEST_P(Compile, PointKernels) {
   of_output.data = features.data;
   expect_compiles(
       ops::GatherGradient(gather, features, of_output, options.deterministic).plan(limits));
+}
+
+TEST_P(Compile, VoxelKernels) {
+  const auto [arch, dtype] = GetParam();
+  const int variant = static_cast<int>(dtype) + arch;
+  const Limits limits = limits_of(arch);
+  const TensorView features = described({1000, 20}, dtype);
+  expect_compiles(ops::VoxelPool(features, described({1000}, DType::int32), 9,
+                                 {static_cast<Reduce>(variant % 4), variant % 3 > 0})
+                      .plan(limits));
+  // Convolution has no float64, and the kernels for sites have no type.
+  if (dtype == DType::float64) {
+    const TensorView sites = described({1000, 4}, DType::int32);
+    expect_compiles(ops::Voxelize(described({1000, 3}), {{1, 1, 1}}, 9).plan(limits));
+    expect_compiles(ops::WindowSites(sites, {{3, 3, 3}}).plan(limits));
+    expect_compiles(ops::SitePairs(sites, sites, {{3, 3, 3}}).plan(limits));
+    return;
+  }
+  const TensorView table = described({27, 1000}, DType::int32);
+  const SparseConvInputs inputs{features, described({20, 27, 20}, dtype), described({20}, dtype),
+                                features};
+  expect_compiles(ops::SparseConv(inputs, {table, table}, Activation{variant % 4}).plan(limits));
+  expect_compiles(ops::SparseWeightGradient(features, features, {table, table}).plan(limits));
 }
 
 // Convolution has int8 where the points have float64.

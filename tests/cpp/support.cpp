@@ -48,7 +48,7 @@ Tensor::Tensor(DType dtype, const std::vector<std::int64_t>& shape, Layout layou
   std::int64_t elements = size();
   std::int64_t first = 0;
   const int last = view_.rank - 1;
-  view_.shape[last] = shape.back();
+  std::ranges::copy(shape, view_.shape.begin());
   if (layout == Layout::offset) {
     first = 1;
     ++elements;

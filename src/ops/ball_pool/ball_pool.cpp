@@ -8,14 +8,10 @@ ops::BallPool::BallPool(const Points& points, const vicino::Clouds& queries,
                         const TensorView& features, double radius, const PoolOptions& options,
                         PoolResults results)
     : feature_type(kernel_type(features.dtype)),
-      reduction(static_cast<Reduction>(options.reduce)),
+      reduction(check_choice<Reduction>(options.reduce, Reduce::mean, "reduce", "Reduce")),
       deterministic(options.deterministic) {
   const CheckedPair pair(points, queries);
   channels = check_features(features, pair.points.xyz);
-  if (options.reduce < Reduce::max || options.reduce > Reduce::mean) {
-    fail_value("reduce is ", static_cast<int>(options.reduce),
-               "; it must be one of Reduce's values");
-  }
   if (results == PoolResults::winners && adds(reduction))
     fail_value("a sum or a mean has no winners");
   search = search_problem(points, pair, radius, options.closed, options.max_neighbors);

@@ -109,15 +109,11 @@ CheckedAxis check_axis(int which, std::int64_t size, std::int64_t taps,
 void add_epilogue(ConvProblem& problem, const ConvInputs& inputs, const TensorView& output,
                   Activation activation) {
   kernels::Layer& layer = problem.layer;
-  if (activation < Activation::none || activation > Activation::gelu) {
-    fail_value("activation is ", static_cast<int>(activation),
-               "; it must be one of Activation's values");
-  }
+  layer.activation = check_activation(activation);
   if (output.dtype == DType::int32 && (inputs.residual || activation > Activation::relu)) {
     fail_value(inputs.residual ? "residual" : "this activation",
                " cannot be used with int8, which takes only an int32 bias and ReLU");
   }
-  layer.activation = static_cast<kernels::Nonlinearity>(activation);
   layer.bias = inputs.bias.has_value();
   layer.residual = inputs.residual.has_value();
   const Sizes sizes = sizes_of(output);

@@ -39,6 +39,11 @@ void with_conv_types(kernels::Type type, Visit&& visit) {
 
 namespace ops {
 
+inline kernels::Nonlinearity check_activation(Activation activation) {
+  return check_choice<kernels::Nonlinearity>(activation, Activation::gelu, "activation",
+                                             "Activation");
+}
+
 // Channels come last if they are nearer together than pixels are. With one channel, only its
 // otherwise meaningless stride shows which layout the caller chose.
 template <class View>

@@ -1,0 +1,85 @@
+// Which sites a window joins. As in conv3d, tap t of output cell o reads the input cell
+//
+//   x = o * stride - padding + t * dilation
+//
+// Divide x + padding, and t * dilation, by the stride. The tap meets x only if the remainders are
+// equal, and then o is the difference of the quotients. So a site is divided once for all its taps.
+#pragma once
+
+#include "sparse/sites.hpp"
+
+namespace vicino::kernels {
+
+inline constexpr int max_side = 7;
+inline constexpr int max_step = 1 << 16;  // of strides, padding and dilation
+
+// Of a site or a tap.
+struct Divided {
+  Site quotient;
+  int remainder[3];
+};
+
+struct SiteWindow {
+  int size[3];
+  int stride[3];
+  int padding[3];
+  bool backwards;  // from an output to the inputs that it would read, with every remainder 0
+  int steps[3][max_side];  // what each tap adds to a site's quotient
+  int remainders[3][max_side];
+
+  VICINO_INLINE void set_dilation(int axis, int dilation) {
+    for (int tap = 0; tap < size[axis]; ++tap) {
+      steps[axis][tap] = backwards ? tap * dilation : -(tap * dilation / stride[axis]);
+      remainders[axis][tap] = backwards ? 0 : tap * dilation % stride[axis];
+    }
+  }
+
+  VICINO_INLINE int taps() const { return size[0] * size[1] * size[2]; }
+
+  VICINO_INLINE Divided tap(u32 number) const {
+    const u32 line = number / size[2];
+    const u32 a = line / size[1];
+    const u32 b = line - a * size[1];
+    const u32 c = number - line * size[2];
+    return {{0, {steps[0][a], steps[1][b], steps[2][c]}},
+            {remainders[0][a], remainders[1][b], remainders[2][c]}};
+  }
+
+  VICINO_INLINE Divided divide(const Site& site) const {
+    Divided parts{site, {}};
+    VICINO_UNROLL
+    for (int axis = 0; axis < 3; ++axis) {
+      int& cell = parts.quotient.cell[axis];
+      if (backwards) {
+        constexpr i64 outside = cell_limit + cell_limit / 2;
+        cell = static_cast<int>(clamp(i64{cell} * stride[axis] - padding[axis], -outside, outside));
+      } else {
+        const int moved = cell + padding[axis];
+        cell = stride[axis] <= 2 ? moved >> (stride[axis] - 1)
+                                 : moved / stride[axis] - (moved % stride[axis] < 0);
+        parts.remainder[axis] = moved - cell * stride[axis];
+      }
+    }
+    return parts;
+  }
+
+  // Calls `visit(tap, other)` for each site that a tap joins to this one, in bounds or not.
+  template <class Visit>
+  VICINO_INLINE void for_each(const Site& site, Visit visit) const {
+    const Divided own = divide(site);
+    const auto meets = [&](int axis, int tap) {
+      return remainders[axis][tap] == own.remainder[axis];
+    };
+    for (int a = 0; a < size[0]; ++a) {
+      for (int b = 0; meets(0, a) && b < size[1]; ++b) {
+        for (int c = 0; meets(1, b) && c < size[2]; ++c) {
+          if (!meets(2, c)) continue;
+          visit((a * size[1] + b) * size[2] + c,
+                own.quotient.plus({0, {steps[0][a], steps[1][b], steps[2][c]}}));
+        }
+      }
+    }
+  }
+};
+
+}  // namespace vicino::kernels

@@ -1,0 +1,102 @@
+// The sites of a sparse grid, and their hash table.
+#pragma once
+
+#include "ptx/word.hpp"
+
+namespace vicino::kernels {
+
+inline constexpr int site_threads = 256;
+inline constexpr int cell_limit = 1 << 30;  // cells run from minus this to just under it
+
+struct Site {
+  int cloud;
+  int cell[3];
+
+  VICINO_INLINE static Site padding() { return {-1, {-1, -1, -1}}; }
+  VICINO_INLINE bool exists() const { return cloud >= 0; }
+
+  VICINO_INLINE bool equals(const Site& other) const {
+    return ((cloud ^ other.cloud) | (cell[0] ^ other.cell[0]) | (cell[1] ^ other.cell[1]) |
+            (cell[2] ^ other.cell[2])) == 0;
+  }
+
+  VICINO_INLINE Site plus(const Site& step) const {
+    return {cloud, {cell[0] + step.cell[0], cell[1] + step.cell[1], cell[2] + step.cell[2]}};
+  }
+
+  // Linear, so that a neighbour's key is this one plus its step's.
+  VICINO_INLINE u64 key() const {
+    return u64(cloud) * 0x9e3779b97f4a7c15ULL + u64(cell[0]) * 0xc2b2ae3d27d4eb4fULL +
+           u64(cell[1]) * 0x165667b19e3779f9ULL + u64(cell[2]) * 0xff51afd7ed558ccdULL;
+  }
+};
+
+struct Bounds {
+  int low;  // on every axis
+  int end[3];
+
+  VICINO_INLINE bool holds(int axis, int cell) const { return cell >= low && cell < end[axis]; }
+  VICINO_INLINE bool holds(const Site& site) const {
+    return holds(0, site.cell[0]) && holds(1, site.cell[1]) && holds(2, site.cell[2]);
+  }
+};
+
+// A (V,4) tensor.
+struct SiteRows {
+  const int* data;
+  i64 row_stride;
+  i64 column_stride;
+  int count;
+  Bounds bounds;
+
+  VICINO_INLINE Site raw(u32 row) const {
+    const int* at = data + row * row_stride;
+    return {at[0], {at[column_stride], at[2 * column_stride], at[3 * column_stride]}};
+  }
+
+  // Padding, if it is out of bounds.
+  VICINO_INLINE Site checked(int row) const {
+    const Site site = raw(row);
+    return bounds.holds(site) ? site : Site::padding();
+  }
+};
+
+// Open addressing. A slot holds only a number, whose site `source.raw(number)` gives. So whole
+// sites are compared, and no grid is too large for a key. Of equal sites the lowest number stays,
+// in whatever order threads insert them.
+struct SiteTable {
+  static constexpr u32 vacant = 0xffffffff;
+
+  u32* slots;  // at least one stays vacant
+  u32 size;
+
+  struct Insertion {
+    u32 slot;
+    u32 before;  // what it held
+  };
+
+  VICINO_INLINE u32 first_slot(u64 key) const {
+    return ((key ^ key >> 32) * 0xd6e8feb86659fd93ULL >> 32) * size >> 32;
+  }
+  VICINO_INLINE u32 after(u32 slot) const { return slot + 1 == size ? 0 : slot + 1; }
+
+  template <class Source>
+  VICINO_INLINE Insertion insert(const Source& source, const Site& site, u32 number) const {
+    for (u32 slot = first_slot(site.key());; slot = after(slot)) {
+      const u32 held = replace_word(slots + slot, vacant, number);
+      if (held == vacant) return {slot, vacant};
+      if (source.raw(held).equals(site)) return {slot, lower_word(slots + slot, number)};
+    }
+  }
+
+  // Once all are in. Returns -1 if it is not.
+  template <class Source>
+  VICINO_INLINE int find(const Source& source, const Site& site) const {
+    for (u32 slot = first_slot(site.key());; slot = after(slot)) {
+      const u32 held = slots[slot];
+      if (held == vacant || source.raw(held).equals(site)) return static_cast<int>(held);
+    }
+  }
+};
+
+}  // namespace vicino::kernels

@@ -1,0 +1,130 @@
+#include "ops/sparse_conv/sparse_conv.hpp"
+
+#include <bit>
+
+#include "ops/conv2d/conv2d.hpp"
+#include "ops/sparse_map/sparse_map.hpp"
+
+namespace vicino {
+namespace {
+
+using namespace kernels;
+
+constexpr int max_width = 1 << 16;  // channels or filters
+
+// Returns its columns.
+int check_matrix(const TensorView& rows, const char* name, const TensorView& table) {
+  ops::check_tensor(rows, name, table.device, "the map");
+  if (!is_floating(rows.dtype) || rows.dtype == DType::float64) {
+    fail_type(name, " is ", rows.dtype, "; it must be float16, bfloat16 or float32");
+  }
+  if (rows.rank != 2 || rows.shape[0] != table.shape[1]) {
+    fail_value(name, " has shape ", shape_of(rows), "; it must be (", table.shape[1],
+               ", C), with a row for each site");
+  }
+  return ops::check_size(rows.shape[1], "the number of channels", 1, max_width);
+}
+
+Pairs check_tables(const ops::PairTables& tables) {
+  for (const TensorView& table : {tables.written, tables.read}) {
+    ops::check_tensor(table, "the map", tables.written.device, "the map");
+    if (table.dtype != DType::int32 || table.rank != 2 || table.shape[0] < 1 ||
+        table.shape[0] > max_width - 1 || table.shape[1] > ops::max_rows) {
+      fail_value("the map has a table of ", table.dtype, " and shape ", shape_of(table),
+                 "; it must come from SparseMap");
+    }
+  }
+  return {.table = ops::strided(tables.written),
+          .rows = static_cast<int>(tables.written.shape[1]),
+          .inputs = static_cast<int>(tables.read.shape[1])};
+}
+
+ops::SparseConv call_for(const SparseConvInputs& inputs, const SparseMap& map,
+                         const SparseConvOptions& options) {
+  ops::PairTables tables{map.data().of_outputs, map.data().of_inputs};
+  if (options.inverse) std::swap(tables.written, tables.read);
+  return {inputs, tables, options.activation};
+}
+
+}  // namespace
+
+ops::SparseConv::SparseConv(const SparseConvInputs& inputs, const PairTables& tables,
+                            Activation activation) {
+  const auto& [features, weight, bias, residual] = inputs;
+  const Pairs pairs = check_tables(tables);
+  const int channels = check_matrix(features, "features", tables.read);
+  const std::int64_t taps = tables.written.shape[0];
+  const std::int64_t filters = weight.shape[0];
+  check_like(weight, "weight", layout(features, 0, {filters, taps, channels}, features.dtype),
+             "features");
+  layer = {.type = kernel_type(features.dtype),
+           .channels = channels,
+           .filters = check_size(filters, "the number of filters", 1, max_width),
+           .taps = static_cast<int>(taps),
+           .finish = {check_activation(activation), bias.has_value(), residual.has_value()}};
+  device = features.device;
+  outputs = layouts(weight, tables.written);
+  params = {.pairs = pairs,
+            .features = strided(features),
+            .weight = {strided(weight), weight.strides[1]},
+            .bias = {},
+            .residual = {},
+            .out = nullptr};
+  if (bias) {
+    check_like(*bias, "bias", layout(weight, 1, {}, weight.dtype), "features");
+    params.bias = {bias->data, 0, bias->strides[0]};
+  }
+  if (residual) {
+    check_like(*residual, "residual", outputs[0], "features");
+    params.residual = strided(*residual);
+  }
+}
+
+void ops::SparseConv::on_cpu(Buffers& buffers) const {
+  SparseConvParams own = params;
+  own.out = buffers.output(0);
+  cpu::sparse_conv(layer, own);
+}
+
+ops::SparseWeightGradient::SparseWeightGradient(const TensorView& features,
+                                                const TensorView& of_output,
+                                                const PairTables& tables) {
+  const Pairs pairs = check_tables(tables);
+  layer = {.type = kernel_type(features.dtype),
+           .channels = check_matrix(features, "features", tables.read),
+           .filters = check_matrix(of_output, "the gradient", tables.written),
+           .taps = static_cast<int>(tables.written.shape[0]),
+           .finish = {}};
+  check_like(of_output, "the gradient", layout(of_output, 2, {}, features.dtype), "features");
+  params = {.pairs = pairs,
+            .features = strided(features),
+            .of_output = strided(of_output),
+            .splits = 1,
+            .parts = nullptr,
+            .out = nullptr};
+  device = features.device;
+  outputs = layouts(features, of_output, tables.written);
+}
+
+void ops::SparseWeightGradient::on_cpu(Buffers& buffers) const {
+  WeightGradientParams own = params;
+  own.out = buffers.output(0);
+  cpu::sparse_weight_gradient(layer, own);
+}
+
+std::size_t sparse_conv_workspace_size(const SparseConvInputs& inputs, const SparseMap& map,
+                                       const SparseConvOptions& options) {
+  return prepare(call_for(inputs, map, options)).workspace;
+}
+
+void sparse_conv(const SparseConvInputs& inputs, const SparseMap& map, const TensorView& out,
+                 const SparseConvOptions& options, const Execution& execution) {
+  ops::SparseConv call = call_for(inputs, map, options);
+  call.bind(0, out, "out");
+  if (call.device.is_cuda() && std::bit_cast<std::uintptr_t>(out.data) % chunk_bytes != 0) {
+    fail_value("out is misaligned; on a GPU it must start at a multiple of 16 bytes");
+  }
+  run(call, execution);
+}
+
+}  // namespace vicino

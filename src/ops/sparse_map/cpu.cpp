@@ -1,0 +1,116 @@
+// A strip of rows looks up one tap at a time, in short loops with no branch on what they read. A
+// plain lookup would wait for memory, and then mispredict, and takes several times as long.
+#include <array>
+#include <numeric>
+
+#include "ops/sparse_map/sparse_map.hpp"
+
+namespace vicino::cpu {
+namespace {
+
+using namespace kernels;
+
+constexpr int strip = 512;
+
+template <class T>
+using PerRow = std::array<T, strip + 1>;
+
+u64 phase_of(const Divided& parts) {
+  const auto& [a, b, c] = parts.remainder;
+  return (u64(a) * max_step + b) * max_step + c;
+}
+
+class Strip {
+ public:
+  Strip(const MapPairs& job, int first) : job_(job), first_(first) {
+    for (int i = 0; i < std::min(strip, job.rows() - first); ++i) {
+      const Site site = job.start(first + i);
+      if (!site.exists()) continue;
+      const Divided parts = job.window.divide(site);
+      quotients_[i] = parts.quotient;
+      keys_[i] = parts.quotient.key();
+      phases_[i] = phase_of(parts);
+      sites_[site_count_++] = i;
+    }
+  }
+
+  void join(int tap) {
+    const Divided parts = job_.window.tap(tap);
+    const Site step = parts.quotient;
+    const u64 key = step.key();
+    const SiteTable table = job_.outputs.table;
+    const SiteRows outputs = job_.outputs.sites;
+    choose(phase_of(parts));
+    int count = chosen_count_;
+    for (int n = 0; n < count; ++n) {
+      asking_[n] = chosen_[n];
+      slots_[n] = table.first_slot(keys_[chosen_[n]] + key);
+    }
+    while (count > 0) {
+      for (int n = 0; n < count; ++n) held_[n] = static_cast<int>(table.slots[slots_[n]]);
+      const int occupied = select(count, [&](int n) { return held_[n] >= 0; });
+      for (int m = 0; m < occupied; ++m) {
+        const int n = selected_[m];
+        equal_[n] = outputs.raw(held_[n]).equals(quotients_[asking_[n]].plus(step));
+      }
+      int hits = 0;
+      count = 0;
+      for (int m = 0; m < occupied; ++m) {
+        const int n = hits_[hits] = others_[count] = selected_[m];
+        hits += equal_[n];
+        count += !equal_[n];
+      }
+      for (int m = 0; m < hits; ++m) job_.join(tap, first_ + asking_[hits_[m]], held_[hits_[m]]);
+      for (int m = 0; m < count; ++m) {
+        asking_[m] = asking_[others_[m]];
+        slots_[m] = table.after(slots_[others_[m]]);
+      }
+    }
+  }
+
+ private:
+  // The rows whose remainders a tap meets.
+  void choose(u64 phase) {
+    if (std::exchange(phase_, phase) == phase) return;
+    int count = 0;
+    for (int n = 0; n < site_count_; ++n) count += phases_[chosen_[count] = sites_[n]] == phase;
+    chosen_count_ = count;
+  }
+
+  template <class Wanted>
+  int select(int count, Wanted wanted) {
+    int kept = 0;
+    for (int n = 0; n < count; ++n) kept += wanted(selected_[kept] = n);
+    return kept;
+  }
+
+  const MapPairs job_;
+  const int first_;
+  int site_count_ = 0;
+  int chosen_count_ = 0;
+  u64 phase_ = ~u64{0};
+  PerRow<Site> quotients_;
+  PerRow<u64> keys_, phases_;
+  PerRow<int> sites_, chosen_;  // rows of the strip
+  // For each lookup that is under way.
+  PerRow<int> asking_, held_;
+  PerRow<u32> slots_;
+  PerRow<bool> equal_;
+  PerRow<int> selected_, hits_, others_;  // lookups
+};
+
+}  // namespace
+
+void find_pairs(const MapPairs& job) {
+  parallel_each(job.rows(), 4096, [job](int row) { job.insert(row); });
+  std::vector<int> taps(job.searched_taps());
+  std::iota(taps.begin(), taps.end(), 0);
+  // Taps that meet the same rows come together.
+  std::ranges::stable_sort(taps, {}, [&](int tap) { return phase_of(job.window.tap(tap)); });
+  parallel_each(ceil_div(job.rows(), strip), 2, [&](int number) {
+    Strip rows(job, number * strip);
+    for (const int tap : taps) rows.join(tap);
+  });
+}
+
+}  // namespace vicino::cpu

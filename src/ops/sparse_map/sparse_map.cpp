@@ -1,0 +1,178 @@
+#include "ops/sparse_map/sparse_map.hpp"
+
+#include <climits>
+#include <numeric>
+
+namespace vicino {
+namespace {
+
+using namespace kernels;
+
+SiteWindow check_window(const SparseMapOptions& options, bool backwards) {
+  SiteWindow window{};
+  window.backwards = backwards;
+  for (int axis = 0; axis < 3; ++axis) {
+    window.size[axis] = ops::check_size(options.kernel[axis], "a side of kernel", 1, max_side);
+    window.stride[axis] = ops::check_size(options.stride[axis], "stride", 1, max_step);
+    window.padding[axis] = ops::check_size(options.padding[axis], "padding", 0, max_step);
+    const int dilation = ops::check_size(options.dilation[axis], "dilation", 1, max_step);
+    window.set_dilation(axis, dilation);
+    if (!options.submanifold) continue;
+    const int centre = window.size[axis] / 2 * dilation;
+    if (window.size[axis] % 2 == 0 || window.stride[axis] != 1 ||
+        (window.padding[axis] != 0 && window.padding[axis] != centre)) {
+      fail_value("a submanifold map has kernel ", ops::text_of(options.kernel), ", stride ",
+                 ops::text_of(options.stride), " and padding ", ops::text_of(options.padding),
+                 "; it needs odd sides, stride 1, and padding that centres them or none");
+    }
+    window.padding[axis] = centre;
+  }
+  return window;
+}
+
+// Candidates are numbered in 32 bits.
+std::int64_t check_candidates(const SiteRows& sites, const SiteWindow& window) {
+  const std::int64_t count = std::int64_t{sites.count} * window.taps();
+  if (count > INT_MAX) {
+    fail_value("sites has ", sites.count, " rows; with ", window.taps(), " taps the limit is ",
+               INT_MAX / window.taps());
+  }
+  return count;
+}
+
+std::optional<Cells> shape_across(const SparseMapOptions& options, bool backwards) {
+  if (!options.shape) return {};
+  Cells shape;
+  for (int axis = 0; axis < 3; ++axis) {
+    const std::int64_t cells = (*options.shape)[axis];
+    const std::int64_t overhang =
+        options.dilation[axis] * (options.kernel[axis] - 1) + 1 - 2 * options.padding[axis];
+    shape[axis] = backwards ? (cells - 1) * options.stride[axis] + overhang
+                            : (cells - overhang + options.stride[axis]) / options.stride[axis];
+    if (shape[axis] > 0) continue;
+    fail_value("shape is ", ops::text_of(*options.shape), ", which leaves no output for kernel ",
+               ops::text_of(options.kernel), " with padding ", ops::text_of(options.padding));
+  }
+  return shape;
+}
+
+// A card treats such rows as padding.
+void refuse_lost_sites(const MapSide& side) {
+  for (int row = 0; row < side.sites.count; ++row) {
+    if (side.pair(0, row) != padding_row) continue;
+    const Site site = side.sites.raw(row);
+    if (site.cloud == -1) continue;
+    const std::string start = concat("sites[", row, "] is ", ops::text_of(site));
+    const Bounds& bounds = side.sites.bounds;
+    if (site.cloud < 0) fail_value(start, "; a cloud is 0 or more, or -1 for padding");
+    if (bounds.holds(site)) {
+      fail_value(start, ", and so is sites[", side.table.find(side.sites, site),
+                 "]; no site may come twice");
+    }
+    if (bounds.low < 0) fail_value(start, "; cells must be within ", cell_limit, " of 0");
+    fail_value(start, ", outside the shape ",
+               ops::text_of(Cells{bounds.end[0], bounds.end[1], bounds.end[2]}));
+  }
+}
+
+// `slots` holds both sides' tables.
+MapPairs with_memory(MapPairs job, u32* slots, const Buffers& buffers) {
+  job.outputs.table.slots = slots;
+  job.outputs.pairs = buffers.output<int>(0);
+  job.inputs.table.slots = slots + job.outputs.table.size;
+  job.inputs.pairs = buffers.output<int>(1);
+  if (job.submanifold) job.inputs = job.outputs;
+  return job;
+}
+
+std::size_t slots_of(const MapPairs& job) {
+  return std::size_t{job.outputs.table.size} + job.inputs.table.size;
+}
+
+}  // namespace
+
+ops::WindowSites::WindowSites(const TensorView& sites, const SparseMapOptions& options,
+                              bool backwards) {
+  const SiteRows rows = check_sites(sites, options.shape);
+  const SiteWindow window = check_window(options, backwards);
+  shape = shape_across(options, backwards);
+  cells = {.source = {rows, window, check_shape(shape)},
+           .candidates = check_candidates(rows, window),
+           .most = rows.count,
+           .capacity = {}};
+  for (int axis = 0; axis < 3; ++axis) {
+    // Only one tap in each period meets an output cell.
+    const int period =
+        options.stride[axis] / std::gcd(options.stride[axis], options.dilation[axis]);
+    cells.most *= ceil_div(window.size[axis], backwards ? 1 : period);
+  }
+  if (options.capacity) cells.capacity = check_size(*options.capacity, "capacity", 0, max_rows);
+  device = sites.device;
+  outputs = layouts(sites, options.capacity.value_or(0));
+}
+
+Prepared ops::WindowSites::plan(const Limits& /*limits*/) const {
+  Prepared call = blank();
+  cells.add_to(call);
+  return call;
+}
+
+ops::SitePairs::SitePairs(const TensorView& input_sites,
+                          const std::optional<TensorView>& output_sites,
+                          const SparseMapOptions& options) {
+  const SiteRows from = check_sites(input_sites, options.shape);
+  const SiteWindow window = check_window(options, false);
+  SiteRows to = from;
+  if (!options.submanifold) {
+    check_tensor(output_sites.value(), "the output's sites", input_sites.device, "sites");
+    to = check_sites(*output_sites, shape_across(options, false));
+  } else if (options.capacity.value_or(from.count) != from.count) {
+    fail_value("capacity is ", *options.capacity, ", but a submanifold map keeps its ", from.count,
+               " sites; leave it out");
+  }
+  // Most searches of the outputs' table fail, and a vacant slot ends those at once.
+  pairs = {.inputs = {from, {nullptr, options.submanifold ? 0 : slots_for(from.count, 2)}, nullptr},
+           .outputs = {to, {nullptr, slots_for(to.count, options.submanifold ? 8 : 4)}, nullptr},
+           .window = window,
+           .submanifold = options.submanifold};
+  device = input_sites.device;
+  outputs = layouts(input_sites, options.submanifold ? nullptr : &*output_sites, window.taps());
+}
+
+void ops::SitePairs::on_cpu(Buffers& buffers) const {
+  const cpu::Buffer<u32> slots(slots_of(pairs));
+  cpu::fill(slots.data(), 0xff, slots_of(pairs) * sizeof(u32));
+  for (const int side : {0, 1}) {
+    const std::size_t bytes = element_count(outputs[side]) * sizeof(int);
+    cpu::prefer_huge_pages(buffers.output(side), bytes);
+    cpu::fill(buffers.output(side), 0xff, bytes);
+  }
+  const MapPairs job = with_memory(pairs, slots.data(), buffers);
+  cpu::find_pairs(job);
+  refuse_lost_sites(job.inputs);
+  refuse_lost_sites(job.outputs);
+}
+
+Prepared ops::SitePairs::plan(const Limits& /*limits*/) const {
+  Prepared call = blank();
+  const std::size_t slots = call.reserve(slots_of(pairs), sizeof(u32));
+  call.steps.emplace_back([=, bytes = call.workspace, tables = outputs](Buffers& buffers) {
+    cuda::fill(buffers.scratch(slots), 0xff, bytes, buffers.execution.stream);
+    for (const int side : {0, 1}) {
+      cuda::fill(buffers.output(side), 0xff, element_count(tables[side]) * sizeof(int),
+                 buffers.execution.stream);
+    }
+  });
+  const cuda::Module& module =
+      instantiate("sparse/pairs.cuh", site_threads, "MapPairs",
+                  {{"insert_sites", site_threads}, {"link_sites", site_threads}});
+  for (const int step : {0, 1}) {
+    call.launch({module, step}, {ceil_div(pairs.rows(), site_threads), site_threads},
+                [=, job = pairs](const Buffers& buffers) {
+                  return with_memory(job, buffers.scratch<u32>(slots), buffers);
+                });
+  }
+  return call;
+}
+
+}  // namespace vicino

@@ -1,0 +1,122 @@
+#include "ops/voxel_pool/voxel_pool.hpp"
+
+#include <numeric>
+
+#include "cpu/buffer.hpp"
+#include "cpu/parallel.hpp"
+#include "cpu/vector_loops.hpp"
+#include "cuda/stream.hpp"
+#include "points/gpu_scatter.hpp"
+
+namespace vicino {
+
+using namespace kernels;
+
+ops::VoxelPool::VoxelPool(const TensorView& features, const TensorView& voxel_of_point,
+                          std::int64_t count, const VoxelPoolOptions& options, bool with_winners)
+    : with_winners(with_winners) {
+  check_tensor(voxel_of_point, "voxel_of_point", features.device, "features");
+  check_integers(voxel_of_point, "voxel_of_point");
+  if (features.rank != 2 || voxel_of_point.rank != 1 ||
+      features.shape[0] != voxel_of_point.shape[0]) {
+    fail_value("features has shape ", shape_of(features), ", and voxel_of_point ",
+               shape_of(voxel_of_point), "; they must be (N, C) and (N)");
+  }
+  const auto reduction = check_choice<Reduction>(options.reduce, Reduce::mean, "reduce", "Reduce");
+  config = {{kernel_type(features.dtype), options.deterministic && adds(reduction)}, reduction};
+  params = {.features = strided(features),
+            .indices = strided(voxel_of_point),
+            .wide_indices = voxel_of_point.dtype == DType::int64,
+            .rows = check_size(features.shape[0], "the number of rows", 0, max_rows),
+            .channels = check_features(features, features),
+            .voxels = check_size(count, "count", 0, max_rows),
+            .counts = nullptr,
+            .winners = nullptr,
+            .scatter = {}};
+  device = features.device;
+  outputs = layouts(features, count, with_winners);
+  for (int row = 0; !device.is_cuda() && row < params.rows; ++row) {
+    if (const i64 index = params.raw_index(row); index < -1 || index >= count) {
+      fail_value("voxel_of_point holds ", index, ", but count is ", count,
+                 "; an index must be below that, or -1 for none");
+    }
+  }
+}
+
+// It lists each voxel's rows in order, so sums do not depend on the threads.
+void ops::VoxelPool::on_cpu(Buffers& buffers) const {
+  std::vector<int> ends(params.voxels + 1);
+  for (int row = 0; row < params.rows; ++row) ++ends[params.voxel_of(row) + 1];
+  std::exclusive_scan(ends.begin(), ends.end(), ends.begin(), 0);
+  const cpu::Buffer<int> members(params.rows);
+  for (int row = 0; row < params.rows; ++row) members[ends[params.voxel_of(row) + 1]++] = row;
+
+  const i64 channels = params.channels;
+  const i64 row_bytes = channels * size_of(config.sums.type);
+  const auto reduce = (*cpu::supported_loops().front()->reduce)[static_cast<int>(config.sums.type)];
+  const i64 per_voxel = (channels + 16) * (params.rows / params.voxels + 1);
+  cpu::parallel_each(
+      params.voxels, static_cast<int>(ceil_div<i64>(1 << 16, per_voxel)), [&](int i) {
+        cpu::RowReduction rows{.start = params.features.data,
+                               .row_stride = params.features.row_stride,
+                               .column_stride = params.features.column_stride,
+                               .channels = params.channels,
+                               .reduction = config.reduction,
+                               .indices = members.data() + ends[i],
+                               .count = ends[i + 1] - ends[i],
+                               .out = buffers.output<char>(0) + i * row_bytes,
+                               .winners = nullptr};
+        if (int* counts = buffers.output<int>(1)) counts[i] = rows.count;
+        rows.count > 0 ? reduce(rows) : void(std::memset(rows.out, 0, row_bytes));
+        if (!with_winners) return;
+        rows.winners = buffers.output<int>(2) + i * channels;
+        rows.count > 0 ? reduce(rows) : void(std::fill_n(rows.winners, channels, -1));
+      });
+}
+
+Prepared ops::VoxelPool::plan(const Limits& /*limits*/) const {
+  enum Kernel { pool, finish, find_winners };
+  Prepared call = blank();
+  const cuda::Module& module = instantiate("sparse/pool.cuh", config, "VoxelPoolParams",
+                                           {{"pool_voxels", voxel_threads},
+                                            {"finish_voxels", voxel_threads},
+                                            {"find_winners", voxel_threads}});
+  const auto counts_in = [spare = call.reserve(params.voxels, sizeof(int))](const Buffers& given) {
+    return given.output(1) != nullptr ? given.output<int>(1) : given.scratch<int>(spare);
+  };
+  const auto add = [&](Kernel kernel, i64 rows, const SumsFor& sums_for) {
+    const i64 blocks = std::min<i64>(ceil_div<i64>(rows * params.channels, voxel_threads), 1 << 16);
+    call.launch({module, kernel}, {static_cast<int>(blocks), voxel_threads},
+                [=, given = params](const Buffers& buffers) {
+                  VoxelPoolParams own = given;
+                  own.counts = counts_in(buffers);
+                  own.winners = buffers.output<int>(2);
+                  own.scatter = sums_for(buffers);
+                  return own;
+                });
+  };
+  call.steps.emplace_back(
+      [=, voxels = params.voxels, winners = element_count(outputs[2])](Buffers& buffers) {
+        cuda::fill(counts_in(buffers), 0, voxels * sizeof(int), buffers.execution.stream);
+        cuda::fill(buffers.output(2), 0xff, winners * sizeof(int), buffers.execution.stream);
+      });
+  const SumsFor sums = add_sums(call, config.sums, params.rows,
+                                [&](const SumsFor& sums_for) { add(pool, params.rows, sums_for); });
+  add(finish, params.voxels, sums);
+  if (with_winners) add(find_winners, params.rows, sums);
+  return call;
+}
+
+std::size_t voxel_pool_workspace_size(const TensorView& features, const TensorView& voxel_of_point,
+                                      std::int64_t count, const VoxelPoolOptions& options) {
+  return prepare(ops::VoxelPool(features, voxel_of_point, count, options)).workspace;
+}
+
+void voxel_pool(const TensorView& features, const TensorView& voxel_of_point, const TensorView& out,
+                const VoxelPoolOptions& options, const Execution& execution) {
+  ops::VoxelPool call(features, voxel_of_point, out.shape[0], options);
+  call.bind(0, out, "out");
+  run(call, execution);
+}
+
+}  // namespace vicino

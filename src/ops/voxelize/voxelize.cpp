@@ -1,0 +1,73 @@
+#include "ops/voxelize/voxelize.hpp"
+
+#include <cmath>
+
+namespace vicino {
+
+using namespace kernels;
+
+ops::Voxelize::Voxelize(const vicino::Clouds& points, const VoxelGrid& grid,
+                        std::optional<std::int64_t> capacity) {
+  const CheckedClouds checked = check_clouds(points, point_names);
+  if (checked.clouds.axes != 3) {
+    fail_value("points has shape ", shape_of(checked.xyz), "; voxels need 3 coordinates");
+  }
+  const int rows = checked.clouds.batch.rows;
+  cells = {.source = {.points = checked.clouds,
+                      .type = kernel_type(checked.xyz.dtype),
+                      .size = {},
+                      .origin = {},
+                      .bounds = check_shape(grid.shape)},
+           .candidates = rows,
+           .most = rows,
+           .capacity = {}};
+  if (capacity) cells.capacity = check_size(*capacity, "capacity", 0, max_rows);
+
+  const DType scalar = scalar_of(checked.xyz.dtype);
+  const auto rounded = [&](double value) {
+    return scalar == DType::float64 ? value : static_cast<float>(value);
+  };
+  for (int axis = 0; axis < 3; ++axis) {
+    const double size = cells.source.size[axis] = grid.size[axis];
+    const double origin = cells.source.origin[axis] = grid.origin[axis];
+    if (!(rounded(size) > 0) || std::isinf(rounded(size)))
+      fail_value("size has ", size, "; it must be finite and above 0 in ", scalar);
+    if (!std::isfinite(rounded(origin)))
+      fail_value("origin has ", origin, "; it must be finite in ", scalar);
+  }
+  device = checked.xyz.device;
+  outputs = layouts(checked.xyz, capacity.value_or(0));
+}
+
+void ops::Voxelize::on_cpu(Buffers& buffers) const {
+  cells.on_cpu(buffers);
+  const PointCells& source = cells.source;
+  if (source.bounds.low == 0) return;
+  // Without a shape, no valid point may be dropped.
+  for (int row = 0; row < source.rows(); ++row) {
+    if (buffers.output<int>(2)[row] >= 0 || source.bounds.holds(source.raw(row))) continue;
+    fail_value("point ", row, " is over ", cell_limit, " cells from the origin; use a nearer ",
+               "origin or a larger size, or drop such points with a shape");
+  }
+}
+
+Prepared ops::Voxelize::plan(const Limits& /*limits*/) const {
+  Prepared call = blank();
+  cells.add_to(call);
+  return call;
+}
+
+std::size_t voxelize_workspace_size(const vicino::Clouds& points) {
+  return prepare(ops::Voxelize(points, {{1, 1, 1}}, 0)).workspace;
+}
+
+void voxelize(const vicino::Clouds& points, const VoxelGrid& grid, const VoxelOutputs& outputs,
+              const Execution& execution) {
+  ops::Voxelize call(points, grid, outputs.sites.shape[0]);
+  call.bind(0, outputs.sites, "outputs.sites");
+  call.bind(1, outputs.needed, "outputs.needed");
+  call.bind(2, outputs.voxel_of_point, "outputs.voxel_of_point");
+  run(call, execution);
+}
+
+}  // namespace vicino

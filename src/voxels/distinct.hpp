@@ -1,0 +1,118 @@
+// Finding the distinct sites of a source, on each back end.
+#pragma once
+
+#include "call/prepared.hpp"
+#include "cpu/buffer.hpp"
+#include "cpu/parallel.hpp"
+#include "cuda/stream.hpp"
+#include "sparse/distinct.hpp"
+#include "voxels/sites.hpp"
+
+namespace vicino {
+
+// Its outputs are the sites, the number that is needed and, for points, each one's site.
+template <class Source>
+struct DistinctSites {
+  Source source;
+  std::int64_t candidates;
+  std::int64_t most;            // distinct ones
+  std::optional<int> capacity;  // without one, the sites are allocated once they are counted
+
+  void on_cpu(Buffers& buffers) const {
+    const cpu::Buffer<kernels::u32> table(slots());
+    const cpu::Buffer<kernels::u32> firsts(words());
+    const cpu::Buffer<int> before(words());
+    cpu::fill(table.data(), 0xff, slots() * sizeof(kernels::u32));
+    cpu::fill(firsts.data(), 0, words() * sizeof(kernels::u32));
+    auto job = job_on(buffers, table.data(), firsts.data(), before.data());
+    if (job.site_of_row != nullptr) std::fill_n(job.site_of_row, source.rows(), -1);
+    cpu::parallel_each(kernels::ceil_div(source.rows(), strip), 1,
+                       [job](int task) { insert_strip(job, task * strip); });
+    int total = 0;
+    for (int word = 0; word < job.words; ++word) {
+      before[word] = std::exchange(total, total + kernels::count_bits(firsts[word]));
+    }
+    *job.needed = total;
+    if (!capacity) job.sites = static_cast<kernels::Site*>(buffers.allocate(total));
+    cpu::parallel_each(job.words, 1024, [job](int word) { job.write(word); });
+    if (job.site_of_row != nullptr)
+      cpu::parallel_each(source.rows(), 8192, [job](int row) { job.assign(row); });
+    for (int row = total; row < capacity.value_or(0); ++row)
+      job.sites[row] = kernels::Site::padding();
+  }
+
+  void add_to(Prepared& call) const {
+    using namespace kernels;
+    const std::size_t table = call.reserve(slots(), sizeof(u32));
+    const std::size_t firsts = call.reserve(words(), sizeof(u32));
+    const std::size_t before = call.reserve(words(), sizeof(int));
+    const auto job = [=, *this](const Buffers& buffers) {
+      return job_on(buffers, buffers.scratch<u32>(table), buffers.scratch<u32>(firsts),
+                    buffers.scratch<int>(before));
+    };
+    const cuda::Module& module = instantiate(
+        "sparse/distinct.cuh", Source::kind,
+        Source::kind == SiteSource::points ? "Distinct<PointCells>" : "Distinct<WindowCells>",
+        {{"insert_candidates", site_threads},
+         {"count_firsts", count_threads},
+         {"write_sites", site_threads}});
+
+    call.steps.emplace_back([=](Buffers& buffers) {
+      cuda::fill(buffers.scratch(table), 0xff, firsts - table, buffers.execution.stream);
+      cuda::fill(buffers.scratch(firsts), 0, before - firsts, buffers.execution.stream);
+    });
+    call.launch({module, 0}, {ceil_div(source.rows(), site_threads), site_threads}, job);
+    call.launch({module, 1}, {1, count_threads}, job);
+    if (!capacity) {
+      call.steps.emplace_back([](Buffers& buffers) {
+        int total = 0;
+        cuda::copy_and_wait(&total, buffers.output(1), sizeof(total), buffers.execution.stream);
+        buffers.outputs[0] = buffers.allocate(total);
+      });
+    }
+    const int points = Source::kind == SiteSource::points ? source.rows() : 0;
+    const int items = std::max({words(), points, capacity.value_or(0)});
+    call.launch({module, 2}, {ceil_div(items, site_threads), site_threads}, job);
+  }
+
+ private:
+  static constexpr int strip = 1024;  // rows
+
+  // An atomic operation waits for memory alone, so each slot is fetched some candidates ahead.
+  static void insert_strip(const kernels::Distinct<Source>& job, int first) {
+    constexpr unsigned ahead = 16;
+    std::array<std::pair<kernels::u32, kernels::Site>, ahead> waiting;
+    unsigned seen = 0;
+    const auto insert = [&](unsigned i) {
+      job.insert(waiting[i % ahead].first, waiting[i % ahead].second);
+    };
+    for (int row = first; row < std::min(first + strip, job.source.rows()); ++row) {
+      job.source.for_each(row, [&](kernels::u32 number, const kernels::Site& site) {
+        __builtin_prefetch(job.table.slots + job.table.first_slot(site.key()), 1);
+        if (seen >= ahead) insert(seen);
+        waiting[seen++ % ahead] = {number, site};
+      });
+    }
+    for (unsigned i = seen - std::min(seen, ahead); i < seen; ++i) insert(i);
+  }
+
+  // Most sources have far fewer sites than they might.
+  std::size_t slots() const { return ops::slots_for(most, 1.5); }
+  int words() const { return static_cast<int>(candidates / 32 + 1); }
+
+  kernels::Distinct<Source> job_on(const Buffers& buffers, kernels::u32* table,
+                                   kernels::u32* firsts, int* before) const {
+    return {.source = source,
+            .table = {table, static_cast<kernels::u32>(slots())},
+            .firsts = firsts,
+            .before = before,
+            .words = words(),
+            .needed = buffers.output<int>(1),
+            .sites = buffers.output<kernels::Site>(0),
+            .capacity = capacity.value_or(kernels::no_index),
+            .padded = capacity.has_value(),
+            .site_of_row = buffers.output<int>(2)};
+  }
+};
+
+}  // namespace vicino

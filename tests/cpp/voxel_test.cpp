@@ -1,0 +1,216 @@
+// Property tests of the voxel operators against their references.
+#include <cstring>
+#include <set>
+
+#include "cuda/card.hpp"
+#include "cuda/stream.hpp"
+#include "ops/sparse_map/sparse_map.hpp"
+#include "pool_case.hpp"
+#include "voxels/reference.hpp"
+
+namespace vicino::test {
+namespace {
+
+using reference::Site;
+constexpr Site padding{-1, -1, -1, -1};
+
+template <class T>
+std::vector<T> contents(const TensorView& tensor) {
+  std::vector<T> values(element_count(tensor) * sizeof(int) / sizeof(T));
+  if (values.empty()) return values;
+  if (tensor.device.is_cuda()) {
+    const cuda::ContextScope scope(cuda::card(tensor.device));
+    cuda::copy_and_wait(values.data(), tensor.data, values.size() * sizeof(T), nullptr);
+  } else {
+    std::memcpy(values.data(), tensor.data, values.size() * sizeof(T));
+  }
+  return values;
+}
+
+Tensor small_integers(Random& random, DType dtype, const std::vector<std::int64_t>& shape) {
+  using enum Tensor::Layout;
+  Tensor values(dtype, shape,
+                shape.size() < 2 ? dense : random.one_of({dense, dense, offset, columns_first}));
+  for (std::int64_t i = 0; i < values.size(); ++i) values.set(i, random.below(5) - 2);
+  return values;
+}
+
+class Voxels : public OnDevice {};
+
+TEST_P(Voxels, SitesAndPooledValuesMatchTheReference) {
+  for (int trial = 0; trial < 4; ++trial) {
+    SCOPED_TRACE(trial);
+    Random random(4 * kind() + trial);
+    PoolCase call = random_case(kind(), trial);
+    const double size = random.one_of({0.01, 0.3, 5.0});
+    const VoxelGrid grid{{size, 2 * size, size}, {-1, -0.7, -1}, Cells{1 << 20, 40, 1 << 20}};
+    reference::Voxels expected = reference::voxelize(call.points.on({}), grid);
+    const auto needed = static_cast<int>(expected.sites.size());
+    const int capacity = random.one_of({needed, needed / 2, needed + 300});
+    expected.sites.resize(capacity, padding);
+    for (int& voxel : expected.of_points) voxel = voxel < capacity ? voxel : -1;
+
+    Tensor sites(DType::int32, {capacity, 4});
+    Tensor voxels = blank_like(call.points.xyz, DType::int32, {});
+    Tensor count(DType::int32, {});
+    const Clouds points = call.points.on(device());
+    const VoxelOutputs outputs{sites.on(device()), voxels.on(device()), count.on(device())};
+    voxelize(points, grid, outputs, Workspace(device(), voxelize_workspace_size(points)).execution);
+    ASSERT_EQ(contents<Site>(outputs.sites), expected.sites);
+    ASSERT_EQ(contents<int>(outputs.voxel_of_point), expected.of_points);
+    ASSERT_EQ(contents<int>(outputs.needed)[0], needed);
+
+    const std::int64_t rows = voxels.size();
+    const auto dtype = static_cast<DType>(kind() % 4);
+    const std::int64_t channels = random.one_of({1, 5, 64});
+    Tensor features = small_integers(random, dtype, {rows, channels});
+    const VoxelPoolOptions options{static_cast<Reduce>(trial), kind() % 8 >= 4};
+    const TensorView indices(outputs.voxel_of_point.data, DType::int32, {rows}, device());
+    const std::vector<reference::Sum> values = reference::voxel_pool(
+        {features.on({}), {expected.of_points.data(), DType::int32, {rows}}, capacity, options});
+    const TensorView given = features.on(device());
+    Tensor out(dtype, {capacity, channels});
+    const Workspace workspace(device(),
+                              voxel_pool_workspace_size(given, indices, capacity, options));
+    voxel_pool(given, indices, out.on(device()), options, workspace.execution);
+    expect_sums(out, values, DType::float32);
+
+    if (options.reduce >= Reduce::sum) continue;
+    Tensor winners(DType::int32, {capacity, channels});
+    run_plan(prepare(ops::VoxelPool(given, indices, capacity, options, true)),
+             {{out.on(device()).data, nullptr, winners.on(device()).data}});
+    winners.fetch();
+    std::vector<int> lowest(values.size(), -1);
+    for (std::int64_t i = features.size() - 1; i >= 0; --i) {
+      const std::int64_t at = expected.of_points[i / channels] * channels + i % channels;
+      if (at >= 0 && features.get(i) == values[at].value)
+        lowest[at] = static_cast<int>(i / channels);
+    }
+    ASSERT_EQ(contents<int>(winners.on({})), lowest);
+  }
+}
+
+VICINO_ON_EACH_DEVICE(Voxels, 16);
+
+SparseMapOptions random_window(Random& random, bool submanifold) {
+  SparseMapOptions options{.kernel = {}, .submanifold = submanifold};
+  Cells shape;
+  for (int axis = 0; axis < 3; ++axis) {
+    options.kernel[axis] = submanifold ? random.one_of({1, 3, 3, 5}) : random.one_of({1, 2, 3, 4});
+    options.dilation[axis] = random.one_of({1, 1, 2, 3});
+    if (!submanifold) options.stride[axis] = random.one_of({1, 2, 2, 3, 4});
+    if (!submanifold) options.padding[axis] = random.below(3);
+    shape[axis] = 13 + random.below(3);
+  }
+  if (random.below(2) == 0) options.shape = shape;
+  return options;
+}
+
+// In two clouds, with some padding, and with negative cells where there is no shape.
+std::vector<Site> random_sites(Random& random, const SparseMapOptions& options) {
+  const int low = options.shape ? 0 : -6;
+  std::set<Site> seen;
+  std::vector<Site> sites;
+  for (int left = random.one_of({0, 1, 150, 150, 700, 700}); left > 0; --left) {
+    const Site site{random.below(2), low + random.below(13), low + random.below(5),
+                    low + random.below(13)};
+    sites.push_back(seen.insert(site).second ? site : Site{-1, site[1], site[2], site[3]});
+  }
+  return sites;
+}
+
+void expect_exact(Tensor& result, const std::vector<reference::Sum>& expected) {
+  result.fetch();
+  Tensor rounded(result.on({}).dtype, {std::ssize(expected)});
+  ASSERT_EQ(result.size(), rounded.size());
+  for (std::int64_t i = 0; i < result.size(); ++i) {
+    rounded.set(i, static_cast<double>(expected[i].value));
+    ASSERT_EQ(result.get(i), rounded.get(i)) << "element " << i;
+  }
+}
+
+class SparseConv : public OnDevice {};
+
+// On every tile of the planner, and on every instruction set.
+TEST_P(SparseConv, ValuesAndWeightGradientsAreExact) {
+  Random random(kind());
+  const auto dtype = static_cast<DType>(kind() % 3);
+  SparseMapOptions window = random_window(random, kind() / 3 % 2 == 0);
+  std::vector<Site> read = random_sites(random, window);
+  std::vector<Site> written = window.submanifold ? read : reference::window_sites(read, window);
+  const std::int64_t needed = std::ssize(written);
+  if (!window.submanifold && random.below(3) > 0) {
+    window.capacity = random.one_of({needed / 2, needed + 70});
+    written.resize(*window.capacity, padding);
+  }
+  Tensor sites(DType::int32, {std::ssize(read), 4});
+  for (std::int64_t i = 0; i < sites.size(); ++i) sites.set(i, read[i / 4][i % 4]);
+  const TensorView given = sites.on(device());
+  const Workspace storage(device(), SparseMap::storage_size(given, window));
+  const SparseMap map(given, window, storage.execution);
+  ASSERT_EQ(contents<Site>(map.sites()), written);
+  ASSERT_EQ(map.needed() ? contents<int>(*map.needed())[0] : std::ssize(read), needed);
+
+  std::vector<reference::Pair> pairs = reference::pairs_between(read, written, window);
+  const SparseConvOptions options{Activation{kind() % 2}, kind() / 6 % 3 == 2};
+  ops::PairTables tables{map.data().of_outputs, map.data().of_inputs};
+  if (options.inverse) {
+    for (reference::Pair& pair : pairs) std::swap(pair.input, pair.output);
+    std::swap(read, written);
+    std::swap(tables.written, tables.read);
+  }
+  ops::PairTables shapes = tables;  // for the references
+  shapes.written.device = shapes.read.device = Device::cpu();
+
+  const std::int64_t channels = random.one_of({1, 4, 16, 24, 70});
+  const std::int64_t filters = random.one_of({1, 8, 20, 64, 136});
+  const std::int64_t taps = tables.written.shape[0];
+  Tensor features = small_integers(random, dtype, {std::ssize(read), channels});
+  Tensor weight = small_integers(random, dtype, {filters, taps, channels});
+  Tensor bias = small_integers(random, dtype, {filters});
+  Tensor residual = small_integers(random, dtype, {std::ssize(written), filters});
+  const auto inputs_on = [&](Device place) {
+    SparseConvInputs inputs{features.on(place), weight.on(place)};
+    if (kind() % 4 < 3) inputs.bias = bias.on(place);
+    if (kind() % 5 < 2) inputs.residual = residual.on(place);
+    return inputs;
+  };
+  const auto blank = [&] { return Tensor(dtype, {std::ssize(written), filters}); };
+
+  auto expected = reference::sparse_conv({inputs_on({}), shapes, options.activation}, pairs);
+  for (std::int64_t i = 0; i < std::ssize(expected); ++i) {
+    const bool cut = options.activation == Activation::relu && expected[i].value < 0;
+    if (cut || written[i / filters][0] < 0) expected[i].value = 0;
+  }
+  const SparseConvInputs inputs = inputs_on(device());
+  Tensor out = blank();
+  sparse_conv(inputs, map, out.on(device()), options,
+              Workspace(device(), sparse_conv_workspace_size(inputs, map, options)).execution);
+  expect_exact(out, expected);
+  const ops::SparseConv call(inputs, tables, options.activation);
+  if (device().is_cuda()) {
+    for (const kernels::Tile& tile : ops::sparse_tiles(call.layer, limits_of(card_as(0)))) {
+      out = blank();
+      run_plan(call.plan_as(tile), {{out.on(device()).data}});
+      expect_exact(out, expected);
+    }
+  } else if (!call.is_idle()) {
+    for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
+      kernels::SparseConvParams params = call.params;
+      params.out = (out = blank()).on({}).data;
+      cpu::sparse_conv(call.layer, params, *loops->conv);
+      expect_exact(out, expected);
+    }
+  }
+
+  expected = reference::weight_gradient({features.on({}), residual.on({}), shapes}, pairs);
+  Tensor slopes(dtype, {filters, taps, channels});
+  run_plan(prepare(ops::SparseWeightGradient(features.on(device()), residual.on(device()), tables)),
+           {{slopes.on(device()).data}});
+  expect_exact(slopes, expected);
+}
+
+VICINO_ON_EACH_DEVICE(SparseConv, 54);
+
+}  // namespace
+}  // namespace vicino::test
