@@ -182,7 +182,9 @@ nb::object execute(const Prepared& call, const Array& like) {
   }
   buffers.allocate = [&](std::int64_t count) {
     const nb::gil_scoped_acquire locked;
-    return allocate(0, {nullptr, call.outputs[0].dtype, {count}});
+    TensorView layout = call.outputs[0];
+    layout.shape[0] = count;
+    return allocate(0, layout);
   };
   {
     const OutsidePython outside;

@@ -47,10 +47,7 @@ class ConvCall {
     if (!residual.is_none()) inputs_.residual = keep(residual, "residual");
     options_ = read_geometry(stride, padding, dilation);
     options_.groups = read_integer(groups, "groups");
-    if (!activation.is_none()) {
-      options_.activation =
-          Activation{1 + read_choice(activation, "activation", std::array{"relu", "silu", "gelu"})};
-    }
+    options_.activation = read_activation(activation);
   }
 
   ops::Conv2d checked(Any config = nb::none()) const {

@@ -89,6 +89,7 @@ NB_MODULE(_core, module) {
   vicino::python::bind_points(module);
   vicino::python::bind_kernel(module);
   vicino::python::bind_conv(module);
+  vicino::python::bind_voxels(module);
   vicino::python::bind_survey(module);
   vicino::python::bind_measure(module);
 }

@@ -7,6 +7,7 @@ namespace vicino::python {
 void bind_pool(nanobind::module_& module);
 void bind_points(nanobind::module_& module);
 void bind_conv(nanobind::module_& module);
+void bind_voxels(nanobind::module_& module);
 void bind_kernel(nanobind::module_& module);
 void bind_survey(nanobind::module_& module);
 void bind_measure(nanobind::module_& module);

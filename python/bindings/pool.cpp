@@ -13,9 +13,7 @@ using Any = nb::handle;
 using ops::PoolResults;
 
 PoolOptions read_options(nb::handle reduce, nb::handle max_neighbors, bool closed) {
-  PoolOptions options{.closed = closed};
-  constexpr std::array names{"max", "min", "sum", "mean"};
-  options.reduce = static_cast<Reduce>(read_choice(reduce, "reduce", names));
+  PoolOptions options{.reduce = read_reduce(reduce), .closed = closed};
   if (!max_neighbors.is_none())
     options.max_neighbors = read_integer(max_neighbors, "max_neighbors");
   return options;

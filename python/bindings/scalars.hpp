@@ -37,4 +37,13 @@ inline int read_choice(nb::handle object, const char* name, std::span<const char
   fail_value(message);
 }
 
+inline Reduce read_reduce(nb::handle object) {
+  return Reduce{read_choice(object, "reduce", std::array{"max", "min", "sum", "mean"})};
+}
+
+inline Activation read_activation(nb::handle object) {
+  if (object.is_none()) return Activation::none;
+  return Activation{1 + read_choice(object, "activation", std::array{"relu", "silu", "gelu"})};
+}
+
 }  // namespace vicino::python

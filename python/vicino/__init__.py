@@ -22,11 +22,13 @@ from vicino._points import (
     normals,
     radius_search,
 )
+from vicino._voxels import SparseMap, sparse_conv, voxel_pool, voxelize
 
 __all__ = [
     "ConvConfig",
     "Kernel",
     "PointIndex",
+    "SparseMap",
     "TileConfig",
     "ball_pool",
     "ball_query",
@@ -40,7 +42,10 @@ __all__ = [
     "lift",
     "normals",
     "radius_search",
+    "sparse_conv",
     "tune_conv2d",
+    "voxel_pool",
+    "voxelize",
 ]
 __version__ = "0.1.0"
 

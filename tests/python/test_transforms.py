@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 import vicino
 from vicino import nn
+from vicino.compat import pytorch3d
 
 POINTS, QUERIES, FEATURES = (2, 24, 3), (2, 5, 3), (2, 24, 2)
 SEARCH, POOL = [POINTS, QUERIES], [POINTS, QUERIES, FEATURES]
@@ -49,6 +50,24 @@ def grouped(features):
     return vicino.group(features, torch.arange(-1, 9, device=features.device).view(2, 5))
 
 
+def pooled_in_voxels(reduce):
+    def pool(points, features):
+        _, voxels = vicino.voxelize(points, 0.5, capacity=9)
+        return vicino.voxel_pool(features, voxels, 9, reduce=reduce)
+
+    return pool
+
+
+def on_sparse_maps(features, weight, bias):
+    steps = torch.arange(6, dtype=torch.int32, device=features.device)
+    sites = torch.stack([steps * 0, steps, steps // 2, steps % 2], 1)
+    same = vicino.SparseMap(sites, 3, submanifold=True)
+    down = vicino.SparseMap(sites, 3, stride=2, capacity=20)
+    hidden = vicino.sparse_conv(features, weight, same, bias, activation="silu")
+    coarse = vicino.sparse_conv(hidden, weight / 4, down, bias)
+    return vicino.sparse_conv(coarse, weight / 8, down, residual=hidden, inverse=True) / 4
+
+
 ONCE = FORWARD | {"second"}
 NO_GRADIENT = ONCE | {"reverse", "func_grad", "vmap_then_grad", "compiled", "checkpointed"}
 TABLE = {
@@ -71,6 +90,11 @@ TABLE = {
         SEARCH,
         operator="knn_within",
     ),
+    "knn by the L1 norm": plain(
+        lambda points, queries: pytorch3d.knn_points(queries, points, norm=1, K=3).dists,
+        SEARCH,
+        operator="manhattan_neighbours",
+    ),
     "chamfer": plain(vicino.chamfer, SEARCH, operator="knn"),
     "normals": plain(
         lambda *t: vicino.normals(*t, k=5, viewpoint=(0, 0, 9)),
@@ -92,6 +116,20 @@ TABLE = {
         [IMAGE, WEIGHT, (4,)],
         dtype=torch.float32,
         operator="conv2d",
+    ),
+    "voxelize": plain(
+        lambda t: vicino.voxelize(t, 0.3, capacity=40), [POINTS], set(), operator="voxelize"
+    ),
+    "voxel_pool": plain(pooled_in_voxels("mean"), [POINTS, FEATURES], operator="voxel_pool"),
+    "voxel_pool max": plain(pooled_in_voxels("max"), [POINTS, FEATURES], operator="voxel_pool"),
+    "sparse_conv": plain(
+        on_sparse_maps, [(6, 2), (2, 3, 3, 3, 2), (2,)], dtype=torch.float32, operator="sparse_conv"
+    ),
+    "SparseMap": plain(
+        lambda t: vicino.SparseMap(vicino.voxelize(t, 0.3, capacity=40)[0], 2, capacity=99).sites,
+        [POINTS],
+        set(),
+        operator="window_sites",
     ),
     "PointIndex": Row(on_an_index, [QUERIES, FEATURES], operator="knn"),
     "BallPool": Row(lambda: nn.BallPool(2, 0.5, reduce="min"), POOL, ONCE, operator="ball_pool"),

@@ -1,0 +1,160 @@
+// The voxel operators. Each has a `fake`, which takes traced tensors.
+#include <nanobind/stl/array.h>
+
+#include "clouds.hpp"
+#include "operators.hpp"
+#include "ops/sparse_conv/sparse_conv.hpp"
+#include "ops/sparse_map/sparse_map.hpp"
+#include "ops/voxel_pool/voxel_pool.hpp"
+#include "ops/voxelize/voxelize.hpp"
+#include "scalars.hpp"
+#include "traced.hpp"
+
+namespace vicino::python {
+namespace {
+
+using Any = nb::handle;
+using Triple = std::array<double, 3>;
+
+Cells read_cells(Any three, const char* name) {
+  return {read_integer(three[0], name), read_integer(three[1], name), read_integer(three[2], name)};
+}
+
+std::optional<Cells> read_shape(Any shape) {
+  return shape.is_none() ? std::nullopt : std::optional(read_cells(shape, "shape"));
+}
+
+std::optional<std::int64_t> read_capacity(Any capacity) {
+  return capacity.is_none() ? std::nullopt : std::optional(read_integer(capacity, "capacity"));
+}
+
+// A call's arrays, which must all be of the first one's kind.
+class Arrays {
+ public:
+  Arrays(Any object, const char* name) : first(read_array(object, name)), name_(name) {}
+
+  TensorView read(Any object, const char* name) {
+    const Array& array = others_.emplace_back(read_array(object, name));
+    check_same_kind(array.kind, name, first.kind, name_);
+    return array.view;
+  }
+
+  std::optional<TensorView> read_any(Any object, const char* name) {
+    return object.is_none() ? std::nullopt : std::optional(read(object, name));
+  }
+
+  // A submanifold map gives one table twice, and says which use of it is mirrored.
+  ops::PairTables read_tables(Any written, Any other, bool mirrored) {
+    const TensorView table = read(written, "the map");
+    return {mirrored ? ops::mirrored(table) : table, read(other, "the map")};
+  }
+
+  const Array first;
+
+ private:
+  const char* name_;
+  std::vector<Array> others_;
+};
+
+SparseMapOptions window_of(Any kernel, Any stride, Any padding, Any dilation, Any shape,
+                           Any capacity) {
+  return {.kernel = read_cells(kernel, "kernel"),
+          .stride = read_cells(stride, "stride"),
+          .padding = read_cells(padding, "padding"),
+          .dilation = read_cells(dilation, "dilation"),
+          .shape = read_shape(shape),
+          .capacity = read_capacity(capacity)};
+}
+
+void bind_sites(nb::module_& module) {
+  define(module, "voxelize",
+         [](Any points, Triple size, Triple origin, Any shape, Any capacity, const Tables& tables) {
+           const CloudsArgument given(points, tables, ops::point_names);
+           return execute(prepare(ops::Voxelize(given.clouds, {size, origin, read_shape(shape)},
+                                                read_capacity(capacity))),
+                          given.rows);
+         });
+  define(module, "fake_voxelize", [](Any points, nb::object count) {
+    return fake(ops::Voxelize::layouts<Traced>({points, "points"}, Symbol(std::move(count))));
+  });
+
+  define(module, "window_sites",
+         [](Any given, Any kernel, Any stride, Any padding, Any dilation, Any shape, Any capacity,
+            bool backwards) {
+           const Array sites = read_array(given, "sites");
+           const auto options = window_of(kernel, stride, padding, dilation, shape, capacity);
+           return execute(prepare(ops::WindowSites(sites.view, options, backwards)), sites);
+         });
+  define(module, "fake_window_sites", [](Any sites, nb::object count) {
+    return fake(ops::WindowSites::layouts<Traced>({sites, "sites"}, Symbol(std::move(count))));
+  });
+
+  // Without output sites, the map is submanifold.
+  define(module, "site_pairs",
+         [](Any sites, Any outputs, Any kernel, Any stride, Any padding, Any dilation, Any shape,
+            Any capacity) {
+           Arrays arrays(sites, "sites");
+           auto options = window_of(kernel, stride, padding, dilation, shape, capacity);
+           options.submanifold = outputs.is_none();
+           const ops::SitePairs call(arrays.first.view, arrays.read_any(outputs, "outputs"),
+                                     options);
+           return execute(prepare(call), arrays.first);
+         });
+  define(module, "fake_site_pairs", [](Any sites, Any outputs, Cells kernel) {
+    const Traced found = outputs.is_none() ? Traced() : Traced(outputs, "outputs");
+    return fake(ops::SitePairs::layouts<Traced>(
+        {sites, "sites"}, outputs.is_none() ? nullptr : &found, kernel[0] * kernel[1] * kernel[2]));
+  });
+}
+
+void bind_features(nb::module_& module) {
+  define(module, "voxel_pool", [](Any features, Any indices, Any count, Any reduce, bool winners) {
+    Arrays arrays(features, "features");
+    const VoxelPoolOptions options{read_reduce(reduce), torch::wants_determinism(arrays.first)};
+    return execute(prepare(ops::VoxelPool(arrays.first.view, arrays.read(indices, "voxel_of_point"),
+                                          read_integer(count, "count"), options, winners)),
+                   arrays.first);
+  });
+  define(module, "fake_voxel_pool", [](Any features, nb::object count, bool winners) {
+    return fake(
+        ops::VoxelPool::layouts<Traced>({features, "features"}, Symbol(std::move(count)), winners));
+  });
+
+  define(module, "sparse_conv",
+         [](Any features, Any weight, Any bias, Any residual, Any written, Any read, bool mirrored,
+            Any activation) {
+           Arrays arrays(features, "features");
+           const SparseConvInputs inputs{arrays.first.view, arrays.read(weight, "weight"),
+                                         arrays.read_any(bias, "bias"),
+                                         arrays.read_any(residual, "residual")};
+           return execute(
+               prepare(ops::SparseConv(inputs, arrays.read_tables(written, read, mirrored),
+                                       read_activation(activation))),
+               arrays.first);
+         });
+  define(module, "fake_sparse_conv", [](Any weight, Any written) {
+    return fake(ops::SparseConv::layouts<Traced>({weight, "weight"}, {written, "the map"}));
+  });
+
+  define(module, "sparse_weight_gradient",
+         [](Any features, Any gradient, Any written, Any read, bool mirrored) {
+           Arrays arrays(features, "features");
+           const ops::SparseWeightGradient call(arrays.first.view,
+                                                arrays.read(gradient, "the gradient"),
+                                                arrays.read_tables(written, read, mirrored));
+           return execute(prepare(call), arrays.first);
+         });
+  define(module, "fake_sparse_weight_gradient", [](Any features, Any gradient, Any written) {
+    return fake(ops::SparseWeightGradient::layouts<Traced>(
+        {features, "features"}, {gradient, "the gradient"}, {written, "the map"}));
+  });
+}
+
+}  // namespace
+
+void bind_voxels(nb::module_& module) {
+  bind_sites(module);
+  bind_features(module);
+}
+
+}  // namespace vicino::python

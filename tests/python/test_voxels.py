@@ -1,0 +1,147 @@
+"""voxelize and voxel_pool, against plain NumPy."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_array_equal
+
+import vicino
+from conftest import Backend
+
+
+@pytest.fixture
+def call(kind):
+    def run(operator, *arguments, **options):
+        return Backend(kind, "direct").call(operator, *arguments, **options)
+
+    return run
+
+
+def plain_voxels(clouds, size, origin, shape):
+    numbers, voxels = {}, []
+    for cloud, points in enumerate(clouds):
+        wide = points.astype(np.promote_types(points.dtype, np.float32))
+        cells = np.floor((wide - wide.dtype.type(origin)) / wide.dtype.type(size))
+        for cell in cells:
+            inside = np.isfinite(cell).all() and (not shape or ((cell >= 0) & (cell < shape)).all())
+            voxels.append(numbers.setdefault((cloud, *cell), len(numbers)) if inside else -1)
+    return np.array(list(numbers), np.int32).reshape(-1, 4), np.array(voxels, np.int32)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_sites_come_in_the_order_of_their_first_points(call, seed):
+    rng = np.random.default_rng(seed)
+    points = rng.integers(-40, 40, (3, [50, 3000][seed % 2], 3)) / 10
+    points = points.astype([np.float16, np.float32, np.float64][seed % 3])
+    points[rng.random(points.shape) < 0.01] = rng.choice([np.nan, np.inf])
+    size, origin = rng.choice([0.1, 0.3, 2.0], 3).tolist(), rng.choice([0, -1.7], 3).tolist()
+    shape = [None, (9, 30, 4)][seed // 2 % 2]
+    lengths = [len(points[0]), 0, 17]
+    clouds = [cloud[:length] for cloud, length in zip(points, lengths, strict=True)]
+    sites, voxels = plain_voxels(clouds, size, origin, shape)
+    grid = {"origin": origin, "shape": shape}
+
+    found, padded = call(vicino.voxelize, points, size, point_lengths=lengths, **grid)
+    assert_array_equal(found, sites, strict=True)
+    used = np.arange(len(points[0])) < np.array(lengths)[:, None]
+    assert_array_equal(padded[used], voxels, strict=True)
+    assert (padded[~used] == -1).all()
+
+    for capacity in (0, len(sites) // 2, len(sites) + 300):
+        packed = {"point_offsets": np.cumsum([0, *lengths]), "capacity": capacity} | grid
+        found, kept, needed = call(
+            vicino.voxelize, np.concatenate(clouds), size, return_needed=True, **packed
+        )
+        assert_array_equal(found, np.concatenate([sites, np.full((300, 4), -1)])[:capacity])
+        assert_array_equal(kept, np.where(voxels < capacity, voxels, -1))
+        assert_array_equal(needed, np.int32(len(sites)), strict=True)
+
+
+def test_the_edges_of_a_shape(call):
+    points = np.array([[x, 0, 0] for x in (-0.1, 0, 4, np.nan, 3.999)], np.float32)
+    sites, voxels = call(vicino.voxelize, points, 1, shape=4)
+    assert voxels.tolist() == [-1, 0, -1, -1, 1]
+    assert sites.tolist() == [[0, 0, 0, 0], [0, 3, 0, 0]]
+
+
+def test_map_coordinates_need_no_origin(call):
+    points = np.array([[636001.77, 8489340.12, -3.001], [636001.78, 8489340.13, -3.002]])
+    sites, voxels = call(vicino.voxelize, points, 0.05)
+    assert (sites.tolist(), voxels.tolist()) == ([[0, 12720035, 169786802, -61]], [0, 0])
+
+
+def test_no_points_give_no_sites(call):
+    sites, voxels, needed = call(vicino.voxelize, np.zeros((2, 0, 3)), 1, return_needed=True)
+    assert (sites.shape, voxels.shape, needed) == ((0, 4), (2, 0), 0)
+    assert call(vicino.voxel_pool, np.zeros((2, 0, 5)), voxels, 0).shape == (0, 5)
+    assert call(vicino.voxel_pool, np.zeros((2, 0, 1)), voxels, 2).tolist() == [[0], [0]]
+
+
+@pytest.mark.parametrize("reduce", ["max", "min", "sum", "mean"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_pooling_and_its_gradient(device, reduce, dtype):
+    rng = np.random.default_rng(0)
+    values = rng.integers(-5, 5, (37, 900)).astype(dtype).T
+    indices = rng.integers(-1, 200, 900)
+    expected, slopes = np.zeros((203, 37), dtype), np.zeros_like(values)
+    weights = rng.integers(1, 9, expected.shape).astype(dtype)
+    for voxel in set(indices) - {-1}:
+        rows = np.flatnonzero(indices == voxel)
+        expected[voxel] = getattr(np, reduce)(values[rows].astype(np.float64), axis=0)
+        if reduce in {"max", "min"}:
+            slopes[rows[getattr(np, "arg" + reduce)(values[rows], 0)], range(37)] = weights[voxel]
+        else:
+            slopes[rows] = weights[voxel] / (len(rows) if reduce == "mean" else 1)
+    features = torch.tensor(values, device=device, requires_grad=True)
+    pooled = vicino.voxel_pool(features, torch.tensor(indices, device=device), 203, reduce=reduce)
+    pooled.backward(torch.tensor(weights, device=device))
+    assert_array_equal(pooled.detach().cpu(), expected)
+    assert_array_equal(features.grad.cpu(), slopes)
+
+
+def test_extremes_follow_ball_pool(call):
+    features = np.array([[-3, 1, -0.0], [-2, np.nan, 0.0]], np.float32)
+    highest, lowest = (
+        call(vicino.voxel_pool, features, np.zeros(2, np.int32), 1, reduce=reduce)[0]
+        for reduce in ("max", "min")
+    )
+    assert_array_equal([highest, lowest], [[-2, np.nan, 0], [-3, np.nan, 0]])
+    assert np.signbit([highest[2], lowest[2]]).tolist() == [False, True]
+
+
+def test_a_mean_of_half_floats_does_not_overflow(call):
+    features = np.full((64, 1), 60000, np.float16)
+    assert call(vicino.voxel_pool, features, np.zeros(64, np.int64), 1) == 60000
+
+
+POINTS, INDICES = np.zeros((5, 3), np.float32), np.zeros(5, np.int32)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "kind", "message"),
+    [
+        (lambda: vicino.voxelize(POINTS, 0), ValueError, "size has 0"),
+        (lambda: vicino.voxelize(POINTS, 1e-60), ValueError, "above 0 in float32"),
+        (lambda: vicino.voxelize(POINTS, (1, 1)), ValueError, "one number or three"),
+        (lambda: vicino.voxelize(POINTS, "1"), TypeError, "size is '1'"),
+        (lambda: vicino.voxelize(POINTS, 1, origin=np.nan), ValueError, "origin has nan"),
+        (lambda: vicino.voxelize(POINTS, 1, shape=2.5), TypeError, "shape is 2.5"),
+        (lambda: vicino.voxelize(POINTS, 1, shape=0), ValueError, "a side of shape is 0"),
+        (lambda: vicino.voxelize(POINTS, 1, shape=2**70), ValueError, "a side of shape is"),
+        (lambda: vicino.voxelize(POINTS, 1, capacity=-1), ValueError, "capacity is -1"),
+        (lambda: vicino.voxelize(POINTS[:, :2], 1), ValueError, "need 3 coordinates"),
+        (lambda: vicino.voxelize(POINTS - 1e30, 1), ValueError, "point 0 is over"),
+        (lambda: vicino.voxel_pool(POINTS, INDICES + 1, 1), ValueError, "holds 1, but count is 1"),
+        (lambda: vicino.voxel_pool(POINTS, INDICES, 0), ValueError, "holds 0, but count is 0"),
+        (lambda: vicino.voxel_pool(POINTS, INDICES[1:], 1), ValueError, r"\(N, C\) and \(N\)"),
+        (lambda: vicino.voxel_pool(POINTS, POINTS[:, 0], 1), TypeError, "must be int32 or int64"),
+        (
+            lambda: vicino.voxel_pool(POINTS, INDICES, 1, reduce="add"),
+            ValueError,
+            "reduce is 'add'",
+        ),
+    ],
+)
+def test_bad_input_is_named(mistake, kind, message):
+    with pytest.raises(kind, match=message):
+        mistake()
