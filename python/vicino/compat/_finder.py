@@ -24,6 +24,8 @@ def of(adapter: str, **options: bool) -> Part:
 
 PARTS = {
     "chamfer": of("chamfer"),
+    "cumm": Part(None),
+    "cumm.tensorview": of("tensorview", partial=True, stubs=True),
     "knn_cuda": of("knn_cuda"),
     "mmcv": Part(None),
     "mmcv._ext": of("mmcv_ext", partial=True, stubs=True),
@@ -48,13 +50,24 @@ PARTS = {
     "pytorch3d.ops.utils": of("pytorch3d_utils", partial=True, stubs=True),
     "simple_knn": Part(None),
     "simple_knn._C": of("simple_knn"),
+    "spconv": Part("spconv"),
+    "spconv.constants": Part(None),
+    "spconv.core": Part("spconv.core"),
+    "spconv.pytorch": Part("spconv.pytorch", stubs=True),
+    **{
+        f"spconv.pytorch.{name}": Part(f"spconv.pytorch.{name}", stubs=True)
+        for name in ("conv", "core", "modules", "pool", "utils")
+    },
+    "spconv.pytorch.functional": Part(None, stubs=True),
+    "spconv.pytorch.ops": Part("spconv.core", stubs=True),
+    "spconv.utils": Part("spconv.utils"),
     "torch_cluster": Part("torch_cluster", partial=True, stubs=True),
     "torch_scatter": of("torch_scatter", partial=True, stubs=True),
     "torch_scatter.composite": of("torch_scatter", partial=True, stubs=True),
 }
 PACKAGES = [name for name in PARTS if "." not in name]
 ANYWHERE = {"pointnet2_batch_cuda", "pointnet2_stack_cuda"}
-KEPT = {"mmcv", "pointnet2", "pytorch3d", "simple_knn"}  # only their parts are replaced
+KEPT = {"cumm", "mmcv", "pointnet2", "pytorch3d", "simple_knn"}  # only their parts are replaced
 
 
 def key_of(name: str) -> str:
@@ -74,10 +87,9 @@ def stub(module: str, name: str) -> type:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"{module}.{name} is not among Vicino's replacements, and the real package "
-            "is not installed or does not import"
-        )
+        lacking = ", and the real package is not installed or does not import"
+        rest = lacking if PARTS[key_of(module)].partial else ""
+        raise NotImplementedError(f"{module}.{name} is not among Vicino's replacements{rest}")
 
     return type(name, (), {"__new__": refuse, "apply": refuse, "__module__": module})
 
@@ -207,6 +219,7 @@ def install(names: Iterable[str] | None = None) -> None:
     wanted = set(PACKAGES if names is None else (name.partition(".")[0] for name in names))
     if unknown := wanted - set(PACKAGES):
         raise ValueError(f"names has {min(unknown)!r}; Vicino replaces {', '.join(PACKAGES)}")
+    wanted |= {"cumm"} if "spconv" in wanted else set()  # which comes with it
     wanted -= FINDER.names
     keys = {key_of(name) for name, module in list(sys.modules.items()) if module is not None}
     late = wanted & {key.partition(".")[0] for key in keys & PARTS.keys() - KEPT}

@@ -1,7 +1,10 @@
-"""`torch_scatter`. All of it is TorchScript, since torch_sparse compiles its calls."""
+"""`torch_scatter`. All of it can be TorchScript, since torch_sparse compiles its calls."""
 
 import torch
 from torch import Tensor
+from torch._jit_internal import is_scripting
+
+from vicino._torch.voxels import pool
 
 __all__ = [
     "gather_coo",
@@ -91,11 +94,21 @@ def scatter_mean(
     )
 
 
+def extreme_rows(src: Tensor, index: Tensor, count: int, how: str) -> tuple[Tensor, Tensor]:
+    values, _, winners = pool(src.reshape(len(src), -1), index, count, how, True)
+    shape = count, *src.shape[1:]
+    return values.view(shape), winners.long().where(winners >= 0, len(src)).view(shape)
+
+
 def extremes(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, how: str
 ) -> tuple[Tensor, Tensor]:
     """Values and their first places, which alone get gradients. An empty group has 0, past all."""
     start = zeros_for(src, index, dim, dim_size) if out is None else out.detach().clone()
+    if not is_scripting():
+        by_rows = index.shape == src.shape[:1] and dim % src.dim() == 0 and out is None
+        if by_rows and src.is_floating_point() and src.numel() > 0 and src[0].numel() <= 2**20:
+            return extreme_rows(src, index, len(start), how[1:])
     size, groups, plain = src.shape[dim], spread(index, src, dim), src.detach()
     places = torch.full(start.shape, size, dtype=torch.int64, device=src.device)
     values = start

@@ -1,0 +1,119 @@
+"""What convolution and pooling layers share: a window, and the maps kept under `indice_key`."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from vicino._voxels import SparseMap, calls_for
+from vicino.compat.spconv.pytorch.core import SparseConvTensor
+from vicino.compat.spconv.pytorch.modules import SparseModule
+
+MOST_SITES = "max_num_voxels_during_training"  # a buffer in checkpoints
+
+
+class Pairs(NamedTuple):
+    """An entry of `indice_dict`, with spconv's names."""
+
+    map: SparseMap
+    indices: Tensor
+    out_indices: Tensor
+    spatial_shape: list[int]
+    out_spatial_shape: list[int]
+    ksize: list[int]
+    dilation: list[int]
+    is_subm: bool
+    transposed: bool
+
+
+class TransposedMap(SparseMap):
+    """From all the sites that the given ones would read, which are its `sites`, to those."""
+
+    def __init__(self, sites: Tensor, window: list[list[int]], shape: list[int]) -> None:
+        self.sites, self._needed = calls_for(sites).window_sites(sites, *window, shape, None, True)
+        sides = zip(shape, *window, strict=True)
+        self.shape = tuple((n - 1) * s - 2 * p + d * (k - 1) + 1 for n, k, s, p, d in sides)
+        self._link(self.sites, sites, window, list(self.shape), None)
+
+
+def per_axis(value: Any, ndim: int, name: str) -> list[int]:
+    values = [int(one) for one in torch.as_tensor(value, device="cpu").flatten()]
+    if len(values) not in {1, ndim}:
+        raise ValueError(f"{name} is {value!r}; it must be one integer or {ndim}")
+    return values if len(values) == ndim else values * ndim
+
+
+class Windowed(SparseModule):
+    subm = transposed = inverse = False
+
+    def __init__(self, ndim: int, window: Any, indice_key: Any, records: bool, name: Any) -> None:
+        super().__init__(name)
+        if not 1 <= ndim <= 3:
+            raise NotImplementedError(f"Vicino's spconv has 1 to 3 axes, and not {ndim}")
+        self.ndim, self.indice_key, self.record_voxel_count = ndim, indice_key, records
+        names = "kernel_size", "stride", "padding", "dilation"
+        self.kernel_size, self.stride, self.padding, self.dilation = (
+            per_axis(value, ndim, name) for value, name in zip(window, names, strict=True)
+        )
+        if records:
+            self.register_buffer(MOST_SITES, torch.zeros(1, dtype=torch.int32))
+
+    def new_pairs(self, x: SparseConvTensor) -> Pairs:
+        if len(x.spatial_shape) != self.ndim:
+            raise ValueError(f"spatial_shape is {x.spatial_shape}; this layer has {self.ndim} axes")
+        lacking = 3 - self.ndim
+        ones = [1] * lacking
+        sites = torch.nn.functional.pad(x.indices, (0, lacking)) if lacking else x.indices
+        kernel, dilation, shape = (
+            self.kernel_size + ones,
+            self.dilation + ones,
+            x.spatial_shape + ones,
+        )
+        stride, padding = self.stride + ones, self.padding + [0] * lacking
+        options: dict[str, Any] = {"stride": stride, "padding": padding}
+        if self.transposed:
+            made: SparseMap = TransposedMap(sites, [kernel, stride, padding, dilation], shape)
+        else:
+            options = {"submanifold": True} if self.subm else options
+            made = SparseMap(sites, kernel, dilation=dilation, shape=shape, **options)
+        found = x.indices if self.subm else made.sites[:, : 1 + self.ndim].contiguous()
+        if self.record_voxel_count:
+            getattr(self, MOST_SITES).clamp_(min=len(found))
+        shapes = x.spatial_shape, list(made.shape or ())[: self.ndim]
+        window = self.kernel_size, self.dilation
+        return Pairs(made, x.indices, found, *shapes, *window, self.subm, self.transposed)
+
+    def check_reuse(self, pairs: Pairs, x: SparseConvTensor) -> None:
+        start = f"indice_key {self.indice_key!r} is that of a layer with"
+        if not (self.subm or self.inverse) or pairs.is_subm != self.subm:
+            raise ValueError(
+                f"{start} other sites. Submanifold layers may share a key, and an inverse layer "
+                "takes that of a strided one"
+            )
+        comparisons = [
+            ("kernel", pairs.ksize, self.kernel_size),
+            ("dilation", pairs.dilation, self.dilation if self.subm else pairs.dilation),
+            ("an output of shape", pairs.out_spatial_shape, x.spatial_shape),
+            ("an output of length", len(pairs.out_indices), len(x.indices)),
+        ]
+        for name, theirs, ours in comparisons:
+            if theirs != ours:
+                raise ValueError(f"{start} {name} {theirs}; this one needs {ours}")
+
+    def follow(self, x: SparseConvTensor) -> tuple[Pairs, SparseConvTensor]:
+        """This layer's map, and its result but for the features."""
+        out = x.shadow_copy()
+        out.indice_dict = dict(x.indice_dict)
+        if (pairs := x.find_indice_pair(self.indice_key)) is not None:
+            self.check_reuse(pairs, x)
+        elif self.inverse:
+            raise ValueError(f"indice_key is {self.indice_key!r}, which no earlier layer has used")
+        else:
+            pairs = self.new_pairs(x)
+            if self.indice_key is not None:
+                out.indice_dict[self.indice_key] = pairs
+        if self.inverse:
+            out.indices, out.spatial_shape = pairs.indices, pairs.spatial_shape
+        else:
+            out.indices, out.spatial_shape = pairs.out_indices, pairs.out_spatial_shape
+        return pairs, out

@@ -1,0 +1,115 @@
+"""`spconv.pytorch.modules`, with the layers that only rearrange sparse tensors."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vicino.compat.spconv.pytorch.core import SparseConvTensor
+
+__all__ = [
+    "AddTable",
+    "ConcatTable",
+    "Identity",
+    "JoinTable",
+    "SparseBatchNorm",
+    "SparseIdentity",
+    "SparseModule",
+    "SparseReLU",
+    "SparseSequential",
+    "ToDense",
+    "is_spconv_module",
+]
+
+
+class SparseModule(nn.Module):
+    """In a `SparseSequential`, it gets the whole sparse tensor, and not just its features."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+        self.name = name
+
+
+def on_features(layer: Any, x: Any) -> Any:
+    return x.replace_feature(layer(x.features)) if isinstance(x, SparseConvTensor) else layer(x)
+
+
+class SparseBatchNorm(nn.BatchNorm1d):
+    def forward(self, input: Any) -> Any:
+        return on_features(super().forward, input)
+
+
+class SparseReLU(nn.ReLU):
+    def forward(self, input: Any) -> Any:
+        return on_features(super().forward, input)
+
+
+class Identity(nn.Identity):
+    """Not a `SparseModule`, as in spconv."""
+
+
+class SparseIdentity(nn.Identity):
+    """The same."""
+
+
+def is_spconv_module(module: Any) -> bool:
+    return isinstance(module, (SparseModule, SparseBatchNorm, SparseReLU))
+
+
+class SparseSequential(SparseModule):
+    def __init__(self, *layers: Any, **named: nn.Module) -> None:
+        super().__init__()
+        is_table = len(layers) == 1 and isinstance(layers[0], OrderedDict)
+        for name, layer in [
+            *(layers[0].items() if is_table else enumerate(layers)),
+            *named.items(),
+        ]:
+            self.add(layer, str(name))
+
+    def add(self, module: nn.Module, name: str | None = None) -> None:
+        name = str(len(self)) if name is None else name
+        if name in self._modules:
+            raise KeyError(f"there is a layer named {name!r} already")
+        self.add_module(name, module)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __getitem__(self, index: int) -> Any:
+        return list(self._modules.values())[index]
+
+    def forward(self, input: Any) -> Any:
+        layer: Any
+        for layer in self._modules.values():
+            if is_spconv_module(layer):
+                input = layer(input)
+            # Batch statistics of no rows would be NaN.
+            elif not isinstance(input, SparseConvTensor) or input.indices.shape[0] != 0:
+                input = on_features(layer, input)
+        return input
+
+
+class ToDense(SparseModule):
+    def forward(self, x: SparseConvTensor) -> Tensor:
+        return x.dense()
+
+
+class ConcatTable(SparseModule):
+    def add(self, module: nn.Module) -> "ConcatTable":
+        self.add_module(str(len(self._modules)), module)
+        return self
+
+    def forward(self, input: Any) -> list[Any]:
+        return [layer(input) for layer in self._modules.values() if layer is not None]
+
+
+class JoinTable(SparseModule):
+    def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
+        return input[0].replace_feature(torch.cat([x.features for x in input], 1))
+
+
+class AddTable(SparseModule):
+    def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
+        return input[0].replace_feature(torch.stack([x.features for x in input]).sum(0))
