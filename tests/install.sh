@@ -31,4 +31,5 @@ cmake -S "$examples" -B programs -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix"
 cmake --build programs
 env -i programs/ball_pool | grep '^7 20 from 2 points'
 env -i programs/conv | grep '^4 6 4 6 9 6 4 6 4'
+env -i programs/backbone | grep '^[1-9][0-9]* sites of 64 channels'
 if [ -e programs/rgbd ]; then programs/rgbd | grep '^frame 2: mean feature 0\.71'; fi

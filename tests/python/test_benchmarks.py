@@ -56,6 +56,19 @@ def test_the_example_learns(device):
     assert float(report.partition("accuracy: ")[2].partition("%")[0]) > 90
 
 
+def test_sparse_layers():
+    tables = run("benchmarks/sparse.py", "--every", "200", "--device", "cpu")
+    assert "| 64 to 128, stride 2 |" in tables
+    assert "| SECOND's backbone | Vicino |" in tables
+
+
+def test_the_sparse_example_learns(device, tmp_path):
+    options = "--steps", "60", "--device", device, "--picture", tmp_path / "out.png"
+    report = run("examples/train_sparse_unet.py", *options)
+    assert float(report.partition("accuracy: ")[2].partition("%")[0]) > 85
+    assert (tmp_path / "out.png").stat().st_size > 10_000
+
+
 def test_the_rgbd_example(device, tmp_path):
     report = run("examples/rgbd.py", "--device", device, "--picture", tmp_path / "out.png")
     assert 0 < float(report.partition("(1024, 32) features, mean ")[2].split()[0]) < 10

@@ -1,0 +1,119 @@
+"""Time sparse layers, and SECOND's backbone beside spconv where that is installed.
+
+Prints Markdown tables in microseconds. The two backbones' outputs are compared first.
+"""
+
+import argparse
+import importlib
+import importlib.util
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import vicino
+from table import print_row
+from timing import eager_time, wall_time
+from vicino._device import add_device_argument, choose_device
+from vicino._street import street_sweep
+from vicino.compat.spconv import pytorch as adapter
+
+GRID = [41, 1600, 1408]  # OpenPCDet's for KITTI, as z, y and x
+
+
+def backbone(sp: Any) -> Any:
+    def unit(kind: Any, channels: int, filters: int, kernel: Any, key: str, **window: Any) -> Any:
+        conv = kind(channels, filters, kernel, bias=False, indice_key=key, **window)
+        return sp.SparseSequential(conv, nn.BatchNorm1d(filters, 1e-3, momentum=1), nn.ReLU())
+
+    layers = [unit(sp.SubMConv3d, channels, 16, 3, "same") for channels in (4, 16)]
+    for stage, (channels, filters) in enumerate([(16, 32), (32, 64), (64, 64)]):
+        window = {"stride": 2, "padding": (int(stage < 2), 1, 1)}
+        layers.append(unit(sp.SparseConv3d, channels, filters, 3, f"down {stage}", **window))
+        layers += [unit(sp.SubMConv3d, filters, filters, 3, f"same {stage}") for _ in range(2)]
+    layers.append(unit(sp.SparseConv3d, 64, 128, (3, 1, 1), "out", stride=(2, 1, 1)))
+    return sp.SparseSequential(*layers)
+
+
+def time_layers(sites: Tensor, dtype: torch.dtype, time: Any) -> None:
+    for number, (channels, filters) in enumerate(
+        [*((c, c) for c in (16, 32, 64, 128, 256)), (64, 128)]
+    ):
+        window: Any = {"submanifold": True} if channels == filters else {"stride": 2, "padding": 1}
+        make = partial(vicino.SparseMap, sites, 3, **window)
+        pairs = make()
+        sizes = (len(sites), channels), (filters, 3, 3, 3, channels), (len(pairs.sites), filters)
+        *leaves, slopes = (torch.randn(size).to(sites.device, dtype) for size in sizes)
+        layer = partial(vicino.sparse_conv, leaves[0], leaves[1], pairs)
+        forward = time(layer)
+
+        def both(layer: Any = layer, leaves: Any = leaves, slopes: Tensor = slopes) -> None:
+            torch.autograd.grad(layer(), leaves, slopes)
+
+        for leaf in leaves:
+            leaf.requires_grad_()
+        operations = 2 * int((pairs._tables[0] >= 0).sum()) * channels * filters
+        row = {
+            "Layer": f"{channels} to {filters}" + ", stride 2" * (channels != filters),
+            "Its map": f"{time(make):,.0f}",
+            "Forward": f"{forward:,.0f}",
+            "GFLOP/s": f"{operations / forward / 1e3:,.0f}",
+            "With both gradients": f"{time(both):,.0f}",
+        }
+        print_row(row, heading=number == 0)
+
+
+def time_backbones(sites: Tensor, dtype: torch.dtype, time: Any) -> None:
+    libraries = {"Vicino": adapter}
+    if importlib.util.find_spec("spconv"):
+        libraries["spconv"] = importlib.import_module("spconv.pytorch")
+    features = torch.randn(len(sites), 4).to(sites.device, dtype)
+    models = {name: backbone(sp).to(sites.device, dtype) for name, sp in libraries.items()}
+
+    def run(name: str) -> Any:
+        return models[name](libraries[name].SparseConvTensor(features, sites, GRID, 1))
+
+    with torch.no_grad():
+        run("Vicino")  # sets the norms' statistics
+        for model in models.values():
+            model.eval().load_state_dict(models["Vicino"].state_dict())
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # on more, spconv's CPU code loses some of its sums
+        ours, *others = (run(name).dense() for name in models)
+        torch.set_num_threads(threads)
+        if any((ours - other).norm() > 0.01 * ours.norm() for other in others):
+            raise SystemExit("The backbones' outputs differ")
+        row = {name: f"{time(partial(run, name)):,.0f}" for name in models}
+    print_row({"SECOND's backbone": f"{len(sites):,} sites"} | row, heading=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sweep", type=Path, help="a scan; by default, a generated one")
+    parser.add_argument("--every", type=int, default=1, help="keep one point in this many")
+    add_device_argument(parser)
+    options = parser.parse_args()
+    device = choose_device(options.device)
+    on_cpu = device.ordinal is None
+    xyz = (
+        vicino.io.read(options.sweep).points
+        if options.sweep
+        else street_sweep(np.random.default_rng(0))[:, :3] - [0, 0, 2]
+    )
+    zyx = torch.tensor(xyz[:: options.every], device="cpu" if on_cpu else device.ordinal).flip(1)
+    dtype = torch.float32 if on_cpu else torch.float16
+    time = partial(wall_time if on_cpu else eager_time, budget=2 / options.every)
+
+    sites = vicino.voxelize(zyx, 0.05)[0]
+    print(f"On {device.name}, in {dtype}, on {len(sites):,} sites:\n")
+    time_layers(sites, dtype, time)
+    print()
+    sites = vicino.voxelize(zyx, (0.1, 0.05, 0.05), origin=(-3, -40, 0), shape=(40, *GRID[1:]))[0]
+    time_backbones(sites, dtype, time)
+
+
+if __name__ == "__main__":
+    main()
