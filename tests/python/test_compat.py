@@ -118,7 +118,8 @@ def test_pytorch3d_with_the_l1_norm(device, axes):
     p1, p2 = (torch.randint(9, (2, n, axes), generator=generator).to(device) / 4 for n in (9, 70))
     lengths = torch.tensor([70, 3], device=device)
     found = pytorch3d.knn_points(p1.requires_grad_(), p2.requires_grad_(), None, lengths, 1, 5)
-    table = (p1[:, :, None] - p2[:, None]).abs().sum(-1)
+    steps = p1[:, :, None] - p2[:, None]
+    table = steps.where(steps > 0, -steps).sum(-1)
     exists = torch.arange(70, device=device) < lengths[:, None, None]
     distances, order = table.where(exists, torch.inf).sort(stable=True)
     expected = distances.where(exists, 0)[..., :5]

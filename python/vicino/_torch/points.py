@@ -233,7 +233,8 @@ def manhattan_knn(points: Tensor, queries: Tensor, k: int, *tables: Any) -> tupl
     """Indices and L1 distances, which are 0 for a missing neighbour."""
     indices = manhattan_neighbours(points, queries, k, *tables)
     wide = torch.promote_types(torch.promote_types(points.dtype, queries.dtype), torch.float32)
-    return indices, steps_to(indices, points, queries, wide, *tables).abs().sum(-1)
+    steps = steps_to(indices, points, queries, wide, *tables)
+    return indices, steps.where(steps >= 0, -steps).sum(-1)  # at 0, PyTorch3D's slope is not 0
 
 
 def steps_to(
