@@ -40,6 +40,10 @@ target_include_directories(vicino PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}
 target_link_libraries(vicino PRIVATE $<BUILD_INTERFACE:vicino_internal> Threads::Threads
                                      ${CMAKE_DL_LIBS})
 
+# Reading these is a third of the build.
+set(common_headers <algorithm> <filesystem> <functional> <memory> <mutex> <sstream> <variant> <vector>)
+target_precompile_headers(vicino PRIVATE ${common_headers})
+
 function(vicino_add_loops level)
   add_library(vicino_${level} OBJECT src/cpu/vectors/conv.cpp src/cpu/vectors/points.cpp
                                      src/cpu/vectors/rows.cpp)

@@ -6,12 +6,16 @@
 # With VENV=/some/environment OFFLINE=1, the tests use that environment and download nothing.
 # With SANITIZE=1, the C++ tests get a build of their own, under AddressSanitizer and UBSan.
 # With WHEEL=1, the tests use the build that made the wheel.
+# With QUICK=1, the longest Python tests are reported as skipped.
 
 PYTHON ?= python3
 VENV ?= $(CURDIR)/.venv
 JOBS := $(shell nproc)
 export PATH := $(VENV)/bin:$(PATH)
 
+# pip compiles no module, so each is compiled at its first import. The tests' many processes
+# must not all do that again.
+unexport PYTHONDONTWRITEBYTECODE
 PIP := $(VENV)/bin/python -m pip install --quiet --no-compile
 TOOLS = $(if $(OFFLINE),,$(VENV)/.test-tools)
 BUILD := build/$(if $(WHEEL),wheel,test)
@@ -28,6 +32,7 @@ WHEEL_NVRTC = $(firstword $(wildcard $(VENV)/lib/python*/site-packages/nvidia/cu
 WITH_NVRTC = VICINO_NVRTC=$(or $(VICINO_NVRTC),$(WHEEL_NVRTC))
 OLDEST_NVRTC := $(CURDIR)/build/nvrtc/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
 NEWEST_NVRTC := $$(ls $(CURDIR)/build/nvrtc/nvidia/cu[0-9]*/lib/libnvrtc.so.[0-9][0-9] | tail -n 1)
+PYTEST := python -m pytest $(if $(QUICK),--quick)
 CTEST = ctest --test-dir $(CPP_BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 # Between them, each sample has every kernel family and every type.
 NEWEST_SAMPLE := (75|100)_float16|(89|110)_bfloat16|(80|120)_float32|(86|90)_float64|Conv.*90_float16
@@ -96,8 +101,8 @@ test-cpp: build-cpp
 	$(WITH_NVRTC) OMP_WAIT_POLICY=passive $(CTEST) --exclude-regex ^Architectures
 
 test-python: build build/pyg/torch_geometric
-	OMP_WAIT_POLICY=passive python -m pytest --numprocesses 2 --dist worksteal -m "not timed"
-	python -m pytest -m timed
+	OMP_WAIT_POLICY=passive $(PYTEST) --numprocesses 2 --dist worksteal -m "not timed"
+	$(PYTEST) -m timed
 
 test-architectures: build-cpp nvrtcs
 	VICINO_NVRTC=$(NEWEST_NVRTC) $(CTEST) --tests-regex '^Architectures$(if $(SAMPLE),.*($(NEWEST_SAMPLE)))'
@@ -117,5 +122,5 @@ lint: $(TOOLS) $(VENV)/.lint-tools
 	ruff check .
 	mypy
 	cmake -S . -B build/lint -G Ninja -DVICINO_TESTS=ON -DVICINO_PYTHON=ON \
-	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
 	find examples python src tests -name '*.cpp' | xargs -P $(JOBS) -n 1 clang-tidy -p build/lint --quiet

@@ -5,8 +5,10 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(vicino_tests ${sources})
 target_link_libraries(vicino_tests PRIVATE vicino vicino_internal GTest::gtest_main)
 target_compile_options(vicino_tests PRIVATE -O1)
+target_precompile_headers(vicino_tests PRIVATE <gtest/gtest.h> <random> ${common_headers})
 # These two only fill and compare tensors, which under the sanitizers takes longer than the library.
-set_source_files_properties(support.cpp pool_case.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+set_source_files_properties(support.cpp pool_case.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all"
+                                                                 SKIP_PRECOMPILE_HEADERS ON)
 gtest_discover_tests(vicino_tests NO_PRETTY_VALUES)
 
 add_executable(tiles_gemm ${PROJECT_SOURCE_DIR}/examples/tiles/gemm.cpp)

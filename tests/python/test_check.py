@@ -9,6 +9,8 @@ import torch
 
 from vicino._cli import main
 
+pytestmark = pytest.mark.long
+
 EXAMPLES = Path(__file__).parents[2] / "examples/check"
 
 FILE = """import threading, time, torch
