@@ -9,7 +9,10 @@ import torch
 
 from vicino._cli import main
 
-pytestmark = pytest.mark.long
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(torch.__version__ < "2.7", reason="the checker needs torch 2.7"),
+]
 
 EXAMPLES = Path(__file__).parents[2] / "examples/check"
 

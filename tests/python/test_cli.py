@@ -169,3 +169,11 @@ def test_info(capsys):
     assert run("info") == 0
     report = capsys.readouterr().out
     assert all(text in report for text in ("GPU", "libnvrtc", _core.cpu_vector_level(), "Cache"))
+
+
+def test_check_refuses_an_old_torch(tmp_path, monkeypatch, capsys):
+    (tmp_path / "torch-2.6.0.dist-info").mkdir()
+    (tmp_path / "torch-2.6.0.dist-info/METADATA").write_text("Name: torch\nVersion: 2.6.0+cpu\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert main(["check", __file__, __file__]) == 2
+    assert "needs torch 2.7 or later" in capsys.readouterr().err

@@ -2,7 +2,7 @@
 
 import argparse
 import ast
-import importlib.util
+import importlib.metadata
 import math
 import secrets
 import sys
@@ -64,8 +64,10 @@ def check_options(options: argparse.Namespace) -> None:
         check_output(path, [], [options.problem, options.candidate])
     if options.json and options.html and options.json.resolve() == options.html.resolve():
         raise ValueError("--json and --html name the same file")
-    if importlib.util.find_spec("torch") is None:
-        raise ValueError('it needs torch. Run `pip install "vicino[check]"`.')
+    # With an older one the profiler would fail, and the candidate would get the blame.
+    found = next(iter(importlib.metadata.distributions(name="torch")), None)
+    if found is None or [int(part) for part in found.version.split(".")[:2]] < [2, 7]:
+        raise ValueError('it needs torch 2.7 or later. Run `pip install "vicino[check]"`.')
 
 
 def variations(settings: list[str], problem: ast.Module, flag: str = "--vary") -> list[Facts]:
