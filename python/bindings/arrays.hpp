@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "call/prepared.hpp"
 #include "cpu/parallel.hpp"
@@ -39,6 +40,29 @@ Array read_array(nb::handle object, const char* name);
 
 // Both are NumPy arrays, or both torch tensors.
 void check_same_kind(Array::Kind kind, const char* name, Array::Kind other, const char* other_name);
+
+// A call's arrays, which must all be of the first one's kind. It keeps them alive.
+class Arrays {
+ public:
+  Arrays(nb::handle object, const char* name) : first(read_array(object, name)), name_(name) {}
+
+  TensorView read(nb::handle object, const char* name) {
+    const Array array = read_array(object, name);
+    check_same_kind(array.kind, name, first.kind, name_);
+    owners_.push_back(array.object);
+    return array.view;
+  }
+
+  std::optional<TensorView> read_any(nb::handle object, const char* name) {
+    return object.is_none() ? std::nullopt : std::optional(read(object, name));
+  }
+
+  Array first;
+
+ private:
+  const char* name_;
+  std::vector<nb::object> owners_;
+};
 
 // Uninitialised, of the same kind and on the same device as `like`. The layout has no gaps.
 Array new_array(const Array& like, const TensorView& layout);

@@ -40,11 +40,9 @@ class ConvCall {
  public:
   ConvCall(Any x, Any weight, Any bias, Any stride, Any padding, Any dilation, Any groups,
            Any activation, Any residual)
-      : x_(read_array(x, "x")) {
-    inputs_.x = x_.view;
-    inputs_.weight = keep(weight, "weight");
-    if (!bias.is_none()) inputs_.bias = keep(bias, "bias");
-    if (!residual.is_none()) inputs_.residual = keep(residual, "residual");
+      : arrays_(x, "x") {
+    inputs_ = {arrays_.first.view, arrays_.read(weight, "weight"), arrays_.read_any(bias, "bias"),
+               arrays_.read_any(residual, "residual")};
     options_ = read_geometry(stride, padding, dilation);
     options_.groups = read_integer(groups, "groups");
     options_.activation = read_activation(activation);
@@ -54,7 +52,7 @@ class ConvCall {
     return {inputs_, options_, read_config(config)};
   }
 
-  nb::object run(Any config) const { return execute(prepare(checked(config)), x_); }
+  nb::object run(Any config) const { return execute(prepare(checked(config)), arrays_.first); }
 
   nb::list configs(std::optional<int> arch) const {
     nb::list all;
@@ -79,15 +77,7 @@ class ConvCall {
   }
 
  private:
-  TensorView keep(Any object, const char* name) {
-    const Array array = read_array(object, name);
-    check_same_kind(array.kind, name, x_.kind, "x");
-    owners_.push_back(array.object);
-    return array.view;
-  }
-
-  Array x_;
-  std::vector<nb::object> owners_;
+  Arrays arrays_;
   ConvInputs inputs_;
   ConvOptions options_;
 };

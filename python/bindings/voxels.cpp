@@ -28,33 +28,11 @@ std::optional<std::int64_t> read_capacity(Any capacity) {
   return capacity.is_none() ? std::nullopt : std::optional(read_integer(capacity, "capacity"));
 }
 
-// A call's arrays, which must all be of the first one's kind.
-class Arrays {
- public:
-  Arrays(Any object, const char* name) : first(read_array(object, name)), name_(name) {}
-
-  TensorView read(Any object, const char* name) {
-    const Array& array = others_.emplace_back(read_array(object, name));
-    check_same_kind(array.kind, name, first.kind, name_);
-    return array.view;
-  }
-
-  std::optional<TensorView> read_any(Any object, const char* name) {
-    return object.is_none() ? std::nullopt : std::optional(read(object, name));
-  }
-
-  // A submanifold map gives one table twice, and says which use of it is mirrored.
-  ops::PairTables read_tables(Any written, Any other, bool mirrored) {
-    const TensorView table = read(written, "the map");
-    return {mirrored ? ops::mirrored(table) : table, read(other, "the map")};
-  }
-
-  const Array first;
-
- private:
-  const char* name_;
-  std::vector<Array> others_;
-};
+// A submanifold map gives one table twice, and says which use of it is mirrored.
+ops::PairTables read_tables(Arrays& arrays, Any written, Any other, bool mirrored) {
+  const TensorView table = arrays.read(written, "the map");
+  return {mirrored ? ops::mirrored(table) : table, arrays.read(other, "the map")};
+}
 
 SparseMapOptions window_of(Any kernel, Any stride, Any padding, Any dilation, Any shape,
                            Any capacity) {
@@ -128,7 +106,7 @@ void bind_features(nb::module_& module) {
                                          arrays.read_any(bias, "bias"),
                                          arrays.read_any(residual, "residual")};
            return execute(
-               prepare(ops::SparseConv(inputs, arrays.read_tables(written, read, mirrored),
+               prepare(ops::SparseConv(inputs, read_tables(arrays, written, read, mirrored),
                                        read_activation(activation))),
                arrays.first);
          });
@@ -141,7 +119,7 @@ void bind_features(nb::module_& module) {
            Arrays arrays(features, "features");
            const ops::SparseWeightGradient call(arrays.first.view,
                                                 arrays.read(gradient, "the gradient"),
-                                                arrays.read_tables(written, read, mirrored));
+                                                read_tables(arrays, written, read, mirrored));
            return execute(prepare(call), arrays.first);
          });
   define(module, "fake_sparse_weight_gradient", [](Any features, Any gradient, Any written) {
