@@ -40,7 +40,7 @@ target_include_directories(vicino PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}
 target_link_libraries(vicino PRIVATE $<BUILD_INTERFACE:vicino_internal> Threads::Threads
                                      ${CMAKE_DL_LIBS})
 
-# Reading these is a third of the build.
+# Most sources read these.
 set(common_headers <algorithm> <filesystem> <functional> <memory> <mutex> <sstream> <variant> <vector>)
 target_precompile_headers(vicino PRIVATE ${common_headers})
 
