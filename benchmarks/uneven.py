@@ -94,6 +94,32 @@ def uneven_pairs(count: int, put: Callable[[Array], Any]) -> Iterator[Pair]:
     )
 
 
+def large_ball_pairs(count: int, put: Callable[[Array], Any]) -> Iterator[Pair]:
+    rng = np.random.default_rng(0)
+    even, large = (put(rng.random((size, 3), np.float32)) for size in (count, 10 * count))
+    features = put(rng.random((10 * count, 32), np.float32))
+    radius = (500 / count / (4 / 3 * np.pi)) ** (1 / 3)
+    yield (
+        "Ball query of 256, among 500 neighbours",
+        partial(vicino.ball_query, even, even, radius, 256),
+        "one of 32",
+        partial(vicino.ball_query, even, even, radius, 32),
+    )
+    centres = large[:300] * 0.7 + 0.15
+    yield (
+        "300 lists, each a hundredth of ten times the points",
+        partial(vicino.radius_search, large, centres, 0.1337),
+        "a ball query of 32",
+        partial(vicino.ball_query, large, centres, 0.1337, 32),
+    )
+    yield (
+        "Pooling all of those points in one ball",
+        partial(vicino.ball_pool, large, large[:1], features, 2),
+        "a sum of their features",
+        features.sum,
+    )
+
+
 def peer_pairs(count: int, put: Callable[[Array], Any], on_cpu: bool) -> Iterator[Pair]:
     rng = np.random.default_rng(0)
     if importlib.util.find_spec("torch"):
@@ -148,7 +174,11 @@ def main() -> None:
 
     time = partial(wall_time if on_cpu else eager_time, budget=options.points / 600_000)
     print(f"On {device.name}, in microseconds:\n")
-    pairs = [*uneven_pairs(options.points, put), *peer_pairs(options.points, put, on_cpu)]
+    pairs = [
+        *uneven_pairs(options.points, put),
+        *large_ball_pairs(options.points, put),
+        *peer_pairs(options.points, put, on_cpu),
+    ]
     for number, (name, call, other, yardstick) in enumerate(pairs):
         ours, theirs = time(call), time(yardstick)
         row = {"Call": name, "Time": f"{ours:,.0f}", "Beside": other, "Its time": f"{theirs:,.0f}"}

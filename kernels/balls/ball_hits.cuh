@@ -6,23 +6,8 @@
 
 namespace vicino::kernels {
 
-template <CapMethod method, class Walk, class Use>
-VICINO_DEVICE void hits_in_any_order(const Walk& start, int candidates, int cloud_size, int cap,
-                                     HitQueue queue, Use use) {
-  int bound = cloud_size;
-  if constexpr (method == CapMethod::recounting) {
-    const auto count_below = [&](int middle) {
-      int count = 0;
-      for (Walk walk = start; !walk.done();) {
-        walk.step(middle, [&](bool hit, int) { count += hit; });
-      }
-      return warp_sum(count);
-    };
-    if (candidates > cap && count_below(bound) > cap) {
-      bound = bound_of_lowest(cap, bound, count_below);
-    }
-  }
-
+template <CapMethod method, class Walk, class Queue, class Use>
+VICINO_DEVICE void hits_in_any_order(const Walk& start, int bound, int cap, Queue queue, Use use) {
   for (Walk walk = start; !walk.done();) {
     do {
       walk.step(bound, [&](bool hit, int index) { queue.push(hit, index); });
@@ -37,16 +22,15 @@ VICINO_DEVICE void hits_in_any_order(const Walk& start, int candidates, int clou
 }
 
 // Each traversal takes the lowest indices that are left, as many as the queue can choose among.
-template <class Walk, class Use>
-VICINO_DEVICE void hits_in_order(const Walk& start, int cloud_size, int cap, HitQueue queue,
-                                 Use use) {
-  for (int floor = 0; cap > 0 && floor < cloud_size; cap -= max_queued_cap) {
+template <class Walk, class Queue, class Use>
+VICINO_DEVICE void hits_in_order(const Walk& start, int cloud_size, int cap, Queue queue, Use use) {
+  for (int floor = 0; cap > 0 && floor < cloud_size; cap -= Queue::most_kept) {
     int bound = cloud_size;
     for (Walk walk = start; !walk.done();) {
       do {
         walk.step(bound, [&](bool hit, int index) { queue.push(hit && index >= floor, index); });
       } while (!walk.done() && queue.has_room_for(Walk::batch));
-      bound = queue.keep_lowest(min(cap, max_queued_cap), bound);
+      bound = queue.keep_lowest(min(cap, Queue::most_kept), bound);
     }
     queue.sort();
     queue.drain(use);
@@ -54,40 +38,70 @@ VICINO_DEVICE void hits_in_order(const Walk& start, int cloud_size, int cap, Hit
   }
 }
 
-// The same lists, without the grid.
-template <class T, class Scalar, class Use>
-VICINO_DEVICE void hits_of_whole_cloud(const SearchParams& search, const Ball<Scalar>& ball,
-                                       HitQueue queue, Use use) {
-  const Cloud cloud = search.points.batch.cloud(search.queries.batch.cloud_at(ball.query.row).id);
+// The same lists, without the grid. Returns whether it finished: under a cap that the queue can
+// keep, it gives up after `patience` points, and has then used nothing.
+template <class T, class Scalar, class Queue, class Use>
+VICINO_DEVICE bool hits_of_whole_cloud(const SearchParams& search, const Ball<Scalar>& ball,
+                                       int patience, Queue queue, Use use) {
+  constexpr int in_flight = 2;
+  const Cloud cloud{ball.cloud_id, ball.first_row, ball.cloud_size};
   for (int first = 0, left = search.cap; first < cloud.size && left > 0;) {
-    for (; first < cloud.size && queue.has_room_for(32); first += 32) {
-      const int index = first + lane_id();
-      const auto point = search.points.point<Scalar, T>(cloud, cloud.first_row + index);
-      queue.push(point.valid() && squared_distance(point, ball.query.point) <= ball.limit, index);
+    for (; first < cloud.size && queue.size() < left && queue.has_room_for(32 * in_flight);
+         first += 32 * in_flight) {
+      if (first >= patience) return false;
+      Point<Scalar> points[in_flight];
+      VICINO_UNROLL
+      for (int i = 0; i < in_flight; ++i) {
+        points[i] =
+            search.points.point<Scalar, T>(cloud, cloud.first_row + first + 32 * i + lane_id());
+      }
+      VICINO_UNROLL
+      for (int i = 0; i < in_flight; ++i) {
+        const bool near = squared_distance(points[i], ball.query.point) <= ball.limit;
+        queue.push(near && points[i].valid(), first + 32 * i + lane_id());
+      }
     }
     queue.drain([&](const int* indices, int size) {
       use(indices, min(size, left));
       left -= size;
     });
   }
+  return true;
+}
+
+// How many of a cloud's first points to test before turning to the grid.
+template <GridConfig config>
+VICINO_DEVICE int patience_for(int cap, int candidates, int cloud_size) {
+  constexpr int most_kept = config.queue / 2;
+  if (config.cap == CapMethod::in_order && cap > most_kept) {
+    // Most candidates miss, so `repeats` overstates the traversals several times.
+    const i64 repeats = (min(cap, candidates) - 1) / most_kept;
+    return repeats * candidates > 8 * i64{cloud_size} ? no_index : 0;
+  }
+  // A ball that may hold much of its cloud is likely to fill up at once.
+  const int few = 8 * cap + 64;
+  const bool likely = candidates > 4 * few && i64{few} * candidates >= i64{cap} * cloud_size;
+  return config.skips_crowds && likely ? few : 0;
 }
 
 // Calls `use(indices, size)` with the ball's points among the candidates from `begin` to `end`.
 template <GridConfig config, class Scalar, class Use>
-VICINO_DEVICE void for_each_hit_list(const SearchParams& search, const void* sorted,
-                                     const Ball<Scalar>& ball, int begin, int end, HitQueue queue,
+VICINO_DEVICE void for_each_hit_list(const SearchParams& search, const GridAccess& grid,
+                                     const Ball<Scalar>& ball, int begin, int end, int* storage,
                                      Use use) {
-  using Walk = BallWalk<Scalar, config.in_flight>;
-  static_assert(max_queued_cap + Walk::batch <= queue_capacity);
-  const Walk start(ball, sorted, begin, end);
-  if constexpr (config.cap != CapMethod::in_order) {
-    hits_in_any_order<config.cap>(start, end, ball.cloud_size, search.cap, queue, use);
-  } else if (const i64 repeats = (min(search.cap, end) - 1) / max_queued_cap;
-             repeats * end <= 8 * i64{ball.cloud_size}) {
-    // Most candidates miss, so `repeats` overstates the traversals several times.
+  using Walk = BallWalk<Scalar, config.in_flight, config.skips_crowds>;
+  const HitQueue<config.queue> queue(storage);
+  static_assert(config.queue / 2 >= Walk::batch);
+  if constexpr (config.cap == CapMethod::in_order || config.skips_crowds) {
+    using T = Stored<config.coordinates.points>;
+    const int patience = patience_for<config>(search.cap, end, ball.cloud_size);
+    if (patience > 0 && hits_of_whole_cloud<T>(search, ball, patience, queue, use)) return;
+  }
+  const Walk start(ball, grid, begin, end);
+  if constexpr (config.cap == CapMethod::in_order) {
     hits_in_order(start, ball.cloud_size, search.cap, queue, use);
   } else {
-    hits_of_whole_cloud<Stored<config.coordinates.points>>(search, ball, queue, use);
+    hits_in_any_order<config.cap>(start, ball.cloud_size, search.cap, queue, use);
   }
 }
 

@@ -1,6 +1,7 @@
 // The traversal: a warp walks a ball's candidates in the grid, and tests 32 at a time.
 #pragma once
 
+#include "balls/search_params.hpp"
 #include "index/sort_params.hpp"
 #include "ptx/warp.cuh"
 
@@ -18,6 +19,7 @@ struct Ball {
   Scalar limit;
   int first_row;  // of the points' cloud
   int cloud_size;
+  int cloud_id;
   const void* source;      // the collector's
   Run runs[max_runs + 2];  // the spare two keep neighbouring balls in different banks
 
@@ -36,19 +38,21 @@ struct Ball {
     limit = static_cast<Scalar>(ball_limit);
     first_row = in.first_row;
     cloud_size = in.size;
+    cloud_id = in.id;
     return total;
   }
 };
 
-template <class Scalar, int in_flight>
+template <class Scalar, int in_flight, bool skips_crowds = false>
 class BallWalk {
  public:
   static constexpr int batch = 32 * in_flight;
 
   // Walks the candidates numbered from `begin` to `end`.
-  VICINO_DEVICE BallWalk(const Ball<Scalar>& ball, const void* sorted, int begin, int end)
+  VICINO_DEVICE BallWalk(const Ball<Scalar>& ball, const GridAccess& grid, int begin, int end)
       : ball_(ball),
-        sorted_(static_cast<const Record<Scalar>*>(sorted)),
+        grid_(grid.lookup),
+        sorted_(static_cast<const Record<Scalar>*>(grid.sorted_points)),
         next_run_(ball.runs),
         next_(begin),
         end_(end) {}
@@ -92,9 +96,29 @@ class BallWalk {
       collect(near & wanted & (32 * i < end_ - first), index);
     }
     next_ += 32 * groups;
+    if constexpr (skips_crowds && 32 * groups > unsorted_limit) {
+      if (end_ - next_ < grid_crowd / 2) return;
+      int lowest = no_index;
+      VICINO_UNROLL
+      for (const Record<Scalar>& record : records) lowest = min(lowest, record.row);
+      if (ballot(lowest - first_row < bound) == 0) leave_crowd(32 * groups);
+    }
+  }
+
+  // None of the last `tested` candidates was below the bound. If they were all in one crowd, they
+  // spanned more than one of its cells, and so the rest of the crowd is above the bound too.
+  VICINO_DEVICE void leave_crowd(int tested) {
+    const int last = next_ - 1 + from_lane(run_.shift, 31);
+    const u32 bucket =
+        grid_.shape.bucket(ball_.cloud_id, grid_.shape.position(sorted_[last].point));
+    const int begin = grid_.starts[bucket];
+    const int end = grid_.starts[bucket + 1];
+    if (end - begin > grid_crowd && begin + tested <= last + 1 && last < end)
+      next_ += end - 1 - last;
   }
 
   const Ball<Scalar>& ball_;
+  const GridLookup& grid_;
   const Record<Scalar>* sorted_;
   const typename Ball<Scalar>::Run* next_run_;
   int next_;

@@ -110,6 +110,11 @@ struct ListTensors {
   int width;
   int* counts;  // may be null
   i64* offsets;
+  int longest = no_index;  // longer ragged lists are left to another kernel
+
+  VICINO_INLINE bool leaves_out(int row) const {
+    return longest != no_index && offsets[row + 1] - offsets[row] > longest;
+  }
 };
 
 inline constexpr int offset_warps = 32;

@@ -37,7 +37,7 @@ VICINO_DEVICE void grid_balls(const GridParams<Tensors>& params) {
     Ball<Stored<config.coordinates.scalar()>> balls[32];
     BlockTasks tasks;
     typename Pool::Partials slots[slot_count];
-    int queues[config.warps][queue_capacity];
+    alignas(16) int queues[config.warps][config.queue];
   };
   __shared__ Shared shared;
   auto& [balls, tasks, slots, queues] = *pinned_shared(&shared);
@@ -57,6 +57,9 @@ VICINO_DEVICE void grid_balls(const GridParams<Tensors>& params) {
     if constexpr (same<Tensors, FetchTensors>) {
       if (tensors.sizes.counts != nullptr && !balls_are_small(tensors.sizes)) candidates = 0;
     }
+    if constexpr (same<Tensors, ListTensors>) {
+      if (candidates > 0 && tensors.leaves_out(balls[lane_id()].query.row)) candidates = 0;
+    }
     tasks.plan(config.warps, slot_count, queries, candidates, splits ? grid.piece : no_cap);
   }
   __syncthreads();
@@ -68,7 +71,7 @@ VICINO_DEVICE void grid_balls(const GridParams<Tensors>& params) {
     Pool pool;
     pool.begin(tensors, ball.query.row, ball.first_row);
     for_each_hit_list<config>(
-        params.search, grid.sorted_points, ball, task.begin, task.end, HitQueue(queue),
+        params.search, grid, ball, task.begin, task.end, queue,
         [&](const int* indices, int size) { pool.add(tensors, ball.source, indices, size); });
     if (splits && task.slot >= 0) {
       pool.merge_into(slots[task.slot]);

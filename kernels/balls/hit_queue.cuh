@@ -20,12 +20,15 @@ VICINO_DEVICE int bound_of_lowest(int wanted, int high, CountBelow count_below) 
   return low;
 }
 
+template <int capacity>
 class HitQueue {
  public:
+  static constexpr int most_kept = capacity / 2;
+
   VICINO_DEVICE explicit HitQueue(int* storage) : indices_(storage) {}
 
   VICINO_DEVICE int size() const { return size_; }
-  VICINO_DEVICE bool has_room_for(int count) const { return size_ + count <= queue_capacity; }
+  VICINO_DEVICE bool has_room_for(int count) const { return size_ + count <= capacity; }
 
   VICINO_DEVICE void push(bool hit, int index) {
     const u32 hits = ballot(hit);
@@ -46,10 +49,24 @@ class HitQueue {
   // only those are below.
   VICINO_DEVICE int keep_lowest(int wanted, int bound) {
     if (size_ <= wanted) return bound;
-    int mine[queue_capacity / 32];
+    if constexpr (capacity <= queue_capacity) {
+      return keep_from_registers(wanted, bound);
+    } else {
+      return keep_in_place(wanted, bound);
+    }
+  }
+
+  VICINO_DEVICE void sort() {
+    __syncwarp();
+    size_ <= 32 ? sort_by_rank() : sort_bitonic();
+  }
+
+ private:
+  VICINO_DEVICE int keep_from_registers(int wanted, int bound) {
+    int mine[capacity / 32];
     drain([&](const int* indices, int size) {
       VICINO_UNROLL
-      for (int i = 0; i < queue_capacity / 32; ++i) {
+      for (int i = 0; i < capacity / 32; ++i) {
         mine[i] = 32 * i + lane_id() < size ? indices[32 * i + lane_id()] : no_index;
       }
     });
@@ -66,35 +83,85 @@ class HitQueue {
     return bound;
   }
 
-  // Puts a list of up to max_queued_cap indices in ascending order.
-  VICINO_DEVICE void sort() {
-    if (size_ <= 32) {
-      sort_by_rank<1>();
-    } else {
-      sort_by_rank<max_queued_cap / 32>();
+  VICINO_DEVICE int keep_in_place(int wanted, int bound) {
+    const int size = round_up(size_, 128);
+    for (int i = size_ + lane_id(); i < size; i += 32) indices_[i] = no_index;
+    __syncwarp();
+    bound = bound_of_lowest(wanted, bound, [&](int middle) {
+      int below = 0;
+      for (int i = 4 * lane_id(); i < size; i += 128) {
+        const auto four = *reinterpret_cast<const Pack<int, 4>*>(indices_ + i);
+        for (const int index : four.at) below += index < middle;
+      }
+      return warp_sum(below);
+    });
+    size_ = 0;
+    for (int i = lane_id(); size_ < wanted; i += 32) {
+      const int index = indices_[i];
+      __syncwarp();
+      push(index < bound, index);
+    }
+    return bound;
+  }
+
+  VICINO_DEVICE void sort_by_rank() {
+    const int mine = lane_id() < size_ ? indices_[lane_id()] : no_index;
+    int rank = 0;
+    for (int at = 0; at < size_; ++at) rank += indices_[at] < mine;
+    __syncwarp();
+    if (mine != no_index) indices_[rank] = mine;
+  }
+
+  // Every pair is put in ascending order, so places past the end can be left out. Pairs within 32
+  // places are ordered in registers.
+  VICINO_DEVICE void sort_bitonic() {
+    for_each_group([](int& index) {
+      VICINO_UNROLL
+      for (int lanes = 2; lanes <= 32; lanes *= 2) {
+        order_lanes(index, lanes - 1, lanes / 2);
+        merge_lanes(index, lanes / 4);
+      }
+    });
+    for (int half = 32; half < size_; half *= 2) {
+      order_places(2 * half - 1, half);
+      for (int step = half / 2; step >= 32; step /= 2) order_places(step, step);
+      for_each_group([](int& index) { merge_lanes(index, 16); });
     }
   }
 
- private:
-  template <int per_lane>
-  VICINO_DEVICE void sort_by_rank() {
-    int mine[per_lane];
-    int rank[per_lane] = {};
-    __syncwarp();
-    VICINO_UNROLL
-    for (int i = 0; i < per_lane; ++i) {
-      mine[i] = 32 * i + lane_id() < size_ ? indices_[32 * i + lane_id()] : no_index;
-    }
-    for (int at = 0; at < size_; ++at) {
-      const int other = indices_[at];
-      VICINO_UNROLL
-      for (int i = 0; i < per_lane; ++i) rank[i] += other < mine[i];
+  template <class Change>
+  VICINO_DEVICE void for_each_group(Change change) {
+    for (int first = 0; first < size_; first += 64) {
+      const int a = first + lane_id();
+      const int b = a + 32;
+      int two[2]{a < size_ ? indices_[a] : no_index, b < size_ ? indices_[b] : no_index};
+      change(two[0]);
+      change(two[1]);
+      if (a < size_) indices_[a] = two[0];
+      if (b < size_) indices_[b] = two[1];
     }
     __syncwarp();
+  }
+
+  // Of two lanes that differ in the bits `flip`, the one with the bit `upper` gets the greater.
+  VICINO_DEVICE static void order_lanes(int& index, int flip, int upper) {
+    const int other = from_partner(index, flip);
+    index = (lane_id() & upper) == 0 ? min(index, other) : max(index, other);
+  }
+
+  VICINO_DEVICE static void merge_lanes(int& index, int first_step) {
     VICINO_UNROLL
-    for (int i = 0; i < per_lane; ++i) {
-      if (mine[i] != no_index) indices_[rank[i]] = mine[i];
+    for (int step = first_step; step > 0; step /= 2) order_lanes(index, step, step);
+  }
+
+  VICINO_DEVICE void order_places(int flip, int upper) {
+    for (int high = upper + lane_id(); high < size_; high = (high + 32) | upper) {
+      const int a = indices_[high ^ flip];
+      const int b = indices_[high];
+      indices_[high ^ flip] = min(a, b);
+      indices_[high] = max(a, b);
     }
+    __syncwarp();
   }
 
   int* indices_;

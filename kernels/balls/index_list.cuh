@@ -21,6 +21,7 @@ class IndexList {
     const bool ragged = tensors.offsets != nullptr && tensors.indices != nullptr;
     const i64 first = ragged ? tensors.offsets[query_row] : i64{query_row} * tensors.width;
     room_ = ragged ? static_cast<int>(tensors.offsets[query_row + 1] - first) : tensors.width;
+    if (room_ > tensors.longest && ragged) room_ = 0;
     list_ = tensors.indices + first;
   }
 

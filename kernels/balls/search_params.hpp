@@ -7,7 +7,9 @@
 namespace vicino::kernels {
 
 inline constexpr int queue_capacity = 256;  // neighbours that a warp lists before collecting them
-inline constexpr int max_queued_cap = queue_capacity / 2;
+inline constexpr int long_queue_capacity = 1024;  // for caps above half of that
+inline constexpr int grid_crowd =
+    512;  // fuller buckets are worth putting in the order of their rows
 inline constexpr int no_cap = 0x7fffffff;
 
 struct ScanConfig {
@@ -23,19 +25,21 @@ struct ScanConfig {
 };
 
 // How the grid kernel finds the lowest indices under a cap:
-//   in_queue    in one traversal; for caps up to max_queued_cap
-//   recounting  by traversing the ball several times
-//   in_order    for any cap or none, and the collector gets them in ascending order
-VICINO_ENUM(CapMethod, none, in_queue, recounting, in_order);
+//   in_queue  in one traversal; for caps up to half of the queue
+//   in_order  for any cap or none, and the collector gets them in ascending order
+VICINO_ENUM(CapMethod, none, in_queue, in_order);
 
 struct GridConfig {
   CoordinateTypes coordinates;
   CollectorConfig collector;
   CapMethod cap;
+  int queue;          // its capacity
+  bool skips_crowds;  // their rows are in order, so it leaves them once it has the lowest
   int warps;
   int resident_blocks;  // on one multiprocessor; limits the registers
   int in_flight;        // candidates that a lane loads before it tests the first; at most 4
-  VICINO_FIELDS(GridConfig, coordinates, collector, cap, warps, resident_blocks, in_flight)
+  VICINO_FIELDS(GridConfig, coordinates, collector, cap, queue, skips_crowds, warps,
+                resident_blocks, in_flight)
 };
 
 struct SearchParams {
@@ -50,6 +54,20 @@ struct ScanParams {
   SearchParams search;
   Tensors tensors;
 };
+
+inline constexpr int spread_warps = 8;
+
+// A scan in which many blocks share each query.
+struct SpreadParams {
+  ScanParams<PoolTensors> scan;
+  char* partials;  // for each slice of each query
+
+  VICINO_INLINE static constexpr int partials_bytes(const RowConfig& rows) {
+    return 16 * (rows.slice_channels() + 1);
+  }
+};
+
+inline constexpr int long_list_threads = 1024;
 
 struct GridAccess {
   GridLookup lookup;

@@ -34,7 +34,7 @@ struct Box {
 
 // A point of a cloud, at a squared distance from something. Ties go to the lowest index.
 template <class Scalar>
-struct Neighbour {
+struct alignas(2 * sizeof(Scalar)) Neighbour {
   Scalar distance;
   int index;
 

@@ -6,6 +6,12 @@
 
 namespace vicino::kernels {
 
+// Places in the sorted points.
+struct Stretch {
+  int begin;
+  int end;
+};
+
 // Divides the sort's buckets among the clouds, in proportion to their rows.
 struct CurveBuckets {
   int shift;  // a row brings 8 / 2^shift buckets
@@ -17,6 +23,12 @@ struct CurveBuckets {
     int bits = 0;
     for (int share = before(cloud.size); share > 1; share /= 2) ++bits;
     return bits;
+  }
+
+  // Holds all of a cloud's valid points, and perhaps some of other clouds.
+  VICINO_INLINE Stretch stretch(const int* starts, const Cloud& cloud) const {
+    const int first = before(cloud.first_row);
+    return {starts[first], starts[first + (1 << bits(cloud))]};
   }
 };
 

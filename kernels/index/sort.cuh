@@ -1,20 +1,27 @@
 // Sorts points into the grid or along a curve, and queries into a cache-friendly order:
-// clear, count, sum, place.
+// clear, count, sum, place, and perhaps sort the crowds.
 #pragma once
 
-#include "index/sort_params.hpp"
+#include "index/crowds.cuh"
+#include "index/frame.cuh"
+#include "index/grid_sum.cuh"
 #include "ptx/launch.cuh"
-#include "tile/scan.cuh"
 
 namespace vicino::kernels {
 
-// One block a tile.
+// One block a tile. For a curve, further blocks find the clouds' frames meanwhile.
 template <SortConfig config>
 VICINO_DEVICE void clear_table(const SortParams& params) {
   follow_previous_kernel();
+  if constexpr (config.along_curve) {
+    if (blockIdx.x >= params.tiles) return find_frame<config>(params, blockIdx.x - params.tiles);
+  }
   auto* tile = reinterpret_cast<int4*>(params.table + blockIdx.x * prefix_tile);
   tile[threadIdx.x] = tile[threadIdx.x + prefix_threads] = int4{};
-  if (threadIdx.x == 0) params.table[params.tiles * prefix_tile + blockIdx.x] = 0;
+  for (int i = blockIdx.x * prefix_threads + threadIdx.x; i < params.zeros;
+       i += params.tiles * prefix_threads) {
+    params.table[params.tiles * prefix_tile + i] = 0;
+  }
 }
 
 // The row that this thread sorts: the points' rows come first, then the queries'.
@@ -79,8 +86,7 @@ VICINO_DEVICE void count_rows(const SortParams& params) {
   if (item.exists) params.tickets[item.number] = {bucket, place};
 }
 
-// Turns counts into starts, in place and in one pass. Each block publishes its tile's total plus
-// one (zero means "not yet"), and adds up the totals of the blocks launched before it.
+// Turns counts into starts, in place and in one pass.
 template <SortConfig config>
 VICINO_DEVICE void sum_counts(const SortParams& params) {
   __shared__ int scratch[2][prefix_threads / 32];
@@ -90,16 +96,8 @@ VICINO_DEVICE void sum_counts(const SortParams& params) {
   const int4 b = mine[1];
   const BlockSum tile = block_sum(a.x + a.y + a.z + a.w + b.x + b.y + b.z + b.w, scratch[0]);
 
-  volatile int* totals = params.table + params.tiles * prefix_tile;
-  if (threadIdx.x == 0) totals[blockIdx.x] = tile.total + 1;
-  int earlier = 0;
-  for (u32 other = threadIdx.x; other < blockIdx.x; other += prefix_threads) {
-    int total = 0;
-    while (total == 0) total = totals[other];
-    earlier += total - 1;
-  }
-
-  int start = block_sum(earlier, scratch[1]).total + tile.before;
+  int* totals = params.table + params.tiles * prefix_tile;
+  int start = sum_of_earlier_blocks(tile.total, totals, scratch[1]) + tile.before;
   const auto starts = [&](const int4& n) {
     const int4 result{start, start + n.x, start + n.x + n.y, start + n.x + n.y + n.z};
     start = result.w + n.w;
@@ -121,6 +119,9 @@ VICINO_DEVICE void place_rows(const SortParams& params) {
   if (item.is_query) place -= params.table[params.first_query_bucket];
   static_cast<Sorted*>(item.is_query ? params.sorted_queries : params.sorted_points)[place] =
       item.record;
+  if (ticket.place == params.crowds.most && !item.is_query) {
+    push_crowd(params.crowds, params.table[ticket.bucket], params.table[ticket.bucket + 1]);
+  }
 }
 
 }  // namespace vicino::kernels

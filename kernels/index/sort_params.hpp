@@ -10,6 +10,9 @@ namespace vicino::kernels {
 inline constexpr int sort_threads = 256;
 inline constexpr int prefix_threads = 512;
 inline constexpr int prefix_tile = prefix_threads * 8;  // table entries a block
+inline constexpr int crowd_threads = 1024;
+inline constexpr int unsorted_limit =
+    96;  // points that a sorted crowd leaves together in any order
 
 struct SortConfig {
   CoordinateTypes types;
@@ -29,8 +32,23 @@ struct alignas(8) Ticket {
   int place;
 };
 
+// The buckets that are sorted further. The counters and the queue start as zeros.
+struct Crowds {
+  struct Counters {
+    int pushed;
+    int drawn;
+    int unfinished;
+  };
+
+  int most;  // points in a bucket that is no crowd; no_index to leave all buckets as they are
+  int capacity;
+  Counters* counters;
+  Stretch* queue;
+};
+
 // One sort serves points, queries or both: a batch that is left out has no rows. The table holds
-// the points' buckets, the queries' buckets, padding to whole tiles, and a word for each tile.
+// the points' buckets, the queries' buckets, padding to whole tiles, and `zeros` more words:
+// one for each tile, and then others that start as zeros.
 struct SortParams {
   Clouds points;
   Clouds queries;
@@ -38,12 +56,14 @@ struct SortParams {
   QueryOrder order;
   int first_query_bucket;
   int tiles;
+  int zeros;
   int* table;
   Ticket* tickets;
   void* sorted_points;   // Records
   void* sorted_queries;  // Records
   CurveBuckets curve;
-  const CurveFrame* frames;
+  CurveFrame* frames;  // one for each cloud
+  Crowds crowds;
 };
 
 struct TableCopy {

@@ -16,6 +16,18 @@ VICINO_DEVICE Neighbour<Scalar> from_lane(const Neighbour<Scalar>& neighbour, in
   return {from_lane(neighbour.distance, lane), from_lane(neighbour.index, lane)};
 }
 
+// Of squared distances, or -1. As integers they keep their order, which one instruction can find.
+template <class Scalar>
+VICINO_DEVICE Scalar greatest_distance(Scalar mine) {
+  return bit_cast<Scalar>(warp_max(bit_cast<Bits<Scalar>>(mine)));
+}
+
+template <class Scalar>
+VICINO_DEVICE Neighbour<Scalar> farthest_of_warp(const Neighbour<Scalar>& mine) {
+  const Scalar distance = greatest_distance(mine.distance);
+  return {distance, warp_min(mine.distance == distance ? mine.index : no_index)};
+}
+
 // The box round all the lanes' boxes.
 template <class Scalar>
 VICINO_DEVICE Box<Scalar> warp_box(Box<Scalar> box) {

@@ -7,22 +7,18 @@
 
 namespace vicino::kernels {
 
-// The query of this warp.
+// The query that a warp is serving.
 template <CoordinateTypes types>
 struct WarpQuery {
   using Scalar = Stored<types.scalar()>;
 
-  int row = blockIdx.x * tree_warps + warp_id();
   Cloud cloud;  // of the points
   Point<Scalar> point;
 
-  // Returns whether there is one.
-  VICINO_DEVICE bool load(const NearestParams& params) {
-    if (row >= params.queries.batch.rows) return false;
+  VICINO_DEVICE WarpQuery(const NearestParams& params, int row) {
     const Cloud own = params.queries.batch.cloud_at(row);
     point = params.queries.point<Scalar, Stored<types.queries>>(own, row);
     cloud = params.points.batch.cloud(own.id);
-    return true;
   }
 };
 
@@ -34,7 +30,7 @@ struct Search {
   Neighbour<Scalar> floor;
   NearestList<Scalar> list;
 
-  VICINO_DEVICE Scalar reach() const { return list.last().distance; }
+  VICINO_DEVICE const Neighbour<Scalar>& bound() const { return list.last(); }
 
   VICINO_DEVICE void offer(bool exists, const Point<Scalar>& point, int index) {
     const Neighbour<Scalar> neighbour{squared_distance(point, query), index};
@@ -49,7 +45,7 @@ VICINO_DEVICE auto for_each_nearest(const NearestParams& params,
                                     const WarpQuery<config.coordinates>& query, Use use) {
   using Scalar = Stored<config.coordinates.scalar()>;
   __shared__ typename NearestList<Scalar>::Queue queues[tree_warps];
-  auto& queue = queues[query.row % tree_warps];
+  auto& queue = queues[warp_id()];
   Neighbour<Scalar> floor = Neighbour<Scalar>::within_all();
   bool more = query.point.valid();
   for (int done = 0; done < params.k; done += 32) {
@@ -78,10 +74,10 @@ VICINO_DEVICE void store_neighbour(const NearestParams& params, int row, int ran
 template <NearestConfig config>
 VICINO_DEVICE void find_nearest(const NearestParams& params) {
   follow_previous_kernel();
-  WarpQuery<config.coordinates> query;
-  if (!query.load(params)) return;
-  for_each_nearest<config>(params, query, [&](int rank, const auto& found) {
-    store_neighbour(params, query.row, rank, found);
+  const int row = blockIdx.x * tree_warps + warp_id();
+  if (row >= params.queries.batch.rows) return;
+  for_each_nearest<config>(params, {params, row}, [&](int rank, const auto& found) {
+    store_neighbour(params, row, rank, found);
   });
 }
 

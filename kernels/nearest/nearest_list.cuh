@@ -30,6 +30,7 @@ class NearestList {
   VICINO_DEVICE void offer(bool exists, const Item& point) {
     const bool near = exists & point.nearer_than(last_);
     const u32 takers = ballot(near);
+    if (takers == 0) return;
     if (near) queue_.items[queued_ + __popc(takers & lanes_below())] = point;
     queued_ += __popc(takers);
     if (queued_ >= worth_merging) merge_queued();

@@ -1,4 +1,4 @@
-// Builds the tree: each cloud's frame before the sort, and one level of boxes at a time after it.
+// Builds the tree over the sorted points, two levels a launch.
 #pragma once
 
 #include "index/sort_params.hpp"
@@ -8,71 +8,49 @@
 
 namespace vicino::kernels {
 
-// The median of the lanes' finite values, or 0 if there is none.
-VICINO_DEVICE double warp_median(double value) {
-  const u32 voters = ballot(is_finite(value));
-  int rank = 0;
-  for (int lane = 0; lane < 32; ++lane) {
-    const double other = from_lane(value, lane);
-    rank += is_finite(other) && (other < value || (other == value && lane < lane_id()));
-  }
-  const u32 middle = ballot(is_finite(value) && rank == __popc(voters) / 2);
-  return voters == 0 ? 0 : from_lane(value, __ffs(middle) - 1);
+template <class Scalar>
+VICINO_DEVICE Node<Scalar> parent_of_lanes(const Node<Scalar>& child) {
+  return {warp_box(child.box), warp_min(child.lowest_row)};
 }
 
-// Narrows [low, high] to what most lanes saw, with a margin.
-VICINO_DEVICE void trim(double& low, double& high, double my_low, double my_high) {
-  const double usual_low = warp_median(my_low);
-  const double usual_high = warp_median(my_high);
-  const double margin = (usual_high - usual_low) / 2;
-  low = greater(low, usual_low - margin);
-  high = lesser(high, usual_high + margin);
-}
-
-// One warp a cloud. Each lane bounds 32 points from all over it, and the frame follows the typical
-// lane, so that far outliers cannot squeeze the cloud into one cell.
-template <CoordinateTypes types>
-VICINO_DEVICE void find_frames(const TreeParams& params) {
-  follow_previous_kernel();
-  const int id = blockIdx.x * tree_warps + warp_id();
-  if (id >= params.points.batch.clouds) return;
-  const Cloud cloud = params.points.batch.cloud(id);
-  Box<double> mine = Box<double>::empty();
-#pragma unroll 8
-  for (int i = lane_id(); i < 1024; i += 32) {
-    const int row = cloud.first_row + static_cast<int>(i64{i} * cloud.size / 1024);
-    const auto point = params.points.point<double, Stored<types.points>>(cloud, row);
-    if (point.valid()) mine.add(point);
-  }
-  Box<double> box = warp_box(mine);
-  trim(box.low.x, box.high.x, mine.low.x, mine.high.x);
-  trim(box.low.y, box.high.y, mine.low.y, mine.high.y);
-  trim(box.low.z, box.high.z, mine.low.z, mine.high.z);
-  const Tree& tree = params.tree;
-  if (lane_id() == 0) tree.frames[id] = CurveFrame::over(box, tree.buckets.bits(cloud));
-}
-
-// One warp a node.
+// A block finds 32 nodes of `level`, and then their parent.
 template <CoordinateTypes types>
 VICINO_DEVICE void bound_nodes(const TreeParams& params) {
   using Scalar = Stored<types.scalar()>;
+  constexpr int each = 32 * 32 / node_threads;
+  __shared__ Node<Scalar> found[32];
   follow_previous_kernel();
-  const Tree& tree = params.tree;
-  const int node = blockIdx.x * tree_warps + warp_id();
-  const int last_point = *params.sorted - 1;
-  if (node > last_point >> node_bits(params.level)) return;
+  const auto& [tree, sorted, level] = params;
+  const int last_point = *sorted - 1;
+  const auto nodes = [&](int above) {
+    return static_cast<Node<Scalar>*>(tree.nodes[level + above]);
+  };
 
-  const int child = 32 * node + lane_id();
-  Box<Scalar> box = Box<Scalar>::empty();
-  if (child <= last_point >> node_bits(params.level - 1)) {
-    if (params.level == 0) {
-      box.add(static_cast<const Record<Scalar>*>(tree.records)[child].point);
+  Node<Scalar> children[each];
+  VICINO_UNROLL
+  for (int i = 0; i < each; ++i) {
+    const int child = 32 * 32 * blockIdx.x + i * node_threads + threadIdx.x;
+    children[i] = {Box<Scalar>::empty(), no_index};
+    if (child > last_point >> node_bits(level - 1)) continue;
+    if (level == 0) {
+      const auto [point, row] = static_cast<const Record<Scalar>*>(tree.records)[child];
+      children[i] = {{point, point}, row};
     } else {
-      box = static_cast<const Box<Scalar>*>(tree.boxes[params.level - 1])[child];
+      children[i] = nodes(-1)[child];
     }
   }
-  box = warp_box(box);
-  if (lane_id() == 0) static_cast<Box<Scalar>*>(tree.boxes[params.level])[node] = box;
+  VICINO_UNROLL
+  for (int i = 0; i < each; ++i) {
+    const Node<Scalar> node = parent_of_lanes(children[i]);
+    if (lane_id() == 0) found[(i * node_threads + threadIdx.x) / 32] = node;
+  }
+  __syncthreads();
+
+  if (warp_id() > 0) return;
+  const Node<Scalar> mine = found[lane_id()];
+  if (mine.lowest_row != no_index) nodes(0)[32 * blockIdx.x + lane_id()] = mine;
+  const Node<Scalar> parent = parent_of_lanes(mine);
+  if (lane_id() == 0 && level + 1 < tree.levels) nodes(1)[blockIdx.x] = parent;
 }
 
 }  // namespace vicino::kernels

@@ -10,38 +10,33 @@ namespace vicino::kernels {
 
 inline constexpr int tree_levels = 5;  // enough for any cloud
 inline constexpr int tree_warps = 4;   // a block, in the kernels that give a warp one job
+inline constexpr int node_threads = 256;
 inline constexpr int wide_warps = 2;
 inline constexpr int wide_queries = 4;  // a warp
 
 // A node of `level` covers 2^node_bits(level) points.
 VICINO_INLINE constexpr int node_bits(int level) { return 5 * (level + 1); }
 
-// Places in the sorted points.
-struct Stretch {
-  int begin;
-  int end;
+// Of equally near points the lowest rows win, so a search can skip the nodes of later duplicates.
+template <class Scalar>
+struct alignas(16) Node {
+  Box<Scalar> box;
+  int lowest_row;
 };
 
 struct Tree {
   CurveBuckets buckets;
-  CurveFrame* frames;  // one for each cloud
-  const int* starts;   // for each bucket, its first sorted point
+  const CurveFrame* frames;  // one for each cloud
+  const int* starts;         // for each bucket, its first sorted point
   const void* records;
   int levels;
-  void* boxes[tree_levels];
-
-  // Holds all of a cloud's valid points, and perhaps some of other clouds.
-  VICINO_INLINE Stretch stretch_of(const Cloud& cloud) const {
-    const int first = buckets.before(cloud.first_row);
-    return {starts[first], starts[first + (1 << buckets.bits(cloud))]};
-  }
+  void* nodes[tree_levels];
 };
 
 struct TreeParams {
-  Clouds points;
   Tree tree;
   const int* sorted;  // how many points were
-  int level;          // whose boxes to find
+  int level;          // the lower of the two whose nodes to find
 };
 
 struct NearestConfig {

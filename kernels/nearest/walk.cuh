@@ -1,5 +1,5 @@
-// Offers a cloud's points to one warp's search, which has a `cloud`, a `query`, a squared `reach()`
-// and `offer(exists, point, index)`.
+// Offers a cloud's points to one warp's search, which has a `cloud`, a `query`, a `bound()` that
+// every wanted point is nearer than, and `offer(exists, point, index)`.
 #pragma once
 
 #include "index/sort_params.hpp"
@@ -20,13 +20,13 @@ VICINO_DEVICE int cell_by_warp(const CurveFrame& frame, const Point<Scalar>& poi
   return static_cast<int>(__brev(sides) >> 1 >> (31 - frame.bits));
 }
 
-// Visits a cloud's nodes nearest first, as long as they are within the search's reach. Boxes
+// Visits a cloud's nodes nearest first, as long as they can beat the search's bound. Boxes
 // overlap, so it begins with the leaf that the query would be sorted into: that rules out most.
 template <class Scalar, class Search>
 struct TreeWalk {
   const Tree& tree;
   Search& search;
-  Stretch stretch = tree.stretch_of(search.cloud);
+  Stretch stretch = tree.buckets.stretch(tree.starts, search.cloud);
   int own_leaf = 0;
 
   VICINO_DEVICE void run() {
@@ -52,16 +52,28 @@ struct TreeWalk {
       // Above the top level, one made-up node leads to the cloud's first real ones.
       const bool real = level < tree.levels;
       int key = real || lane_id() > 0 ? no_index : 0;
+      Neighbour<Scalar> best_case = Neighbour<Scalar>::within_all();
       if (real && exists && (level > 0 || node != own_leaf)) {
-        const auto box = static_cast<const Box<Scalar>*>(tree.boxes[level])[node];
-        key = coarse(box.gap(search.query)) | lane_id();
+        const auto [box, lowest_row] = static_cast<const Node<Scalar>*>(tree.nodes[level])[node];
+        best_case = {box.gap(search.query), lowest_row - search.cloud.first_row};
+        key = coarse(level > 0 ? best_case.distance + off_centre(box) : best_case.distance) |
+              lane_id();
       }
 #pragma unroll 1
-      for (int next = warp_min(key); next <= (coarse(search.reach()) | 31); next = warp_min(key)) {
+      while (true) {
+        const int next = warp_min(best_case.nearer_than(search.bound()) ? key : no_index);
+        if (next == no_index) break;
         if (key == next) key = no_index;
         visit<level - 1>(real ? 32 * (first + next % 32) : stretch.begin >> node_bits(level - 1));
       }
     }
+  }
+
+  // Of several boxes that hold the query, the one that is most about it should come first.
+  VICINO_DEVICE Scalar off_centre(const Box<Scalar>& box) const {
+    const Point<Scalar> centre{box.low.x / 2 + box.high.x / 2, box.low.y / 2 + box.high.y / 2,
+                               box.low.z / 2 + box.high.z / 2};
+    return squared_distance(centre, search.query) / 1024;
   }
 
   // Keeps the order of distances, rounded down, and leaves five bits for a lane's number.

@@ -89,6 +89,8 @@ VICINO_INLINE Vector3 least_eigenvector(const Symmetric3& matrix) {
   return (half >= 0 ? u * mixed - v * spread : v * mixed - u * spread).unit();
 }
 
+inline constexpr int most_normals_per_warp = 8;
+
 struct NormalsParams {
   NearestParams search;  // its k is 0 for a whole ball, and it has no outputs
   bool has_viewpoint;
@@ -96,6 +98,7 @@ struct NormalsParams {
   void* normals;
   void* curvature;  // may be null
   void* reaches;    // likewise; the squared distance beyond which no point would have counted
+  int queries_per_warp = 1;  // on a GPU
 };
 
 // Steps are taken from one of the points, so nothing cancels in map coordinates.

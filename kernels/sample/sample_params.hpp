@@ -1,72 +1,21 @@
 // What the host and the device agree on for farthest_points.
 #pragma once
 
-#include "index/box.hpp"
+#include "index/sort_params.hpp"
 
 namespace vicino::kernels {
+
+// A cloud of up to so many points is sampled by one block, and a larger one by a team of them.
+inline constexpr int small_cloud = 4096;
 
 struct SampleConfig {
   Type type;
   int warps;
   int in_registers;  // points a thread
-  bool in_rounds;    // otherwise no cloud has more points than a block has slots
-  VICINO_FIELDS(SampleConfig, type, warps, in_registers, in_rounds)
+  VICINO_FIELDS(SampleConfig, type, warps, in_registers)
 
   VICINO_INLINE constexpr int threads() const { return 32 * warps; }
   VICINO_INLINE constexpr int slots() const { return threads() * in_registers; }
-};
-
-// A point and its squared distance from the samples so far: -1 if it is one of them, or invalid.
-template <class Scalar>
-struct alignas(16) Candidate {
-  Point<Scalar> point;
-  Scalar distance;
-};
-
-// Splits a cloud's points into 2^bits stripes, in a new order each time round. Points that are
-// close in space so end up in different stripes, whatever the period of the sensor's scan.
-struct Stripes {
-  int bits;  // at least 1
-  int size;
-
-  VICINO_INLINE int count() const { return 1 << bits; }
-  VICINO_INLINE int turns() const { return ceil_div(size, count()); }
-
-  // In the last turn, this may be past the cloud's end.
-  VICINO_INLINE int index(int stripe, int turn) const {
-    return turn << bits | (stripe ^ twist(turn));
-  }
-
-  // Stripes are stored one after another.
-  VICINO_INLINE int place(int stripe, int turn) const { return stripe * turns() + turn; }
-  VICINO_INLINE int place_of(int index) const {
-    return place((index & (count() - 1)) ^ twist(index >> bits), index >> bits);
-  }
-
-  // Room for so many rows, in clouds of at least eight turns.
-  VICINO_INLINE static i64 places(i64 rows) { return rows + rows / 8; }
-
-  VICINO_INLINE int twist(int turn) const {
-    return static_cast<int>(static_cast<u32>(turn) * 0x9e3779b1U >> (32 - bits));
-  }
-};
-
-// How far a cloud's rounds have come. It starts as zeros.
-struct Progress {
-  u64 tickets;  // given out so far; each is for one stripe in one round
-  int round;    // no_index after the last
-  int updated;  // stripes in this round
-  int applied;  // samples that the candidates knew of before this round
-  int taken;
-  char rest_of_line[104];  // waiting blocks poll it
-};
-
-struct SampleRounds {
-  int stripe_bits;
-  int listed;        // points of each stripe; at most 32
-  Progress* clouds;  // one for each
-  void* candidates;  // in stripes
-  void* shortlists;  // Neighbours; a cloud's start at its first row
 };
 
 struct SampleParams {
@@ -77,13 +26,89 @@ struct SampleParams {
   double ceiling;  // greater squared distances count as this
   double floor;    // sampling ends once no point is farther than this; -1 or 0
   int* indices;
-  SampleRounds rounds;
+  int small;         // the most points of a cloud that is not left to a team
+  bool order_known;  // each small cloud's first index says whether it is in order already
 
   VICINO_INLINE int start_in(const Cloud& cloud) const {
     const int wanted = starts.table == nullptr ? start : starts.entry(cloud.id);
     return wanted < cloud.size ? wanted : 0;
   }
 };
+
+inline constexpr int order_threads = 512;
+inline constexpr int most_blocks = 256;  // in one launch of teams
+inline constexpr int most_listed = 128;  // by one block in one round
+
+// A contender is a point that may be the next sample. It may stand for others close by that rank
+// behind it. Within this squared distance, one of them could lower another point's distance.
+template <class Scalar>
+struct alignas(16) Reach {
+  Point<Scalar> centre;
+  Scalar distance;
+};
+
+// The contenders that a block shows its team in a round.
+template <class Scalar>
+struct alignas(128) Shortlist {
+  Neighbour<Scalar> bound;  // no unlisted point ranks ahead of it
+  Neighbour<Scalar> ranks[most_listed];
+  Reach<Scalar> reaches[most_listed];
+  alignas(128) u64 verdicts[most_listed / 32];  // the round's number, above a bit for each safe one
+};
+
+// 32 points that are close together.
+template <class Scalar>
+struct alignas(16) Leaf {
+  Box<Scalar> box;
+  Scalar peak;   // the greatest distance
+  Scalar reach;  // of the point that has it
+  u32 contenders;
+  int peak_lane;
+};
+
+struct RoundsConfig {
+  Type type;
+  bool in_teams;  // otherwise a block has a small cloud, unsorted and wholly in shared memory
+  int threads;
+  int shared_bytes;
+  VICINO_FIELDS(RoundsConfig, type, in_teams, threads, shared_bytes)
+
+  VICINO_INLINE constexpr int scalar_bytes() const { return type == Type::float64 ? 8 : 4; }
+
+  // The contenders of a whole team.
+  VICINO_INLINE constexpr int slots() const {
+    if (!in_teams) return most_listed;
+    return shared_bytes >= 32768 * scalar_bytes()
+               ? 2048
+               : (shared_bytes >= 16384 * scalar_bytes() ? 1024 : 512);
+  }
+
+  // What is left for the points' own state.
+  VICINO_INLINE constexpr int spare_bytes() const {
+    return shared_bytes - 4096 - 8 * threads - 6 * (slots() + most_listed) * scalar_bytes();
+  }
+
+  // A record, a distance and a rank for each.
+  VICINO_INLINE constexpr int points_alone() const {
+    return spare_bytes() / (7 * scalar_bytes()) / 32 * 32;
+  }
+};
+
+// The teams' memory is in the workspace.
+struct RoundsParams {
+  SampleParams sample;
+  int listed_alone;  // contenders of a team of one; in a larger team, each block lists fewer
+  CurveBuckets curve;
+  const int* starts;
+  void* records;     // sorted along the curve
+  void* distances;   // one for each record
+  void* leaves;      // one for each 32 records, and one for each cloud
+  void* taken;       // a Neighbour for each row
+  void* shortlists;  // one for each block
+  int* arrivals;     // a zero for each cloud, `arrival_spacing` apart
+};
+
+inline constexpr int arrival_spacing = 8;
 
 inline constexpr int wide_sample_threads = 1024;
 

@@ -8,12 +8,6 @@
 namespace vicino::kernels {
 
 template <class Scalar>
-VICINO_DEVICE Neighbour<Scalar> farthest_of_warp(const Neighbour<Scalar>& mine) {
-  const Scalar distance = warp_max(mine.distance);
-  return {distance, warp_min(mine.distance == distance ? mine.index : no_index)};
-}
-
-template <class Scalar>
 VICINO_DEVICE Neighbour<Scalar> farthest_of_block(const Neighbour<Scalar>& mine,
                                                   Neighbour<Scalar> (&of_warps)[32]) {
   static_assert(wide_sample_threads == 32 * 32);

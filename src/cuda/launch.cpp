@@ -87,6 +87,9 @@ void launch(KernelRef kernel, const LaunchShape& shape, const void* params, cons
   CUlaunchAttribute overlap{};
   overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   overlap.value.programmaticStreamSerializationAllowed = 1;
+  CUlaunchAttribute together{};
+  together.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+  together.value.cooperative = 1;
   const CUlaunchConfig config{
       .gridDimX = static_cast<unsigned>(shape.blocks),
       .gridDimY = static_cast<unsigned>(shape.slices),
@@ -96,8 +99,8 @@ void launch(KernelRef kernel, const LaunchShape& shape, const void* params, cons
       .blockDimZ = 1,
       .sharedMemBytes = static_cast<unsigned>(kernel.module.program.shared_bytes),
       .hStream = static_cast<CUstream>(stream),
-      .attrs = &overlap,
-      .numAttrs = card.overlaps_launches ? 1U : 0U};
+      .attrs = shape.together ? &together : &overlap,
+      .numAttrs = shape.together || card.overlaps_launches ? 1U : 0U};
   void* argument = const_cast<void*>(params);
   CUfunction function = kernel.module.on(card).kernels[kernel.entry];
   check(driver().cuLaunchKernelEx(&config, function, &argument, nullptr), "launching a kernel");

@@ -47,8 +47,9 @@ struct KernelRef {
 struct LaunchShape {
   int blocks;
   int threads;
-  int slices = 1;  // gridDim.y
-  int layers = 1;  // gridDim.z
+  int slices = 1;         // gridDim.y
+  int layers = 1;         // gridDim.z
+  bool together = false;  // all blocks run at once, and so may wait for each other
 };
 
 kernels::TensorMap encode(const kernels::MapSpec& spec);

@@ -17,9 +17,8 @@ constexpr std::array grid_params{"GridParams<PoolTensors>", "GridParams<PoolTens
                                  "GridParams<SendTensors>", "GridParams<FetchTensors>",
                                  "GridParams<ListTensors>"};
 
-CapMethod cap_method(int cap) {
-  if (cap == no_cap) return CapMethod::none;
-  return cap <= max_queued_cap ? CapMethod::in_queue : CapMethod::recounting;
+bool has_dense_points(const kernels::Clouds& points) {
+  return points.axes == 3 && points.xyz.row_stride == 3 && points.xyz.column_stride == 1;
 }
 
 struct BlockShape {
@@ -74,10 +73,14 @@ BallChoice choose_method(const SearchProblem& search, const Limits& limits,
                          std::optional<bool> scan) {
   const SearchParams& params = search.params;
   if (params.points.wide()) scan = true;
-  if (!scan) scan = !search.index && std::isfinite(params.limit) && scan_is_faster(params);
+  const bool may_scan = !scan && !search.index && std::isfinite(params.limit);
+  const bool spreads = may_scan && params.cap == no_cap;
+  if (!scan) scan = may_scan && scan_is_faster(params);
+  const int queries = params.queries.batch.rows;
   return {.scan = *scan,
-          .many = params.queries.batch.rows >= (*scan ? 64 : 256) * limits.multiprocessors,
-          .cap = params.cap};
+          .many = queries >= (*scan ? 64 : 256) * limits.multiprocessors,
+          .cap = params.cap,
+          .spread = spreads && queries <= 16 && params.points.batch.capacity >= 1 << 14};
 }
 
 std::vector<BallChoice> every_method(const SearchProblem& search) {
@@ -88,6 +91,7 @@ std::vector<BallChoice> every_method(const SearchProblem& search) {
         choices.push_back({scan || search.params.points.wide(), many, cap});
     }
   }
+  if (!search.params.points.wide()) choices.push_back({false, false, no_cap, true});
   return choices;
 }
 
@@ -106,26 +110,28 @@ BallPlan::BallPlan(Prepared& call, const SearchProblem& search, const Limits& li
                                        : grid_shape(limit, search.coordinates.scalar(),
                                                     points.batch.rows, queries.batch.rows);
   sort_.emplace(call, search.coordinates, shape, search.index ? nullptr : &points,
-                choice.many ? queries : kernels::Clouds{});
+                choice.many ? queries : kernels::Clouds{},
+                !search.index && skips_crowds() ? grid_crowd : no_index);
   sort_->add_launches(call);
 }
 
+// Few queries can afford to visit every point of a crowd.
+bool BallPlan::skips_crowds() const { return choice_.many && choice_.cap != no_cap; }
+
 BallPlan::Kernel BallPlan::scan_kernel(const CollectorConfig& collector) const {
-  const auto& [batch, xyz, axes] = search_.params.points;
   const bool wide = search_.params.points.wide();
   const bool many = choice_.many;
   // The others take twice the registers.
   const auto& [what, rows, reproducible] = collector;
   const bool light = what != Collect::sent_shares && !fetches_wins(collector) &&
                      (what != Collect::winners || rows.type == Type::float32);
-  const ScanConfig config{
-      .coordinates = search_.coordinates,
-      .collector = collector,
-      .dense_points = axes == 3 && xyz.row_stride == 3 && xyz.column_stride == 1,
-      .wide = wide,
-      .warps = many && !wide ? (light ? 32 : 16) : 2,
-      .queries_per_warp = many ? 4 : 1,
-      .in_flight = many ? 4 : 16};
+  const ScanConfig config{.coordinates = search_.coordinates,
+                          .collector = collector,
+                          .dense_points = has_dense_points(search_.params.points),
+                          .wide = wide,
+                          .warps = many && !wide ? (light ? 32 : 16) : 2,
+                          .queries_per_warp = many ? 4 : 1,
+                          .in_flight = many ? 4 : 16};
   const int each = config.warps * config.queries_per_warp;
   return {{instantiate("balls/scan_balls.cuh", config, scan_params.at(static_cast<int>(what)),
                        {{"scan_balls", 32 * config.warps}})},
@@ -134,18 +140,27 @@ BallPlan::Kernel BallPlan::scan_kernel(const CollectorConfig& collector) const {
 }
 
 BallPlan::Kernel BallPlan::grid_kernel(CollectorConfig collector, bool in_order) const {
-  const BlockShape block = choice_.many
-                               ? shape_for_many(collector, search_.coordinates.scalar(), in_order)
-                               : shape_for_few(collector);
+  const bool capped = choice_.cap != no_cap;
+  const int queue =
+      capped && choice_.cap > queue_capacity / 2 ? long_queue_capacity : queue_capacity;
+  in_order |= capped && choice_.cap > queue / 2;
+  BlockShape block = choice_.many
+                         ? shape_for_many(collector, search_.coordinates.scalar(), in_order)
+                         : shape_for_few(collector);
+  if (queue == long_queue_capacity) block = {8, 4, 4};
   collector.rows.in_flight = block.rows_in_flight;
-  const GridConfig config{.coordinates = search_.coordinates,
-                          .collector = collector,
-                          .cap = in_order ? CapMethod::in_order : cap_method(choice_.cap),
-                          .warps = block.warps,
-                          .resident_blocks = block.resident,
-                          .in_flight = 4};
+  const GridConfig config{
+      .coordinates = search_.coordinates,
+      .collector = collector,
+      .cap = in_order ? CapMethod::in_order : (capped ? CapMethod::in_queue : CapMethod::none),
+      .queue = queue,
+      .skips_crowds = skips_crowds(),
+      .warps = block.warps,
+      .resident_blocks = block.resident,
+      .in_flight = 4};
   // Smaller blocks even out the atomics.
-  const int waves = !choice_.many && collector.what == Collect::sent_shares ? 4 : 1;
+  const bool small = collector.what == Collect::sent_shares || queue == long_queue_capacity;
+  const int waves = !choice_.many && small ? 4 : 1;
   const int queries = search_.params.queries.batch.rows;
   const int each = clamp(ceil_div(queries, waves * multiprocessors_), 1, 32);
   return {
@@ -155,8 +170,49 @@ BallPlan::Kernel BallPlan::grid_kernel(CollectorConfig collector, bool in_order)
       each};
 }
 
-std::function<GridAccess(const Buffers&)> BallPlan::access_for(const Kernel& kernel) const {
-  return [search = search_, sort = sort_, each = kernel.queries_per_block,
+void BallPlan::list_long(const std::function<ListTensors(const Buffers&)>& tensors_for) const {
+  call_.launch(
+      {instantiate("balls/long_lists.cuh", search_.coordinates, "GridParams<ListTensors>",
+                   {{"list_long", long_list_threads}})},
+      {std::min(search_.params.queries.batch.rows, 4 * multiprocessors_), long_list_threads},
+      [=, params = search_.params, access = access_for(1)](const Buffers& buffers) {
+        return GridParams<ListTensors>{params, tensors_for(buffers), access(buffers)};
+      });
+}
+
+void add_spread_scan(Prepared& call, const SearchProblem& search, const Limits& limits,
+                     CollectorConfig collector,
+                     const std::function<PoolTensors(const Buffers&)>& tensors_for) {
+  collector.rows.in_flight = collector.rows.vectors_per_lane() <= 2 ? 8 : 4;
+  const ScanConfig config{.coordinates = search.coordinates,
+                          .collector = collector,
+                          .dense_points = has_dense_points(search.params.points),
+                          .wide = false,
+                          .warps = spread_warps,
+                          .queries_per_warp = 1,
+                          .in_flight = 8};
+  const cuda::Module& steps = instantiate(
+      "balls/spread_balls.cuh", config, "SpreadParams",
+      {{"open_balls", 32}, {"spread_balls", 32 * spread_warps, 3}, {"close_balls", 32}});
+  const int queries = search.params.queries.batch.rows;
+  const int slices = collector.rows.slices();
+  const int layers = std::clamp(ceil_div(search.params.points.batch.capacity, 1024 * spread_warps),
+                                1, ceil_div(6 * limits.multiprocessors, std::max(queries, 1)));
+  const std::size_t partials =
+      call.reserve(i64{queries} * slices, SpreadParams::partials_bytes(collector.rows));
+  const cuda::LaunchShape by_query{queries, 32, slices};
+  for (int step = 0; step < 3; ++step) {
+    call.launch(
+        {steps, step},
+        step == 1 ? cuda::LaunchShape{queries, 32 * spread_warps, slices, layers} : by_query,
+        [=, params = search.params](const Buffers& buffers) {
+          return SpreadParams{{params, tensors_for(buffers)}, buffers.scratch<char>(partials)};
+        });
+  }
+}
+
+std::function<GridAccess(const Buffers&)> BallPlan::access_for(int queries_per_block) const {
+  return [search = search_, sort = sort_, each = queries_per_block,
           piece = choice_.many ? 256 : 128](const Buffers& buffers) {
     const SortParams sorted = sort ? sort->params(buffers) : SortParams{};
     const DeviceGrid grid = search.index

@@ -10,6 +10,7 @@ struct BallChoice {
   bool scan;  // rather than a grid; it needs a finite limit, or wide points, which need it
   bool many;  // queries
   int cap;
+  bool spread = false;  // the queries are too few to fill the card, so add_spread_scan is faster
 };
 
 bool scan_is_faster(const kernels::SearchParams& params);
@@ -39,12 +40,19 @@ class BallPlan {
       return;
     }
     const Kernel grid = grid_kernel(collector, in_order);
-    call_.launch(grid.kernel, grid.shape, [=, access = access_for(grid)](const Buffers& buffers) {
-      return kernels::GridParams<Tensors>{params, tensors_for(buffers), access(buffers)};
-    });
+    call_.launch(grid.kernel, grid.shape,
+                 [=, access = access_for(grid.queries_per_block)](const Buffers& buffers) {
+                   return kernels::GridParams<Tensors>{params, tensors_for(buffers),
+                                                       access(buffers)};
+                 });
   }
 
+  // In a grid: writes the ragged lists that `collect` left out.
+  void list_long(const std::function<kernels::ListTensors(const Buffers&)>& tensors_for) const;
+
  private:
+  bool skips_crowds() const;
+
   struct Kernel {
     cuda::KernelRef kernel;
     cuda::LaunchShape shape;
@@ -53,7 +61,7 @@ class BallPlan {
 
   Kernel scan_kernel(const kernels::CollectorConfig& collector) const;
   Kernel grid_kernel(kernels::CollectorConfig collector, bool in_order) const;
-  std::function<kernels::GridAccess(const Buffers&)> access_for(const Kernel& kernel) const;
+  std::function<kernels::GridAccess(const Buffers&)> access_for(int queries_per_block) const;
 
   Prepared& call_;
   const SearchProblem& search_;
@@ -61,6 +69,11 @@ class BallPlan {
   BallChoice choice_;
   std::optional<SortPlan> sort_;  // none for a scan, or if the grid exists and the queries are few
 };
+
+// Pools balls without a cap or a grid. The collector must be one that splits.
+void add_spread_scan(Prepared& call, const SearchProblem& search, const Limits& limits,
+                     kernels::CollectorConfig collector,
+                     const std::function<kernels::PoolTensors(const Buffers&)>& tensors_for);
 
 // An operator that is one search.
 class BallOperator : public Operator {

@@ -1,38 +1,42 @@
 // The GPU's counting sort: its sizes, its part of the workspace and its launches.
 #pragma once
 
-#include <optional>
-
 #include "call/prepared.hpp"
 #include "index/sort_params.hpp"
 #include "points/search.hpp"
 
 namespace vicino {
 
+struct CurveOptions {
+  int crowd;            // a bucket of more points than this is sorted further
+  int shift = 0;        // at least; see CurveBuckets
+  int spare_zeros = 0;  // words that the sort clears for the caller
+};
+
 class SortPlan {
  public:
   // Into a grid. `points` is null if that grid exists, and `queries` has no rows if they are taken
-  // as they come.
+  // as they come. Buckets of more than `crowd` points are put in the order of their rows.
   SortPlan(Prepared& call, kernels::CoordinateTypes types, const kernels::GridShape& grid,
-           const kernels::Clouds* points, const kernels::Clouds& queries);
+           const kernels::Clouds* points, const kernels::Clouds& queries, int crowd);
 
   // Along a curve.
-  SortPlan(Prepared& call, kernels::CoordinateTypes types, const kernels::Clouds& points);
+  SortPlan(Prepared& call, kernels::CoordinateTypes types, const kernels::Clouds& points,
+           const CurveOptions& options);
 
   void add_launches(Prepared& call) const;
   kernels::SortParams params(const Buffers& buffers) const;
-
-  // An offset in the workspace, which the caller may set before it adds the launches.
-  std::optional<std::size_t> frames;
+  int* spare_zeros(const Buffers& buffers) const;
 
   const kernels::CurveBuckets& curve() const { return params_.curve; }
 
  private:
-  void reserve(Prepared& call, int point_buckets);
+  void reserve(Prepared& call, int point_buckets, int crowd, int spare_zeros);
 
   kernels::SortConfig config_;
   kernels::SortParams params_{};
-  std::size_t table_ = 0, tickets_ = 0, sorted_points_ = 0, sorted_queries_ = 0;
+  std::size_t table_ = 0, tickets_ = 0, sorted_points_ = 0, sorted_queries_ = 0, frames_ = 0;
+  std::size_t counters_ = 0, queue_ = 0, spare_ = 0;
 };
 
 }  // namespace vicino

@@ -11,40 +11,40 @@ cuda::LaunchShape one_warp_each(int count) {
   return {ceil_div(count, tree_warps), 32 * tree_warps};
 }
 
-TreeFor add_tree(Prepared& call, CoordinateTypes types, const kernels::Clouds& points) {
+TreeFor add_tree(Prepared& call, CoordinateTypes types, const kernels::Clouds& points,
+                 int queries) {
   const Batch& batch = points.batch;
-  SortPlan sort(call, types, points);
-  sort.frames = call.reserve(batch.clouds, sizeof(CurveFrame));
+  // Few queries can afford to search larger buckets and crowds, and would not repay a finer sort.
+  const int crowd = 128 * std::clamp(batch.rows / std::max(queries, 1), 1, 32);
+  const SortPlan sort(call, types, points,
+                      {.crowd = crowd, .shift = batch.rows > 4 * i64{queries} ? 2 : 0});
 
   // A warp must cover a cloud's top nodes at once, wherever it starts among them.
   const bool clouds_share_buckets = sort.curve().before(1) == 0;
   const int stretch = clouds_share_buckets ? batch.rows : batch.capacity;
-  std::array<std::size_t, tree_levels> boxes{};
+  const std::size_t node =
+      types.scalar() == Type::float64 ? sizeof(Node<double>) : sizeof(Node<float>);
+  std::array<std::size_t, tree_levels> nodes{};
   int levels = 0;
   for (bool covered = false; !covered; ++levels) {
     const int bits = node_bits(levels);
-    boxes.at(levels) =
-        call.reserve((batch.rows >> bits) + 1, std::size_t{6} * size_of(types.scalar()));
+    nodes.at(levels) = call.reserve((batch.rows >> bits) + 1, node);
     covered = (stretch >> bits) + 2 <= 32;
   }
 
   const auto at_level = [=](int level) {
     return [=](const Buffers& buffers) {
       const SortParams sorted = sort.params(buffers);
-      Tree tree{sorted.curve, buffers.scratch<CurveFrame>(*sort.frames),
-                sorted.table, sorted.sorted_points,
-                levels,       {}};
-      for (int i = 0; i < levels; ++i) tree.boxes[i] = buffers.scratch(boxes[i]);
-      return TreeParams{points, tree, sorted.table + sorted.first_query_bucket, level};
+      Tree tree{sorted.curve, sorted.frames, sorted.table, sorted.sorted_points, levels, {}};
+      for (int i = 0; i < levels; ++i) tree.nodes[i] = buffers.scratch(nodes[i]);
+      return TreeParams{tree, sorted.table + sorted.first_query_bucket, level};
     };
   };
-  const cuda::Module& steps =
-      instantiate("nearest/tree.cuh", types, "TreeParams",
-                  {{"find_frames", 32 * tree_warps}, {"bound_nodes", 32 * tree_warps}});
-  call.launch({steps, 0}, one_warp_each(batch.clouds), at_level(0));
   sort.add_launches(call);
-  for (int level = 0; level < levels; ++level) {
-    call.launch({steps, 1}, one_warp_each((batch.rows >> node_bits(level)) + 1), at_level(level));
+  for (int level = 0; level < levels; level += 2) {
+    call.launch(
+        {instantiate("nearest/tree.cuh", types, "TreeParams", {{"bound_nodes", node_threads}})},
+        {(batch.rows >> node_bits(level + 1)) + 1, node_threads}, at_level(level));
   }
   return [params_for = at_level(0)](const Buffers& buffers) { return params_for(buffers).tree; };
 }
@@ -65,7 +65,7 @@ TreeFor tree_of(Prepared& call, const NearestProblem& problem) {
       CoordinateTypes{types.points, types.points}.scalar() == types.scalar()) {
     return [tree = *problem.trees->on_card](const Buffers&) { return tree; };
   }
-  return add_tree(call, types, problem.params.points);
+  return add_tree(call, types, problem.params.points, problem.params.queries.batch.rows);
 }
 
 }  // namespace vicino

@@ -11,7 +11,8 @@ using TreeFor = std::function<kernels::Tree(const Buffers&)>;
 cuda::LaunchShape one_warp_each(int count);
 
 // Adds the launches that build a tree, and returns how to find it.
-TreeFor add_tree(Prepared& call, kernels::CoordinateTypes types, const kernels::Clouds& points);
+TreeFor add_tree(Prepared& call, kernels::CoordinateTypes types, const kernels::Clouds& points,
+                 int queries);
 
 // Small clouds need none.
 bool needs_tree(const NearestProblem& problem);

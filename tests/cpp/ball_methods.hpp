@@ -15,9 +15,12 @@ struct Method {
   const cpu::BallSearch* on_cpu;  // null on a card
   Limits limits;
   bool scan;
+  bool spread = false;
 
   BallChoice choice(const SearchProblem& search) const {
-    return choose_method(search, limits, scan);
+    BallChoice choice = choose_method(search, limits, scan);
+    choice.spread = spread;
+    return choice;
   }
   void run(const BallOperator& call, const Buffers& buffers) const {
     run_plan(call.plan_as(limits, choice(call.search)), buffers);
@@ -38,6 +41,10 @@ void for_each_method(const BallOperator& call, Check check) {
         SCOPED_TRACE(testing::Message() << multiprocessors << " multiprocessors, scan " << scan);
         limits.multiprocessors = multiprocessors;
         check(Method{nullptr, limits, scan});
+      }
+      if (scan && !params.points.wide() && params.cap == kernels::no_cap) {
+        SCOPED_TRACE("spread");
+        check(Method{nullptr, limits, true, true});
       }
       continue;
     }

@@ -167,32 +167,62 @@ std::vector<int> slice(const Tensor& indices, std::int64_t begin, std::int64_t e
   return list;
 }
 
+void check_ball_query(PoolCase& call, int width, Device device) {
+  call.options.max_neighbors = width;
+  const auto expected = reference::balls(call.on(Device::cpu()).search);
+  const ops::BallQuery checked(call.points.on(device), call.queries.on(device), call.radius, width,
+                               call.options.closed);
+  for_each_method(checked, [&](const Method& method) {
+    Tensor indices = blank_like(call.queries.xyz, DType::int32, {width});
+    Tensor counts = blank_like(call.queries.xyz, DType::int32, {});
+    const Buffers buffers{{indices.on(device).data, counts.on(device).data}};
+    const kernels::ListTensors lists{buffers.output<int>(0), width, buffers.output<int>(1),
+                                     nullptr};
+    method.on_cpu != nullptr ? cpu::ball_query(lists, *method.on_cpu)
+                             : method.run(checked, buffers);
+    indices.fetch();
+    counts.fetch();
+    for (std::int64_t row = 0; row < counts.size(); ++row) {
+      std::vector<int> list = expected[row];
+      ASSERT_EQ(counts.get(row), list.size()) << "query " << row;
+      list.resize(width, -1);
+      ASSERT_EQ(slice(indices, row * width, (row + 1) * width), list) << "query " << row;
+    }
+  });
+}
+
+void check_radius_search(PoolCase& call, Device device) {
+  call.options.max_neighbors.reset();
+  const auto expected = reference::balls(call.on(Device::cpu()).search);
+  const ops::RadiusSearch checked(call.points.on(device), call.queries.on(device), call.radius,
+                                  call.options.closed);
+  for_each_method(checked, [&](const Method& method) {
+    Tensor offsets(DType::int64, {std::ssize(expected) + 1});
+    Tensor indices(DType::int32, {0});
+    Buffers buffers{{nullptr, offsets.on(device).data}};
+    buffers.allocate = [&](std::int64_t count) {
+      indices = Tensor(DType::int32, {count});
+      return indices.on(device).data;
+    };
+    method.on_cpu != nullptr ? cpu::radius_search(buffers, *method.on_cpu)
+                             : method.run(checked, buffers);
+    offsets.fetch();
+    indices.fetch();
+    ASSERT_EQ(offsets.bits(0), 0U);
+    ASSERT_EQ(offsets.get(std::ssize(expected)), indices.size());
+    for (int row = 0; row < std::ssize(expected); ++row) {
+      ASSERT_EQ(slice(indices, offsets.bits(row), offsets.bits(row + 1)), expected[row])
+          << "query " << row;
+    }
+  });
+}
+
 TEST_P(BallLists, BallQueryMatchesTheReference) {
   for (int trial = 0; trial < trials; ++trial) {
     SCOPED_TRACE(trial);
     PoolCase call = kind() < 10 ? random_case(kind(), trial) : other_dimension(kind() - 10, trial);
     const int width = std::array{1, 7, 32, 128, 129, 300, 2600}[(kind() + trial) % 7];
-    call.options.max_neighbors = width;
-    const auto expected = reference::balls(call.on(Device::cpu()).search);
-    const ops::BallQuery checked(call.points.on(device()), call.queries.on(device()), call.radius,
-                                 width, call.options.closed);
-    for_each_method(checked, [&](const Method& method) {
-      Tensor indices = blank_like(call.queries.xyz, DType::int32, {width});
-      Tensor counts = blank_like(call.queries.xyz, DType::int32, {});
-      const Buffers buffers{{indices.on(device()).data, counts.on(device()).data}};
-      const kernels::ListTensors lists{buffers.output<int>(0), width, buffers.output<int>(1),
-                                       nullptr};
-      method.on_cpu != nullptr ? cpu::ball_query(lists, *method.on_cpu)
-                               : method.run(checked, buffers);
-      indices.fetch();
-      counts.fetch();
-      for (std::int64_t row = 0; row < counts.size(); ++row) {
-        std::vector<int> list = expected[row];
-        ASSERT_EQ(counts.get(row), list.size()) << "query " << row;
-        list.resize(width, -1);
-        ASSERT_EQ(slice(indices, row * width, (row + 1) * width), list) << "query " << row;
-      }
-    });
+    check_ball_query(call, width, device());
   }
 }
 
@@ -200,33 +230,39 @@ TEST_P(BallLists, RadiusSearchMatchesTheReference) {
   for (int trial = 0; trial < trials; ++trial) {
     SCOPED_TRACE(trial);
     PoolCase call = kind() < 10 ? random_case(kind(), trial) : other_dimension(kind() - 10, trial);
-    call.options.max_neighbors.reset();
-    const auto expected = reference::balls(call.on(Device::cpu()).search);
-    const ops::RadiusSearch checked(call.points.on(device()), call.queries.on(device()),
-                                    call.radius, call.options.closed);
-    for_each_method(checked, [&](const Method& method) {
-      Tensor offsets(DType::int64, {std::ssize(expected) + 1});
-      Tensor indices(DType::int32, {0});
-      Buffers buffers{{nullptr, offsets.on(device()).data}};
-      buffers.allocate = [&](std::int64_t count) {
-        indices = Tensor(DType::int32, {count});
-        return indices.on(device()).data;
-      };
-      method.on_cpu != nullptr ? cpu::radius_search(buffers, *method.on_cpu)
-                               : method.run(checked, buffers);
-      offsets.fetch();
-      indices.fetch();
-      ASSERT_EQ(offsets.bits(0), 0U);
-      ASSERT_EQ(offsets.get(std::ssize(expected)), indices.size());
-      for (int row = 0; row < std::ssize(expected); ++row) {
-        ASSERT_EQ(slice(indices, offsets.bits(row), offsets.bits(row + 1)), expected[row])
-            << "query " << row;
-      }
-    });
+    check_radius_search(call, device());
   }
 }
 
 VICINO_ON_EACH_DEVICE(BallLists, 12);
+
+class Crowds : public OnDevice {};
+
+// Thousands of points share a cell, first or last in the cloud, and lists span several windows of
+// a block's bitmap. The last kind is small enough for the sanitizers.
+TEST_P(Crowds, ListsMatchTheReference) {
+  const int size = std::array{12'000, 12'000, 12'000, 300'000, 2200}[kind()];
+  PoolCase call = random_case(0, 0);
+  call.points = {Tensor(kind() == 1 ? DType::float64 : DType::float32, {size, 3}), std::nullopt,
+                 false};
+  call.queries = {Tensor(DType::float32, {kind() == 3 ? 6 : 270, 3}), std::nullopt, false};
+  call.features = Tensor(DType::float32, {size, 1});
+  call.radius = 0.2;
+  Random random(kind());
+  for (Tensor* xyz : {&call.points.xyz, &call.queries.xyz}) {
+    for (std::int64_t i = 0; i < xyz->size(); i += 3) {
+      const bool rare = kind() == 4 && xyz == &call.queries.xyz;
+      const bool crowded =
+          kind() % 2 == 0 && !rare ? i > xyz->size() / 2 : random.below(rare ? 50 : 3) == 0;
+      const double spread = crowded ? std::array{0.0, 0.01, 0.1, 0.3, 0.0}[kind()] : 2;
+      for (int axis = 0; axis < 3; ++axis) xyz->set(i + axis, random.uniform() * spread);
+    }
+  }
+  for (const int width : {32, 200, 700}) check_ball_query(call, width, device());
+  check_radius_search(call, device());
+}
+
+VICINO_ON_EACH_DEVICE(Crowds, 5);
 
 // Lengths and offsets on a card cannot be checked. Whatever they hold, every output is written,
 // and compute-sanitizer sees no access outside the tensors.

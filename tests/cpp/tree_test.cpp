@@ -33,14 +33,18 @@ void for_each_knn(Device device, Check check) {
   for_each_method(device, cpu::knn, 2, plan, check);
 }
 
-// The last plans have the fewest stripes, and more blocks than any card runs at once.
+// After the usual plan come both methods for small clouds, and teams of few blocks and of many.
 template <class Check>
 void for_each_sampler(Device device, Check check) {
   const auto plan = [](const ops::FarthestPoints& call, int number) {
-    const int clouds = call.problem.params.points.batch.clouds;
-    if (number == 0 || call.problem.params.points.wide()) return call.plan(limits_of(90));
-    return number == 1 ? call.plan_rounds(32, 32 * clouds)
-                       : call.plan_rounds(16, clouds * (number == 2 ? 2 : 3000));
+    const Limits limits = limits_of(card_as(0));
+    ops::FarthestPoints::Choice choice = call.choose(limits);
+    const int rows = call.problem.params.points.batch.rows;
+    const bool from_0 = call.problem.params.start == 0;
+    if (number == 1) choice = {std::min(choice.small, 800), true, from_0, 2};
+    if (number == 2) choice = {40, false, from_0, 3, true};
+    if (number == 3) choice = {-1, false, false, rows > 4000 ? limits.multiprocessors : 9};
+    return call.plan_as(limits, choice);
   };
   for (const bool in_rounds : {false, true}) {
     const auto on_cpu = [=](const SampleProblem& problem, const cpu::VectorLoops& loops) {
@@ -253,20 +257,38 @@ TEST_P(LongSampling, MatchesTheReference) {
 
 VICINO_ON_EACH_DEVICE(LongSampling, 4);
 
-TEST(Stripes, GivesEachPointAPlaceOfItsOwn) {
-  for (const kernels::Stripes stripes :
-       {kernels::Stripes{4, 1025}, {7, 1025}, {7, 4096}, {5, 70'001}}) {
-    std::vector<int> dealt;
-    for (int stripe = 0; stripe < stripes.count(); ++stripe) {
-      for (int turn = 0; turn < stripes.turns(); ++turn) {
-        dealt.push_back(stripes.index(stripe, turn));
-        ASSERT_EQ(stripes.place_of(dealt.back()), std::ssize(dealt) - 1);
+class SampledCloud : public OnDevice {};
+
+// A sample is in order already, unless two of its points have changed places. The last kind
+// is short enough for the sanitizers.
+TEST_P(SampledCloud, IsSampledAgainExactly) {
+  Random random(kind());
+  Tensor xyz(kind() % 2 == 0 ? DType::float32 : DType::float64, {1000, 3});
+  for (std::int64_t i = 0; i < xyz.size(); ++i) {
+    xyz.set(i, kind() < 2 ? random.uniform() : random.below(8));
+  }
+  PoolCase call = random_case(0, 0);
+  call.points = {std::move(xyz), std::nullopt, false};
+  const Tensor order = samples_of(call, 700, {}, Device::cpu(),
+                                  plainly<reference::farthest_points, ops::FarthestPoints>);
+  PoolCase sample = random_case(0, 0);
+  for (const int swapped : {0, 1, 33, 299, 600}) {
+    SCOPED_TRACE(swapped);
+    sample.points = {Tensor(call.points.xyz.on(Device::cpu()).dtype, {700, 3}), std::nullopt,
+                     false};
+    for (int i = 0; i < 700; ++i) {
+      const int from = swapped > 0 && (i == swapped || i == swapped + 1) ? 2 * swapped + 1 - i : i;
+      for (int axis = 0; axis < 3; ++axis) {
+        sample.points.xyz.set(3 * i + axis, call.points.xyz.get(3 * order.bits(from) + axis));
       }
     }
-    EXPECT_LE(std::ssize(dealt), kernels::Stripes::places(stripes.size));
-    EXPECT_EQ(std::ranges::count_if(dealt, [&](int i) { return i < stripes.size; }), stripes.size);
+    if (kind() == 4) return check_samples(sample, 40, {}, device());
+    check_samples(sample, 300, {}, device());
+    check_samples(sample, 750, {.ends_at_duplicates = swapped == 0}, device());
   }
 }
+
+VICINO_ON_EACH_DEVICE(SampledCloud, 5);
 
 class DeepTree : public OnDevice {};
 
@@ -278,6 +300,21 @@ TEST_P(DeepTree, MatchesTheReference) {
 }
 
 VICINO_ON_EACH_DEVICE(DeepTree, 4);
+
+TEST(Searches, NeedAtMost64BytesARow) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    for (const std::int64_t rows : {5000, 300'000, 3'000'000}) {
+      const TensorView points = described({rows, 3}, dtype);
+      const TensorView queries = described({100, 3}, dtype);
+      for (const std::size_t size :
+           {knn_workspace_size(points, queries), normals_workspace_size(points, queries),
+            farthest_points_workspace_size(points),
+            ball_search_workspace_size(points, queries, 1)}) {
+        EXPECT_LE(size, 64 * (rows + 100) + (1 << 20)) << dtype << rows;
+      }
+    }
+  }
+}
 
 void expect_indices_below(Tensor& indices, std::int64_t bound) {
   indices.fetch();

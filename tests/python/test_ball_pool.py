@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import oracle
 import vicino
@@ -191,3 +192,15 @@ def test_an_index_is_a_snapshot_for_any_smaller_radius(backend):
         values = vicino.ball_pool(index, backend.put(queries), backend.put(features), radius)
         expected, _ = oracle.ball_pool(points[0, :2500], queries[0], features[0, :2500], radius)
         assert values[0].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("queries", [3, 900])
+def test_large_channel_first_features_give_the_same_maxima(device, queries):
+    """A card copies them into rows first, or spreads a few balls over all its blocks."""
+    torch.manual_seed(0)
+    points, planes = torch.rand(2, 20_000, 3), torch.randn(2, 24, 20_000)
+    expected = vicino.ball_pool(points, points[:, :queries], planes.mT.contiguous(), 0.3)
+    points, planes = points.to(device), planes.to(device)
+    assert torch.equal(
+        vicino.ball_pool(points, points[:, :queries], planes.mT, 0.3).cpu(), expected
+    )

@@ -41,7 +41,7 @@ def test_a_bundle_is_made_without_a_gpu_and_opened_without_nvrtc(tmp_path, run_p
     assert data.startswith(b"vicino bundle 1\n")
     assert data.split(b"\n")[2].startswith(b"87 ")
     # A cloud of 64 points needs neither the grid nor the cap, but larger ones will.
-    for part in (b"lift_pixels", b"grid_balls", b"CapMethod::recounting", b"TiledConv"):
+    for part in (b"lift_pixels", b"grid_balls", b".queue = 1024", b"TiledConv"):
         assert part in data
     info = "from vicino._cli import main; main(['info'])"
     report = run_python(info, VICINO_BUNDLE=str(tmp_path / "app"), VICINO_NVRTC="/none")

@@ -19,6 +19,20 @@ ListTensors padded_lists(const Buffers& buffers, int width) {
 
 }  // namespace
 
+void ops::add_list_allocation(Prepared& call, int lists, int width,
+                              const std::function<i64*(const Buffers&)>& offsets_in) {
+  call.launch({instantiate("balls/offsets.cuh", offset_warps, "OffsetParams",
+                           {{"sum_offsets", 32 * offset_warps}})},
+              {1, 32 * offset_warps},
+              [=](const Buffers& buffers) { return OffsetParams{offsets_in(buffers), lists}; });
+  call.steps.emplace_back([=](Buffers& buffers) {
+    i64 total = 0;
+    cuda::copy_and_wait(&total, offsets_in(buffers) + lists, sizeof(total),
+                        buffers.execution.stream);
+    buffers.outputs[0] = buffers.allocate(width * total);
+  });
+}
+
 ops::BallQuery::BallQuery(const Points& points, const vicino::Clouds& queries, double radius,
                           std::int64_t width, bool closed) {
   const CheckedPair pair(points, queries);
@@ -66,18 +80,15 @@ Prepared ops::RadiusSearch::plan_as(const Limits& limits, BallChoice choice) con
   choice.scan |= queries == 0;  // which needs no workspace, as ball_search_workspace_size says
   const BallPlan balls(call, search, limits, choice);
   balls.collect(lists, false, ragged);
-  call.launch({instantiate("balls/offsets.cuh", offset_warps, "OffsetParams",
-                           {{"sum_offsets", 32 * offset_warps}})},
-              {1, 32 * offset_warps}, [=](const Buffers& buffers) {
-                return OffsetParams{buffers.output<i64>(1), queries};
-              });
-  call.steps.emplace_back([=](Buffers& buffers) {
-    i64 total = 0;
-    cuda::copy_and_wait(&total, buffers.output<i64>(1) + queries, sizeof(total),
-                        buffers.execution.stream);
-    buffers.outputs[0] = buffers.allocate(total);
-  });
-  balls.collect(lists, true, ragged);
+  add_list_allocation(call, queries, 1,
+                      [](const Buffers& buffers) { return buffers.output<i64>(1); });
+  const auto sorted = [=](const Buffers& buffers) {
+    ListTensors tensors = ragged(buffers);
+    if (!choice.scan) tensors.longest = 1024;
+    return tensors;
+  };
+  balls.collect(lists, true, sorted);
+  if (!choice.scan) balls.list_long(sorted);
   return call;
 }
 

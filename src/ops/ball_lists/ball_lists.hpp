@@ -8,6 +8,11 @@
 
 namespace vicino::ops {
 
+// Turns the lists' sizes, from the second offset on, into offsets. It then waits for their total,
+// and allocates the first output with `width` elements for each.
+void add_list_allocation(Prepared& call, int lists, int width,
+                         const std::function<kernels::i64*(const Buffers&)>& offsets_in);
+
 struct BallQuery final : BallOperator {
   BallQuery(const Points& points, const vicino::Clouds& queries, double radius, std::int64_t width,
             bool closed);

@@ -1,5 +1,7 @@
 #include "ops/ball_pool/ball_pool.hpp"
 
+#include "ops/gather/gather.hpp"
+
 namespace vicino {
 
 using namespace kernels;
@@ -41,14 +43,45 @@ RowConfig ops::BallPool::row_config(const Rows& rows, const void* result) const 
           .in_flight = 4};
 }
 
+// A strided row costs a sector for each channel, so a copy pays unless few rows will be read.
+bool ops::BallPool::copy_pays() const {
+  const i64 rows = search.params.points.batch.rows;
+  return may_copy && features.column_stride != 1 && channels >= 4 && rows * channels >= 1 << 18 &&
+         i64{search.params.queries.batch.rows} * 128 >= rows;
+}
+
 Prepared ops::BallPool::plan_as(const Limits& limits, BallChoice choice) const {
+  return plan_reading(limits, choice, copy_pays());
+}
+
+std::vector<Prepared> ops::BallPool::every_plan(const Limits& limits) const {
+  std::vector<Prepared> plans;
+  for (const BallChoice& choice : every_method(search)) {
+    plans.push_back(plan_reading(limits, choice, false));
+    if (features.column_stride != 1) plans.push_back(plan_reading(limits, choice, true));
+  }
+  return plans;
+}
+
+Prepared ops::BallPool::plan_reading(const Limits& limits, BallChoice choice, bool a_copy) const {
   Prepared call = blank();
+  const Batch& points = search.params.points.batch;
+  const std::size_t copy = a_copy ? add_copy(call, points, features, channels, feature_type) : 0;
+  const Rows rows = a_copy ? contiguous_rows(points, channels) : features;
+  const auto tensors_for = [=](const Buffers& buffers) {
+    PoolTensors tensors = tensors_of(rows, buffers);
+    if (a_copy) tensors.features.data = buffers.scratch(copy);
+    return tensors;
+  };
   const CollectorConfig collector{.what = outputs.size() == 3 ? Collect::winners : Collect::values,
-                                  .rows = row_config(features, outputs[0].data),
+                                  .rows = row_config(rows, outputs[0].data),
                                   .reproducible = false};
-  BallPlan(call, search, limits, choice)
-      .collect(collector, deterministic && adds(reduction),
-               [rows = features](const Buffers& buffers) { return tensors_of(rows, buffers); });
+  const bool in_order = deterministic && adds(reduction);
+  if (choice.spread && collector.splits() && !in_order) {
+    add_spread_scan(call, search, limits, collector, tensors_for);
+  } else {
+    BallPlan(call, search, limits, choice).collect(collector, in_order, tensors_for);
+  }
   return call;
 }
 
@@ -64,6 +97,8 @@ void ball_pool(const Points& points, const vicino::Clouds& queries, const Tensor
   ops::BallPool call(points, queries, features, radius, options, ops::PoolResults::counts);
   call.bind(0, outputs.values, "outputs.values");
   if (outputs.counts) call.bind(1, *outputs.counts, "outputs.counts");
+  // A workspace of 64 bytes a row serves every call, if more slowly.
+  if (call.copy_pays()) call.may_copy = prepare(call).workspace <= execution.workspace_size;
   run(call, execution);
 }
 

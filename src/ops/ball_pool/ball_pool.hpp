@@ -36,6 +36,11 @@ struct BallPool final : BallOperator {
 
   void on_cpu(Buffers& buffers) const override;
   Prepared plan_as(const Limits& limits, BallChoice choice) const override;
+  std::vector<Prepared> every_plan(const Limits& limits) const override;
+
+  // On a card, channel-first features may first be copied into rows, in the workspace.
+  bool copy_pays() const;
+  Prepared plan_reading(const Limits& limits, BallChoice choice, bool a_copy) const;
 
   PoolProblem problem(const Buffers& buffers) const;
 
@@ -47,6 +52,7 @@ struct BallPool final : BallOperator {
   int channels;
   kernels::Reduction reduction;
   bool deterministic;
+  bool may_copy = true;
 };
 
 // Its output is the features' gradient. A GPU's queries send that with atomics, or else its points

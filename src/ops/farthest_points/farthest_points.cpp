@@ -1,27 +1,79 @@
 #include "ops/farthest_points/farthest_points.hpp"
 
-#include <bit>
-
-#include "cuda/stream.hpp"
+#include "points/gpu_sort.hpp"
 
 namespace vicino {
 namespace {
 
 using namespace kernels;
 
-// Blocks that hold a whole cloud in their registers, smallest first.
-std::array<SampleConfig, 4> whole_cloud_configs(Type type) {
-  return {{{type, 4, 4, false}, {type, 4, 8, false}, {type, 4, 16, false}, {type, 8, 16, false}}};
-}
-
-cuda::KernelRef kernel_of(const SampleConfig& config) {
-  return {instantiate("sample/sample.cuh", config, "SampleParams",
-                      {{"sample_farthest", config.threads()}})};
-}
-
 SampleParams with_results(SampleParams params, const Buffers& buffers) {
   params.indices = buffers.output<int>(0);
   return params;
+}
+
+void add_order_check(Prepared& call, const SampleParams& params, Type type, const Limits& limits) {
+  const int clouds = params.points.batch.clouds;
+  const cuda::Module& steps =
+      instantiate("sample/in_order.cuh", type, "SampleParams",
+                  {{"measure_order", order_threads}, {"check_order", order_threads}});
+  const int each = std::clamp(2 * limits.multiprocessors / std::max(clouds, 1), 1,
+                              std::max(ceil_div(params.small, 32), 1));
+  for (int step = 0; step < 2; ++step) {
+    call.launch({steps, step}, {clouds, order_threads, each},
+                [=](const Buffers& buffers) { return with_results(params, buffers); });
+  }
+}
+
+void add_serial(Prepared& call, const SampleParams& params, Type type) {
+  const std::array<SampleConfig, 4> configs{
+      {{type, 4, 4}, {type, 4, 8}, {type, 4, 16}, {type, 8, 16}}};
+  const SampleConfig config =
+      *std::ranges::lower_bound(configs, params.small, {}, &SampleConfig::slots);
+  call.launch({instantiate("sample/serial.cuh", config, "SampleParams",
+                           {{"sample_serially", config.threads()}})},
+              {params.points.batch.clouds, config.threads()},
+              [=](const Buffers& buffers) { return with_results(params, buffers); });
+}
+
+// It leaves some of a multiprocessor's memory to its cache.
+RoundsConfig rounds_config(Type type, bool in_teams, const Limits& limits, bool crowded = false) {
+  return {type, in_teams, crowded ? 1024 : 512,
+          std::min(limits.shared_bytes, 160 * 1024) / 32768 * 32768};
+}
+
+cuda::KernelRef rounds_kernel(const RoundsConfig& config) {
+  return {instantiate("sample/rounds.cuh", config, "RoundsParams",
+                      {{"sample_in_rounds", config.threads}}, config.shared_bytes)};
+}
+
+template <class Scalar>
+void add_teams(Prepared& call, const SampleParams& params, const RoundsConfig& config, int blocks) {
+  const Batch& points = params.points.batch;
+  const SortPlan sort(
+      call, {config.type, config.type}, params.points,
+      {.crowd = 256, .shift = sizeof(Scalar) / 4, .spare_zeros = points.clouds * arrival_spacing});
+  sort.add_launches(call);
+  static_assert(sizeof(Ticket) >= sizeof(Scalar), "the distances take the sort's tickets' place");
+  const std::size_t leaves =
+      call.reserve(points.rows / 32 + points.clouds + 1, sizeof(Leaf<Scalar>));
+  const std::size_t taken = call.reserve(points.rows, sizeof(Neighbour<Scalar>));
+  const std::size_t shortlists = call.reserve(blocks, sizeof(Shortlist<Scalar>));
+  call.launch(rounds_kernel(config),
+              {.blocks = blocks, .threads = config.threads, .together = true},
+              [=](const Buffers& buffers) {
+                const SortParams sorted = sort.params(buffers);
+                return RoundsParams{.sample = with_results(params, buffers),
+                                    .listed_alone = blocks >= 64 * points.clouds ? 180 : 128,
+                                    .curve = sorted.curve,
+                                    .starts = sorted.table,
+                                    .records = sorted.sorted_points,
+                                    .distances = sorted.tickets,
+                                    .leaves = buffers.scratch(leaves),
+                                    .taken = buffers.scratch(taken),
+                                    .shortlists = buffers.scratch(shortlists),
+                                    .arrivals = sort.spare_zeros(buffers)};
+              });
 }
 
 }  // namespace
@@ -62,34 +114,62 @@ void ops::FarthestPoints::on_cpu(Buffers& buffers) const {
   cpu::farthest_points(writing_to(buffers));
 }
 
-Prepared ops::FarthestPoints::plan(const Limits& limits) const {
-  if (problem.params.points.wide()) return plan_wide();
-  const Batch& points = problem.params.points.batch;
-  for (const SampleConfig& config : whole_cloud_configs(problem.type)) {
-    if (points.capacity <= config.slots()) return plan_in_registers(config);
-  }
-  // A stripe for each multiprocessor, but enough for a long shortlist, since short rounds are
-  // costly. Stripes::places needs eight slots a stripe.
-  const int clouds = std::max(points.clouds, 1);
-  const int stripes =
-      std::clamp<int>(std::bit_floor<unsigned>(limits.multiprocessors / clouds), 16, 128);
-  return plan_rounds(stripes,
-                     points.clouds * std::clamp(4 * limits.multiprocessors / clouds, 1, stripes));
+ops::FarthestPoints::Choice ops::FarthestPoints::choose(const Limits& limits) const {
+  const SampleParams& params = problem.params;
+  const Batch& points = params.points.batch;
+  const bool all_large = points.table == nullptr && points.capacity > small_cloud;
+  const int small = all_large ? -1 : std::min(points.capacity, small_cloud);
+  const int count = std::min(params.count, small);
+  return {.small = small,
+          // Rounds take a whole multiprocessor, and their first few take one sample each.
+          .in_rounds = count >= 1024 && points.clouds <= limits.multiprocessors &&
+                       small <= rounds_config(problem.type, false, limits).points_alone(),
+          .checks_order = count >= 128 && params.start == 0 && params.starts.table == nullptr,
+          .blocks = std::clamp(points.rows / 256, 1, std::min(limits.multiprocessors, most_blocks)),
+          .crowded = points.rows / limits.multiprocessors > 8192};
 }
 
-std::vector<Prepared> ops::FarthestPoints::every_plan(const Limits& /*limits*/) const {
-  if (problem.params.points.wide()) return {plan_wide()};
-  std::vector plans{plan_rounds(16, 0), plan_rounds(128, 0)};
-  for (const SampleConfig& config : whole_cloud_configs(problem.type))
-    plans.push_back(plan_in_registers(config));
+Prepared ops::FarthestPoints::plan(const Limits& limits) const {
+  return plan_as(limits, choose(limits));
+}
+
+std::vector<Prepared> ops::FarthestPoints::every_plan(const Limits& limits) const {
+  FarthestPoints large = *this;
+  large.problem.params.points.batch.capacity = small_cloud + 1;
+  std::vector plans{large.plan_as(limits, {0, true, true, 1}),
+                    large.plan_as(limits, {-1, false, false, 1, true})};
+  for (int small = 512; small <= small_cloud; small *= 2)
+    plans.push_back(plan_as(limits, {small, false, false, 1}));
   return plans;
 }
 
-Prepared ops::FarthestPoints::plan_in_registers(const SampleConfig& config) const {
+Prepared ops::FarthestPoints::plan_as(const Limits& limits, const Choice& choice) const {
+  if (problem.params.points.wide()) return plan_wide();
   Prepared call = blank();
-  call.launch(
-      kernel_of(config), {problem.params.points.batch.clouds, config.threads()},
-      [params = problem.params](const Buffers& buffers) { return with_results(params, buffers); });
+  SampleParams params = problem.params;
+  params.small = choice.small;
+  params.order_known = choice.checks_order;
+  if (choice.checks_order) add_order_check(call, params, problem.type, limits);
+  if (choice.in_rounds) {
+    const RoundsConfig config = rounds_config(problem.type, false, limits);
+    call.launch(rounds_kernel(config), {params.points.batch.clouds, config.threads},
+                [=](const Buffers& buffers) {
+                  RoundsParams alone{};
+                  alone.sample = with_results(params, buffers);
+
+                  alone.listed_alone = 64;
+                  return alone;
+                });
+  } else if (choice.small >= 0) {
+    add_serial(call, params, problem.type);
+  }
+  if (params.points.batch.capacity > choice.small) {
+    (problem.type == Type::float64
+         ? add_teams<double>
+         : add_teams<float>)(call, params,
+                             rounds_config(problem.type, true, limits, choice.crowded),
+                             choice.blocks);
+  }
   return call;
 }
 
@@ -103,32 +183,6 @@ Prepared ops::FarthestPoints::plan_wide() const {
               {points.clouds, wide_sample_threads},
               [=, params = problem.params](const Buffers& buffers) {
                 return WideSampleParams{with_results(params, buffers), buffers.scratch(distances)};
-              });
-  return call;
-}
-
-Prepared ops::FarthestPoints::plan_rounds(int stripes, int blocks) const {
-  Prepared call = blank();
-  const Batch& points = problem.params.points.batch;
-  const SampleConfig config{problem.type, 4, stripes == 16 ? 4 : 8, true};
-  const bool wide = problem.type == Type::float64;
-  const std::size_t progress = call.reserve(points.clouds, sizeof(Progress));
-  const std::size_t candidates = call.reserve(
-      Stripes::places(points.rows), wide ? sizeof(Candidate<double>) : sizeof(Candidate<float>));
-  const std::size_t shortlists =
-      call.reserve(points.rows, wide ? sizeof(Neighbour<double>) : sizeof(Neighbour<float>));
-  call.steps.emplace_back([=](Buffers& buffers) {
-    cuda::fill(buffers.scratch(progress), 0, candidates - progress, buffers.execution.stream);
-  });
-  call.launch(kernel_of(config), {blocks, config.threads()},
-              [=, given = problem.params](const Buffers& buffers) {
-                SampleParams params = with_results(given, buffers);
-                params.rounds = {.stripe_bits = std::countr_zero<unsigned>(stripes),
-                                 .listed = config.slots() / stripes,
-                                 .clouds = buffers.scratch<Progress>(progress),
-                                 .candidates = buffers.scratch(candidates),
-                                 .shortlists = buffers.scratch(shortlists)};
-                return params;
               });
   return call;
 }

@@ -10,7 +10,7 @@
 namespace vicino {
 
 struct SampleProblem {
-  kernels::SampleParams params;  // without rounds
+  kernels::SampleParams params;
   kernels::Type type;
   std::shared_ptr<KeptTrees> trees;
 };
@@ -40,15 +40,22 @@ struct FarthestPoints final : Operator {
   Prepared plan(const Limits& limits) const override;
   std::vector<Prepared> every_plan(const Limits& limits) const override;
 
-  // Serves clouds of any size, in from 16 to 128 stripes. The workspace does not depend on either.
-  Prepared plan_rounds(int stripes, int blocks) const;
+  // All that the kernels owe to the sizes. The workspace depends only on `blocks`.
+  struct Choice {
+    int small;             // the most points of a cloud that one block samples; at most small_cloud
+    bool in_rounds;        // that block, rather than one sample at a time
+    bool checks_order;     // of those clouds
+    int blocks;            // for the teams of larger clouds; the card must run them all at once
+    bool crowded = false;  // they have so many points that more threads repay their longer rounds
+  };
+  Choice choose(const Limits& limits) const;
+  Prepared plan_as(const Limits& limits, const Choice& choice) const;
 
   SampleProblem writing_to(const Buffers& buffers) const;
 
   SampleProblem problem;
 
  private:
-  Prepared plan_in_registers(const kernels::SampleConfig& config) const;
   Prepared plan_wide() const;
 };
 

@@ -84,6 +84,31 @@ void ops::add_gather(Prepared& call, const GatherProblem& problem, const void* a
              [=](const Buffers& buffers, GatherLaunch& launch) { change(buffers, launch.gather); });
 }
 
+GatherProblem ops::copying(const Batch& batch, const Rows& rows, int channels, Type type,
+                           void* to) {
+  GatherParams params{};
+  params.points = params.queries = batch;
+  params.features = rows;
+  params.width = 1;
+  params.channels = channels;
+  params.rows = to;
+  return {params, type};
+}
+
+std::size_t ops::add_copy(Prepared& call, const Batch& batch, const Rows& rows, int channels,
+                          Type type) {
+  const std::size_t copy = call.reserve(i64{batch.rows} * channels, size_of(type));
+  add_gather(
+      call, copying(batch, rows, channels, type, nullptr), nullptr,
+      [=](const Buffers& buffers, GatherParams& params) { params.rows = buffers.scratch(copy); });
+  return copy;
+}
+
+Rows ops::contiguous_rows(const Batch& batch, int channels) {
+  return {nullptr, batch.packed ? 0 : i64{batch.capacity} * channels, batch.packed ? channels : 0,
+          channels, 1};
+}
+
 ops::Gather::Gather(const vicino::Clouds& features, const vicino::Clouds& indices,
                     const std::optional<TensorView>& weights, bool by_distance) {
   const TensorView& rows = features.xyz();

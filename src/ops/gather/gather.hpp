@@ -26,6 +26,15 @@ namespace ops {
 void add_gather(Prepared& call, const GatherProblem& problem, const void* aligned_like,
                 const std::function<void(const Buffers&, kernels::GatherParams&)>& change);
 
+// A gather of every row, into contiguous memory.
+GatherProblem copying(const kernels::Batch& batch, const kernels::Rows& rows, int channels,
+                      kernels::Type type, void* to);
+
+// The same into the workspace, at the offset that it returns, and the copy's strides.
+std::size_t add_copy(Prepared& call, const kernels::Batch& batch, const kernels::Rows& rows,
+                     int channels, kernels::Type type);
+kernels::Rows contiguous_rows(const kernels::Batch& batch, int channels);
+
 // `group`, or with weights the sum over each query's group.
 struct Gather final : Operator {
   // Weights are float32 or float64, contiguous, and shaped like the indices. With `by_distance`,

@@ -39,11 +39,14 @@ Prepared ops::Normals::plan_as(bool with_tree) const {
   Prepared call = blank();
   const TreeFor tree_for = with_tree ? tree_of(call, nearest) : nullptr;
   const NormalsConfig config{{nearest.coordinates, with_tree}, ball.has_value()};
+  const int queries = nearest.params.queries.batch.rows;
+  const int each = std::clamp(queries >> 14, 1, most_normals_per_warp);
   call.launch({instantiate("normals/normals.cuh", config, "NormalsParams",
-                           {{"find_normals", 32 * tree_warps, 4}})},
-              one_warp_each(nearest.params.queries.batch.rows),
-              [tree_for, *this](const Buffers& buffers) {
+                           {{"find_normals", 32 * tree_warps, ball ? 4 : 8}})},
+              one_warp_each(ceil_div(queries, each)),
+              [tree_for, each, *this](const Buffers& buffers) {
                 NormalsParams params = writing_to(buffers);
+                params.queries_per_warp = each;
                 if (tree_for) params.search.tree = tree_for(buffers);
                 return params;
               });

@@ -12,16 +12,6 @@ using namespace kernels;
 
 std::size_t bytes_of(const TensorView& xyz) { return element_count(xyz) * size_of(xyz.dtype); }
 
-GatherProblem copying(const ops::CheckedClouds& source, void* to) {
-  GatherParams params{};
-  params.points = params.queries = source.clouds.batch;
-  params.features = source.clouds.xyz;
-  params.width = 1;
-  params.channels = source.clouds.axes;
-  params.rows = to;
-  return {params, kernel_type(source.xyz.dtype)};
-}
-
 ops::CheckedClouds snapshot_of(const ops::CheckedClouds& source, void* coordinates,
                                const int* table) {
   TensorView xyz = ops::per_row(source.xyz, {source.clouds.axes}, source.xyz.dtype);
@@ -61,7 +51,8 @@ void ops::BuildIndex::on_cpu(Buffers& /*buffers*/) const {
     data->host_memory = cpu::Buffer<char>(table_at + batch.table_size() * sizeof(int));
     auto* table = reinterpret_cast<int*>(&data->host_memory[table_at]);
     for (int i = 0; i < batch.table_size(); ++i) table[i] = batch.entry(i);
-    cpu::gather(copying(source, data->host_memory.data()));
+    cpu::gather(copying(batch, source.clouds.xyz, source.clouds.axes, types.points,
+                        data->host_memory.data()));
     keep(*data, snapshot_of(source, data->host_memory.data(), table));
   } else {
     keep(*data, source);
@@ -82,18 +73,16 @@ Prepared ops::BuildIndex::plan(const Limits& /*limits*/) const {
   const bool searchable = !source.clouds.wide();
   std::optional<SortPlan> sort;
   if (searchable && data->radius) {
-    sort.emplace(call, types, data->shape, &source.clouds, kernels::Clouds{});
+    sort.emplace(call, types, data->shape, &source.clouds, kernels::Clouds{}, grid_crowd);
     sort->add_launches(call);
   }
-  const TreeFor tree_for = searchable && !sort ? add_tree(call, types, source.clouds) : nullptr;
+  const TreeFor tree_for =
+      searchable && !sort ? add_tree(call, types, source.clouds, batch.rows) : nullptr;
 
-  const std::size_t coordinates = call.reserve(copies ? bytes_of(source.xyz) : 0, 1);
+  const std::size_t coordinates =
+      copies ? add_copy(call, batch, source.clouds.xyz, source.clouds.axes, types.points) : 0;
   const std::size_t table = call.reserve(copies ? batch.table_size() : 0, sizeof(int));
   if (copies) {
-    add_gather(call, copying(source, nullptr), nullptr,
-               [=](const Buffers& buffers, GatherParams& params) {
-                 params.rows = buffers.scratch(coordinates);
-               });
     call.launch(
         {instantiate("index/copy_table.cuh", sort_threads, "TableCopy",
                      {{"copy_table", sort_threads}})},

@@ -1,0 +1,69 @@
+// Pools a handful of balls with the whole card. Each warp tests a part of a query's cloud, and
+// their results meet in global memory, between one launch that opens it and one that stores it.
+#pragma once
+
+#include "balls/scan_balls.cuh"
+
+namespace vicino::kernels {
+
+// The query of blockIdx.x, for the slice of blockIdx.y.
+template <ScanConfig config>
+struct SpreadBall {
+  using Pool = Collector<config.collector>;
+  static constexpr int bytes = SpreadParams::partials_bytes(config.collector.rows);
+  static_assert(sizeof(typename Pool::Partials) <= bytes);
+
+  typename Pool::Partials& partials;
+  Cloud own;
+  Cloud cloud;
+  Pool pool;
+
+  VICINO_DEVICE explicit SpreadBall(const SpreadParams& params)
+      : partials(*reinterpret_cast<typename Pool::Partials*>(
+            params.partials + i64{blockIdx.x * gridDim.y + blockIdx.y} * bytes)),
+        own(params.scan.search.queries.batch.cloud_at(blockIdx.x)),
+        cloud(params.scan.search.points.batch.cloud(own.id)) {
+    pool.begin(params.scan.tensors, blockIdx.x, cloud.first_row);
+  }
+};
+
+template <ScanConfig config>
+VICINO_DEVICE void open_balls(const SpreadParams& params) {
+  follow_previous_kernel();
+  SpreadBall<config>::Pool::open(SpreadBall<config>(params).partials);
+}
+
+template <ScanConfig config>
+VICINO_DEVICE void spread_balls(const SpreadParams& params) {
+  using Scalar = Stored<config.coordinates.scalar()>;
+  using PointType = Stored<config.coordinates.points>;
+  using QueryType = Stored<config.coordinates.queries>;
+  __shared__ int queues[config.warps][queue_capacity];
+  const int warp = warp_id();
+  int* queue = pinned_shared(queues[warp]);
+  follow_previous_kernel();
+
+  const SearchParams& search = params.scan.search;
+  SpreadBall<config> ball(params);
+  const Cloud& cloud = ball.cloud;
+  const Point<Scalar> query[1]{search.queries.point<Scalar, QueryType>(ball.own, blockIdx.x)};
+  const PointType* start = search.points.xyz.start_of<PointType>(cloud);
+  for (int first = (blockIdx.z * config.warps + warp) * scan_round; first < cloud.size;
+       first += gridDim.z * config.warps * scan_round) {
+    u32 hits[1] = {};
+    test_round<config>(start + first * search.points.xyz.row_stride, search.points,
+                       min(scan_round, cloud.size - first), query,
+                       static_cast<Scalar>(search.limit), hits);
+    collect_round(params.scan, cloud, first, hits[0], queue, ball.pool);
+  }
+  ball.pool.merge_into(ball.partials);
+}
+
+template <ScanConfig config>
+VICINO_DEVICE void close_balls(const SpreadParams& params) {
+  follow_previous_kernel();
+  SpreadBall<config> ball(params);
+  ball.pool.store(ball.partials, params.scan.tensors, blockIdx.x);
+}
+
+}  // namespace vicino::kernels

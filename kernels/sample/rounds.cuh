@@ -1,0 +1,368 @@
+// Exact farthest-point sampling, many samples at a time.
+//
+// Rank the points by falling distance, then by rising index. A point p is safe if no point q ahead
+// of it is nearer to p than q's own distance. No earlier sample can then change p's distance, and
+// taking p now changes no point ahead of it. In a round, each block of a team lists its farthest
+// points and tests them against everyone's, and all the safe ones are taken, out of turn. At the
+// end, sorting the samples by rank restores the serial order.
+#pragma once
+
+#include "ptx/shared.cuh"
+#include "sample/field.cuh"
+#include "sample/in_order.cuh"
+#include "sample/rank.cuh"
+#include "sample/select.cuh"
+#include "sample/team.cuh"
+
+namespace vicino::kernels {
+
+// All of the block's threads make every call.
+template <RoundsConfig config>
+class Rounds {
+  using T = Stored<config.type>;
+  using Scalar = Widened<T>;
+  using Rank = Neighbour<Scalar>;
+  static constexpr int threads = config.threads;
+  static constexpr int warps = threads / 32;
+  static constexpr int slots_each = ceil_div(config.slots(), threads);
+  static constexpr int most_team_words = most_blocks + config.slots() / 32;
+
+  // A slot of the team's lists, which one thread looks after.
+  struct Slot {
+    int block;  // its rank; -1 if there is none
+    int number;
+    Rank rank;
+    Reach<Scalar> reach;
+    bool counts;  // in this round
+  };
+  using Slots = Slot[slots_each];
+
+  struct Shared {
+    Shortlist<Scalar> own;
+    Reach<Scalar> reaches[config.slots()];  // the team's contenders', and then the new samples'
+    Rank ranks[config.slots()];
+    bool safe[most_listed];
+    u32 verdicts[most_team_words];
+    int own_places[most_listed];  // in the field
+    Histogram<threads> histogram;
+    Rank of_warps[warps];
+    int counts[threads];
+    int listed, gathered, taken;
+    alignas(16) char spare[config.spare_bytes()];
+  };
+  static_assert(sizeof(Shared) <= config.shared_bytes);
+
+ public:
+  VICINO_DEVICE Rounds(const RoundsParams& params, const Cloud& cloud, const Team& team)
+      : params_(params), cloud_(cloud), team_(team), shared_(shared_at<Shared>(dynamic_shared())) {
+    // Testing costs a block the product of its own list and the team's.
+    each_ =
+        min(config.slots() / team.size, static_cast<int>(params.listed_alone * rsqrtf(team.size)));
+    each_ = min(each_, most_listed);
+  }
+
+  VICINO_DEVICE void run() {
+    const SampleParams& sample = params_.sample;
+    int* out = sample.indices + i64{cloud_.id} * sample.count;
+    __syncthreads();
+    shared_.histogram.bins[threadIdx.x] = 0;
+    if (threadIdx.x == 0) shared_.listed = 0;
+    const int first = first_sample();
+    int found = 0;
+    if (first != no_index) {
+      lay_out_field();
+      take_all(first, sample.count - 1);
+      team_.sync();
+      write_by_rank(team_, taken_, total_, shared_.counts, out + 1, sample.count - 1);
+      found = 1 + total_;
+    }
+    const int thread = team_.rank() * threads + threadIdx.x;
+    if (found > 0 && thread == 0) out[0] = first;
+    for (int i = found + thread; i < sample.count; i += team_.size * threads) out[i] = -1;
+  }
+
+ private:
+  VICINO_DEVICE Point<Scalar> point(int index) const {
+    return params_.sample.points.point<Scalar, T>(cloud_, cloud_.first_row + index);
+  }
+
+  // The first valid point from the start on, going round the cloud's end.
+  VICINO_DEVICE int first_sample() const {
+    const int start = params_.sample.start_in(cloud_);
+    const auto index_at = [&](int step) {
+      return start + step - (start + step < cloud_.size ? 0 : cloud_.size);
+    };
+    for (int first = 0; first < cloud_.size; first += threads) {
+      const int step = first + threadIdx.x;
+      const bool valid = step < cloud_.size && point(index_at(step)).valid();
+      const int of_warp = warp_min(valid ? step : no_index);
+      if (lane_id() == 0) shared_.counts[threadIdx.x / 32] = of_warp;
+      if (__syncthreads_or(valid)) return index_at(warp_min(shared_.counts[lane_id() % warps]));
+    }
+    return no_index;
+  }
+
+  // A team's blocks take the leaves in turn, so that each has a part of every region. Their arrays
+  // are in shared memory as far as they fit.
+  VICINO_DEVICE void lay_out_field() {
+    Stretch stretch{0, cloud_.size};
+    if constexpr (config.in_teams) stretch = params_.curve.stretch(params_.starts, cloud_);
+    const int size = stretch.end - stretch.begin;
+    const int leaves = (ceil_div(size, 32) + team_.size - 1 - team_.rank()) / team_.size;
+    field_.leaves = leaves;
+    field_.last_size = min(32, size - 32 * ((leaves - 1) * team_.size + team_.rank()));
+    field_.first_row = cloud_.first_row;
+    field_.floor = static_cast<Scalar>(params_.sample.floor);
+
+    int used = 0;
+    const auto place = [&]<class Item>(ByLeaf<Item>& array, int width, void* global, int offset) {
+      const i64 bytes = i64{leaves} * width * sizeof(Item);
+      const bool fits = !config.in_teams || used + bytes <= config.spare_bytes();
+      array = fits ? ByLeaf<Item>{reinterpret_cast<Item*>(shared_.spare + used), width}
+                   : ByLeaf<Item>{static_cast<Item*>(global) + offset + width * team_.rank(),
+                                  width * team_.size};
+      used += fits ? bytes : 0;
+      return fits;
+    };
+    if constexpr (config.in_teams)
+      place(field_.summaries, 1, params_.leaves, stretch.begin / 32 + cloud_.id);
+    place(field_.distances, 32, params_.distances, stretch.begin);
+    const bool copies = place(field_.records, 32, params_.records, stretch.begin);
+    taken_ = config.in_teams ? static_cast<Rank*>(params_.taken) + cloud_.first_row
+                             : reinterpret_cast<Rank*>(shared_.spare + used);
+
+    field_.fill(
+        cloud_, static_cast<Scalar>(params_.sample.ceiling), copies, [&](int leaf, int lane) {
+          const int place = stretch.begin + 32 * (leaf * team_.size + team_.rank()) + lane;
+          return config.in_teams ? static_cast<const Record<Scalar>*>(params_.records)[place]
+                                 : Record<Scalar>{point(place), cloud_.first_row + place};
+        });
+  }
+
+  VICINO_DEVICE Shortlist<Scalar>& shortlist_of(int rank) const {
+    if constexpr (!config.in_teams) return shared_.own;
+    return static_cast<Shortlist<Scalar>*>(params_.shortlists)[team_.first_block + rank];
+  }
+
+  VICINO_DEVICE void take_all(int first, int wanted) {
+    if (threadIdx.x == 0) shared_.reaches[0] = {point(first)};
+    __syncthreads();
+    Scalar top = field_.approach(shared_.reaches, 1, cloud_.first_row + first);
+    Slots slots;
+    VICINO_UNROLL
+    for (int i = 0; i < slots_each; ++i) {
+      const int slot = i * threads + threadIdx.x;
+      slots[i].block = slot < each_ * team_.size ? slot / each_ : -1;
+      slots[i].number = slot % each_;
+    }
+    if (threadIdx.x < words()) shortlist_of(team_.rank()).verdicts[threadIdx.x] = 0;
+    for (u32 round = 1; wanted > 0; ++round) {
+      list_own(top);
+      team_.sync();
+      const Rank bound = gather(slots);
+      const int contenders = shared_.gathered;
+      if (contenders == 0 || has_enough(contenders, wanted)) break;
+      test_own(contenders, bound);
+      exchange_verdicts(round);
+      const int samples = take_safe(slots);
+      top = field_.approach(shared_.reaches, samples, -1);
+    }
+  }
+
+  VICINO_DEVICE void list_own(Scalar top_of_warp) {
+    if (lane_id() == 0) shared_.of_warps[threadIdx.x / 32].distance = top_of_warp;
+    __syncthreads();
+    if (threadIdx.x == 0) shared_.gathered = shared_.taken = 0;
+    const Selection<Scalar> chosen =
+        select_farthest(field_, greatest_distance(shared_.of_warps[lane_id() % warps].distance),
+                        each_, shared_.histogram);
+    Shortlist<Scalar>& list = shortlist_of(team_.rank());
+    field_.for_each_contender(chosen.bound.distance, [&](int leaf, Scalar distance) {
+      const Rank rank{distance, field_.index(leaf)};
+      if (!rank.farther_than(chosen.bound)) return;
+      const int slot = atomicAdd(&shared_.listed, 1);
+      list.ranks[slot] = shared_.own.ranks[slot] = rank;
+      list.reaches[slot] = shared_.own.reaches[slot] = field_.reach(leaf, distance);
+      shared_.own_places[slot] = 32 * leaf + lane_id();
+    });
+    if (threadIdx.x >= chosen.count && threadIdx.x < each_)
+      list.ranks[threadIdx.x] = Rank::within_all();
+    if (threadIdx.x == 0) list.bound = chosen.bound;
+  }
+
+  // Brings into shared memory the contenders that no unlisted point is ahead of. Returns the best
+  // rank that such a point can have.
+  VICINO_DEVICE Rank gather(Slots& slots) const {
+    VICINO_UNROLL
+    for (int i = 0; i < slots_each; ++i) {
+      Slot& slot = slots[i];
+      slot.rank = Rank::within_all();
+      if (slot.block >= 0) slot.rank = shortlist_of(slot.block).ranks[slot.number];
+    }
+    const Rank bound =
+        config.in_teams
+            ? farthest_in(team_.size, [&](int rank) { return shortlist_of(rank).bound; })
+            : shared_.own.bound;
+    VICINO_UNROLL
+    for (int i = 0; i < slots_each; ++i) {
+      Slot& slot = slots[i];
+      slot.counts = slot.rank.farther_than(bound);
+      if (slot.counts) slot.reach = shortlist_of(slot.block).reaches[slot.number];
+    }
+    append(&shared_.gathered, slots, [&](int place, const Slot& slot) {
+      shared_.reaches[place] = slot.reach;
+      shared_.ranks[place] = slot.rank;
+    });
+    __syncthreads();
+    return bound;
+  }
+
+  // Whether `wanted` samples rank ahead of every point that is left.
+  VICINO_DEVICE bool has_enough(int contenders, int wanted) const {
+    if (total_ < wanted) return false;
+    const Rank best = farthest_in(contenders, [&](int i) { return shared_.ranks[i]; });
+    int ahead = 0;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < total_; i += threads) ahead += taken_[i].farther_than(best);
+    return block_sum(ahead, shared_.histogram.sums).total >= wanted;
+  }
+
+  VICINO_DEVICE void test_own(int contenders, const Rank& bound) const {
+    constexpr int in_flight = config.in_teams ? 4 : 2;
+    for (int slot = threadIdx.x / 32; slot < shared_.listed; slot += warps) {
+      const Rank rank = shared_.own.ranks[slot];
+      const Reach<Scalar> mine = shared_.own.reaches[slot];
+      bool safe = rank.farther_than(bound);
+      for (int first = 0; safe && first < contenders; first += 32 * in_flight) {
+        bool blocked = false;
+        VICINO_UNROLL
+        for (int i = 0; i < in_flight; ++i) {
+          const int other = min(first + 32 * i + lane_id(), contenders - 1);
+          const Reach<Scalar> reach = shared_.reaches[other];
+          blocked |= (squared_distance(mine.centre, reach.centre) < reach.distance) &
+                     Rank(shared_.ranks[other]).farther_than(rank);
+        }
+        safe = ballot(blocked) == 0;
+      }
+      if (lane_id() > 0) continue;
+      shared_.safe[slot] = safe;
+      if (safe) field_.mark_taken(shared_.own_places[slot]);
+    }
+  }
+
+  // Of verdicts, for each block.
+  VICINO_DEVICE int words() const { return ceil_div(each_, 32); }
+
+  // It waits for every teammate's, so they have all read this round's lists by then.
+  VICINO_DEVICE void exchange_verdicts(u32 round) const {
+    __syncthreads();
+    if (const int word = threadIdx.x / 32; word < words()) {
+      const u32 safe = ballot(threadIdx.x < shared_.listed && shared_.safe[threadIdx.x]);
+      if (lane_id() == 0 && team_.size == 1) shared_.verdicts[word] = safe;
+      if (lane_id() == 0 && team_.size > 1)
+        post(shortlist_of(team_.rank()).verdicts + word, u64{round} << 32 | safe);
+    }
+    for (int i = threads - 1 - threadIdx.x; team_.size > 1 && i < team_.size * words();
+         i += threads) {
+      const u64* word = shortlist_of(i / words()).verdicts + i % words();
+      u64 seen = 0;
+      while (seen >> 32 != round) seen = peek(word);
+      shared_.verdicts[i] = static_cast<u32>(seen);
+    }
+    __syncthreads();
+  }
+
+  // Puts the new samples in shared memory, and returns their number.
+  VICINO_DEVICE int take_safe(Slots& slots) {
+    VICINO_UNROLL
+    for (int i = 0; i < slots_each; ++i) {
+      Slot& slot = slots[i];
+      slot.counts =
+          slot.counts &&
+          (shared_.verdicts[slot.block * words() + slot.number / 32] >> slot.number % 32 & 1) != 0;
+    }
+    append(&shared_.taken, slots, [&](int place, const Slot& slot) {
+      shared_.reaches[place] = slot.reach;
+      if (team_.rank() == 0) taken_[total_ + place] = slot.rank;
+    });
+    if (threadIdx.x == 0) shared_.listed = 0;
+    __syncthreads();
+    total_ += shared_.taken;
+    return shared_.taken;
+  }
+
+  // Calls `put(place, slot)` for the slots that count, with places at the end of a list of `size`.
+  template <class Put>
+  VICINO_DEVICE static void append(int* size, const Slots& slots, Put put) {
+    int count = 0;
+    VICINO_UNROLL
+    for (int i = 0; i < slots_each; ++i) count += slots[i].counts;
+    if (count == 0) return;
+    int place = atomicAdd(size, count);
+    VICINO_UNROLL
+    for (int i = 0; i < slots_each; ++i) {
+      const Slot& slot = slots[i];
+      if (slot.counts) put(place++, slot);
+    }
+  }
+
+  // It has a barrier, and another must come before `of_warps` is written again.
+  template <class RankAt>
+  VICINO_DEVICE Rank farthest_in(int count, RankAt rank_at) const {
+    Rank best = Rank::within_all();
+    for (int i = threadIdx.x; i < count; i += threads) {
+      if (const Rank rank = rank_at(i); rank.farther_than(best)) best = rank;
+    }
+    best = farthest_of_warp(best);
+    if (lane_id() == 0) shared_.of_warps[threadIdx.x / 32] = best;
+    __syncthreads();
+    return farthest_of_warp(shared_.of_warps[lane_id() % warps]);
+  }
+
+  const RoundsParams& params_;
+  Cloud cloud_;
+  Team team_;
+  Shared& shared_;
+  Field<config> field_;
+  int each_;       // contenders that a block lists at most
+  Rank* taken_;    // the samples after the first
+  int total_ = 0;  // of those
+};
+
+// Blocks take their clouds in one order, so a team never waits for a block that waits for it.
+template <RoundsConfig config>
+VICINO_DEVICE void sample_large_clouds(const RoundsParams& params) {
+  const SampleParams& sample = params.sample;
+  const Batch& batch = sample.points.batch;
+  int served_rows = 0;
+  for (int first = 0; first < batch.clouds; first += 32) {
+    const Cloud mine = batch.cloud(min(first + lane_id(), batch.clouds - 1));
+    const bool large = first + lane_id() < batch.clouds && mine.size > sample.small;
+    const Team its = Team::of(params, mine);
+    const u32 joined = ballot(its.has_this_block());
+    for (u32 left = ballot(large); left != 0; left &= left - 1) {
+      const int lane = __ffs(left) - 1;
+      Cloud cloud{first + lane, from_lane(mine.first_row, lane), from_lane(mine.size, lane)};
+      const Team team{from_lane(its.first_block, lane), from_lane(its.size, lane),
+                      params.arrivals + cloud.id * arrival_spacing};
+      // Offsets that go backwards could make two teams share rows.
+      if (cloud.first_row < served_rows) cloud.size = 0;
+      served_rows = max(served_rows, cloud.first_row + cloud.size);
+      if ((joined >> lane & 1) != 0) Rounds<config>(params, cloud, team).run();
+    }
+  }
+}
+
+template <RoundsConfig config>
+VICINO_DEVICE void sample_in_rounds(const RoundsParams& params) {
+  follow_previous_kernel();
+  if constexpr (config.in_teams) {
+    sample_large_clouds<config>(params);
+  } else {
+    const Cloud cloud = params.sample.points.batch.cloud(blockIdx.x);
+    if (cloud.size > params.sample.small || kept_in_order(params.sample, cloud)) return;
+    Rounds<config>(params, cloud, {static_cast<int>(blockIdx.x), 1}).run();
+  }
+}
+
+}  // namespace vicino::kernels

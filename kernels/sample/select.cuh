@@ -1,0 +1,81 @@
+// Finds the bound that a given number of a block's contenders rank ahead of, by histograms: of the
+// distances' bits, then of ever narrower ranges of them, and among equal ones, of the indices.
+#pragma once
+
+#include "sample/sample_params.hpp"
+#include "tile/scan.cuh"
+
+namespace vicino::kernels {
+
+template <class Scalar>
+struct Selection {
+  Neighbour<Scalar> bound;
+  int count;  // ahead of it
+};
+
+// In shared memory. The bins start as zeros, and are left so.
+template <int threads>
+struct Histogram {
+  static constexpr int bits = threads == 256 ? 8 : (threads == 512 ? 9 : 10);
+  static_assert(1 << bits == threads);
+
+  int bins[threads];
+  int sums[threads / 32];
+  int full_bin;  // the first that does not fit
+  int before;    // contenders in the bins before it
+};
+
+// Selects from three quarters of `most` up to `most`, or all that are within a quarter of `top`,
+// which is the greatest distance. All of the block's threads call it.
+template <class Field, class Scalar, int threads>
+VICINO_DEVICE Selection<Scalar> select_farthest(const Field& field, Scalar top, int most,
+                                                Histogram<threads>& histogram) {
+  if (top <= field.floor) return {Neighbour<Scalar>::within_all(), 0};
+  constexpr int mantissa_bits = sizeof(Scalar) == 8 ? 52 : 23;
+  auto high = bit_cast<Bits<Scalar>>(top);
+  int shift = mantissa_bits + 1 - histogram.bits;
+  int first_index = -1;  // until the distance is settled
+  int count = 0;
+
+  // The best rank that a contender in `bin` or a later one can have.
+  const auto start_of = [&](int bin) -> Neighbour<Scalar> {
+    if (first_index >= 0) return {bit_cast<Scalar>(high), first_index + (bin << shift)};
+    const Bits<Scalar> bits = high - (Bits<Scalar>{bin} << shift);
+    return bits < 0 ? Neighbour<Scalar>::within_all()
+                    : Neighbour<Scalar>{bit_cast<Scalar>(bits), -1};
+  };
+  while (true) {
+    field.for_each_contender(start_of(threads).distance, [&](int leaf, Scalar distance) {
+      const Bits<Scalar> below = high - bit_cast<Bits<Scalar>>(distance);
+      Bits<Scalar> bin = below >> shift;
+      if (first_index >= 0) bin = below == 0 ? (field.index(leaf) - first_index) >> shift : -1;
+      if (bin >= 0 && bin < threads) atomicAdd(histogram.bins + bin, 1);
+    });
+    __syncthreads();
+    const int mine = histogram.bins[threadIdx.x];
+    histogram.bins[threadIdx.x] = 0;
+    const auto [before, total] = block_sum(mine, histogram.sums);
+    if (count + total <= most) return {start_of(threads), count + total};
+    if (count + before <= most && count + before + mine > most) {
+      histogram.full_bin = threadIdx.x;
+      histogram.before = before;
+    }
+    __syncthreads();
+
+    const int bin = histogram.full_bin;
+    count += histogram.before;
+    if (4 * count >= 3 * most) return {start_of(bin), count};
+    if (first_index >= 0) {
+      first_index += bin << shift;
+    } else {
+      high -= Bits<Scalar>{bin} << shift;
+      if (shift == 0) {
+        first_index = 0;
+        shift = 30;  // as many bits as an index has
+      }
+    }
+    shift = max(shift - histogram.bits, 0);
+  }
+}
+
+}  // namespace vicino::kernels
