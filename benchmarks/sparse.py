@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 import vicino
 from table import print_row
-from timing import eager_time, wall_time
+from timing import eager_time, graph_time, wall_time
 from vicino._device import add_device_argument, choose_device
 from vicino._street import street_sweep
 from vicino.compat.spconv import pytorch as adapter
@@ -45,9 +45,12 @@ def time_layers(sites: Tensor, dtype: torch.dtype, time: Any) -> None:
         window: Any = {"submanifold": True} if channels == filters else {"stride": 2, "padding": 1}
         make = partial(vicino.SparseMap, sites, 3, **window)
         pairs = make()
+        if sites.is_cuda:  # a graph cannot wait to learn the size
+            make = partial(make, capacity=len(pairs.sites))
         sizes = (len(sites), channels), (filters, 3, 3, 3, channels), (len(pairs.sites), filters)
         *leaves, slopes = (torch.randn(size).to(sites.device, dtype) for size in sizes)
         layer = partial(vicino.sparse_conv, leaves[0], leaves[1], pairs)
+        layer()
         forward = time(layer)
 
         def both(layer: Any = layer, leaves: Any = leaves, slopes: Tensor = slopes) -> None:
@@ -55,7 +58,8 @@ def time_layers(sites: Tensor, dtype: torch.dtype, time: Any) -> None:
 
         for leaf in leaves:
             leaf.requires_grad_()
-        operations = 2 * int((pairs._tables[0] >= 0).sum()) * channels * filters
+        both()
+        operations = 2 * int((pairs._tables[0][:27] >= 0).sum()) * channels * filters
         row = {
             "Layer": f"{channels} to {filters}" + ", stride 2" * (channels != filters),
             "Its map": f"{time(make):,.0f}",
@@ -109,7 +113,7 @@ def main() -> None:
 
     sites = vicino.voxelize(zyx, 0.05)[0]
     print(f"On {device.name}, in {dtype}, on {len(sites):,} sites:\n")
-    time_layers(sites, dtype, time)
+    time_layers(sites, dtype, time if on_cpu else graph_time)
     print()
     sites = vicino.voxelize(zyx, (0.1, 0.05, 0.05), origin=(-3, -40, 0), shape=(40, *GRID[1:]))[0]
     time_backbones(sites, dtype, time)

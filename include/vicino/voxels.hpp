@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "vicino/conv.hpp"
+#include "vicino/kernel.hpp"
 #include "vicino/points.hpp"
 
 namespace vicino {
@@ -101,5 +102,12 @@ std::size_t sparse_conv_workspace_size(const SparseConvInputs& inputs, const Spa
 /// contiguous, and aligned to 16 bytes on a GPU.
 void sparse_conv(const SparseConvInputs& inputs, const SparseMap& map, const TensorView& out,
                  const SparseConvOptions& options = {}, const Execution& execution = {});
+
+/// Verifies and times this layer's tiles on the map, with data of its own, and remembers the
+/// fastest for later calls and processes. It allocates device memory and waits, so it cannot be
+/// captured.
+TileTuning tune_sparse_conv(const SparseConvInputs& inputs, const SparseMap& map,
+                            const SparseConvOptions& options = {},
+                            const TuningProgress& progress = {});
 
 }  // namespace vicino

@@ -1,14 +1,17 @@
 // Sparse convolution and its weight gradient, as every back end sees them.
 #pragma once
 
+#include "ptx/tensor_map.hpp"
 #include "sparse/matrix.hpp"
 #include "sparse/pairs.hpp"
+#include "sparse/schedule.hpp"
 #include "tile/epilogue.hpp"
 #include "tile/tile.hpp"
 
 namespace vicino::kernels {
 
 inline constexpr int element_threads = 256;
+inline constexpr int gathering_threads = 128;  // on Hopper, beside a tile's own
 
 struct SparseLayer {
   Type type;
@@ -29,6 +32,13 @@ struct SparseTiles {
   SparseLayer layer;
   Tile tile;
   VICINO_FIELDS(SparseTiles, layer, tile)
+
+  // Then the tile is one warp's: see narrow.cuh.
+  VICINO_INLINE constexpr bool is_narrow() const { return tile.m == group_rows; }
+
+  VICINO_INLINE constexpr int shared_bytes() const {
+    return is_narrow() ? layer.taps * tile.n * tile.row_bytes() : tile.shared_bytes();
+  }
 };
 
 // One side's pairs, as pairs.hpp makes them.
@@ -66,22 +76,50 @@ struct SparseConvParams {
   void* out;
 };
 
+// A card's operands are contiguous, with rows of whole chunks.
+struct ScheduledConvParams {
+  TensorMap weight_map;  // for wgmma
+  Schedule schedule;
+  u32 inputs;
+  bool mirrored;  // the schedule's taps are the weight's in the opposite order
+  const void* features;
+  const void* weight;
+  const void* residual;
+  Strided bias;
+  void* out;
+
+  VICINO_INLINE int weight_tap(int tap) const { return mirrored ? schedule.taps - 1 - tap : tap; }
+};
+
+// For each tap, the rows that it joins.
+struct PairLists {
+  int* counts;  // of each warp that makes them
+  int* sizes;
+  int* outputs;  // [tap][pair], with room for a pair in each row
+  int* inputs;
+};
+
+struct alignas(8) PartSpan {
+  int first;
+  int end;
+};
+
 struct WeightGradientParams {
   Pairs pairs;
   Strided features;
   Strided of_output;
-  int splits;    // of the rows, whose sums are added in order
-  float* parts;  // [split][filter][tap][channel]
   void* out;
+  PairLists lists{};
+  PartSpan* spans = nullptr;  // of each tap that has pairs
+  float* parts = nullptr;     // [part][filter][channel], with channels padded to a multiple of 8
 };
 
 // Copies rows into whole, aligned chunks, padded with zeros.
 struct PadRowsParams {
   TapRows from;
-  i64 rows;
-  int taps;
+  int rows;
   int columns;
-  int padded;
+  int chunks;
   void* to;
 };
 

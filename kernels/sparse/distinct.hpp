@@ -84,6 +84,17 @@ struct WindowCells {
       if (bounds.holds(site)) visit(row * taps + tap, site);
     });
   }
+
+  template <class Visit>
+  VICINO_INLINE void for_each_in_line(int row, int i, int j, Visit visit) const {
+    const Site own = sites.checked(row);
+    if (!own.exists()) return;
+    const Divided parts = window.divide(own);
+    const auto [a, b, c] = window.line(parts, i, j);
+    window.along(parts, a, b, c, [&](int tap, const Site& site) {
+      if (bounds.holds(site)) visit(row * window.taps() + tap, site);
+    });
+  }
 };
 
 template <class Source>
@@ -96,8 +107,9 @@ struct Distinct {
   int* needed;
   Site* sites;
   int capacity;
-  bool padded;       // `sites` has that many rows, however few are needed
-  int* site_of_row;  // for points only; `insert` leaves slots in it, or -1
+  bool padded;            // `sites` has that many rows, however few are needed
+  int* site_of_row;       // for points only; `insert` leaves slots in it, or -1
+  int* totals = nullptr;  // on a card, a zero for each block that counts
 
   VICINO_INLINE void insert(u32 number, const Site& site) const {
     const auto [slot, held] = table.insert(source, site, number);
@@ -108,16 +120,17 @@ struct Distinct {
     if (held != SiteTable::vacant) flip_bits(firsts + held / 32, 1U << held % 32);
   }
 
-  VICINO_INLINE void write(int word) const {
-    int place = before[word];
-    for (u32 bits = firsts[word]; bits != 0 && place < capacity; bits &= bits - 1) {
+  // Only the candidates whose bits are in `part`, which has no gaps.
+  VICINO_INLINE void write(int word, u32 part = ~0U) const {
+    int place = before[word] + count_bits(firsts[word] & ~part & (part - 1));
+    for (u32 bits = firsts[word] & part; bits != 0 && place < capacity; bits &= bits - 1) {
       sites[place++] = source.raw(32U * word + lowest_bit(bits));
     }
   }
 
   VICINO_INLINE void assign(int row) const {
     if (site_of_row[row] < 0) return;
-    const u32 first = table.slots[site_of_row[row]];
+    const u32 first = table.slots[site_of_row[row]] & table.numbers;
     const int place =
         before[first / 32] + count_bits(firsts[first / 32] & ((1U << first % 32) - 1));
     site_of_row[row] = place < capacity ? place : -1;

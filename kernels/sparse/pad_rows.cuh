@@ -1,4 +1,4 @@
-// Makes an operand that the tiles can read, from any strides and width.
+// Makes an operand that the tiles can read, from any strides and width. A thread writes one chunk.
 #pragma once
 
 #include "ptx/launch.cuh"
@@ -6,18 +6,26 @@
 
 namespace vicino::kernels {
 
+// blockIdx.y is the tap. Adjacent threads take adjacent rows if that is how the elements lie.
 template <int element_bytes>
 VICINO_DEVICE void pad_rows(const PadRowsParams& params) {
   using T = Choose<element_bytes == 2, u16, u32>;
+  constexpr int width = chunk_bytes / element_bytes;
   follow_previous_kernel();
-  for (i64 i = i64{blockIdx.x} * element_threads + threadIdx.x;
-       i < params.rows * params.taps * params.padded; i += i64{gridDim.x} * element_threads) {
-    const i64 line = i / params.padded;
-    const i64 column = i - line * params.padded;
-    static_cast<T*>(params.to)[i] =
-        column < params.columns ? params.from.at<T>(line / params.taps, line % params.taps, column)
-                                : 0;
+  const i64 i = i64{blockIdx.x} * element_threads + threadIdx.x;
+  if (i >= i64{params.rows} * params.chunks) return;
+  const bool down = params.from.rows.row_stride == 1;
+  const i64 period = down ? params.rows : params.chunks;
+  const i64 row = down ? i % period : i / period;
+  const int chunk = static_cast<int>(down ? i / period : i % period);
+  Pack<T, width> values;
+  VICINO_UNROLL
+  for (int w = 0; w < width; ++w) {
+    const int column = chunk * width + w;
+    values.at[w] = column < params.columns ? params.from.at<T>(row, blockIdx.y, column) : 0;
   }
+  static_cast<Pack<T, width>*>(params.to)[(row * gridDim.y + blockIdx.y) * params.chunks + chunk] =
+      values;
 }
 
 }  // namespace vicino::kernels

@@ -13,20 +13,28 @@ inline constexpr int padding_row = -2;  // at every tap of a row that is no site
 struct MapSide {
   SiteRows sites;
   SiteTable table;
-  int* pairs;  // [tap][row]: the other side's row; they start as `no_row`
+  int* pairs;               // [tap][row]: the other side's row; they start as `no_row`
+  u32* distinct = nullptr;  // it starts as `vacant`, and becomes 0 if a site comes twice
 
   VICINO_INLINE int& pair(int tap, int row) const { return pairs[i64{tap} * sites.count + row]; }
 
   VICINO_INLINE void insert(int row) const {
     if (row >= sites.count) return;
-    if (const Site site = sites.checked(row); site.exists()) table.insert(sites, site, row);
+    const Site site = sites.checked(row);
+    if (site.exists() && table.insert(sites, site, row).before != SiteTable::vacant)
+      lower_word(distinct, 0);
+  }
+
+  // Whether no earlier row has this one's site.
+  VICINO_INLINE bool is_first(const Site& site, int row) const {
+    return *distinct != 0 || table.find(sites, site) == row;
   }
 
   // A row that is out of bounds, or repeats an earlier one, is marked as padding too.
   VICINO_INLINE Site site_or_mark(int row, int taps) const {
     if (row >= sites.count) return Site::padding();
     const Site site = sites.checked(row);
-    if (site.exists() && table.find(sites, site) == row) return site;
+    if (site.exists() && is_first(site, row)) return site;
     for (int tap = 0; tap < taps; ++tap) pair(tap, row) = padding_row;
     return Site::padding();
   }

@@ -24,6 +24,7 @@ struct SiteWindow {
   int stride[3];
   int padding[3];
   bool backwards;  // from an output to the inputs that it would read, with every remainder 0
+  int period[3];   // between the taps that meet one site
   int steps[3][max_side];  // what each tap adds to a site's quotient
   int remainders[3][max_side];
 
@@ -32,9 +33,14 @@ struct SiteWindow {
       steps[axis][tap] = backwards ? tap * dilation : -(tap * dilation / stride[axis]);
       remainders[axis][tap] = backwards ? 0 : tap * dilation % stride[axis];
     }
+    for (period[axis] = 1; period[axis] < size[axis] && remainders[axis][period[axis]] != 0;)
+      ++period[axis];
   }
 
   VICINO_INLINE int taps() const { return size[0] * size[1] * size[2]; }
+
+  // The most taps along an axis that meet one site.
+  VICINO_INLINE int most_met(int axis) const { return ceil_div(size[axis], period[axis]); }
 
   VICINO_INLINE Divided tap(u32 number) const {
     const u32 line = number / size[2];
@@ -67,18 +73,42 @@ struct SiteWindow {
   template <class Visit>
   VICINO_INLINE void for_each(const Site& site, Visit visit) const {
     const Divided own = divide(site);
-    const auto meets = [&](int axis, int tap) {
-      return remainders[axis][tap] == own.remainder[axis];
-    };
-    for (int a = 0; a < size[0]; ++a) {
-      for (int b = 0; meets(0, a) && b < size[1]; ++b) {
-        for (int c = 0; meets(1, b) && c < size[2]; ++c) {
-          if (!meets(2, c)) continue;
-          visit((a * size[1] + b) * size[2] + c,
-                own.quotient.plus({0, {steps[0][a], steps[1][b], steps[2][c]}}));
-        }
-      }
+    const int first_b = first_met(own, 1);
+    const int first_c = first_met(own, 2);
+    for (int a = first_met(own, 0); a < size[0]; a += period[0]) {
+      for (int b = first_b; b < size[1]; b += period[1]) along(own, a, b, first_c, visit);
     }
+  }
+
+  // The first tap on each axis of the line that is the i-th and j-th to meet a site. If there is no
+  // such line, the last is past the window.
+  struct Line {
+    int a, b, c;
+  };
+
+  VICINO_INLINE Line line(const Divided& own, int i, int j) const {
+    const int a = first_met(own, 0) + i * period[0];
+    const int b = first_met(own, 1) + j * period[1];
+    return a < size[0] && b < size[1] ? Line{a, b, first_met(own, 2)} : Line{0, 0, size[2]};
+  }
+
+  VICINO_INLINE int tap_at(int a, int b, int c) const { return (a * size[1] + b) * size[2] + c; }
+
+  VICINO_INLINE Site site_at(const Divided& own, int a, int b, int c) const {
+    return own.quotient.plus({0, {steps[0][a], steps[1][b], steps[2][c]}});
+  }
+
+  // Past the window, if none does.
+  VICINO_INLINE int first_met(const Divided& own, int axis) const {
+    int first = size[axis];
+    for (int tap = 0; tap < period[axis]; ++tap)
+      first = remainders[axis][tap] == own.remainder[axis] ? tap : first;
+    return first;
+  }
+
+  template <class Visit>
+  VICINO_INLINE void along(const Divided& own, int a, int b, int c, const Visit& visit) const {
+    for (; c < size[2]; c += period[2]) visit(tap_at(a, b, c), site_at(own, a, b, c));
   }
 };
 

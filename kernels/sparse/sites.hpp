@@ -24,10 +24,10 @@ struct Site {
     return {cloud, {cell[0] + step.cell[0], cell[1] + step.cell[1], cell[2] + step.cell[2]}};
   }
 
-  // Linear, so that a neighbour's key is this one plus its step's.
-  VICINO_INLINE u64 key() const {
+  // Of its line along the last axis. Linear, so a neighbour's is this one plus its step's.
+  VICINO_INLINE u64 line_key() const {
     return u64(cloud) * 0x9e3779b97f4a7c15ULL + u64(cell[0]) * 0xc2b2ae3d27d4eb4fULL +
-           u64(cell[1]) * 0x165667b19e3779f9ULL + u64(cell[2]) * 0xff51afd7ed558ccdULL;
+           u64(cell[1]) * 0x165667b19e3779f9ULL;
   }
 };
 
@@ -48,8 +48,11 @@ struct SiteRows {
   i64 column_stride;
   int count;
   Bounds bounds;
+  bool dense = false;  // each row is one aligned chunk
 
   VICINO_INLINE Site raw(u32 row) const {
+    if (dense)
+      return bit_cast<Site>(Pack<int, 4>(reinterpret_cast<const Pack<int, 4>*>(data)[row]));
     const int* at = data + row * row_stride;
     return {at[0], {at[column_stride], at[2 * column_stride], at[3 * column_stride]}};
   }
@@ -61,40 +64,63 @@ struct SiteRows {
   }
 };
 
-// Open addressing. A slot holds only a number, whose site `source.raw(number)` gives. So whole
-// sites are compared, and no grid is too large for a key. Of equal sites the lowest number stays,
-// in whatever order threads insert them.
+// Open addressing. A slot holds only a number, whose site `source.raw(number)` gives, and in its
+// spare bits a tag from the hash. So whole sites are compared, and no grid is too large for a key.
+// Of equal sites the lowest number stays, in whatever order threads insert them. Neighbours along
+// the last axis start in adjacent slots, which a window reads together.
 struct SiteTable {
   static constexpr u32 vacant = 0xffffffff;
 
-  u32* slots;  // at least one stays vacant
-  u32 size;
+  u32* slots;   // at least one stays vacant
+  u32 last;     // slot; one less than a power of two
+  u32 numbers;  // the bits that hold one, which are never all set
+
+  struct Probe {
+    u32 slot;
+    u32 tag;
+  };
 
   struct Insertion {
     u32 slot;
-    u32 before;  // what it held
+    u32 before;  // the number that it held, or `vacant`
   };
 
-  VICINO_INLINE u32 first_slot(u64 key) const {
-    return ((key ^ key >> 32) * 0xd6e8feb86659fd93ULL >> 32) * size >> 32;
+  VICINO_INLINE u64 size() const { return u64{last} + 1; }
+
+  VICINO_INLINE Probe first_probe(u64 line_key, int cell) const {
+    const u64 hash = (line_key ^ line_key >> 32) * 0xd6e8feb86659fd93ULL;
+    return {(static_cast<u32>(hash >> 32) + cell) & last,
+            (static_cast<u32>(hash) + cell * 0x9e3779b1U) & ~numbers};
   }
-  VICINO_INLINE u32 after(u32 slot) const { return slot + 1 == size ? 0 : slot + 1; }
+  VICINO_INLINE Probe first_probe(const Site& site) const {
+    return first_probe(site.line_key(), site.cell[2]);
+  }
+
+  // A step of 1 would run along another line's slots.
+  VICINO_INLINE u32 after(u32 slot) const { return (slot + 0x9e3779b1U) & last; }
+
+  VICINO_INLINE bool may_be(u32 held, u32 tag) const { return (held ^ tag) < numbers; }
 
   template <class Source>
   VICINO_INLINE Insertion insert(const Source& source, const Site& site, u32 number) const {
-    for (u32 slot = first_slot(site.key());; slot = after(slot)) {
-      const u32 held = replace_word(slots + slot, vacant, number);
+    for (auto [slot, tag] = first_probe(site);; slot = after(slot)) {
+      const u32 held = replace_word(slots + slot, vacant, tag | number);
       if (held == vacant) return {slot, vacant};
-      if (source.raw(held).equals(site)) return {slot, lower_word(slots + slot, number)};
+      if (may_be(held, tag) && source.raw(held ^ tag).equals(site)) {
+        return {slot,
+                (held < (tag | number) ? held : lower_word(slots + slot, tag | number)) ^ tag};
+      }
     }
   }
 
   // Once all are in. Returns -1 if it is not.
   template <class Source>
   VICINO_INLINE int find(const Source& source, const Site& site) const {
-    for (u32 slot = first_slot(site.key());; slot = after(slot)) {
+    for (auto [slot, tag] = first_probe(site);; slot = after(slot)) {
       const u32 held = slots[slot];
-      if (held == vacant || source.raw(held).equals(site)) return static_cast<int>(held);
+      if (held == vacant) return -1;
+      if (may_be(held, tag) && source.raw(held ^ tag).equals(site))
+        return static_cast<int>(held ^ tag);
     }
   }
 };

@@ -1,4 +1,4 @@
-// A ring of shared-memory slots between a producer thread and consumer warps. Each thread keeps its
+// A ring of shared-memory slots between producer threads and consumer warps. Each thread keeps its
 // own position. A slot has two barriers: one says that it is full, the other that it is free.
 #pragma once
 
@@ -13,9 +13,9 @@ class Ring {
   VICINO_DEVICE Ring(u32 memory, u32 barriers) : memory_(memory), barriers_(barriers) {}
 
   // One warp's work.
-  VICINO_DEVICE void init(int consumer_warps) const {
+  VICINO_DEVICE void init(int consumer_warps, int producer_arrivals = 1) const {
     for (int slot = lane_id(); slot < slots; slot += 32) {
-      full(slot).init(1);
+      full(slot).init(producer_arrivals);
       free(slot).init(consumer_warps);
     }
   }
@@ -26,6 +26,15 @@ class Ring {
     free(slot_).wait(parity_ ^ 1);
     full(slot_).arrive_expecting(bytes);
     load(memory_ + slot_ * slot_bytes, full(slot_));
+    advance();
+  }
+
+  // The same for several threads, each of which arrives once its own copies have landed.
+  template <class Load>
+  VICINO_DEVICE void fill_together(Load load) {
+    free(slot_).wait(parity_ ^ 1);
+    load(memory_ + slot_ * slot_bytes, full(slot_));
+    full(slot_).arrive_after_copies();
     advance();
   }
 

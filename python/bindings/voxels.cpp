@@ -1,7 +1,9 @@
 // The voxel operators. Each has a `fake`, which takes traced tensors.
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/function.h>
 
 #include "clouds.hpp"
+#include "configs.hpp"
 #include "operators.hpp"
 #include "ops/sparse_conv/sparse_conv.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
@@ -30,9 +32,18 @@ std::optional<std::int64_t> read_capacity(Any capacity) {
 
 // A submanifold map gives one table twice, and says which use of it is mirrored.
 ops::PairTables read_tables(Arrays& arrays, Any written, Any other, bool mirrored) {
-  const TensorView table = arrays.read(written, "the map");
-  return {mirrored ? ops::mirrored(table) : table, arrays.read(other, "the map")};
+  return {arrays.read(written, "the map"), arrays.read(other, "the map"), mirrored};
 }
+
+ops::SparseConv read_layer(Arrays& arrays, Any weight, Any bias, Any residual, Any written,
+                           Any read, bool mirrored, Any activation) {
+  const SparseConvInputs inputs{arrays.first.view, arrays.read(weight, "weight"),
+                                arrays.read_any(bias, "bias"),
+                                arrays.read_any(residual, "residual")};
+  return {inputs, read_tables(arrays, written, read, mirrored), read_activation(activation)};
+}
+
+bool is_on_card(Any traced) { return nb::cast<bool>(traced.attr("is_cuda")); }
 
 SparseMapOptions window_of(Any kernel, Any stride, Any padding, Any dilation, Any shape,
                            Any capacity) {
@@ -80,8 +91,9 @@ void bind_sites(nb::module_& module) {
          });
   define(module, "fake_site_pairs", [](Any sites, Any outputs, Cells kernel) {
     const Traced found = outputs.is_none() ? Traced() : Traced(outputs, "outputs");
-    return fake(ops::SitePairs::layouts<Traced>(
-        {sites, "sites"}, outputs.is_none() ? nullptr : &found, kernel[0] * kernel[1] * kernel[2]));
+    return fake(
+        ops::SitePairs::layouts<Traced>({sites, "sites"}, outputs.is_none() ? nullptr : &found,
+                                        kernel[0] * kernel[1] * kernel[2], is_on_card(sites)));
   });
 }
 
@@ -102,13 +114,18 @@ void bind_features(nb::module_& module) {
          [](Any features, Any weight, Any bias, Any residual, Any written, Any read, bool mirrored,
             Any activation) {
            Arrays arrays(features, "features");
-           const SparseConvInputs inputs{arrays.first.view, arrays.read(weight, "weight"),
-                                         arrays.read_any(bias, "bias"),
-                                         arrays.read_any(residual, "residual")};
-           return execute(
-               prepare(ops::SparseConv(inputs, read_tables(arrays, written, read, mirrored),
-                                       read_activation(activation))),
-               arrays.first);
+           return execute(prepare(read_layer(arrays, weight, bias, residual, written, read,
+                                             mirrored, activation)),
+                          arrays.first);
+         });
+  define(module, "tune_sparse_conv",
+         [](Any features, Any weight, Any written, Any read, bool mirrored,
+            const TuningProgress& progress) {
+           Arrays arrays(features, "features");
+           const nb::none none;
+           const ops::SparseConv call =
+               read_layer(arrays, weight, none, none, written, read, mirrored, none);
+           return tuning_of([&] { return call.tune(progress); });
          });
   define(module, "fake_sparse_conv", [](Any weight, Any written) {
     return fake(ops::SparseConv::layouts<Traced>({weight, "weight"}, {written, "the map"}));
@@ -123,8 +140,10 @@ void bind_features(nb::module_& module) {
            return execute(prepare(call), arrays.first);
          });
   define(module, "fake_sparse_weight_gradient", [](Any features, Any gradient, Any written) {
+    const auto lines = nb::cast<std::int64_t>(nb::int_(written.attr("size")(0)));
     return fake(ops::SparseWeightGradient::layouts<Traced>(
-        {features, "features"}, {gradient, "the gradient"}, {written, "the map"}));
+        {features, "features"}, {gradient, "the gradient"},
+        ops::taps_of(lines, is_on_card(written))));
   });
 }
 

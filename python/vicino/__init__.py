@@ -22,7 +22,7 @@ from vicino._points import (
     normals,
     radius_search,
 )
-from vicino._voxels import SparseMap, sparse_conv, voxel_pool, voxelize
+from vicino._voxels import SparseMap, sparse_conv, tune_sparse_conv, voxel_pool, voxelize
 
 __all__ = [
     "ConvConfig",
@@ -44,6 +44,7 @@ __all__ = [
     "radius_search",
     "sparse_conv",
     "tune_conv2d",
+    "tune_sparse_conv",
     "voxel_pool",
     "voxelize",
 ]

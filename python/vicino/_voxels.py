@@ -2,10 +2,14 @@
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from vicino import _core
+from vicino._configs import TileConfig
+from vicino._tuning import refuse_capture, tune
 from vicino._watch import is_autocast, is_tensor, is_traced, is_watched
 
 Three = int | Sequence[int]
@@ -145,6 +149,11 @@ class SparseMap:
         of_outputs, of_inputs = calls_for(inputs).site_pairs(inputs, outputs, *window, *bounds)
         self._tables = of_outputs, of_outputs if self._submanifold else of_inputs
 
+    def _pairs(self, inverse: bool) -> tuple[Any, Any, bool]:
+        """The tables of the sites that are written and read, and whether the taps are mirrored."""
+        written, read = self._tables[::-1] if inverse else self._tables
+        return written, read, self._submanifold and bool(inverse)
+
     @property
     def needed(self) -> Any:
         """The number of output sites, whether or not they fit, as an array with no axes."""
@@ -159,6 +168,19 @@ class SparseMap:
 
 def calls_for(sites: Any) -> Any:
     return in_torch() if is_traced(sites) else _core
+
+
+def by_taps(weight: Any, features: Any, map: SparseMap) -> Any:
+    """As (F, taps, C)."""
+    if not isinstance(map, SparseMap):
+        raise TypeError(f"map is of type {type(map).__name__}; it must be a SparseMap")
+    if not (shape := shape_of(weight)):
+        return weight
+    channels = (shape_of(features) or shape)[-1:]
+    if shape[1:] != (*map._kernel, *channels):
+        needed = ", ".join(str(size) for size in (*map._kernel, *channels))
+        raise ValueError(f"weight has shape {shape}; it must be (F, {needed})")
+    return weight.reshape(shape[0], math.prod(map._kernel), shape[-1])
 
 
 def sparse_conv(
@@ -184,17 +206,24 @@ def sparse_conv(
         residual: Of the result's shape and type.
         inverse: Go from the map's output sites back to its input sites, over the same pairs.
     """
-    if not isinstance(map, SparseMap):
-        raise TypeError(f"map is of type {type(map).__name__}; it must be a SparseMap")
-    if shape := shape_of(weight):
-        channels = (shape_of(features) or shape)[-1:]
-        if shape[1:] != (*map._kernel, *channels):
-            needed = ", ".join(str(size) for size in (*map._kernel, *channels))
-            raise ValueError(f"weight has shape {shape}; it must be (F, {needed})")
-        weight = weight.reshape(shape[0], math.prod(map._kernel), shape[-1])
-    tensors = features, weight, bias, residual
-    tables = map._tables[::-1] if inverse else map._tables
-    mirrored = map._submanifold and bool(inverse)
+    tensors = features, by_taps(weight, features, map), bias, residual
+    pairs = map._pairs(inverse)
     if is_watched(*tensors) or is_autocast(features):
-        return in_torch().sparse_conv(*tensors, *tables, mirrored, map._submanifold, activation)
-    return _core.sparse_conv(*tensors, *tables, mirrored, activation)
+        return in_torch().sparse_conv(*tensors, *pairs, map._submanifold, activation)
+    return _core.sparse_conv(*tensors, *pairs, activation)
+
+
+def tune_sparse_conv(
+    features: Any, weight: Any, map: SparseMap, *, inverse: bool = False, verbose: bool = True
+) -> TileConfig:
+    """Verify and time this layer's tiles on `map`, and return the fastest.
+
+    Later calls of `sparse_conv` with the same type, channels, filters and taps use it, in this
+    process and in others. Only the sizes and type of `features` and `weight` are read. `verbose`
+    and warnings are those of `tune_conv2d`.
+    """
+    weight = by_taps(weight, features, map)
+    refuse_capture("tune_sparse_conv", features)
+    race = partial(_core.tune_sparse_conv, features, weight, *map._pairs(inverse))
+    best: TileConfig = tune(race, sys.stderr if verbose else None)
+    return best

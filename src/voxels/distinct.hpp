@@ -45,10 +45,14 @@ struct DistinctSites {
     using namespace kernels;
     const std::size_t table = call.reserve(slots(), sizeof(u32));
     const std::size_t firsts = call.reserve(words(), sizeof(u32));
+    const int counting_blocks = ceil_div(words(), count_threads);
+    const std::size_t totals = call.reserve(counting_blocks, sizeof(int));
     const std::size_t before = call.reserve(words(), sizeof(int));
     const auto job = [=, *this](const Buffers& buffers) {
-      return job_on(buffers, buffers.scratch<u32>(table), buffers.scratch<u32>(firsts),
-                    buffers.scratch<int>(before));
+      auto own = job_on(buffers, buffers.scratch<u32>(table), buffers.scratch<u32>(firsts),
+                        buffers.scratch<int>(before));
+      own.totals = buffers.scratch<int>(totals);
+      return own;
     };
     const cuda::Module& module = instantiate(
         "sparse/distinct.cuh", Source::kind,
@@ -57,12 +61,17 @@ struct DistinctSites {
          {"count_firsts", count_threads},
          {"write_sites", site_threads}});
 
-    call.steps.emplace_back([=](Buffers& buffers) {
-      cuda::fill(buffers.scratch(table), 0xff, firsts - table, buffers.execution.stream);
-      cuda::fill(buffers.scratch(firsts), 0, before - firsts, buffers.execution.stream);
+    ops::add_clearing(call, before - table, [=](const Buffers& buffers) {
+      return ClearParams{{ops::cleared(buffers.scratch(table), firsts - table, SiteTable::vacant),
+                          ops::cleared(buffers.scratch(firsts), before - firsts, 0)}};
     });
-    call.launch({module, 0}, {ceil_div(source.rows(), site_threads), site_threads}, job);
-    call.launch({module, 1}, {1, count_threads}, job);
+    cuda::LaunchShape by_row{ceil_div(source.rows(), site_threads), site_threads};
+    if constexpr (Source::kind == SiteSource::windows) {
+      by_row.slices = source.window.most_met(1);
+      by_row.layers = source.window.most_met(0);
+    }
+    call.launch({module, 0}, by_row, job);
+    call.launch({module, 1}, {counting_blocks, count_threads}, job);
     if (!capacity) {
       call.steps.emplace_back([](Buffers& buffers) {
         int total = 0;
@@ -71,7 +80,7 @@ struct DistinctSites {
       });
     }
     const int points = Source::kind == SiteSource::points ? source.rows() : 0;
-    const int items = std::max({words(), points, capacity.value_or(0)});
+    const int items = std::max({4 * words(), points, capacity.value_or(0)});
     call.launch({module, 2}, {ceil_div(items, site_threads), site_threads}, job);
   }
 
@@ -88,7 +97,7 @@ struct DistinctSites {
     };
     for (int row = first; row < std::min(first + strip, job.source.rows()); ++row) {
       job.source.for_each(row, [&](kernels::u32 number, const kernels::Site& site) {
-        __builtin_prefetch(job.table.slots + job.table.first_slot(site.key()), 1);
+        __builtin_prefetch(job.table.slots + job.table.first_probe(site).slot, 1);
         if (seen >= ahead) insert(seen);
         waiting[seen++ % ahead] = {number, site};
       });
@@ -97,13 +106,17 @@ struct DistinctSites {
   }
 
   // Most sources have far fewer sites than they might.
-  std::size_t slots() const { return ops::slots_for(most, 1.5); }
+  kernels::SiteTable table_on(kernels::u32* memory) const {
+    return ops::table_for(most, Source::kind == kernels::SiteSource::points ? 2 : 1.125, candidates,
+                          memory);
+  }
+  std::size_t slots() const { return table_on(nullptr).size(); }
   int words() const { return static_cast<int>(candidates / 32 + 1); }
 
   kernels::Distinct<Source> job_on(const Buffers& buffers, kernels::u32* table,
                                    kernels::u32* firsts, int* before) const {
     return {.source = source,
-            .table = {table, static_cast<kernels::u32>(slots())},
+            .table = table_on(table),
             .firsts = firsts,
             .before = before,
             .words = words(),

@@ -1,5 +1,9 @@
 #include "voxels/sites.hpp"
 
+#include <bit>
+
+#include "sparse/schedule.hpp"
+
 #include <algorithm>
 
 #include "base/fail.hpp"
@@ -35,7 +39,9 @@ SiteRows check_sites(const TensorView& sites, const std::optional<Cells>& shape)
           .row_stride = sites.strides[0],
           .column_stride = sites.strides[1],
           .count = check_size(sites.shape[0], "the number of sites", 0, max_rows),
-          .bounds = check_shape(shape)};
+          .bounds = check_shape(shape),
+          .dense = sites.strides[0] == 4 && sites.strides[1] == 1 &&
+                   std::bit_cast<std::uintptr_t>(sites.data) % 16 == 0};
 }
 
 Strided strided(const TensorView& tensor) {
@@ -43,15 +49,26 @@ Strided strided(const TensorView& tensor) {
   return {tensor.data, tensor.strides[0], has_columns ? tensor.strides[tensor.rank - 1] : 1};
 }
 
-TensorView mirrored(TensorView table) {
-  if (table.rank != 2 || table.dtype != DType::int32 || is_empty(table)) return table;
-  table.data = static_cast<int*>(table.data) + (table.shape[0] - 1) * table.strides[0];
-  table.strides[0] *= -1;
-  return table;
+std::int64_t taps_of(std::int64_t lines, bool on_card) {
+  return on_card ? Schedule::taps_in(lines) : lines;
 }
 
-u32 slots_for(std::int64_t count, double spread) {
-  return static_cast<u32>(std::min(spread * count + 1, 4e9));
+ClearParams::Array cleared(void* data, std::size_t bytes, u32 word) {
+  return {data, ceil_div<i64>(static_cast<i64>(bytes), 16), word};
+}
+
+void add_clearing(Prepared& call, std::size_t bytes,
+                  const std::function<ClearParams(const Buffers&)>& arrays_for) {
+  call.launch({instantiate("sparse/clear.cuh", site_threads, "ClearParams",
+                           {{"clear_arrays", site_threads}})},
+              {static_cast<int>(std::min<std::size_t>(bytes / (64 * site_threads) + 1, 1024)),
+               site_threads},
+              arrays_for);
+}
+
+SiteTable table_for(std::int64_t count, double spread, std::int64_t numbers, u32* slots) {
+  const auto size = std::bit_ceil(static_cast<u64>(std::min(spread * count + 1, 0x1p31)));
+  return {slots, static_cast<u32>(size - 1), static_cast<u32>(std::bit_ceil<u64>(numbers + 1) - 1)};
 }
 
 }  // namespace vicino::ops

@@ -3,7 +3,9 @@
 
 #include <string>
 
+#include "call/prepared.hpp"
 #include "points/clouds.hpp"
+#include "sparse/clear.hpp"
 #include "sparse/matrix.hpp"
 #include "sparse/sites.hpp"
 #include "vicino/voxels.hpp"
@@ -21,10 +23,19 @@ kernels::SiteRows check_sites(const TensorView& sites, const std::optional<Cells
 // A tensor of one axis is one column.
 kernels::Strided strided(const TensorView& tensor);
 
-// A table of pairs with its taps in the opposite order.
-TensorView mirrored(TensorView table);
+// The taps of a table of pairs, which on a card is followed by its schedule.
+std::int64_t taps_of(std::int64_t lines, bool on_card);
 
-// Slots for `count` sites, with `spread` times as many as far as 32 bits allow.
-kernels::u32 slots_for(std::int64_t count, double spread);
+// Rounded up to whole chunks.
+kernels::ClearParams::Array cleared(void* data, std::size_t bytes, kernels::u32 word);
+
+// One launch, for about so many bytes in all.
+void add_clearing(Prepared& call, std::size_t bytes,
+                  const std::function<kernels::ClearParams(const Buffers&)>& arrays_for);
+
+// For up to `count` sites whose numbers are below `numbers`. It has at least `spread` times as many
+// slots, as far as 32 bits allow.
+kernels::SiteTable table_for(std::int64_t count, double spread, std::int64_t numbers,
+                             kernels::u32* slots = nullptr);
 
 }  // namespace vicino::ops

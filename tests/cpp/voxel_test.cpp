@@ -157,14 +157,15 @@ TEST_P(SparseConv, ValuesAndWeightGradientsAreExact) {
   if (options.inverse) {
     for (reference::Pair& pair : pairs) std::swap(pair.input, pair.output);
     std::swap(read, written);
-    std::swap(tables.written, tables.read);
+    tables = {tables.read, tables.written, window.submanifold};
   }
+  const std::int64_t taps = window.kernel[0] * window.kernel[1] * window.kernel[2];
   ops::PairTables shapes = tables;  // for the references
   shapes.written.device = shapes.read.device = Device::cpu();
+  shapes.written.shape[0] = shapes.read.shape[0] = taps;
 
-  const std::int64_t channels = random.one_of({1, 4, 16, 24, 70});
-  const std::int64_t filters = random.one_of({1, 8, 20, 64, 136});
-  const std::int64_t taps = tables.written.shape[0];
+  const std::int64_t channels = random.one_of({1, 4, 16, 24, 64, 70, 192});
+  const std::int64_t filters = random.one_of({1, 8, 20, 32, 64, 136, 264});
   Tensor features = small_integers(random, dtype, {std::ssize(read), channels});
   Tensor weight = small_integers(random, dtype, {filters, taps, channels});
   Tensor bias = small_integers(random, dtype, {filters});
@@ -189,9 +190,13 @@ TEST_P(SparseConv, ValuesAndWeightGradientsAreExact) {
   expect_exact(out, expected);
   const ops::SparseConv call(inputs, tables, options.activation);
   if (device().is_cuda()) {
-    for (const kernels::Tile& tile : ops::sparse_tiles(call.layer, limits_of(card_as(0)))) {
+    // On two multiprocessors, warps have several groups each.
+    Limits limits = limits_of(card_as(0));
+    limits.multiprocessors = 2;
+    for (const kernels::Tile& tile : ops::sparse_tiles(call.layer, limits, true)) {
+      SCOPED_TRACE(literal(tile));
       out = blank();
-      run_plan(call.plan_as(tile), {{out.on(device()).data}});
+      run_plan(call.plan_as(tile, limits), {{out.on(device()).data}});
       expect_exact(out, expected);
     }
   } else if (!call.is_idle()) {
@@ -211,6 +216,34 @@ TEST_P(SparseConv, ValuesAndWeightGradientsAreExact) {
 }
 
 VICINO_ON_EACH_DEVICE(SparseConv, 54);
+
+TEST(Schedule, ItsSizeTellsItsTaps) {
+  for (int taps = 1; taps <= 343; ++taps) {
+    ASSERT_EQ(kernels::Schedule::taps_in(kernels::Schedule::lines_for(taps)), taps);
+  }
+}
+
+TEST(Schedule, ACellLiesInOnePlaneOfEachAxis) {
+  for (int cell = 0; cell < 27; ++cell) {
+    ASSERT_EQ(kernels::planes_of(1U << cell),
+              64U << cell / 9 | 8U << cell / 3 % 3 | 1U << cell % 3);
+  }
+}
+
+TEST(SparseTiles, EveryLayerHasOneOnEveryCard) {
+  for (const int arch : {75, 80, 86, 90, 120}) {
+    for (const int type : {0, 1, 2}) {
+      for (const int channels : {1, 16, 33, 64, 96, 256, 5000}) {
+        for (const int filters : {1, 16, 33, 64, 96, 256, 5000}) {
+          const kernels::SparseLayer layer{kernels::Type{type}, channels, filters, 27, {}};
+          const Limits limits = limits_of(arch);
+          ASSERT_FALSE(ops::sparse_tiles(layer, limits, false).empty()) << arch << literal(layer);
+          ASSERT_EQ(limits.lacks_room(ops::weight_gradient_tile(layer, limits)), "");
+        }
+      }
+    }
+  }
+}
 
 }  // namespace
 }  // namespace vicino::test

@@ -1,5 +1,7 @@
 """SparseMap and sparse_conv, against dense conv3d. On small integers both are exact."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -165,6 +167,63 @@ def test_a_card_takes_a_repeated_or_outside_site_as_padding():
     sites = [[0, 1, 1, 1], [0, 1, 1, 2], [0, 1, 1, 1], [0, 1, 1, 3]]
     assert with_ones(sites, [1, 2, 4, 8], "cuda", submanifold=True, shape=3)[1] == [3, 3, 0, 0]
     assert with_ones(sites, [1, 2, 4, 8], "cuda", shape=3) == ([[0, 0, 0, 0]], [3])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("channels", "filters"), [(16, 16), (32, 32), (64, 64), (96, 160)])
+@pytest.mark.parametrize("window", [{"submanifold": True}, {"stride": 2, "padding": 1}])
+def test_a_card_gives_the_cpus_integers_on_a_large_scene(channels, filters, window):
+    torch.manual_seed(0)
+    sites = vicino.voxelize(torch.randn(60_000, 3) * torch.tensor([1, 1, 0.05]), 0.03)[0]
+    sizes = (len(sites), channels), (filters, 3, 3, 3, channels)
+    given = [torch.randint(-1, 2, size).half() for size in sizes]
+
+    def results(device):
+        pairs = vicino.SparseMap(sites.to(device), 3, **window)
+        leaves = [t.to(device).requires_grad_() for t in given]
+        out = vicino.sparse_conv(*leaves, pairs)
+        return pairs.sites, out, *torch.autograd.grad(out, leaves, out.sign())
+
+    assert_close(results("cuda"), results("cpu"), rtol=0, atol=0, check_device=False)
+
+
+FRAMES = """
+import os, pathlib, numpy as np, vicino
+from vicino._core import sparse_conv, tune_sparse_conv, upload
+def layer(count):
+    sites = np.insert(np.indices((1, 100, count // 100)).reshape(3, -1).T, 0, 0, axis=1)
+    pairs = vicino.SparseMap(upload(sites.astype("i"), 0), 3, submanifold=True)
+    x, weight = (upload(np.ones(size, "e"), 0) for size in [(count, 64), (64, 27, 64)])
+    assert sparse_conv(x, weight, None, None, *pairs._pairs(False), None).numpy().max() == 9 * 64
+    return x, weight, *pairs._pairs(False)
+files = lambda kind: len(list(pathlib.Path(os.environ["VICINO_CACHE_DIR"], kind).glob("*")))
+"""
+
+
+@pytest.mark.gpu
+def test_one_compile_and_one_tuning_serve_frames_of_any_size(run_python, tmp_path):
+    code = """
+layer(300)
+before = files("kernels")
+arguments = layer(40_000)
+assert files("kernels") == before
+trials, stored = tune_sparse_conv(*arguments, lambda *_: None)
+assert stored and len(trials) > 1 and {trial.verdict for trial in trials} == {"right"}
+"""
+    run_python(FRAMES + code, VICINO_CACHE_DIR=str(tmp_path))
+    code = "n = files('kernels'); layer(50_000); print(files('kernels') - n, files('tuning'))"
+    assert run_python(FRAMES + code, VICINO_CACHE_DIR=str(tmp_path)) == "0 1"
+
+
+def test_tuning_takes_a_layers_arguments(device):
+    pairs = vicino.SparseMap(scene(device), 2, stride=2)
+    features = torch.ones(len(pairs.sites), 8, device=device)
+    tune = partial(vicino.tune_sparse_conv, features, features.new_ones(4, 2, 2, 2, 8), pairs)
+    if device == "cpu":
+        with pytest.raises(ValueError, match="only a CUDA card"):
+            tune(inverse=True)
+    else:
+        assert isinstance(tune(inverse=True, verbose=False), vicino.TileConfig)
 
 
 @pytest.mark.parametrize("activation", ["silu", "gelu"])

@@ -1,5 +1,6 @@
-// Tiles depend on the layer alone, so that no number of sites causes a compile.
+// The launches of a sparse layer and of its weight gradient.
 #include <bit>
+#include <climits>
 
 #include "ops/sparse_conv/sparse_conv.hpp"
 
@@ -10,114 +11,197 @@ using namespace kernels;
 
 struct RowsOfTaps {
   TapRows values;
-  i64 rows;
+  int rows;
   int taps;
   int columns;
 };
 
 // Where the tiles find an operand: in place if its rows are whole chunks, or else in a copy.
-std::function<const void*(const Buffers&)> in_chunks(Prepared& call, const SparseLayer& layer,
-                                                     const RowsOfTaps& operand, bool pad_anyway) {
+struct InChunks {
+  const void* data = nullptr;
+  std::optional<std::size_t> copy{};
+
+  const void* operator()(const Buffers& buffers) const {
+    return copy ? buffers.scratch(*copy) : data;
+  }
+};
+
+InChunks in_chunks(Prepared& call, const SparseLayer& layer, const RowsOfTaps& operand,
+                   bool pad_anyway) {
   const auto& [values, rows, taps, columns] = operand;
   const int element = size_of(layer.type);
-  const int padded = layer.chunks_of(columns) * chunk_bytes / element;
-  if (!pad_anyway && padded == columns && values.rows.column_stride == 1 &&
+  const int chunks = layer.chunks_of(columns);
+  if (!pad_anyway && chunks * chunk_bytes == columns * element && values.rows.column_stride == 1 &&
       (taps == 1 || values.tap_stride == columns) &&
       (rows <= 1 || values.rows.row_stride == i64{taps} * columns) &&
       std::bit_cast<u64>(values.rows.data) % chunk_bytes == 0) {
-    return [data = values.rows.data](const Buffers&) { return data; };
+    return {values.rows.data};
   }
-  const i64 elements = rows * taps * padded;
-  const std::size_t copy = call.reserve(elements, element);
-  const i64 blocks = std::min<i64>(ceil_div<i64>(elements, element_threads), 1 << 16);
-  call.launch({instantiate("sparse/pad_rows.cuh", element, "PadRowsParams",
-                           {{"pad_rows", element_threads}})},
-              {static_cast<int>(blocks), element_threads}, [=](const Buffers& buffers) {
-                return PadRowsParams{.from = operand.values,
-                                     .rows = operand.rows,
-                                     .taps = operand.taps,
-                                     .columns = operand.columns,
-                                     .padded = padded,
-                                     .to = buffers.scratch(copy)};
-              });
-  return [=](const Buffers& buffers) { return buffers.scratch(copy); };
+  const std::size_t copy = call.reserve(i64{rows} * taps * chunks, chunk_bytes);
+  call.launch(
+      {instantiate("sparse/pad_rows.cuh", element, "PadRowsParams",
+                   {{"pad_rows", element_threads}})},
+      {static_cast<int>(ceil_div<i64>(i64{rows} * chunks, element_threads)), element_threads, taps},
+      [=](const Buffers& buffers) {
+        return PadRowsParams{.from = operand.values,
+                             .rows = operand.rows,
+                             .columns = operand.columns,
+                             .chunks = chunks,
+                             .to = buffers.scratch(copy)};
+      });
+  return {nullptr, copy};
 }
 
-Tile tile_for(Type type, const Limits& limits, int rows, int columns, int row_bytes) {
-  return {.type = type,
-          .multiplier = limits.has_mma(type) ? Multiplier::mma : Multiplier::fma,
-          .m = rows,
-          .n = columns,
-          .k = row_bytes / size_of(type),
-          .stages = limits.has_async_copies() ? 3 : 2,
-          .threads = 128};
+// As many blocks as a multiprocessor's shared memory and registers can hold.
+int resident_blocks(const Tile& tile, int threads, const Limits& limits) {
+  const int registers = tile.sums_per_thread() + (tile.by_groups() ? 32 : 96);
+  return std::clamp(std::min(limits.shared_bytes / (tile.shared_bytes() + sparse_static_bytes),
+                             65536 / (threads * registers)),
+                    1, 4);
+}
+
+int threads_of(const Tile& tile) {
+  return tile.threads + (tile.by_groups() ? gathering_threads : 0);
+}
+
+const cuda::Module& module_of(const SparseTiles& config, const Limits& limits) {
+  const int threads = threads_of(config.tile);
+  const auto program = [&](const char* header, const char* function, int resident) -> auto& {
+    return instantiate(header, config, "ScheduledConvParams", {{function, threads, resident}},
+                       config.shared_bytes());
+  };
+  if (config.is_narrow()) return program("sparse/narrow.cuh", "narrow_sparse_conv", 1);
+  const int resident = resident_blocks(config.tile, threads, limits);
+  return config.tile.by_groups() ? program("sparse/hopper.cuh", "hopper_sparse_conv", resident)
+                                 : program("sparse/wide.cuh", "wide_sparse_conv", resident);
+}
+
+cuda::LaunchShape shape_of(const SparseTiles& config, int rows, const Limits& limits) {
+  const Tile& tile = config.tile;
+  const int threads = threads_of(tile);
+  const int slices = ceil_div(config.layer.filters, tile.n);
+  if (config.is_narrow()) {
+    return {std::min(ceil_div(rows, 2 * group_rows), ceil_div(limits.multiprocessors, slices)),
+            threads, slices};
+  }
+  const i64 tiles = i64{ceil_div(rows, tile.m)} * slices;
+  const int most =
+      tile.by_groups() ? resident_blocks(tile, threads, limits) * limits.multiprocessors : INT_MAX;
+  return {static_cast<int>(std::min<i64>(tiles, most)), threads};
+}
+
+MapSpec boxes_of(const void* weight, const SparseTiles& config) {
+  const auto& [layer, tile] = config;
+  const u64 row = layer.chunks_of(layer.channels) * chunk_bytes;
+  return {.data = const_cast<void*>(weight),
+          .sizes = {row / 2, u64(layer.taps), u64(layer.filters), 1},
+          .byte_strides = {row, row * layer.taps, row * layer.taps * layer.filters},
+          .box = {u32(tile.k), 1, u32(tile.n), 1}};
 }
 
 }  // namespace
 
-std::vector<Tile> ops::sparse_tiles(const SparseLayer& layer, const Limits& limits) {
-  const int widest = limits.has_mma(layer.type) ? 128 : 64;
-  const int columns = clamp(static_cast<int>(std::bit_ceil<u32>(layer.filters)), 32, widest);
-  return {tile_for(layer.type, limits, 64, columns, 128),
-          tile_for(layer.type, limits, 128, columns, 64)};
+bool ops::SparseConv::has_few_rows(const Limits& limits) const {
+  return params.pairs.rows < 64 * limits.multiprocessors;
 }
 
+// Both of a layer's kernels are loaded at its first call, so that no later frame causes a compile.
 Prepared ops::SparseConv::plan(const Limits& limits) const {
-  return plan_as(sparse_tiles(layer, limits).front());
+  const bool few_rows = has_few_rows(limits);
+  if (!cuda::has_driver()) return plan_as(sparse_tiles(layer, limits, few_rows).front(), limits);
+  const cuda::Card& card = cuda::card(device);
+  Prepared call = plan_as(chosen_tile(layer, card, few_rows), limits);
+  const cuda::Module& other = module_of({layer, chosen_tile(layer, card, !few_rows)}, limits);
+  call.steps.emplace_back([&other, &card](Buffers&) { other.on(card); });
+  return call;
 }
 
 std::vector<Prepared> ops::SparseConv::every_plan(const Limits& limits) const {
-  return {plan_as(sparse_tiles(layer, limits).front(), true)};
+  return {plan_as(sparse_tiles(layer, limits, false).front(), limits, true),
+          plan_as(sparse_tiles(layer, limits, true).front(), limits, true)};
 }
 
-Prepared ops::SparseConv::plan_as(const Tile& tile, bool pad_all) const {
+Prepared ops::SparseConv::plan_as(const Tile& tile, const Limits& limits, bool pad_all) const {
   Prepared call = blank();
-  const auto features = in_chunks(
+  const SparseTiles config{layer, tile};
+  const int rows = params.pairs.rows;
+  const InChunks features = in_chunks(
       call, layer, {{params.features, 0}, params.pairs.inputs, 1, layer.channels}, pad_all);
-  const auto weight =
+  const InChunks weight =
       in_chunks(call, layer, {params.weight, layer.filters, layer.taps, layer.channels}, pad_all);
-  call.launch({instantiate("sparse/conv.cuh", SparseTiles{layer, tile}, "SparseConvParams",
-                           {{"sparse_conv", tile.threads}}, tile.shared_bytes())},
-              {ceil_div(params.pairs.rows, tile.m), tile.threads, ceil_div(layer.filters, tile.n)},
-              [=, given = params](const Buffers& buffers) {
-                SparseConvParams own = given;
-                own.features.data = features(buffers);
-                own.weight.rows.data = weight(buffers);
-                own.out = buffers.output(0);
-                return own;
-              });
+  const InChunks residual =
+      layer.finish.residual
+          ? in_chunks(call, layer, {{params.residual, 0}, rows, 1, layer.filters}, pad_all)
+          : InChunks{};
+  call.launch(
+      {module_of(config, limits)}, shape_of(config, rows, limits),
+      [=, schedule = schedule, mirrored = mirrored, given = params](const Buffers& buffers) {
+        return ScheduledConvParams{
+            .weight_map =
+                tile.by_groups() ? cuda::encode(boxes_of(weight(buffers), config)) : TensorMap{},
+            .schedule = schedule,
+            .inputs = static_cast<u32>(given.pairs.inputs),
+            .mirrored = mirrored,
+            .features = features(buffers),
+            .weight = weight(buffers),
+            .residual = residual(buffers),
+            .bias = given.bias,
+            .out = buffers.output(0)};
+      });
   return call;
 }
 
 Prepared ops::SparseWeightGradient::plan(const Limits& limits) const {
   Prepared call = blank();
   const Pairs& pairs = params.pairs;
-  const Tile tile = tile_for(layer.type, limits, 64, 64, 64);
+  const Tile tile = weight_gradient_tile(layer, limits);
+  const int resident = resident_blocks(tile, tile.threads, limits);
   const int tiles = ceil_div(layer.filters, tile.m) * ceil_div(layer.channels, tile.n);
-  const i64 wanted = ceil_div<i64>(8 * limits.multiprocessors, i64{tiles} * layer.taps);
-  const auto splits = static_cast<int>(clamp<i64>(pairs.rows / (8 * tile.k), 1, wanted));
-  const auto features =
+  // A share that is much shorter costs more in parts than it saves.
+  const auto shares =
+      static_cast<int>(clamp<i64>(i64{pairs.rows} * layer.taps / (16 * tile.k), 1,
+                                  std::max(resident * limits.multiprocessors / tiles, 1)));
+  const int stretches = std::clamp(pairs.rows / (8 * element_threads), 1, 64);
+  const i64 part = i64{layer.filters} * round_up(layer.channels, 8);
+
+  const InChunks features =
       in_chunks(call, layer, {{params.features, 0}, pairs.inputs, 1, layer.channels}, false);
-  const auto of_output =
+  const InChunks of_output =
       in_chunks(call, layer, {{params.of_output, 0}, pairs.rows, 1, layer.filters}, false);
-  const std::size_t parts = call.reserve(splits * layer.weights(), sizeof(float));
+  const std::size_t counts =
+      call.reserve(layer.taps * stretches * (element_threads / 32), sizeof(int));
+  const std::size_t sizes = call.reserve(layer.taps, sizeof(int));
+  const std::size_t written = call.reserve(i64{layer.taps} * pairs.rows, sizeof(int));
+  const std::size_t read = call.reserve(i64{layer.taps} * pairs.rows, sizeof(int));
+  const std::size_t spans = call.reserve(layer.taps, sizeof(PartSpan));
+  const std::size_t parts = call.reserve((shares + layer.taps) * part, sizeof(float));
   const auto params_for = [=, given = params](const Buffers& buffers) {
     WeightGradientParams own = given;
     own.features.data = features(buffers);
     own.of_output.data = of_output(buffers);
-    own.splits = splits;
+    own.lists = {.counts = buffers.scratch<int>(counts),
+                 .sizes = buffers.scratch<int>(sizes),
+                 .outputs = buffers.scratch<int>(written),
+                 .inputs = buffers.scratch<int>(read)};
+    own.spans = buffers.scratch<PartSpan>(spans);
     own.parts = buffers.scratch<float>(parts);
     own.out = buffers.output(0);
     return own;
   };
-  const cuda::Module& module =
-      instantiate("sparse/weight_gradient.cuh", SparseTiles{layer, tile}, "WeightGradientParams",
-                  {{"sum_weight_parts", tile.threads}, {"add_weight_parts", element_threads}},
-                  tile.shared_bytes());
-  call.launch({module, 0}, {tiles, tile.threads, layer.taps, splits}, params_for);
-  call.launch({module, 1},
-              {static_cast<int>(ceil_div<i64>(layer.weights(), element_threads)), element_threads},
-              params_for);
+  const cuda::Module& lists =
+      instantiate("sparse/list_pairs.cuh", element_threads, "WeightGradientParams",
+                  {{"count_pairs", element_threads}, {"list_pairs", element_threads}});
+  const SparseTiles config{layer, tile};
+  call.launch({lists, 0}, {stretches, element_threads, layer.taps}, params_for);
+  call.launch({lists, 1}, {stretches, element_threads, layer.taps}, params_for);
+  call.launch({instantiate("sparse/weight_gradient.cuh", config, "WeightGradientParams",
+                           {{"sum_weight_parts", tile.threads, resident}}, tile.shared_bytes())},
+              {tiles, tile.threads, shares}, params_for);
+  call.launch(
+      {instantiate("sparse/weight_parts.cuh", layer, "WeightGradientParams",
+                   {{"add_weight_parts", element_threads}})},
+      {static_cast<int>(ceil_div<i64>(part / 4, element_threads)), element_threads, layer.taps},
+      params_for);
   return call;
 }
 

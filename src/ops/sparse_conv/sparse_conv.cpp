@@ -25,23 +25,32 @@ int check_matrix(const TensorView& rows, const char* name, const TensorView& tab
   return ops::check_size(rows.shape[1], "the number of channels", 1, max_width);
 }
 
+int taps_in(const TensorView& table) {
+  return static_cast<int>(ops::taps_of(table.shape[0], table.device.is_cuda()));
+}
+
 Pairs check_tables(const ops::PairTables& tables) {
   for (const TensorView& table : {tables.written, tables.read}) {
     ops::check_tensor(table, "the map", tables.written.device, "the map");
-    if (table.dtype != DType::int32 || table.rank != 2 || table.shape[0] < 1 ||
-        table.shape[0] > max_width - 1 || table.shape[1] > ops::max_rows) {
+    if (table.dtype != DType::int32 || table.rank != 2 || table.shape[0] > max_width ||
+        taps_in(table) < 1 || taps_in(table) > max_side * max_side * max_side ||
+        table.shape[1] > ops::max_rows || !is_contiguous(table)) {
       fail_value("the map has a table of ", table.dtype, " and shape ", shape_of(table),
                  "; it must come from SparseMap");
     }
   }
-  return {.table = ops::strided(tables.written),
-          .rows = static_cast<int>(tables.written.shape[1]),
+  const i64 rows = tables.written.shape[1];
+  const int* first = static_cast<const int*>(tables.written.data);
+  return {.table = tables.mirrored ? Strided{first + (taps_in(tables.written) - 1) * rows, -rows, 1}
+                                   : Strided{first, rows, 1},
+          .rows = static_cast<int>(rows),
           .inputs = static_cast<int>(tables.read.shape[1])};
 }
 
 ops::SparseConv call_for(const SparseConvInputs& inputs, const SparseMap& map,
                          const SparseConvOptions& options) {
-  ops::PairTables tables{map.data().of_outputs, map.data().of_inputs};
+  ops::PairTables tables{map.data().of_outputs, map.data().of_inputs,
+                         options.inverse && map.data().submanifold};
   if (options.inverse) std::swap(tables.written, tables.read);
   return {inputs, tables, options.activation};
 }
@@ -53,7 +62,7 @@ ops::SparseConv::SparseConv(const SparseConvInputs& inputs, const PairTables& ta
   const auto& [features, weight, bias, residual] = inputs;
   const Pairs pairs = check_tables(tables);
   const int channels = check_matrix(features, "features", tables.read);
-  const std::int64_t taps = tables.written.shape[0];
+  const std::int64_t taps = taps_in(tables.written);
   const std::int64_t filters = weight.shape[0];
   check_like(weight, "weight", layout(features, 0, {filters, taps, channels}, features.dtype),
              "features");
@@ -70,6 +79,8 @@ ops::SparseConv::SparseConv(const SparseConvInputs& inputs, const PairTables& ta
             .bias = {},
             .residual = {},
             .out = nullptr};
+  schedule = {static_cast<int*>(tables.written.data), pairs.rows, layer.taps};
+  mirrored = tables.mirrored;
   if (bias) {
     check_like(*bias, "bias", layout(weight, 1, {}, weight.dtype), "features");
     params.bias = {bias->data, 0, bias->strides[0]};
@@ -93,17 +104,15 @@ ops::SparseWeightGradient::SparseWeightGradient(const TensorView& features,
   layer = {.type = kernel_type(features.dtype),
            .channels = check_matrix(features, "features", tables.read),
            .filters = check_matrix(of_output, "the gradient", tables.written),
-           .taps = static_cast<int>(tables.written.shape[0]),
+           .taps = taps_in(tables.written),
            .finish = {}};
   check_like(of_output, "the gradient", layout(of_output, 2, {}, features.dtype), "features");
   params = {.pairs = pairs,
             .features = strided(features),
             .of_output = strided(of_output),
-            .splits = 1,
-            .parts = nullptr,
             .out = nullptr};
   device = features.device;
-  outputs = layouts(features, of_output, tables.written);
+  outputs = layouts(features, of_output, layer.taps);
 }
 
 void ops::SparseWeightGradient::on_cpu(Buffers& buffers) const {
@@ -125,6 +134,11 @@ void sparse_conv(const SparseConvInputs& inputs, const SparseMap& map, const Ten
     fail_value("out is misaligned; on a GPU it must start at a multiple of 16 bytes");
   }
   run(call, execution);
+}
+
+TileTuning tune_sparse_conv(const SparseConvInputs& inputs, const SparseMap& map,
+                            const SparseConvOptions& options, const TuningProgress& progress) {
+  return call_for(inputs, map, options).tune(progress);
 }
 
 }  // namespace vicino

@@ -8,12 +8,17 @@
 #include "voxels/sites.hpp"
 
 namespace vicino {
+
+// A block's static shared memory at most, and what the card keeps for it.
+inline constexpr int sparse_static_bytes = 3072;
+
 namespace ops {
 
 // The tables of SitePairs, for the sites that are written and for those that are read.
 struct PairTables {
   TensorView written;
   TensorView read;
+  bool mirrored = false;  // the first one's taps are the weight's in the opposite order
 };
 
 struct SparseConv final : Operator {
@@ -29,10 +34,17 @@ struct SparseConv final : Operator {
   std::vector<Prepared> every_plan(const Limits& limits) const override;
 
   // With `pad_all`, even operands that the tile could read in place are copied.
-  Prepared plan_as(const kernels::Tile& tile, bool pad_all = false) const;
+  Prepared plan_as(const kernels::Tile& tile, const Limits& limits, bool pad_all = false) const;
+
+  // Too few to fill the card with large tiles.
+  bool has_few_rows(const Limits& limits) const;
+
+  TileTuning tune(const TuningProgress& progress) const;
 
   kernels::SparseLayer layer;
   kernels::SparseConvParams params;  // without its output
+  kernels::Schedule schedule;        // on a card
+  bool mirrored;
 };
 
 // Its sums have the same bits on every run.
@@ -41,10 +53,8 @@ struct SparseWeightGradient final : Operator {
                        const PairTables& tables);
 
   template <class View>
-  static std::vector<View> layouts(const View& features, const View& of_output,
-                                   const View& written) {
-    return {layout(features, 0, {of_output.shape[1], written.shape[0], features.shape[1]},
-                   features.dtype)};
+  static std::vector<View> layouts(const View& features, const View& of_output, std::int64_t taps) {
+    return {layout(features, 0, {of_output.shape[1], taps, features.shape[1]}, features.dtype)};
   }
 
   void on_cpu(Buffers& buffers) const override;
@@ -55,7 +65,13 @@ struct SparseWeightGradient final : Operator {
 };
 
 // The tiles that a layer may run on, of which the first is the planner's choice.
-std::vector<kernels::Tile> sparse_tiles(const kernels::SparseLayer& layer, const Limits& limits);
+std::vector<kernels::Tile> sparse_tiles(const kernels::SparseLayer& layer, const Limits& limits,
+                                        bool few_rows);
+
+// The tuned one, if there is one.
+kernels::Tile chosen_tile(const kernels::SparseLayer& layer, const cuda::Card& card, bool few_rows);
+
+kernels::Tile weight_gradient_tile(const kernels::SparseLayer& layer, const Limits& limits);
 
 }  // namespace ops
 

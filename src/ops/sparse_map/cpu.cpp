@@ -28,7 +28,7 @@ class Strip {
       if (!site.exists()) continue;
       const Divided parts = job.window.divide(site);
       quotients_[i] = parts.quotient;
-      keys_[i] = parts.quotient.key();
+      keys_[i] = parts.quotient.line_key();
       phases_[i] = phase_of(parts);
       sites_[site_count_++] = i;
     }
@@ -37,21 +37,25 @@ class Strip {
   void join(int tap) {
     const Divided parts = job_.window.tap(tap);
     const Site step = parts.quotient;
-    const u64 key = step.key();
+    const u64 key = step.line_key();
     const SiteTable table = job_.outputs.table;
     const SiteRows outputs = job_.outputs.sites;
     choose(phase_of(parts));
     int count = chosen_count_;
     for (int n = 0; n < count; ++n) {
       asking_[n] = chosen_[n];
-      slots_[n] = table.first_slot(keys_[chosen_[n]] + key);
+      probes_[n] =
+          table.first_probe(keys_[chosen_[n]] + key, quotients_[chosen_[n]].cell[2] + step.cell[2]);
     }
     while (count > 0) {
-      for (int n = 0; n < count; ++n) held_[n] = static_cast<int>(table.slots[slots_[n]]);
-      const int occupied = select(count, [&](int n) { return held_[n] >= 0; });
+      for (int n = 0; n < count; ++n) held_[n] = table.slots[probes_[n].slot];
+      const int occupied = select(count, [&](int n) { return held_[n] != SiteTable::vacant; });
       for (int m = 0; m < occupied; ++m) {
         const int n = selected_[m];
-        equal_[n] = outputs.raw(held_[n]).equals(quotients_[asking_[n]].plus(step));
+        // A stranger's site is not fetched: row 0 stands in for it.
+        const bool likely = table.may_be(held_[n], probes_[n].tag);
+        held_[n] = likely ? held_[n] ^ probes_[n].tag : 0;
+        equal_[n] = likely & outputs.raw(held_[n]).equals(quotients_[asking_[n]].plus(step));
       }
       int hits = 0;
       count = 0;
@@ -60,10 +64,11 @@ class Strip {
         hits += equal_[n];
         count += !equal_[n];
       }
-      for (int m = 0; m < hits; ++m) job_.join(tap, first_ + asking_[hits_[m]], held_[hits_[m]]);
+      for (int m = 0; m < hits; ++m)
+        job_.join(tap, first_ + asking_[hits_[m]], static_cast<int>(held_[hits_[m]]));
       for (int m = 0; m < count; ++m) {
         asking_[m] = asking_[others_[m]];
-        slots_[m] = table.after(slots_[others_[m]]);
+        probes_[m] = {table.after(probes_[others_[m]].slot), probes_[others_[m]].tag};
       }
     }
   }
@@ -93,8 +98,9 @@ class Strip {
   PerRow<u64> keys_, phases_;
   PerRow<int> sites_, chosen_;  // rows of the strip
   // For each lookup that is under way.
-  PerRow<int> asking_, held_;
-  PerRow<u32> slots_;
+  PerRow<int> asking_;
+  PerRow<u32> held_;
+  PerRow<SiteTable::Probe> probes_;
   PerRow<bool> equal_;
   PerRow<int> selected_, hits_, others_;  // lookups
 };

@@ -22,7 +22,8 @@ class Builder {
     }
     const std::vector<TensorView> tables = run(prepare(ops::SitePairs(sites, map.sites, options)));
     map.of_outputs = tables[0];
-    map.of_inputs = options.submanifold ? ops::mirrored(tables[0]) : tables[1];
+    map.of_inputs = tables[options.submanifold ? 0 : 1];
+    map.submanifold = options.submanifold;
   }
 
   SparseMap::Data map;

@@ -1,7 +1,6 @@
 #include "ops/sparse_map/sparse_map.hpp"
 
 #include <climits>
-#include <numeric>
 
 namespace vicino {
 namespace {
@@ -75,18 +74,50 @@ void refuse_lost_sites(const MapSide& side) {
   }
 }
 
-// `slots` holds both sides' tables.
+// `slots` holds both sides' tables, and then a word for each.
 MapPairs with_memory(MapPairs job, u32* slots, const Buffers& buffers) {
   job.outputs.table.slots = slots;
   job.outputs.pairs = buffers.output<int>(0);
-  job.inputs.table.slots = slots + job.outputs.table.size;
+  job.inputs.table.slots = slots + job.outputs.table.size();
   job.inputs.pairs = buffers.output<int>(1);
+  job.outputs.distinct = job.inputs.table.slots + job.inputs.table.size();
+  job.inputs.distinct = job.outputs.distinct + 1;
   if (job.submanifold) job.inputs = job.outputs;
   return job;
 }
 
 std::size_t slots_of(const MapPairs& job) {
-  return std::size_t{job.outputs.table.size} + job.inputs.table.size;
+  return job.outputs.table.size() + job.inputs.table.size() + 2;
+}
+
+// `bins` is where the workspace has zeros for both sides.
+void add_schedules(Prepared& call, const MapPairs& job, std::size_t bins) {
+  const SiteWindow& window = job.window;
+  const std::array rows{job.outputs.sites.count, job.submanifold ? 0 : job.inputs.sites.count};
+  const std::size_t tickets =
+      call.reserve(2 * (i64{rows[0]} + rows[1]), sizeof(ScheduleParams::Ticket));
+  const auto params_for = [=, taps = window.taps()](const Buffers& buffers) {
+    ScheduleParams own{};
+    for (const int side : {0, 1}) {
+      auto* by_row = buffers.scratch<ScheduleParams::Ticket>(tickets) + i64{2} * side * rows[0];
+      own.sides[side] = {.schedule = {buffers.output<int>(side), rows[side], taps},
+                         .bins = buffers.scratch<int>(bins) + side * schedule_bins,
+                         .by_row = by_row,
+                         .by_bin = by_row + rows[side]};
+    }
+    return own;
+  };
+  const cuda::Module& steps =
+      instantiate("sparse/schedule.cuh", WindowSize{window.size[0], window.size[1], window.size[2]},
+                  "ScheduleParams",
+                  {{"count_shapes", schedule_threads},
+                   {"place_shapes", schedule_threads},
+                   {"write_schedule", schedule_threads}});
+  for (int step = 0; step < 3; ++step) {
+    call.launch({steps, step},
+                {ceil_div(job.rows(), schedule_threads), schedule_threads, job.submanifold ? 1 : 2},
+                params_for);
+  }
 }
 
 }  // namespace
@@ -100,12 +131,7 @@ ops::WindowSites::WindowSites(const TensorView& sites, const SparseMapOptions& o
            .candidates = check_candidates(rows, window),
            .most = rows.count,
            .capacity = {}};
-  for (int axis = 0; axis < 3; ++axis) {
-    // Only one tap in each period meets an output cell.
-    const int period =
-        options.stride[axis] / std::gcd(options.stride[axis], options.dilation[axis]);
-    cells.most *= ceil_div(window.size[axis], backwards ? 1 : period);
-  }
+  for (int axis = 0; axis < 3; ++axis) cells.most *= window.most_met(axis);
   if (options.capacity) cells.capacity = check_size(*options.capacity, "capacity", 0, max_rows);
   device = sites.device;
   outputs = layouts(sites, options.capacity.value_or(0));
@@ -131,12 +157,14 @@ ops::SitePairs::SitePairs(const TensorView& input_sites,
                " sites; leave it out");
   }
   // Most searches of the outputs' table fail, and a vacant slot ends those at once.
-  pairs = {.inputs = {from, {nullptr, options.submanifold ? 0 : slots_for(from.count, 2)}, nullptr},
-           .outputs = {to, {nullptr, slots_for(to.count, options.submanifold ? 8 : 4)}, nullptr},
-           .window = window,
-           .submanifold = options.submanifold};
+  pairs = {
+      .inputs = {from, table_for(options.submanifold ? 0 : from.count, 3, from.count), nullptr},
+      .outputs = {to, table_for(to.count, options.submanifold ? 8 : 4, to.count), nullptr},
+      .window = window,
+      .submanifold = options.submanifold};
   device = input_sites.device;
-  outputs = layouts(input_sites, options.submanifold ? nullptr : &*output_sites, window.taps());
+  outputs = layouts(input_sites, options.submanifold ? nullptr : &*output_sites, window.taps(),
+                    device.is_cuda());
 }
 
 void ops::SitePairs::on_cpu(Buffers& buffers) const {
@@ -156,22 +184,32 @@ void ops::SitePairs::on_cpu(Buffers& buffers) const {
 Prepared ops::SitePairs::plan(const Limits& /*limits*/) const {
   Prepared call = blank();
   const std::size_t slots = call.reserve(slots_of(pairs), sizeof(u32));
-  call.steps.emplace_back([=, bytes = call.workspace, tables = outputs](Buffers& buffers) {
-    cuda::fill(buffers.scratch(slots), 0xff, bytes, buffers.execution.stream);
-    for (const int side : {0, 1}) {
-      cuda::fill(buffers.output(side), 0xff, element_count(tables[side]) * sizeof(int),
-                 buffers.execution.stream);
-    }
+  const std::size_t bins = call.reserve(2 * schedule_bins, sizeof(int));
+  const auto table_bytes = [&](int side) {
+    return outputs[side].shape[1] * pairs.window.taps() * sizeof(int);
+  };
+  const std::array tables{table_bytes(0), table_bytes(1)};
+  add_clearing(call, bins + tables[0] + tables[1], [=](const Buffers& buffers) {
+    return ClearParams{{cleared(buffers.scratch(slots), bins - slots, SiteTable::vacant),
+                        cleared(buffers.scratch(bins), 2 * schedule_bins * sizeof(int), 0),
+                        cleared(buffers.output(0), tables[0], static_cast<u32>(no_row)),
+                        cleared(buffers.output(1), tables[1], static_cast<u32>(no_row))}};
   });
+  const int blocks = ceil_div(pairs.rows(), site_threads);
+  const SiteWindow& window = pairs.window;
+  const int planes = pairs.submanifold ? window.size[0] / 2 + 1 : window.most_met(0);
+  const std::array<cuda::LaunchShape, 2> shapes{
+      {{blocks, site_threads, pairs.submanifold ? 1 : 2},
+       {blocks, site_threads, window.most_met(1), planes + 1}}};
   const cuda::Module& module =
       instantiate("sparse/pairs.cuh", site_threads, "MapPairs",
                   {{"insert_sites", site_threads}, {"link_sites", site_threads}});
   for (const int step : {0, 1}) {
-    call.launch({module, step}, {ceil_div(pairs.rows(), site_threads), site_threads},
-                [=, job = pairs](const Buffers& buffers) {
-                  return with_memory(job, buffers.scratch<u32>(slots), buffers);
-                });
+    call.launch({module, step}, shapes[step], [=, job = pairs](const Buffers& buffers) {
+      return with_memory(job, buffers.scratch<u32>(slots), buffers);
+    });
   }
+  add_schedules(call, pairs, bins);
   return call;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sparse/pairs.hpp"
+#include "sparse/schedule.hpp"
 #include "vicino/device_buffer.hpp"
 #include "voxels/distinct.hpp"
 
@@ -26,15 +27,18 @@ struct WindowSites final : Operator {
 };
 
 // For each tap and output site the input's row, and for each tap and input site the output's. A
-// submanifold map has no sites of its own, and needs only the first table.
+// submanifold map has no sites of its own, and needs only the first table. On a card, each table
+// is followed by its schedule.
 struct SitePairs final : Operator {
   SitePairs(const TensorView& input_sites, const std::optional<TensorView>& output_sites,
             const SparseMapOptions& options);
 
   template <class View>
-  static std::vector<View> layouts(const View& inputs, const View* outputs, std::int64_t taps) {
+  static std::vector<View> layouts(const View& inputs, const View* outputs, std::int64_t taps,
+                                   bool on_card) {
+    const std::int64_t lines = on_card ? kernels::Schedule::lines_for(taps) : taps;
     const auto table = [&](const SizeOf<View>& rows) {
-      return layout(inputs, 0, {taps, rows}, DType::int32);
+      return layout(inputs, 0, {lines, rows}, DType::int32);
     };
     if (outputs == nullptr) return {table(inputs.shape[0]), table(0)};
     return {table(outputs->shape[0]), table(inputs.shape[0])};
@@ -58,6 +62,7 @@ struct SparseMap::Data {
   std::optional<TensorView> needed;
   TensorView of_outputs;
   TensorView of_inputs;
+  bool submanifold;  // then those are one table, which the inputs read with mirrored taps
   std::vector<std::variant<cpu::Block, DeviceBuffer>> memory;
 };
 

@@ -1,5 +1,6 @@
 """`spconv.pytorch.pool`."""
 
+import math
 from typing import Any
 
 from vicino._points import group
@@ -39,7 +40,7 @@ class Pool(Windowed):
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         pairs, out = self.follow(input)
-        readers = pairs.map._tables[1].T
+        readers = pairs.map._tables[1][: math.prod(self.kernel_size)].T
         rows, taps = (readers >= 0).nonzero().unbind(1)
         members = group(input.features, rows), readers[rows, taps]
         out.features = voxel_pool(*members, len(out.indices), reduce=self.reduce)

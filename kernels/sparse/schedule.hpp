@@ -1,0 +1,76 @@
+// On a card, a table of pairs is followed by a schedule: the same rows, sorted so that neighbours
+// in it use the same taps. A tile can then skip the taps that none of its rows has. Results do not
+// depend on the order, which varies between runs.
+//
+//   lines of the tensor   what they hold, for each row or each position in the order
+//   taps                  the table
+//   taps                  the table in that order
+//   1                     the order: a row, or its complement if it is padding
+//   ceil(taps / 32)       for each group of positions, a bit for each tap that any of them has
+#pragma once
+
+#include "types.hpp"
+
+namespace vicino::kernels {
+
+inline constexpr int group_rows = 16;
+inline constexpr int schedule_threads = 1024;
+inline constexpr int schedule_bins = 512;
+
+struct Schedule {
+  int* table;
+  int rows;
+  int taps;
+
+  VICINO_INLINE static constexpr i64 lines_for(i64 taps) {
+    return 2 * taps + 1 + ceil_div<i64>(taps, 32);
+  }
+  VICINO_INLINE static constexpr i64 taps_in(i64 lines) { return (lines - 1) * 32 / 65; }
+
+  VICINO_INLINE int groups() const { return ceil_div(rows, group_rows); }
+  VICINO_INLINE int* line(int number) const { return table + i64{number} * rows; }
+  VICINO_INLINE int* inputs(int tap) const { return line(taps + tap); }
+  VICINO_INLINE int* order() const { return line(2 * taps); }
+  VICINO_INLINE int* masks(int word) const { return line(2 * taps + 1 + word); }
+};
+
+// Cutting a window in three along each axis makes 27 cells. A row's shape has a bit for each cell
+// in which it has a neighbour, and its planes a bit for each of the nine slabs with one. Most rows
+// lie on surfaces, so sorting by planes, and then by shape, wastes fewer taps than by shape alone.
+VICINO_INLINE constexpr u32 planes_of(u32 shape) {
+  u32 planes = 0;
+  for (int third = 0; third < 3; ++third) {
+    planes |= u32{(shape & 0x1ffU << 9 * third) != 0} << (6 + third) |
+              u32{(shape & 0x01c0e07U << 3 * third) != 0} << (3 + third) |
+              u32{(shape & 0x1249249U << third) != 0} << third;
+  }
+  return planes;
+}
+
+struct WindowSize {
+  int a, b, c;
+  VICINO_FIELDS(WindowSize, a, b, c)
+
+  VICINO_INLINE constexpr int taps() const { return a * b * c; }
+  VICINO_INLINE constexpr int cell_of(int tap) const {
+    return tap / (b * c) * 3 / a * 9 + tap / c % b * 3 / b * 3 + tap % c * 3 / c;
+  }
+};
+
+struct ScheduleParams {
+  struct alignas(8) Ticket {
+    u32 shape;  // with the top bit set for padding
+    int place;  // in its bin, and once it is there, its row
+  };
+
+  struct Side {
+    Schedule schedule;
+    int* bins;  // they start as zeros
+    Ticket* by_row;
+    Ticket* by_bin;
+  };
+
+  Side sides[2];
+};
+
+}  // namespace vicino::kernels
