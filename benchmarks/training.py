@@ -89,6 +89,14 @@ def fold_row(case: Case, device: torch.device) -> dict[str, str]:
     return row
 
 
+class OwnSearches(torch_peers.Plain):
+    def sample(self, points: Tensor, count: int) -> Any:
+        return vicino.farthest_points(points, count)
+
+    def ball(self, points: Tensor, queries: Tensor, radius: float, cap: int) -> Any:
+        return vicino.ball_query(points, queries, radius, cap)[0]
+
+
 class PointNet2(torch.nn.Module):
     """The single-scale classifier. With a peer, it uses that one's searches and torch's gathers."""
 
@@ -130,7 +138,8 @@ def network_rows(batch: int, device: torch.device, with_peers: bool) -> list[dic
     points = torch.nn.functional.normalize(torch.randn(batch, 1024, 3), dim=-1).to(device)
     labels = torch.randint(40, (batch,), device=device)
     timer = eager_time if device.type == "cuda" else wall_time
-    peers = {"Vicino": None, **(torch_peers.installed(device.type == "cuda") if with_peers else {})}
+    peers: dict[str, torch_peers.Plain | None] = {"Vicino": None, "Written out": OwnSearches()}
+    peers |= torch_peers.installed(device.type == "cuda") if with_peers else {}
 
     def step(peer: torch_peers.Plain | None) -> None:
         optimizer.zero_grad()

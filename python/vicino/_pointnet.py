@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, pad
 
+from vicino._fused import can_fuse, fused, is_untouched
 from vicino._points import ball_pool, ball_query, farthest_points, group, interpolate
 from vicino._rows import is_valid, on_rows, with_padding_marked, within_lengths
 from vicino._watch import is_traced
@@ -93,15 +94,21 @@ class Scale(torch.nn.Module):
 
     def grouped(self, points: Tensor, centres: Tensor, features: Tensor | None) -> Tensor:
         indices, counts = ball_query(points, centres, self.radius, self.max_neighbors)
+        if not torch.compiler.is_compiling() and can_fuse(self.mlp, points, features):
+            return fused(self.mlp, self.unit, (points, centres, features), (indices, counts))
         indices = indices.where(indices >= 0, indices[..., :1])
         occupied = (counts > 0).unsqueeze(-1)
         steps = (group(points, indices) - centres.unsqueeze(-2)).where(occupied.unsqueeze(-1), 0)
 
-        # The first layer is linear, so it can meet each point's features once, before grouping.
         first, *rest = self.mlp
-        rows = linear(steps.to(first.weight.dtype), first.weight[:, :3] / self.unit)
-        if features is not None:
-            rows += group(linear(features, first.weight[:, 3:]), indices)
+        if is_untouched(first, torch.nn.Linear) and first.bias is None:
+            # Being linear, it can meet each point's features once, before grouping.
+            rows = linear(steps.to(first.weight.dtype), first.weight[:, :3] / self.unit)
+            if features is not None:
+                rows += group(linear(features, first.weight[:, 3:]), indices)
+        else:
+            rest, rows = self.mlp, (steps / self.unit).to(next(self.mlp.parameters()).dtype)
+            rows = rows if features is None else torch.cat([rows, group(features, indices)], -1)
         return largest(on_rows(rest, rows, occupied.unsqueeze(-1))).where(occupied, 0)
 
     def folded(self, points: Tensor, centres: Tensor, features: Tensor | None) -> Tensor:

@@ -44,6 +44,17 @@ def is_row_wise(layer: Module) -> bool:
     return not layer.training or is_plain(layer, Linear) or is_plain(layer, ReLU)
 
 
+def track(norm: Any, mean: Tensor, variance: Tensor, count: Tensor) -> None:
+    """Update the running statistics with those of `count` rows."""
+    with torch.no_grad():
+        norm.num_batches_tracked += 1
+        step = 1 / norm.num_batches_tracked if norm.momentum is None else norm.momentum
+        share = step * (count > 1).to(mean.dtype)
+        unbiased = variance * count / (count - 1).clamp(min=1)
+        norm.running_mean += share * (mean - norm.running_mean)
+        norm.running_var += share * (unbiased - norm.running_var)
+
+
 def masked_norm(norm: Any, rows: Tensor, valid: Tensor) -> Tensor:
     """BatchNorm's training pass, with the statistics of the valid rows."""
     wide = rows.to(torch.promote_types(rows.dtype, torch.float32))
@@ -52,13 +63,7 @@ def masked_norm(norm: Any, rows: Tensor, valid: Tensor) -> Tensor:
     centred = (wide - mean).where(valid, 0)
     variance = centred.square().sum(0) / count.clamp(min=1)
     if norm.training and norm.running_var is not None:
-        with torch.no_grad():
-            norm.num_batches_tracked += 1
-            step = 1 / norm.num_batches_tracked if norm.momentum is None else norm.momentum
-            share = step * (count > 1).to(wide.dtype)
-            unbiased = variance * count / (count - 1).clamp(min=1)
-            norm.running_mean += share * (mean - norm.running_mean)
-            norm.running_var += share * (unbiased - norm.running_var)
+        track(norm, mean, variance, count)
     gain = (variance + norm.eps).rsqrt()
     out: Tensor = (
         centred * gain if norm.weight is None else centred.mul(gain * norm.weight) + norm.bias

@@ -1,0 +1,150 @@
+"""SetAbstraction's fused MLP on the CPU, beside the layer written out in float64."""
+
+import copy
+import random
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import vicino
+from vicino.nn import SetAbstraction
+
+
+@pytest.fixture
+def fused_calls(monkeypatch):
+    calls, run = [], vicino._core.grouped_mlp
+    monkeypatch.setattr(vicino._core, "grouped_mlp", lambda *given: calls.append(1) or run(*given))
+    return calls
+
+
+def random_layer(seed):
+    torch.manual_seed(seed)
+    draw = random.Random(seed).choice
+    widths = [draw([1, 7, 16, 33, 70]) for _ in range(draw([2, 2, 3, 4]) - (seed % 8 == 1))]
+    layer = SetAbstraction(
+        40, 0.3, draw([1, 5, 32, 200]), draw([0, 3, 20]), widths, normalize=seed < 8
+    )
+    for name, tensor in layer.state_dict().items():
+        if tensor.dim() == 1:
+            tensor.uniform_(0.5 if name.endswith("var") else -1, 1)
+    for norm in layer.scales[0].mlp[1::3]:
+        norm.train((seed % 2 == 1 and draw([True, True, False])) or len(widths) == 1)
+        norm.momentum = draw([0.1, None])
+    return layer
+
+
+def passes(layer, points, features, **options):
+    """The result, all gradients and all buffers."""
+    leaves = [t.clone().requires_grad_() for t in (points, features)]
+    out = layer(leaves[0], leaves[1] if features.shape[-1] else None, **options)[1]
+    leaves = leaves[: 1 + (features.shape[-1] > 0)]
+    slopes = torch.linspace(-1, 2, out.numel()).view_as(out).to(out.dtype)
+    gradients = torch.autograd.grad(out, [*leaves, *layer.parameters()], slopes)
+    # Together, since a bias before a batch norm has a gradient of 0 only as its terms cancel.
+    of_parameters = torch.cat([gradient.flatten() for gradient in gradients[len(leaves) :]])
+    return [out, *gradients[: len(leaves)], of_parameters, *layer.buffers()]
+
+
+def expect_near(results, expected, tolerance=2e-4):
+    for result, wanted in zip(results, expected, strict=True):
+        scale = max(float(wanted.detach().abs().max()), 1)
+        assert_close(result.to(wanted.dtype), wanted, rtol=0, atol=tolerance * scale)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_values_gradients_and_statistics(fused_calls, seed):
+    layer = random_layer(seed)
+    exact = copy.deepcopy(layer).double()
+    points, features = torch.rand(3, 500, 3).double(), torch.randn(3, 500, layer.in_channels)
+    points[0, ::9] = torch.nan
+    points += 3000 * (seed % 3 == 0)
+    lengths = {"point_lengths": [500, 25, 300]}
+    results = passes(layer, points, features, **lengths)
+    assert len(fused_calls) == 1
+    expect_near(results, passes(exact, points, features.double(), **lengths))
+    assert len(fused_calls) == 1
+
+
+def test_small_integers_are_exact(fused_calls):
+    torch.manual_seed(0)
+    layer = SetAbstraction(30, 2.5, 9, 5, [20, 9, 40]).eval()
+    for name, tensor in layer.state_dict().items():
+        tensor.copy_(1 if name.endswith("var") else torch.randint_like(tensor, -1, 2))
+    for norm in layer.scales[0].mlp[1::3]:
+        norm.eps = 3
+    given = torch.randint(6, (200, 3)).float(), torch.randint(-2, 3, (200, 5)).float()
+    with torch.no_grad():
+        assert torch.equal(
+            layer(*given)[1], layer.double()(*(t.double() for t in given))[1].float()
+        )
+    assert len(fused_calls) == 1
+
+
+def test_statistics_are_accurate_far_from_zero():
+    torch.manual_seed(0)
+    layer = SetAbstraction(100, 0.3, 16, 1, [4, 4])
+    exact = copy.deepcopy(layer).double()
+    points, features = torch.rand(2, 400, 3), torch.rand(2, 400, 1) + 1000
+    for each, dtype in ((layer, torch.float32), (exact, torch.float64)):
+        each.scales[0].mlp[1].momentum = 1
+        each(points, features.to(dtype))
+    ours, theirs = (each.scales[0].mlp[1].running_var.double() for each in (layer, exact))
+    assert_close(ours, theirs, rtol=1e-3, atol=0)
+
+
+def test_a_nan_feature_reaches_its_balls_alone():
+    torch.manual_seed(0)
+    layer = SetAbstraction(None, 0.2, 99, 1, [4, 4]).eval()
+    points, features = torch.rand(200, 3), torch.rand(200, 1)
+    features[77] = torch.nan
+    holds_it = (vicino.ball_query(points, points, 0.2, 99)[0] == 77).any(1)
+    assert torch.equal(layer(points, features)[1].isnan(), holds_it[:, None].expand(-1, 4))
+
+
+@pytest.mark.parametrize("seed", [2, 3, 5])
+def test_second_derivatives(fused_calls, seed):
+    layer, points = random_layer(seed), torch.rand(2, 150, 3)
+    features = torch.randn(2, 150, layer.in_channels)
+
+    def penalty_gradients(each, dtype):
+        x = points.to(dtype).requires_grad_()
+        out = each(x, features.to(dtype) if each.in_channels else None)[1]
+        (slopes,) = torch.autograd.grad(out.square().sum(), x, create_graph=True)
+        return torch.autograd.grad(slopes.square().sum(), list(each.parameters()))
+
+    expected = penalty_gradients(copy.deepcopy(layer).double(), torch.float64)
+    expect_near(penalty_gradients(layer, torch.float32), expected, 2e-3)
+    assert len(fused_calls) == 1
+
+
+def test_an_edited_weight_is_seen():
+    layer, points = SetAbstraction(9, 0.5, 8, 0, [4, 4]).eval(), torch.rand(50, 3)
+    with torch.no_grad():
+        layer(points)
+        layer.scales[0].mlp[3].weight.data.zero_()
+        layer.scales[0].mlp[4].bias.fill_(2)
+        assert (layer(points)[1] == 2).all()
+
+
+@pytest.mark.parametrize("number", [0, 1, 3, 5])
+def test_a_hook_takes_effect(device, fused_calls, number):
+    torch.manual_seed(0)
+    layer = SetAbstraction(9, 0.5, 8, 2, [16, 16]).to(device).eval()
+    doubled = copy.deepcopy(layer)
+    doubled.scales[0].mlp[min(number, 4)].weight.data *= 2
+    layer.scales[0].mlp[number].register_forward_hook(lambda _layer, _given, out: 2 * out)
+    given = torch.rand(50, 3, device=device), torch.rand(50, 2, device=device)
+    result = layer(*given)[1]
+    assert not fused_calls
+    assert_close(result, doubled(*given)[1])
+
+
+def test_results_do_not_depend_on_the_threads():
+    points, features = torch.rand(2, 2000, 3), torch.rand(2, 2000, 0)
+    layer, threads, results = SetAbstraction(500, 0.2, 32, 0, [16, 16]), torch.get_num_threads(), []
+    for count in (1, 3):
+        torch.set_num_threads(count)
+        results.append(passes(copy.deepcopy(layer), points, features))
+    torch.set_num_threads(threads)
+    assert_close(*results, rtol=0, atol=0)
