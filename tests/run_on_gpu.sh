@@ -55,6 +55,7 @@ sanitizers() {
   sample+=':Gpu/PoolGradient.*/?3:Gpu/PoolGradient.*/?0:Gpu/PoolInOrder.*/2:Gpu/BallLists.*/2'
   sample+=':Gpu/*Tree.*/2:Gpu/Tree.*/3:Gpu/Gather.*/?:Gpu/Gather.*/15'
   sample+=':Gpu/*InOtherDimensions.*/0:Gpu/*InOtherDimensions.*/2:Gpu/Normals.*/1:Gpu/Index.*/1'
+  sample+=':Gpu/Crowds.*/4:Gpu/SampledCloud.*/4'
   sample+=':Gpu/Voxels.*/?:Gpu/SparseConv.*/?:Gpu/SparseConv.*/1?'
   sample+=':*GpuConv.*/?:*GpuConv.*/1?:*GpuConv.*/2?'
   sample+=':GpuConvConfig.*:*GpuTiles.*/0:*GpuTiles.*/13:*GpuTiles.*/21:*GpuStem.*:*GpuHopper*/*0'
@@ -62,6 +63,8 @@ sanitizers() {
   for tool in memcheck racecheck; do
     local sanitizer=(compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name kns=vicino)
     stage "$tool" sharded $((2 * jobs - 1)) "${sanitizer[@]}" "$tests" --gtest_filter="$sample" &
+    PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of the adapters" "${sanitizer[@]}" \
+      python -m pytest -q tests/python/test_{compat,adapters}.py -m gpu -k 'cluster_searches or stack' &
     for arch in "" sm_75; do
       VICINO_ARCH=$arch PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of users' kernels $arch" \
         "${sanitizer[@]}" python -m pytest -q tests/python/test_kernel.py \

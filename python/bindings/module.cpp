@@ -87,6 +87,7 @@ NB_MODULE(_core, module) {
   vicino::python::bind_index(module);
   vicino::python::bind_pool(module);
   vicino::python::bind_points(module);
+  vicino::python::bind_packed(module);
   vicino::python::bind_mlp(module);
   vicino::python::bind_kernel(module);
   vicino::python::bind_conv(module);

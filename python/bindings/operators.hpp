@@ -6,6 +6,7 @@ namespace vicino::python {
 
 void bind_pool(nanobind::module_& module);
 void bind_points(nanobind::module_& module);
+void bind_packed(nanobind::module_& module);
 void bind_mlp(nanobind::module_& module);
 void bind_conv(nanobind::module_& module);
 void bind_voxels(nanobind::module_& module);

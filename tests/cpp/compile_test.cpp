@@ -10,6 +10,7 @@
 #include "ops/gather/gather.hpp"
 #include "ops/lift/lift.hpp"
 #include "ops/normals/normals.hpp"
+#include "ops/packed/packed.hpp"
 #include "ops/point_index/point_index.hpp"
 #include "ops/sparse_conv/sparse_conv.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
@@ -75,13 +76,16 @@ TEST_P(Compile, PointKernels) {
                                                    : gradient.plan_sending(limits, choice));
     expect_compiles(ops::BallQuery(points, points, 1, 32, true).plan_as(limits, choice));
   }
+  if (variant % 3 == 0)
+    expect_compiles(pool.plan_as(limits, {false, false, kernels::no_cap, true}));
   const bool with_tree = variant % 2 == 1;
   if (variant % 4 == 0) expect_compiles(ops::RadiusSearch(points, points, 1, true).plan(limits));
   expect_compiles(ops::Knn({points, points}, 3).plan_as(with_tree));
   expect_compiles(ops::Lift(described({4, 4}, with_tree ? dtype : DType::uint16), {1, 1, 0, 0}, 1)
                       .plan(limits));
   const ops::FarthestPoints samples(points, 9, {});
-  expect_compiles(with_tree ? samples.plan_rounds(16, 16) : samples.plan(limits));
+  expect_compiles(
+      samples.plan_as(limits, {with_tree ? -1 : 1000, variant % 4 == 0, variant % 4 == 2, 1}));
   expect_compiles(ops::Normals(points, points,
                                variant / 2 % 2 == 0 ? NormalsOptions{.k = 9} : NormalsOptions{1.0})
                       .plan_as(with_tree));
@@ -119,14 +123,22 @@ TEST_P(Compile, VoxelKernels) {
   if (dtype == DType::float64) {
     const TensorView sites = described({1000, 4}, DType::int32);
     expect_compiles(ops::Voxelize(described({1000, 3}), {{1, 1, 1}}, 9).plan(limits));
+    const TensorView numbers = described({1001}, DType::int64);
+    expect_compiles(ops::CloudOffsets(numbers, numbers, {}).plan(limits));
+    expect_compiles(ops::SizeOffsets(numbers, numbers, true).plan(limits));
+    expect_compiles(ops::FillBalls(sites, true).plan(limits));
+    expect_compiles(ops::BatchRows(sites, {}, numbers, numbers, {}).plan(limits));
     expect_compiles(ops::WindowSites(sites, {{3, 3, 3}}).plan(limits));
     expect_compiles(ops::SitePairs(sites, sites, {{3, 3, 3}}).plan(limits));
     return;
   }
-  const TensorView table = described({27, 1000}, DType::int32);
+  const TensorView table = described({kernels::Schedule::lines_for(27), 1000}, DType::int32);
   const SparseConvInputs inputs{features, described({20, 27, 20}, dtype), described({20}, dtype),
                                 features};
-  expect_compiles(ops::SparseConv(inputs, {table, table}, Activation{variant % 4}).plan(limits));
+  const ops::SparseConv layer(inputs, {table, table}, Activation{variant % 4});
+  const std::vector<kernels::Tile> tiles = ops::sparse_tiles(layer.layer, limits, false);
+  for (const kernels::Tile& tile : {tiles.front(), tiles.back()})
+    expect_compiles(layer.plan_as(tile, limits));
   expect_compiles(ops::SparseWeightGradient(features, features, {table, table}).plan(limits));
 }
 

@@ -35,6 +35,11 @@ def test_searches(cases, device):
     )
 
 
+def test_adapters(cases):
+    tables = run("benchmarks/adapters.py", "--cases", cases, "--device", "cpu", "--chamfer", "500")
+    assert tables.count("| mine |") == 3
+
+
 def test_uneven_clouds(device):
     table = run("benchmarks/uneven.py", "--points", "3000", "--device", device)
     assert table.count("| 16 nearest: ") == 9

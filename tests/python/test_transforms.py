@@ -16,7 +16,8 @@ from torch.utils.checkpoint import checkpoint
 
 import vicino
 from vicino import nn
-from vicino.compat import pytorch3d
+from vicino.compat import pytorch3d, torch_cluster
+from vicino.compat._packed import Pair, from_ends
 
 POINTS, QUERIES, FEATURES = (2, 24, 3), (2, 5, 3), (2, 24, 2)
 SEARCH, POOL = [POINTS, QUERIES], [POINTS, QUERIES, FEATURES]
@@ -34,6 +35,18 @@ class Row(NamedTuple):
 
 def plain(function, *arguments, **options):
     return Row(lambda: function, *arguments, **options)
+
+
+def as_edges(points, queries):
+    x, y = points.flatten(0, -2), queries.flatten(0, -2)
+    return torch_cluster.radius(x, y, 2.0, max_num_neighbors=3, batch_size=1)
+
+
+def as_batch_rows(points, queries):
+    x, y = points.flatten(0, -2), queries.flatten(0, -2)
+    ends = (torch.full((1,), len(rows), device=x.device) for rows in (x, y))
+    pair = Pair(x, y, *from_ends(*ends))
+    return pair.in_batch(pair.search(vicino.ball_query, 0.5, 3)[0])
 
 
 def with_holes(depth):
@@ -84,6 +97,8 @@ TABLE = {
     "radius_search": plain(
         lambda *t: vicino.radius_search(*t, 2.0), SEARCH, set(), operator="radius_search"
     ),
+    "radius_search as torch_cluster's": plain(as_edges, SEARCH, set(), operator="batch_rows"),
+    "ball_query on a packed batch": plain(as_batch_rows, SEARCH, set(), operator="size_offsets"),
     "knn": plain(lambda *t: vicino.knn(*t, 3), SEARCH, operator="knn"),
     "knn within": plain(
         lambda *t: vicino.knn(*t, 3, max_distance=0.3)[1].clamp(max=1),
@@ -152,7 +167,14 @@ TABLE = {
     ),
     "FeaturePropagation": Row(lambda: nn.FeaturePropagation(2, [3]).eval(), POOL, operator="knn"),
 }
-NOT_OPERATORS = {"ConvConfig", "Kernel", "TileConfig", "conv_configs", "tune_conv2d"}
+NOT_OPERATORS = {
+    "ConvConfig",
+    "Kernel",
+    "TileConfig",
+    "conv_configs",
+    "tune_conv2d",
+    "tune_sparse_conv",
+}
 
 
 def without_running_statistics(layer):

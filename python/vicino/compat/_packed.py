@@ -1,25 +1,31 @@
 """Packed batches, whose indices other libraries count through all clouds."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from vicino import _points
+from vicino._torch.packed import batch_rows, size_offsets
 
 
-def from_ends(ends: Tensor) -> Tensor:
-    return torch.cat([ends.new_zeros(1), ends]).long()
+def from_ends(one: Tensor, other: Tensor) -> Sequence[Tensor]:
+    """The offsets of two batches with as many clouds."""
+    both: Tensor = size_offsets(one, other, True)
+    return both.unbind(1)
 
 
-def from_counts(counts: Tensor) -> Tensor:
-    return from_ends(counts.cumsum(0))
+def from_counts(one: Tensor, other: Tensor) -> Sequence[Tensor]:
+    both: Tensor = size_offsets(one, other, False)
+    return both.unbind(1)
 
 
 def first_rows(point_offsets: Tensor, query_offsets: Tensor, queries: int) -> Tensor:
     """(Q, 1): where each query's cloud of points starts."""
     rows = torch.arange(queries, device=query_offsets.device)
-    return point_offsets[torch.searchsorted(query_offsets, rows, right=True) - 1][:, None]
+    clouds = torch.searchsorted(query_offsets.contiguous(), rows, right=True) - 1
+    return point_offsets[clouds][:, None]
 
 
 class Pair(NamedTuple):
@@ -38,15 +44,33 @@ class Pair(NamedTuple):
         indices, more = function(*clouds, *arguments, **options, **tables)
         return indices, more
 
-    def in_batch(self, indices: Tensor) -> Tensor:
-        return indices + first_rows(self.point_offsets, self.query_offsets, len(self.queries))
+    def in_batch(self, indices: Tensor, squares: Tensor | None = None) -> Tensor:
+        """int32 rows of the batch. They are -1 for none, and from a squared distance of 1e10 on."""
+        rows: Tensor = batch_rows(indices, squares, *self[2:], None, False)
+        return rows
+
+    def edges(
+        self, indices: Tensor, squares: Tensor | None, most: int, drops_own_row: bool = False
+    ) -> Tensor:
+        """Each query and the first `most` of those rows that exist, as int64 (2, E)."""
+        both: Tensor = batch_rows(indices, squares, *self[2:], most, drops_own_row)
+        return both.view(2, both.shape[0] // 2)
 
 
 def sample_each(points: Tensor, offsets: Tensor, counts: Tensor, **options: Any) -> Tensor:
     """Rows for each cloud in turn. Its first point repeats once only duplicates are left."""
-    most = int(counts.max()) if len(counts) else 0
+    wanted = counts.tolist()
+    if min(wanted, default=0) < 0:
+        raise ValueError(f"a cloud is to have {min(wanted)} samples; it needs 0 or more")
     indices: Tensor = _points.sample(
-        points.detach(), most, ends_at_duplicates=True, offsets=offsets, **options
+        points.detach(), max(wanted, default=0), ends_at_duplicates=True, offsets=offsets, **options
     )
-    rows = indices.clamp(min=0).long() + offsets[:-1, None]
-    return rows[torch.arange(most, device=points.device) < counts[:, None]]
+    # None of this waits for the card, which is still sampling.
+    rows = indices.clamp(min=0) + offsets[:-1, None].long()
+    if len(set(wanted)) <= 1:
+        return rows.flatten()
+    counts, total = counts.to(points.device, non_blocking=True), sum(wanted)
+    clouds = torch.repeat_interleave(counts, output_size=total)
+    return rows[
+        clouds, torch.arange(total, device=points.device) - (counts.cumsum(0) - counts)[clouds]
+    ]

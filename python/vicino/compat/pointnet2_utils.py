@@ -22,12 +22,12 @@ def furthest_point_sample(xyz: Tensor, npoint: int) -> Tensor:
     """(B, npoint) indices, from point 0 on. Others within sqrt(1e-3) of the origin are skipped."""
     check_clouds(3, xyz=xyz)
     xyz = xyz.detach()
-    first, *others = xyz.to(torch.promote_types(xyz.dtype, torch.float32)).square().unbind(-1)
-    eligible = sum(others, first) >= 1e-3  # as a float32, 1e-3 is just above the true number
-    is_start = torch.arange(xyz.shape[1], device=xyz.device) == 0
-    candidates = xyz.where((eligible | is_start).unsqueeze(-1), torch.nan)
+    squares = xyz.to(torch.promote_types(xyz.dtype, torch.float32)).square().sum(-1, True)
+    eligible = squares >= 1e-3  # as a float32, 1e-3 is just above the true number
+    candidates = xyz.masked_fill(~eligible, torch.nan)
+    candidates[:, :1] = xyz[:, :1]
     indices: Tensor = _points.sample(candidates, npoint, ceiling=1e10, ends_at_duplicates=True)
-    return indices.where(indices >= 0, eligible.byte().argmax(1, keepdim=True).int())
+    return indices.where(indices >= 0, eligible.byte().argmax(1).int())
 
 
 def gather_operation(features: Tensor, idx: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ def ball_query(radius: float, nsample: int, xyz: Tensor, new_xyz: Tensor) -> Ten
     """(B, S, nsample) indices in open balls, padded with the first. An empty ball gives zeros."""
     check_clouds(3, xyz=xyz, new_xyz=new_xyz)
     indices: Tensor = _points.ball_query(xyz, new_xyz, as_float32(radius), nsample, closed=False)[0]
-    return indices.where(indices >= 0, indices[..., :1].clamp(min=0))
+    return indices.maximum(indices[..., :1].clamp(min=0))  # they ascend
 
 
 def three_nn(unknown: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:

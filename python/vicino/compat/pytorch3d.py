@@ -40,7 +40,7 @@ def ball_query(
         query_lengths=lengths1,
     )
     neighbours = _points.group(p2, indices)
-    steps = (neighbours - p1.unsqueeze(2)).where((indices >= 0).unsqueeze(-1), 0)
+    steps = (neighbours - p1.unsqueeze(2)).masked_fill_((indices < 0).unsqueeze(-1), 0)
     return KNN(steps.square().sum(-1), indices.long(), neighbours if return_nn else None)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from vicino._torch.packed import cloud_offsets
 from vicino.compat import _edges
 from vicino.compat._coordinates import check_clouds
 from vicino.compat._packed import Pair, sample_each
@@ -18,28 +19,20 @@ FLOWS = ("source_to_target", "target_to_source")
 
 def _offsets(batch_size: int | None, **sides: tuple[Tensor, Tensor | None]) -> list[Tensor]:
     """The bounds of the clouds, for each side's rows and its vector of cloud numbers."""
-    batches, used = [], 1
+    batches = []
     for name, (rows, given) in sides.items():
         batch = rows.new_zeros(len(rows), dtype=torch.int64) if given is None else given
-        if batch.shape != (len(rows),):
+        if batch.shape != rows.shape[:1]:
             raise ValueError(
                 f"{name} has shape {tuple(batch.shape)}; it needs one entry "
                 f"for each of {len(rows)} points"
             )
-        if given is not None and len(given):
-            least_step, last = torch.stack(
-                [batch.diff(prepend=batch.new_zeros(1)).min(), batch[-1]]
-            ).tolist()
-            if least_step < 0:
-                raise ValueError(f"{name} decreases or is negative; it must be sorted, from 0 on")
-            used = max(used, last + 1)
-        batches.append(batch.contiguous())
-    if batch_size is not None and batch_size < used:
-        raise ValueError(f"batch_size is {batch_size}, but there are {used} clouds")
-    if used > 1 and (missing := [name for name, side in sides.items() if side[1] is None]):
+        batches.append(batch if batch.dtype == torch.int32 else batch.long())
+    offsets: Tensor = cloud_offsets(batches[0], (*batches, None)[1], batch_size)
+    missing = [name for name, (_, given) in sides.items() if given is None]
+    if 0 < len(missing) < len(sides) and (used := int(torch.cat(batches).max()) + 1) > 1:
         raise ValueError(f"{missing[0]} is missing; a batch of {used} clouds needs it")
-    bounds = torch.arange((batch_size or used) + 1, device=batches[0].device)
-    return [torch.searchsorted(batch, bounds) for batch in batches]
+    return list(offsets.unbind(1))
 
 
 def _pair(x: Tensor, y: Tensor, batch_x: Any, batch_y: Any, batch_size: int | None) -> Pair:
@@ -166,10 +159,11 @@ def fps(
     )
     wide = torch.promote_types(src.dtype, torch.float32)  # 16 bits cannot count a cloud
     if not isinstance(ratio, Tensor):
-        ratio = torch.tensor(0.5 if ratio is None else ratio, dtype=wide)
-    sizes = offsets.diff().to(torch.promote_types(ratio.dtype, torch.float32))
-    counts = (sizes * ratio.to(device)).ceil().long()
+        ratio = torch.tensor(0.5 if ratio is None else ratio, dtype=wide, device="cpu")
+    # The result's size needs the clouds' on the host, where their arithmetic is cheaper too.
+    sizes = offsets.cpu().diff().to(torch.promote_types(ratio.dtype, torch.float32))
+    counts = (sizes * ratio.cpu()).ceil().long()
     starts = None
     if random_start:
-        starts = (torch.rand(len(sizes), dtype=wide, device=device) * sizes).long()
+        starts = (torch.rand(len(sizes), dtype=wide, device=device) * sizes.to(device)).long()
     return sample_each(points, offsets, counts, starts=starts)

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vicino import _points
+from vicino import _core, _points
+from vicino._watch import is_traced
 from vicino.compat._coordinates import as_float32, check_clouds
 from vicino.compat._packages import pointnet2_ext as ext
 
@@ -42,10 +43,15 @@ def adding(gradient: Callable[..., Tensor]) -> Callable[..., None]:
     return wrapper(lambda *ts: ts[-1].add_(gradient(*ts[:-1], ts[-1].shape[2])))
 
 
-def fill_balls(idx: Tensor, found: Tensor) -> None:
-    """A short ball repeats its first index. An empty one leaves its row alone."""
-    first = found[..., :1]
-    idx.copy_(found.where(found >= 0, first).where(first >= 0, idx))
+def fill_balls(idx: Tensor, found: Tensor, marks_empty: bool = False) -> None:
+    """A short ball repeats its first index. An empty one keeps its row, or starts with -1."""
+    if not is_traced(idx, found) and idx.dtype == torch.int32 and idx.is_contiguous():
+        _core.fill_balls(idx, found.contiguous(), marks_empty)
+        return
+    filled = found.maximum(found[..., :1])  # indices ascend, so the first is the least
+    idx.copy_(filled.where(filled >= 0, idx))
+    if marks_empty:
+        idx[..., 0] = found[..., 0]
 
 
 def ball_query_wrapper(

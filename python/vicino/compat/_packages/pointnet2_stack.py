@@ -24,7 +24,7 @@ __all__ = [
 
 
 def pair_of(queries: Tensor, query_counts: Tensor, points: Tensor, counts: Tensor) -> Pair:
-    return Pair(points, queries, from_counts(counts), from_counts(query_counts))
+    return Pair(points, queries, *from_counts(counts, query_counts))
 
 
 def ball_query_wrapper(b: int, m: int, radius: float, nsample: int, *tensors: Tensor) -> None:
@@ -33,12 +33,12 @@ def ball_query_wrapper(b: int, m: int, radius: float, nsample: int, *tensors: Te
     found, _ = pair_of(*clouds).search(
         _points.ball_query, as_float32(radius), nsample, closed=False
     )
-    fill_balls(idx, found)
-    idx[:, 0] = found[:, 0]
+    fill_balls(idx, found, marks_empty=True)
 
 
 def rows_of(idx: Tensor, counts: Tensor, idx_counts: Tensor) -> Tensor:
-    return idx + first_rows(from_counts(counts), from_counts(idx_counts), len(idx))
+    offsets, own = from_counts(counts, idx_counts)
+    return idx + first_rows(offsets, own, len(idx))
 
 
 def grouped(features: Tensor, counts: Tensor, idx: Tensor, idx_counts: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ def group_points_grad_wrapper(
 def stack_farthest_point_sampling_wrapper(
     xyz: Tensor, _: Tensor, counts: Tensor, out: Tensor, wanted: Tensor
 ) -> None:
-    out.copy_(sample_each(xyz, from_counts(counts), wanted, ceiling=1e10))
+    out.copy_(sample_each(xyz, from_counts(counts, wanted)[0], wanted, ceiling=1e10))
 
 
 @wrapper

@@ -31,14 +31,15 @@ def knn_query(
     if new_xyz is None or new_offset is None:
         new_xyz, new_offset = xyz, offset
     check_clouds(2, xyz=xyz, new_xyz=new_xyz)
-    pair = Pair(xyz, new_xyz, from_ends(offset), from_ends(new_offset))
+    pair = Pair(xyz, new_xyz, *from_ends(offset, new_offset))
     indices, squares = pair.search(_points.knn, nsample)
-    return pair.in_batch(indices).where(squares < 1e10, -1).int(), squares.clamp(max=1e10).sqrt()
+    return pair.in_batch(indices, squares), squares.clamp(max=1e10).sqrt()
 
 
 def farthest_point_sampling(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
     check_clouds(2, xyz=xyz)
-    return sample_each(xyz, from_ends(offset), from_ends(new_offset).diff(), ceiling=1e10).int()
+    offsets, sampled = from_ends(offset, new_offset)
+    return sample_each(xyz, offsets, sampled.cpu().diff(), ceiling=1e10).int()
 
 
 def grouping2(input: Tensor, idx: Tensor) -> Tensor:
@@ -90,7 +91,7 @@ interpolation2 = interpolation
 
 
 def offset2batch(offset: Tensor) -> Tensor:
-    return torch.repeat_interleave(from_ends(offset).diff())
+    return torch.repeat_interleave(offset.diff(prepend=offset.new_zeros(1)).long())
 
 
 def batch2offset(batch: Tensor) -> Tensor:

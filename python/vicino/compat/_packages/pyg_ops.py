@@ -25,7 +25,9 @@ def pair_of(x: Tensor, y: Tensor, ptr_x: Tensor | None, ptr_y: Tensor | None) ->
     size = max(len(of_x), len(of_y))
     if size > 2 and (ptr_x is None or ptr_y is None):
         raise ValueError(f"a batch of {size - 1} clouds needs both ptr_x and ptr_y")
-    return Pair(x, y, *(torch.cat([ptr, ptr[-1:].expand(size - len(ptr))]) for ptr in (of_x, of_y)))
+    if len(of_x) != len(of_y):
+        of_x, of_y = (torch.cat([ptr, ptr[-1:].expand(size - len(ptr))]) for ptr in (of_x, of_y))
+    return Pair(x, y, of_x, of_y)
 
 
 def fps(src: Tensor, ptr: Tensor, ratio: float = 0.5, random_start: bool = True) -> Tensor:

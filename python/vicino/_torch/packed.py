@@ -1,0 +1,37 @@
+"""The adapters' operators in torch."""
+
+from typing import Any
+
+import torch
+
+from vicino import _core
+from vicino._torch.operator import Operator
+
+
+def unknown_size() -> Any:
+    return torch.library.get_ctx().new_dynamic_size()
+
+
+cloud_offsets = Operator(
+    "cloud_offsets(Tensor first, Tensor? second, SymInt? clouds) -> Tensor",
+    _core.cloud_offsets,
+    lambda first, _second, clouds: _core.fake_cloud_offsets(
+        first, unknown_size() if clouds is None else clouds + 1
+    ),
+    discrete=True,
+)
+size_offsets = Operator(
+    "size_offsets(Tensor first, Tensor second, bool are_ends) -> Tensor",
+    _core.size_offsets,
+    lambda first, *_: _core.fake_size_offsets(first),
+    discrete=True,
+)
+batch_rows = Operator(
+    "batch_rows(Tensor indices, Tensor? squares, Tensor point_offsets, Tensor query_offsets,"
+    " SymInt? most, bool drops_own_row) -> Tensor",
+    _core.batch_rows,
+    lambda indices, *rest: _core.fake_batch_rows(
+        indices, None if rest[-2] is None else 2 * unknown_size()
+    ),
+    discrete=True,
+)
