@@ -30,6 +30,11 @@ def needs_gradient(tensor: Any) -> bool:
     return tensor.requires_grad or (tensor.is_floating_point() and bool(transforms()))
 
 
+def unknown_size() -> Any:
+    """In a fake: a size that only the data can tell."""
+    return torch.library.get_ctx().new_dynamic_size()
+
+
 def has_tangent(tensor: Tensor) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 

@@ -1,16 +1,7 @@
 """The adapters' operators in torch."""
 
-from typing import Any
-
-import torch
-
 from vicino import _core
-from vicino._torch.operator import Operator
-
-
-def unknown_size() -> Any:
-    return torch.library.get_ctx().new_dynamic_size()
-
+from vicino._torch.operator import Operator, unknown_size
 
 cloud_offsets = Operator(
     "cloud_offsets(Tensor first, Tensor? second, SymInt? clouds) -> Tensor",

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vicino import _core
-from vicino._torch.operator import Operator, needs_gradient, transforms
+from vicino._torch.operator import Operator, needs_gradient, transforms, unknown_size
 from vicino._watch import is_traced
 
 TABLES = (
@@ -306,9 +306,7 @@ radius_search = Operator(
     f"radius_search(Tensor points, Tensor queries, float radius, bool closed, {TABLES})"
     " -> (Tensor, Tensor)",
     with_tables(_core.radius_search),
-    lambda _points, queries, *_: _core.fake_radius_search(
-        queries, torch.library.get_ctx().new_dynamic_size()
-    ),
+    lambda _points, queries, *_: _core.fake_radius_search(queries, unknown_size()),
     discrete=True,
 )
 

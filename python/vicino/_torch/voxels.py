@@ -8,7 +8,7 @@ from torch import Tensor
 
 from vicino import _core
 from vicino._torch.conv import ACTIVATIONS, lowered
-from vicino._torch.operator import Operator, needs_gradient
+from vicino._torch.operator import Operator, needs_gradient, unknown_size
 from vicino._torch.points import EXTREMES, TABLES, Gradients, as_tensors, gather, with_tables
 from vicino._watch import is_autocast, is_traced
 
@@ -21,7 +21,7 @@ PADDING_ROW = -2  # in a table
 
 
 def count_of(capacity: Any) -> Any:
-    return torch.library.get_ctx().new_dynamic_size() if capacity is None else capacity
+    return unknown_size() if capacity is None else capacity
 
 
 voxelize = Operator(
