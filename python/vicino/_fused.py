@@ -143,11 +143,11 @@ def fused(
     else:
         values, statistics = _core.grouped_mlp(rows, layers_of(parameters, settings), False)
 
-    count = int(balls[1].count_nonzero()) * balls[0].shape[-1]
-    for norm, (mean, variance) in zip(
-        norms, statistics.split([len(w) for w in weights], 1), strict=True
-    ):
-        if norm.training and norm.track_running_stats:
-            track(norm, mean, variance, torch.tensor(float(count)))
+    if any(norm.training for norm in norms):
+        count = torch.tensor(float(int(balls[1].count_nonzero()) * balls[0].shape[-1]))
+        of_layers = statistics.split([len(weight) for weight in weights], 1)
+        for norm, (mean, variance) in zip(norms, of_layers, strict=True):
+            if norm.training and norm.track_running_stats:
+                track(norm, mean, variance, count)
     out: Tensor = values[0] if points.dim() == 2 else values
     return out
