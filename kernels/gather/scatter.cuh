@@ -55,12 +55,10 @@ VICINO_DEVICE auto total_of(const ScatterParams& params, i64 element) {
 template <ScatterConfig config>
 VICINO_DEVICE void finish_sums(const ScatterParams& params) {
   using Result = Stored<config.type>;
-  follow_previous_kernel();
-  for (i64 i = i64{blockIdx.x} * finish_threads + threadIdx.x; i < params.elements;
-       i += i64{gridDim.x} * finish_threads) {
+  for_each_index(params.elements, [&](i64 i) {
     const auto sum = total_of<config>(params, i);
     static_cast<Result*>(params.out)[i] = sum != sum ? not_a_number<Result>() : narrow<Result>(sum);
-  }
+  });
 }
 
 }  // namespace vicino::kernels

@@ -14,4 +14,14 @@ VICINO_DEVICE void follow_previous_kernel() {
 #endif
 }
 
+// The same, and then the grid's threads share the numbers under `count`.
+template <class Visit>
+VICINO_DEVICE void for_each_index(i64 count, Visit visit) {
+  follow_previous_kernel();
+  for (i64 i = i64{blockIdx.x} * blockDim.x + threadIdx.x; i < count;
+       i += i64{gridDim.x} * blockDim.x) {
+    visit(i);
+  }
+}
+
 }  // namespace vicino::kernels

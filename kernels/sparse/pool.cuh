@@ -14,19 +14,10 @@ using Unsigned = Choose<sizeof(Value) == 8, u64, u32>;
 template <class Value>
 inline constexpr Unsigned<Value> sign_bit = Unsigned<Value>{1} << (8 * sizeof(Value) - 1);
 
-template <class Visit>
-VICINO_DEVICE void for_each_element(i64 count, Visit visit) {
-  follow_previous_kernel();
-  for (i64 i = i64{blockIdx.x} * voxel_threads + threadIdx.x; i < count;
-       i += i64{gridDim.x} * voxel_threads) {
-    visit(i);
-  }
-}
-
 // Calls `visit(row, channel, the result's element, value)` for the features that have a voxel.
 template <class Feature, class Visit>
 VICINO_DEVICE void for_each_feature(const VoxelPoolParams& params, Visit visit) {
-  for_each_element(i64{params.rows} * params.channels, [&](i64 i) {
+  for_each_index(i64{params.rows} * params.channels, [&](i64 i) {
     const auto row = static_cast<int>(i / params.channels);
     const auto channel = static_cast<int>(i - i64{row} * params.channels);
     if (const int voxel = params.voxel_of(row); voxel >= 0) {
@@ -58,7 +49,7 @@ VICINO_DEVICE void finish_voxels(const VoxelPoolParams& params) {
   using Feature = Stored<config.sums.type>;
   using Value = Widened<Feature>;
   using Reduce = Reducer<config.reduction, Value>;
-  for_each_element(params.scatter.elements, [&](i64 i) {
+  for_each_index(params.scatter.elements, [&](i64 i) {
     Value value;
     if constexpr (Reduce::adds) {
       value = total_of<config.sums>(params.scatter, i);

@@ -7,15 +7,6 @@
 
 namespace vicino::kernels {
 
-template <class Visit>
-VICINO_DEVICE void for_each_index(u64 size, Visit visit) {
-  follow_previous_kernel();
-  for (u64 i = u64{blockIdx.x} * verify_threads + threadIdx.x; i < size;
-       i += u64{gridDim.x} * verify_threads) {
-    visit(i);
-  }
-}
-
 template <Type type>
 VICINO_DEVICE void compare(const CompareParams& params) {
   for_each_index(params.size + 2 * guard_elements, [&](u64 i) {
