@@ -1,4 +1,4 @@
-// Barriers for part of a block. From Hopper on.
+// Barriers for part of a block. All but `sync_team` are from Hopper on.
 #pragma once
 
 #include "types.hpp"
@@ -43,10 +43,13 @@ struct Barrier {
   }
 };
 
-// For the 128 threads of one warp group.
-VICINO_DEVICE void sync_warp_group(int group) {
-  asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory");
+// For one of a block's equal teams of whole warps. There may be 15.
+template <int threads>
+VICINO_DEVICE void sync_team(int team) {
+  asm volatile("bar.sync %0, %1;" ::"r"(team + 1), "n"(threads) : "memory");
 }
+
+VICINO_DEVICE void sync_warp_group(int group) { sync_team<128>(group); }
 
 // True in one lane of a converged warp. The compiler then knows that only one takes the branch.
 VICINO_DEVICE bool elect_lane() {

@@ -12,23 +12,33 @@
 
 namespace vicino::kernels {
 
+// Tensor cores ignore a float32's last 13 bits, which would bias every product towards zero.
+VICINO_DEVICE u32 to_tf32(u32 bits) {
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(bit_cast<float>(bits)));
+#endif
+  return bits;
+}
+
 template <class T>
 VICINO_DEVICE void mma(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #if __CUDA_ARCH__ >= 800
-#define VICINO_MMA(type)                                                \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type            \
+#define VICINO_MMA(k, type)                                             \
+  asm("mma.sync.aligned.m16n8" k ".row.col.f32." type "." type          \
       ".f32 "                                                           \
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])      \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (same<T, Float16>) {
-    VICINO_MMA("f16");
+    VICINO_MMA("k16", "f16");
+  } else if constexpr (same<T, BFloat16>) {
+    VICINO_MMA("k16", "bf16");
   } else {
-    VICINO_MMA("bf16");
+    VICINO_MMA("k8", "tf32");
   }
 #undef VICINO_MMA
 #elif defined(__CUDA_ARCH__)
-  static_assert(same<T, Float16>, "Turing's tensor cores have no bfloat16");
+  static_assert(same<T, Float16>, "Turing's tensor cores have no bfloat16 or TF32");
   VICINO_UNROLL
   for (int half = 0; half < 2; ++half) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "

@@ -6,11 +6,11 @@
 
 namespace vicino::kernels {
 
-template <class Part, class A, class B>
+template <int slices, class Part, class A, class B>
 VICINO_DEVICE void multiply_by_mma(Part& sums, const A& a, const B& b) {
   constexpr Tile tile = Part::tile;
   VICINO_UNROLL
-  for (int slice = 0; slice < tile.slices(); ++slice) {
+  for (int slice = 0; slice < slices; ++slice) {
     u32 rows[Part::down][4];
     VICINO_UNROLL
     for (int i = 0; i < Part::down; ++i) {
@@ -30,13 +30,14 @@ VICINO_DEVICE void multiply_by_mma(Part& sums, const A& a, const B& b) {
 }
 
 // Each thread computes the sums that tensor cores would have given it.
-template <class Part, class A, class B>
+template <int slices, class Part, class A, class B>
 VICINO_DEVICE void multiply_by_fma(Part& sums, const A& a, const B& b) {
   constexpr Tile tile = Part::tile;
   using Piece = Quad<Stored<tile.type>>;
-  constexpr int unrolled = A::in_registers ? tile.row_bytes() / Piece::bytes : 1;
+  constexpr u32 bytes = slices * slice_bytes;
+  constexpr int unrolled = A::in_registers ? bytes / Piece::bytes : 1;
 #pragma unroll unrolled
-  for (u32 byte = 0; byte < tile.row_bytes(); byte += Piece::bytes) {
+  for (u32 byte = 0; byte < bytes; byte += Piece::bytes) {
     Piece rows[2 * Part::down];
     VICINO_UNROLL
     for (int i = 0; i < 2 * Part::down; ++i) a.load_quad(rows[i], Part::row(0), 8 * i, byte);
@@ -52,7 +53,7 @@ VICINO_DEVICE void multiply_by_fma(Part& sums, const A& a, const B& b) {
   }
 }
 
-// It may take only the first `slices`. Without `add`, the product replaces the sums.
+// Without `add`, the product replaces the sums.
 template <int slices, class Part, class A, class B>
 VICINO_DEVICE void multiply_by_wgmma(Part& sums, const A& a, const B& b, bool add = true) {
   constexpr Tile tile = Part::tile;
@@ -75,18 +76,24 @@ VICINO_DEVICE void multiply_by_wgmma(Part& sums, const A& a, const B& b, bool ad
   wgmma_commit();
 }
 
-// wgmma only starts. Until `wait_for_multiplies`, the sums and the operands are in use.
-template <class Part, class A, class B>
-VICINO_DEVICE void multiply(Part& sums, const A& a, const B& b) {
+// Of the step's first `slices`. wgmma only starts: until `wait_for_multiplies`, the sums and the
+// operands are in use.
+template <int slices, class Part, class A, class B>
+VICINO_DEVICE void multiply_first(Part& sums, const A& a, const B& b) {
   constexpr Tile tile = Part::tile;
   static_assert(!B::in_registers, "only A can be in registers");
   if constexpr (tile.multiplier == Multiplier::wgmma) {
-    multiply_by_wgmma<tile.slices()>(sums, a, b);
+    multiply_by_wgmma<slices>(sums, a, b);
   } else if constexpr (tile.multiplier == Multiplier::mma) {
-    multiply_by_mma(sums, a, b);
+    multiply_by_mma<slices>(sums, a, b);
   } else {
-    multiply_by_fma(sums, a, b);
+    multiply_by_fma<slices>(sums, a, b);
   }
+}
+
+template <class Part, class A, class B>
+VICINO_DEVICE void multiply(Part& sums, const A& a, const B& b) {
+  multiply_first<Part::tile.slices()>(sums, a, b);
 }
 
 // Until at most `left` are under way.

@@ -7,9 +7,10 @@
 namespace vicino::kernels {
 
 inline constexpr int chunk_bytes = 16;
+inline constexpr int slice_bytes = 32;  // of a row, in one tensor-core instruction
 inline constexpr int panel_bytes = 128;
 
-VICINO_ENUM(Multiplier, fma, mma, wgmma);  // for int8, fma is dp4a
+VICINO_ENUM(Multiplier, fma, mma, wgmma);  // for int8, fma is dp4a; for float32, mma is TF32
 
 enum class Operand { a, b };
 

@@ -18,6 +18,13 @@ template <class T>
 std::string literal(const T& value) {
   if constexpr (std::is_arithmetic_v<T>) {
     return concat(std::boolalpha, value);
+  } else if constexpr (std::is_array_v<T>) {
+    const auto* end = std::end(value);
+    while (end != value && end[-1] == 0) --end;
+    std::string text;
+    for (const auto* item = value; item != end; ++item)
+      text += concat(text.empty() ? "" : ", ", *item);
+    return '{' + text + '}';
   } else if constexpr (std::is_enum_v<T>) {
     return with_names(value, [&](const char* type, const char* names) {
       return enumerator(type, names, static_cast<int>(value));

@@ -27,6 +27,7 @@ struct Limits {
   bool has_mma(kernels::Type type) const {
     return type != kernels::Type::float32 && (type != kernels::Type::bfloat16 || arch >= 80);
   }
+  bool has_tf32() const { return arch >= 80; }
   bool has_wgmma() const { return arch == 90; }
 
   // Each is empty, or the rest of a sentence that starts with a tile and says what it lacks.
