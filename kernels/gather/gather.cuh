@@ -54,8 +54,12 @@ VICINO_DEVICE void gather_rows(const GatherLaunch& launch) {
 
   if constexpr (!Item::weighted) {
     const int index = members.index(item.slot());
+    Vector missing;
+    VICINO_UNROLL
+    for (int w = 0; w < config.vector; ++w)
+      missing.at[w] = launch.gather.missing<typename Item::Feature>();
     item.for_each_vector(
-        [&](int channel, Vector& out) { out = index < 0 ? Vector{} : load(index, channel); });
+        [&](int channel, Vector& out) { out = index < 0 ? missing : load(index, channel); });
   } else {
     item.for_each_vector([&](int channel, Vector& out) {
       Value sums[config.vector] = {};

@@ -30,7 +30,13 @@ struct GatherParams {
   int width;
   const void* weights;  // contiguous, and shaped like the indices
   int channels;
-  void* rows;  // contiguous: the output, or its gradient
+  void* rows;          // contiguous: the output, or its gradient
+  bool marks_missing;  // index -1 gives NaN, and not zeros
+
+  template <class T>
+  VICINO_INLINE T missing() const {
+    return marks_missing ? not_a_number<T>() : T{};
+  }
 
   VICINO_INLINE i64 raw_index(const Cloud& own, int query_row, int k) const {
     const int row = query_row - own.first_row;

@@ -12,12 +12,8 @@ namespace {
 
 bool is_in_place(ScatterConfig config) { return !config.reproducible && size_of(config.type) >= 4; }
 
-}  // namespace
-
-SumsFor add_sums(Prepared& call, ScatterConfig config, i64 terms,
-                 const std::function<void(const SumsFor&)>& add_terms) {
-  const i64 elements = element_count(call.outputs[0]);
-  const bool in_place = is_in_place(config);
+SumsFor add_passes(Prepared& call, ScatterConfig config, i64 elements, bool in_place, i64 terms,
+                   const std::function<void(const SumsFor&)>& add_terms) {
   const std::size_t sums =
       call.reserve(in_place ? 0 : elements,
                    config.reproducible ? sizeof(double) * config.parts() : sizeof(float));
@@ -40,6 +36,19 @@ SumsFor add_sums(Prepared& call, ScatterConfig config, i64 terms,
   if (config.reproducible) add_terms(pass(true));
   add_terms(pass(false));
   return pass(false);
+}
+
+}  // namespace
+
+SumsFor add_sums(Prepared& call, ScatterConfig config, i64 terms,
+                 const std::function<void(const SumsFor&)>& add_terms) {
+  return add_passes(call, config, element_count(call.outputs[0]), is_in_place(config), terms,
+                    add_terms);
+}
+
+SumsFor add_scratch_sums(Prepared& call, ScatterConfig config, i64 elements, i64 terms,
+                         const std::function<void(const SumsFor&)>& add_terms) {
+  return add_passes(call, config, elements, false, terms, add_terms);
 }
 
 void add_scatter(Prepared& call, ScatterConfig config, i64 terms,

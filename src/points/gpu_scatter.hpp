@@ -13,7 +13,11 @@ using SumsFor = std::function<kernels::ScatterParams(const Buffers&)>;
 SumsFor add_sums(Prepared& call, kernels::ScatterConfig config, kernels::i64 terms,
                  const std::function<void(const SumsFor&)>& add_terms);
 
-// The same, and writes that output.
+// The same for `elements` sums in the workspace.
+SumsFor add_scratch_sums(Prepared& call, kernels::ScatterConfig config, kernels::i64 elements,
+                         kernels::i64 terms, const std::function<void(const SumsFor&)>& add_terms);
+
+// As `add_sums`, and writes that output.
 void add_scatter(Prepared& call, kernels::ScatterConfig config, kernels::i64 terms,
                  const std::function<void(const SumsFor&)>& add_terms);
 

@@ -28,7 +28,7 @@ void copy_rows(const GatherParams& params, int query_row) {
   for (int k = 0; k < params.width; ++k, out += channels) {
     const int index = members.index(k);
     if (index < 0) {
-      std::fill_n(out, channels, Feature{});
+      std::fill_n(out, channels, params.missing<Feature>());
     } else if (const Feature* row = start + index * features.row_stride;
                features.column_stride == 1) {
       std::copy_n(row, channels, out);

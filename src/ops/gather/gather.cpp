@@ -129,7 +129,8 @@ ops::Gather::Gather(const vicino::Clouds& features, const vicino::Clouds& indice
                                             max_rows),
                         .weights = nullptr,
                         .channels = channels,
-                        .rows = nullptr},
+                        .rows = nullptr,
+                        .marks_missing = false},
              .type = kernel_type(rows.dtype)};
   if (weights) {
     const TensorView needed = layout(given, given.rank, {}, scalar_of(weights->dtype));

@@ -17,7 +17,8 @@ ops::Interpolate::Interpolate(const CheckedPair& pair, const TensorView& feature
                         .width = 3,
                         .weights = nullptr,
                         .channels = channels,
-                        .rows = nullptr},
+                        .rows = nullptr,
+                        .marks_missing = false},
              .type = kernel_type(features.dtype),
              .weighting = Weighting::inverse_distance,
              .weight_type = pair.types().scalar()};
