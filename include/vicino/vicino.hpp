@@ -4,6 +4,7 @@
 #include "vicino/device_buffer.hpp"
 #include "vicino/error.hpp"
 #include "vicino/kernel.hpp"
+#include "vicino/mlp.hpp"
 #include "vicino/points.hpp"
 #include "vicino/tensor.hpp"
 #include "vicino/voxels.hpp"

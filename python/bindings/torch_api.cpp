@@ -88,7 +88,11 @@ bool has_tracer() {
 }  // namespace
 
 DType dtype_of(nb::handle tensor, const char* name) {
-  const nb::object dtype = tensor.attr(api->dtype);
+  return dtype_from(tensor.attr(api->dtype), name);
+}
+
+DType dtype_from(nb::handle dtype, const char* name) {
+  is_tensor(dtype);  // finds torch
   for (std::size_t i = 0; i < dtypes.size(); ++i) {
     if (dtype.is(api->dtype_objects[i])) return dtypes[i].dtype;
   }
@@ -174,6 +178,14 @@ Array new_tensor(const Array& like, const TensorView& layout) {
 
 void* current_stream(Device device) {
   return std::bit_cast<void*>(nb::cast<std::uintptr_t>(cuda_api().raw_stream(device.ordinal)));
+}
+
+// From torch 2.9 on, reading the older switch raises once anyone has set the newer.
+bool allows_tf32() {
+  const nb::object switches = api->module.attr("_C");
+  if (!nb::hasattr(switches, "_get_fp32_precision_getter"))
+    return says_so(switches.attr("_get_cublas_allow_tf32"));
+  return text_of(switches.attr("_get_fp32_precision_getter")("cuda", "matmul")) == "tf32";
 }
 
 bool wants_determinism(const Array& like) {

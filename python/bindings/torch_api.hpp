@@ -17,11 +17,15 @@ bool is_watched(const nb::args& objects);
 
 TensorView view_of(nb::handle tensor, const char* name);
 DType dtype_of(nb::handle tensor, const char* name);
+DType dtype_from(nb::handle dtype, const char* name);
 Array new_tensor(const Array& like, const TensorView& layout);
 nb::handle dtype_object(DType dtype);
 void* current_stream(Device device);
 
 // Whether sums beside `like` must have the same bits on every run, at some cost.
 bool wants_determinism(const Array& like);
+
+// In matrix products on a card.
+bool allows_tf32();
 
 }  // namespace vicino::python::torch

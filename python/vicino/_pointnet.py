@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, pad
 
-from vicino._fused import can_fuse, fused, is_untouched
+from vicino import _core
+from vicino._mlp import fused, layers_of, on_groups
 from vicino._points import ball_pool, ball_query, farthest_points, group, interpolate
-from vicino._rows import is_valid, on_rows, with_padding_marked, within_lengths
-from vicino._watch import is_traced
+from vicino._rows import Groups, is_valid, with_padding_marked, within_lengths
+from vicino._watch import is_traced, is_watched
 
 
 def shared_mlp(in_channels: int, widths: Sequence[int]) -> torch.nn.Sequential:
@@ -27,11 +28,6 @@ def shared_mlp(in_channels: int, widths: Sequence[int]) -> torch.nn.Sequential:
             torch.nn.ReLU(inplace=True),
         ]
     return torch.nn.Sequential(*layers)
-
-
-def largest(values: Tensor) -> Tensor:
-    """Over each group. `amax` is faster, but its gradient keeps the whole input."""
-    return values.max(-2).values if values.requires_grad else values.amax(-2)
 
 
 def middle_of(points: Tensor) -> Tensor:
@@ -75,41 +71,23 @@ class Scale(torch.nn.Module):
         self.unit = radius if normalize and radius else 1.0
         self.mlp: Any = shared_mlp(3 + in_channels, widths)
 
-    def forward(self, points: Tensor, centres: Tensor, features: Tensor | None) -> Tensor:
+    def folds(self) -> bool:
+        if len(self.mlp) != 3 or self.mlp[1].training or (layers := layers_of(self.mlp)) is None:
+            return False
+        dense, norm, slope = layers[0]
+        whole_norm = norm is not None and norm.running_var is not None and norm.bias is not None
+        return whole_norm and slope == 0 and dense.bias is None
+
+    def forward(
+        self, points: Tensor, centres: Tensor, features: Tensor | None, indices: Any = None
+    ) -> Tensor:
         if self.radius is None:
-            return self.whole(points, features)
-        norm = self.mlp[1]
-        foldable = (
-            len(self.mlp) == 3
-            and not norm.training
-            and getattr(norm, "running_var", None) is not None
-        )
-        return (self.folded if foldable else self.grouped)(points, centres, features)
-
-    def whole(self, points: Tensor, features: Tensor | None) -> Tensor:
-        valid = is_valid(points)
-        rows = points.where(valid, 0).to(self.mlp[0].weight.dtype)
-        rows = rows if features is None else torch.cat([rows, features], -1)
-        return largest(on_rows(self.mlp, rows, valid).where(valid, 0)).unsqueeze(-2)
-
-    def grouped(self, points: Tensor, centres: Tensor, features: Tensor | None) -> Tensor:
-        indices, counts = ball_query(points, centres, self.radius, self.max_neighbors)
-        if not torch.compiler.is_compiling() and can_fuse(self.mlp, points, features):
-            return fused(self.mlp, self.unit, (points, centres, features), (indices, counts))
-        indices = indices.where(indices >= 0, indices[..., :1])
-        occupied = (counts > 0).unsqueeze(-1)
-        steps = (group(points, indices) - centres.unsqueeze(-2)).where(occupied.unsqueeze(-1), 0)
-
-        first, *rest = self.mlp
-        if is_untouched(first, torch.nn.Linear) and first.bias is None:
-            # Being linear, it can meet each point's features once, before grouping.
-            rows = linear(steps.to(first.weight.dtype), first.weight[:, :3] / self.unit)
-            if features is not None:
-                rows += group(linear(features, first.weight[:, 3:]), indices)
-        else:
-            rest, rows = self.mlp, (steps / self.unit).to(next(self.mlp.parameters()).dtype)
-            rows = rows if features is None else torch.cat([rows, group(features, indices)], -1)
-        return largest(on_rows(rest, rows, occupied.unsqueeze(-1))).where(occupied, 0)
+            return on_groups(self.mlp, Groups(features, None, points, None, None))
+        if self.folds():
+            return self.folded(points, centres, features)
+        if indices is None:
+            indices = ball_query(points, centres, self.radius, self.max_neighbors)[0]
+        return on_groups(self.mlp, Groups(features, None, points, centres, indices, 1 / self.unit))
 
     def folded(self, points: Tensor, centres: Tensor, features: Tensor | None) -> Tensor:
         """max relu(Wf f + Wp (p - q) + b) = relu(max (Wf f + Wp p) - Wp q + b)."""
@@ -124,6 +102,8 @@ class Scale(torch.nn.Module):
 
         if features is None:
             features = first.weight.new_empty(*points.shape[:-1], 0)
+        elif torch.is_grad_enabled():
+            features = features.where(is_valid(points), 0)  # or padding would reach a gradient
         products = linear(features, weights[:, 3:].to(first.weight.dtype))
         dtype = products.dtype
         pooled, counts = ball_pool(
@@ -147,7 +127,7 @@ class Scale(torch.nn.Module):
 class SetAbstraction(torch.nn.Module):
     """Samples centres, and pools an MLP of each neighbour's relative position and features.
 
-    In eval mode, a one-layer MLP is folded into one `ball_pool`, with no grouped tensor.
+    The MLP and the maximum are fused, so no grouped tensor is made.
 
     Args:
         samples: The number of farthest points to take as centres, or None for every point.
@@ -211,16 +191,27 @@ class SetAbstraction(torch.nn.Module):
             )
         if point_lengths is not None:
             points = with_padding_marked(points, point_lengths)
-        if features is not None and (torch.is_grad_enabled() or self.training):
-            # Whatever the padding holds, it must not reach a gradient or a statistic.
-            features = features.where(is_valid(points), 0)
+        centres, balls = self.search(points)
+        pooled = [
+            scale(points, centres, features, indices)
+            for scale, indices in zip(self.scales, balls, strict=True)
+        ]
+        return centres, pooled[0] if len(pooled) == 1 else torch.cat(pooled, -1)
 
-        centres = points.new_zeros(*points.shape[:-2], 1, 3) if self.whole else points
+    def search(self, points: Tensor) -> tuple[Tensor, Sequence[Tensor | None]]:
+        """The centres and, if one call can give them too, the indices of each radius."""
+        scales: list[Any] = list(self.scales)
+        if self.whole:
+            return points.new_zeros(*points.shape[:-2], 1, 3), [None]
+        if not is_watched(points) and not any(s.radius is None or s.folds() for s in scales):
+            radii, caps = [s.radius for s in scales], [s.max_neighbors for s in scales]
+            centres, balls = _core.sample_balls(points, self.samples, radii, caps)
+            return centres, balls
+        centres = points
         if self.samples is not None:
             indices = farthest_points(points, self.samples)
             centres = group(points, indices).where((indices >= 0).unsqueeze(-1), torch.nan)
-        pooled = [scale(points, centres, features) for scale in self.scales]
-        return centres, pooled[0] if len(pooled) == 1 else torch.cat(pooled, -1)
+        return centres, [None] * len(scales)
 
     def extra_repr(self) -> str:
         return f"samples={self.samples}"
@@ -252,19 +243,21 @@ class FeaturePropagation(torch.nn.Module):
         A query past its cloud's length, or with a NaN coordinate, gets zeros.
         """
         rows = interpolate(points, queries, features, **batch)
-        valid = is_valid(queries)
         if (lengths := batch.get("query_lengths")) is not None:
-            valid = valid & within_lengths(queries, lengths, "query_lengths")
+            queries = queries.where(within_lengths(queries, lengths, "query_lengths"), torch.nan)
+        channels = rows.shape[-1]
         if query_features is not None:
             if query_features.shape[:-1] != queries.shape[:-1]:
                 raise ValueError(
                     f"query_features has shape {tuple(query_features.shape)}, but queries has "
                     f"shape {tuple(queries.shape)}; it needs one row of channels for each query"
                 )
-            rows = torch.cat([rows, query_features.where(valid, 0)], -1)
-        if rows.shape[-1] != self.in_channels:
+            channels += query_features.shape[-1]
+        if channels != self.in_channels:
             raise ValueError(
-                f"features and query_features have {rows.shape[-1]} channels together; "
+                f"features and query_features have {channels} channels together; "
                 f"they must have in_channels, {self.in_channels}"
             )
-        return on_rows(self.mlp, rows, valid).where(valid, 0)
+        groups = Groups(rows, query_features, None, queries.detach(), None)
+        values = fused(self.mlp, groups) if queries.shape[-1] == 3 else None
+        return groups.through(self.mlp) if values is None else values

@@ -6,10 +6,11 @@ import torch
 
 from vicino._conv import conv2d
 from vicino._index import PointIndex
+from vicino._mlp import grouped_mlp
 from vicino._pointnet import FeaturePropagation, SetAbstraction
 from vicino._points import ball_pool
 
-__all__ = ["BallPool", "Conv2d", "FeaturePropagation", "SetAbstraction"]
+__all__ = ["BallPool", "Conv2d", "FeaturePropagation", "SetAbstraction", "grouped_mlp"]
 
 
 class BallPool(torch.nn.Module):

@@ -101,3 +101,11 @@ def data_dependent_sizes():
     """Later versions of torch allow them in a whole graph by default."""
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=torch.__version__ < "2.5"):
         yield
+
+
+@pytest.fixture
+def fused_calls(monkeypatch):
+    """Has an entry for each forward call of the fused MLP."""
+    calls, run = [], vicino._core.grouped_mlp
+    monkeypatch.setattr(vicino._core, "grouped_mlp", lambda *given: calls.append(1) or run(*given))
+    return calls

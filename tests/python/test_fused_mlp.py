@@ -1,4 +1,4 @@
-"""SetAbstraction's fused MLP on the CPU, beside the layer written out in float64."""
+"""The layers' fused MLP, beside the same layers written out in float64."""
 
 import copy
 import random
@@ -8,23 +8,15 @@ import torch
 from torch.testing import assert_close
 
 import vicino
-from vicino.nn import SetAbstraction
-
-
-@pytest.fixture
-def fused_calls(monkeypatch):
-    calls, run = [], vicino._core.grouped_mlp
-    monkeypatch.setattr(vicino._core, "grouped_mlp", lambda *given: calls.append(1) or run(*given))
-    return calls
+from vicino.nn import FeaturePropagation, SetAbstraction
 
 
 def random_layer(seed):
     torch.manual_seed(seed)
     draw = random.Random(seed).choice
     widths = [draw([1, 7, 16, 33, 70]) for _ in range(draw([2, 2, 3, 4]) - (seed % 8 == 1))]
-    layer = SetAbstraction(
-        40, 0.3, draw([1, 5, 32, 200]), draw([0, 3, 20]), widths, normalize=seed < 8
-    )
+    balls = (40, 0.3, draw([1, 5, 32, 200])) if seed % 7 < 6 else (None, None, None)
+    layer = SetAbstraction(*balls, draw([0, 3, 20]), widths, normalize=seed < 8)
     for name, tensor in layer.state_dict().items():
         if tensor.dim() == 1:
             tensor.uniform_(0.5 if name.endswith("var") else -1, 1)
@@ -39,7 +31,7 @@ def passes(layer, points, features, **options):
     leaves = [t.clone().requires_grad_() for t in (points, features)]
     out = layer(leaves[0], leaves[1] if features.shape[-1] else None, **options)[1]
     leaves = leaves[: 1 + (features.shape[-1] > 0)]
-    slopes = torch.linspace(-1, 2, out.numel()).view_as(out).to(out.dtype)
+    slopes = torch.linspace(-1, 2, out.numel()).view_as(out).to(out)
     gradients = torch.autograd.grad(out, [*leaves, *layer.parameters()], slopes)
     # Together, since a bias before a batch norm has a gradient of 0 only as its terms cancel.
     of_parameters = torch.cat([gradient.flatten() for gradient in gradients[len(leaves) :]])
@@ -49,63 +41,78 @@ def passes(layer, points, features, **options):
 def expect_near(results, expected, tolerance=2e-4):
     for result, wanted in zip(results, expected, strict=True):
         scale = max(float(wanted.detach().abs().max()), 1)
-        assert_close(result.to(wanted.dtype), wanted, rtol=0, atol=tolerance * scale)
+        assert_close(result.to(wanted), wanted, rtol=0, atol=tolerance * scale)
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_values_gradients_and_statistics(fused_calls, seed):
-    layer = random_layer(seed)
+def test_values_gradients_and_statistics(device, fused_calls, seed):
+    layer = random_layer(seed).to(device)
     exact = copy.deepcopy(layer).double()
     points, features = torch.rand(3, 500, 3).double(), torch.randn(3, 500, layer.in_channels)
-    points[0, ::9] = torch.nan
-    points += 3000 * (seed % 3 == 0)
-    lengths = {"point_lengths": [500, 25, 300]}
-    results = passes(layer, points, features, **lengths)
+    points[0, ::9] = features[0, ::9] = torch.nan
+    points += 3000 * (seed % 3 == 0 and not layer.whole)
+    points, features, lengths = points.to(device), features.to(device), [500, 25, 300]
+    results = passes(layer, points, features, point_lengths=lengths)
     assert len(fused_calls) == 1
-    expect_near(results, passes(exact, points, features.double(), **lengths))
+    expect_near(results, passes(exact, points, features.double(), point_lengths=lengths))
     assert len(fused_calls) == 1
 
 
-def test_small_integers_are_exact(fused_calls):
+@pytest.mark.parametrize("training", [True, False])
+def test_feature_propagation(device, fused_calls, training):
     torch.manual_seed(0)
-    layer = SetAbstraction(30, 2.5, 9, 5, [20, 9, 40]).eval()
-    for name, tensor in layer.state_dict().items():
-        tensor.copy_(1 if name.endswith("var") else torch.randint_like(tensor, -1, 2))
-    for norm in layer.scales[0].mlp[1::3]:
-        norm.eps = 3
-    given = torch.randint(6, (200, 3)).float(), torch.randint(-2, 3, (200, 5)).float()
-    with torch.no_grad():
-        assert torch.equal(
-            layer(*given)[1], layer.double()(*(t.double() for t in given))[1].float()
-        )
+    layer = FeaturePropagation(75, [70, 20]).to(device).train(training)
+    given = [torch.rand(2, n, c, device=device) for n, c in [(9, 3), (99, 3), (9, 70), (99, 5)]]
+    given[1][1, ::4] = given[3][1, ::4] = given[3][0, 50:] = torch.nan
+
+    def results(each, dtype):
+        leaves = [tensor.to(dtype, copy=True).requires_grad_() for tensor in given[2:]]
+        out = each(*given[:2], *leaves, query_lengths=[50, 99])
+        gradients = torch.autograd.grad(out.sin().sum(), [*leaves, *each.parameters()])
+        return [out, *gradients, *each.buffers()]
+
+    expected = results(copy.deepcopy(layer).double(), torch.float64)
+    expect_near(results(layer, torch.float32), expected)
     assert len(fused_calls) == 1
 
 
-def test_statistics_are_accurate_far_from_zero():
+def test_statistics_are_accurate_far_from_zero(device):
     torch.manual_seed(0)
-    layer = SetAbstraction(100, 0.3, 16, 1, [4, 4])
+    layer = SetAbstraction(100, 0.3, 16, 1, [4, 4]).to(device)
     exact = copy.deepcopy(layer).double()
-    points, features = torch.rand(2, 400, 3), torch.rand(2, 400, 1) + 1000
+    points, features = torch.rand(2, 400, 3, device=device), torch.rand(2, 400, 1, device=device)
     for each, dtype in ((layer, torch.float32), (exact, torch.float64)):
         each.scales[0].mlp[1].momentum = 1
-        each(points, features.to(dtype))
+        each(points, (features + 1000).to(dtype))
     ours, theirs = (each.scales[0].mlp[1].running_var.double() for each in (layer, exact))
     assert_close(ours, theirs, rtol=1e-3, atol=0)
 
 
-def test_a_nan_feature_reaches_its_balls_alone():
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast_is_as_accurate_3_km_from_the_origin(device, dtype):
     torch.manual_seed(0)
-    layer = SetAbstraction(None, 0.2, 99, 1, [4, 4]).eval()
-    points, features = torch.rand(200, 3), torch.rand(200, 1)
+    layer = SetAbstraction(50, 0.3, 16, 0, [32, 32]).to(device).eval()
+    points = torch.randint(1024, (2, 300, 3), device=device) / 1024
+    with torch.autocast(device, dtype), torch.no_grad():
+        near, far = layer(points)[1], layer(points + 3000)[1]
+    assert near.dtype == dtype
+    assert torch.equal(near, far)
+    assert_close(near.float(), layer(points)[1], rtol=0.02, atol=0.002)
+
+
+def test_a_nan_feature_reaches_its_balls_alone(device):
+    torch.manual_seed(0)
+    layer = SetAbstraction(None, 0.2, 99, 1, [4, 4]).to(device).eval()
+    points, features = torch.rand(200, 3, device=device), torch.rand(200, 1, device=device)
     features[77] = torch.nan
     holds_it = (vicino.ball_query(points, points, 0.2, 99)[0] == 77).any(1)
     assert torch.equal(layer(points, features)[1].isnan(), holds_it[:, None].expand(-1, 4))
 
 
-@pytest.mark.parametrize("seed", [2, 3, 5])
-def test_second_derivatives(fused_calls, seed):
-    layer, points = random_layer(seed), torch.rand(2, 150, 3)
-    features = torch.randn(2, 150, layer.in_channels)
+@pytest.mark.parametrize("seed", [2, 3, 5, 13])
+def test_second_derivatives(device, fused_calls, seed):
+    layer, points = random_layer(seed).to(device), torch.rand(2, 150, 3, device=device)
+    features = torch.randn(2, 150, layer.in_channels, device=device)
 
     def penalty_gradients(each, dtype):
         x = points.to(dtype).requires_grad_()
@@ -118,13 +125,43 @@ def test_second_derivatives(fused_calls, seed):
     assert len(fused_calls) == 1
 
 
-def test_an_edited_weight_is_seen():
-    layer, points = SetAbstraction(9, 0.5, 8, 0, [4, 4]).eval(), torch.rand(50, 3)
+def test_an_edited_weight_is_seen(device):
+    layer = SetAbstraction(9, 0.5, 8, 0, [4, 4]).to(device).eval()
+    points = torch.rand(50, 3, device=device)
     with torch.no_grad():
         layer(points)
         layer.scales[0].mlp[3].weight.data.zero_()
         layer.scales[0].mlp[4].bias.fill_(2)
         assert (layer(points)[1] == 2).all()
+
+
+def test_a_compiled_layer_is_fused_and_keeps_its_statistics(device, fused_calls):
+    torch.compiler.reset()
+    layer = random_layer(3).to(device).train()
+    twin = copy.deepcopy(layer)
+    given = (torch.rand(2, 99, c, device=device) for c in (3, layer.in_channels))
+    compiled = torch.compile(twin, fullgraph=True, backend="aot_eager")
+    points, features = given
+    expect_near(passes(compiled, points, features), passes(layer, points, features))
+    assert len(fused_calls) == 2
+
+
+def test_a_hook_on_the_whole_mlp_or_on_a_single_layer_takes_effect(device):
+    points = torch.rand(50, 3, device=device)
+    for widths, part in [([8, 8], lambda mlp: mlp), ([8], lambda mlp: mlp[2])]:
+        layer = SetAbstraction(9, 0.5, 8, 0, widths).to(device).eval()
+        plain = layer(points)[1]
+        part(layer.scales[0].mlp).register_forward_hook(lambda _layer, _given, out: 2 * out)
+        assert_close(layer(points)[1], 2 * plain)
+
+
+def test_sync_batch_norm_is_written_out(device, fused_calls):
+    layer = random_layer(3).to(device).train()
+    synced = torch.nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(layer))
+    given = [torch.rand(2, 99, c, device=device) for c in (3, layer.in_channels)]
+    results = passes(synced, *given)
+    assert not fused_calls
+    expect_near(results, passes(layer, *given))
 
 
 @pytest.mark.parametrize("number", [0, 1, 3, 5])

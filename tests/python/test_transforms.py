@@ -81,6 +81,17 @@ def on_sparse_maps(features, weight, bias):
     return vicino.sparse_conv(coarse, weight / 8, down, residual=hidden, inverse=True) / 4
 
 
+class Edges(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        layers = torch.nn.Conv2d(4, 5, 1), torch.nn.BatchNorm2d(5), torch.nn.LeakyReLU(0.5)
+        self.mlp = without_running_statistics(torch.nn.Sequential(*layers))
+
+    def forward(self, x):
+        indices = torch.arange(-1, 23, device=x.device).expand(2, 24).unsqueeze(-1)
+        return nn.grouped_mlp(self.mlp, indices, x, query_features=x, relative=True)
+
+
 ONCE = FORWARD | {"second"}
 NO_GRADIENT = ONCE | {"reverse", "func_grad", "vmap_then_grad", "compiled", "checkpointed"}
 TABLE = {
@@ -165,6 +176,12 @@ TABLE = {
         [POINTS, FEATURES],
         operator="ball_query",
     ),
+    "SetAbstraction fused": Row(
+        lambda: nn.SetAbstraction(5, 0.5, 4, 2, [4, 3]).eval(),
+        [POINTS, FEATURES],
+        dtype=torch.float32,
+    ),
+    "grouped_mlp": Row(Edges, [FEATURES], dtype=torch.float32, operator="grouped_mlp"),
     "FeaturePropagation": Row(lambda: nn.FeaturePropagation(2, [3]).eval(), POOL, operator="knn"),
 }
 NOT_OPERATORS = {

@@ -1,8 +1,7 @@
 // A layer that takes the batch's statistics costs a pass over the rows, which computes the layers
-// before it again. The last layer's pass also finds the maxima: a norm and a ReLU keep or reverse
-// the order of its sums, so they need only meet the winner.
+// before it again. The last layer's pass also finds the maxima: a norm and an activation keep or
+// reverse the order of its sums, so they need only meet the winner.
 #include <cmath>
-#include <utility>
 
 #include "ops/grouped_mlp/cpu_tiles.hpp"
 
@@ -57,11 +56,9 @@ class Spread {
     count_ += part.count_;
   }
 
-  void write(float* means, float* variances) const {
-    for (std::size_t f = 0; f < means_.size(); ++f) {
-      means[f] = static_cast<float>(means_[f]);
-      variances[f] = static_cast<float>(squares_[f] / std::max(count_, 1.0));
-    }
+  void write(const MlpWeights& mlp, int layer) const {
+    for (int f = 0; f < std::ssize(means_); ++f)
+      mlp.set_statistics(layer, f, count_, means_[f], squares_[f] / std::max(count_, 1.0));
   }
 
  private:
@@ -70,94 +67,135 @@ class Spread {
 };
 
 // For each query and filter, the sum that the norm will make greatest. The first NaN wins, and else
-// the first of equals.
+// the first of equals. A task that starts within a group keeps its part of that one aside.
 class Extremes {
  public:
-  Extremes(const DenseLayer& layer, float* sums, int* slots)
-      : layer_(layer), sums_(sums), slots_(slots) {
-    for (const float gain : std::span(floats(layer.given.gain), layer.filters)) {
-      signs_.push_back(static_cast<float>((gain > 0) - (gain < 0)));
+  Extremes(const MlpTiles& tiles, const MlpWeights& mlp, Winners all)
+      : tiles_(tiles),
+        filters_(tiles.layers.back().filters),
+        all_(all),
+        sums_aside_(i64{tiles.tasks.size} * filters_),
+        rows_aside_(sums_aside_.size()) {
+    for (int f = 0; f < filters_; ++f) signs_.push_back(mlp.direction(mlp.shape.depth - 1, f));
+  }
+
+  void add(int task, const RowTile& tile) {
+    const int begin = tiles_.tasks.begin(task);
+    const RowBlock block = tile.sums_of(tiles_.layers.back().number);
+    for (int i = 0; i < block.count; ++i) {
+      const int row = tile.first_row + i;
+      const int first = tiles_.first_rows[tile.rows[i].query];
+      const Winners own = first < begin ? aside(task) : of_query(tile.rows[i].query);
+      const float* sums = block.data + i64{i} * block.pitch;
+      if (row > std::max(first, begin)) {
+        offer(own, sums, [row](int) { return row; });
+        continue;
+      }
+      std::copy_n(sums, filters_, own.sums);
+      if (all_.rows != nullptr) std::fill_n(own.rows, filters_, row);
     }
   }
 
-  void add(std::span<const GroupedRow> rows, const float* all_sums) const {
-    const int filters = layer_.filters;
-    const float* signs = signs_.data();
-    for (const GroupedRow& row : rows) {
-      const float* sums = std::exchange(all_sums, all_sums + layer_.width);
-      float* best = sums_ + i64{row.query} * filters;
-      int* slots = slots_ == nullptr ? nullptr : slots_ + i64{row.query} * filters;
-      const auto wins = [=](int f) {
-        return !(sums[f] * signs[f] <= best[f] * signs[f]) & !std::isnan(best[f]);
-      };
-      if (const int slot = row.slot; slot == 0) {
-        std::copy_n(sums, filters, best);
-        if (slots != nullptr) std::fill_n(slots, filters, 0);
-      } else if (slots == nullptr) {
-#pragma omp simd
-        for (int f = 0; f < filters; ++f) best[f] = choose(wins(f), sums[f], best[f]);
-      } else {
-#pragma omp simd
-        for (int f = 0; f < filters; ++f) {
-          const bool better = wins(f);
-          slots[f] = choose(better, slot, slots[f]);
-          best[f] = choose(better, sums[f], best[f]);
-        }
-      }
+  void join_tasks() {
+    for (int task = 1; task < tiles_.tasks.size; ++task) {
+      const int begin = tiles_.tasks.begin(task);
+      const int query = tiles_.rows[begin].query;
+      if (tiles_.first_rows[query] == begin) continue;
+      const Winners part = aside(task);
+      offer(of_query(query), part.sums, [&](int f) { return part.rows[f]; });
     }
   }
 
  private:
-  const DenseLayer& layer_;
-  float* sums_;
-  int* slots_;
-  std::vector<float> signs_;
+  Winners of_query(i64 query) const {
+    return {all_.sums + query * filters_,
+            all_.rows == nullptr ? nullptr : all_.rows + query * filters_};
+  }
+  Winners aside(i64 task) { return {&sums_aside_[task * filters_], &rows_aside_[task * filters_]}; }
+
+  template <class RowAt>
+  void offer(Winners own, const float* sums, RowAt row_at) const {
+    const int filters = filters_;
+    const auto wins = [=, signs = signs_.data()](int f) {
+      return !(sums[f] * signs[f] <= own.sums[f] * signs[f]) & !std::isnan(own.sums[f]);
+    };
+    if (all_.rows == nullptr) {
+#pragma omp simd
+      for (int f = 0; f < filters; ++f) own.sums[f] = choose(wins(f), sums[f], own.sums[f]);
+      return;
+    }
+#pragma omp simd
+    for (int f = 0; f < filters; ++f) {
+      const bool better = wins(f);
+      own.rows[f] = choose(better, row_at(f), own.rows[f]);
+      own.sums[f] = choose(better, sums[f], own.sums[f]);
+    }
+  }
+
+  const MlpTiles& tiles_;
+  int filters_;
+  Winners all_;
+  std::vector<float> signs_, sums_aside_;
+  std::vector<int> rows_aside_;
 };
+
+template <class T>
+void write_values(const MlpTiles& tiles, Winners winners, T* values) {
+  const DenseLayer& layer = tiles.layers.back();
+  parallel_each(tiles.groups.all_queries(), ceil_div(1 << 16, layer.filters), [&](int query) {
+    const i64 at = i64{query} * layer.filters;
+    if (tiles.is_empty(query)) {
+      std::fill_n(winners.sums + at, layer.filters, 0);
+      if (winners.rows != nullptr) std::fill_n(winners.rows + at, layer.filters, -1);
+      std::fill_n(values + at, layer.filters, T{});
+      return;
+    }
+#pragma omp simd
+    for (int f = 0; f < layer.filters; ++f) {
+      const float value = layer.normed(winners.sums[at + f], f);
+      values[at + f] = narrow<T>(rectified(value, value, layer.slope));
+    }
+  });
+}
 
 }  // namespace
 }  // namespace vicino::cpu
 
 void vicino::ops::GroupedMlp::on_cpu(Buffers& buffers) const {
   using namespace cpu;
-  MlpTiles tiles(*this);
-  const int last = static_cast<int>(layers.size()) - 1;
-  auto* values = buffers.output<float>(0);
-  auto* means = buffers.output<float>(1);
-  auto* slots = buffers.output<int>(2);
-  float* best = slots != nullptr ? buffers.output<float>(3) : values;
-  const Extremes extremes(tiles.layers[last], best, slots);
+  const int last = mlp.shape.depth - 1;
+  const i64 count = element_count(outputs[0]);
+  std::vector<float> statistics(mlp.shape.place_of(0, Statistic::end));
+  MlpWeights own = mlp;
+  own.statistics = results == MlpResults::values ? statistics.data() : buffers.output<float>(1);
+  const bool in_place = mlp.shape.type == Type::float32;
+  const Buffer<float> sums(results == MlpResults::winners || in_place ? 0 : count);
+  Winners winners{in_place ? buffers.output<float>(0) : sums.data(), nullptr};
+  if (results == MlpResults::winners) winners = Winners::in(buffers.output(2), count);
 
-  for (int number = 0; number <= last; means += layers[number++].filters()) {
-    DenseLayer& layer = tiles.layers[number];
-    const bool takes_batch = !layer.given.mean;
-    std::vector spreads(takes_batch ? tiles.tasks() : 0, Spread(layer.filters));
+  MlpTiles tiles(*this, own);
+  Extremes extremes(tiles, own, winners);
+  for (DenseLayer& layer : tiles.layers) {
+    const int number = layer.number;
+    const bool takes_batch = own.takes_batch(number);
+    std::vector spreads(takes_batch ? tiles.tasks.size : 0, Spread(layer.filters));
     if (takes_batch || number == last) {
       tiles.for_each([&](int task, RowTile& tile) {
         tile.compute(number);
         if (takes_batch) spreads[task].add(tile.rows, tile.sums[number].data(), layer.width);
-        if (number == last) extremes.add(tile.rows, tile.sums[number].data());
+        if (number == last) extremes.add(task, tile);
       });
     }
-    float* variances = means + outputs[1].shape[1];
     if (takes_batch) {
       Spread all(layer.filters);
       for (const Spread& spread : spreads) all.add(spread);
-      all.write(means, variances);
+      all.write(own, number);
     } else {
-      std::copy_n(floats(*layer.given.mean), layer.filters, means);
-      std::copy_n(floats(*layer.given.variance), layer.filters, variances);
+      for (int f = 0; f < layer.filters; ++f) own.use_running_statistics(number, f);
     }
-    layer.set_statistics(means, variances);
+    layer.read_norms(own);
   }
-
-  const DenseLayer& layer = tiles.layers[last];
-  parallel_each(tiles.queries(), kernels::ceil_div(1 << 16, layer.filters), [&](int query) {
-    const bool empty = tiles.first_rows[query] == tiles.first_rows[query + 1];
-    for (i64 f = 0, at = i64{query} * layer.filters; f < layer.filters; ++f, ++at) {
-      if (empty) best[at] = 0;
-      if (empty && slots != nullptr) slots[at] = -1;
-      values[at] =
-          empty ? 0 : activate(Nonlinearity::relu, layer.normed(best[at], static_cast<int>(f)));
-    }
-  });
+  extremes.join_tasks();
+  with_stored(mlp.shape.type,
+              [&]<class T>(T) { write_values(tiles, winners, buffers.output<T>(0)); });
 }

@@ -9,70 +9,81 @@ namespace {
 using namespace kernels;
 using RowTile = MlpTiles::RowTile;
 
-// The gradients of a norm's bias and of its gain.
+// What MlpWeights::through_norm takes.
 struct NormSums {
-  explicit NormSums(int filters) : of_bias(filters), of_gain(filters) {}
+  explicit NormSums(int filters) : totals(filters), moments(filters) {}
 
   void add(const NormSums& part) {
-    for (std::size_t f = 0; f < of_bias.size(); ++f) {
-      of_bias[f] += part.of_bias[f];
-      of_gain[f] += part.of_gain[f];
+    for (std::size_t f = 0; f < totals.size(); ++f) {
+      totals[f] += part.totals[f];
+      moments[f] += part.moments[f];
     }
   }
 
-  // `slopes` are those of the norm's result.
-  void add(const DenseLayer& layer, const float* slopes, const float* sums) {
+  // Takes one row's gradient through the activation, and adds it.
+  void add(const DenseLayer& layer, const float* sums, const float* given, float* kept) {
+    const float slope = layer.slope;
 #pragma omp simd
     for (int f = 0; f < layer.filters; ++f) {
-      of_bias[f] += slopes[f];
-      of_gain[f] += slopes[f] * (sums[f] - layer.mean[f]) * layer.inverse_deviation[f];
+      kept[f] = rectified(given[f], layer.normed(sums[f], f), slope);
+      totals[f] += kept[f];
+      moments[f] += kept[f] * (sums[f] - layer.mean[f]);
     }
   }
 
-  std::vector<double> of_bias, of_gain;
+  std::vector<double> totals, moments;
 };
+
+NormSums total_of(const std::vector<NormSums>& parts, int filters) {
+  NormSums all(filters);
+  for (const NormSums& part : parts) all.add(part);
+  return all;
+}
 
 class Backward {
  public:
-  explicit Backward(const ops::GroupedMlp& forward)
-      : forward_(forward), tiles_(forward), last_(static_cast<int>(forward.layers.size()) - 1) {
-    const float* means = floats(forward.outputs[1]);
+  Backward(const ops::GroupedMlp& forward, float* of_parameters)
+      : forward_(forward),
+        mlp_(forward.mlp),
+        tiles_(forward, mlp_),
+        last_(mlp_.shape.depth - 1),
+        winners_(Winners::in(forward.outputs[2].data, element_count(forward.outputs[0]))),
+        of_parameters_(of_parameters) {
     for (DenseLayer& layer : tiles_.layers) {
-      layer.set_statistics(means, means + forward.outputs[1].shape[1]);
-      means += layer.filters;
-      if (&layer == &tiles_.layers[0] || &layer != &tiles_.layers[last_])
-        pitch_ = std::max(pitch_, layer.filters);
+      layer.read_norms(mlp_);
+      if (layer.number == 0 || layer.number < last_) pitch_ = std::max(pitch_, layer.filters);
     }
-    slopes_ = Buffer<float>(tiles_.first_rows.back() * pitch_);
+    kept_ = Buffer<float>(i64{tiles_.tasks.count} * pitch_);
   }
 
-  // `end` is past the last of the parameters' gradients.
-  void through_layers(float* end) {
+  // It leaves the gradient of the first layer's sums.
+  void through_layers() {
     NormSums sums = through_maxima();
-    for (int number = last_; number >= 0; --number) {
-      const DenseLayer& layer = tiles_.layers[number];
-      std::ranges::copy(sums.of_bias, end -= layer.filters);
-      std::ranges::copy(sums.of_gain, end -= layer.filters);
-      sums = through_layer(number, sums, end -= element_count(layer.given.weight));
-    }
+    for (int number = last_; number >= 0; --number) sums = through_layer(number, sums);
   }
 
-  // Each task has one cloud's share of the channels, or its coordinates.
-  void to_inputs(float* of_projected, float* of_points, float* of_centres) const {
-    constexpr int slice = 32;
-    const GroupedRows& given = tiles_.given;
-    const int filters = tiles_.layers[0].filters;
-    const int slices = of_projected == nullptr ? 0 : ceil_div(filters, slice);
-    const int each = slices + (of_points != nullptr ? 1 : 0);
-    const auto tasks = static_cast<int>(given.points.shape[0]) * each;
-    parallel_for(tasks, threads_for(tasks, 1), [&](int task, int) {
-      const int first = task % each * slice;
-      for_each_row_of(task / each, [&](const GroupedRow& row, const float* slopes) {
-        if (task % each == slices)
-          return move_ends(slopes, of_points + 3 * row.point, of_centres + i64{3} * row.query);
-        float* to = of_projected + row.point * filters;
-#pragma omp simd
-        for (int f = first; f < std::min(filters, first + slice); ++f) to[f] += slopes[f];
+  void to_features(const InputGradients& gradients) const {
+    for (const Projection& part : tiles_.projections)
+      through(part, part.end == &GroupedRow::point ? gradients.features : gradients.query_features);
+  }
+
+  void to_coordinates(const InputGradients& gradients) const {
+    if (gradients.points.data == nullptr) return;
+    const Groups& groups = tiles_.groups;
+    const float* weight = mlp_.weight(0);
+    const i64 channels = mlp_.shape.channels(0);
+    const auto add = [](const AnyFloats& to, i64 at, float term) {
+      if (to.data != nullptr) to.set(at, to.get(at) + term);
+    };
+    parallel_each(groups.clouds, 1, [&](int cloud) {
+      for_each_row_of(cloud, [&](const GroupedRow& row, const float* of_sums) {
+        for (int axis = 0; axis < 3; ++axis) {
+          float sum = 0;
+          for (int f = 0; f < tiles_.layers[0].filters; ++f)
+            sum += of_sums[f] * weight[f * channels + axis];
+          add(gradients.points, i64{3} * row.point + axis, sum * groups.position_scale);
+          add(gradients.queries, i64{3} * row.query + axis, -sum * groups.position_scale);
+        }
       });
     });
   }
@@ -80,172 +91,153 @@ class Backward {
  private:
   NormSums through_maxima() {
     const DenseLayer& layer = tiles_.layers[last_];
-    const float* given = floats(forward_.outputs[0]);
-    const float* best = floats(forward_.outputs[3]);
+    const Tasks tasks(tiles_.groups.all_queries());
     of_maxima_ = Buffer<float>(element_count(forward_.outputs[0]));
-    NormSums sums(layer.filters);
-    for (int query = 0; query < tiles_.queries(); ++query) {
-      if (tiles_.first_rows[query] == tiles_.first_rows[query + 1]) continue;
-      const i64 at = i64{query} * layer.filters;
-      for (int f = 0; f < layer.filters; ++f)
-        of_maxima_[at + f] = masked(!(layer.normed(best[at + f], f) <= 0), given[at + f]);
-      sums.add(layer, &of_maxima_[at], best + at);
-    }
-    return sums;
+    std::vector parts(tasks.size, NormSums(layer.filters));
+    parallel_each(tasks.size, 1, [&](int task) {
+      for (int query = tasks.begin(task); query < tasks.end(task); ++query) {
+        if (tiles_.is_empty(query)) continue;
+        const i64 at = i64{query} * layer.filters;
+        float* own = &of_maxima_[at];
+        with_stored(mlp_.shape.type, [&]<class T>(T) {
+          const T* given = static_cast<const T*>(forward_.outputs[0].data) + at;
+          for (int f = 0; f < layer.filters; ++f) own[f] = static_cast<float>(widen(given[f]));
+        });
+        parts[task].add(layer, winners_.sums + at, own, own);
+      }
+    });
+    return total_of(parts, layer.filters);
   }
 
-  // Writes the weight's gradient, and returns the sums of the norm before.
-  NormSums through_layer(int number, const NormSums& sums, float* of_weight) {
+  struct Slopes {
+    std::vector<float> level, tilt;  // as in NormSlopes
+  };
+
+  // Writes the gradient of the layer's parameters, and returns the sums of the norm before.
+  NormSums through_layer(int number, const NormSums& sums) {
     const DenseLayer& layer = tiles_.layers[number];
-    const int channels = layer.given.channels();
-    const Panels transposed(floats(layer.given.weight), channels, layer.filters, 1, channels,
-                            tiles_.loops.panel);
-    const NormSlopes norm(layer, sums, tiles_.copies);
-    std::vector weight_parts(tiles_.tasks(),
-                             std::vector<float>(i64{layer.filters} * transposed.width));
-    std::vector norm_parts(tiles_.tasks(), NormSums(channels));
+    Slopes slopes;
+    for (int f = 0; f < layer.filters; ++f) {
+      const NormSlopes own =
+          mlp_.through_norm(number, f, sums.totals[f], sums.moments[f], of_parameters_);
+      slopes.level.push_back(own.level);
+      slopes.tilt.push_back(own.tilt);
+    }
+    const int channels = mlp_.shape.channels(number);
+    const Panels transposed(mlp_.weight(number), layer.channels, layer.filters, 1, channels);
+    WeightParts of_weight(tiles_.tasks.size, layer.filters, layer.channels);
+    std::vector norm_parts(tiles_.tasks.size, NormSums(layer.channels));
 
     tiles_.for_each([&](int task, RowTile& tile) {
+      const auto count = static_cast<int>(tile.rows.size());
       tile.compute(number);
-      float* of_sums = tile.sums[number].data();
-      for (std::size_t i = 0; i < tile.rows.size(); ++i) through_norm(number, norm, tile, i);
+      for (int i = 0; i < count; ++i) through_norm(layer, slopes, tile, i);
+      of_weight.add(task, tile.sums_of(number), tile.inputs_of(number));
       if (number == 0) {
-        add_weight_part(tile, layer, of_sums, tile.steps[0].data(), 3, weight_parts[task].data());
-        for (std::size_t i = 0; i < tile.rows.size(); ++i)
-          std::copy_n(of_sums + i * layer.width, layer.filters, slopes_of(tile, i));
+        for (int i = 0; i < count; ++i)
+          std::copy_n(&tile.sums[0][i * layer.width], layer.filters, kept(tile.first_row + i));
         return;
       }
       const DenseLayer& before = tiles_.layers[number - 1];
-      float* inputs = tile.activations[number - 1].data();
-      add_weight_part(tile, layer, of_sums, inputs, before.width, weight_parts[task].data());
-      tile.multiply(of_sums, layer.width, transposed, inputs);
-      for (std::size_t i = 0; i < tile.rows.size(); ++i) {
-        const float* own = &tile.sums[number - 1][i * before.width];
-        const float* from = inputs + i * before.width;
-        float* to = slopes_of(tile, i);
-#pragma omp simd
-        for (int c = 0; c < channels; ++c)
-          to[c] = masked(!(before.normed(own[c], c) <= 0), from[c]);
-        norm_parts[task].add(before, to, own);
+      transposed.multiply(tile.sums_of(number), tile.inputs[number].data());
+      for (int i = 0; i < count; ++i) {
+        norm_parts[task].add(before, &tile.sums[number - 1][i * before.width],
+                             &tile.inputs[number][i * before.width], kept(tile.first_row + i));
       }
     });
-
-    parallel_each(layer.filters, ceil_div(1 << 12, channels), [&](i64 f) {
-      float* to = of_weight + f * channels;
-      std::fill_n(to, channels, 0);
-      for (const std::vector<float>& part : weight_parts) {
-        for (int c = 0; c < channels; ++c) to[c] += part[f * transposed.width + c];
-      }
-    });
-    NormSums all(channels);
-    for (const NormSums& part : norm_parts) all.add(part);
-    return all;
+    of_weight.write(of_parameters_ + mlp_.shape.first_parameter(number), channels);
+    return total_of(norm_parts, layer.channels);
   }
-
-  // With the batch's statistics, each copy of a row also moves them: by `level + tilt * (sum -
-  // mean)`.
-  struct NormSlopes {
-    NormSlopes(const DenseLayer& layer, const NormSums& sums, double copies)
-        : level(layer.filters), tilt(layer.filters) {
-      for (int f = 0; !layer.given.mean && f < layer.filters; ++f) {
-        level[f] = static_cast<float>(sums.of_bias[f] / copies);
-        tilt[f] = static_cast<float>(sums.of_gain[f] / copies * layer.inverse_deviation[f]);
-      }
-    }
-
-    std::vector<float> level, tilt;
-  };
 
   // Replaces a row's sums by their gradient.
-  void through_norm(int number, const NormSlopes& norm, RowTile& tile, std::size_t i) const {
-    const DenseLayer& layer = tiles_.layers[number];
-    const auto [query, slot, point, copies] = tile.rows[i];
-    float* sums = &tile.sums[number][i * layer.width];
-    const auto replace = [&, copies = copies](auto slope_at) {
+  void through_norm(const DenseLayer& layer, const Slopes& slopes, RowTile& tile, int i) const {
+    float* sums = &tile.sums[layer.number][i * layer.width];
+    const int row = tile.first_row + i;
+    const auto replace = [&, copies = tile.rows[i].copies](auto gradient_at) {
 #pragma omp simd
       for (int f = 0; f < layer.filters; ++f) {
-        sums[f] =
-            layer.scale[f] *
-            (slope_at(f) - copies * (norm.level[f] + norm.tilt[f] * (sums[f] - layer.mean[f])));
+        const float moved = slopes.level[f] + slopes.tilt[f] * (sums[f] - layer.mean[f]);
+        sums[f] = layer.scale[f] * (gradient_at(f) - copies * moved);
       }
     };
-    if (number < last_) return replace([slopes = slopes_of(tile, i)](int f) { return slopes[f]; });
-    const i64 at = i64{query} * layer.filters;
-    replace([own = slot, winners = static_cast<const int*>(forward_.outputs[2].data) + at,
-             slopes = &of_maxima_[at]](int f) { return masked(winners[f] == own, slopes[f]); });
+    if (layer.number < last_) return replace([own = kept(row)](int f) { return own[f]; });
+    const i64 at = i64{tile.rows[i].query} * layer.filters;
+    replace([row, winners = winners_.rows + at, own = &of_maxima_[at]](int f) {
+      return choose(winners[f] == row, own[f], 0.0F);
+    });
   }
 
-  // part[filter][channel] += the sums' gradient, transposed, times the layer's inputs.
-  void add_weight_part(const RowTile& tile, const DenseLayer& layer, const float* of_sums,
-                       const float* inputs, int pitch, float* part) const {
-    const int panel = tiles_.loops.panel;
-    const int channels = layer.given.channels();
-    const auto rows = static_cast<int>(tile.rows.size());
-    std::vector<const float*> columns(layer.filters);
-    std::vector<float*> outputs(layer.filters);
-    for (int f = 0; f < layer.filters; ++f) {
-      columns[f] = of_sums + f;
-      outputs[f] = part + i64{f} * round_up(channels, panel);
-    }
-    std::vector<float> packed(i64{rows} * panel);
-    for (int first = 0; first < channels; first += panel) {
-      for (i64 i = 0; i < rows; ++i)
-        std::copy_n(inputs + i * pitch + first, std::min(panel, channels - first),
-                    &packed[i * panel]);
-      tiles_.loops.add_products({.count = layer.filters,
-                                 .depth = rows,
-                                 .inputs = columns.data(),
-                                 .step = layer.width,
-                                 .panel = packed.data(),
-                                 .outputs = outputs.data(),
-                                 .first_column = first});
-    }
+  // Its products are replaced by their gradient. Each task has a share of one cloud's filters.
+  void through(const Projection& part, const AnyFloats& of_features) const {
+    constexpr int slice = 32;
+    const DenseLayer& first = tiles_.layers[0];
+    const int slices = ceil_div(first.filters, slice);
+    const auto of_products = [&](i64 place) { return &part.products[place * first.width]; };
+    fill(of_products(0), 0, std::ssize(part.used) * first.width * sizeof(float));
+    parallel_each(i64{tiles_.groups.clouds} * slices, 1, [&](i64 task) {
+      const int begin = static_cast<int>(task % slices) * slice;
+      const int end = std::min(first.filters, begin + slice);
+      for_each_row_of(static_cast<int>(task / slices),
+                      [&](const GroupedRow& row, const float* of_sums) {
+                        float* to = of_products(part.places[row.*part.end]);
+#pragma omp simd
+                        for (int f = begin; f < end; ++f) to[f] += of_sums[f];
+                      });
+    });
+
+    const int channels = mlp_.shape.channels(0);
+    const int width = padded_width(part.channels);
+    const Panels transposed(mlp_.weight(0) + part.first_column, part.channels, first.filters, 1,
+                            channels);
+    WeightParts of_weight(Tasks(static_cast<int>(part.used.size())).size, first.filters,
+                          part.channels);
+    part.for_each([&](int task, int place, const RowBlock& values) {
+      const RowBlock of_sums{of_products(place), values.count, first.width};
+      of_weight.add(task, of_sums, values);
+      if (of_features.data == nullptr) return;
+      const Buffer<float> result(tile_rows * width);
+      transposed.multiply(of_sums, result.data());
+      with_stored(of_features.type, [&]<class T>(T) {
+        for (int i = 0; i < values.count; ++i) {
+          T* to = static_cast<T*>(of_features.data) + i64{part.used[place + i]} * part.channels;
+          for (int c = 0; c < part.channels; ++c) to[c] = narrow<T>(result[i * width + c]);
+        }
+      });
+    });
+    of_weight.write(of_parameters_ + part.first_column, channels);
   }
 
   template <class Visit>
   void for_each_row_of(int cloud, Visit visit) const {
-    const auto queries = static_cast<int>(tiles_.given.centres.shape[1]);
-    for (int query = cloud * queries; query < (cloud + 1) * queries; ++query) {
-      check_interrupt();
-      const i64 first = tiles_.first_rows[query];
-      for (int slot = 0; first + slot < tiles_.first_rows[query + 1]; ++slot) {
-        visit(tiles_.row(query, slot), &slopes_[(first + slot) * pitch_]);
-      }
+    const int queries = tiles_.groups.queries;
+    for (int row = tiles_.first_rows[cloud * queries];
+         row < tiles_.first_rows[(cloud + 1) * queries]; ++row) {
+      if (row % 4096 == 0) check_interrupt();
+      visit(tiles_.rows[row], kept(row));
     }
   }
 
-  void move_ends(const float* slopes, float* of_point, float* of_centre) const {
-    const DenseLayer& first = tiles_.layers[0];
-    for (int axis = 0; axis < 3; ++axis) {
-      float slope = 0;
-      for (int f = 0; f < first.filters; ++f)
-        slope += slopes[f] * floats(first.given.weight)[3 * f + axis];
-      of_point[axis] += slope;
-      of_centre[axis] -= slope;
-    }
-  }
-
-  float* slopes_of(const RowTile& tile, std::size_t i) const {
-    return &slopes_[(tile.first_row + i) * pitch_];
-  }
+  float* kept(i64 row) const { return &kept_[row * pitch_]; }
 
   const ops::GroupedMlp& forward_;
+  const MlpWeights& mlp_;
   MlpTiles tiles_;
   int last_;
+  Winners winners_;
+  float* of_parameters_;
   int pitch_ = 0;
-  Buffer<float> slopes_;
-  Buffer<float> of_maxima_;  // past the ReLU
+  Buffer<float> kept_;
+  Buffer<float> of_maxima_;  // past the activation
 };
 
 }  // namespace
 }  // namespace vicino::cpu
 
 void vicino::ops::GroupedMlpGradient::on_cpu(Buffers& buffers) const {
-  const auto cleared = [&](int number) {
-    cpu::fill(buffers.output(number), 0, element_count(outputs[number]) * sizeof(float));
-    return is_empty(outputs[number]) ? nullptr : buffers.output<float>(number);
-  };
-  cpu::Backward backward(forward);
-  backward.through_layers(buffers.output<float>(0) + element_count(outputs[0]));
-  backward.to_inputs(cleared(1), cleared(2), cleared(3));
+  for (int i = 1; i < std::ssize(outputs); ++i)
+    cpu::fill(buffers.output(i), 0, element_count(outputs[i]) * size_of(outputs[i].dtype));
+  cpu::Backward backward(forward, buffers.output<float>(0));
+  backward.through_layers();
+  backward.to_features(input_gradients(outputs, buffers));
+  backward.to_coordinates(input_gradients(outputs, buffers));
 }

@@ -1,88 +1,126 @@
 #include "ops/grouped_mlp/cpu_tiles.hpp"
 
-#include <cmath>
+#include <numeric>
 
 namespace vicino::cpu {
+namespace {
 
 using namespace kernels;
 
-Panels::Panels(const float* matrix, int columns, int depth, int column_step, int k_step, int panel)
-    : depth(depth), width(round_up(columns, panel)), values(i64{width} * depth) {
-  for (i64 j = 0; j < columns; ++j) {
-    float* to = &values[j / panel * panel * depth + j % panel];
-    for (i64 k = 0; k < depth; ++k) to[k * panel] = matrix[j * column_step + k * k_step];
-  }
-}
+int queries_a_task(const Groups& groups) { return ceil_div(1 << 14, std::max(groups.cap, 1)); }
 
-DenseLayer::DenseLayer(const MlpLayer& given, const ConvLoops& loops)
-    : given(given),
-      filters(given.filters()),
-      weights(floats(given.weight), filters, given.channels(), given.channels(), 1, loops.panel),
-      width(weights.width),
-      bias(floats(given.bias)),
-      mean(filters),
-      inverse_deviation(filters),
-      scale(filters) {}
-
-void DenseLayer::set_statistics(const float* means, const float* variances) {
-  for (int f = 0; f < filters; ++f) {
-    mean[f] = means[f];
-    inverse_deviation[f] = static_cast<float>(1 / std::sqrt(variances[f] + given.epsilon));
-    scale[f] = inverse_deviation[f] * floats(given.gain)[f];
-  }
-}
-
-MlpTiles::RowTile::RowTile(const MlpTiles& all)
-    : steps(tile_rows), all_(all), zeros_(all.loops.panel) {
-  for (const DenseLayer& layer : all.layers) {
-    sums.emplace_back(tile_rows * layer.width);
-    if (&layer != &all.layers.back()) activations.emplace_back(tile_rows * layer.width);
-  }
-}
-
-void MlpTiles::RowTile::multiply(const float* in, int in_pitch, const Panels& panels,
-                                 float* out) const {
-  const ConvLoops& loops = all_.loops;
-  std::array<const float*, tile_rows> inputs{};
-  for (int i = 0; i < tile_rows; ++i) inputs[i] = in + i64{i} * in_pitch;
-  for (i64 column = 0; column < panels.width; column += loops.panel) {
-    for (i64 row = 0; row < std::ssize(rows); row += loops.pixels) {
-      loops.multiply_float32({.first_channel = 0,
-                              .taps = 1,
-                              .channels = panels.depth,
-                              .depthwise = false,
-                              .weights = &panels.values[column * panels.depth],
-                              .bias = zeros_.data(),
-                              .activation = Nonlinearity::none,
-                              .inputs = &inputs[row],
-                              .out = out + row * panels.width + column,
-                              .pitch = panels.width});
-    }
-  }
-}
-
-// Steps are taken in the coordinates' own type, so they are as exact far from the origin.
-void MlpTiles::RowTile::gather() {
-  const GroupedRows& given = all_.given;
-  const auto take_steps = [&]<class Scalar>(Scalar) {
-    const auto* points = static_cast<const Scalar*>(given.points.data);
-    const auto* centres = static_cast<const Scalar*>(given.centres.data);
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      for (int axis = 0; axis < 3; ++axis) {
-        steps[i][axis] = static_cast<float>(points[3 * rows[i].point + axis] -
-                                            centres[i64{3} * rows[i].query + axis]);
+std::vector<int> count_rows(const Groups& groups) {
+  std::vector<int> firsts(groups.all_queries() + 1);
+  parallel_each(groups.all_queries(), queries_a_task(groups), [&](int query) {
+    int count = 0;
+    for (int slot = 0; slot < groups.cap; ++slot) {
+      if (groups.member(query, slot) >= 0) {
+        ++count;
+      } else if (groups.grouping == Grouping::listed && groups.index(query, slot) != -1) {
+        fail_value("indices holds ", groups.index(query, slot), ", but a cloud has ", groups.points,
+                   " points; an index must be below that, or -1 for none");
       }
     }
-  };
-  given.points.dtype == DType::float64 ? take_steps(double{}) : take_steps(float{});
+    firsts[query + 1] = count;
+  });
+  std::partial_sum(firsts.begin(), firsts.end(), firsts.begin());
+  return firsts;
+}
 
+}  // namespace
+
+DenseLayer::DenseLayer(const MlpWeights& mlp, int number)
+    : number(number),
+      filters(mlp.shape.filters[number]),
+      channels(number == 0 ? mlp.shape.step_columns() : mlp.shape.channels(number)),
+      width(padded_width(filters)),
+      slope(mlp.slopes[number]),
+      weights(mlp.weight(number), filters, channels, mlp.shape.channels(number), 1),
+      bias(mlp.parameters + mlp.shape.place_of(number, LayerVector::bias)),
+      mean(filters),
+      scale(filters) {}
+
+void DenseLayer::read_norms(const MlpWeights& mlp) {
+  for (int f = 0; f < filters; ++f) {
+    const Norm norm = mlp.norm(number, f);
+    mean[f] = norm.mean;
+    scale[f] = norm.scale;
+  }
+}
+
+Projection::Projection(const MlpWeights& mlp, std::span<const GroupedRow> rows,
+                       int GroupedRow::* end, const FeatureRows& features, int all_rows,
+                       int first_column, int channels)
+    : end(end), first_column(first_column), channels(channels), places(all_rows, -1) {
+  for (const GroupedRow& row : rows) places[row.*end] = 0;
+  for (int row = 0; row < all_rows; ++row) {
+    if (places[row] < 0) continue;
+    places[row] = static_cast<int>(used.size());
+    used.push_back(row);
+  }
+  const i64 width = padded_width(mlp.shape.filters[0]);
+  values = Buffer<float>(used.size() * channels);
+  products = Buffer<float>(round_up<i64>(std::ssize(used), tile_rows) * width);
+  const Panels weights(mlp.weight(0) + first_column, mlp.shape.filters[0], channels,
+                       mlp.shape.channels(0), 1);
+  for_each([&](int, int first, const RowBlock& block) {
+    with_stored(features.values.type, [&]<class T>(T) {
+      for (i64 i = first; i < first + block.count; ++i) {
+        const T* from = static_cast<const T*>(features.values.data) + features.start_of(used[i]);
+        for (i64 c = 0; c < channels; ++c)
+          values[i * channels + c] = static_cast<float>(widen(from[c * features.column_stride]));
+      }
+    });
+    weights.multiply(block, &products[first * width]);
+  });
+}
+
+void Projection::for_each(const std::function<void(int, int, const RowBlock&)>& visit) const {
+  const Tasks tasks(static_cast<int>(used.size()));
+  parallel_for(tasks.size, threads_for(tasks.size, 1), [&](int task, int) {
+    for (int first = tasks.begin(task); first < tasks.end(task); first += tile_rows) {
+      check_interrupt();
+      visit(
+          task, first,
+          {&values[i64{first} * channels], std::min(tile_rows, tasks.end(task) - first), channels});
+    }
+  });
+}
+
+MlpTiles::RowTile::RowTile(const MlpTiles& all) : all_(all) {
+  inputs.emplace_back(tile_rows * 3);
+  for (const DenseLayer& layer : all.layers) {
+    sums.emplace_back(tile_rows * layer.width);
+    if (&layer != &all.layers.back()) inputs.emplace_back(tile_rows * layer.width);
+  }
+}
+
+RowBlock MlpTiles::RowTile::inputs_of(int layer) const {
+  return {inputs[layer].data(), static_cast<int>(rows.size()),
+          layer == 0 ? 3 : all_.layers[layer - 1].width};
+}
+
+RowBlock MlpTiles::RowTile::sums_of(int layer) const {
+  return {sums[layer].data(), static_cast<int>(rows.size()), all_.layers[layer].width};
+}
+
+void MlpTiles::RowTile::gather() {
+  const Groups& groups = all_.groups;
   const DenseLayer& first = all_.layers[0];
-  multiply(steps[0].data(), 3, first.weights, sums[0].data());
-  for (std::size_t i = 0; given.projected && i < rows.size(); ++i) {
-    const float* from = floats(*given.projected) + rows[i].point * first.filters;
-    float* to = &sums[0][i * first.width];
+  for (std::size_t i = 0; first.channels > 0 && i < rows.size(); ++i) {
+    const Point<float> step = groups.wide_xyz
+                                  ? Ends<double>::of(groups, rows[i]).step(groups.position_scale)
+                                  : Ends<float>::of(groups, rows[i]).step(groups.position_scale);
+    std::memcpy(&inputs[0][3 * i], &step, sizeof(step));
+  }
+  first.weights.multiply(inputs_of(0), sums[0].data());
+  for (const Projection& part : all_.projections) {
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const float* from = &part.products[i64{part.places[rows[i].*part.end]} * first.width];
+      float* to = &sums[0][i * first.width];
 #pragma omp simd
-    for (int f = 0; f < first.filters; ++f) to[f] += from[f];
+      for (int f = 0; f < first.filters; ++f) to[f] += from[f];
+    }
   }
 }
 
@@ -90,65 +128,56 @@ void MlpTiles::RowTile::compute(int last) {
   gather();
   for (int number = 0; number < last; ++number) {
     const DenseLayer& layer = all_.layers[number];
+    const float slope = layer.slope;
     for (std::size_t i = 0; i < rows.size(); ++i) {
       const float* from = &sums[number][i * layer.width];
-      float* to = &activations[number][i * layer.width];
+      float* to = &inputs[number + 1][i * layer.width];
 #pragma omp simd
       for (int f = 0; f < layer.filters; ++f) {
         const float value = layer.normed(from[f], f);
-        to[f] = masked(!(value <= 0), value);
+        to[f] = rectified(value, value, slope);
       }
     }
-    multiply(activations[number].data(), layer.width, all_.layers[number + 1].weights,
-             sums[number + 1].data());
+    all_.layers[number + 1].weights.multiply(inputs_of(number + 1), sums[number + 1].data());
   }
 }
 
-MlpTiles::MlpTiles(const ops::GroupedMlp& call)
-    : given(call.rows), first_rows{0}, first_queries_{0} {
-  constexpr i64 most_tasks = 64;
-  layers.reserve(call.layers.size());
-  for (const MlpLayer& layer : call.layers) layers.emplace_back(layer, loops);
-  for (const int count :
-       std::span(static_cast<const int*>(given.counts.data), element_count(given.counts))) {
-    first_rows.push_back(first_rows.back() + count);
-    copies += count > 0 ? static_cast<double>(given.indices.shape[2]) : 0;
-  }
-  const i64 share = std::max<i64>(ceil_div(first_rows.back(), most_tasks), 4 * tile_rows);
-  for (int query = 1; query <= queries(); ++query) {
-    if (query == queries() || first_rows[query] - first_rows[first_queries_.back()] >= share) {
-      first_queries_.push_back(query);
+MlpTiles::MlpTiles(const ops::GroupedMlp& call, const MlpWeights& mlp)
+    : groups(call.groups),
+      first_rows(count_rows(groups)),
+      rows(first_rows.back()),
+      tasks(first_rows.back()) {
+  parallel_each(groups.all_queries(), queries_a_task(groups), [&](int query) {
+    for (int slot = 0, row = first_rows[query]; row < first_rows[query + 1]; ++slot) {
+      if (const int point = groups.member(query, slot); point >= 0)
+        rows[row++] = {point, query, static_cast<float>(groups.copies(query, slot))};
     }
+  });
+  const MlpShape& shape = mlp.shape;
+  for (int number = 0; number < shape.depth; ++number) layers.emplace_back(mlp, number);
+  const std::span all(rows.data(), tasks.count);
+  if (shape.features > 0) {
+    projections.emplace_back(mlp, all, &GroupedRow::point, call.features, groups.all_points(),
+                             shape.step_columns(), shape.features);
   }
-}
-
-GroupedRow MlpTiles::row(int query, int slot) const {
-  const i64 cap = given.indices.shape[2];
-  const i64 index = static_cast<const int*>(given.indices.data)[query * cap + slot];
-  const i64 repeats = slot == 0 ? cap - (first_rows[query + 1] - first_rows[query]) : 0;
-  return {query, slot, query / given.centres.shape[1] * given.points.shape[1] + index,
-          static_cast<float>(1 + repeats)};
+  if (shape.query_features > 0) {
+    projections.emplace_back(mlp, all, &GroupedRow::query, call.query_features,
+                             groups.all_queries(), shape.step_columns() + shape.features,
+                             shape.query_features);
+  }
 }
 
 void MlpTiles::for_each(const std::function<void(int, RowTile&)>& visit) const {
-  const int threads = threads_for(tasks(), 1);
+  const int threads = threads_for(tasks.size, 1);
   std::vector<std::optional<RowTile>> tiles(threads);
-  parallel_for(tasks(), threads, [&](int task, int thread) {
+  parallel_for(tasks.size, threads, [&](int task, int thread) {
     RowTile& tile = tiles[thread] ? *tiles[thread] : tiles[thread].emplace(*this);
-    const auto hand_over = [&] {
+    for (int first = tasks.begin(task); first < tasks.end(task); first += tile_rows) {
       check_interrupt();
+      tile.first_row = first;
+      tile.rows = std::span(&rows[first], std::min(tile_rows, tasks.end(task) - first));
       visit(task, tile);
-      tile.first_row += std::ssize(tile.rows);
-      tile.rows.clear();
-    };
-    tile.first_row = first_rows[first_queries_[task]];
-    for (int query = first_queries_[task]; query < first_queries_[task + 1]; ++query) {
-      for (int slot = 0; slot < first_rows[query + 1] - first_rows[query]; ++slot) {
-        tile.rows.push_back(row(query, slot));
-        if (tile.rows.size() == tile_rows) hand_over();
-      }
     }
-    if (!tile.rows.empty()) hand_over();
   });
 }
 

@@ -1,18 +1,16 @@
 // The grouped rows of an MLP, in tiles that stay in the cache from the gather to the last layer.
-// A short ball's first point is computed once, and weighs as much as all its copies.
+// The CPU computes in float32, whatever the types.
 #pragma once
 
 #include <span>
 
-#include "cpu/buffer.hpp"
 #include "cpu/parallel.hpp"
+#include "ops/grouped_mlp/cpu_products.hpp"
 #include "ops/grouped_mlp/grouped_mlp.hpp"
 
 namespace vicino::cpu {
 
-inline const float* floats(const TensorView& tensor) {
-  return static_cast<const float*>(tensor.data);
-}
+using kernels::GroupedRow;
 
 // By masks: the compiler would make `?:` a branch or a conditional store, and not vectorise it.
 template <class T>
@@ -22,86 +20,92 @@ T choose(bool first, T a, T b) {
   return bit_cast<T>((bit_cast<int>(a) & mask) | (bit_cast<int>(b) & ~mask));
 }
 
-inline float masked(bool kept, float value) { return choose(kept, value, 0.0F); }
+// kernels::through_rectifier by masks. Of a value and itself, it is kernels::rectify.
+inline float rectified(float passed, float value, float slope) {
+  return choose(!(value <= 0), passed, choose(slope != 0, passed * slope, 0.0F));
+}
 
-// The right-hand side of a product, as [panel][k][column], padded with zeros.
-struct Panels {
-  // Column j and term k are at `matrix[j * column_step + k * k_step]`.
-  Panels(const float* matrix, int columns, int depth, int column_step, int k_step, int panel);
-
-  int depth;
-  int width;  // in whole panels
-  std::vector<float> values;
-};
-
-// A layer that is ready to run. Its rows are `width` apart.
+// A layer that is ready to run. The first one's weights are only those of the step.
 struct DenseLayer {
-  DenseLayer(const MlpLayer& given, const ConvLoops& loops);
+  DenseLayer(const kernels::MlpWeights& mlp, int number);
 
-  void set_statistics(const float* means, const float* variances);
+  void read_norms(const kernels::MlpWeights& mlp);
   float normed(float sum, int f) const { return (sum - mean[f]) * scale[f] + bias[f]; }
 
-  const MlpLayer& given;
+  int number;
   int filters;
+  int channels;
+  int width;  // from one row of its sums to the next
+  float slope;
   Panels weights;
-  int width;
   const float* bias;
-  std::vector<float> mean, inverse_deviation, scale;
+  std::vector<float> mean, scale;
 };
 
-struct GroupedRow {
-  int query;
-  int slot;
-  kernels::i64 point;  // in the whole batch
-  float copies;
+// The first layer is linear, so it meets each point's features only once, and each query's.
+struct Projection {
+  // `end` is the end of a row that has these features, and `first_column` their place in the
+  // weight.
+  Projection(const kernels::MlpWeights& mlp, std::span<const GroupedRow> rows,
+             int GroupedRow::* end, const kernels::FeatureRows& features, int all_rows,
+             int first_column, int channels);
+
+  // Calls `visit(task, first, block)` with tiles of `values`.
+  void for_each(const std::function<void(int, int, const RowBlock&)>& visit) const;
+
+  int GroupedRow::* end;
+  int first_column, channels;
+  std::vector<int> used;    // the features' rows that any group has. No other is read.
+  std::vector<int> places;  // of each row, in that list
+  Buffer<float> values, products;
 };
 
 class MlpTiles {
  public:
-  static constexpr int tile_rows = 96;  // a multiple of every ConvLoops::pixels
-
   // Some rows, and their values in each layer.
   class RowTile {
    public:
     explicit RowTile(const MlpTiles& all);
 
-    // Fills the sums up to those of `last`, and the activations before it.
+    // Fills the sums up to those of `last`, and the inputs of each of those layers.
     void compute(int last);
 
-    // out = rows times `panels`. Both have room for a whole tile.
-    void multiply(const float* in, int in_pitch, const Panels& panels, float* out) const;
+    RowBlock inputs_of(int layer) const;
+    RowBlock sums_of(int layer) const;
 
-    kernels::i64 first_row = 0;  // among all the rows
-    std::vector<GroupedRow> rows;
-    std::vector<std::array<float, 3>> steps;
-    std::vector<std::vector<float>> sums, activations;
+    int first_row = 0;  // among all the rows
+    std::span<const GroupedRow> rows;
+    std::vector<std::vector<float>> inputs, sums;
 
    private:
     void gather();
 
     const MlpTiles& all_;
-    std::vector<float> zeros_;
   };
 
-  explicit MlpTiles(const ops::GroupedMlp& call);
+  MlpTiles(const ops::GroupedMlp& call, const kernels::MlpWeights& mlp);
 
-  int queries() const { return static_cast<int>(first_rows.size()) - 1; }
-  int tasks() const { return static_cast<int>(first_queries_.size()) - 1; }
+  bool is_empty(int query) const { return first_rows[query] == first_rows[query + 1]; }
 
-  // Calls `visit(task, tile)` with each task's tiles in order. Tasks are runs of whole queries, and
-  // do not depend on the threads.
+  // Calls `visit(task, tile)` with each task's tiles in order.
   void for_each(const std::function<void(int, RowTile&)>& visit) const;
 
-  GroupedRow row(int query, int slot) const;
-
-  const GroupedRows& given;
-  const ConvLoops& loops = *supported_loops().front()->conv;
+  const kernels::Groups& groups;
+  std::vector<int> first_rows;  // of each query, and past the last
+  Buffer<GroupedRow> rows;
+  Tasks tasks;
   std::vector<DenseLayer> layers;
-  std::vector<kernels::i64> first_rows;  // of each query, and past the last
-  double copies = 0;                     // of all rows
+  std::vector<Projection> projections;
+};
 
- private:
-  std::vector<int> first_queries_;
+// The CPU keeps its winners as all the sums, and then all their rows.
+struct Winners {
+  float* sums;
+  int* rows;
+
+  static Winners in(void* memory, kernels::i64 count) {
+    return {static_cast<float*>(memory), static_cast<int*>(memory) + count};
+  }
 };
 
 }  // namespace vicino::cpu

@@ -1,88 +1,188 @@
 #include "ops/grouped_mlp/grouped_mlp.hpp"
 
+#include <cmath>
+
 #include "points/clouds.hpp"
 
 namespace vicino {
 namespace {
 
-constexpr int max_width = 1 << 16;
+using namespace kernels;
+using Optional = std::optional<TensorView>;
 
-void check_floats(const TensorView& tensor, const char* name,
-                  std::initializer_list<std::int64_t> shape) {
-  ops::check_contiguous(tensor, name, {nullptr, DType::float32, shape});
+constexpr int max_width = 1 << 14;
+
+ops::MlpViews<TensorView> views_of(const MlpInputs& inputs) {
+  const auto pointer = [](const Optional& tensor) { return tensor ? &*tensor : nullptr; };
+  return {pointer(inputs.indices), pointer(inputs.features), pointer(inputs.points),
+          pointer(inputs.queries), pointer(inputs.query_features)};
 }
 
-void check_balls(const GroupedRows& rows) {
-  const auto& [points, centres, projected, indices, counts] = rows;
-  if (points.rank != 3 || centres.rank != 3 || points.device.is_cuda()) {
-    fail_value("points is on ", points.device, " with shape ", shape_of(points),
-               "; it must be (B, P, 3) on the CPU");
-  }
-  const DType scalar = ops::scalar_of(points.dtype);
-  ops::check_contiguous(points, "points", ops::per_row(points, {3}, scalar));
-  ops::check_contiguous(centres, "centres", ops::layout(points, 1, {centres.shape[1], 3}, scalar));
-  const int cap = ops::check_size(ops::columns_of(indices), "the cap", 1, ops::max_rows);
-  const int queries = ops::check_size(centres.shape[0] * centres.shape[1], "the number of centres",
-                                      0, ops::max_rows);
-  const auto* lists = static_cast<const int*>(
-      ops::check_contiguous(indices, "indices", ops::per_row(centres, {cap}, DType::int32)));
-  const auto* sizes = static_cast<const int*>(
-      ops::check_contiguous(counts, "counts", ops::per_row(centres, {}, DType::int32)));
-  for (int query = 0; query < queries; ++query, lists += cap) {
-    for (const int index : std::span(lists, ops::check_size(sizes[query], "a count", 0, cap))) {
-      if (index < 0 || index >= points.shape[1])
-        fail_value("indices holds ", index, ", which is no point");
+Grouping grouping_of(const MlpInputs& inputs) {
+  if (!inputs.features && !inputs.points)
+    fail_value("features and points are both missing; give one or both");
+  if (inputs.indices && inputs.queries.has_value() != inputs.points.has_value())
+    fail_value(inputs.points ? "queries" : "points", " is missing; relative positions need both");
+  if (inputs.indices) return Grouping::listed;
+  if (inputs.queries && inputs.points)
+    fail_value("indices is missing; points and queries need them");
+  return inputs.queries ? Grouping::single : Grouping::clouds;
+}
+
+// It has the batch of `like`, and `rows` rows. Returns its columns.
+int check_columns(const Optional& tensor, const char* name, const TensorView& like, i64 rows) {
+  if (!tensor) return 0;
+  ops::check_tensor(*tensor, name, like.device, "parameters");
+  const i64 columns = ops::columns_of(*tensor);
+  ops::check_like(*tensor, name, ops::layout(like, like.rank - 2, {rows, columns}, tensor->dtype),
+                  "parameters");
+  return ops::check_size(columns, "the size of a last axis", 0, ops::max_rows);
+}
+
+Groups check_groups(const MlpInputs& inputs, Device device) {
+  const Grouping grouping = grouping_of(inputs);
+  const ops::MlpViews views = views_of(inputs);
+  const TensorView& source = *views.of_points();
+  const char* name = inputs.features ? "features" : "points";
+  ops::check_tensor(source, name, device, "parameters");
+  if (source.rank != 2 && source.rank != 3)
+    fail_value(name, " has shape ", shape_of(source), "; it must be (P, C) or (B, P, C)");
+  const i64 clouds = source.rank == 3 ? source.shape[0] : 1;
+  const i64 points = source.shape[source.rank - 2];
+  i64 queries = grouping == Grouping::single ? points : 1;
+  i64 cap = grouping == Grouping::single ? 1 : points;
+  if (inputs.indices) {
+    const TensorView& indices = *inputs.indices;
+    ops::check_integers(indices, "indices");
+    if (indices.rank != source.rank) {
+      fail_value("indices has shape ", shape_of(indices), ", but ", name, " has shape ",
+                 shape_of(source), "; indices must have as many axes");
     }
+    queries = indices.shape[indices.rank - 2];
+    cap = check_columns(indices, "indices", source, queries);
+    ops::check_contiguous(indices, "indices", indices);
   }
+  if (const double slots = 1.0 * queries * (cap == 1 ? 1 : round_up<i64>(cap, granule_rows));
+      std::max<i64>(clouds, 1) * std::max<double>({slots, 1.0 * points, 1.0 * queries}) >
+      ops::max_rows) {
+    fail_value("there are ", clouds, " clouds of ", points, " points, each with ", queries,
+               " groups of ", cap, "; the limit is ", ops::max_rows, " rows");
+  }
+
+  const Optional& typed = inputs.points ? inputs.points : inputs.queries;
+  const DType scalar = typed ? ops::scalar_of(typed->dtype) : DType::float32;
+  const auto xyz = [&](const Optional& tensor, const char* own, i64 rows) -> const void* {
+    if (!tensor) return nullptr;
+    return ops::check_contiguous(*tensor, own,
+                                 ops::layout(source, source.rank - 2, {rows, 3}, scalar));
+  };
+  if (!std::isfinite(static_cast<float>(inputs.position_scale)))
+    fail_value("position_scale is ", inputs.position_scale, "; it must be finite in float32");
+  return {.grouping = grouping,
+          .clouds = static_cast<int>(clouds),
+          .points = static_cast<int>(points),
+          .queries = static_cast<int>(queries),
+          .cap = static_cast<int>(cap),
+          .indices = inputs.indices ? inputs.indices->data : nullptr,
+          .wide_indices = inputs.indices && inputs.indices->dtype == DType::int64,
+          .point_xyz = xyz(inputs.points, "points", points),
+          .query_xyz = xyz(inputs.queries, "queries", queries),
+          .wide_xyz = scalar == DType::float64,
+          .position_scale = static_cast<float>(inputs.position_scale)};
+}
+
+FeatureRows feature_rows(const Optional& tensor, const char* name, int rows) {
+  if (!tensor) return {};
+  ops::check_floating(*tensor, name);
+  const Rows strides = ops::rows_of(*tensor, false);
+  return {{tensor->data, kernel_type(tensor->dtype)},
+          rows,
+          strides.cloud_stride,
+          strides.row_stride,
+          strides.column_stride};
+}
+
+void add_layers(MlpWeights& weights, const Mlp& mlp) {
+  if (!is_floating(mlp.dtype) || mlp.dtype == DType::float64)
+    fail_type("dtype is ", mlp.dtype, "; it must be float16, bfloat16 or float32");
+  MlpShape& shape = weights.shape;
+  shape.type = kernel_type(mlp.dtype);
+  shape.depth = ops::check_size(std::ssize(mlp.layers), "the number of layers", 1, max_layers);
+  ops::check_size(i64{shape.step_columns()} + shape.features + shape.query_features,
+                  "the number of channels", 1, max_width);
+  for (int l = 0; l < shape.depth; ++l) {
+    const auto [width, slope, epsilon] = mlp.layers[l];
+    shape.filters[l] = ops::check_size(width, "a layer's width", 1, max_width);
+    if (!(slope >= 0) || !(epsilon >= 0) || !std::isfinite(static_cast<float>(slope + epsilon))) {
+      fail_value("layer ", l, " has the slope ", slope, " and the epsilon ", epsilon,
+                 "; both must be finite, and 0 or more");
+    }
+    weights.slopes[l] = static_cast<float>(slope);
+    weights.epsilons[l] = static_cast<float>(epsilon);
+    shape.leaky |= (weights.slopes[l] != 0 ? 1U : 0U) << l;
+  }
+  const i64 count = shape.first_parameter(shape.depth);
+  if (element_count(mlp.parameters) != count) {
+    fail_value("the MLP has ", element_count(mlp.parameters), " parameters, but its widths need ",
+               count, " for rows of ", shape.step_columns(), " coordinates, ", shape.features,
+               " features and ", shape.query_features, " query features");
+  }
+  weights.parameters = static_cast<const float*>(ops::check_contiguous(
+      mlp.parameters, "parameters", ops::layout(mlp.parameters, 0, {count}, DType::float32)));
 }
 
 }  // namespace
 
-ops::GroupedMlp::GroupedMlp(const GroupedRows& rows, std::vector<MlpLayer> layers,
-                            bool keeps_winners)
-    : rows(rows), layers(std::move(layers)) {
-  check_balls(rows);
-  check_size(std::ssize(this->layers), "the number of layers", 1, max_width);
-  std::int64_t channels = 3;
-  std::int64_t all_filters = 0;
-  for (const MlpLayer& layer : this->layers) {
-    const int filters = check_size(layer.weight.shape[0], "a layer's width", 1, max_width);
-    check_floats(layer.weight, "a weight", {filters, channels});
-    check_floats(layer.gain, "a norm's weight", {filters});
-    check_floats(layer.bias, "a norm's bias", {filters});
-    if (layer.mean) {
-      check_floats(*layer.mean, "a running mean", {filters});
-      check_floats(layer.variance.value_or(TensorView{}), "a running variance", {filters});
-    }
-    all_filters += channels = filters;
-  }
-  if (rows.projected) {
-    check_contiguous(*rows.projected, "the features' product",
-                     per_row(rows.points, {this->layers[0].filters()}, DType::float32));
-  }
-  device = rows.points.device;
-  outputs = {per_row(rows.centres, {channels}, DType::float32),
-             layout(rows.points, 0, {2, all_filters}, DType::float32)};
-  if (keeps_winners)
-    outputs.insert(outputs.end(), {per_row(rows.centres, {channels}, DType::int32), outputs[0]});
+ops::GroupedMlp::GroupedMlp(const MlpInputs& inputs, const Mlp& given, MlpResults results,
+                            u32 batch)
+    : inputs(inputs), results(results), tf32(given.tf32) {
+  device = given.parameters.device;
+  check_tensor(given.parameters, "parameters", device, "parameters");
+  groups = check_groups(inputs, device);
+  const MlpViews views = views_of(inputs);
+  mlp.shape.positions = inputs.points.has_value();
+  mlp.shape.features =
+      check_columns(inputs.features, "features", *views.of_points(), groups.points);
+  mlp.shape.query_features =
+      check_columns(inputs.query_features, "query_features", *views.of_points(), groups.queries);
+  features = feature_rows(inputs.features, "features", groups.points);
+  query_features = feature_rows(inputs.query_features, "query_features", groups.queries);
+  add_layers(mlp, given);
+  mlp.batch = batch;
+  outputs = layouts(views, given.layers, given.dtype, results);
 }
 
-// The constructor has refused every tensor on a card, and a bundle needs nothing for the CPU.
-Prepared ops::GroupedMlp::plan(const Limits& /*limits*/) const { return blank(); }
+ops::GroupedMlpGradient::GroupedMlpGradient(const GroupedMlp& forward, InputSums wanted,
+                                            bool deterministic)
+    : forward(forward), wanted(wanted), deterministic(deterministic) {
+  const MlpShape& shape = forward.mlp.shape;
+  device = forward.device;
+  this->forward.mlp.statistics = static_cast<float*>(forward.outputs[1].data);
+  outputs = layouts(
+      views_of(forward.inputs),
+      TensorView(nullptr, DType::float32, {shape.first_parameter(shape.depth)}, device), wanted);
+  this->wanted.of_features &= shape.step_place() > 0;
+  this->wanted.of_coordinates &= shape.positions;
+}
 
-ops::GroupedMlpGradient::GroupedMlpGradient(GroupedMlp forward, bool of_coordinates)
-    : forward(std::move(forward)) {
-  const GroupedRows& rows = this->forward.rows;
-  std::int64_t parameters = 0;
-  for (const MlpLayer& layer : this->forward.layers)
-    parameters += element_count(layer.weight) + 2 * layer.filters();
-  const int coordinates = of_coordinates ? 3 : 0;
-  device = rows.points.device;
-  outputs = {
-      layout(rows.points, 0, {parameters}, DType::float32),
-      per_row(rows.points, {rows.projected ? columns_of(*rows.projected) : 0}, DType::float32),
-      per_row(rows.points, {coordinates}, DType::float32),
-      per_row(rows.centres, {coordinates}, DType::float32)};
+InputGradients ops::input_gradients(const std::vector<TensorView>& outputs,
+                                    const Buffers& buffers) {
+  const auto output = [&](int number) -> AnyFloats {
+    return {is_empty(outputs[number]) ? nullptr : buffers.output(number),
+            kernel_type(outputs[number].dtype)};
+  };
+  return {output(1), output(2), output(3), output(4)};
+}
+
+std::size_t grouped_mlp_workspace_size(const MlpInputs& inputs, const Mlp& mlp) {
+  return prepare(ops::GroupedMlp(inputs, mlp)).workspace;
+}
+
+void grouped_mlp(const MlpInputs& inputs, const Mlp& mlp, const TensorView& out,
+                 const Execution& execution) {
+  ops::GroupedMlp call(inputs, mlp);
+  call.bind(0, out, "out");
+  run(call, execution);
 }
 
 }  // namespace vicino

@@ -1,0 +1,171 @@
+// The tile layer's operands for one unit's products: squares of activations, and packed weights.
+#pragma once
+
+#include "mlp/elements.cuh"
+#include "tile/multiply.cuh"
+
+namespace vicino::kernels {
+
+// Every warp group has a whole unit. fragments[0][j] are a thread's sums in granule j.
+template <Tile tile>
+struct UnitSums : Sums<tile, false> {
+  VICINO_DEVICE static u32 first_row() { return threadIdx.x % group_threads / 32 * 16; }
+  VICINO_DEVICE static int row(int half) { return line_of(threadIdx.x % group_threads, half); }
+  VICINO_DEVICE static int column(int granule, int i) {
+    return granule * granule_rows + lane_id() % 4 * 2 + i;
+  }
+
+  VICINO_DEVICE float& at(int half, int granule, int i) {
+    return this->fragments[0][granule][2 * half + i];
+  }
+
+  // Calls `visit(half, granule, i, sum)`.
+  template <class Visit>
+  VICINO_DEVICE void for_each(Visit visit) {
+    VICINO_UNROLL
+    for (int n = 0; n < 4 * unit_quads; ++n)
+      visit(n / 2 % 2, n / 4, n % 2, at(n / 2 % 2, n / 4, n % 2));
+  }
+};
+
+// A square that is read by plain loads, from shared or global memory. It lies in strips of eight
+// columns, so that a fragment's elements are close together in either direction.
+template <class T, Order order>
+struct Strips {
+  static constexpr bool in_registers = false;
+  static constexpr bool transposed = order == Order::transposed;
+
+  const T* data;
+
+  VICINO_DEVICE static constexpr u32 place(u32 line, u32 column) {
+    return (column / 8 * unit_size + line) * 8 + column % 8;
+  }
+
+  template <Operand operand>
+  VICINO_DEVICE void load_fragment(u32 (&words)[4], u32 first, int more, u32 slice) const {
+    constexpr int each = 4 / sizeof(T);
+    const T* start = data + offset(first + lane_id() / 4, lane_id() % 4 * each);
+    VICINO_UNROLL
+    for (int w = 0; w < 4; ++w) {
+      const int lower = operand == Operand::a ? w % 2 : w / 2;
+      const int later = operand == Operand::a ? w / 2 : w % 2;
+      const T* word = start + offset(more + 8 * lower, (2 * slice + later) * 4 * each);
+      if constexpr (transposed && each == 2) {
+        words[w] = bit_cast<u32>(Pack<T, 2>{word[0], word[offset(0, 1)]});
+      } else {
+        words[w] = *reinterpret_cast<const u32*>(word);
+      }
+    }
+  }
+
+  VICINO_DEVICE void load_quad(Quad<T>& quad, u32 first, int more, u32 byte) const {
+    const T* start = data + offset(more, byte / sizeof(T));
+    Pack<T, 4> stored;
+    if constexpr (transposed) {
+      // The thread needs the next row too, so the compiler makes one load of both.
+      VICINO_UNROLL
+      for (int w = 0; w < 4; ++w) {
+        const auto pair = *reinterpret_cast<const Pack<T, 2>*>(start + offset(first & ~1U, w));
+        stored.at[w] = first % 2 == 0 ? pair.at[0] : pair.at[1];
+      }
+    } else {
+      stored = *reinterpret_cast<const Pack<T, 4>*>(start + offset(first, 0));
+    }
+    quad.set(stored);
+  }
+
+ private:
+  VICINO_DEVICE static constexpr u32 offset(u32 row, u32 k) {
+    return transposed ? place(k, row) : place(row, k);
+  }
+};
+
+// 64 lines of 64 elements. A gathered square has a line for each row, and all others have one for
+// each filter.
+template <Tile tile, bool spilled>
+struct Square {
+  using T = Stored<tile.type>;
+  static constexpr bool swizzles = !spilled && sizeof(T) == 2 && tile.multiplier != Multiplier::fma;
+
+  Choose<spilled, char*, u32> start;
+
+  VICINO_DEVICE static u32 offset(u32 line, u32 column) {
+    if constexpr (swizzles) return swizzled(line, column / 8, 8) + column % 8 * sizeof(T);
+    return Strips<T, Order::along_k>::place(line, column) * sizeof(T);
+  }
+
+  template <class Value>
+  VICINO_DEVICE Value& at(u32 line, u32 column) const {
+    if constexpr (spilled) {
+      return *reinterpret_cast<Value*>(start + offset(line, column));
+    } else {
+      return shared_at<Value>(start + offset(line, column));
+    }
+  }
+
+  template <Order order>
+  VICINO_DEVICE auto operand() const {
+    if constexpr (swizzles) {
+      return InShared<tile, order>{start};
+    } else {
+      return Strips<T, order>{&at<T>(0, 0)};
+    }
+  }
+};
+
+// One step of a unit's packed weights. A slice is a chunk for each of the group's threads: for
+// tensor cores its fragment, and for FMA, half the slice of row `thread % 64`.
+template <Tile tile>
+class WeightStep {
+ public:
+  static constexpr bool in_registers = tile.multiplier != Multiplier::fma;
+  static constexpr bool transposed = false;
+
+  VICINO_DEVICE WeightStep(const char* start, int slices_left) : start_(start) {
+    const auto* own = reinterpret_cast<const Pack<u32, 4>*>(start) + threadIdx.x % group_threads;
+    VICINO_UNROLL
+    for (int slice = 0; slice < tile.slices(); ++slice) {
+      if (in_registers && slice < slices_left) fragments_[slice] = own[slice * group_threads];
+    }
+  }
+
+  template <Operand>
+  VICINO_DEVICE void load_fragment(u32 (&words)[4], u32, int, int slice) const {
+    VICINO_UNROLL
+    for (int w = 0; w < 4; ++w) words[w] = fragments_[slice].at[w];
+  }
+
+  VICINO_DEVICE void load_quad(Quad<Stored<tile.type>>& quad, u32 first, int more, u32 byte) const {
+    const u32 chunk = byte / chunk_bytes * unit_size + first + more;
+    quad.set(*reinterpret_cast<const Pack<Stored<tile.type>, 4>*>(start_ + chunk * chunk_bytes +
+                                                                  byte % chunk_bytes));
+  }
+
+ private:
+  const char* start_;
+  Pack<u32, 4> fragments_[tile.slices()];
+};
+
+// One unit of a packed matrix of `slices` slices, times the operands `square_at(0)` and on.
+template <Tile tile, int slices, class SquareAt>
+VICINO_DEVICE UnitSums<tile> weights_times(const char* matrix, int unit, SquareAt square_at) {
+  constexpr int steps = slices / tile.slices();
+  constexpr int unrolled = tile.multiplier != Multiplier::fma && steps == 2 ? 2 : 1;
+  const char* weights = matrix + unit * (slices * unit_slice_bytes);
+  UnitSums<tile> sums;
+  WeightStep<tile> next(weights, slices);
+#pragma unroll unrolled
+  for (int step = 0; step < steps; ++step) {
+    const WeightStep<tile> now = next;
+    next = {weights += tile.slices() * unit_slice_bytes, slices - (step + 1) * tile.slices()};
+    multiply(sums, now, square_at(step));
+    wait_for_multiplies<0>(sums);
+  }
+  if constexpr (slices % tile.slices() > 0) {
+    multiply_first<slices % tile.slices()>(sums, next, square_at(steps));
+    wait_for_multiplies<0>(sums);
+  }
+  return sums;
+}
+
+}  // namespace vicino::kernels
