@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <map>
 #include <memory>
 
 #include "dtypes.hpp"
@@ -11,6 +12,9 @@
 
 namespace vicino::python {
 namespace {
+
+using ModulesByCard = std::map<const cuda::Card*, std::vector<const cuda::Module*>>;
+thread_local ModulesByCard* rehearsed = nullptr;
 
 nb::handle numpy() {
   static const nb::handle module = nb::module_::import_("numpy").release();
@@ -186,7 +190,10 @@ nb::object execute(const Prepared& call, const Array& like) {
     layout.shape[0] = count;
     return allocate(0, layout);
   };
-  {
+  if (rehearsed != nullptr) {
+    if (const auto missing = call.missing_modules(); !missing.empty())
+      std::ranges::copy(missing, std::back_inserter((*rehearsed)[&cuda::card(call.device)]));
+  } else {
     const OutsidePython outside;
     call.run(std::move(buffers));
   }
@@ -194,6 +201,17 @@ nb::object execute(const Prepared& call, const Array& like) {
   nb::list all;
   for (std::size_t i = 0; i < call.outputs.size(); ++i) all.append(results[i]);
   return nb::tuple(all);
+}
+
+void rehearse(nb::handle work) {
+  ModulesByCard needed;
+  {
+    const auto restore = [](ModulesByCard*) { rehearsed = nullptr; };
+    const std::unique_ptr<ModulesByCard, decltype(restore)> scope(rehearsed = &needed);
+    work();
+  }
+  const OutsidePython outside;
+  for (const auto& [card, modules] : needed) cuda::load_together(modules, *card);
 }
 
 void OutsidePython::run_signal_handlers() {

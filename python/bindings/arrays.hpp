@@ -94,6 +94,10 @@ struct OutsidePython {
 // Returns the only output, or a tuple.
 nb::object execute(const Prepared& call, const Array& like);
 
+// Calls `work()`, whose operators then only allocate their results, and compiles all the kernels
+// that they would have launched, in parallel.
+void rehearse(nb::handle work);
+
 void bind_device_array(nb::module_& module);
 
 }  // namespace vicino::python

@@ -67,6 +67,7 @@ void bind_system(nb::module_& module) {
     }();
     return nb::bytes(bytes.data(), bytes.size());
   });
+  module.def("rehearse", rehearse);
   module.def("is_watched", torch::is_watched);
   module.def("is_traced", torch::is_traced);
   module.def("cpu_vector_level", [] { return cpu::supported_loops().front()->name; });

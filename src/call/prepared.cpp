@@ -41,6 +41,16 @@ std::vector<const Launch*> Prepared::launches() const {
   return found;
 }
 
+std::vector<const cuda::Module*> Prepared::missing_modules() const {
+  std::vector<const cuda::Module*> missing;
+  for (const auto& step : steps) {
+    const auto* launch = std::get_if<Launch>(&step);
+    if (launch != nullptr && launch->shape.blocks > 0 && !launch->kernel.module.is_loaded())
+      missing.push_back(&launch->kernel.module);
+  }
+  return missing;
+}
+
 Buffers Prepared::buffers(const Execution& execution) const {
   Buffers buffers{.execution = execution};
   std::ranges::transform(outputs, buffers.outputs.begin(), &TensorView::data);
@@ -50,8 +60,11 @@ Buffers Prepared::buffers(const Execution& execution) const {
 void Prepared::run(Buffers buffers, const cuda::Card* card) const {
   ops::check_workspace(buffers.execution, workspace);
   std::optional<cuda::ContextScope> scope;
-  if (device.is_cuda() && !steps.empty())
+  if (device.is_cuda() && !steps.empty()) {
     scope.emplace(*(card = card != nullptr ? card : &cuda::card(device)));
+    if (const auto missing = missing_modules(); !missing.empty())
+      cuda::load_together(missing, *card);
+  }
   for (const auto& step : steps) {
     if (const auto* action = std::get_if<Action>(&step)) {
       (*action)(buffers);

@@ -67,6 +67,9 @@ struct Prepared {
 
   std::vector<const Launch*> launches() const;
 
+  // Those that it will launch, and that are not loaded yet.
+  std::vector<const cuda::Module*> missing_modules() const;
+
   // On the outputs that the caller gave.
   Buffers buffers(const Execution& execution) const;
 

@@ -1,5 +1,8 @@
 #include "cuda/launch.hpp"
 
+#include <algorithm>
+
+#include "cpu/parallel.hpp"
 #include "cuda/compiler.hpp"
 #include "tile/encode_map.hpp"
 
@@ -71,7 +74,15 @@ const Module::Loaded& Module::on(const Card& card) const {
                                       program.shared_bytes),
           "reserving shared memory");
   }
+  is_loaded_ = true;
   return loaded_.emplace_back(std::move(loaded));
+}
+
+void load_together(std::vector<const Module*> modules, const Card& card) {
+  std::ranges::sort(modules);
+  modules.erase(std::ranges::unique(modules).begin(), modules.end());
+  const int count = static_cast<int>(modules.size());
+  cpu::parallel_for(count, cpu::threads_for(count, 1), [&](int i, int) { modules[i]->on(card); });
 }
 
 kernels::TensorMap encode(const kernels::MapSpec& spec) {

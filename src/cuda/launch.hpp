@@ -32,12 +32,18 @@ class Module {
   // At first, it takes the program from the bundle or the disk cache, or compiles it.
   const Loaded& on(const Card& card) const;
 
+  bool is_loaded() const { return is_loaded_; }  // on any card
+
   const Program program;
 
  private:
   mutable std::mutex mutex_;  // its own, so that compiling one holds up no other
   mutable std::deque<Loaded> loaded_;
+  mutable std::atomic<bool> is_loaded_ = false;
 };
+
+// Loads them on several threads, since each may have to be compiled.
+void load_together(std::vector<const Module*> modules, const Card& card);
 
 struct KernelRef {
   const Module& module;
