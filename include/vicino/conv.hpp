@@ -20,7 +20,7 @@ struct ConvInputs {
   std::optional<TensorView> residual{};  ///< like the output
 };
 
-enum class Activation { none, relu, silu, gelu };
+enum class Activation { none, relu, silu, gelu, relu6, leaky_relu, hardswish };
 
 /// Pairs are (y, x).
 struct ConvOptions {
@@ -29,17 +29,22 @@ struct ConvOptions {
   std::array<std::int64_t, 2> dilation{1, 1};
   std::int64_t groups = 1;
   Activation activation = Activation::none;
-  bool same_padding = false;  ///< pad so that the output has the input's size; needs stride 1
+  bool same_padding = false;     ///< pad so that the output has the input's size; needs stride 1
+  double negative_slope = 0.01;  ///< of leaky_relu
+  bool tf32 = false;             ///< a card may round float32 operands to TF32
+  std::array<std::int64_t, 2> output_padding{0, 0};  ///< for conv_transpose2d only
 };
 
 enum class ConvLoop {
   automatic,  ///< mma if the card has tensor cores for the type, otherwise fma
-  direct,     ///< no tiles, for depthwise and other thin layers; the tile's numbers are 0
+  direct,     ///< no tiles, for thin layers; the tile's numbers are 0
   fma,        ///< tiles on FMA or dp4a instructions
   mma,        ///< tiles on tensor cores
   stem,       ///< tensor cores on a patch of an input of up to 8 channels
   im2col,     ///< Hopper: wgmma, with TMA loading each tap
-  halo        ///< Hopper: wgmma, with TMA loading a patch once for all taps
+  halo,       ///< Hopper: wgmma, with TMA loading a patch once for all taps
+  depthwise,  ///< windows in registers; block_m is a thread's pixels
+  grouped     ///< tensor cores on a patch of many narrow groups
 };
 
 /// How a GPU computes a convolution. It is either right on every element or refused.
@@ -67,6 +72,14 @@ std::size_t conv2d_workspace_size(const ConvInputs& inputs, const ConvOptions& o
 /// wait.
 void conv2d(const ConvInputs& inputs, const TensorView& out, const ConvOptions& options = {},
             const std::optional<ConvConfig>& config = {}, const Execution& execution = {});
+
+/// The same three for torch's transposed convolution, whose weight is (C,F/groups,KH,KW). Strides
+/// go up to 64.
+TensorView conv_transpose2d_output(const ConvInputs& inputs, const ConvOptions& options = {});
+std::size_t conv_transpose2d_workspace_size(const ConvInputs& inputs,
+                                            const ConvOptions& options = {});
+void conv_transpose2d(const ConvInputs& inputs, const TensorView& out,
+                      const ConvOptions& options = {}, const Execution& execution = {});
 
 /// Valid configurations, best guess first. They are for `arch` (75 for sm_75), which needs no GPU,
 /// or else for the inputs' card. For inputs on the CPU, it defaults to VICINO_ARCH or sm_75.

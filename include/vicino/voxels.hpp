@@ -92,7 +92,8 @@ struct SparseConvInputs {
 
 struct SparseConvOptions {
   Activation activation = Activation::none;
-  bool inverse = false;  ///< from the map's output sites back to its input sites
+  bool inverse = false;          ///< from the map's output sites back to its input sites
+  double negative_slope = 0.01;  ///< of leaky_relu
 };
 
 std::size_t sparse_conv_workspace_size(const SparseConvInputs& inputs, const SparseMap& map,

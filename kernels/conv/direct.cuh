@@ -1,5 +1,4 @@
-// Convolution without tiles, for groups with too few filters to share their input: depthwise
-// layers above all.
+// Convolution without tiles. It takes any layer, and serves the thin ones that no other loop does.
 #pragma once
 
 #include "conv/epilogue.cuh"
@@ -19,7 +18,7 @@ VICINO_DEVICE void direct_conv(const ConvParams& params) {
   // Neighbouring threads take what is neighbouring in the output.
   const u64 thread = u64{blockIdx.x} * config.threads + threadIdx.x;
   const u32 strips = ceil_div(extent.out_pixels(), config.pixels);
-  const bool by_channel = layer.dense_output || params.out.strides.channel == 1;
+  const bool by_channel = layer.outputs != Outputs::strided || params.out.strides.channel == 1;
   const u64 strip = by_channel ? thread / columns : thread % strips;
   const u64 column = by_channel ? thread % columns : thread / strips;
   follow_previous_kernel();
@@ -44,7 +43,8 @@ VICINO_DEVICE void direct_conv(const ConvParams& params) {
     Widened<T> weights[width];
     VICINO_UNROLL
     for (int f = 0; f < width; ++f)
-      weights[f] = widen(params.weight.at<T>({filter + f, ty, tx}, channel));
+      weights[f] =
+          widen(constant<layer>().template weight<T>(params.weight, {filter + f, ty, tx}, channel));
     VICINO_UNROLL
     for (int p = 0; p < config.pixels; ++p) {
       const Pixel in{out[p].image,

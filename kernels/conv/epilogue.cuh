@@ -2,6 +2,7 @@
 #pragma once
 
 #include "conv/params.hpp"
+#include "ptx/address.cuh"
 #include "ptx/convert.hpp"
 
 namespace vicino::kernels {
@@ -18,42 +19,64 @@ class Epilogue {
       : params_(params), channel_(group * span + filter), filters_left_(span - filter) {
     VICINO_UNROLL
     for (int i = 0; i < count; ++i) {
-      if (layer.bias && exists(i)) bias_.at[i] = widen(params.bias.at<Out>({}, channel_ + i));
+      if (layer.finish.bias && exists(i))
+        bias_.at[i] = widen(params.bias.at<Out>({}, constant<layer>().channel_of(channel_ + i)));
     }
   }
 
-  VICINO_DEVICE void store(int pixel, Sums sums) const {
+  VICINO_DEVICE void store(int pixel, const Sums& sums) const {
+    store(constant<layer>().window(params_.extent, pixel), sums);
+  }
+
+  VICINO_DEVICE void store(const Pixel& window, const Sums& sums) const {
     if (!exists(0)) return;
-    if constexpr (layer.dense_output && count > 1 && span % count == 0) {
+    const auto in = [&](const Image& image, int i) { return place_in(image, window, i); };
+    if constexpr (layer.outputs != Outputs::strided && count > 1 && span % count == 0) {
       using Pairs = Pack<Pack<Out, 2>, count / 2>;
-      const i64 at = i64{pixel} * (layer.all_filters() / count) + channel_ / count;
       Pack<Out, count> residual{};
-      if constexpr (layer.residual) {
-        residual = static_cast<const Pack<Out, count>*>(params_.residual.data)[at];
-      }
+      if constexpr (layer.finish.residual)
+        residual = *reinterpret_cast<const Pack<Out, count>*>(in(params_.residual, 0));
       Pairs pairs;
       VICINO_UNROLL
       for (int i = 0; i < count; i += 2) {
         pairs.at[i / 2] = narrow_pair<Out>(finish(sums, i, residual.at[i]),
                                            finish(sums, i + 1, residual.at[i + 1]));
       }
-      static_cast<Pairs*>(params_.out.data)[at] = pairs;
+      *reinterpret_cast<Pairs*>(in(params_.out, 0)) = pairs;
     } else {
-      const Pixel at = Pixel::numbered(pixel, params_.extent.out_height, params_.extent.out_width);
       VICINO_UNROLL
       for (int i = 0; i < count; ++i) {
         if (!exists(i)) break;
-        const Out residual = layer.residual ? params_.residual.at<Out>(at, channel_ + i) : Out{};
-        params_.out.at<Out>(at, channel_ + i) = narrow<Out>(finish(sums, i, residual));
+        const Out residual = layer.finish.residual ? *in(params_.residual, i) : Out{};
+        *in(params_.out, i) = narrow<Out>(finish(sums, i, residual));
       }
     }
   }
 
+  // For 16-bit results that are finished already.
+  template <class Rounded>
+  VICINO_DEVICE void store(const Pixel& window, const Pack<Rounded, count>& values) const {
+    static_assert(same<Rounded, Out> && layer.outputs != Outputs::strided);
+    if (exists(0)) *reinterpret_cast<Pack<Out, count>*>(place_in(params_.out, window, 0)) = values;
+  }
+
  private:
+  VICINO_DEVICE Out* place_in(const Image& image, const Pixel& window, int i) const {
+    if constexpr (layer.outputs == Outputs::dense) {
+      const Extent& extent = params_.extent;
+      const u32 pixel = (window.image * extent.out_height + window.y) * extent.out_width + window.x;
+      const void* row = global_row(static_cast<Out*>(image.data) + channel_, pixel,
+                                   image.strides.x * sizeof(Out));
+      return static_cast<Out*>(const_cast<void*>(row)) + i;
+    } else {
+      return &constant<layer>().template result<Out>(image, window, channel_ + i);
+    }
+  }
+
   VICINO_DEVICE bool exists(int i) const { return (span % count == 0 ? 0 : i) < filters_left_; }
 
   VICINO_DEVICE auto finish(const Sums& sums, int i, Out residual) const {
-    return finish_sum<layer.finish()>(sums.at[i], bias_.at[i], widen(residual));
+    return finish_sum<layer.finish>(sums.at[i], bias_.at[i], widen(residual));
   }
 
   const ConvParams& params_;

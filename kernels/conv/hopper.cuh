@@ -3,6 +3,8 @@
 // products.
 #pragma once
 
+#include "conv/element_epilogue.cuh"
+#include "conv/gathered_patches.cuh"
 #include "conv/hopper_epilogue.cuh"
 #include "conv/split_epilogue.cuh"
 #include "ptx/launch.cuh"
@@ -10,40 +12,54 @@
 
 namespace vicino::kernels {
 
-// One tile's sums. A step's slots are released once the next step has been issued.
+template <HopperConv config>
+VICINO_DEVICE void release_step(HopperTiles<config>& tiles, bool patch_too) {
+  if constexpr (!config.keeps_weights()) tiles.weights.release();
+  if (patch_too) tiles.patches.release();
+}
+
+// One block of channels. A step's slots are released once the next step has been issued.
+template <HopperConv config, int slices>
+VICINO_DEVICE void multiply_block(HopperTiles<config>& tiles, int group, HopperSums<config>& sums,
+                                  bool first_block) {
+  using Weights =
+      InShared<config.tile(), config.transposed_weights ? Order::transposed : Order::along_k>;
+  constexpr int taps = config.layer.taps();
+  constexpr int unrolled =
+      taps <= (config.block_patches() == taps || config.block_patches() == 1 ? 9 : 25) ? taps : 1;
+  const u32 my_weights = config.patches() == 1 ? group * 64 * config.row_bytes : 0;
+  const u32 my_patch = config.patches() == 1 ? 0 : group * config.patch_room();
+  u32 patch = 0;
+#pragma unroll unrolled
+  for (int number = 0; number < taps; ++number) {
+    const HopperConv::Step step = constant<config>().step(number);
+    const bool first = first_block && number == 0;
+    if (step.starts_patch) patch = tiles.patches.take() + my_patch;
+    const Weights weights{tiles.weights.take() + my_weights};
+    multiply_by_wgmma<slices>(sums, weights, HopperTiles<config>::Patch::under_tap(patch, step.tap),
+                              !first);
+    wait_for_multiplies<1>(sums);
+    if (!first) release_step(tiles, step.starts_patch);
+  }
+}
+
 template <HopperConv config, class Meanwhile>
 VICINO_DEVICE void multiply_tile(HopperTiles<config>& tiles, int group, HopperSums<config>& sums,
                                  Meanwhile meanwhile) {
-  constexpr Layer layer = config.layer;
-  constexpr int row = config.row_bytes;
-  constexpr int slices = ceil_div(clamp(layer.channels, 1, config.step_channels), 16);
-  const u32 my_weights = config.patches() == 1 ? group * 64 * row : 0;
-  const u32 my_patch = config.patches() == 1 ? 0 : group * config.patch_room();
-  const auto release = [&](bool patch_too) {
-    if constexpr (!config.keeps_weights()) tiles.weights.release();
-    if (patch_too) tiles.patches.release();
-  };
-
+  constexpr int slices = config.tile().slices();
+  constexpr int whole_blocks = config.channel_blocks() - (config.last_slices() < slices ? 1 : 0);
   if constexpr (config.keeps_weights()) tiles.weights.rewind();
-  constexpr int unrolled = layer.taps() <= 9 ? layer.taps() : 1;
 #pragma unroll 1
-  for (int block = 0; block < config.channel_blocks(); ++block) {
-    u32 patch = 0;
-#pragma unroll unrolled
-    for (int tap = 0; tap < layer.taps(); ++tap) {
-      const bool new_patch = !config.has_halo() || tap == 0;
-      const bool first = block == 0 && tap == 0;
-      if (new_patch) patch = tiles.patches.take() + my_patch;
-      const InShared<config.tile()> weights{tiles.weights.take() + my_weights};
-      multiply_by_wgmma<slices>(sums, weights, HopperTiles<config>::Patch::under_tap(patch, tap),
-                                !first);
-      wait_for_multiplies<1>(sums);
-      if (!first) release(new_patch);
-    }
+  for (int block = 0; block < whole_blocks; ++block) {
+    multiply_block<config, slices>(tiles, group, sums, block == 0);
     if (block == 0) meanwhile();
   }
+  if constexpr (config.last_slices() < slices) {
+    multiply_block<config, config.last_slices()>(tiles, group, sums, whole_blocks == 0);
+    if (whole_blocks == 0) meanwhile();
+  }
   wait_for_multiplies<0>(sums);
-  release(true);
+  release_step(tiles, true);
 }
 
 template <HopperConv config>
@@ -53,18 +69,22 @@ VICINO_DEVICE void hopper_conv(const HopperParams& params) {
   const int warp = warp_id();
   if (warp == consumer_warps) {
     tiles.weights.init(consumer_warps);
-    tiles.patches.init(consumer_warps);
+    tiles.patches.init(consumer_warps, config.gathers ? config.gathering_threads : 1);
     if (lane_id() < 2) tiles.epilogue_barrier(lane_id()).init(1);
     publish_to_tma();
   } else if (threadIdx.x == 0) {
-    prefetch_map(params.x);
+    if (!config.gathers) prefetch_map(params.x);
     prefetch_map(params.weight);
-    if (config.splits == 1) prefetch_map(params.out);
+    if (config.splits == 1 && config.stores_by_tma()) prefetch_map(params.out);
   }
   __syncthreads();
   if constexpr (config.splits > 1) join_cluster();
   follow_previous_kernel();
 
+  if constexpr (config.gathers) {
+    if (warp > consumer_warps)
+      return gather_patches(tiles, threadIdx.x - 32 * (consumer_warps + 1));
+  }
   if (warp >= consumer_warps) {
     if (!elect_lane()) return;
     return warp == consumer_warps ? tiles.load_weights() : tiles.load_patches();
@@ -81,7 +101,8 @@ VICINO_DEVICE void hopper_conv(const HopperParams& params) {
     multiply_tile<config>(tiles, group, sums, [] {});
     epilogue.store(sums);
   } else {
-    HopperEpilogue<config> epilogue(params, group, first_filter);
+    Choose<config.stages_outputs(), HopperEpilogue<config>, ElementEpilogue<config>> epilogue(
+        params, group, first_filter);
     tiles.for_each([&](int tile) {
       const Pixel origin = tiles.origin(tile, patch);
       multiply_tile<config>(tiles, group, sums, [&] { epilogue.prepare(origin); });

@@ -1,5 +1,6 @@
 // A warp group's epilogue. Its sums have filters down and pixels across, so they are transposed
-// into shared memory, and TMA stores them from there while the next tile is computed.
+// into shared memory. TMA stores a dense output from there while the next tile is computed. For any
+// other, each lane moves the chunks that it gives the transposition the addresses of.
 #pragma once
 
 #include "conv/hopper_tiles.cuh"
@@ -16,26 +17,29 @@ class HopperEpilogue {
         group_(group),
         first_filter_(first_filter),
         patch_(dynamic_shared() + config.outputs_at() + group * config.output_room()) {
-    VICINO_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const int filter = first_filter + HopperSums<config>::row(half);
-      if (config.layer.bias && filter < config.layer.filters) {
-        bias_[half] = widen(params.conv.bias.at<T>({}, filter));
-      }
-    }
+    load_bias<config>(bias_, params.conv, first_filter);
   }
 
   // Call while the tile is being computed. The residual lands where the output will be.
   VICINO_DEVICE void prepare(const Pixel& origin) const {
-    if (!config.layer.residual || !leads()) return;
-    wait_for_stores();
-    const Barrier arrived = HopperTiles<config>::epilogue_barrier(group_);
-    arrived.arrive_expecting(config.output_bytes());
-    load_box(patch_, params_.residual, box_at(origin), arrived);
+    if constexpr (config.layer.finish.residual && config.stores_by_tma()) {
+      if (!leads()) return;
+      wait_for_stores();
+      const Barrier arrived = HopperTiles<config>::epilogue_barrier(group_);
+      arrived.arrive_expecting(config.output_bytes());
+      load_box(patch_, params_.residual, box_at(origin), arrived);
+    } else if constexpr (config.layer.finish.residual) {
+      for_each_chunk(params_.conv.residual, origin,
+                     [](u32 staged, uint4* chunk) { copy_chunk(staged, chunk); });
+      ChunkCopy::commit();
+    }
   }
 
   VICINO_DEVICE void store(const Pixel& origin, const HopperSums<config>& sums) {
-    if constexpr (config.layer.residual) {
+    if constexpr (!config.stores_by_tma()) {
+      ChunkCopy::wait<0>();
+      __syncwarp();
+    } else if constexpr (config.layer.finish.residual) {
       HopperTiles<config>::epilogue_barrier(group_).wait(parity_);
       parity_ ^= 1;
     } else {
@@ -44,14 +48,11 @@ class HopperEpilogue {
     }
 
     // Each store covers the warp's 16 filters of 16 pixels, as four 8x8 matrices.
-    const u32 lane = lane_id();
-    const u32 chunk = HopperSums<config>::first_row() / 8 + lane / 8 % 2;
-    const u32 mine =
-        patch_ + (lane / 16 * 8 + lane % 8) * config.row_bytes + (chunk ^ lane % 8) * 16;
+    const u32 mine = first_chunk();
     VICINO_UNROLL
     for (int pixel = 0; pixel < config.pixels(); pixel += 16) {
       u32 residual[4] = {};
-      if constexpr (config.layer.residual)
+      if constexpr (config.layer.finish.residual)
         load_transposed(residual, mine + pixel * config.row_bytes);
       Pack<T, 2> pairs[4] = {};
       VICINO_UNROLL
@@ -64,25 +65,54 @@ class HopperEpilogue {
       store_transposed(mine + pixel * config.row_bytes, pairs);
     }
 
-    publish_to_tma();
-    sync_warp_group(group_);
-    if (leads()) store_box(params_.out, box_at(origin), patch_);
+    if constexpr (config.stores_by_tma()) {
+      publish_to_tma();
+      sync_warp_group(group_);
+      if (leads()) store_box(params_.out, box_at(origin), patch_);
+    } else {
+      __syncwarp();
+      for_each_chunk(params_.conv.out, origin, [](u32 staged, uint4* chunk) {
+        store_chunk(chunk, shared_at<uint4>(staged));
+      });
+    }
   }
 
   // Shared memory must outlast the last store.
   VICINO_DEVICE void drain() const {
-    if (leads()) wait_for_stores();
+    if (config.stores_by_tma() && leads()) wait_for_stores();
   }
 
  private:
   VICINO_DEVICE static bool leads() { return threadIdx.x % 128 == 0; }
+
+  VICINO_DEVICE static u32 own_filter() {
+    return HopperSums<config>::first_row() + lane_id() / 8 % 2 * 8;
+  }
+  VICINO_DEVICE u32 first_chunk() const {
+    const u32 lane = lane_id();
+    return patch_ + swizzled(lane / 16 * 8 + lane % 8, own_filter() / 8, 8);
+  }
+
+  // Calls `visit(address in shared memory, address in the image)` for this lane's chunks.
+  template <class Visit>
+  VICINO_DEVICE void for_each_chunk(const Image& image, const Pixel& origin, Visit visit) const {
+    const int filter = first_filter_ + own_filter();
+#pragma unroll 2
+    for (int pixel = 0; pixel < config.pixels(); pixel += 16) {
+      const Pixel window = constant<config>().window(params_.conv.extent, origin,
+                                                     pixel / 8 + lane_id() / 16, lane_id() % 8);
+      if (window.image < 0 || filter >= config.layer.filters) continue;
+      T* result = &constant<config>().layer.template result<T>(image, window, filter);
+      visit(first_chunk() + pixel * config.row_bytes, reinterpret_cast<uint4*>(result));
+    }
+  }
 
   VICINO_DEVICE Coordinates box_at(const Pixel& origin) const {
     return {first_filter_, origin.x, origin.y, origin.image};
   }
 
   VICINO_DEVICE float finish(float sum, int half, T residual) const {
-    return finish_sum<config.layer.finish()>(sum, bias_[half], widen(residual));
+    return finish_sum<config.layer.finish>(sum, bias_[half], widen(residual));
   }
 
   const HopperParams& params_;

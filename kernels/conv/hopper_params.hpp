@@ -11,7 +11,7 @@ namespace vicino::kernels {
 
 struct HopperConv {
   static constexpr int threads = 320;  // two warp groups, and a producer warp for each operand
-  static constexpr int step_channels = 64;
+  static constexpr int gathering_threads = 96;  // or three for the patches
   static constexpr int row_bytes = 128;
   static constexpr int sums_row_bytes = 128 * strip_width * sizeof(float);
 
@@ -22,14 +22,28 @@ struct HopperConv {
   int images;   // in a halo patch. Several need `rows` to cover an image's height.
   int weight_slots;
   int patch_slots;
-  int splits;  // blocks that share a tile
-  VICINO_FIELDS(HopperConv, layer, loader, filters, rows, images, weight_slots, patch_slots, splits)
+  int splits;               // blocks that share a tile
+  bool gathers;             // patches come by plain loads, from any strides
+  bool transposed_weights;  // read in place, with filters adjacent and taps in reverse
+  VICINO_FIELDS(HopperConv, layer, loader, filters, rows, images, weight_slots, patch_slots, splits,
+                gathers, transposed_weights)
 
-  VICINO_INLINE static constexpr int block_threads() { return threads; }
+  VICINO_INLINE constexpr int block_threads() const {
+    return gathers ? threads - 32 + gathering_threads : threads;
+  }
   VICINO_INLINE static constexpr int resident_blocks() { return 1; }
   VICINO_INLINE constexpr bool has_halo() const { return loader == PatchKind::halo; }
-  VICINO_INLINE constexpr int halo_width() const { return layer.x.span(strip_width); }
-  VICINO_INLINE constexpr int halo_height() const { return layer.y.span(rows); }
+  VICINO_INLINE constexpr int halo_width() const { return layer.x.lattice_span(strip_width); }
+  VICINO_INLINE constexpr int halo_height() const { return layer.y.lattice_span(rows); }
+  VICINO_INLINE constexpr int step_channels() const { return row_bytes / size_of(layer.type); }
+
+  // Outputs in whole chunks pass through shared memory. The others go an element at a time.
+  VICINO_INLINE constexpr bool stages_outputs() const {
+    return size_of(layer.type) == 2 && layer.outputs != Outputs::strided && layer.filters % 8 == 0;
+  }
+  VICINO_INLINE constexpr bool stores_by_tma() const {
+    return stages_outputs() && layer.outputs == Outputs::dense;
+  }
 
   // From one image's rows to the next one's. The rows between them are computed and dropped.
   VICINO_INLINE constexpr int pitch() const { return images > 1 ? halo_height() : rows; }
@@ -39,17 +53,48 @@ struct HopperConv {
   VICINO_INLINE constexpr int patches() const { return 128 / filters; }
   // What one warp group multiplies.
   VICINO_INLINE constexpr Tile tile() const {
-    return {layer.type, Multiplier::wgmma, 64, pixels(), step_channels, weight_slots, 128};
+    return {layer.type, Multiplier::wgmma, 64, pixels(), step_channels(), weight_slots, 128};
   }
   // What one block sums.
   VICINO_INLINE constexpr int channel_blocks() const {
-    return ceil_div(layer.channels, step_channels) / splits;
+    return ceil_div(layer.channels, step_channels()) / splits;
   }
   VICINO_INLINE constexpr int steps() const { return channel_blocks() * layer.taps(); }
-  VICINO_INLINE constexpr int patch_loads() const {
-    return has_halo() ? channel_blocks() : steps();
+  VICINO_INLINE constexpr int block_patches() const {
+    return has_halo() ? layer.y.phases() * layer.x.phases() : layer.taps();
   }
+  VICINO_INLINE constexpr int patch_loads() const { return channel_blocks() * block_patches(); }
   VICINO_INLINE constexpr bool keeps_weights() const { return weight_slots >= steps(); }
+
+  // Within a block of channels, steps run over the taps of one patch, and then of the next.
+  struct Step {
+    int tap;
+    bool starts_patch;
+  };
+  VICINO_INLINE constexpr Step step(int number) const {
+    if (!has_halo()) return {number, true};
+    Step found{};
+    VICINO_UNROLL
+    for (int phase = 0; phase < block_patches(); ++phase) {
+      const int across = layer.x.taps_in(phase % layer.x.phases());
+      if (phase == 0 || number >= 0) {
+        found = {first_tap(phase) + number / across * layer.y.period() * layer.x.taps +
+                     number % across * layer.x.period(),
+                 number == 0};
+      }
+      number -= layer.y.taps_in(phase / layer.x.phases()) * across;
+    }
+    return found;
+  }
+  VICINO_INLINE constexpr int first_tap(int patch) const {
+    return has_halo() ? patch / layer.x.phases() * layer.x.taps + patch % layer.x.phases() : patch;
+  }
+
+  // The slices of the last block that hold any channel. A split tile's blocks all take as many.
+  VICINO_INLINE constexpr int last_slices() const {
+    const int left = splits > 1 ? step_channels() : (layer.channels - 1) % step_channels() + 1;
+    return ceil_div(left * size_of(layer.type), slice_bytes);
+  }
 
   // The most rows of a split tile that one block finishes.
   VICINO_INLINE constexpr int finished_rows() const {
@@ -66,7 +111,9 @@ struct HopperConv {
   VICINO_INLINE constexpr int output_bytes() const {
     return row_bytes * strip_width * pitch() * images;
   }
-  VICINO_INLINE constexpr int output_room() const { return round_up(output_bytes(), 2048); }
+  VICINO_INLINE constexpr int output_room() const {
+    return stages_outputs() ? round_up(output_bytes(), 2048) : 0;
+  }
   VICINO_INLINE constexpr int patches_at() const { return weight_slots * weight_bytes(); }
   VICINO_INLINE constexpr int outputs_at() const {
     return patches_at() + patch_slots * patches() * patch_room();
@@ -101,18 +148,17 @@ struct HopperConv {
     return {at.image * images, at.y * rows, at.x * strip_width};
   }
 
-  // The number of the output pixel at a place in a patch, or -1 if there is none.
-  VICINO_INLINE constexpr int output_pixel(const Extent& extent, const Pixel& origin, int row,
-                                           int column) const {
-    if (row * strip_width >= pixels()) return -1;
-    if (!has_halo()) {
-      const int pixel = origin.x + row * strip_width + column;
-      return pixel < extent.out_pixels() ? pixel : -1;
-    }
-    const Pixel at{origin.image + row / pitch(), origin.y + row % pitch(), origin.x + column};
-    if (at.image >= extent.images || at.y >= extent.out_height || at.x >= extent.out_width)
-      return -1;
-    return (at.image * extent.out_height + at.y) * extent.out_width + at.x;
+  // The window at a place in a patch. Its image is -1 if there is none.
+  VICINO_INLINE constexpr Pixel window(const Extent& extent, const Pixel& origin, int row,
+                                       int column) const {
+    const int number = origin.x + row * strip_width + column;
+    const Pixel at = has_halo() ? Pixel{origin.image + row / pitch(), origin.y + row % pitch(),
+                                        origin.x + column}
+                                : layer.window(extent, number);
+    const bool exists =
+        has_halo() ? at.image < extent.images && at.y < extent.out_height && at.x < extent.out_width
+                   : number < extent.out_pixels();
+    return {exists && row * strip_width < pixels() ? at.image : -1, at.y, at.x};
   }
 
   // Blocks stay resident. Each keeps its filters, and takes tiles of pixels in turn. But a cluster
@@ -128,36 +174,53 @@ struct HopperParams {
   ConvParams conv;
 };
 
+// With channels, taps and filters for axes or, if it is transposed, filters, x, y and channels.
+VICINO_INLINE MapSpec weight_map(const HopperConv& config, const Image& weight) {
+  const Layer& layer = config.layer;
+  if (!config.transposed_weights) {
+    return image_map(weight.data, layer.channels, layer.tap_chunks() * layer.chunk_channels(),
+                     {1, layer.filters, layer.taps()}, config.step_channels(),
+                     {1, config.filters, 1}, layer.type == Type::float32);
+  }
+  MapSpec map = image_map(&weight.at<u16>({0, layer.y.taps - 1, layer.x.taps - 1}, 0),
+                          layer.filters, round_up(layer.filters, 8),
+                          {layer.channels, layer.y.taps, layer.x.taps}, 64, {64, 1, 1});
+  if (layer.x.taps > 1) map.byte_strides[0] = -2 * weight.strides.x;
+  if (layer.y.taps > 1) map.byte_strides[1] = -2 * weight.strides.y;
+  map.byte_strides[2] = 2 * weight.strides.channel;
+  return map;
+}
+
 // `encode` turns a MapSpec into a TensorMap.
 template <class Encode>
 HopperParams kernel_params(const HopperConv& config, const ConvParams& params, Encode encode) {
   const Layer& layer = config.layer;
   const Extent& extent = params.extent;
-  const auto map = [](void* data, int channels, i64 pitch, Pixel sizes, Pixel box) {
-    return image_map(data, channels, pitch, sizes, HopperConv::step_channels, box);
+  const auto map = [&](const Image& image, int channels, Pixel sizes, Pixel box) {
+    return image_map(image.data, channels, image.strides.x, sizes, config.step_channels(), box,
+                     layer.type == Type::float32);
   };
 
   // Without a halo, a patch is a part of one long row of pixels.
   const Pixel long_row{1, 1, extent.out_pixels()};
   const Pixel part{1, 1, config.pixels()};
-  const auto output = [&](void* data) {
+  const auto output = [&](const Image& image) {
+    if (!config.stores_by_tma()) return TensorMap{};
     const Pixel sizes{extent.images, extent.out_height, extent.out_width};
     const Pixel strip{config.images, config.pitch(), strip_width};
-    return encode(map(data, layer.filters, layer.filters, config.has_halo() ? sizes : long_row,
+    return encode(map(image, layer.filters, config.has_halo() ? sizes : long_row,
                       config.has_halo() ? strip : part));
   };
 
   const Pixel halo{config.images, config.halo_height(), config.halo_width()};
   const Pixel whole{extent.images, extent.height, extent.width};
-  const MapSpec x =
-      map(params.x.data, layer.channels, params.x.strides.x,
-          config.loader == PatchKind::flat ? long_row : whole, config.has_halo() ? halo : part);
-  const MapSpec weight =
-      map(params.weight.data, layer.channels, layer.tap_chunks() * layer.chunk_channels(),
-          {1, layer.filters, layer.taps()}, {1, config.filters, 1});
-  return {encode(config.loader == PatchKind::im2col ? as_im2col(x, layer.y, layer.x, extent) : x),
-          encode(weight), output(params.out.data),
-          layer.residual ? output(params.residual.data) : TensorMap{}, params};
+  MapSpec x = map(params.x, layer.channels, config.loader == PatchKind::flat ? long_row : whole,
+                  config.has_halo() ? halo : part);
+  if (config.loader == PatchKind::im2col) x = as_im2col(x, layer.y, layer.x, extent);
+  if (config.has_halo()) x = as_lattice(x, layer.y, layer.x);
+  return {config.gathers ? TensorMap{} : encode(x), encode(weight_map(config, params.weight)),
+          output(params.out), layer.finish.residual ? output(params.residual) : TensorMap{},
+          params};
 }
 
 }  // namespace vicino::kernels

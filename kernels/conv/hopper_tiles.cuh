@@ -10,6 +10,18 @@ namespace vicino::kernels {
 template <HopperConv config>
 using HopperSums = Sums<config.tile(), false>;
 
+// Of a thread's two filters.
+template <HopperConv config>
+VICINO_DEVICE void load_bias(float (&bias)[2], const ConvParams& params, int first_filter) {
+  VICINO_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    const int filter = first_filter + HopperSums<config>::row(half);
+    if (!config.layer.finish.bias || filter >= config.layer.filters) continue;
+    const int channel = constant<config>().layer.channel_of(filter);
+    bias[half] = widen(params.bias.at<Stored<config.layer.type>>({}, channel));
+  }
+}
+
 template <HopperConv config>
 struct HopperTiles {
   using Patch =
@@ -30,7 +42,7 @@ struct HopperTiles {
     return blockIdx.x / config.splits % config.tiles_across() * config.filters;
   }
   VICINO_DEVICE static int first_channel(int block) {
-    return (part() * config.channel_blocks() + block) * config.step_channels;
+    return (part() * config.channel_blocks() + block) * config.step_channels();
   }
 
   template <class Visit>
@@ -48,15 +60,24 @@ struct HopperTiles {
         extent, min(tile * config.patches() + patch, constant<config>().patch_count(extent) - 1));
   }
 
-  // A producer's whole work. Steps run over the taps of one block of channels, then the next block.
+  // A producer's whole work.
   VICINO_DEVICE void load_weights() {
+    constexpr Layer layer = config.layer;
     const auto load_all = [&](int) {
 #pragma unroll 1
       for (int step = 0; step < config.steps(); ++step) {
+        const int channel = first_channel(step / layer.taps());
+        const int tap = constant<config>().step(step % layer.taps()).tap;
         weights.fill(config.weight_bytes(), [&](u32 to, Barrier done) {
-          const int channel = first_channel(step / config.layer.taps());
-          load_box(to, params.weight, {channel, step % config.layer.taps(), first_filter(), 0},
-                   done);
+          if (!config.transposed_weights)
+            return load_box(to, params.weight, {channel, tap, first_filter(), 0}, done);
+          const int mirrored = layer.taps() - 1 - tap;
+          for (int filter = 0; filter < config.filters; filter += 64) {
+            load_box(to + filter * config.row_bytes, params.weight,
+                     {first_filter() + filter, mirrored % layer.x.taps, mirrored / layer.x.taps,
+                      channel},
+                     done);
+          }
         });
       }
     };
@@ -64,7 +85,7 @@ struct HopperTiles {
   }
 
   VICINO_DEVICE void load_patches() {
-    constexpr int taps = config.has_halo() ? 1 : config.layer.taps();
+    constexpr int each = config.block_patches();
     for_each([&](int tile) {
       const auto loader = [&](int patch) {
         return Patch(params.x, params.conv.extent, origin(tile, patch), config.channel_blocks());
@@ -75,7 +96,8 @@ struct HopperTiles {
         patches.fill(config.patches() * config.patch_bytes(), [&](u32 to, Barrier done) {
           VICINO_UNROLL
           for (int p = 0; p < config.patches(); ++p) {
-            loaders[p].start_at(first_channel(load / taps), load % taps,
+            loaders[p].start_at(first_channel(load / each),
+                                constant<config>().first_tap(load % each),
                                 to + p * config.patch_room(), done);
           }
         });

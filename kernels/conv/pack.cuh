@@ -6,7 +6,7 @@
 
 namespace vicino::kernels {
 
-template <Layer layer, int chunks>
+template <Layer layer, int chunks, bool of_weight>
 VICINO_DEVICE void pack_block(const Repacking& tensor, u32 block) {
   constexpr Repacking shape{.chunks = chunks};
   using T = Stored<layer.type>;
@@ -22,7 +22,9 @@ VICINO_DEVICE void pack_block(const Repacking& tensor, u32 block) {
   for (int i = 0; i < layer.chunk_channels(); ++i) {
     const int channel = chunk % layer.tap_chunks() * layer.chunk_channels() + i;
     if (channel < layer.channels) {
-      values.at[i] = tensor.from.at<T>(at, chunk / layer.tap_chunks() * layer.channels + channel);
+      values.at[i] =
+          of_weight ? constant<layer>().template weight<T>(tensor.from, at, channel)
+                    : tensor.from.at<T>(at, chunk / layer.tap_chunks() * layer.channels + channel);
     }
   }
   static_cast<Chunk*>(tensor.to)[u64{pixel} * chunks + chunk] = values;
@@ -34,9 +36,9 @@ VICINO_DEVICE void pack(const PackParams& params) {
   const auto x_blocks = static_cast<u32>(params.x.blocks());
   follow_previous_kernel();
   if (blockIdx.x < x_blocks) {
-    pack_block<layer, layer.groups * chunks>(params.x, blockIdx.x);
+    pack_block<layer, layer.groups * chunks, false>(params.x, blockIdx.x);
   } else {
-    pack_block<layer, chunks>(params.weight, blockIdx.x - x_blocks);
+    pack_block<layer, chunks, true>(params.weight, blockIdx.x - x_blocks);
   }
 }
 

@@ -10,31 +10,6 @@
 
 namespace vicino::kernels {
 
-// What kernels are specialised on. Image sizes are not part of it.
-struct Layer {
-  Type type;
-  int groups;
-  int channels;  // in a group
-  int filters;   // in a group
-  Axis y, x;
-  Nonlinearity activation;
-  bool bias;
-  bool residual;
-  bool dense_output;  // it and the residual are channels-last, without gaps, and aligned
-  VICINO_FIELDS(Layer, type, groups, channels, filters, y, x, activation, bias, residual,
-                dense_output)
-
-  VICINO_INLINE constexpr Finish finish() const { return {activation, bias, residual}; }
-  VICINO_INLINE constexpr Type output_type() const {
-    return type == Type::int8 ? Type::int32 : type;
-  }
-  VICINO_INLINE constexpr int taps() const { return y.taps * x.taps; }
-  VICINO_INLINE constexpr int all_filters() const { return groups * filters; }
-  VICINO_INLINE constexpr int chunk_channels() const { return chunk_bytes / size_of(type); }
-  VICINO_INLINE constexpr int tap_chunks() const { return ceil_div(channels, chunk_channels()); }
-  VICINO_INLINE constexpr int k_chunks() const { return taps() * tap_chunks(); }
-};
-
 // In elements. For weights, an image is a filter and a pixel is a tap.
 struct Strides {
   i64 image, channel, y, x;
@@ -55,6 +30,73 @@ struct Image {
   template <class T>
   VICINO_INLINE T& at(const Pixel& pixel, int channel) const {
     return static_cast<T*>(data)[strides.of(pixel, channel)];
+  }
+};
+
+// What the output and the residual both are.
+//   dense    channels-last and aligned, with the same step from each pixel to the next
+//   chunked  channels-last, with each pixel aligned
+VICINO_ENUM(Outputs, strided, dense, chunked);
+
+// What kernels are specialised on. Image sizes are not part of it.
+struct Layer {
+  Type type;
+  int groups;
+  int channels;  // in a group
+  int filters;   // in a group
+  Axis y, x;
+  Finish finish;
+  Outputs outputs;
+  // A part of a transposed convolution. Its weight has all the channels, and one group's filters.
+  bool transposed = false;
+  // Where such a weight's windows do not overlap, its taps are further filters of a 1x1 layer, and
+  // each window's results spread over this many pixels.
+  int spread_y = 1, spread_x = 1;
+  VICINO_FIELDS(Layer, type, groups, channels, filters, y, x, finish, outputs, transposed, spread_y,
+                spread_x)
+
+  VICINO_INLINE constexpr Type output_type() const {
+    return type == Type::int8 ? Type::int32 : type;
+  }
+  VICINO_INLINE constexpr int taps() const { return y.taps * x.taps; }
+  VICINO_INLINE constexpr int all_filters() const { return groups * filters; }
+  VICINO_INLINE constexpr int chunk_channels() const { return chunk_bytes / size_of(type); }
+  VICINO_INLINE constexpr int tap_chunks() const { return ceil_div(channels, chunk_channels()); }
+  VICINO_INLINE constexpr int k_chunks() const { return taps() * tap_chunks(); }
+  VICINO_INLINE constexpr bool is_depthwise() const { return channels == 1 && filters == 1; }
+  VICINO_INLINE constexpr bool spreads() const { return spread_y * spread_x > 1; }
+  VICINO_INLINE constexpr int out_channels() const { return all_filters() / (spread_y * spread_x); }
+
+  // A filter's result for one window, in the output or the residual. The bias and a spread weight
+  // are read the same way.
+  VICINO_INLINE constexpr int channel_of(int filter) const {
+    return spreads() ? filter % out_channels() : filter;
+  }
+  VICINO_INLINE constexpr Pixel pixel_of(const Pixel& window, int filter) const {
+    const int tap = spreads() ? filter / out_channels() : 0;
+    return {window.image, window.y * spread_y + tap / spread_x,
+            window.x * spread_x + tap % spread_x};
+  }
+  template <class T>
+  VICINO_INLINE T& result(const Image& image, const Pixel& window, int filter) const {
+    if (outputs == Outputs::strided)
+      return image.at<T>(pixel_of(window, filter), channel_of(filter));
+    return (&image.at<T>(pixel_of(window, filter), 0))[channel_of(filter)];
+  }
+
+  // The window of that number. Dense results need no division: their pixels are one long row.
+  VICINO_INLINE constexpr Pixel window(const Extent& extent, int number) const {
+    if (outputs == Outputs::dense) return {0, 0, number};
+    return Pixel::numbered(number, extent.out_height, extent.out_width);
+  }
+
+  // `tap.image` is the filter, and `channel` counts from its group's first.
+  template <class T>
+  VICINO_INLINE const T& weight(const Image& image, Pixel tap, int channel) const {
+    if (spreads()) return image.at<T>(pixel_of({channel_of(tap.image), 0, 0}, tap.image), channel);
+    if (!transposed) return image.at<T>(tap, channel);
+    return image.at<T>({tap.image % filters, tap.y, tap.x},
+                       tap.image / filters * channels + channel);
   }
 };
 
@@ -95,7 +137,7 @@ struct DirectConv {
   static constexpr int pixels = 4;
 
   Layer layer;
-  int filters;  // more than 1 only for depthwise layers whose input loads as whole chunks
+  int filters;  // more than 1 only if the input loads as whole chunks, or not at all
   VICINO_FIELDS(DirectConv, layer, filters)
 
   VICINO_INLINE static constexpr int block_threads() { return threads; }

@@ -21,12 +21,12 @@ VICINO_INLINE Sum plain_sum(const Layer& layer, const ConvParams& params, const 
       if (y < 0 || y >= extent.height || x < 0 || x >= extent.width) continue;
       for (int c = 0; c < layer.channels; ++c) {
         sum += static_cast<Sum>(widen(params.x.at<T>({out.image, y, x}, first_channel + c))) *
-               static_cast<Sum>(widen(params.weight.at<T>({filter, ty, tx}, c)));
+               static_cast<Sum>(widen(layer.weight<T>(params.weight, {filter, ty, tx}, c)));
       }
     }
   }
-  if (layer.bias) sum += widen(params.bias.at<Out>({}, filter));
-  if (layer.residual) sum += widen(params.residual.at<Out>(out, filter));
+  if (layer.finish.bias) sum += widen(params.bias.at<Out>({}, layer.channel_of(filter)));
+  if (layer.finish.residual) sum += widen(layer.result<Out>(params.residual, out, filter));
   return sum;
 }
 

@@ -19,20 +19,20 @@ class SplitEpilogue {
  public:
   // Make it before the products, which then hide its loads.
   VICINO_DEVICE SplitEpilogue(const ConvParams& params, const Pixel& origin, int first_filter)
-      : out_(static_cast<T*>(params.out.data)), filter_(first_filter + HopperSums<config>::row(0)) {
+      : params_(params), filter_(first_filter + HopperSums<config>::row(0)) {
     const int my_rows = ceil_div(rows - Tiles::part(), config.splits);
     if (threadIdx.x == 0)
       arrived().arrive_expecting(my_rows * (config.splits - 1) * config.sums_row_bytes);
     VICINO_UNROLL
     for (int i = 0; i < 2 * turns; ++i) {
       const int row = i / 2 * config.splits + Tiles::part();
-      pixels_[i / 2][i % 2] =
-          constant<config>().output_pixel(params.extent, origin, row, lane_id() % 4 * 2 + i % 2);
+      windows_[i / 2][i % 2] =
+          constant<config>().window(params.extent, origin, row, lane_id() % 4 * 2 + i % 2);
     }
-    for_each_output([&](int turn, int i, int filter, i64 place) {
-      if (config.layer.bias) bias_[i / 2] = params.bias.at<T>({}, filter);
-      if (config.layer.residual) residual_[turn][i] = static_cast<T*>(params.residual.data)[place];
-    });
+    load_bias<config>(bias_, params, first_filter);
+    if constexpr (config.layer.finish.residual)
+      for_each_output(params.residual,
+                      [&](int turn, int i, T added) { residual_[turn][i] = added; });
   }
 
   VICINO_DEVICE void store(const HopperSums<config>& sums) const {
@@ -52,7 +52,7 @@ class SplitEpilogue {
     Fragment totals[turns] = {};
     VICINO_UNROLL
     for (int turn = 0; turn < turns; ++turn) {
-      if (pixels_[turn][0] < 0) continue;
+      if (windows_[turn][0].image < 0) continue;
       VICINO_UNROLL
       for (int part = 0; part < config.splits; ++part) {
         const Fragment fragment = shared_at<Fragment>(inbox(turn, part));
@@ -60,9 +60,9 @@ class SplitEpilogue {
         for (int i = 0; i < 4; ++i) totals[turn].at[i] += fragment.at[i];
       }
     }
-    for_each_output([&](int turn, int i, int, i64 place) {
-      out_[place] = narrow<T>(finish_sum<config.layer.finish()>(
-          totals[turn].at[i], widen(bias_[i / 2]), widen(residual_[turn][i])));
+    for_each_output(params_.out, [&](int turn, int i, T& out) {
+      out = narrow<T>(finish_sum<config.layer.finish>(totals[turn].at[i], bias_[i / 2],
+                                                      widen(residual_[turn][i])));
     });
   }
 
@@ -73,26 +73,25 @@ class SplitEpilogue {
            (turn * config.splits + part) * config.sums_row_bytes + threadIdx.x * sizeof(Fragment);
   }
 
-  // Calls `visit(turn, place in the fragment, filter, place in the output)` for this thread's
-  // outputs.
+  // Calls `visit(turn, place in the fragment, the image's element)` for this thread's outputs.
   template <class Visit>
-  VICINO_DEVICE void for_each_output(Visit visit) const {
+  VICINO_DEVICE void for_each_output(const Image& image, Visit visit) const {
     VICINO_UNROLL
     for (int turn = 0; turn < turns; ++turn) {
       VICINO_UNROLL
       for (int i = 0; i < 4; ++i) {
-        const int pixel = pixels_[turn][i % 2];
+        const Pixel& window = windows_[turn][i % 2];
         const int filter = filter_ + i / 2 * 8;
-        if (pixel < 0 || filter >= config.layer.filters) continue;
-        visit(turn, i, filter, i64{pixel} * config.layer.filters + filter);
+        if (window.image < 0 || filter >= config.layer.filters) continue;
+        visit(turn, i, constant<config>().layer.template result<T>(image, window, filter));
       }
     }
   }
 
-  T* out_;
+  const ConvParams& params_;
   int filter_;
-  int pixels_[turns][2];
-  T bias_[2] = {};
+  Pixel windows_[turns][2];
+  float bias_[2] = {};
   T residual_[turns][4] = {};
 };
 

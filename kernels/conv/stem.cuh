@@ -169,7 +169,7 @@ VICINO_DEVICE void stem_conv(const ConvParams& params) {
         const int y = out.y + row / config.width;
         const int x = out.x + row % config.width;
         if (y >= extent.out_height || x >= extent.out_width) return;
-        epilogue.store((out.image * extent.out_height + y) * extent.out_width + x, values);
+        epilogue.store(Pixel{out.image, y, x}, values);
       };
     });
   }

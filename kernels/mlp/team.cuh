@@ -185,17 +185,11 @@ class Team {
     constexpr int step = pass.threads() * chunk_bytes;
 #pragma unroll 4
     for (int byte = threadIdx.x * chunk_bytes; byte < bytes; byte += step) {
-      copy(dynamic_shared() + byte, params.weights + first + byte, true);
+      copy_chunk(dynamic_shared() + byte, params.weights + first + byte);
     }
     ChunkCopy::commit();
     ChunkCopy::wait<0>();
     __syncthreads();
-  }
-
-  VICINO_DEVICE static void copy(u32 to, const void* from, bool exists) {
-    ChunkCopy one;
-    one.start(to, from, exists);
-    one.finish(to);
   }
 
   // The row that this thread gathers. Past the list's end, the last one repeats.
@@ -241,9 +235,9 @@ class Team {
       if constexpr (layout.spills) {
         gathered_chunk(place) = *reinterpret_cast<const uint4*>(from + column);
       } else {
-        copy(square(gathered_, place / unit_size).start +
-                 OwnSquare::offset(own_row(), place % unit_size),
-             from + column, true);
+        copy_chunk(square(gathered_, place / unit_size).start +
+                       OwnSquare::offset(own_row(), place % unit_size),
+                   from + column);
       }
     }
   }

@@ -82,4 +82,11 @@ class ChunkCopy {
   uint4 held_;
 };
 
+// One that nothing overlaps on Turing.
+VICINO_DEVICE void copy_chunk(u32 to, const void* from, bool exists = true) {
+  ChunkCopy copy;
+  copy.start(to, from, exists);
+  copy.finish(to);
+}
+
 }  // namespace vicino::kernels

@@ -1,4 +1,4 @@
-// What the tensor memory accelerator (TMA) is told about a four-axis tensor of 16-bit elements.
+// What the tensor memory accelerator (TMA) is told about a four-axis tensor.
 #pragma once
 
 #include "types.hpp"
@@ -18,6 +18,7 @@ struct MapSpec {
   u64 byte_strides[3];  // of the outer axes
   u32 box[4];
   u32 steps[4] = {1, 1, 1, 1};
+  bool tf32 = false;  // the elements are float32, and are rounded on the way; otherwise 16-bit
 
   // In im2col mode a box is box[1] consecutive window positions. They range, in x and y, from
   // `lower` to the last pixel plus `upper`.

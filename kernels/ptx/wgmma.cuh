@@ -1,6 +1,6 @@
 // Hopper's asynchronous tensor-core product, by four warps together (sm_90a only):
 // sums (64 x n) += a (64 x 16) times b (n x 16) transposed, with b in shared memory, and a there or
-// in registers, as for mma.
+// in registers, as for mma. In TF32 the depth is 8, and neither can be transposed.
 //
 // Warp w holds rows 16 w to 16 w + 15. Each four of its sums are an mma's, eight columns further
 // on.
@@ -77,13 +77,15 @@ VICINO_DEVICE void pin_sums(float (&sums)[down][across][4]) {
 #define VICINO_64(j) VICINO_16(j), VICINO_16(j + 4), VICINO_16(j + 8), VICINO_16(j + 12)
 #define VICINO_WGMMA_OF(size, type, operands, ...)                                       \
   asm volatile("{ .reg .pred add; setp.ne.b32 add, %2, 0;"                               \
-               "wgmma.mma_async.sync.aligned.m64n" #size "k16.f32." type "." type        \
+               "wgmma.mma_async.sync.aligned.m64n" #size type                            \
                " {" VICINO_SUMS_##size "}, " operands "; }"                              \
                : "+l"(a), "+l"(b), "+r"(add), VICINO_64(0), VICINO_64(16) : __VA_ARGS__)
 #define VICINO_WGMMA(size, ...)                                                          \
-  if constexpr (n == size && same<T, Float16>) VICINO_WGMMA_OF(size, "f16", __VA_ARGS__); \
-  if constexpr (n == size && same<T, BFloat16>) VICINO_WGMMA_OF(size, "bf16", __VA_ARGS__);
+  if constexpr (n == size && same<T, Float16>) VICINO_WGMMA_OF(size, "k16.f32.f16.f16", __VA_ARGS__); \
+  if constexpr (n == size && same<T, BFloat16>) VICINO_WGMMA_OF(size, "k16.f32.bf16.bf16", __VA_ARGS__);
 #define VICINO_SHARED(size)                                                              \
+  if constexpr (n == size && same<T, float>)                                             \
+    VICINO_WGMMA_OF(size, "k8.f32.tf32.tf32", "%0, %1, add, 1, 1", "n"(0));              \
   VICINO_WGMMA(size, "%0, %1, add, 1, 1, %131, %132", "n"(a_transposed), "n"(b_transposed))
 #define VICINO_REGISTERS(size)                                                           \
   VICINO_WGMMA(size, "{%131, %132, %133, %134}, %1, add, 1, 1, %135", "r"(rows[0]),      \
@@ -92,6 +94,8 @@ VICINO_DEVICE void pin_sums(float (&sums)[down][across][4]) {
 // If `add` is zero, the product replaces the sums.
 template <class T, int n, int a_transposed, int b_transposed>
 struct WarpGroupProduct {
+  static_assert(sizeof(T) == 2 || a_transposed + b_transposed == 0, "TF32 must lie along k");
+
   struct AllSums {
     float (&sums)[n / 8][4];
     float unused[32][4];
@@ -117,6 +121,7 @@ struct WarpGroupProduct {
 
   VICINO_DEVICE static void start(float (&sums)[n / 8][4], const u32 (&rows)[4], u64 b, int add) {
     static_assert(n == 32 || n == 64 || n == 128 || n == 256, "n must be a power of two from 32");
+    static_assert(sizeof(T) == 2, "TF32 must be in shared memory");
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     AllSums all{sums};
     u64 a = 0;

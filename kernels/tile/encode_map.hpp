@@ -16,11 +16,12 @@ struct MapEncoder {
     auto* out = reinterpret_cast<CUtensorMap*>(&map);
     const auto* sizes = reinterpret_cast<const cuuint64_t*>(spec.sizes);
     const auto* strides = reinterpret_cast<const cuuint64_t*>(spec.byte_strides);
-    constexpr auto type = CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    const u64 element = spec.tf32 ? 4 : 2;
+    const auto type = spec.tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
     constexpr auto plain = CU_TENSOR_MAP_INTERLEAVE_NONE;
     auto swizzle = CU_TENSOR_MAP_SWIZZLE_128B;
-    if (spec.box[0] < 64)
-      swizzle = spec.box[0] == 32 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B;
+    if (const u64 row = spec.box[0] * element; row < 128)
+      swizzle = row == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B;
     constexpr auto promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
     constexpr auto zeros = CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
     const CUresult result =
@@ -30,7 +31,7 @@ struct MapEncoder {
                             swizzle, promotion, zeros);
 
     // Drivers up to CUDA 13.1 can set a bit that is wrong for tensors under 128 KiB.
-    u64 bytes = 2 * spec.sizes[0];
+    u64 bytes = element * spec.sizes[0];
     for (int axis = 0; axis < 3; ++axis)
       bytes += (spec.sizes[axis + 1] - 1) * spec.byte_strides[axis];
     if (driver_version <= 13010 && bytes < 128 * 1024) map.words[1] &= ~(u64{1} << 21);

@@ -1,7 +1,6 @@
 // sums += one step of A times one step of B, by the tile's multiplier.
 #pragma once
 
-#include "ptx/mma.cuh"
 #include "tile/operand.cuh"
 
 namespace vicino::kernels {

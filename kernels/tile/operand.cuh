@@ -8,6 +8,7 @@
 #pragma once
 
 #include "ptx/math.cuh"
+#include "ptx/mma.cuh"
 #include "ptx/shared.cuh"
 #include "ptx/wgmma.cuh"
 #include "tile/sums.cuh"
@@ -58,6 +59,10 @@ struct InShared {
                                                                           (row + more) / 8));
     } else {
       load_matrices(words, address + constant<tile>().offset(row, chunk) + more * tile.row_bytes());
+    }
+    if constexpr (same<T, float>) {
+      VICINO_UNROLL
+      for (u32& word : words) word = to_tf32(word);
     }
   }
 

@@ -2,7 +2,7 @@
 // own position. A slot has two barriers: one says that it is full, the other that it is free.
 #pragma once
 
-#include "ptx/barrier.cuh"
+#include "ptx/tma.cuh"
 #include "ptx/warp.cuh"
 
 namespace vicino::kernels {
@@ -35,6 +35,16 @@ class Ring {
     free(slot_).wait(parity_ ^ 1);
     load(memory_ + slot_ * slot_bytes, full(slot_));
     full(slot_).arrive_after_copies();
+    advance();
+  }
+
+  // The same for threads that write the slot themselves, for wgmma to read.
+  template <class Store>
+  VICINO_DEVICE void fill_by_stores(Store store) {
+    free(slot_).wait(parity_ ^ 1);
+    store(memory_ + slot_ * slot_bytes);
+    publish_to_tma();
+    full(slot_).arrive();
     advance();
   }
 

@@ -10,7 +10,7 @@ inline constexpr int chunk_bytes = 16;
 inline constexpr int slice_bytes = 32;  // of a row, in one tensor-core instruction
 inline constexpr int panel_bytes = 128;
 
-VICINO_ENUM(Multiplier, fma, mma, wgmma);  // for int8, fma is dp4a; for float32, mma is TF32
+VICINO_ENUM(Multiplier, fma, mma, wgmma);  // for int8, fma is dp4a; float32 on tensor cores is TF32
 
 enum class Operand { a, b };
 
@@ -63,7 +63,7 @@ struct Tile {
            warp_n() % (by_groups() ? 8 : 32) == 0 && m / warp_m() * (n / warp_n()) * 32 == threads;
   }
   VICINO_INLINE constexpr bool suits_wgmma() const {
-    return size_of(type) == 2 && threads % 128 == 0 && m % (threads / 2) == 0 && n <= 256 &&
+    return type != Type::int8 && threads % 128 == 0 && m % (threads / 2) == 0 && n <= 256 &&
            row_bytes() <= 128;
   }
 

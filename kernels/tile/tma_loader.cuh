@@ -50,21 +50,23 @@ class PatchLoader : public Loads<tile, operand, Order::along_k> {
     start_at((step - tap * tap_steps_) * tile.k, tap, to, done);
   }
 
+  // A halo serves the whole phase that starts at `tap`.
   VICINO_DEVICE void start_at(int channel, int tap, u32 to, Barrier done) const {
-    const Coordinates at{channel, corner_.x, corner_.y, corner_.image};
+    const int dx = tap % x.taps * x.dilation, dy = tap / x.taps * y.dilation;
     if constexpr (kind == PatchKind::im2col) {
-      load_im2col(to, *map_, at, tap % x.taps * x.dilation, tap / x.taps * y.dilation, done);
+      load_im2col(to, *map_, {channel, corner_.x, corner_.y, corner_.image}, dx, dy, done);
     } else {
-      load_box(to, *map_, at, done);
+      load_box(to, *map_, {channel, corner_.x + dx, corner_.y + dy, corner_.image}, done);
     }
   }
 
   // In a halo, a tap only moves the start of the operand, and its rows of eight are further apart.
   VICINO_DEVICE static InShared<tile> under_tap(u32 patch, int tap) {
     if constexpr (kind != PatchKind::halo) return {patch};
-    constexpr u32 line = x.span(strip_width) * tile.row_bytes();
-    return {patch + tap / x.taps * y.dilation * line + tap % x.taps * x.dilation * tile.row_bytes(),
-            y.stride * line};
+    constexpr u32 line = x.lattice_span(strip_width) * tile.row_bytes();
+    constexpr u32 down = y.shift() * line, across = x.shift() * tile.row_bytes();
+    constexpr u32 y_period = y.period(), x_period = x.period();
+    return {patch + tap / x.taps / y_period * down + tap % x.taps / x_period * across, line};
   }
 
  private:

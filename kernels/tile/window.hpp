@@ -16,6 +16,25 @@ struct Axis {
     return (outputs - 1) * stride + (taps - 1) * dilation + 1;
   }
 
+  // Taps that are `period` apart read the same lattice of every stride-th pixel, `shift` of its
+  // points apart. Each such set of taps is a *phase*, and is a filter of stride 1 on its lattice.
+  VICINO_INLINE constexpr int period() const { return stride / common_factor(); }
+  VICINO_INLINE constexpr int shift() const { return dilation / common_factor(); }
+  VICINO_INLINE constexpr int phases() const { return clamp(taps, 1, period()); }
+  VICINO_INLINE constexpr int taps_in(int phase) const { return ceil_div(taps - phase, period()); }
+  VICINO_INLINE constexpr int lattice_span(int outputs) const {
+    return outputs + (taps_in(0) - 1) * shift();
+  }
+  VICINO_INLINE constexpr int common_factor() const {
+    int a = stride;
+    for (int b = dilation; b != 0;) {
+      const int rest = a % b;
+      a = b;
+      b = rest;
+    }
+    return a;
+  }
+
   // TMA has 8 bits for each corner of the windows' range, and for each tap's offset.
   VICINO_INLINE constexpr bool suits_tma(int padding) const {
     return stride <= 8 && padding <= 120 && (taps - 1) * dilation <= 120;
@@ -46,20 +65,29 @@ struct Pixel {
 // How TMA loads the pixels under some windows:
 //   flat    consecutive pixels, for 1x1 filters that step over every pixel
 //   im2col  consecutive windows, loaded again for each tap
-//   halo    a strip of windows with its border, loaded once for all taps; x stride 1
+//   halo    a strip of windows with its border, loaded once for all the taps of a phase
 VICINO_ENUM(PatchKind, flat, im2col, halo);
 
 inline constexpr int strip_width = 8;
 
 // Of channels-last images, whose pixels are `pitch` elements apart.
 VICINO_INLINE MapSpec image_map(void* data, int channels, i64 pitch, Pixel sizes, int box_channels,
-                                Pixel box) {
+                                Pixel box, bool tf32 = false) {
   const auto size = [](int value) { return static_cast<u32>(value); };
-  const u64 bytes = 2 * pitch;
+  const u64 bytes = (tf32 ? 4 : 2) * pitch;
   return {data,
           {size(channels), size(sizes.x), size(sizes.y), size(sizes.image)},
           {bytes, bytes * sizes.x, bytes * sizes.x * sizes.y},
-          {size(box_channels), size(box.x), size(box.y), size(box.image)}};
+          {size(box_channels), size(box.x), size(box.y), size(box.image)},
+          {1, 1, 1, 1},
+          tf32};
+}
+
+// The same map, with boxes on the lattice of a phase.
+VICINO_INLINE MapSpec as_lattice(MapSpec map, const Axis& y, const Axis& x) {
+  map.box[1] *= map.steps[1] = x.stride;
+  map.box[2] *= map.steps[2] = y.stride;
+  return map;
 }
 
 // The same map, with boxes of consecutive windows.

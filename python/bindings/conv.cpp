@@ -4,6 +4,7 @@
 #include "configs.hpp"
 #include "operators.hpp"
 #include "ops/conv2d/plan.hpp"
+#include "ops/max_pool2d/max_pool2d.hpp"
 #include "traced.hpp"
 
 namespace vicino::python {
@@ -24,9 +25,10 @@ std::array<std::int64_t, 2> read_pair(nb::handle object, const char* name) {
   return {read_integer(object[0], name), read_integer(object[size - 1], name)};
 }
 
-ConvOptions read_geometry(Any stride, Any padding, Any dilation) {
+ConvOptions read_geometry(Any stride, Any padding, Any dilation, Any groups) {
   ConvOptions options{.stride = read_pair(stride, "stride"),
-                      .dilation = read_pair(dilation, "dilation")};
+                      .dilation = read_pair(dilation, "dilation"),
+                      .groups = read_integer(groups, "groups")};
   if (nb::isinstance<nb::str>(padding)) {
     options.same_padding = read_choice(padding, "padding", std::array{"valid", "same"}) == 1;
   } else {
@@ -35,16 +37,19 @@ ConvOptions read_geometry(Any stride, Any padding, Any dilation) {
   return options;
 }
 
-// The arguments of conv2d, less its configuration. Each method checks them.
+// The arguments of conv2d, less its configuration, or with an output padding, of conv_transpose2d.
+// Each method checks them.
 class ConvCall {
  public:
   ConvCall(Any x, Any weight, Any bias, Any stride, Any padding, Any dilation, Any groups,
-           Any activation, Any residual)
-      : arrays_(x, "x") {
+           Any activation, Any residual, Any slope, Any tf32, Any output_padding)
+      : arrays_(x, "x"), transposed_(!output_padding.is_none()) {
     inputs_ = {arrays_.first.view, arrays_.read(weight, "weight"), arrays_.read_any(bias, "bias"),
                arrays_.read_any(residual, "residual")};
-    options_ = read_geometry(stride, padding, dilation);
-    options_.groups = read_integer(groups, "groups");
+    options_ = read_geometry(stride, padding, dilation, groups);
+    if (transposed_) options_.output_padding = read_pair(output_padding, "output_padding");
+    options_.negative_slope = read_number(slope, "negative_slope");
+    if (!nb::try_cast(tf32, options_.tf32)) wrong_type("tf32", tf32, "True or False");
     options_.activation = read_activation(activation);
   }
 
@@ -52,7 +57,19 @@ class ConvCall {
     return {inputs_, options_, read_config(config)};
   }
 
-  nb::object run(Any config) const { return execute(prepare(checked(config)), arrays_.first); }
+  void check(Any config) const {
+    transposed_ ? void(ops::ConvTranspose2d(inputs_, options_)) : void(checked(config));
+  }
+
+  // Writes into `out`, if there is one.
+  nb::object run(Any config, Any out) {
+    const std::optional<TensorView> into = arrays_.read_any(out, "out");
+    const nb::object result =
+        execute(transposed_ ? prepare(ops::ConvTranspose2d(inputs_, options_, into))
+                            : prepare(ops::Conv2d(inputs_, options_, read_config(config), into)),
+                arrays_.first);
+    return into ? nb::borrow(out) : result;
+  }
 
   nb::list configs(std::optional<int> arch) const {
     nb::list all;
@@ -78,6 +95,7 @@ class ConvCall {
 
  private:
   Arrays arrays_;
+  bool transposed_;
   ConvInputs inputs_;
   ConvOptions options_;
 };
@@ -87,11 +105,11 @@ class ConvCall {
 void bind_conv(nb::module_& module) {
   const auto any = nb::arg().none();
   nb::class_<ConvCall>(module, "ConvCall")
-      .def(nb::init<Any, Any, Any, Any, Any, Any, Any, Any, Any>(), any, any, any, any, any, any,
-           any, any, any)
-      .def(
-          "check", [](const ConvCall& self, Any config) { self.checked(config); }, any)
-      .def("run", &ConvCall::run, any)
+      .def(nb::init<Any, Any, Any, Any, Any, Any, Any, Any, Any, Any, Any, Any>(), any, any, any,
+           any, any, any, any, any, any, nb::arg("negative_slope").none() = 0.01,
+           nb::arg("tf32").none() = false, nb::arg("output_padding") = nb::none())
+      .def("check", &ConvCall::check, any)
+      .def("run", &ConvCall::run, any, nb::arg("out") = nb::none())
       .def("configs", &ConvCall::configs, any)
       .def("chosen", &ConvCall::chosen)
       .def("tune", &ConvCall::tune)
@@ -104,9 +122,20 @@ void bind_conv(nb::module_& module) {
       .def("operations", &ConvCall::operations);
   module.attr("conv_loops") =
       std::apply([](auto... names) { return nb::make_tuple(names...); }, conv_loop_names);
-  define(module, "fake_conv2d", [](Any x, Any weight, Any stride, Any padding, Any dilation) {
-    return fake(ops::Conv2d::layouts<Traced>({x, "x"}, {weight, "weight"},
-                                             read_geometry(stride, padding, dilation)));
+  define(module, "fake_conv2d",
+         [](Any x, Any weight, Any stride, Any padding, Any dilation, Any groups, Any extra) {
+           const ConvOptions options = read_geometry(stride, padding, dilation, groups);
+           if (extra.is_none())
+             return fake(ops::Conv2d::layouts<Traced>({x, "x"}, {weight, "weight"}, options));
+           return fake(ops::ConvTranspose2d::layouts<Traced>({x, "x"}, {weight, "weight"}, options,
+                                                             {Symbol(extra[0]), Symbol(extra[1])}));
+         });
+  define(module, "max_pool2d", [](Any x, Any size, Any stride, Any padding, Any out) {
+    Arrays arrays(x, "x");
+    const ops::MaxPool2d call(arrays.first.view, read_pair(size, "size"),
+                              read_pair(stride, "stride"), read_pair(padding, "padding"),
+                              arrays.read(out, "out"));
+    execute(prepare(call), arrays.first);
   });
 }
 

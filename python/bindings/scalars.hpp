@@ -43,7 +43,9 @@ inline Reduce read_reduce(nb::handle object) {
 
 inline Activation read_activation(nb::handle object) {
   if (object.is_none()) return Activation::none;
-  return Activation{1 + read_choice(object, "activation", std::array{"relu", "silu", "gelu"})};
+  return Activation{
+      1 + read_choice(object, "activation",
+                      std::array{"relu", "silu", "gelu", "relu6", "leaky_relu", "hardswish"})};
 }
 
 }  // namespace vicino::python

@@ -36,11 +36,11 @@ ops::PairTables read_tables(Arrays& arrays, Any written, Any other, bool mirrore
 }
 
 ops::SparseConv read_layer(Arrays& arrays, Any weight, Any bias, Any residual, Any written,
-                           Any read, bool mirrored, Any activation) {
+                           Any read, bool mirrored, Any activation, double slope) {
   const SparseConvInputs inputs{arrays.first.view, arrays.read(weight, "weight"),
                                 arrays.read_any(bias, "bias"),
                                 arrays.read_any(residual, "residual")};
-  return {inputs, read_tables(arrays, written, read, mirrored), read_activation(activation)};
+  return {inputs, read_tables(arrays, written, read, mirrored), read_activation(activation), slope};
 }
 
 bool is_on_card(Any traced) { return nb::cast<bool>(traced.attr("is_cuda")); }
@@ -112,11 +112,12 @@ void bind_features(nb::module_& module) {
 
   define(module, "sparse_conv",
          [](Any features, Any weight, Any bias, Any residual, Any written, Any read, bool mirrored,
-            Any activation) {
+            Any activation, Any slope) {
            Arrays arrays(features, "features");
-           return execute(prepare(read_layer(arrays, weight, bias, residual, written, read,
-                                             mirrored, activation)),
-                          arrays.first);
+           return execute(
+               prepare(read_layer(arrays, weight, bias, residual, written, read, mirrored,
+                                  activation, read_number(slope, "negative_slope"))),
+               arrays.first);
          });
   define(module, "tune_sparse_conv",
          [](Any features, Any weight, Any written, Any read, bool mirrored,
@@ -124,7 +125,7 @@ void bind_features(nb::module_& module) {
            Arrays arrays(features, "features");
            const nb::none none;
            const ops::SparseConv call =
-               read_layer(arrays, weight, none, none, written, read, mirrored, none);
+               read_layer(arrays, weight, none, none, written, read, mirrored, none, 0);
            return tuning_of([&] { return call.tune(progress); });
          });
   define(module, "fake_sparse_conv", [](Any weight, Any written) {

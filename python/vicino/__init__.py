@@ -7,7 +7,7 @@ from types import ModuleType
 
 from vicino import _core
 from vicino._configs import ConvConfig, TileConfig
-from vicino._conv import conv2d, conv_configs, tune_conv2d
+from vicino._conv import conv2d, conv_configs, conv_transpose2d, tune_conv2d
 from vicino._index import PointIndex
 from vicino._kernel import Kernel
 from vicino._lift import lift
@@ -35,6 +35,7 @@ __all__ = [
     "chamfer",
     "conv2d",
     "conv_configs",
+    "conv_transpose2d",
     "farthest_points",
     "group",
     "interpolate",

@@ -24,6 +24,8 @@ def conv2d(
     *,
     activation: str | None = None,
     residual: Any = None,
+    negative_slope: float = 0.01,
+    tf32: bool = False,
     config: ConvConfig | None = None,
 ) -> Any:
     """Return activation(convolution + bias + residual), with torch's shapes and meanings.
@@ -39,17 +41,49 @@ def conv2d(
         padding: Likewise, or "valid" or "same".
         dilation: Likewise.
         groups: Divides C and F.
-        activation: "relu", "silu" or "gelu".
+        activation: "relu", "relu6", "leaky_relu", "hardswish", "silu" or "gelu".
         residual: Of the result's shape and type.
+        negative_slope: Of "leaky_relu".
+        tf32: Let a card round float32 operands to TF32, for its tensor cores.
         config: By default the tuned one, or else the planner's first. It is right or refused.
     """
-    tensors = x, weight, bias, residual
-    if is_watched(*tensors) or is_autocast(x):
+    options = stride, padding, dilation, groups, activation, residual, negative_slope, tf32
+    return convolve((x, weight, bias, *options, None), config)
+
+
+def conv_transpose2d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    output_padding: Pair = 0,
+    groups: int = 1,
+    dilation: Pair = 1,
+    *,
+    activation: str | None = None,
+    residual: Any = None,
+    negative_slope: float = 0.01,
+    tf32: bool = False,
+) -> Any:
+    """`conv2d` for torch's transposed convolution, whose weight is (C, F / groups, KH, KW).
+
+    No work is spent on inserted zeros. Strides go up to 64.
+    """
+    if output_padding is None:
+        raise TypeError("output_padding is None; it must be one integer or two")
+    options = stride, padding, dilation, groups, activation, residual, negative_slope, tf32
+    return convolve((x, weight, bias, *options, output_padding), None)
+
+
+def convolve(arguments: tuple[Any, ...], config: ConvConfig | None) -> Any:
+    """`arguments` are ConvCall's."""
+    x, weight, bias, _, _, _, _, _, residual, _, _, _ = arguments
+    if is_watched(x, weight, bias, residual) or is_autocast(x):
         from vicino._torch import conv  # noqa: PLC0415 (it imports torch)
 
-        return conv.conv2d(*tensors, stride, padding, dilation, groups, activation, config)
-    call = ConvCall(x, weight, bias, stride, padding, dilation, groups, activation, residual)
-    return call.run(config)
+        return conv.convolve(*arguments, config)
+    return ConvCall(*arguments).run(config)
 
 
 def arch_number(arch: str) -> int:
@@ -69,6 +103,8 @@ def conv_configs(
     *,
     activation: str | None = None,
     residual: Any = None,
+    negative_slope: float = 0.01,
+    tf32: bool = False,
     arch: str | None = None,
 ) -> list[ConvConfig]:
     """List valid configurations for this call of `conv2d`, best guess first.
@@ -76,7 +112,8 @@ def conv_configs(
     They are for `arch`, such as "sm_75", which needs no GPU, or else for the inputs' card. For
     inputs on the CPU it defaults to VICINO_ARCH, or to sm_75, whose configurations run everywhere.
     """
-    call = ConvCall(x, weight, bias, stride, padding, dilation, groups, activation, residual)
+    options = stride, padding, dilation, groups, activation, residual, negative_slope, tf32
+    call = ConvCall(x, weight, bias, *options)
     return call.configs(None if arch is None else arch_number(arch))
 
 
@@ -91,6 +128,8 @@ def tune_conv2d(
     *,
     activation: str | None = None,
     residual: Any = None,
+    negative_slope: float = 0.01,
+    tf32: bool = False,
     verbose: bool = True,
 ) -> ConvConfig:
     """Verify and time the best guesses for this call of `conv2d`, and return the fastest.
@@ -99,7 +138,8 @@ def tune_conv2d(
     are read. `verbose` shows progress and a ranked table on standard error. A wrong candidate
     always raises a RuntimeWarning, and is never chosen.
     """
-    call = ConvCall(x, weight, bias, stride, padding, dilation, groups, activation, residual)
+    options = stride, padding, dilation, groups, activation, residual, negative_slope, tf32
+    call = ConvCall(x, weight, bias, *options)
     refuse_capture("tune_conv2d", x)
     best: ConvConfig = tune(call.tune, sys.stderr if verbose else None, call.operations())
     return best

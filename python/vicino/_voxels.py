@@ -191,6 +191,7 @@ def sparse_conv(
     *,
     activation: str | None = None,
     residual: Any = None,
+    negative_slope: float = 0.01,
     inverse: bool = False,
 ) -> Any:
     """Return activation(conv3d's value + bias + residual) at each output site, and 0 for padding.
@@ -202,15 +203,18 @@ def sparse_conv(
         weight: (F, K0, K1, K2, C), of the same type.
         map: Of that kernel.
         bias: (F,).
-        activation: "relu", "silu" or "gelu".
+        activation: One of `conv2d`'s.
         residual: Of the result's shape and type.
+        negative_slope: Of "leaky_relu".
         inverse: Go from the map's output sites back to its input sites, over the same pairs.
     """
     tensors = features, by_taps(weight, features, map), bias, residual
     pairs = map._pairs(inverse)
     if is_watched(*tensors) or is_autocast(features):
-        return in_torch().sparse_conv(*tensors, *pairs, map._submanifold, activation)
-    return _core.sparse_conv(*tensors, *pairs, activation)
+        return in_torch().sparse_conv(
+            *tensors, *pairs, map._submanifold, activation, negative_slope
+        )
+    return _core.sparse_conv(*tensors, *pairs, activation, negative_slope)
 
 
 def tune_sparse_conv(

@@ -72,12 +72,23 @@ class Conv2d(torch.nn.Conv2d):
     """`torch.nn.Conv2d` on Vicino's kernels, with a fused activation and residual.
 
     It takes the same arguments and state dict. Its weight is kept channels-last, which the kernels
-    read in place. Gradients come from torch's own backward.
+    read in place. Its weight's gradient comes from torch.
     """
 
-    def __init__(self, *arguments: Any, activation: str | None = None, **options: Any) -> None:
+    # For layers that were pickled without them.
+    negative_slope = 0.01
+    tf32 = False
+
+    def __init__(
+        self,
+        *arguments: Any,
+        activation: str | None = None,
+        negative_slope: float = 0.01,
+        tf32: bool = False,
+        **options: Any,
+    ) -> None:
         super().__init__(*arguments, **options)
-        self.activation = activation
+        self.activation, self.negative_slope, self.tf32 = activation, negative_slope, tf32
         self.weight.data = self.weight.data.contiguous(memory_format=torch.channels_last)
 
     def forward(self, input: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
@@ -95,6 +106,8 @@ class Conv2d(torch.nn.Conv2d):
             self.groups,
             activation=self.activation,
             residual=residual,
+            negative_slope=self.negative_slope,
+            tf32=self.tf32,
         )
         return out
 

@@ -124,6 +124,7 @@ struct ConvTile {
   const Value* weights;  // [tap][channel][filter]
   const Value* bias;     // [filter]
   kernels::Nonlinearity activation;
+  kernels::u32 slope = 0;
   const Value* const* inputs = nullptr;  // [tap][pixel]: each a pixel's channels
   const Value* residual = nullptr;       // if there is one; it may be in `out`
   Value* out = nullptr;                  // [pixel][filter]

@@ -8,7 +8,9 @@
 #include "ops/ball_pool/ball_pool.hpp"
 #include "ops/farthest_points/farthest_points.hpp"
 #include "ops/gather/gather.hpp"
+#include "ops/grouped_mlp/grouped_mlp.hpp"
 #include "ops/lift/lift.hpp"
+#include "ops/max_pool2d/max_pool2d.hpp"
 #include "ops/normals/normals.hpp"
 #include "ops/packed/packed.hpp"
 #include "ops/point_index/point_index.hpp"
@@ -135,11 +137,26 @@ TEST_P(Compile, VoxelKernels) {
   const TensorView table = described({kernels::Schedule::lines_for(27), 1000}, DType::int32);
   const SparseConvInputs inputs{features, described({20, 27, 20}, dtype), described({20}, dtype),
                                 features};
-  const ops::SparseConv layer(inputs, {table, table}, Activation{variant % 4});
+  const ops::SparseConv layer(inputs, {table, table}, Activation{variant % 7});
   const std::vector<kernels::Tile> tiles = ops::sparse_tiles(layer.layer, limits, false);
   for (const kernels::Tile& tile : {tiles.front(), tiles.back()})
     expect_compiles(layer.plan_as(tile, limits));
   expect_compiles(ops::SparseWeightGradient(features, features, {table, table}).plan(limits));
+}
+
+// It has TF32 where the points have float64.
+TEST_P(Compile, MlpKernels) {
+  const auto [arch, dtype] = GetParam();
+  const bool tf32 = dtype == DType::float64;
+  const TensorView points = described({100, 3});
+  const MlpInputs inputs{described({100, 16}, DType::int32), described({100, 5}), points, points};
+  const Mlp mlp{{{24}, {72, 0.2}},
+                described({24 * (8 + 4) + 72 * (24 + 4)}),
+                tf32 ? DType::float32 : dtype,
+                tf32};
+  const ops::GroupedMlp forward(inputs, mlp, ops::MlpResults::winners, 0b10);
+  expect_compiles(forward.plan(limits_of(arch)));
+  expect_compiles(ops::GroupedMlpGradient(forward, {true, true}, false).plan(limits_of(arch)));
 }
 
 // Convolution has int8 where the points have float64.
@@ -162,6 +179,30 @@ TEST_P(Compile, ConvolutionKernels) {
     const conv::ConvPlan split = conv::plan_conv(
         deep.problem_on(Device::cpu()), {64, 64, 192, 4, 320, ConvLoop::halo}, limits_of(arch));
     expect_compiles(split.launches(deep.problem_on(Device::cpu()), limits_of(arch), {}));
+  }
+  const auto expect_first_compiles = [limits = limits_of(arch), this](const ConvProblem& own) {
+    expect_compiles(conv::ranked_plans(own, limits).front().launches(own, limits, {}));
+  };
+  const ConvSpec large{.dtype = public_type(problem.layer.type),
+                       .channels = 96,
+                       .height = 40,
+                       .width = 40,
+                       .filters = 96,
+                       .bias = true,
+                       .options = {.stride = {2, 2}, .activation = Activation::relu, .tf32 = true}};
+  for (const int groups : {96, 24, 1}) {
+    ConvSpec spec = large;
+    spec.options.groups = groups;
+    if (groups == 1) spec.x_layout = Tensor::Layout::dense;
+    expect_first_compiles(ConvCase(spec).problem_on(Device::cpu()));
+  }
+  ConvSpec transposed = large;
+  transposed.transposed = true;
+  transposed.taps = {2, 2};
+  expect_first_compiles(ConvCase(transposed).transposed_on(Device::cpu()).parts(true).front());
+  if (dtype != DType::float64) {
+    const TensorView image = described({1, 8, 1, 1}, dtype);
+    expect_compiles(ops::MaxPool2d(image, {3, 3}, {2, 2}, {1, 1}, image).plan(limits_of(arch)));
   }
   expect_compiles(write_program("conv/verify.cuh", literal(problem.layer), "VerifyParams",
                                 {{"fill_input", 256}, {"fill_addend", 256}, {"plain_conv", 256}},

@@ -46,7 +46,8 @@ ConvSpec random_spec(int seed) {
   spec.images = 1 + random.below(3);
   spec.bias = random.below(2) == 0;
   spec.residual = spec.dtype != DType::int8 && random.below(2) == 0;
-  options.activation = static_cast<Activation>(random.below(spec.dtype == DType::int8 ? 2 : 4));
+  options.activation = static_cast<Activation>(random.below(spec.dtype == DType::int8 ? 2 : 7));
+  options.negative_slope = 0.25;
   spec.x_layout = any_layout();
   spec.weight_layout = any_layout();
   spec.residual_layout = any_layout();
@@ -54,13 +55,43 @@ ConvSpec random_spec(int seed) {
   return spec;
 }
 
+ConvSpec random_transposed_spec(int seed) {
+  Random random(seed);
+  ConvSpec spec = random_spec(seed);
+  ConvOptions& options = spec.options;
+  spec.transposed = spec.integers = true;
+  options.same_padding = false;
+  options.tf32 = seed % 8 == 2;
+  options.activation = spec.dtype == DType::int8 ? Activation::none : Activation::relu;
+  if (seed % 40 >= 20 && options.groups > 1)
+    spec.filters = spec.channels = 8 * options.groups * 4, options.groups *= 4;
+  spec.height = 1 + random.below(9);
+  spec.width = 1 + random.below(12);
+  for (int axis = 0; axis < 2; ++axis) {
+    const int whole = ((axis == 0 ? spec.height : spec.width) - 1) * options.stride[axis] +
+                      (spec.taps[axis] - 1) * options.dilation[axis];
+    options.padding[axis] = random.below(std::min(whole / 2, 4) + 1);
+    options.output_padding[axis] =
+        random.below(std::max(options.stride[axis], options.dilation[axis]));
+    if (seed % 3 > 0) continue;
+    // Windows that tile the output.
+    spec.taps[axis] = options.stride[axis];
+    options.dilation[axis] = 1;
+    options.padding[axis] = options.output_padding[axis] = 0;
+  }
+  return spec;
+}
+
 ConvCase::ConvCase(const ConvSpec& spec)
     : spec_(spec),
       x_(spec.dtype, {spec.images, spec.channels, spec.height, spec.width}, spec.x_layout),
       weight_(spec.dtype,
-              {spec.filters, spec.channels / spec.options.groups, spec.taps[0], spec.taps[1]},
+              {spec.transposed ? spec.channels : spec.filters,
+               (spec.transposed ? spec.filters : spec.channels) / spec.options.groups, spec.taps[0],
+               spec.taps[1]},
               spec.weight_layout) {
-  const TensorView out = conv2d_output(inputs_on(Device::cpu()), spec.options);
+  const TensorView out = (spec.transposed ? conv_transpose2d_output : conv2d_output)(
+      inputs_on(Device::cpu()), spec.options);
   if (spec.bias) bias_.emplace(out.dtype, std::vector{out.shape[1]});
   if (spec.residual) {
     residual_.emplace(out.dtype, std::vector(out.shape.begin(), out.shape.end()),
@@ -88,24 +119,67 @@ ConvInputs ConvCase::inputs_on(Device device) {
   return inputs;
 }
 
-ops::Conv2d ConvCase::on(Device device) {
-  ops::Conv2d call(inputs_on(device), spec_.options);
+void ConvCase::bind_poison(Operator& call) {
   const TensorView out = call.outputs[0];
   output_.emplace(out.dtype, std::vector(out.shape.begin(), out.shape.end()),
                   is_contiguous(out) ? Layout::dense : Layout::channels_last);
-  call.bind_output(output_->on(device));
+  ops::bind_image(call, output_->on(call.device));
+}
+
+ops::Conv2d ConvCase::on(Device device) {
+  ops::Conv2d call(inputs_on(device), spec_.options);
+  bind_poison(call);
+  return call;
+}
+
+ops::ConvTranspose2d ConvCase::transposed_on(Device device) {
+  ops::ConvTranspose2d call(inputs_on(device), spec_.options);
+  bind_poison(call);
   return call;
 }
 
 ConvProblem ConvCase::problem_on(Device device) {
-  const ops::Conv2d call = on(device);
-  return call.writing_to({{call.outputs[0].data}});
+  ops::Conv2d call = on(device);
+  call.problem.params.out.data = call.outputs[0].data;
+  return call.problem;
+}
+
+// Each input adds its products to the outputs under its window.
+std::vector<double> ConvCase::transposed_by_definition(const TensorView& out) const {
+  const auto [images, filters, height, width] = out.shape;
+  const ConvOptions& options = spec_.options;
+  const std::int64_t own_filters = filters / options.groups;
+  std::vector<double> sums(element_count(out));
+  for (std::int64_t i = 0; i < x_.size(); ++i) {
+    const std::int64_t plane = i / spec_.width / spec_.height, channel = plane % spec_.channels;
+    const std::int64_t first = plane / spec_.channels * filters +
+                               channel / (spec_.channels / options.groups) * own_filters;
+    const std::int64_t count = weight_.size() / spec_.channels;
+    for (std::int64_t w = 0; w < count; ++w) {
+      const std::int64_t y = i / spec_.width % spec_.height * options.stride[0] -
+                             options.padding[0] +
+                             w / spec_.taps[1] % spec_.taps[0] * options.dilation[0];
+      const std::int64_t x = i % spec_.width * options.stride[1] - options.padding[1] +
+                             w % spec_.taps[1] * options.dilation[1];
+      if (y < 0 || y >= height || x < 0 || x >= width) continue;
+      sums[((first + w / spec_.taps[1] / spec_.taps[0]) * height + y) * width + x] +=
+          x_.get(i) * weight_.get(channel * count + w);
+    }
+  }
+  for (std::int64_t i = 0; i < std::ssize(sums); ++i) {
+    sums[i] += (bias_ ? bias_->get(i / width / height % filters) : 0) +
+               (residual_ ? residual_->get(i) : 0);
+    if (options.activation == Activation::relu) sums[i] = std::max(sums[i], 0.0);
+  }
+  return sums;
 }
 
 testing::AssertionResult ConvCase::output_is_right() {
   output_->fetch();
   const Tensor result = std::move(*output_);
-  if (expected_.empty()) {
+  if (expected_.empty() && spec_.transposed) {
+    expected_ = transposed_by_definition(transposed_on(Device::cpu()).outputs[0]);
+  } else if (expected_.empty()) {
     reference::conv2d(problem_on(Device::cpu()));
     for (std::int64_t i = 0; i < result.size(); ++i) expected_.push_back(output_->get(i));
   }

@@ -18,9 +18,11 @@ struct ConvSpec {
   Tensor::Layout weight_layout = Tensor::Layout::channels_last;
   Tensor::Layout residual_layout = Tensor::Layout::channels_last;
   bool integers = true;  // inputs of -1, 0 and 1, for which results must be exact
+  bool transposed = false;
 };
 
 ConvSpec random_spec(int seed);
+ConvSpec random_transposed_spec(int seed);
 
 class ConvCase {
  public:
@@ -29,12 +31,15 @@ class ConvCase {
   // With a poisoned output.
   ops::Conv2d on(Device device);
   ConvProblem problem_on(Device device);
+  ops::ConvTranspose2d transposed_on(Device device);
   testing::AssertionResult output_is_right();
 
   testing::AssertionResult is_right_with(const conv::ConvPlan& plan, const cuda::Card& card);
 
  private:
   ConvInputs inputs_on(Device device);
+  void bind_poison(Operator& call);
+  std::vector<double> transposed_by_definition(const TensorView& out) const;
 
   ConvSpec spec_;
   Tensor x_;

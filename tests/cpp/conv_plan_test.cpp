@@ -42,8 +42,13 @@ TEST(ConvPlan, EachRefusalHasItsReason) {
   EXPECT_TRUE(is_refused({64, 64, 64, 4, 320, ConvLoop::halo}, 100, "only sm_90"));
   EXPECT_TRUE(is_refused({64, 64, 64, 1, 320, ConvLoop::halo}, 90, "stages must be from 2"));
   EXPECT_TRUE(is_refused({512, 64, 64, 9, 320, ConvLoop::halo}, 90, "sm_90 allows 232448"));
-  EXPECT_TRUE(is_refused({64, 64, 64, 4, 320, ConvLoop::halo}, 90, "stride 1",
-                         {.options = {.stride = {1, 2}}}));
+  EXPECT_TRUE(is_refused({64, 64, 64, 4, 320, ConvLoop::halo}, 90, "strides up to 8",
+                         {.options = {.stride = {1, 9}}}));
+  EXPECT_TRUE(
+      is_refused({64, 64, 32, 2, 128, ConvLoop::mma}, 80, "tf32=True", {.dtype = DType::float32}));
+  EXPECT_TRUE(
+      is_refused({8, 16, 1, 1, 128, ConvLoop::depthwise}, 90, "one channel and one filter"));
+  EXPECT_TRUE(is_refused({64, 32, 16, 1, 128, ConvLoop::grouped}, 90, "groups of 4, 8, 16 or 32"));
   for (const int depth : {0, -64, 96, 128, 576}) {
     EXPECT_TRUE(is_refused({64, 64, depth, 4, 320, ConvLoop::halo}, 90,
                            "a multiple of 64 up to 512 that divides 576", {.channels = 520}));
@@ -64,7 +69,13 @@ TEST(ConvPlan, TheFirstGuessSuitsTheLayer) {
             ConvLoop::fma);
   EXPECT_EQ(first_loop(86, {.channels = 3, .filters = 64}), ConvLoop::stem);
   EXPECT_EQ(first_loop(90, {.channels = 64, .filters = 64, .options = {.groups = 64}}),
-            ConvLoop::direct);
+            ConvLoop::depthwise);
+  EXPECT_EQ(first_loop(75, {.channels = 64, .filters = 64, .options = {.groups = 8}}),
+            ConvLoop::grouped);
+  EXPECT_EQ(
+      first_loop(
+          80, {.dtype = DType::float32, .channels = 64, .filters = 64, .options = {.tf32 = true}}),
+      ConvLoop::mma);
 }
 
 TEST(ConvPlan, SumsAreSplitOnlyWhereTilesAreFew) {
@@ -86,12 +97,24 @@ TEST(HopperConv, PatchesCoverEachOutputPixelOnce) {
     std::vector<int> visits(extent.out_pixels());
     for (int patch = 0; patch < kernel->patch_count(extent); ++patch) {
       for (int place = 0; place < kernel->pixels() + 64; ++place) {
-        const int pixel =
-            kernel->output_pixel(extent, kernel->origin(extent, patch), place / 8, place % 8);
-        if (pixel >= 0) ++visits.at(pixel);
+        const Pixel at =
+            kernel->window(extent, kernel->origin(extent, patch), place / 8, place % 8);
+        if (at.image >= 0)
+          ++visits.at((at.image * extent.out_height + at.y) * extent.out_width + at.x);
       }
     }
     ASSERT_EQ(visits, std::vector(visits.size(), 1)) << plan.config;
+  }
+}
+
+TEST(ConvTranspose, MultipliesNoInsertedZero) {
+  for (int seed = 0; seed < 120; ++seed) {
+    ConvSpec spec = random_transposed_spec(seed);
+    spec.height = spec.width = 20;  // so that each phase has outputs
+    int taps = 0;
+    for (const ConvProblem& part : ConvCase(spec).transposed_on(Device::cpu()).parts(true))
+      taps += part.layer.taps() * part.layer.spread_y * part.layer.spread_x;
+    ASSERT_EQ(taps, spec.taps[0] * spec.taps[1]) << seed;
   }
 }
 
@@ -135,22 +158,27 @@ std::string key_of(const ConvSpec& spec) {
 
 TEST(TuningRecord, AnyDifferenceIsAnotherKey) {
   using Layout = Tensor::Layout;
-  const std::vector<std::string> keys{key_of({}),
-                                      key_of({.dtype = DType::bfloat16}),
-                                      key_of({.images = 3}),
-                                      key_of({.width = 12}),
-                                      key_of({.taps = {3, 1}}),
-                                      key_of({.bias = true}),
-                                      key_of({.residual = true}),
-                                      key_of({.options = {.stride = {1, 2}}}),
-                                      key_of({.options = {.padding = {0, 1}}}),
-                                      key_of({.options = {.dilation = {2, 1}}}),
-                                      key_of({.options = {.groups = 2}}),
-                                      key_of({.options = {.activation = Activation::relu}}),
-                                      key_of({.x_layout = Layout::some_channels}),
-                                      key_of({.x_layout = Layout::dense}),
-                                      key_of({.x_layout = Layout::offset}),
-                                      key_of({.weight_layout = Layout::dense})};
+  const std::vector<std::string> keys{
+      key_of({}),
+      key_of({.dtype = DType::bfloat16}),
+      key_of({.images = 3}),
+      key_of({.width = 12}),
+      key_of({.taps = {3, 1}}),
+      key_of({.bias = true}),
+      key_of({.residual = true}),
+      key_of({.options = {.stride = {1, 2}}}),
+      key_of({.options = {.padding = {0, 1}}}),
+      key_of({.options = {.dilation = {2, 1}}}),
+      key_of({.options = {.groups = 2}}),
+      key_of({.options = {.activation = Activation::relu}}),
+      key_of({.options = {.activation = Activation::leaky_relu}}),
+      key_of({.options = {.activation = Activation::leaky_relu, .negative_slope = 0.1}}),
+      key_of({.dtype = DType::float32}),
+      key_of({.dtype = DType::float32, .options = {.tf32 = true}}),
+      key_of({.x_layout = Layout::some_channels}),
+      key_of({.x_layout = Layout::dense}),
+      key_of({.x_layout = Layout::offset}),
+      key_of({.weight_layout = Layout::dense})};
   EXPECT_EQ(std::set(keys.begin(), keys.end()).size(), keys.size());
   EXPECT_EQ(key_of({}), keys.front());
 }

@@ -12,9 +12,16 @@ class CpuConv : public testing::TestWithParam<int> {};
 TEST_P(CpuConv, EveryVectorLevelMatchesTheReference) {
   ConvCase call(random_spec(GetParam()));
   for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
-    cpu::conv2d(call.problem_on(Device::cpu()), *loops);
+    const ConvProblem problem = call.problem_on(Device::cpu());
+    cpu::conv2d(problem.layer, problem.params, *loops);
     EXPECT_TRUE(call.output_is_right()) << loops->name;
   }
+}
+
+TEST_P(CpuConv, TransposedIsExact) {
+  ConvCase call(random_transposed_spec(GetParam()));
+  run(call.transposed_on(Device::cpu()), {});
+  EXPECT_TRUE(call.output_is_right());
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, CpuConv, testing::Range(0, 120));
@@ -32,13 +39,16 @@ TEST(CpuActivations, AreRightOverTheWholeRange) {
   };
   const std::map<Activation, double (*)(double)> definitions{
       {Activation::relu, [](double x) { return x < 0 ? 0 : x; }},
+      {Activation::relu6, [](double x) { return std::clamp(x, 0.0, 6.0); }},
+      {Activation::leaky_relu, [](double x) { return x < 0 ? 0.01 * x : x; }},
+      {Activation::hardswish, [](double x) { return x * std::clamp(x + 3, 0.0, 6.0) / 6; }},
       {Activation::silu, [](double x) { return x / (1 + std::exp(-x)); }},
       {Activation::gelu, [](double x) { return x * std::erfc(-x / std::sqrt(2)) / 2; }}};
   for (const auto& [activation, exact] : definitions) {
     const ops::Conv2d call({view(values.data(), std::ssize(values)), view(&one, 1)},
                            {.activation = activation});
     for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
-      cpu::conv2d(call.writing_to({{results.data()}}), *loops);
+      cpu::conv2d(call.problem.layer, call.problem.writing_to({{results.data()}}), *loops);
       for (std::size_t i = 0; i < values.size(); ++i) {
         const double expected = exact(values[i]);
         // In its tail, GELU is as good as float32's 1 + erf.
@@ -71,6 +81,24 @@ TEST_P(GpuConv, EveryLoopMatchesTheReference) {
   Random random(GetParam());
   for (const auto& [loop, plans] : by_loop) {
     EXPECT_TRUE(call.is_right_with(plans[random.below(plans.size())], card));
+  }
+}
+
+TEST_P(GpuConv, TransposedIsExact) {
+  VICINO_NEEDS_GPU();
+  ConvCase call(random_transposed_spec(GetParam()));
+  const cuda::Card& card = card_as(0, 3);
+  const Limits limits = limits_of(card);
+  Random random(GetParam());
+  for (const bool chosen : {true, false}) {
+    const ops::ConvTranspose2d transposed = call.transposed_on(Device::cuda());
+    Prepared plan = chosen ? transposed.plan(limits) : Prepared{transposed.device};
+    for (const ConvProblem& part : chosen ? std::vector<ConvProblem>{} : transposed.parts(true)) {
+      const std::vector<conv::ConvPlan> plans = conv::ranked_plans(part, limits);
+      plan = plans[random.below(plans.size())].launches(part, limits, std::move(plan));
+    }
+    run_plan(plan, {{transposed.outputs[0].data}}, &card);
+    EXPECT_TRUE(call.output_is_right()) << (chosen ? "as chosen" : "on random loops");
   }
 }
 
@@ -218,6 +246,94 @@ TEST_P(GpuHopperSplit, EveryListedTileIsExact) {
 
 INSTANTIATE_TEST_SUITE_P(Sweep, GpuHopperSplit,
                          testing::Combine(testing::Range(0, 3), testing::Range(0, 16)));
+
+using Layout = Tensor::Layout;
+
+ConvSpec grouped(int groups, int width, std::array<int, 2> taps, ConvOptions options,
+                 DType dtype = DType::float16, Layout layout = Layout::channels_last) {
+  options.groups = groups;
+  options.activation = Activation::relu6;
+  return {.dtype = dtype,
+          .channels = groups * width,
+          .height = 19,
+          .width = 13,
+          .filters = groups * width,
+          .taps = taps,
+          .bias = true,
+          .residual = taps[0] != 3 || groups == 144,
+          .options = options,
+          .x_layout = layout,
+          .weight_layout = groups > 8 ? layout : Layout::dense};
+}
+
+ConvSpec wide(DType dtype, std::array<int, 2> taps, const ConvOptions& options, Layout layout,
+              int channels = 88) {
+  return {.dtype = dtype,
+          .channels = channels,
+          .height = 13,
+          .width = 22,
+          .filters = 76,
+          .taps = taps,
+          .bias = true,
+          .residual = channels == 88,
+          .options = options,
+          .x_layout = layout,
+          .residual_layout = layout};
+}
+
+struct LoopCase {
+  ConvLoop loop;
+  ConvSpec spec;
+};
+
+// Narrow groups, TF32, torch's default layout and the phases of strided windows.
+const std::vector<LoopCase> loop_cases{
+    {ConvLoop::depthwise, grouped(144, 1, {3, 3}, {.padding = {1, 1}})},
+    {ConvLoop::depthwise,
+     grouped(74, 1, {7, 5}, {.stride = {2, 2}, .padding = {3, 2}}, DType::bfloat16)},
+    {ConvLoop::depthwise,
+     grouped(24, 1, {3, 2}, {.stride = {3, 1}, .dilation = {2, 3}}, DType::float32)},
+    {ConvLoop::depthwise,
+     grouped(5, 1, {3, 3}, {.padding = {1, 2}}, DType::float16, Layout::dense)},
+    {ConvLoop::grouped, grouped(18, 4, {3, 3}, {.padding = {1, 1}})},
+    {ConvLoop::grouped, grouped(4, 4, {2, 1}, {.stride = {1, 3}})},
+    {ConvLoop::grouped, grouped(9, 8, {3, 3}, {.stride = {2, 2}, .padding = {1, 1}})},
+    {ConvLoop::grouped,
+     grouped(5, 16, {2, 3}, {.dilation = {2, 1}}, DType::float16, Layout::dense)},
+    {ConvLoop::grouped, grouped(3, 32, {1, 3}, {.padding = {0, 1}})},
+    {ConvLoop::mma, wide(DType::float32, {3, 3}, {.tf32 = true}, Layout::channels_last)},
+    {ConvLoop::halo,
+     wide(DType::float32, {3, 3}, {.padding = {1, 1}, .tf32 = true}, Layout::channels_last)},
+    {ConvLoop::im2col,
+     wide(DType::float32, {2, 1}, {.stride = {1, 2}, .tf32 = true}, Layout::dense)},
+    {ConvLoop::halo, wide(DType::float16, {3, 3}, {.padding = {1, 1}}, Layout::dense)},
+    {ConvLoop::im2col, wide(DType::bfloat16, {1, 1}, {}, Layout::dense, 128)},
+    {ConvLoop::halo,
+     wide(DType::float16, {5, 5}, {.stride = {2, 2}, .padding = {2, 2}}, Layout::channels_last)},
+    {ConvLoop::halo,
+     wide(DType::float16, {4, 7}, {.stride = {4, 3}, .padding = {3, 0}, .dilation = {2, 2}},
+          Layout::dense, 24)}};
+
+class GpuLoops : public testing::TestWithParam<int> {};
+
+TEST_P(GpuLoops, ListedTilesAreExact) {
+  VICINO_NEEDS_GPU();
+  const auto& [loop, spec] = loop_cases.at(GetParam());
+  const bool on_hopper = loop == ConvLoop::halo || loop == ConvLoop::im2col;
+  // With more multiprocessors, tiles are few enough to be split.
+  const cuda::Card& card = card_as(0, GetParam() % 2 == 0 ? 30 : 3);
+  const Limits limits = limits_of(card);
+  if ((on_hopper && !limits.has_wgmma()) || (spec.options.tf32 && !limits.has_tf32()))
+    GTEST_SKIP() << "this architecture lacks the loop";
+  ConvCase call(spec);
+  std::vector<conv::ConvPlan> plans = conv::ranked_plans(call.problem_on(Device::cpu()), limits);
+  std::erase_if(plans, [wanted = loop](const auto& plan) { return plan.config.loop != wanted; });
+  ASSERT_GE(plans.size(), 3U);
+  for (std::size_t i = 0; i < plans.size(); i += plans.size() / 8 + 1)
+    EXPECT_TRUE(call.is_right_with(plans[i], card));
+}
+
+INSTANTIATE_TEST_SUITE_P(Sweep, GpuLoops, testing::Range(0, static_cast<int>(loop_cases.size())));
 
 class GpuStem : public testing::TestWithParam<int> {};
 

@@ -97,6 +97,7 @@ std::uint64_t Tensor::bits(std::int64_t i) const {
 }
 
 double Tensor::get(std::int64_t i) const {
+  if (view_.dtype == DType::int8) return static_cast<std::int8_t>(bits(i));
   if (!is_floating(view_.dtype)) return static_cast<std::int32_t>(bits(i));
   return with_stored(kernel_type(view_.dtype), [&]<class T>(T) -> double {
     return kernels::widen(kernels::bit_cast<T>(static_cast<kernels::Bits<T>>(bits(i))));

@@ -141,7 +141,7 @@ def test_opcheck_of_conv2d(device, shape, channels_last):
     weight, bias = torch.rand(5, shape[-3], 2, 3, device=device), torch.rand(5, device=device)
     tensors = [tensor.requires_grad_() for tensor in (x, weight, bias)]
     geometry = ([2, 1], [1, 2], [1, 2]) if channels_last else ([1, 1], None, [1, 1])
-    arguments = *tensors, None, *geometry, 1, None, None, "auto"
+    arguments = *tensors, None, *geometry, 1, None, False, None, 0.0, None, "auto"
     assert set(torch.library.opcheck(conv.convolution.op, arguments).values()) == {"SUCCESS"}
 
 

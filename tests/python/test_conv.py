@@ -52,7 +52,9 @@ def test_geometries(device, dtype, weight, options):
     assert_exact(result, exact(x, weight, **options))
 
 
-@pytest.mark.parametrize("activation", [None, "relu", "silu", "gelu"])
+@pytest.mark.parametrize(
+    "activation", [None, "relu", "relu6", "leaky_relu", "hardswish", "silu", "gelu"]
+)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.float16, 1e-3)])
 def test_the_epilogue(device, activation, dtype, tolerance):
     torch.manual_seed(0)
@@ -65,6 +67,30 @@ def test_the_epilogue(device, activation, dtype, tolerance):
     expected = exact(x, weight, bias, padding=1) + residual.cpu()
     expected = getattr(F, activation)(expected) if activation else expected
     torch.testing.assert_close(result.cpu().double(), expected, rtol=tolerance, atol=2e-5)
+
+
+def test_float32_is_rounded_to_tf32_only_if_asked(device):
+    x = torch.full((1, 32, 8, 8), 1 + 3 * 2.0**-12, device=device)
+    weight = torch.eye(32, device=device)[..., None, None]
+    for images in (x, x.contiguous(memory_format=torch.channels_last)):
+        assert torch.equal(vicino.conv2d(images, weight), x)
+        for config in best_of_each_loop(images, weight, tf32=True):
+            rounds = device == "cuda" and config.loop in {"mma", "im2col", "halo"}
+            result = vicino.conv2d(images, weight, tf32=True, config=config)
+            # To the nearest, and not towards zero.
+            assert (result == (1 + 2.0**-10 if rounds else x)).all(), config
+
+
+@pytest.mark.parametrize("width", [1, 4, 8, 16])
+def test_a_nan_stays_in_its_group(device, width):
+    x, weight = integers(1, 64, 9, 9, device=device), integers(64, width, 3, 3, device=device)
+    x[0, 21, 4, 4] = torch.nan
+    options = {"groups": 64 // width, "padding": 1}
+    expected = torch.zeros(x.shape, dtype=torch.bool)
+    expected[0, 21 // width * width :][:width, 3:6, 3:6] = True
+    for config in best_of_each_loop(x, weight, **options):
+        result = vicino.conv2d(x, weight, **options, config=config)
+        assert torch.equal(result.isnan().cpu(), expected), config
 
 
 def test_other_layouts_give_the_same_values(device):

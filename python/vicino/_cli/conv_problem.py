@@ -24,7 +24,9 @@ def add_problem_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dtype", choices=["float16", "bfloat16", "float32", "int8"], default="float16"
     )
-    parser.add_argument("--activation", choices=["relu", "silu", "gelu"])
+    parser.add_argument(
+        "--activation", choices=["relu", "relu6", "leaky_relu", "hardswish", "silu", "gelu"]
+    )
 
 
 def conv_call(options: argparse.Namespace, *, bias: bool = False, ordinal: int = 0) -> ConvCall:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vicino import _core
-from vicino._torch.conv import ACTIVATIONS, lowered
+from vicino._torch.conv import ACTIVATIONS, activate, lowered
 from vicino._torch.operator import Operator, needs_gradient, unknown_size
 from vicino._torch.points import EXTREMES, TABLES, Gradients, as_tensors, gather, with_tables
 from vicino._watch import is_autocast, is_traced
@@ -83,8 +83,8 @@ def pool_gradient(_needed: Any, gradient: Tensor, _counts: Any, _winners: Any, *
 
 convolution = Operator(
     f"sparse_conv(Tensor features, Tensor weight, Tensor? bias, Tensor? residual, {PAIRS},"
-    " str? activation) -> Tensor",
-    lambda *arguments: _core.sparse_conv(*arguments[:-2], arguments[-1]),
+    " str? activation, float slope) -> Tensor",
+    lambda *arguments: _core.sparse_conv(*arguments[:-3], *arguments[-2:]),
     lambda _features, weight, _bias, _residual, written, *_: _core.fake_sparse_conv(
         weight, written
     ),
@@ -99,7 +99,7 @@ weight_gradient = Operator(
 def feature_gradient(gradient: Tensor, weight: Tensor, *pairs: Any) -> Any:
     written, read, mirrored, submanifold = pairs
     back = read, written, submanifold and not mirrored, submanifold
-    return convolution(gradient, weight.transpose(0, 2), None, None, *back, None)
+    return convolution(gradient, weight.transpose(0, 2), None, None, *back, None, 0)
 
 
 @convolution.gradient(
@@ -108,7 +108,7 @@ def feature_gradient(gradient: Tensor, weight: Tensor, *pairs: Any) -> Any:
 def conv_gradient(
     needed: Sequence[bool], gradient: Tensor, features: Tensor, weight: Tensor, *rest: Any
 ) -> Gradients:
-    *pairs, activation = rest
+    *pairs, activation, _ = rest
     if activation is not None:
         raise NotImplementedError("vicino::sparse_conv has no gradient through a fused activation")
     if needed[2] or needed[3]:
@@ -127,17 +127,17 @@ def second_gradient(
 ) -> Gradients:
     return (
         feature_gradient(gradient, weight, *pairs) if needed[0] else None,
-        convolution(features, weight, None, None, *pairs, None) if needed[1] else None,
+        convolution(features, weight, None, None, *pairs, None, 0) if needed[1] else None,
     )
 
 
 def sparse_conv(features: Tensor, weight: Tensor, bias: Any, residual: Any, *rest: Any) -> Any:
-    *pairs, activation = rest
+    *pairs, activation, slope = rest
     tensors = [features, weight, bias, residual]
     if is_autocast(features):
         tensors = [lowered(t, torch.get_autocast_dtype(features.device.type)) for t in tensors]
     if not any(map(needs_gradient, tensors)) or activation not in ACTIVATIONS:
         call = convolution if is_traced(*tensors) else convolution.run
-        return call(*tensors, *pairs, activation)
+        return call(*tensors, *pairs, activation, slope)
     # An activation's gradient needs its input, so then it runs on its own.
-    return ACTIVATIONS[activation](convolution(*tensors, *pairs, None))
+    return activate(convolution(*tensors, *pairs, None, 0), activation, slope)

@@ -20,10 +20,14 @@ Floats polynomial(Floats x, float first, Rest... rest) {
   }
 }
 
+inline Floats between(Floats x, float low, float high) {
+  x = x < low ? low : x;
+  return x > high ? high : x;
+}
+
 // e^x = 2^n e^r, with |r| <= ln(2) / 2. At the two clamps, 2^n has the bits of 0 and of infinity.
 inline Floats exponential(Floats x) {
-  x = x < -88.0F ? -88.0F : x;
-  x = x > 89.0F ? 89.0F : x;
+  x = between(x, -88, 89);
   // Floats near `rounder` are whole numbers, so the low bits of this sum are n's biased exponent.
   constexpr float rounder = 0x1.8p23F + 127;
   const Floats rounded = x * 1.44269504F + rounder;
@@ -44,16 +48,20 @@ inline Floats normal_share_below(Floats x) {
   return x < 0 ? tail : 1 - tail;
 }
 
-inline Ints activate(kernels::Nonlinearity activation, Ints values) {
+inline Ints activate(kernels::Nonlinearity activation, Ints values, kernels::u32 /*slope*/) {
   if (activation == kernels::Nonlinearity::none) return values;
   return values < 0 ? 0 : values;
 }
 
-inline Floats activate(kernels::Nonlinearity activation, Floats values) {
+inline Floats activate(kernels::Nonlinearity activation, Floats values, kernels::u32 slope) {
   switch (activation) {
     case kernels::Nonlinearity::relu: return values < 0 ? 0 : values;
     case kernels::Nonlinearity::silu: return values / (1 + exponential(-values));
     case kernels::Nonlinearity::gelu: return values * normal_share_below(values);
+    case kernels::Nonlinearity::relu6: return between(values, 0, 6);
+    case kernels::Nonlinearity::leaky_relu:
+      return values < 0 ? values * kernels::bit_cast<float>(slope) : values;
+    case kernels::Nonlinearity::hardswish: return values * between((values + 3) * (1.F / 6), 0, 1);
     default: return values;
   }
 }

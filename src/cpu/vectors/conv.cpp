@@ -18,7 +18,7 @@ void finish(const ConvTile<Value> tile, const V (&sums)[pixels * vectors]) {
       const long place = p * tile.pitch + v * lanes;
       V sum = sums[p * vectors + v] + load<V>(tile.bias + v * lanes);
       if (tile.residual != nullptr) sum += load<V>(tile.residual + place);
-      store(tile.out + place, activate(tile.activation, sum));
+      store(tile.out + place, activate(tile.activation, sum, tile.slope));
     }
   }
 }

@@ -1,14 +1,15 @@
+#include "ops/conv2d/arguments.hpp"
+
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "ops/conv2d/plan.hpp"
 
 namespace vicino::ops {
 namespace {
 
-using kernels::Axis;
-using kernels::Image;
-using kernels::Strides;
+using namespace kernels;
 using Sizes = std::array<std::int64_t, 4>;
 
 // Pixels are numbered in 32 bits, padding included. Elements are numbered in 64.
@@ -51,7 +52,53 @@ void check_option(const char* name, std::int64_t value, std::int64_t least) {
   }
 }
 
-void check_operands(const TensorView& x, const TensorView& weight, std::int64_t groups) {
+Outputs outputs_of(const Layer& layer, std::span<const TensorView> tensors) {
+  const auto is_chunked = [&](const TensorView& tensor) {
+    return conv::has_runs_of(image_of(tensor), layer.output_type(), chunk_bytes);
+  };
+  const auto is_dense = [&](const TensorView& tensor) {
+    const Image image = image_of(tensor);
+    const i64 pitch = image.strides.x;
+    return has_pixels_every(image, sizes_of(tensor), pitch) &&
+           (pitch == layer.all_filters() ||
+            (pitch > layer.all_filters() && pitch <= max_size && is_chunked(tensor)));
+  };
+  if (!layer.spreads() && std::ranges::all_of(tensors, is_dense)) return Outputs::dense;
+  const bool whole_runs = !layer.spreads() || layer.out_channels() % 8 == 0;
+  return whole_runs && std::ranges::all_of(tensors, is_chunked) ? Outputs::chunked
+                                                                : Outputs::strided;
+}
+
+Packing packing_for(const ConvProblem& problem, const ConvInputs& inputs) {
+  const Layer& layer = problem.layer;
+  const ConvParams& params = problem.params;
+  const std::int64_t stride = params.x.strides.x;
+  const bool whole_chunks = layer.channels % layer.chunk_channels() == 0;
+  const bool x_fits = stride >= layer.groups * layer.channels && stride <= max_size &&
+                      stride % layer.chunk_channels() == 0 &&
+                      has_pixels_every(params.x, sizes_of(inputs.x), stride);
+  const bool weight_fits =
+      !layer.transposed && has_pixels_every(params.weight, inputs.weight.shape, layer.channels);
+  return {!whole_chunks || !x_fits, !whole_chunks || !weight_fits};
+}
+
+}  // namespace
+
+Finish check_finish(Activation activation, double negative_slope, bool bias, bool residual) {
+  Finish finish{
+      check_choice<Nonlinearity>(activation, Activation::hardswish, "activation", "Activation"),
+      bias, residual};
+  if (!(std::abs(negative_slope) < 1e38))
+    fail_value("negative_slope is ", negative_slope, "; it must be finite in float32");
+  if (activation == Activation::leaky_relu)
+    finish.slope = std::bit_cast<u32>(static_cast<float>(negative_slope));
+  return finish;
+}
+
+void check_operands(const ConvInputs& inputs, const ConvOptions& options, bool transposed) {
+  const TensorView& x = inputs.x;
+  const TensorView& weight = inputs.weight;
+  const std::int64_t groups = options.groups;
   check_tensor(x, "x", x.device, "x");
   check_tensor(weight, "weight", x.device, "x");
   if (x.dtype == DType::float64 || (!is_floating(x.dtype) && x.dtype != DType::int8)) {
@@ -65,136 +112,141 @@ void check_operands(const TensorView& x, const TensorView& weight, std::int64_t 
     fail_value("x has shape ", shape_of(x),
                "; it must be (N, C, H, W) or (C, H, W), with C, H and ", "W from 1 to ", max_size);
   }
+  const char* form = transposed ? "(C, F / groups, KH, KW)" : "(F, C / groups, KH, KW)";
   if (weight.rank != 4 || !std::ranges::all_of(weight.shape, in_range) ||
-      1.0 * weight.shape[1] * weight.shape[2] * weight.shape[3] > max_size) {
-    fail_value("weight has shape ", shape_of(weight), "; it must be (F, C / groups, KH, KW), with ",
+      1.0 * weight.shape[transposed ? 0 : 1] * weight.shape[2] * weight.shape[3] > max_size) {
+    fail_value("weight has shape ", shape_of(weight), "; it must be ", form, ", with ",
                "F and the size of a filter from 1 to ", max_size);
   }
   check_option("groups", groups, 1);
-  if (weight.shape[1] * groups != x.shape[x.rank - 3] || weight.shape[0] % groups != 0) {
+  if ((transposed ? weight.shape[0] : weight.shape[1] * groups) != x.shape[x.rank - 3] ||
+      weight.shape[0] % groups != 0) {
     fail_value("weight has shape ", shape_of(weight), ", but x has ", x.shape[x.rank - 3],
-               " channels and groups is ", groups,
-               "; it must be (F, C / groups, KH, KW), with F a multiple of groups");
+               " channels and groups is ", groups, "; it must be ", form, ", with ", form[1],
+               " a multiple of groups");
+  }
+  for (int axis = 0; axis < 2; ++axis) {
+    check_option("stride", options.stride[axis], 1);
+    check_option("dilation", options.dilation[axis], 1);
+    check_option("padding", options.padding[axis], 0);
+    check_option("the dilated filter's size",
+                 (weight.shape[2 + axis] - 1) * options.dilation[axis] + 1, 1);
   }
 }
 
-struct CheckedAxis {
-  Axis axis;
-  int pad;
-  std::int64_t padded;
-};
-
-CheckedAxis check_axis(int which, std::int64_t size, std::int64_t taps,
-                       const ConvOptions& options) {
-  const std::int64_t stride = options.stride[which];
-  const std::int64_t dilation = options.dilation[which];
-  check_option("stride", stride, 1);
-  check_option("dilation", dilation, 1);
-  check_option("padding", options.padding[which], 0);
-  const std::int64_t window = (taps - 1) * dilation + 1;
-  check_option("the dilated filter's size", window, 1);
-  if (options.same_padding && (stride != 1 || options.padding[which] != 0)) {
-    fail_value("padding 'same' needs stride 1, and no other padding; stride is ", stride);
-  }
-  const std::int64_t padding = options.same_padding ? window - 1 : 2 * options.padding[which];
-  if (size + padding < window) {
-    fail_value("x is ", size + padding, which == 0 ? " high" : " wide",
-               " with its padding, but weight covers ", window, "; x must be at least as large");
-  }
-  return {{static_cast<int>(taps), static_cast<int>(stride), static_cast<int>(dilation)},
-          static_cast<int>(padding / 2),
-          size + padding};
-}
-
-void add_epilogue(ConvProblem& problem, const ConvInputs& inputs, const TensorView& output,
-                  Activation activation) {
-  kernels::Layer& layer = problem.layer;
-  layer.activation = check_activation(activation);
-  if (output.dtype == DType::int32 && (inputs.residual || activation > Activation::relu)) {
-    fail_value(inputs.residual ? "residual" : "this activation",
-               " cannot be used with int8, which takes only an int32 bias and ReLU");
-  }
-  layer.bias = inputs.bias.has_value();
-  layer.residual = inputs.residual.has_value();
-  const Sizes sizes = sizes_of(output);
-  layer.dense_output = has_pixels_every(problem.params.out, sizes, sizes[1]);
-  if (inputs.bias) {
-    check_like(*inputs.bias, "bias", TensorView(nullptr, output.dtype, {sizes[1]}, output.device),
-               "x");
-    problem.params.bias = {inputs.bias->data, {0, inputs.bias->strides[0], 0, 0}};
-  }
-  if (inputs.residual) {
-    check_like(*inputs.residual, "residual", output, "x");
-    problem.params.residual = image_of(*inputs.residual);
-    layer.dense_output &= has_pixels_every(problem.params.residual, sizes, sizes[1]);
-  }
-}
-
-kernels::Packing packing_for(const ConvProblem& problem, const ConvInputs& inputs) {
-  const kernels::Layer& layer = problem.layer;
-  const kernels::ConvParams& params = problem.params;
-  const std::int64_t stride = params.x.strides.x;
-  const bool whole_chunks = layer.channels % layer.chunk_channels() == 0;
-  const bool x_fits = stride >= layer.groups * layer.channels && stride <= max_size &&
-                      stride % layer.chunk_channels() == 0 &&
-                      has_pixels_every(params.x, sizes_of(inputs.x), stride);
-  const bool weight_fits = has_pixels_every(params.weight, inputs.weight.shape, layer.channels);
-  return {!whole_chunks || !x_fits, !whole_chunks || !weight_fits};
-}
-
-}  // namespace
-
-Conv2d::Conv2d(const ConvInputs& inputs, const ConvOptions& options,
-               const std::optional<ConvConfig>& config)
-    : config(config) {
+void check_totals(const ConvInputs& inputs, std::int64_t height, std::int64_t width,
+                  std::int64_t filters) {
+  const Sizes sizes = sizes_of(inputs.x);
   const TensorView& weight = inputs.weight;
-  check_operands(inputs.x, weight, options.groups);
-  const auto [images, channels, height, width] = sizes_of(inputs.x);
-  const std::int64_t filters = weight.shape[0];
-  const CheckedAxis y = check_axis(0, height, weight.shape[2], options);
-  const CheckedAxis x = check_axis(1, width, weight.shape[3], options);
-  const double pixels = 1.0 * std::max<std::int64_t>(images, 1) * y.padded * x.padded;
-  if (pixels > max_pixels || pixels * std::max(channels, filters) > max_elements ||
-      filters * weight.shape[2] * weight.shape[3] > max_pixels) {
+  const double pixels = 1.0 * std::max<std::int64_t>(sizes[0], 1) * height * width;
+  if (pixels > max_pixels || pixels * std::max(sizes[1], filters) > max_elements ||
+      filters > max_size || filters * weight.shape[2] * weight.shape[3] > max_pixels) {
     fail_value("x has shape ", shape_of(inputs.x), " and weight ", shape_of(weight),
                "; the limits are ", max_pixels, " padded pixels or taps, and ", max_elements,
                " elements");
   }
+}
 
-  device = problem.device = inputs.x.device;
-  outputs = layouts(inputs.x, weight, options);
-  const Sizes out = sizes_of(outputs[0]);
-  problem.layer.type = kernel_type(weight.dtype);
-  problem.layer.groups = static_cast<int>(options.groups);
-  problem.layer.channels = static_cast<int>(weight.shape[1]);
-  problem.layer.filters = static_cast<int>(filters / options.groups);
-  problem.layer.y = y.axis;
-  problem.layer.x = x.axis;
-  problem.params.extent = {static_cast<int>(images),
-                           static_cast<int>(height),
-                           static_cast<int>(width),
-                           static_cast<int>(out[2]),
-                           static_cast<int>(out[3]),
-                           y.pad,
-                           x.pad};
-  problem.params.x = image_of(inputs.x);
-  problem.params.weight = image_of(weight);
-  problem.params.out = image_of(outputs[0]);
-  add_epilogue(problem, inputs, outputs[0], options.activation);
+void check_epilogue(const ConvInputs& inputs, const ConvOptions& options, TensorView& output,
+                    const std::optional<TensorView>& into) {
+  check_finish(options.activation, options.negative_slope, false, false);
+  if (output.dtype == DType::int32 && (inputs.residual || options.activation > Activation::relu)) {
+    fail_value(inputs.residual ? "residual" : "this activation",
+               " cannot be used with int8, which takes only an int32 bias and ReLU");
+  }
+  if (inputs.bias) {
+    check_like(*inputs.bias, "bias",
+               TensorView(nullptr, output.dtype, {size_from_end(output, 3)}, output.device), "x");
+  }
+  if (inputs.residual) check_like(*inputs.residual, "residual", output, "x");
+  if (!into) return;
+  check_like(*into, "out", output, "x");
+  output = *into;
+}
+
+ConvProblem problem_for(Layer layer, const ConvInputs& inputs, const TensorView& out,
+                        const ConvOptions& options, std::array<std::int64_t, 2> before) {
+  const auto narrow = [](std::int64_t size) { return static_cast<int>(size); };
+  const Sizes in = sizes_of(inputs.x);
+  const Sizes weight = inputs.weight.shape;
+  layer.type = kernel_type(inputs.x.dtype);
+  layer.groups = narrow(options.groups);
+  layer.channels = narrow(in[1] / options.groups);
+  layer.filters = narrow(layer.transposed ? weight[1] * layer.spread_y * layer.spread_x
+                                          : weight[0] / options.groups);
+  layer.finish = check_finish(options.activation, options.negative_slope, inputs.bias.has_value(),
+                              inputs.residual.has_value());
+  const std::array results{out, inputs.residual.value_or(out)};
+  layer.outputs = outputs_of(layer, results);
+
+  ConvProblem problem{};
+  problem.layer = layer;
+  problem.device = inputs.x.device;
+  problem.tf32 = options.tf32 && layer.type == Type::float32;
+  ConvParams& params = problem.params;
+  params.extent = {narrow(in[0]),
+                   narrow(in[2]),
+                   narrow(in[3]),
+                   narrow(size_from_end(out, 2) / layer.spread_y),
+                   narrow(size_from_end(out, 1) / layer.spread_x),
+                   narrow(before[0]),
+                   narrow(before[1])};
+  params.x = image_of(inputs.x);
+  params.weight = image_of(inputs.weight);
+  if (layer.transposed) std::swap(params.weight.strides.image, params.weight.strides.channel);
+  if (inputs.bias) params.bias = {inputs.bias->data, {0, inputs.bias->strides[0], 0, 0}};
+  if (inputs.residual) params.residual = image_of(*inputs.residual);
+  params.out = image_of(out);
   problem.packing = packing_for(problem, inputs);
+  return problem;
+}
+
+Conv2d::Conv2d(const ConvInputs& inputs, const ConvOptions& options,
+               const std::optional<ConvConfig>& config, const std::optional<TensorView>& into)
+    : config(config) {
+  check_operands(inputs, options, false);
+  Layer layer{};
+  std::array<std::int64_t, 2> before{};
+  std::array<std::int64_t, 2> padded{};
+  for (int axis = 0; axis < 2; ++axis) {
+    Axis& own = axis == 0 ? layer.y : layer.x;
+    own = {static_cast<int>(inputs.weight.shape[2 + axis]), static_cast<int>(options.stride[axis]),
+           static_cast<int>(options.dilation[axis])};
+    if (options.same_padding && (own.stride != 1 || options.padding[axis] != 0)) {
+      fail_value("padding 'same' needs stride 1, and no other padding; stride is ", own.stride);
+    }
+    if (options.output_padding[axis] != 0)
+      fail_value("output_padding is only for conv_transpose2d");
+    const std::int64_t padding = options.same_padding ? own.span(1) - 1 : 2 * options.padding[axis];
+    before[axis] = padding / 2;
+    padded[axis] = size_from_end(inputs.x, 2 - axis) + padding;
+    if (padded[axis] < own.span(1)) {
+      fail_value("x is ", padded[axis], axis == 0 ? " high" : " wide",
+                 " with its padding, but weight covers ", own.span(1),
+                 "; x must be at least as large");
+    }
+  }
+  check_totals(inputs, padded[0], padded[1], inputs.weight.shape[0]);
+
+  device = inputs.x.device;
+  outputs = layouts(inputs.x, inputs.weight, options);
+  check_epilogue(inputs, options, outputs[0], into);
+  problem = problem_for(layer, inputs, outputs[0], options, before);
   // The CPU needs no plan, but refuses a configuration that a card would.
   if (config && !device.is_cuda() && !is_idle())
     conv::plan_conv(problem, *config, limits_without_card(90));
 }
 
-void Conv2d::bind_output(const TensorView& out) {
-  check_like(out, "out", outputs[0], "x");
-  if (is_idle()) return;
-  if (image_of(out).strides != problem.params.out.strides ||
+void bind_image(Operator& call, const TensorView& out) {
+  check_like(out, "out", call.outputs[0], "x");
+  if (call.is_idle()) return;
+  if (image_of(out).strides != image_of(call.outputs[0]).strides ||
       (out.device.is_cuda() && !is_aligned(out.data))) {
-    fail_value("out must have the strides that conv2d_output gives, and be aligned to 16 bytes");
+    fail_value(
+        "out must have the strides that conv2d_output or conv_transpose2d_output gives, and be "
+        "aligned to 16 bytes");
   }
-  outputs[0].data = out.data;
+  call.outputs[0].data = out.data;
 }
 
 }  // namespace vicino::ops

@@ -1,3 +1,4 @@
+#include "cpu/buffer.hpp"
 #include "ops/conv2d/plan.hpp"
 
 namespace vicino {
@@ -9,22 +10,24 @@ std::ostream& operator<<(std::ostream& out, const ConvConfig& config) {
   return out << " on the " << conv_loop_names.at(static_cast<std::size_t>(config.loop)) << " loop";
 }
 
-Prepared conv::ConvPlan::launches(const ConvProblem& problem, const Limits& limits,
-                                  Prepared call) const {
+Prepared conv::ConvPlan::launches(const ConvProblem& problem, const Limits& limits, Prepared call,
+                                  bool x_is_packed) const {
   using namespace kernels;
-  const auto packed = [layer = problem.layer, packing = packing,
-                       given = problem.params](const Buffers& buffers) {
-    ConvParams params = given;
-    params.out.data = buffers.output(0);
-    return plan_packing(layer, packing, params, buffers.execution.workspace);
+  const auto packed = [problem, packing = packing](const Buffers& buffers) {
+    return plan_packing(problem.layer, packing, problem.writing_to(buffers),
+                        buffers.execution.workspace);
+  };
+  const auto left_to_pack = [x_is_packed](PackParams pack) {
+    if (x_is_packed) pack.x.images = 0;
+    return pack;
   };
   if (packs()) {
-    const PackParams sizes = packed({}).pack;
-    call.workspace = sizes.bytes();
+    const PackParams sizes = plan_packing(problem.layer, packing, problem.params, nullptr).pack;
+    call.workspace = std::max<std::size_t>(call.workspace, sizes.bytes());
     call.launch(
         {instantiate("conv/pack.cuh", problem.layer, "PackParams", {{"pack", pack_threads}})},
-        {static_cast<int>(sizes.blocks()), pack_threads},
-        [packed](const Buffers& buffers) { return packed(buffers).pack; });
+        {static_cast<int>(left_to_pack(sizes).blocks()), pack_threads},
+        [=](const Buffers& buffers) { return left_to_pack(packed(buffers).pack); });
   }
   const auto add = [&](const auto& config) {
     const Entry entry{family().function, config.block_threads(), config.resident_blocks(),
@@ -41,13 +44,12 @@ Prepared conv::ConvPlan::launches(const ConvProblem& problem, const Limits& limi
   return call;
 }
 
-ConvProblem ops::Conv2d::writing_to(const Buffers& buffers) const {
-  ConvProblem own = problem;
-  own.params.out.data = buffers.output(0);
-  return own;
+void ops::Conv2d::on_cpu(Buffers& buffers) const {
+  if (outputs[0].data == nullptr)
+    cpu::prefer_huge_pages(buffers.output(0),
+                           element_count(outputs[0]) * size_of(outputs[0].dtype));
+  cpu::conv2d(problem.layer, problem.writing_to(buffers));
 }
-
-void ops::Conv2d::on_cpu(Buffers& buffers) const { cpu::conv2d(writing_to(buffers)); }
 
 Prepared ops::Conv2d::plan(const Limits& limits) const {
   return (config ? conv::plan_conv(problem, *config, limits)
@@ -55,22 +57,23 @@ Prepared ops::Conv2d::plan(const Limits& limits) const {
       .launches(problem, limits, blank());
 }
 
-// The best guess, the best of the plain tiles, which serve images of any size, and this card's
-// choice.
 std::vector<Prepared> ops::Conv2d::every_plan(const Limits& limits) const {
   if (is_idle()) return {};
-  if (config) return {plan(limits)};
-  const std::vector<conv::ConvPlan> ranked = conv::ranked_plans(problem, limits);
-  std::vector plans{ranked.front().launches(problem, limits, blank())};
-  const auto tiled = std::ranges::find_if(ranked, [](const conv::ConvPlan& plan) {
+  return config ? std::vector{plan(limits)} : conv::plans_for_bundles(problem, limits);
+}
+
+std::vector<Prepared> conv::plans_for_bundles(const ConvProblem& problem, const Limits& limits) {
+  const std::vector<ConvPlan> ranked = ranked_plans(problem, limits);
+  std::vector plans{ranked.front().launches(problem, limits, {})};
+  const auto tiled = std::ranges::find_if(ranked, [](const ConvPlan& plan) {
     return std::holds_alternative<kernels::TiledConv>(plan.kernel);
   });
-  if (tiled != ranked.end()) plans.push_back(tiled->launches(problem, limits, blank()));
-  if (!device.is_cuda()) return plans;
+  if (tiled != ranked.end()) plans.push_back(tiled->launches(problem, limits, {}));
+  if (!problem.device.is_cuda()) return plans;
   const auto same =
-      conv::try_plan(problem, conv::chosen_plan(problem, cuda::card(device)).config, limits);
-  if (const auto* plan = std::get_if<conv::ConvPlan>(&same))
-    plans.push_back(plan->launches(problem, limits, blank()));
+      try_plan(problem, chosen_plan(problem, cuda::card(problem.device)).config, limits);
+  if (const auto* plan = std::get_if<ConvPlan>(&same))
+    plans.push_back(plan->launches(problem, limits, {}));
   return plans;
 }
 
@@ -102,7 +105,7 @@ std::size_t conv2d_workspace_size(const ConvInputs& inputs, const ConvOptions& o
 void conv2d(const ConvInputs& inputs, const TensorView& out, const ConvOptions& options,
             const std::optional<ConvConfig>& config, const Execution& execution) {
   ops::Conv2d call(inputs, options, config);
-  call.bind_output(out);
+  ops::bind_image(call, out);
   run(call, execution);
 }
 

@@ -13,8 +13,8 @@
 namespace vicino {
 
 // In ConvLoop's order.
-inline constexpr std::array conv_loop_names{"auto", "direct", "fma", "mma",
-                                            "stem", "im2col", "halo"};
+inline constexpr std::array conv_loop_names{"auto",   "direct", "fma",       "mma",    "stem",
+                                            "im2col", "halo",   "depthwise", "grouped"};
 
 // "tile 128x64x32 with 3 stages and 128 threads on the mma loop"
 std::ostream& operator<<(std::ostream& out, const ConvConfig& config);
@@ -24,6 +24,14 @@ struct ConvProblem {
   kernels::ConvParams params;
   kernels::Packing packing;  // what tiles could not read in place
   Device device;
+  bool tf32;                // is allowed, and the type is float32
+  std::int64_t out_offset;  // in bytes, of a part of a transposed convolution
+
+  kernels::ConvParams writing_to(const Buffers& buffers) const {
+    kernels::ConvParams own = params;
+    own.out.data = buffers.output<char>(0) + out_offset;
+    return own;
+  }
 };
 
 // Calls `visit` with values of the C++ types that store a convolution's inputs and its output.
@@ -39,10 +47,8 @@ void with_conv_types(kernels::Type type, Visit&& visit) {
 
 namespace ops {
 
-inline kernels::Nonlinearity check_activation(Activation activation) {
-  return check_choice<kernels::Nonlinearity>(activation, Activation::gelu, "activation",
-                                             "Activation");
-}
+kernels::Finish check_finish(Activation activation, double negative_slope, bool bias,
+                             bool residual);
 
 // Channels come last if they are nearer together than pixels are. With one channel, only its
 // otherwise meaningless stride shows which layout the caller chose.
@@ -59,9 +65,25 @@ bool is_channels_last(const View& x) {
   return step(3) <= size_from_end(x, 3);
 }
 
+// A convolution's output, which is channels-last if `x` is.
+template <class View>
+View output_for(const View& x, SizeOf<View> filters, SizeOf<View> height, SizeOf<View> width) {
+  const DType dtype = x.dtype == DType::int8 ? DType::int32 : x.dtype;
+  if (!is_channels_last(x)) return layout(x, x.rank - 3, {filters, height, width}, dtype);
+  View out = layout(x, x.rank - 3, {height, width, filters}, dtype);
+  for (auto* axes : {out.shape.data(), out.strides.data()}) {
+    std::rotate(axes + out.rank - 3, axes + out.rank - 1, axes + out.rank);
+  }
+  return out;
+}
+
+// As `bind`, for an output that need not be contiguous.
+void bind_image(Operator& call, const TensorView& out);
+
+// With `into`, it writes there, whatever its strides.
 struct Conv2d final : Operator {
   Conv2d(const ConvInputs& inputs, const ConvOptions& options,
-         const std::optional<ConvConfig>& config = {});
+         const std::optional<ConvConfig>& config = {}, const std::optional<TensorView>& into = {});
 
   template <class View>
   static std::vector<View> layouts(const View& x, const View& weight, const ConvOptions& options) {
@@ -72,24 +94,12 @@ struct Conv2d final : Operator {
                  options.stride[axis] +
              1;
     };
-    const DType dtype = x.dtype == DType::int8 ? DType::int32 : x.dtype;
-    if (!is_channels_last(x))
-      return {layout(x, x.rank - 3, {weight.shape[0], out_size(0), out_size(1)}, dtype)};
-    View out = layout(x, x.rank - 3, {out_size(0), out_size(1), weight.shape[0]}, dtype);
-    for (auto* axes : {out.shape.data(), out.strides.data()}) {
-      std::rotate(axes + out.rank - 3, axes + out.rank - 1, axes + out.rank);
-    }
-    return {out};
+    return {output_for(x, weight.shape[0], out_size(0), out_size(1))};
   }
-
-  // As `bind`, for an output that need not be contiguous.
-  void bind_output(const TensorView& out);
 
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& limits) const override;
   std::vector<Prepared> every_plan(const Limits& limits) const override;
-
-  ConvProblem writing_to(const Buffers& buffers) const;
 
   // For planning and tuning, which refuse a call without images.
   const ConvProblem& work() const;
@@ -104,10 +114,40 @@ struct Conv2d final : Operator {
   std::optional<ConvConfig> config;
 };
 
+// Its outputs fall into phases, by their remainders modulo the stride. Each phase is a convolution
+// of stride 1 with some of the taps, in reverse, so no inserted zero is ever multiplied.
+struct ConvTranspose2d final : Operator {
+  ConvTranspose2d(const ConvInputs& inputs, const ConvOptions& options,
+                  const std::optional<TensorView>& into = {});
+
+  // The output padding is given apart, since an input gradient's varies with the image's size.
+  template <class View>
+  static std::vector<View> layouts(const View& x, const View& weight, const ConvOptions& options,
+                                   const std::array<SizeOf<View>, 2>& output_padding) {
+    const auto out_size = [&](int axis) -> SizeOf<View> {
+      return (size_from_end(x, 2 - axis) - 1) * options.stride[axis] +
+             (weight.shape[2 + axis] - 1) * options.dilation[axis] + output_padding[axis] +
+             (1 - 2 * options.padding[axis]);
+    };
+    return {output_for(x, weight.shape[1] * options.groups, out_size(0), out_size(1))};
+  }
+
+  void on_cpu(Buffers& buffers) const override;
+  Prepared plan(const Limits& limits) const override;
+  std::vector<Prepared> every_plan(const Limits& limits) const override;
+
+  // For a card, `merged` makes one of the phases of windows that tile the output.
+  std::vector<ConvProblem> parts(bool merged) const;
+
+  ConvInputs inputs;
+  ConvOptions options;
+};
+
 }  // namespace ops
 
 namespace cpu {
-void conv2d(const ConvProblem& problem, const VectorLoops& loops = *supported_loops().front());
+void conv2d(const kernels::Layer& layer, const kernels::ConvParams& params,
+            const VectorLoops& loops = *supported_loops().front());
 }
 
 namespace reference {

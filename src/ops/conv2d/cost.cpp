@@ -34,8 +34,40 @@ double math_rate(const Tile& tile, const Limits& limits) {
 double cycles(const DirectConv& kernel, const Extent& extent, const Limits& limits) {
   const double products = 1.0 * extent.out_pixels() * kernel.layer.all_filters() *
                           kernel.layer.taps() * kernel.layer.channels;
-  return products / (kernel.filters > 1 ? 32 : 8) / limits.multiprocessors +
+  return products / 8 / limits.multiprocessors +
          100.0 * kernel.layer.taps() * kernel.layer.channels;
+}
+
+// It is bound by its instructions, of which a multiprocessor issues four warps' in a cycle, or by
+// memory. A block's own time counts once, or more if few are resident.
+double cycles(const DepthwiseConv& kernel, const Extent& extent, const Limits& limits) {
+  const Layer& layer = kernel.layer;
+  const double each = std::ceil(1.0 * kernel.blocks(extent) / limits.multiprocessors);
+  const double outputs = 1.0 * kernel.rows * kernel.columns * kernel.width;
+  const double loads = 1.0 * kernel.input_rows() * kernel.input_columns();
+  const double staged = std::ceil(1.0 * kernel.channels * layer.taps() / kernel.threads);
+  const double instructions =
+      outputs * (layer.taps() + 3) + loads * (kernel.width + 5) + 12 * staged + 150;
+  // Unless channels are the input's outer axis, short runs of them waste parts of sectors.
+  const double run = kernel.channels * size_of(layer.type);
+  const double waste = kernel.channels == 1 ? 1 : (std::ceil(run / 32) * 32 + 16) / run;
+  const double read = loads * kernel.threads * kernel.width * size_of(layer.type) * waste;
+  return each * (instructions * kernel.threads / 128 + read / shared_rate) + instructions +
+         2 * load_latency;
+}
+
+double cycles(const GroupedConv& kernel, const Extent& extent, const Limits& limits) {
+  const Tile& tile = kernel.tile;
+  const auto blocks = static_cast<double>(kernel.blocks(extent));
+  const double each = std::ceil(blocks / limits.multiprocessors);
+  const double resident = std::clamp<double>(
+      std::min(limits.shared_bytes / kernel.shared_bytes(), kernel.resident_blocks()), 1, each);
+  const double reads = 2.0 * tile.m * tile.n * kernel.layer.taps() * kernel.layer.x.stride +
+                       1.0 * kernel.patch_at() * tile.m / tile.warp_m();
+  const double work =
+      reads / shared_rate +
+      kernel.shared_bytes() / l2_rate(std::min(1.0, blocks / limits.multiprocessors));
+  return each * work + std::ceil(each / resident) * 2500 / std::sqrt(resident);
 }
 
 double cycles(const TiledConv& kernel, const Extent& extent, const Limits& limits) {
@@ -85,7 +117,8 @@ double cycles(const HopperConv& kernel, const Extent& extent, const Limits& limi
       ceil_div(kernel.tiles_down(extent), blocks / kernel.splits / kernel.tiles_across());
   const double waves = std::ceil(blocks / room_for_clusters(kernel.splits, limits));
   const double pixels = kernel.pixels();
-  const double products = 2.0 * kernel.steps() * ceil_div(std::min(kernel.layer.channels, 64), 16);
+  const double products =
+      2.0 * kernel.layer.taps() * (4 * (kernel.channel_blocks() - 1) + kernel.last_slices());
   const double weights = 1.0 * kernel.steps() * kernel.weight_bytes();
   const double patches = 1.0 * kernel.patches() * kernel.patch_bytes() * kernel.patch_loads();
   const double loaded = patches + (kernel.keeps_weights() ? weights / turns : weights);
@@ -98,11 +131,21 @@ double cycles(const HopperConv& kernel, const Extent& extent, const Limits& limi
       kernel.has_halo() ? kernel.weight_slots : std::min(kernel.weight_slots, kernel.patch_slots);
   const double latency =
       kernel.keeps_weights() ? 0 : kernel.steps() * 1.5 * load_latency / (slots - 1);
-  const double tile = std::max({tensor, shared, l2, latency}) + 0.1 * (shared + l2) + 300;
+  // Each turn of a gather waits for its loads. The patches of phases can run out as weights do.
+  const int places = kernel.patches() * kernel.patch_bytes() / kernel.row_bytes;
+  double patch_wait = 0;
+  if (kernel.gathers) {
+    patch_wait = ceil_div(places, kernel.gathering_threads) * 1.5 * load_latency;
+  } else if (kernel.has_halo() && kernel.block_patches() > 1) {
+    patch_wait = 1.5 * load_latency / std::max(kernel.patch_slots - 1, 1);
+  }
+  const double storing = kernel.stores_by_tma() ? 0 : pixels * (kernel.stages_outputs() ? 6 : 20);
+  const double tile = std::max({tensor, shared, l2, latency, kernel.patch_loads() * patch_wait}) +
+                      0.1 * (shared + l2) + 300 + storing;
   const double sent = 128 * pixels * sizeof(float) * (kernel.splits - 1) / kernel.splits;
   const double exchange = sent == 0 ? 0 : 200 + sent / cluster_rate;
-  return waves *
-         (turns * tile + exchange + 4 * pixels + kernel.patches() * kernel.patch_bytes() / 40.0);
+  return waves * (turns * tile + exchange + (kernel.gathers ? patch_wait : 0) + 4 * pixels +
+                  kernel.patches() * kernel.patch_bytes() / 40.0);
 }
 
 }  // namespace

@@ -16,16 +16,15 @@ class Convolution {
   using Value = Widened<T>;
 
  public:
-  Convolution(const ConvProblem& problem, const ConvLoops& loops)
-      : layer_(problem.layer),
-        params_(problem.params),
+  Convolution(const Layer& layer, const ConvParams& params, const ConvLoops& loops)
+      : layer_(layer),
+        params_(params),
         extent_(params_.extent),
         loops_(loops),
-        operands_(problem, loops) {}
+        operands_(layer, params, loops) {}
 
   void run() const {
     const int pixels = extent_.out_pixels();
-    prefer_huge_pages(params_.out.data, i64{pixels} * layer_.all_filters() * sizeof(Out));
     const int threads = threads_for(i64{pixels} * operands_.panels() * operands_.depth(), 1 << 15);
     // A task's pixels and one panel of weights stay in the cache together.
     const int strip = loops_.pixels * clamp(pixels / (loops_.pixels * 8 * threads), 1, 16);
@@ -54,26 +53,29 @@ class Convolution {
     const int rows = loops_.pixels;
     const int tiles = ceil_div(count, rows);
     const i64 tile_inputs = i64{rows} * layer_.taps();
-    const Buffer<const Value*> inputs(tiles * tile_inputs);  // [tile][tap][pixel]
+    const Buffer<const Value*> inputs(tiles * tile_inputs + rows);  // [tile][tap][pixel]
     if (count % rows != 0)
-      std::fill_n(&inputs[(tiles - 1) * tile_inputs], tile_inputs, operands_.zeros());
+      std::fill_n(inputs.data() + (tiles - 1) * tile_inputs, tile_inputs, operands_.zeros());
     for_each_row(first_pixel, count, [&](int place, Pixel pixel, int pixels) {
       for (int i = place; i < place + pixels; ++i, ++pixel.x) {
-        operands_.point_under(pixel, &inputs[i / rows * tile_inputs + i % rows]);
+        operands_.point_under(pixel, inputs.data() + i / rows * tile_inputs + i % rows);
       }
     });
 
+    const i64 pitch = params_.out.strides.x;
+    const bool in_place = same<Out, Value> && layer_.outputs == Outputs::dense &&
+                          (!layer_.finish.residual || params_.residual.strides.x == pitch);
     std::vector<Value> staged;  // for results that cannot be written in place
     for (int panel = 0; panel < operands_.panels(); ++panel) {
       check_interrupt();
       const int filter = operands_.first_filter(panel);
       const int filters = operands_.filters_in(panel);
-      if (same<Out, Value> && layer_.dense_output && count % rows == 0 && filters == loops_.panel) {
+      if (in_place && count % rows == 0 && filters == loops_.panel) {
         const auto in = [&](const Image& image) {
           return &image.at<Value>(pixel_at(first_pixel), filter);
         };
-        multiply(panel, tiles, inputs.data(), layer_.residual ? in(params_.residual) : nullptr,
-                 in(params_.out), layer_.all_filters());
+        multiply(panel, tiles, inputs.data(),
+                 layer_.finish.residual ? in(params_.residual) : nullptr, in(params_.out), pitch);
         continue;
       }
       staged.resize(tiles * rows * loops_.panel);
@@ -83,8 +85,8 @@ class Convolution {
                   image.strides, pixels, filters, visit);
         });
       };
-      if (layer_.residual) exchange(params_.residual, from_image);
-      multiply(panel, tiles, inputs.data(), layer_.residual ? staged.data() : nullptr,
+      if (layer_.finish.residual) exchange(params_.residual, from_image);
+      multiply(panel, tiles, inputs.data(), layer_.finish.residual ? staged.data() : nullptr,
                staged.data(), loops_.panel);
       exchange(params_.out, to_image);
     }
@@ -115,9 +117,9 @@ class Convolution {
 
 }  // namespace
 
-void conv2d(const ConvProblem& problem, const VectorLoops& loops) {
-  with_conv_types(problem.layer.type, [&]<class T, class Out>(T, Out) {
-    Convolution<T, Out>(problem, *loops.conv).run();
+void conv2d(const Layer& layer, const ConvParams& params, const VectorLoops& loops) {
+  with_conv_types(layer.type, [&]<class T, class Out>(T, Out) {
+    Convolution<T, Out>(layer, params, *loops.conv).run();
   });
 }
 

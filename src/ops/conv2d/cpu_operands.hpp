@@ -46,18 +46,18 @@ class Operands {
   using Value = Widened<T>;
 
  public:
-  Operands(const ConvProblem& problem, const ConvLoops& loops)
-      : layer_(problem.layer),
-        params_(problem.params),
+  Operands(const Layer& layer, const ConvParams& params, const ConvLoops& loops)
+      : layer_(layer),
+        params_(params),
         extent_(params_.extent),
         loops_(loops),
-        depthwise_(layer_.channels == 1 && layer_.filters == 1),
+        depthwise_(layer_.is_depthwise()),
         filters_(depthwise_ ? layer_.groups : layer_.filters),
         panels_(ceil_div(filters_, loops.panel)),
         all_panels_(depthwise_ ? panels_ : panels_ * layer_.groups),
         depth_(i64{layer_.taps()} * layer_.channels),
         zeros_(round_up(layer_.groups * layer_.channels, loops.panel)) {
-    widen_input();
+    if (depth_ > 0) widen_input();
     pack_weights();
     pack_bias();
     for (int y = 0; y < layer_.y.taps; ++y) {
@@ -84,9 +84,10 @@ class Operands {
             .taps = layer_.taps(),
             .channels = layer_.channels,
             .depthwise = depthwise_,
-            .weights = &weights_[panel * depth_ * loops_.panel],
+            .weights = weights_.data() + panel * depth_ * loops_.panel,
             .bias = &bias_[i64{panel} * loops_.panel],
-            .activation = layer_.activation};
+            .activation = layer_.finish.activation,
+            .slope = layer_.finish.slope};
   }
 
   // Writes a pointer to the channels under each tap, a tile's pixels apart.
@@ -136,13 +137,14 @@ class Operands {
     const i64 panel_size = depth_ * loops_.panel;
     weights_ = Buffer<Value>(all_panels_ * panel_size);
     parallel_for(all_panels_, threads_for(all_panels_ * panel_size, 1 << 15), [&](int panel, int) {
-      Value* to = &weights_[panel * panel_size];
+      Value* to = weights_.data() + panel * panel_size;
       const int count = filters_in(panel);
-      const i64 step = params_.weight.strides.image;
+      const i64 step = depthwise_ && layer_.transposed ? params_.weight.strides.channel
+                                                       : params_.weight.strides.image;
       for (int tap = 0; tap < layer_.taps(); ++tap) {
         const Pixel first{first_filter(panel), tap / layer_.x.taps, tap % layer_.x.taps};
         for (int c = 0; c < layer_.channels; ++c, to += loops_.panel) {
-          const T* from = &params_.weight.template at<T>(first, c);
+          const T* from = &layer_.template weight<T>(params_.weight, first, c);
           for (int f = 0; f < count; ++f) to[f] = widen(from[f * step]);
           std::fill(to + count, to + loops_.panel, 0);
         }
@@ -152,7 +154,7 @@ class Operands {
 
   void pack_bias() {
     bias_.resize(i64{all_panels_} * loops_.panel);
-    for (int panel = 0; layer_.bias && panel < all_panels_; ++panel) {
+    for (int panel = 0; layer_.finish.bias && panel < all_panels_; ++panel) {
       for (int f = 0; f < filters_in(panel); ++f) {
         bias_[i64{panel} * loops_.panel + f] =
             widen(params_.bias.template at<Out>({}, first_filter(panel) + f));

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <climits>
 
 #include "ops/conv2d/plan.hpp"
@@ -9,21 +10,23 @@ namespace {
 using namespace kernels;
 
 constexpr int max_box = 256;  // TMA's limit on each side of a box
+constexpr int gathering_block = HopperConv::threads - 32 + HopperConv::gathering_threads;
 constexpr int max_patch_slots = 8;
 constexpr int max_splits = 8;  // the largest cluster that every Hopper card runs
 
-// Why a loop cannot run this problem with any tile, or null.
-const char* why_not_loop(const ConvProblem& problem, ConvLoop loop, const Limits& limits) {
+// Why these loops cannot run this problem with any tile, or null.
+const char* why_not_hopper(const ConvProblem& problem, const Limits& limits) {
   const Layer& layer = problem.layer;
   const Extent& extent = problem.params.extent;
   if (!limits.has_wgmma()) return "needs wgmma, which only sm_90 has";
-  if (size_of(layer.type) != 2) return "takes only float16 and bfloat16";
+  if (size_of(layer.type) != 2 && !problem.tf32)
+    return "takes only float16, bfloat16, and float32 with tf32=True";
   if (layer.groups != 1) return "takes only one group";
-  if (!layer.dense_output || layer.filters % 8 != 0) {
-    return "needs a channels-last output and residual, and a multiple of 8 filters";
-  }
-  if (loop == ConvLoop::halo && layer.x.stride != 1) return "needs stride 1 along x";
-  if (!layer.y.suits_tma(extent.pad_top) || !layer.x.suits_tma(extent.pad_left)) {
+  // A part of a transposed convolution may start or end anywhere.
+  const MapSpec range = as_im2col({}, layer.y, layer.x, extent);
+  const auto is_far = [](int corner) { return corner < -128 || corner > 127; };
+  if (!layer.y.suits_tma(extent.pad_top) || !layer.x.suits_tma(extent.pad_left) ||
+      std::ranges::any_of(range.lower, is_far) || std::ranges::any_of(range.upper, is_far)) {
     return "needs strides up to 8, and padding and dilated filters up to 120";
   }
   return nullptr;
@@ -31,19 +34,38 @@ const char* why_not_loop(const ConvProblem& problem, ConvLoop loop, const Limits
 
 bool is_pointwise(const Layer& layer, const Extent& extent) {
   return layer.taps() == 1 && layer.x.stride == 1 && layer.y.stride == 1 && extent.pad_top == 0 &&
-         extent.pad_left == 0;
+         extent.pad_left == 0 && extent.out_height == extent.height &&
+         extent.out_width == extent.width;
 }
+
+// Whether TMA can read a transposed convolution's weight in place, as it can a channels-last one.
+bool has_adjacent_filters(const ConvProblem& problem) {
+  const Layer& layer = problem.layer;
+  const auto [data, s] = problem.params.weight;
+  if (!layer.transposed || size_of(layer.type) != 2 || s.image != 1 || s.channel <= 0 ||
+      s.channel % 8 != 0 || std::bit_cast<u64>(data) % chunk_bytes != 0)
+    return false;
+  if (layer.spreads()) {
+    return (layer.spread_x == 1 || s.x == layer.out_channels()) &&
+           (layer.spread_y == 1 || s.y == i64{layer.spread_x} * layer.out_channels());
+  }
+  const auto runs_back = [](const Axis& axis, i64 stride) {
+    return axis.taps == 1 || (stride < 0 && stride % 8 == 0);
+  };
+  return runs_back(layer.y, s.y) && runs_back(layer.x, s.x);
+}
+
+int step_channels(const Layer& layer) { return HopperConv::row_bytes / size_of(layer.type); }
 
 bool can_split(const Layer& layer, int splits) {
   return splits >= 1 && splits <= max_splits &&
-         ceil_div(layer.channels, HopperConv::step_channels) % splits == 0;
+         ceil_div(layer.channels, step_channels(layer)) % splits == 0;
 }
 
 // A patch that is taller than the image holds several images, if they fill it exactly.
 void stack_images(HopperConv& kernel, const Extent& extent) {
-  const Axis& y = kernel.layer.y;
-  const int pitch = extent.out_height + (y.taps - 1) * y.dilation;
-  if (y.stride != 1 || kernel.rows <= extent.out_height) return;
+  const int pitch = kernel.layer.y.lattice_span(extent.out_height);
+  if (kernel.rows <= extent.out_height) return;
   if ((kernel.rows - extent.out_height) % pitch != 0) return;
   kernel.images = 1 + (kernel.rows - extent.out_height) / pitch;
   kernel.rows = extent.out_height;
@@ -53,16 +75,17 @@ void stack_images(HopperConv& kernel, const Extent& extent) {
 
 PlanOrReason plan_hopper(const ConvProblem& problem, const ConvConfig& config,
                          const Limits& limits) {
-  if (const char* reason = why_not_loop(problem, config.loop, limits)) return reason;
-  if ((config.block_n != 64 && config.block_n != 128) || config.threads != HopperConv::threads) {
+  if (const char* reason = why_not_hopper(problem, limits)) return reason;
+  if ((config.block_n != 64 && config.block_n != 128) ||
+      (config.threads != HopperConv::threads && config.threads != gathering_block)) {
     return concat("has another shape than that loop: block_n is 64 or 128, and threads is ",
-                  HopperConv::threads);
+                  HopperConv::threads, " or ", gathering_block);
   }
-  const int splits = config.block_k / HopperConv::step_channels;
-  if (config.block_k % HopperConv::step_channels != 0 || !can_split(problem.layer, splits)) {
-    return concat("has an odd depth; block_k must be a multiple of ", HopperConv::step_channels,
-                  " up to ", max_splits * HopperConv::step_channels, " that divides ",
-                  round_up(problem.layer.channels, HopperConv::step_channels),
+  const int splits = config.block_k / step_channels(problem.layer);
+  if (config.block_k % step_channels(problem.layer) != 0 || !can_split(problem.layer, splits)) {
+    return concat("has an odd depth; block_k must be a multiple of ", step_channels(problem.layer),
+                  " up to ", max_splits * step_channels(problem.layer), " that divides ",
+                  round_up(problem.layer.channels, step_channels(problem.layer)),
                   ", the padded channels");
   }
   const int unit = strip_width * 128 / config.block_n;
@@ -78,14 +101,18 @@ PlanOrReason plan_hopper(const ConvProblem& problem, const ConvConfig& config,
                     .images = 1,
                     .weight_slots = config.stages,
                     .patch_slots = 2,
-                    .splits = splits};
+                    .splits = splits,
+                    .gathers = config.threads == gathering_block,
+                    .transposed_weights = has_adjacent_filters(problem)};
   if (config.loop == ConvLoop::im2col) {
     kernel.loader = is_pointwise(problem.layer, extent) ? PatchKind::flat : PatchKind::im2col;
   } else {
     stack_images(kernel, extent);
-    if (kernel.halo_height() > max_box) {
-      return concat("needs ", kernel.halo_height(), " rows of input at once; TMA allows ", max_box);
-    }
+    const int side = std::max(kernel.halo_height() * problem.layer.y.stride,
+                              kernel.halo_width() * problem.layer.x.stride);
+    if (side > max_box)
+      return concat("needs ", side, " pixels of input along one axis at once; TMA allows ",
+                    max_box);
   }
 
   if (const i64 blocks = kernel.blocks(extent, limits.multiprocessors); blocks > INT_MAX) {
@@ -105,7 +132,10 @@ PlanOrReason plan_hopper(const ConvProblem& problem, const ConvConfig& config,
   kernel.patch_slots = std::min(kernel.has_halo() ? 4 : max_patch_slots,
                                 2 + (limits.shared_bytes - kernel.shared_bytes()) / slot_bytes);
   if (splits > 1) kernel.patch_slots = std::min(kernel.patch_slots, kernel.patch_loads());
-  return ConvPlan{config, problem.packing, kernel};
+  return ConvPlan{
+      config,
+      {problem.packing.x && !kernel.gathers, problem.packing.weight && !kernel.transposed_weights},
+      kernel};
 }
 
 namespace {
@@ -122,10 +152,12 @@ bool choose_stages(ConvConfig& config, const ConvProblem& problem, const Limits&
     if (split &&
         kernel.blocks(problem.params.extent, limits.multiprocessors) > limits.multiprocessors)
       return false;
-    const bool long_lived = kernel.has_halo() && kernel.layer.taps() > 1;
+    const bool long_lived = kernel.has_halo() && kernel.layer.taps() > kernel.block_patches();
     const int wanted = std::min({kernel.keeps_weights() ? 4 : max_patch_slots, config.stages,
                                  split ? kernel.patch_loads() : INT_MAX});
-    if (!long_lived && kernel.patch_slots < wanted) continue;
+    if (kernel.patch_slots <
+        (long_lived ? std::min(wanted, kernel.block_patches() > 1 ? 3 : 1) : wanted))
+      continue;
     config.stages = kernel.weight_slots;
     return true;
   }
@@ -136,17 +168,21 @@ bool choose_stages(ConvConfig& config, const ConvProblem& problem, const Limits&
 
 std::vector<ConvConfig> hopper_configs(const ConvProblem& problem, const Limits& limits) {
   std::vector<ConvConfig> configs;
-  for (const ConvLoop loop : {ConvLoop::im2col, ConvLoop::halo}) {
-    if (why_not_loop(problem, loop, limits) != nullptr) continue;
+  if (why_not_hopper(problem, limits) != nullptr) return configs;
+  for (const auto& [loop, threads] : {std::pair{ConvLoop::im2col, HopperConv::threads},
+                                      {ConvLoop::halo, HopperConv::threads},
+                                      {ConvLoop::im2col, gathering_block},
+                                      {ConvLoop::halo, gathering_block}}) {
+    if (threads == gathering_block && !problem.packing.x) break;
     for (int splits = 1; splits <= max_splits; ++splits) {
       if (!can_split(problem.layer, splits)) continue;
       for (const int filters : {128, 64}) {
         for (int rows = 32; rows >= 1; --rows) {
           ConvConfig config{rows * strip_width * 128 / filters,
                             filters,
-                            splits * HopperConv::step_channels,
+                            splits * step_channels(problem.layer),
                             0,
-                            HopperConv::threads,
+                            threads,
                             loop};
           if (choose_stages(config, problem, limits)) configs.push_back(config);
         }

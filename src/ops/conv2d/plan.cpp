@@ -20,18 +20,22 @@ PlanOrReason plan_direct(const ConvProblem& problem, const ConvConfig& config) {
     return "has no tile; its sizes, stages and threads must be 0";
   }
   const Layer& layer = problem.layer;
-  const Strides& strides = problem.params.x.strides;
   const int width = std::min(8, layer.chunk_channels());
-  const bool loads_vectors = layer.channels == 1 && layer.filters == 1 && layer.dense_output &&
-                             strides.channel == 1 &&
-                             std::bit_cast<u64>(problem.params.x.data) % 16 == 0 &&
-                             (layer.groups | strides.x | strides.y | strides.image) % width == 0;
-  return ConvPlan{config, {}, DirectConv{layer, loads_vectors ? width : 1}};
+  const bool reads_chunks =
+      layer.taps() == 0 ||
+      (layer.is_depthwise() && has_runs_of(problem.params.x, layer.type, chunk_bytes));
+  const bool by_vectors =
+      reads_chunks && layer.outputs != Outputs::strided && layer.all_filters() % width == 0;
+  return ConvPlan{config, {}, DirectConv{layer, by_vectors ? width : 1}};
+}
+
+bool suits_tensor_cores(const ConvProblem& problem, const Limits& limits) {
+  return limits.has_mma(problem.layer.type) || (problem.tf32 && limits.has_tf32());
 }
 
 bool is_stem(const Layer& layer) {
   const auto is_small = [](const Axis& axis) { return axis.stride <= 16 && axis.span(1) <= 16; };
-  return size_of(layer.type) == 2 && layer.groups == 1 && layer.channels <= 8 &&
+  return size_of(layer.type) == 2 && layer.groups == 1 && layer.channels <= 8 && !layer.spreads() &&
          is_small(layer.y) && is_small(layer.x);
 }
 
@@ -55,7 +59,9 @@ PlanOrReason plan_stem(const ConvProblem& problem, const ConvConfig& config, con
 PlanOrReason plan_tiled(const ConvProblem& problem, const ConvConfig& config,
                         const Limits& limits) {
   const Type type = problem.layer.type;
-  if (config.loop != ConvLoop::fma && !limits.has_mma(type)) {
+  if (config.loop != ConvLoop::fma && !suits_tensor_cores(problem, limits)) {
+    if (type == Type::float32 && limits.has_tf32())
+      return "needs tf32=True for float32. Allow that, or use the fma loop.";
     return concat("needs tensor cores for ", public_type(type), ", which sm_", limits.arch,
                   " lacks. Use the fma loop.");
   }
@@ -89,11 +95,12 @@ PlanOrReason plan_tiled(const ConvProblem& problem, const ConvConfig& config,
   return ConvPlan{config, problem.packing, kernel};
 }
 
-std::vector<ConvConfig> tiled_configs(const Layer& layer, const Limits& limits) {
+std::vector<ConvConfig> tiled_configs(const ConvProblem& problem, const Limits& limits) {
+  const Layer& layer = problem.layer;
   std::vector<int> depths{32, 64};
   if (layer.type == Type::float32) depths.push_back(16);
   if (layer.type == Type::int8) depths.push_back(128);
-  const ConvLoop loop = limits.has_mma(layer.type) ? ConvLoop::mma : ConvLoop::fma;
+  const ConvLoop loop = suits_tensor_cores(problem, limits) ? ConvLoop::mma : ConvLoop::fma;
   std::vector<ConvConfig> configs;
   for (const int m : {32, 64, 128, 256}) {
     for (const int n : {32, 64, 128, 256}) {
@@ -111,15 +118,25 @@ std::vector<ConvConfig> tiled_configs(const Layer& layer, const Limits& limits) 
 
 }  // namespace
 
+bool has_runs_of(const Image& image, Type type, int bytes) {
+  const Strides& strides = image.strides;
+  return strides.channel == 1 && (std::bit_cast<u64>(image.data) |
+                                  (strides.x | strides.y | strides.image) * size_of(type)) %
+                                         bytes ==
+                                     0;
+}
+
 PlanOrReason try_plan(const ConvProblem& problem, ConvConfig config, const Limits& limits) {
   switch (config.loop) {
     case ConvLoop::automatic:
-      config.loop = limits.has_mma(problem.layer.type) ? ConvLoop::mma : ConvLoop::fma;
+      config.loop = suits_tensor_cores(problem, limits) ? ConvLoop::mma : ConvLoop::fma;
       [[fallthrough]];
     case ConvLoop::fma:
     case ConvLoop::stem:
     case ConvLoop::mma: return plan_tiled(problem, config, limits);
     case ConvLoop::direct: return plan_direct(problem, config);
+    case ConvLoop::depthwise: return plan_depthwise(problem, config, limits);
+    case ConvLoop::grouped: return plan_grouped(problem, config, limits);
     default: return plan_hopper(problem, config, limits);
   }
 }
@@ -133,10 +150,12 @@ ConvPlan plan_conv(const ConvProblem& problem, const ConvConfig& config, const L
 }
 
 std::vector<ConvPlan> ranked_plans(const ConvProblem& problem, const Limits& limits) {
+  const ConvConfig direct{0, 0, 0, 0, 0, ConvLoop::direct};
+  if (problem.layer.taps() == 0) return {plan_conv(problem, direct, limits)};
   std::vector<std::pair<double, ConvPlan>> timed;
   for (const std::vector<ConvConfig>& configs :
-       {hopper_configs(problem, limits), tiled_configs(problem.layer, limits),
-        std::vector<ConvConfig>{{0, 0, 0, 0, 0, ConvLoop::direct}}}) {
+       {hopper_configs(problem, limits), tiled_configs(problem, limits), group_configs(problem),
+        std::vector{direct}}) {
     for (const ConvConfig& config : configs) {
       const PlanOrReason result = try_plan(problem, config, limits);
       if (const auto* plan = std::get_if<ConvPlan>(&result)) {

@@ -5,14 +5,16 @@
 #include <variant>
 #include <vector>
 
+#include "conv/depthwise_params.hpp"
+#include "conv/grouped_params.hpp"
 #include "conv/hopper_params.hpp"
 #include "conv/stem_params.hpp"
 #include "ops/conv2d/conv2d.hpp"
 
 namespace vicino::conv {
 
-using ConvKernel =
-    std::variant<kernels::DirectConv, kernels::TiledConv, kernels::StemConv, kernels::HopperConv>;
+using ConvKernel = std::variant<kernels::DirectConv, kernels::TiledConv, kernels::StemConv,
+                                kernels::HopperConv, kernels::DepthwiseConv, kernels::GroupedConv>;
 
 struct Family {
   const char* header;
@@ -21,11 +23,13 @@ struct Family {
 };
 
 // In ConvKernel's order.
-inline constexpr std::array<Family, 4> families{
+inline constexpr std::array<Family, 6> families{
     {{"conv/direct.cuh", "direct_conv", "ConvParams"},
      {"conv/tiled.cuh", "tiled_conv", "ConvParams"},
      {"conv/stem.cuh", "stem_conv", "ConvParams"},
-     {"conv/hopper.cuh", "hopper_conv", "HopperParams"}}};
+     {"conv/hopper.cuh", "hopper_conv", "HopperParams"},
+     {"conv/depthwise.cuh", "depthwise_conv", "ConvParams"},
+     {"conv/grouped.cuh", "grouped_conv", "ConvParams"}}};
 
 struct ConvPlan {
   ConvConfig config;  // its loop is never automatic
@@ -39,8 +43,10 @@ struct ConvPlan {
     return hopper != nullptr ? hopper->splits : 1;
   }
 
-  // Returns `call` with this plan's workspace and launches.
-  Prepared launches(const ConvProblem& problem, const Limits& limits, Prepared call) const;
+  // Returns `call` with this plan's workspace and launches added. With `x_is_packed`, an earlier
+  // one has left the input in the workspace.
+  Prepared launches(const ConvProblem& problem, const Limits& limits, Prepared call,
+                    bool x_is_packed = false) const;
 };
 
 // A plan, or the rest of a sentence that starts with the configuration and says why not.
@@ -60,6 +66,20 @@ double estimated_cycles(const ConvProblem& problem, const ConvPlan& plan, const 
 PlanOrReason plan_hopper(const ConvProblem& problem, const ConvConfig& config,
                          const Limits& limits);
 std::vector<ConvConfig> hopper_configs(const ConvProblem& problem, const Limits& limits);
+
+// The same for the loops depthwise and grouped.
+PlanOrReason plan_depthwise(const ConvProblem& problem, const ConvConfig& config,
+                            const Limits& limits);
+PlanOrReason plan_grouped(const ConvProblem& problem, const ConvConfig& config,
+                          const Limits& limits);
+std::vector<ConvConfig> group_configs(const ConvProblem& problem);
+
+// The best guess, the best of the plain tiles, which serve images of any size, and this card's
+// choice.
+std::vector<Prepared> plans_for_bundles(const ConvProblem& problem, const Limits& limits);
+
+// Each pixel has its channels adjacent, and starts at a multiple of `bytes`.
+bool has_runs_of(const kernels::Image& image, kernels::Type type, int bytes);
 
 // The tuned plan, or else the first. It reads the disk at a problem's first call, and never tunes.
 ConvPlan chosen_plan(const ConvProblem& problem, const cuda::Card& card);

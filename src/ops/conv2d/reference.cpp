@@ -13,8 +13,8 @@ void conv2d(const ConvProblem& problem) {
       const Pixel at = Pixel::numbered(pixel, extent.out_height, extent.out_width);
       for (int filter = 0; filter < layer.all_filters(); ++filter) {
         const auto sum = plain_sum<double, T, Out>(layer, problem.params, at, filter);
-        problem.params.out.at<Out>(at, filter) =
-            narrow<Out>(activate(layer.activation, static_cast<Widened<Out>>(sum)));
+        layer.result<Out>(problem.params.out, at, filter) = narrow<Out>(
+            activate(layer.finish.activation, static_cast<Widened<Out>>(sum), layer.finish.slope));
       }
     }
   });

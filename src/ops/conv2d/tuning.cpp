@@ -14,7 +14,9 @@ using namespace kernels;
 
 constexpr std::size_t tuning_candidates = 40;
 
-using Signature = std::array<i64, 36>;
+// The numbers after the first few are 0 for most calls, and are then left out of a record's key.
+using Signature = std::array<i64, 41>;
+constexpr std::size_t usual_numbers = 36;
 
 // The numbers that tell problems apart. Of addresses, only their alignment matters.
 Signature signature_of(const ConvProblem& problem) {
@@ -24,14 +26,25 @@ Signature signature_of(const ConvProblem& problem) {
   Signature numbers{};
   auto* next = numbers.begin();
   const auto add = [&](auto... values) { ((*next++ = static_cast<i64>(values)), ...); };
-  add(l.type, l.groups, l.channels, l.filters, l.activation, l.bias, l.residual, l.dense_output);
+  add(l.type, l.groups, l.channels, l.filters, l.finish.activation, l.finish.bias,
+      l.finish.residual, l.outputs);
   for (const Axis& axis : {l.y, l.x}) add(axis.taps, axis.stride, axis.dilation);
   add(e.images, e.height, e.width, e.out_height, e.out_width, e.pad_top, e.pad_left);
   for (const Image& image : {p.x, p.weight, p.residual}) {
     const Strides& s = image.strides;
     add(s.image, s.channel, s.y, s.x, std::bit_cast<u64>(image.data) % 16);
   }
+  add(l.finish.slope ^ usual_slope, problem.tf32, l.transposed, l.spread_y - 1, l.spread_x - 1);
   return numbers;
+}
+
+const std::string& kernel_stamp() {
+  static const std::string stamp = [] {
+    std::string source = "#include \"conv/pack.cuh\"\n";
+    for (const Family& family : families) source += concat("#include \"", family.header, "\"\n");
+    return cuda::stamped(source) + "conv2d";
+  }();
+  return stamp;
 }
 
 std::mutex chosen_mutex;
@@ -79,8 +92,8 @@ class StandIn {
     replace(params.x, {extent.images, layer.groups * layer.channels, extent.height, extent.width},
             fill_input);
     replace(params.weight, {filters, layer.channels, layer.y.taps, layer.x.taps}, fill_input);
-    if (layer.bias) replace(params.bias, {1, filters, 1, 1}, fill_addend);
-    if (layer.residual) {
+    if (layer.finish.bias) replace(params.bias, {1, filters, 1, 1}, fill_addend);
+    if (layer.finish.residual) {
       replace(params.residual, {extent.images, filters, extent.out_height, extent.out_width},
               fill_addend);
     }
@@ -134,10 +147,11 @@ class StandIn {
 }  // namespace
 
 std::string record_key(const ConvProblem& problem) {
-  std::string key = "#include \"conv/pack.cuh\"\n";
-  for (const Family& family : families) key += concat("#include \"", family.header, "\"\n");
-  key = cuda::stamped(key) + "conv2d";
-  for (const i64 number : signature_of(problem)) key += concat(' ', number);
+  std::string key = kernel_stamp();
+  const Signature numbers = signature_of(problem);
+  std::size_t count = numbers.size();
+  while (count > usual_numbers && numbers[count - 1] == 0) --count;
+  for (const i64 number : std::span(numbers).first(count)) key += concat(' ', number);
   return key;
 }
 

@@ -70,7 +70,7 @@ Tile choose_tile(const TileConfig& config, DType dtype, const Limits& limits) {
         " is out of range; threads must be a multiple of 32 up to 512, and stages from 1 to 16");
   }
   Tile tile{kernel_type(dtype), Multiplier::wgmma, m, n, k, stages, threads};
-  if (!limits.has_wgmma() || !tile.suits_wgmma())
+  if (!limits.has_wgmma() || size_of(tile.type) != 2 || !tile.suits_wgmma())
     tile.multiplier = limits.has_mma(tile.type) ? Multiplier::mma : Multiplier::fma;
   if (const std::string reason = why_not(tile, limits); !reason.empty())
     fail_value(config, ' ', reason);

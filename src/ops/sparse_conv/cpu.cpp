@@ -156,6 +156,7 @@ class Convolution {
                                  .weights = nullptr,
                                  .bias = &bias_[filter],
                                  .activation = layer_.finish.activation,
+                                 .slope = layer_.finish.slope,
                                  .residual = at,
                                  .out = at,
                                  .pitch = width_});

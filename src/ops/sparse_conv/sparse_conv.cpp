@@ -52,13 +52,13 @@ ops::SparseConv call_for(const SparseConvInputs& inputs, const SparseMap& map,
   ops::PairTables tables{map.data().of_outputs, map.data().of_inputs,
                          options.inverse && map.data().submanifold};
   if (options.inverse) std::swap(tables.written, tables.read);
-  return {inputs, tables, options.activation};
+  return {inputs, tables, options.activation, options.negative_slope};
 }
 
 }  // namespace
 
 ops::SparseConv::SparseConv(const SparseConvInputs& inputs, const PairTables& tables,
-                            Activation activation) {
+                            Activation activation, double negative_slope) {
   const auto& [features, weight, bias, residual] = inputs;
   const Pairs pairs = check_tables(tables);
   const int channels = check_matrix(features, "features", tables.read);
@@ -66,11 +66,12 @@ ops::SparseConv::SparseConv(const SparseConvInputs& inputs, const PairTables& ta
   const std::int64_t filters = weight.shape[0];
   check_like(weight, "weight", layout(features, 0, {filters, taps, channels}, features.dtype),
              "features");
-  layer = {.type = kernel_type(features.dtype),
-           .channels = channels,
-           .filters = check_size(filters, "the number of filters", 1, max_width),
-           .taps = static_cast<int>(taps),
-           .finish = {check_activation(activation), bias.has_value(), residual.has_value()}};
+  layer = {
+      .type = kernel_type(features.dtype),
+      .channels = channels,
+      .filters = check_size(filters, "the number of filters", 1, max_width),
+      .taps = static_cast<int>(taps),
+      .finish = check_finish(activation, negative_slope, bias.has_value(), residual.has_value())};
   device = features.device;
   outputs = layouts(weight, tables.written);
   params = {.pairs = pairs,

@@ -22,7 +22,8 @@ struct PairTables {
 };
 
 struct SparseConv final : Operator {
-  SparseConv(const SparseConvInputs& inputs, const PairTables& tables, Activation activation);
+  SparseConv(const SparseConvInputs& inputs, const PairTables& tables, Activation activation,
+             double negative_slope = 0.01);
 
   template <class View>
   static std::vector<View> layouts(const View& weight, const View& written) {
