@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -67,6 +68,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--save", type=Path, help="a folder, for classifier.cpp")
     options = parser.parse_args()
     torch.manual_seed(0)
     held_out, answers = (tensor.to(options.device) for tensor in random_shapes(600))
@@ -85,8 +87,15 @@ def main() -> None:
             print(f"step {step}: loss {loss.item():.3f}", flush=True)
 
     with torch.no_grad():
-        right = network.eval()(held_out).argmax(1) == answers
+        logits = network.eval()(held_out)
+    right = logits.argmax(1) == answers
     print(f"Held-out accuracy: {right.float().mean():.1%} of {len(answers)} shapes")
+    if options.save:
+        floats = [t.flatten() for t in network.state_dict().values() if t.is_floating_point()]
+        options.save.mkdir(exist_ok=True)
+        files = {"weights": torch.cat(floats), "clouds": held_out, "logits": logits}
+        for name, values in files.items():
+            values.numpy(force=True).tofile(options.save / f"{name}.bin")
 
 
 if __name__ == "__main__":

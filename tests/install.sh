@@ -32,4 +32,7 @@ cmake --build programs
 env -i programs/ball_pool | grep '^7 20 from 2 points'
 env -i programs/conv | grep '^4 6 4 6 9 6 4 6 4'
 env -i programs/backbone | grep '^[1-9][0-9]* sites of 64 channels'
+PYTHONPATH=$(echo fresh/lib/python*/site-packages) \
+  python "$examples/train_pointnet2.py" --steps 10 --device cpu --save trained
+env -i programs/classifier trained | grep '^The logits of 600 clouds'
 if [ -e programs/rgbd ]; then programs/rgbd | grep '^frame 2: mean feature 0\.71'; fi

@@ -34,9 +34,19 @@ examples() {
     "$(dirname "$tests")/tiles_gemm" examples/tiles/gemm.cu | grep '= 102$'
 }
 
+# Trained in Python, and run from a bundle with no compiler.
+classifier() {
+  local program=("$(dirname "$tests")/classifier" "$scratch/trained") arch
+  arch=$(python -c 'from vicino import _core; print(_core.cards()[0].arch)')
+  python examples/train_pointnet2.py --steps 50 --save "$scratch/trained" &&
+    vicino precompile --arch "sm_$arch" -o "$scratch/bundle" -- "${program[@]}" &&
+    VICINO_BUNDLE=$scratch/bundle VICINO_NVRTC=none "${program[@]}" cuda
+}
+
 native() {
   stage "Python" "${pytest[@]}" &
   stage "Examples" examples &
+  stage "The classifier in C++" classifier &
   stage "C++" sharded $((2 * jobs - 1)) nice "$tests" --gtest_filter='*Gpu*-*GpuTiles*'
   wait
   stage "Timed" python -m pytest -q -m "gpu and timed"
@@ -59,7 +69,7 @@ sanitizers() {
   sample+=':Gpu/Voxels.*/?:Gpu/SparseConv.*/?:Gpu/SparseConv.*/1?'
   sample+=':*GpuConv.*/?:*GpuConv.*/1?:*GpuConv.*/2?'
   sample+=':GpuConvConfig.*:*GpuTiles.*/0:*GpuTiles.*/13:*GpuTiles.*/21:*GpuStem.*:*GpuHopper*/*0'
-  sample+=':*GpuPrimitives.*:GpuTuner.*'
+  sample+=':*GpuLoops.*:*GpuPrimitives.*:GpuTuner.*'
   for tool in memcheck racecheck; do
     local sanitizer=(compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name kns=vicino)
     stage "$tool" sharded $((2 * jobs - 1)) "${sanitizer[@]}" "$tests" --gtest_filter="$sample" &
@@ -69,6 +79,9 @@ sanitizers() {
       VICINO_ARCH=$arch PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of users' kernels $arch" \
         "${sanitizer[@]}" python -m pytest -q tests/python/test_kernel.py \
         -k 'windows or chain or gathered or transposed' &
+      VICINO_ARCH=$arch PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of the fused MLP $arch" \
+        "${sanitizer[@]}" python -m pytest -q tests/python/test_{grouped_mlp,optimize_layers}.py -m gpu \
+        -k 'edge_conv or deterministic or cuda-1- or cuda-2- or cuda-11- or max_pool' &
     done
   done
 }

@@ -79,7 +79,7 @@ def type_for(weight: Tensor, groups: Groups) -> torch.dtype | None:
 def update_running_statistics(layers: Sequence[Layer], statistics: Tensor) -> None:
     """In two launches, if the norms agree on their momentum."""
     widths = [layer.dense.weight.shape[0] for layer in layers]
-    targets = statistics.detach()[2:4].flatten().split(widths * 2)
+    targets = torch.split(statistics.detach()[2:4].flatten(), widths * 2)
     counters = []
     by_momentum: dict[Any, tuple[list[Tensor], list[Tensor]]] = {}
     for number, (dense, norm, _) in enumerate(layers):
@@ -103,7 +103,7 @@ def update_running_statistics(layers: Sequence[Layer], statistics: Tensor) -> No
         torch._foreach_add_(counters, 1)
 
 
-def fused(mlp: Module, groups: Groups, relative: bool = False) -> Tensor | None:
+def fused(mlp: Module, groups: Groups, relative: bool = False) -> Any:
     """None if it cannot be fused."""
     layers = layers_of(mlp)
     if layers is None or transforms():
@@ -136,10 +136,8 @@ def fused(mlp: Module, groups: Groups, relative: bool = False) -> Tensor | None:
         dtype,
     )
 
-    values: Tensor
     if not any(batch) and not is_watched(*tensors):
-        values = _core.grouped_mlp(operator.VALUES, *operator.dense((*tensors, *settings)))
-        return values
+        return _core.grouped_mlp(operator.VALUES, *operator.dense((*tensors, *settings)))
     if any(tensor is not None and has_tangent(tensor) for tensor in tensors[:5]):
         return None
     results = operator.WINNERS if any(map(needs_gradient, tensors)) else operator.STATISTICS
@@ -167,7 +165,7 @@ def grouped_mlp(
     point_offsets: Any = None,
     query_offsets: Any = None,
 ) -> Tensor:
-    """Apply `mlp` to a row for each neighbour, and take each query's maximum, with no grouped tensor.
+    """Take each query's maximum of `mlp` over its neighbours' rows, with no grouped tensor.
 
     A row is the neighbour's position relative to its query, its features, and the query's features.
     Any part may be missing. A query with no neighbours gets zeros. In the batch's statistics, a
@@ -210,5 +208,5 @@ def grouped_mlp(
     if point_offsets is not None:
         tables = [torch.as_tensor(t, device=indices.device) for t in (point_offsets, query_offsets)]
         rows = batch_rows(indices.int().contiguous(), None, *tables, None, False)
-        groups = Groups(*groups[:4], rows, groups.position_scale)  # type: ignore[call-arg]
+        groups = Groups(*groups[:4], rows, groups.position_scale)
     return on_groups(mlp, groups, relative)

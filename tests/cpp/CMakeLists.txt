@@ -13,3 +13,5 @@ gtest_discover_tests(vicino_tests NO_PRETTY_VALUES)
 
 add_executable(tiles_gemm ${PROJECT_SOURCE_DIR}/examples/tiles/gemm.cpp)
 target_link_libraries(tiles_gemm PRIVATE vicino)
+add_executable(classifier ${PROJECT_SOURCE_DIR}/examples/classifier.cpp)
+target_link_libraries(classifier PRIVATE vicino)

@@ -177,6 +177,24 @@ def test_deterministic_mode_gives_the_same_bits(device):
     assert_close(first, run(written_out, torch.float64), rtol=1e-3, atol=1e-3, check_dtype=False)
 
 
+def test_second_derivatives_of_edge_conv(device):
+    mlp = nn.Sequential(nn.Conv2d(4, 5, 1), nn.BatchNorm2d(5), nn.LeakyReLU(0.5)).to(device)
+    x, direction = torch.randn(2, 2, 24, 2, device=device)
+    indices = vicino.knn(x, x, 3)[0]
+
+    def curvature(function, x):
+        (slope,) = torch.autograd.grad(
+            function(x.requires_grad_()).square().sum(), x, create_graph=True
+        )
+        return torch.autograd.grad((slope * direction).sum(), x)
+
+    ours = curvature(
+        lambda x: grouped_mlp(mlp, indices, x, query_features=x, relative=True), x.clone()
+    )
+    expected = curvature(lambda x: edge_conv(mlp.double(), x, indices), x.double())
+    assert_close(ours, expected, rtol=1e-3, atol=1e-3, check_dtype=False)
+
+
 def edge_conv(mlp, x, indices):
     centres = x[:, :, None].expand(*indices.shape, -1)
     edges = torch.cat([gathered(x, indices) - centres, centres], -1)
