@@ -11,6 +11,7 @@ from vicino._conv import conv2d, conv_configs, conv_transpose2d, tune_conv2d
 from vicino._index import PointIndex
 from vicino._kernel import Kernel
 from vicino._lift import lift
+from vicino._optimize import optimize
 from vicino._points import (
     ball_pool,
     ball_query,
@@ -42,6 +43,7 @@ __all__ = [
     "knn",
     "lift",
     "normals",
+    "optimize",
     "radius_search",
     "sparse_conv",
     "tune_conv2d",

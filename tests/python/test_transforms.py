@@ -82,9 +82,11 @@ def on_sparse_maps(features, weight, bias):
 
 
 class Edges(torch.nn.Module):
+    """It has no kink, which a difference of gradients would step over."""
+
     def __init__(self):
         super().__init__()
-        layers = torch.nn.Conv2d(4, 5, 1), torch.nn.BatchNorm2d(5), torch.nn.LeakyReLU(0.5)
+        layers = torch.nn.Conv2d(4, 5, 1), torch.nn.BatchNorm2d(5)
         self.mlp = without_running_statistics(torch.nn.Sequential(*layers))
 
     def forward(self, x):
@@ -141,7 +143,13 @@ TABLE = {
         lambda *t: vicino.conv2d(*t, padding=1, activation="silu"),
         [IMAGE, WEIGHT, (4,)],
         dtype=torch.float32,
-        operator="conv2d",
+        operator="convolve",
+    ),
+    "conv_transpose2d": plain(
+        lambda *t: vicino.conv_transpose2d(*t, 2, 1, 1, activation="silu"),
+        [IMAGE, (3, 4, 3, 3), (4,)],
+        dtype=torch.float32,
+        operator="convolve",
     ),
     "voxelize": plain(
         lambda t: vicino.voxelize(t, 0.3, capacity=40), [POINTS], set(), operator="voxelize"
@@ -159,7 +167,7 @@ TABLE = {
     ),
     "PointIndex": Row(on_an_index, [QUERIES, FEATURES], operator="knn"),
     "BallPool": Row(lambda: nn.BallPool(2, 0.5, reduce="min"), POOL, ONCE, operator="ball_pool"),
-    "Conv2d": Row(lambda: nn.Conv2d(3, 4, 3), [IMAGE], dtype=torch.float32, operator="conv2d"),
+    "Conv2d": Row(lambda: nn.Conv2d(3, 4, 3), [IMAGE], dtype=torch.float32, operator="convolve"),
     "SetAbstraction": Row(
         lambda: nn.SetAbstraction(5, 0.5, 4, 2, [4, 3]).eval(),
         [POINTS, FEATURES],
@@ -189,6 +197,7 @@ NOT_OPERATORS = {
     "Kernel",
     "TileConfig",
     "conv_configs",
+    "optimize",
     "tune_conv2d",
     "tune_sparse_conv",
 }

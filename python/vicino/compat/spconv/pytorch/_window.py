@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from vicino._voxels import SparseMap, calls_for
 from vicino.compat.spconv.pytorch.core import SparseConvTensor
@@ -15,7 +16,7 @@ MOST_SITES = "max_num_voxels_during_training"  # a buffer in checkpoints
 class Pairs(NamedTuple):
     """An entry of `indice_dict`, with spconv's names."""
 
-    map: SparseMap
+    map: Any  # a SparseMap, or None in the result of an optimized model
     indices: Tensor
     out_indices: Tensor
     spatial_shape: list[int]
@@ -24,6 +25,25 @@ class Pairs(NamedTuple):
     dilation: list[int]
     is_subm: bool
     transposed: bool
+    stride: list[int]
+    padding: list[int]
+
+    def relinked(self) -> "Pairs":
+        """With its map."""
+        lacking = 3 - len(self.ksize)
+        ones = [1] * lacking
+        window = [
+            self.ksize + ones,
+            self.stride + ones,
+            self.padding + [0] * lacking,
+            self.dilation + ones,
+        ]
+        sides = [(self.indices, self.spatial_shape), (self.out_indices, self.out_spatial_shape)]
+        (inputs, shape), (outputs, _) = sides[:: -1 if self.transposed else 1]
+        inputs, outputs = (pad(sites, (0, lacking)) for sites in (inputs, outputs))
+        made = SparseMap.__new__(SparseMap)
+        made._link(inputs, None if self.is_subm else outputs, window, shape + ones, None)
+        return self._replace(map=made)
 
 
 class TransposedMap(SparseMap):
@@ -63,7 +83,7 @@ class Windowed(SparseModule):
             raise ValueError(f"spatial_shape is {x.spatial_shape}; this layer has {self.ndim} axes")
         lacking = 3 - self.ndim
         ones = [1] * lacking
-        sites = torch.nn.functional.pad(x.indices, (0, lacking)) if lacking else x.indices
+        sites = pad(x.indices, (0, lacking)) if lacking else x.indices
         kernel, dilation, shape = (
             self.kernel_size + ones,
             self.dilation + ones,
@@ -81,7 +101,8 @@ class Windowed(SparseModule):
             getattr(self, MOST_SITES).clamp_(min=len(found))
         shapes = x.spatial_shape, list(made.shape or ())[: self.ndim]
         window = self.kernel_size, self.dilation
-        return Pairs(made, x.indices, found, *shapes, *window, self.subm, self.transposed)
+        steps = ([1] * self.ndim, [0] * self.ndim) if self.subm else (self.stride, self.padding)
+        return Pairs(made, x.indices, found, *shapes, *window, self.subm, self.transposed, *steps)
 
     def check_reuse(self, pairs: Pairs, x: SparseConvTensor) -> None:
         start = f"indice_key {self.indice_key!r} is that of a layer with"
@@ -94,7 +115,7 @@ class Windowed(SparseModule):
             ("kernel", pairs.ksize, self.kernel_size),
             ("dilation", pairs.dilation, self.dilation if self.subm else pairs.dilation),
             ("an output of shape", pairs.out_spatial_shape, x.spatial_shape),
-            ("an output of length", len(pairs.out_indices), len(x.indices)),
+            ("an output of length", pairs.out_indices.shape[0], x.indices.shape[0]),
         ]
         for name, theirs, ours in comparisons:
             if theirs != ours:
@@ -106,6 +127,8 @@ class Windowed(SparseModule):
         out.indice_dict = dict(x.indice_dict)
         if (pairs := x.find_indice_pair(self.indice_key)) is not None:
             self.check_reuse(pairs, x)
+            if pairs.map is None:
+                pairs = out.indice_dict[self.indice_key] = pairs.relinked()
         elif self.inverse:
             raise ValueError(f"indice_key is {self.indice_key!r}, which no earlier layer has used")
         else:

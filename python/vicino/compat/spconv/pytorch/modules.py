@@ -36,6 +36,12 @@ def on_features(layer: Any, x: Any) -> Any:
     return x.replace_feature(layer(x.features)) if isinstance(x, SparseConvTensor) else layer(x)
 
 
+def is_empty(x: SparseConvTensor) -> bool:
+    """While it is traced, a size that only the data can tell counts as some."""
+    rows = x.indices.shape[0]
+    return isinstance(rows, int) and rows == 0
+
+
 class SparseBatchNorm(nn.BatchNorm1d):
     def forward(self, input: Any) -> Any:
         return on_features(super().forward, input)
@@ -86,7 +92,7 @@ class SparseSequential(SparseModule):
             if is_spconv_module(layer):
                 input = layer(input)
             # Batch statistics of no rows would be NaN.
-            elif not isinstance(input, SparseConvTensor) or input.indices.shape[0] != 0:
+            elif not isinstance(input, SparseConvTensor) or not is_empty(input):
                 input = on_features(layer, input)
         return input
 

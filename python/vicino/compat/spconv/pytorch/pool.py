@@ -43,7 +43,7 @@ class Pool(Windowed):
         readers = pairs.map._tables[1][: math.prod(self.kernel_size)].T
         rows, taps = (readers >= 0).nonzero().unbind(1)
         members = group(input.features, rows), readers[rows, taps]
-        out.features = voxel_pool(*members, len(out.indices), reduce=self.reduce)
+        out.features = voxel_pool(*members, out.indices.shape[0], reduce=self.reduce)
         return out
 
 

@@ -1,0 +1,66 @@
+"""Reading the nodes of a traced graph."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+
+def name_of(node: Node) -> str:
+    """As in "relu". Operators that are not torch's own keep their library's name."""
+    if isinstance(node.target, torch._ops.OpOverload):
+        return str(node.target._schema.name).removeprefix("aten::")
+    if node.op == "call_function":
+        return str(getattr(node.target, "__name__", node.target))
+    return str(node.op)
+
+
+def has_tag(node: Node, *tags: Any) -> bool:
+    return any(tag in getattr(node.target, "tags", ()) for tag in tags)
+
+
+def arguments_of(node: Any) -> dict[str, Any]:
+    """An operator's, by name and with their defaults."""
+    schema = node.target._schema.arguments
+    given = dict(zip((argument.name for argument in schema), node.args, strict=False))
+    return {**{one.name: one.default_value for one in schema}, **given, **node.kwargs}
+
+
+def value_of(node: Node) -> Any:
+    """A fake of its result, as the model made it."""
+    return node.meta.get("val")
+
+
+def tensors_of(node: Node) -> list[Tensor]:
+    return [value for value in tree_leaves(value_of(node)) if isinstance(value, Tensor)]
+
+
+def is_static(tensor: Tensor) -> bool:
+    return all(isinstance(size, int) for size in tensor.shape)
+
+
+def output_of(module: GraphModule) -> Any:
+    return next(iter(reversed(module.graph.nodes)))
+
+
+def first_result(node: Node) -> Node | None:
+    """Of an operator with several results, if no other is used."""
+    if len(node.users) != 1:
+        return None
+    (user,) = node.users
+    return user if user.target is operator.getitem and user.args[1] == 0 else None
+
+
+def replace(old: Node, target: Any, *arguments: Any) -> Node:
+    """By a call of a function, or of the graph's module of that name."""
+    graph = old.graph
+    with graph.inserting_before(old):
+        call: Any = graph.call_module if isinstance(target, str) else graph.call_function
+        new: Node = call(target, arguments)
+    new.meta = dict(old.meta)
+    old.replace_all_uses_with(new)
+    graph.erase_node(old)
+    return new

@@ -1,0 +1,194 @@
+"""Lets a sparse network run on padded rows, so that all its sizes are fixed.
+
+That is right only if no padding row reaches a real one. So every operator on such rows must treat
+each alone, or be one of Vicino's, which skip the rows that are marked: by NaN, or by a cloud of -1.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from vicino._optimize.graphs import (
+    arguments_of,
+    has_tag,
+    is_static,
+    name_of,
+    output_of,
+    replace,
+    tensors_of,
+    value_of,
+)
+from vicino._optimize.nesting import NotCaptured
+
+FEWEST_SITES = 2  # that a traced graph may assume
+FINDS_SITES = {"vicino::voxelize", "vicino::window_sites"}
+READS_SITES = {*FINDS_SITES, "vicino::site_pairs"}
+COPIES = {"alias", "detach", "clone", "_to_copy"}
+ROW_BY_ROW = {
+    *COPIES,
+    *("getitem", "batch_norm", "view", "_unsafe_view", "reshape", "unsqueeze", "squeeze"),
+    *("hardtanh", "hardswish", "hardsigmoid", "leaky_relu", "gelu", "silu", "mish", "elu"),
+    *("native_layer_norm", "constant_pad_nd", "zeros_like", "ones_like", "full_like"),
+}
+ALONG_AN_AXIS = {
+    *("cat", "stack", "slice", "select", "split", "split_with_sizes", "unbind"),
+    *("_softmax", "_log_softmax", "sum", "mean", "amax", "argmax", "max", "linalg_vector_norm"),
+}
+
+
+def symbol_of(value: Any) -> str | None:
+    """Of its rows, if they alone vary."""
+    if not isinstance(value, Tensor) or is_static(value):
+        return None
+    return str(value.shape[0]) if all(isinstance(n, int) for n in value.shape[1:]) else None
+
+
+def varies(node: Node) -> bool:
+    is_symbol = isinstance(value_of(node), (torch.SymInt, torch.SymFloat, torch.SymBool))
+    return is_symbol or not all(map(is_static, tensors_of(node)))
+
+
+def is_row_wise(node: Node, varying: list[Node]) -> bool:
+    name = name_of(node)
+    tensors = [tensor for source in varying for tensor in tensors_of(source)]
+    symbols = {symbol_of(tensor) for tensor in (*tensors, *tensors_of(node))}
+    if len(symbols) != 1 or None in symbols:
+        return False
+    if name not in {"view", "_unsafe_view", "reshape"} and not all(map(tensors_of, varying)):
+        return False  # it computes with the number of rows
+    if name in {"mm", "addmm"}:
+        return node.args[-1] not in varying
+    if name in ALONG_AN_AXIS:
+        axes: Any = arguments_of(node).get("dim")
+        rank = tensors[0].dim() + (name == "stack")
+        axes = [axes] if isinstance(axes, int) else axes
+        if name == "slice" and axes == [0]:
+            return arguments_of(node)["start"] in (None, 0)  # and it kept them all
+        return bool(axes) and all(axis % rank != 0 for axis in axes)
+    if name == "constant_pad_nd":
+        return not any(arguments_of(node)["pad"][2 * tensors[0].dim() - 2 :])
+    is_random = has_tag(node, torch.Tag.nondeterministic_seeded)
+    return name in ROW_BY_ROW or (has_tag(node, torch.Tag.pointwise) and not is_random)
+
+
+def keeps_mark(node: Node, marked: set[Node]) -> bool:
+    """Whether its padding rows still start with NaN or -1."""
+    name, source = name_of(node), node.args[0]
+    if not isinstance(source, Node) or source not in marked:
+        return False
+    if name == "getitem":
+        return name_of(source) != "unbind" or node.args[1] == 0
+    before, after = value_of(source), tensors_of(node)[0]
+    if before.is_floating_point():
+        keeps_nan = name in {*COPIES, "slice", "add", "sub", "mul", "div"}
+        return keeps_nan and after.dtype.is_floating_point
+    if name == "slice":
+        return arguments_of(node)["start"] in (None, 0)
+    if name == "select":
+        return bool(arguments_of(node)["index"] == 0)
+    if name == "constant_pad_nd":
+        return not any(arguments_of(node)["pad"][::2])
+    return name in {*COPIES, "unbind"} and after.dtype in (torch.int32, torch.int64)
+
+
+def put_rows(grid: Tensor, indices: Sequence[Tensor], values: Tensor, padded: bool) -> Tensor:
+    """For `dense()`. Padding writes the first row once more."""
+    if padded:
+        rows = torch.arange(len(values), device=values.device).where(indices[0] >= 0, 0)
+        indices, values = [index[rows] for index in indices], values[rows]
+    return grid.index_put(tuple(indices), values)
+
+
+def is_dense(node: Node, marked: set[Node]) -> bool:
+    if name_of(node) != "index_put":
+        return False
+    grid, indices, values, accumulates = arguments_of(node).values()
+    if accumulates or None in indices or varies(grid) or indices[0] not in marked:
+        return False
+    symbols = {symbol_of(value_of(one)) for one in (*indices, values)}
+    has_rows = value_of(values).dim() == value_of(grid).dim() - len(indices) + 1
+    return len(symbols) == 1 and has_rows and all(value_of(one).dim() == 1 for one in indices)
+
+
+def check(module: GraphModule) -> list[Node]:
+    """Return the nodes that make a dense grid."""
+    marked = {node for node in module.graph.nodes if node.op == "placeholder" and varies(node)}
+    grids = []
+    for node in module.graph.nodes:
+        name = name_of(node)
+        varying = list(filter(varies, node.all_input_nodes))
+        if node.op in {"placeholder", "output"} or not (varying or varies(node)):
+            continue
+        if name in READS_SITES:
+            is_right = marked.issuperset(varying)
+            marked.add(node)
+        elif name == "vicino::voxel_pool":
+            is_right = node.args[1] in marked or not varies(node.args[1])
+        elif name == "call_module" or not (tensors_of(node) or name == "_local_scalar_dense"):
+            is_right = True  # our own layers; or sizes, whose readers are judged in turn
+        elif name.startswith("new_") and not varies(node):
+            is_right = varying == [node.args[0]]  # of which it reads only the type
+        elif name == "getitem":
+            is_right = True
+            if keeps_mark(node, marked):
+                marked.add(node)
+        elif is_right := is_dense(node, marked):
+            grids.append(node)
+        elif (is_right := is_row_wise(node, varying)) and keeps_mark(node, marked):
+            marked.add(node)
+        if not is_right:
+            raise NotCaptured(f"{name} depends on a size that only the data can tell")
+    return grids
+
+
+def finders_in(module: GraphModule) -> list[Node]:
+    """The nodes that find a set of sites, of whatever size."""
+    nodes = (node for node in module.graph.nodes if name_of(node) in FINDS_SITES)
+    return [node for node in nodes if not is_static(value_of(node)[0])]
+
+
+def output_sizes(module: GraphModule) -> int:
+    """The graph gains an output for each set's size. Return how many."""
+    output, finders = output_of(module), finders_in(module)
+    with module.graph.inserting_before(output):
+        sizes = [module.graph.call_function(operator.getitem, (node, 1)) for node in finders]
+    output.args = ([*output.args[0], *sizes],)
+    return len(sizes)
+
+
+def allow_padding(module: GraphModule, of_inputs: Sequence[int | None]) -> list[int | None]:
+    """The graph gains an optional argument, each set's capacity.
+
+    Counts of rows are numbered: first the inputs' own, and then the sets'. `of_inputs` gives each
+    input's number, if its rows vary, and the result gives the outputs'.
+    """
+    graph, finders, grids = module.graph, finders_in(module), check(module)
+    placeholders = [node for node in graph.nodes if node.op == "placeholder"]
+    pairs = zip(placeholders, of_inputs, strict=True)
+    numbers = {symbol_of(value_of(node)): number for node, number in pairs if number is not None}
+    first_set = len(set(numbers.values()))
+    numbers |= {symbol_of(value_of(node)[0]): n for n, node in enumerate(finders, first_set)}
+    results = output_of(module).args[0]
+    results = results[: len(results) - len(finders)]
+    if any(varies(node) and symbol_of(value_of(node)) not in numbers for node in results):
+        raise NotCaptured("the shape of a result depends on the data")
+
+    with graph.inserting_after(placeholders[-1]):
+        capacities = graph.placeholder("capacities", default_value=None)
+    for number, node in enumerate(finders):
+        with graph.inserting_before(node):
+            capacity = graph.call_function(capacity_of, (capacities, number))
+        node.update_arg(list(arguments_of(node)).index("capacity"), capacity)
+    for node in grids:
+        with graph.inserting_before(node):
+            padded = graph.call_function(operator.is_not, (capacities, None))
+        replace(node, put_rows, *node.args[:3], padded)
+    return [numbers.get(symbol_of(value_of(node))) for node in results]
+
+
+def capacity_of(capacities: Sequence[int] | None, number: int) -> int | None:
+    return None if capacities is None else capacities[number]

@@ -1,0 +1,92 @@
+"""Copies of modules, and whether anything in one has changed."""
+
+import copy
+from collections import deque
+from collections.abc import Iterator
+from enum import Enum
+from itertools import chain
+from logging import Logger
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+HOOKS = "_forward_hooks", "_forward_pre_hooks"
+HOLDERS = "_parameters", "_buffers", "_modules", *HOOKS
+TORCHS_OWN = frozenset(vars(Module())) - set(HOLDERS)
+
+
+def containers_in(module: Module) -> Iterator[Any]:
+    """Each module's attributes, and the lists and dicts in them, and those of its plain objects."""
+    seen: set[int] = set()
+    waiting: list[Any] = [module]
+    while waiting:
+        value = waiting.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, Module):
+            yield vars(value)
+            own = [item for name, item in vars(value).items() if name not in TORCHS_OWN]
+            waiting += [vars(item) if is_plain_object(item) else item for item in own]
+        elif isinstance(value, (dict, list, set, deque, tuple)):
+            if not isinstance(value, tuple):
+                yield value
+            waiting += items_of(value)
+
+
+def is_plain_object(value: Any) -> bool:
+    is_shared = isinstance(value, (Tensor, ModuleType, Logger, Enum))
+    return not is_shared and not callable(value) and hasattr(value, "__dict__")
+
+
+def items_of(container: Any) -> Any:
+    return container.values() if isinstance(container, dict) else container
+
+
+def version_of(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+class Snapshot:
+    """What a module holds, by identity, and how often each of its tensors has been written."""
+
+    def __init__(self, module: Module) -> None:
+        self.containers = list(containers_in(module))
+        self.contents = [copy.copy(container) for container in self.containers]
+        self.views = [items_of(container) for container in self.containers]
+        self.tensors = [item for item in chain(*self.views) if isinstance(item, Tensor)]
+        self.stamp = self.current()
+
+    def current(self) -> list[int]:
+        return [*map(id, chain(*self.views)), *map(version_of, self.tensors)]
+
+    def holds(self) -> bool:
+        return self.current() == self.stamp
+
+    def restore(self) -> None:
+        """All but the values of tensors."""
+        for container, content in zip(self.containers, self.contents, strict=True):
+            if list(map(id, items_of(container))) == list(map(id, items_of(content))):
+                continue
+            container.clear()
+            (container.update if isinstance(container, (dict, set)) else container.extend)(content)
+
+
+def copy_of(module: Module, *, own_tensors: bool) -> Module:
+    """Hooks stay the user's, unless they are methods of the module's own parts."""
+    known: dict[int, Any] = {}
+    parts = set(map(id, module.modules()))
+    for part in module.modules():
+        for hook in chain(*(getattr(part, name).values() for name in HOOKS)):
+            if id(getattr(hook, "__self__", None)) not in parts:
+                known[id(hook)] = hook
+    for tensor in Snapshot(module).tensors:
+        if not own_tensors:
+            known[id(tensor)] = tensor
+        elif not tensor.is_leaf:  # as weight_norm leaves, and deepcopy refuses
+            known[id(tensor)] = tensor.detach().clone()
+    with torch.inference_mode(False):
+        return copy.deepcopy(module, known)

@@ -1,0 +1,113 @@
+"""From a function to a graph of torch's operators that changes no tensor, but for its inputs."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
+from torch.overrides import TorchFunctionMode
+
+from vicino._optimize.graphs import arguments_of, is_static, name_of
+from vicino._optimize.nesting import NotCaptured, flatten, unflatten
+from vicino._optimize.rows import FEWEST_SITES, FINDS_SITES
+
+
+class Input(NamedTuple):
+    shape: Sequence[int]  # a first size of -n stands for the n-th number of rows that varies
+    strides: Sequence[int]
+    dtype: torch.dtype
+    device: torch.device
+
+
+class Traced(NamedTuple):
+    module: GraphModule
+    form: Any  # of the result. Its tensors are the inputs, and then the graph's outputs.
+    written: list[int]  # the inputs that it changes
+
+
+class SomeSites(TorchFunctionMode):
+    """Layers ask whether they have any rows. A frame that belies this answer runs in torch."""
+
+    def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        is_ours = isinstance(func, torch._ops.OpOverload) and func._schema.name in FINDS_SITES
+        if is_ours and not is_static(result[0]):
+            torch._check(result[0].shape[0] >= FEWEST_SITES)
+        return result
+
+
+def changes_a_tensor(node: Node) -> bool:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return False
+    # A norm's schema does not say that it moves its running statistics.
+    given = arguments_of(node)
+    moves_statistics = given.get("training") and given.get("running_mean") is not None
+    return bool(node.target._schema.is_mutable or moves_statistics)
+
+
+def fakes_of(inputs: Sequence[Input], sizes: ShapeEnv) -> list[Tensor]:
+    counts: dict[int, Any] = {}
+    for shape, *_ in inputs:
+        if shape and shape[0] < 0 and shape[0] not in counts:
+            # Unbacked, so that Python code which depends on it fails, and is not frozen.
+            counts[shape[0]] = sizes.create_unbacked_symint()
+            torch._check(counts[shape[0]] >= FEWEST_SITES)
+    return [
+        torch.empty_strided([counts.get(n, n) for n in shape], strides, dtype=dtype, device=device)
+        for shape, strides, dtype, device in inputs
+    ]
+
+
+def place_of(error: Exception) -> str:
+    """The innermost line that is not torch's."""
+    frames = traceback.extract_tb(error.__traceback__)
+    last = [f for f in frames if not f.filename.startswith(f"{torch.__path__[0]}/")][-1]
+    return f", at line {last.lineno} of {Path(last.filename).name}"
+
+
+def trace(function: Callable[..., Any], form: Any, inputs: Sequence[Input]) -> Traced:
+    """`form` is that of the function's arguments and keywords."""
+    results = []
+
+    def flat(*given: Tensor) -> list[Tensor]:
+        tensors = list(given)
+        arguments, keywords = unflatten(form, tensors)
+        result = function(*arguments, **keywords)
+        if flatten((arguments, keywords), tensors) != form:
+            raise NotCaptured("it changes a list, dict or object that it is given")
+        results.append(flatten(result, tensors))
+        return tensors[len(given) :]
+
+    sizes = ShapeEnv()
+    mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=sizes, static_shapes=True)
+    try:
+        with mode, enable_python_dispatcher(), SomeSites():
+            module = make_fx(flat)(*fakes_of(inputs, sizes))
+            if any(map(changes_a_tensor, module.graph.nodes)):
+                with torch._C._DisableAutocast():
+                    functional = torch.func.functionalize(torch.fx.Interpreter(module).run)
+                    module = make_fx(lambda *given: functional(*given))(*fakes_of(inputs, sizes))  # noqa: PLW0108
+    except NotCaptured:
+        raise
+    except GuardOnDataDependentSymNode as error:
+        raise NotCaptured(f"its Python code depends on the data{place_of(error)}") from error
+    except Exception as error:
+        # A fault of the model's own shows again when it runs in torch.
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise NotCaptured(f"torch cannot trace it ({type(error).__name__}: {cause})") from error
+
+    placeholders = [node for node in module.graph.nodes if node.op == "placeholder"]
+    written = []
+    for node in filter(changes_a_tensor, module.graph.nodes):
+        if name_of(node) != "copy_" or node.args[0] not in placeholders:
+            raise NotCaptured(f"it changes one of its own tensors, by {name_of(node)}")
+        written.append(placeholders.index(node.args[0]))
+    module.graph.eliminate_dead_code()
+    return Traced(module, results[0], written)

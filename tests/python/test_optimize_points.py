@@ -1,0 +1,154 @@
+"""vicino.optimize on sparse networks, on point networks, and on mixtures."""
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import vicino
+from optimized import Net, assert_same, trained, unit, where  # noqa: F401
+from vicino._optimize import replay
+from vicino.compat.spconv import pytorch as sp
+
+SHAPE = [8, 24, 24]
+
+
+@pytest.fixture
+def place(where):  # noqa: F811
+    return torch.device(where)
+
+
+def frame(count, device, side=24):
+    """Within a smaller `side`, the same count leaves fewer sites after a stride."""
+    cells = torch.randperm(2 * 8 * side * side)[:count]
+    sites = torch.stack(torch.unravel_index(cells, (2, 8, side, side)), 1).int()
+    return sp.SparseConvTensor(torch.randn(count, 4).to(device), sites.to(device), SHAPE, 2)
+
+
+def block(kind, inputs, outputs, size, key, **options):
+    conv = kind(inputs, outputs, size, bias=False, indice_key=key, **options)
+    return sp.SparseSequential(conv, nn.BatchNorm1d(outputs), nn.ReLU())
+
+
+def encoder():
+    return sp.SparseSequential(
+        block(sp.SubMConv3d, 4, 8, 3, "same"),
+        block(sp.SparseConv3d, 8, 16, 3, "down", stride=2, padding=1),
+        block(sp.SubMConv3d, 16, 16, 1, None),
+        block(sp.SparseConv3d, 16, 16, 2, "lower", stride=2),
+    )
+
+
+def decoder():
+    return sp.SparseSequential(
+        block(sp.SparseInverseConv3d, 16, 16, 2, "lower"),
+        block(sp.SparseInverseConv3d, 16, 8, 3, "down"),
+        block(sp.SubMConv3d, 8, 4, 3, "same")[0],
+    )
+
+
+def parts(x):
+    return (x.features, x.indices, x.spatial_shape) if hasattr(x, "features") else x
+
+
+@torch.no_grad()
+def assert_same_frames(fast, model, frames):
+    results = [fast(x) for x in frames]
+    for result, x in zip(results, frames, strict=True):
+        assert_close(parts(result), parts(model(x)), rtol=1e-3, atol=1e-4)
+
+
+def unet(self, x):
+    y = self.up(self.down(x))
+    y = y.replace_feature((y.features + x.features).relu())
+    return y.replace_feature(self.head(torch.cat([y.features, x.features], 1)).softmax(1))
+
+
+def test_frames_of_other_sizes_share_one_program(place):
+    model = trained(Net(unet, down=encoder(), up=decoder(), head=nn.Linear(8, 3)), place)
+    fast = vicino.optimize(model, frame(300, place, 6))
+    # Fewer rows; as many, but with more sites after the stride; more rows; and hardly any.
+    sizes = [(250, 6), (300, 24), (290, 24), (900, 24), (40, 6), (700, 12), (1, 6)]
+    assert_same_frames(fast, model, [frame(count, place, side) for count, side in sizes])
+    text = str(fast)
+    assert text.count("\n  for ") == 1
+    assert "6 sparse convolutions" in text
+    assert "fused: 6 norms and scales, 6 activations, 1 residuals" in text
+    assert ("with room for [1141, " in text) == replay.has_graphs(place)
+
+
+def test_a_result_keeps_its_maps(place):
+    down, up = trained(encoder(), place), trained(decoder(), place)
+    fast = vicino.optimize(down, frame(300, place))
+    rest = vicino.optimize(up, fast(frame(300, place)))
+    for second in (up, rest):
+        both = nn.Sequential(fast, second)
+        assert_same_frames(both, nn.Sequential(down, up), [frame(280, place)])
+
+
+READERS = {
+    "dense": (lambda m, x: m.image(x.dense().flatten(1, 2)), True),
+    "pooled by cloud": (lambda _, x: sp.SparseGlobalAvgPool()(x), True),
+    "a mean of the rows": (lambda _, x: x.features.mean(0), False),
+    "a softmax of the rows": (lambda _, x: x.features.softmax(0), False),
+    "the last row": (lambda _, x: x.features[-1], False),
+    "the number of rows": (lambda _, x: x.features / x.features.shape[0], False),
+    "its length": (lambda _, x: x.features / len(x.features), False),
+    "products of rows": (lambda _, x: x.features.T @ x.features, False),
+    "moved sites": (
+        lambda m, x: m.more(sp.SparseConvTensor(x.features, x.indices + 1, SHAPE, 3)),
+        False,
+    ),
+    "a max pool": (lambda _, x: sp.SparseMaxPool3d(2)(x), False),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_padding_reaches_no_result(place, name):
+    read, is_padded = READERS[name]
+    members = {"down": encoder(), "image": unit(32), "more": sp.SubMConv3d(16, 4, 3)}
+    model = trained(Net(lambda m, x: read(m, m.down(x)), **members), place)
+    fast = vicino.optimize(model, frame(300, place))
+    assert_same_frames(fast, model, [frame(count, place) for count in (250, 320)])
+    whole = str(fast).partition("\ndown")[0]
+    assert ("with room for" in whole) == (is_padded and replay.has_graphs(place))
+
+
+def from_points(self, points):
+    sites, voxels = vicino.voxelize(points[:, :3] * 2, 0.25, shape=SHAPE)
+    features = vicino.voxel_pool(points, voxels, sites.shape[0])
+    pairs = vicino.SparseMap(sites, 3, stride=2, shape=SHAPE)
+    out = vicino.sparse_conv(features, self.weight, pairs)
+    return self.norm(out).relu(), pairs.sites
+
+
+def test_a_network_that_makes_its_own_voxels(place):
+    weight = nn.Parameter(torch.randn(8, 3, 3, 3, 4))
+    model = trained(Net(from_points, weight=weight, norm=nn.BatchNorm1d(8)), place)
+    fast = vicino.optimize(model, torch.rand(400, 4, device=place))
+    clouds = [torch.rand(count, 4, device=place) * reach for count, reach in [(350, 1), (400, 3)]]
+    assert_same_frames(fast, model, [*clouds, clouds[0] - 5, clouds[0]])
+    assert ("with room for" in str(fast)) == replay.has_graphs(place)
+
+
+def on_pixels(self, image, points):
+    features = self.image(image).flatten(2).mT
+    centres, pooled = self.down(points, features)
+    return self.up(centres, points, pooled, features), self.whole(centres, pooled)[1]
+
+
+def test_point_layers_on_an_images_features(place):
+    members = {
+        "image": unit(3),
+        "down": vicino.nn.SetAbstraction(16, [0.3, 0.5], 8, 8, [[16, 16], [8]]),
+        "up": vicino.nn.FeaturePropagation(32, [8]),
+        "whole": vicino.nn.SetAbstraction(None, None, None, 24, [16]),
+    }
+    model = trained(Net(on_pixels, **members), place)
+    examples, others = (
+        [torch.rand(2, *s, device=place) for s in [(3, 8, 8), (64, 3)]] for _ in "ab"
+    )
+    fast = vicino.optimize(model, *examples)
+    assert_same(fast, model, *others)
+    assert "3 grouped_mlp" in str(fast)
+    assert ("replayed as a CUDA graph" in str(fast)) == replay.has_graphs(place)
