@@ -1,11 +1,12 @@
 """Time convolution beside torch's, which is cuDNN on a GPU. Prints a Markdown table.
 
-Tensors are channels-last: float16 on a GPU and float32 on the CPU. Each result is compared with
-torch's float32 result on every element before it is timed.
+Unless a layer says otherwise, tensors are channels-last: float16 on a GPU and float32 on the
+CPU. Each result is compared with torch's float32 result on every element before it is timed.
 """
 
 import argparse
 import itertools
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -39,6 +40,9 @@ class Layer(NamedTuple):
     size: int
     stride: int = 1
     dilation: int = 1
+    groups: int = 1
+    tf32: bool = False  # float32 on a card too, with TF32 allowed
+    nchw: bool = False
 
     @property
     def padding(self) -> int:
@@ -85,51 +89,70 @@ BATCH_ONE = {
     "b1-1x1-7": Layer(1, 2048, 7, 7, 512, 1),
     "b1-3x3-16": Layer(1, 1024, 16, 16, 512, 3),
 }
-ALL_LAYERS = LAYERS | HELD_OUT | BATCH_ONE
+
+# Other types, layouts and groups, and a large strided window.
+OTHER_KINDS = {
+    "tf32": Layer(64, 128, 28, 28, 128, 3, tf32=True),
+    "tf32-camera": Layer(1, 64, 120, 160, 64, 3, tf32=True),
+    "nchw": Layer(64, 128, 28, 28, 128, 3, nchw=True),
+    "depthwise": Layer(64, 144, 56, 56, 144, 3, groups=144),
+    "depthwise-s2": Layer(64, 96, 112, 112, 96, 3, stride=2, groups=96),
+    "depthwise-7x7": Layer(64, 192, 28, 28, 192, 7, groups=192),
+    "depthwise-b1": Layer(1, 240, 60, 80, 240, 5, groups=240),
+    "32-groups": Layer(64, 256, 28, 28, 256, 3, groups=32),
+    "5x5-s2": Layer(8, 96, 45, 80, 192, 5, stride=2),
+}
+ALL_LAYERS = LAYERS | HELD_OUT | BATCH_ONE | OTHER_KINDS
 
 
 class Problem:
     def __init__(self, layer: Layer, device: str, fused: bool, plain_weight: bool) -> None:
-        dtype = torch.float32 if device == "cpu" else torch.float16
+        dtype = torch.float32 if device == "cpu" or layer.tf32 else torch.float16
+        self.tf32 = layer.tf32
 
         def random(*shape: int, scale: float = 1) -> Tensor:
             tensor = (torch.randn(shape, device=device) * scale).to(dtype)
-            return tensor.contiguous(memory_format=torch.channels_last)
+            return tensor if layer.nchw else tensor.contiguous(memory_format=torch.channels_last)
 
         self.inputs = [random(*layer[:4]) for _ in range(ROTATION)]
-        scale = (layer.channels * layer.size**2) ** -0.5
-        self.weight = random(layer.filters, layer.channels, layer.size, layer.size, scale=scale)
+        window = layer.channels // layer.groups, layer.size, layer.size
+        self.weight = random(layer.filters, *window, scale=math.prod(window) ** -0.5)
         if plain_weight:
             self.weight = self.weight.contiguous()
         self.bias = torch.randn(layer.filters, dtype=dtype, device=device) if fused else None
-        self.geometry = [layer.stride] * 2, [layer.padding] * 2, [layer.dilation] * 2
+        self.geometry = [layer.stride] * 2, [layer.padding] * 2, [layer.dilation] * 2, layer.groups
         self.activation = "relu" if fused else None
         bias = None if self.bias is None else self.bias.float()
         expected = torch.conv2d(self.inputs[0].float(), self.weight.float(), bias, *self.geometry)
         self.expected = expected.relu() if fused else expected
         self.operations = 2 * expected.numel() * self.weight[0].numel()
         elements = self.inputs[0].numel() + self.weight.numel() + expected.numel()
-        self.floor = max(self.operations / PEAK_OPERATIONS, 2 * elements / PEAK_BYTES, LAUNCH)
+        self.floor = max(
+            self.operations / PEAK_OPERATIONS, dtype.itemsize * elements / PEAK_BYTES, LAUNCH
+        )
 
     def with_vicino(self, function: Callable[..., Any], x: Tensor, **options: Any) -> Any:
         return function(
-            x, self.weight, self.bias, *self.geometry, activation=self.activation, **options
+            x,
+            self.weight,
+            self.bias,
+            *self.geometry,
+            activation=self.activation,
+            tf32=self.tf32,
+            **options,
         )
 
     def with_torch(self, x: Tensor) -> Tensor:
-        stride, padding, dilation = self.geometry
         if self.activation and x.is_cuda:
-            return torch.cudnn_convolution_relu(
-                x, self.weight, self.bias, stride, padding, dilation, 1
-            )
-        out = torch.conv2d(x, self.weight, self.bias, stride, padding, dilation)
+            return torch.cudnn_convolution_relu(x, self.weight, self.bias, *self.geometry)
+        out = torch.conv2d(x, self.weight, self.bias, *self.geometry)
         return out.relu_() if self.activation else out
 
     def times(self, ours: Mapping[str, Convolve]) -> dict[str, float]:
         """Check and time each of `ours`, and "torch". Each gets the better of two turns."""
         calls = {**ours, "torch": self.with_torch}
         for name, convolve in calls.items():
-            tolerance = 2e-2 if name == "torch" else 2e-3
+            tolerance = 2e-2 if name == "torch" or self.tf32 else 2e-3
             expect(name, convolve(self.inputs[0]), self.expected, tolerance, tolerance)
         turns = [{name: self.time(convolve) for name, convolve in calls.items()} for _ in range(2)]
         return {name: min(turn[name] for turn in turns) for name in calls}
@@ -143,6 +166,32 @@ class Problem:
 
 def name_of(config: vicino.ConvConfig) -> str:
     return f"{config.loop} {config.block_m}x{config.block_n}x{config.block_k}"
+
+
+def measure_gradient(problem: Problem) -> tuple[dict[str, str], dict[str, float]]:
+    """Of the input alone."""
+    x, weight, (stride, padding, dilation, groups) = (
+        problem.inputs[0],
+        problem.weight,
+        problem.geometry,
+    )
+    problem.inputs = [problem.with_torch(one) for one in problem.inputs]
+    sides = zip(x.shape[2:], weight.shape[2:], stride, padding, dilation, strict=True)
+    extra = [(n + 2 * p - d * (k - 1) - 1) % s for n, k, s, p, d in sides]
+
+    def ours(gradient: Tensor) -> Any:
+        window = stride, padding, extra, groups, dilation
+        return vicino.conv_transpose2d(gradient, weight, None, *window, tf32=problem.tf32)
+
+    def theirs(gradient: Tensor) -> Any:
+        window = stride, padding, dilation, False, [0, 0], groups
+        wanted = [True, False, False]
+        return torch.ops.aten.convolution_backward(gradient, x, weight, None, *window, wanted)[0]
+
+    expect("the gradient", ours(problem.inputs[0]), theirs(problem.inputs[0]).float(), 2e-2, 2e-2)
+    own, other = (min(problem.time(call) for _ in range(2)) for call in (ours, theirs))
+    row = {"Vicino": f"{own:,.1f}", "torch": f"{other:,.1f}", "Speed-up": f"{other / own:.2f}"}
+    return row, {"Speed-up": other / own}
 
 
 def measure(
@@ -188,6 +237,7 @@ def main() -> None:
     for flag, layers, text in [
         ("--held-out", HELD_OUT, "ten layers that the cost model has not seen"),
         ("--batch-one", BATCH_ONE, "deep layers at batch 1"),
+        ("--other-kinds", OTHER_KINDS, "TF32, NCHW, depthwise and grouped layers"),
     ]:
         sets.add_argument(flag, action="store_const", dest="layers", const=layers, help=text)
     parser.add_argument("--fused", action="store_true", help="with bias and ReLU")
@@ -197,6 +247,7 @@ def main() -> None:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--tune", action="store_true", help="also tune, and report the winner")
     choice.add_argument("--loop", help="take the planner's first with this main loop, such as mma")
+    choice.add_argument("--gradient", action="store_true", help="time the input's gradient")
     add_device_argument(parser)
     options = parser.parse_args()
 
@@ -205,19 +256,20 @@ def main() -> None:
         torch.cuda.set_device(device.ordinal)
     torch.manual_seed(0)
     torch.set_num_threads(_core.cpu_threads())
-    torch.backends.cudnn.allow_tf32 = False
     print(f"On {device.name}, in microseconds:\n")
     all_ratios: list[dict[str, float]] = []
     for name in options.only or options.layers or LAYERS:
-        torch.backends.cudnn.benchmark = False  # for the float32 reference
+        torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = (
+            False  # for the reference
+        )
         problem = Problem(
             ALL_LAYERS[name],
             "cpu" if device.ordinal is None else "cuda",
             options.fused,
             options.plain_weight,
         )
-        torch.backends.cudnn.benchmark = True
-        row, ratios = measure(problem, options)
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, problem.tf32
+        row, ratios = measure_gradient(problem) if options.gradient else measure(problem, options)
         print_row({"Layer": name} | row, heading=not all_ratios)
         all_ratios.append(ratios)
     print()

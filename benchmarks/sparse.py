@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 import vicino
+from models import second
 from table import print_row
 from timing import eager_time, graph_time, wall_time
 from vicino._device import add_device_argument, choose_device
@@ -22,20 +23,6 @@ from vicino._street import street_sweep
 from vicino.compat.spconv import pytorch as adapter
 
 GRID = [41, 1600, 1408]  # OpenPCDet's for KITTI, as z, y and x
-
-
-def backbone(sp: Any) -> Any:
-    def unit(kind: Any, channels: int, filters: int, kernel: Any, key: str, **window: Any) -> Any:
-        conv = kind(channels, filters, kernel, bias=False, indice_key=key, **window)
-        return sp.SparseSequential(conv, nn.BatchNorm1d(filters, 1e-3, momentum=1), nn.ReLU())
-
-    layers = [unit(sp.SubMConv3d, channels, 16, 3, "same") for channels in (4, 16)]
-    for stage, (channels, filters) in enumerate([(16, 32), (32, 64), (64, 64)]):
-        window = {"stride": 2, "padding": (int(stage < 2), 1, 1)}
-        layers.append(unit(sp.SparseConv3d, channels, filters, 3, f"down {stage}", **window))
-        layers += [unit(sp.SubMConv3d, filters, filters, 3, f"same {stage}") for _ in range(2)]
-    layers.append(unit(sp.SparseConv3d, 64, 128, (3, 1, 1), "out", stride=(2, 1, 1)))
-    return sp.SparseSequential(*layers)
 
 
 def time_layers(sites: Tensor, dtype: torch.dtype, time: Any) -> None:
@@ -75,7 +62,7 @@ def time_backbones(sites: Tensor, dtype: torch.dtype, time: Any) -> None:
     if importlib.util.find_spec("spconv"):
         libraries["spconv"] = importlib.import_module("spconv.pytorch")
     features = torch.randn(len(sites), 4).to(sites.device, dtype)
-    models = {name: backbone(sp).to(sites.device, dtype) for name, sp in libraries.items()}
+    models = {name: second(sp).to(sites.device, dtype) for name, sp in libraries.items()}
 
     def run(name: str) -> Any:
         return models[name](libraries[name].SparseConvTensor(features, sites, GRID, 1))

@@ -14,15 +14,15 @@ import scenes
 import torch_peers
 import vicino
 from checks import expect
+from models import Classifier
 from scenes import Case
 from table import print_row
 from timing import eager_time, graph_time, wall_time
 from vicino._check.cost import peak_bytes
 from vicino._device import add_device_argument, choose_device
-from vicino.nn import SetAbstraction
+from vicino.nn import SetAbstraction, grouped_mlp
 
 CAP = 32
-MOST_GROUPED = 10**9  # elements
 
 
 def expect_close(name: str, result: Tensor, expected: Tensor) -> None:
@@ -74,15 +74,17 @@ def fold_row(case: Case, device: torch.device) -> dict[str, str]:
     scale: Any = (
         SetAbstraction(None, case.radius, CAP, channels, [channels]).to(device).eval().scales[0]
     )
-    calls = {
-        name: partial(getattr(scale, name.lower()), points, queries, features)
-        for name in ("Folded", "Grouped")
+
+    def fused() -> Tensor:
+        indices = vicino.ball_query(points, queries, case.radius, CAP)[0]
+        return grouped_mlp(scale.mlp, indices, features, points=points, queries=queries)
+
+    calls: dict[str, Any] = {
+        "Folded": partial(scale.folded, points, queries, features),
+        "Fused": fused,
     }
-    if queries[..., 0].numel() * CAP * channels > MOST_GROUPED:
-        del calls["Grouped"]
-    else:
-        expect_close("the folded layer", calls["Folded"](), calls["Grouped"]())
-    row = dict.fromkeys(["Folded", "Folded, MB", "Grouped", "Grouped, MB"], "not run")
+    expect_close("the folded layer", calls["Folded"](), fused())
+    row = {}
     for name, call in calls.items():
         row[f"{name}, MB"] = f"{peak_bytes(call, device) / 1e6:,.1f}"
         row[name] = f"{(graph_time if device.type == 'cuda' else wall_time)(call):,.0f}"
@@ -97,29 +99,14 @@ class OwnSearches(torch_peers.Plain):
         return vicino.ball_query(points, queries, radius, cap)[0]
 
 
-class PointNet2(torch.nn.Module):
-    """The single-scale classifier. With a peer, it uses that one's searches and torch's gathers."""
+class PointNet2(Classifier):
+    """With a peer, it uses that one's searches and torch's gathers."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.stages: Any = torch.nn.ModuleList(
-            [
-                SetAbstraction(512, 0.2, 32, 0, [64, 64, 128]),
-                SetAbstraction(128, 0.4, 64, 128, [128, 128, 256]),
-            ]
-        )
-        self.whole = SetAbstraction(None, None, None, 256, [256, 512, 1024])
-        linear, relu = torch.nn.Linear, torch.nn.ReLU
-        self.head = torch.nn.Sequential(
-            linear(1024, 512), relu(), linear(512, 256), relu(), linear(256, 40)
-        )
-
-    def forward(self, points: Tensor, peer: torch_peers.Plain | None) -> Any:
+    def forward(self, points: Tensor, peer: torch_peers.Plain | None = None) -> Any:
+        if peer is None:
+            return super().forward(points)
         features = None
         for stage in self.stages:
-            if peer is None:
-                points, features = stage(points, features)
-                continue
             (scale,) = stage.scales
             centres = points.take_along_dim(
                 peer.sample(points, stage.samples).long().unsqueeze(-1), 1

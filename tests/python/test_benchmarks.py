@@ -58,6 +58,20 @@ def test_conv_on_the_cpu():
     )
 
 
+def test_a_gradient_on_the_cpu():
+    options = "--only", "depthwise-b1", "--device", "cpu", "--gradient"
+    assert "| depthwise-b1 |" in run("benchmarks/conv.py", *options)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="it measures memory as the checker does")
+def test_networks(cases, device):
+    (cases / "mine.npz").rename(cases / "objects.npz")
+    options = "--cases", cases, "--device", device, "--no-compile"
+    tables = run("benchmarks/networks.py", *options, "--only", "classifier", "second")
+    assert "| classifier | training pass, MB |" in tables
+    assert "| second |" in tables
+
+
 def test_the_example_learns(device):
     report = run("examples/train_pointnet2.py", "--steps", "150", "--device", device)
     assert float(report.partition("accuracy: ")[2].partition("%")[0]) > 90

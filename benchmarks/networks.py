@@ -1,0 +1,164 @@
+"""Time whole networks: through vicino.optimize, in eager torch, and under torch.compile.
+
+Prints Markdown tables in microseconds. A card runs float16, and the CPU float32. `optimize` itself
+compares each result with the model's.
+"""
+
+import argparse
+import copy
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import models
+import scenes
+import vicino
+from table import print_row
+from timing import eager_time, graph_time, wall_time
+from vicino._check.cost import peak_bytes
+from vicino._device import add_device_argument, choose_device
+from vicino._street import street_sweep
+from vicino.compat.spconv.pytorch import SparseConvTensor
+
+Row = dict[str, str]
+
+
+def back_to_back(call: Callable[[], object], device: torch.device) -> str:
+    for _ in range(3):
+        call()
+    return f"{eager_time(call, 20) if device.type == 'cuda' else wall_time(call):,.0f}"
+
+
+def compiled(model: Any, **options: Any) -> Any:
+    torch.compiler.reset()
+    return torch.compile(model, **options)
+
+
+@torch.no_grad()
+def image_row(name: str, device: torch.device, options: argparse.Namespace) -> Row:
+    make, shape = models.IMAGE[name]
+    form: Any = {"dtype": torch.float16 if device.type == "cuda" else torch.float32}
+    form |= {"device": device, "memory_format": torch.channels_last}
+    model, x = make().eval().to(**form), torch.randn(shape).to(**form)
+    start = time.perf_counter()
+    calls = {"optimize": vicino.optimize(model, x), "Eager": model}
+    row = {"Set-up, s": f"{time.perf_counter() - start:.1f}"}
+    if not options.no_compile:
+        settings = {"freezing": True, "triton.cudagraphs": device.type == "cuda"}
+        calls["torch.compile"] = compiled(model, options=settings)
+    return {way: back_to_back(partial(call, x), device) for way, call in calls.items()} | row
+
+
+def written_out(model: Any) -> Any:
+    """A hook makes a layer call its modules one by one."""
+    other = copy.deepcopy(model)
+    for module in other.modules():
+        if isinstance(module, torch.nn.ReLU):
+            module.register_forward_hook(lambda *_: None)
+    return other
+
+
+def point_rows(name: str, device: torch.device, options: argparse.Namespace) -> Iterator[Row]:
+    make, in_folder, generated = models.POINT[name]
+    cases = scenes.in_folder(options.cases) if options.cases else scenes.generated()
+    points = torch.from_numpy(cases[in_folder if options.cases else generated]().points).to(device)
+    fused, on_card = make().to(device), device.type == "cuda"
+    ways = {"Fused": fused, "Written out": written_out(fused)}
+    if not options.no_compile:
+        ways["Written out, compiled"] = compiled(written_out(fused))
+    lowered = partial(torch.autocast, "cuda", enabled=on_card, cache_enabled=False)
+
+    def run(model: Any, trains: bool) -> None:
+        with lowered(), torch.set_grad_enabled(trains):
+            out = model(points)
+        if trains:
+            torch.autograd.grad(out.float().square().mean(), list(model.parameters()))
+
+    for trains in (False, True):
+        calls = {way: partial(run, model.train(trains), trains) for way, model in ways.items()}
+        step = "training pass" if trains else "inference"
+        wall = {way: back_to_back(call, device) for way, call in calls.items()} | {"optimize": ""}
+        if not trains:
+            with lowered():
+                fast = vicino.optimize(fused, points)
+            wall["optimize"] = back_to_back(partial(run, fast, False), device)
+        yield {"Measure": f"{step}, wall time"} | wall
+        if on_card:
+            times = {way: f"{graph_time(call, 2):,.0f}" for way, call in calls.items()}
+            yield {"Measure": f"{step}, as a graph"} | times | {"optimize": ""}
+        peaks = {way: f"{peak_bytes(call, device) / 1e6:,.0f}" for way, call in calls.items()}
+        yield {"Measure": f"{step}, MB"} | peaks | {"optimize": ""}
+
+
+def frames_of(clouds: int, sweep: Tensor, dtype: torch.dtype) -> list[SparseConvTensor]:
+    """Their site counts differ by a fifth."""
+    grid: Any = {"origin": (-3, -40, 0), "shape": (40, 1600, 1408)}
+    sites = vicino.voxelize(sweep.flip(1).expand(clouds, -1, -1), (0.1, 0.05, 0.05), **grid)[0]
+    kept = [sites[torch.rand(len(sites), device=sites.device) < share] for share in (0.9, 1, 0.83)]
+    return [
+        SparseConvTensor(
+            torch.randn(len(own), 4).to(own.device, dtype), own, [41, 1600, 1408], clouds
+        )
+        for own in kept
+    ]
+
+
+@torch.no_grad()
+def sparse_row(clouds: int, device: torch.device, options: argparse.Namespace) -> Row:
+    dtype = torch.float16 if device.type == "cuda" else torch.float32
+    sweep = street_sweep(np.random.default_rng(0))[:, :3] - [0, 0, 2]
+    sweep = vicino.io.read(options.sweep).points if options.sweep else sweep
+    frames = frames_of(clouds, torch.tensor(sweep, device=device), dtype)
+    model = models.second().to(device, dtype)
+    model(frames[0])  # sets the norms' statistics
+    calls = {"optimize": vicino.optimize(model.eval(), frames[0]), "Eager": model}
+
+    def on_next(call: Any, endless: Iterator[Any]) -> None:
+        call(next(endless))
+
+    return {"Most sites": f"{len(frames[1].indices):,}"} | {
+        way: back_to_back(partial(on_next, call, itertools.cycle(frames)), device)
+        for way, call in calls.items()
+    }
+
+
+def main() -> None:
+    sparse = {"second": 1, "second-b4": 4}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=[*models.IMAGE, *models.POINT, *sparse])
+    parser.add_argument("--cases", type=Path, help="with objects.npz, rooms.npz and lidar.npz")
+    parser.add_argument("--sweep", type=Path, help="a scan; by default, a generated one")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    add_device_argument(parser)
+    options = parser.parse_args()
+    chosen = choose_device(options.device)
+    device = torch.device("cpu" if chosen.ordinal is None else chosen.ordinal)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = True
+
+    def wanted(names: Any) -> list[str]:
+        return [name for name in names if options.only is None or name in options.only]
+
+    tables = [
+        ((name, image_row(name, device, options)) for name in wanted(models.IMAGE)),
+        ((name, row) for name in wanted(models.POINT) for row in point_rows(name, device, options)),
+        ((name, sparse_row(sparse[name], device, options)) for name in wanted(sparse)),
+    ]
+    print(f"On {chosen.name}, in microseconds:")
+    for table in tables:
+        print()
+        for number, (name, row) in enumerate(table):
+            print_row({"Network": name} | row, heading=number == 0)
+
+
+if __name__ == "__main__":
+    main()
