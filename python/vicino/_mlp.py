@@ -94,9 +94,8 @@ def update_running_statistics(layers: Sequence[Layer], statistics: Tensor) -> No
             for buffer, goal in zip(buffers, goals, strict=True):
                 buffer.add_((goal - buffer) / (norm.num_batches_tracked + 1))
         else:
-            alike = by_momentum.setdefault(norm.momentum, ([], []))
-            alike[0].extend(buffers)
-            alike[1].extend(goals)
+            before = by_momentum.get(norm.momentum, ([], []))
+            by_momentum[norm.momentum] = before[0] + buffers, before[1] + goals
     for momentum, (buffers, goals) in by_momentum.items():
         torch._foreach_lerp_(buffers, goals, momentum)
     if counters:

@@ -56,8 +56,8 @@ def test_a_branch_on_the_data(x):
     for shift in (1, -1, -1, -1, 1):
         assert_same(fast, model, x + shift)
     assert "its own code runs in torch, because its Python code depends on the data" in str(fast)
-    assert "in Vicino: 4 convolutions" in str(fast)
-    assert "in Vicino: 1 convolution" in str(fast)
+    assert "in Vicino: convolution (4)" in str(fast)
+    assert "in Vicino: convolution (1)" in str(fast)
 
 
 @pytest.mark.parametrize(
@@ -161,6 +161,12 @@ def test_hooks_are_called(x):
     assert_same(fast, model, -x)
     assert_close(seen[-2], seen[-1], rtol=1e-3, atol=1e-4)
     assert "a module in it has a hook" in str(fast)
+
+
+def test_a_graph_module_keeps_its_hook(x):
+    model = torch.fx.symbolic_trace(trained(deep(), x.device)).eval()
+    model.register_forward_hook(lambda _module, _inputs, out: out + 1)
+    assert "its own code" not in str(checked(model, x))
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -272,3 +278,12 @@ def test_the_backend_follows_the_weights(x, monkeypatch):
     with pytest.warns(UserWarning, match="is for inference"):
         fast(x + 1).sum().backward()
     assert model.a[0][0].weight.grad is not None
+
+
+@pytest.mark.long
+@torch.no_grad()
+def test_the_backend_under_autocast(x):
+    torch.compiler.reset()
+    model = trained(deep(), x.device)
+    with torch.autocast(x.device.type, torch.bfloat16):
+        assert_close(torch.compile(model, backend="vicino")(x), model(x), rtol=0.03, atol=0.03)

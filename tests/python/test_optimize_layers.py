@@ -27,9 +27,9 @@ def test_norms_residuals_and_activations_are_fused(x):
 
     layers = nn.ModuleList(unit(groups=groups)[:2] for groups in (1, 8, 1, 1, 8, 1))
     text = str(checked(trained(Net(forward, layers=layers), x.device), x))
-    assert "in Vicino: 6 convolutions" in text
-    assert "fused: 6 norms and scales, 6 residuals, 6 activations" in text
-    assert "in torch: 6 mul, because" in text
+    assert "in Vicino: convolution (6)" in text
+    assert "fused: norm or scale (6), residual (6), activation (6)" in text
+    assert "in torch: mul (6), because" in text
 
 
 def test_transposed_layers_write_their_concatenation(x):
@@ -43,7 +43,7 @@ def test_transposed_layers_write_their_concatenation(x):
         return self.head(whole), torch.cat([second, whole], -3), first.mean((2, 3))
 
     text = str(checked(trained(Net(forward, ups=ups, head=unit(40)), x.device), x))
-    assert "2 concatenated in place" in text
+    assert "concatenation (2)" in text
 
 
 def assigns_a_slice(self, x):
@@ -84,6 +84,11 @@ PUZZLES = {
     "float64": lambda m, x: functional.conv2d(m.a(x).double(), m.b[0].weight.double()).relu(),
     "a mask": lambda m, x: m.b(y := m.a(x))[y > 100],
     "an input and a weight": lambda m, x: (m.a(x), x, m.a[1].weight * 2, m.a[1].bias),
+    "a weight's own activation": lambda m, x: m.a(x) * (m.a[1].bias - 0.1).relu_()[:, None, None],
+    "a mask of zeros": lambda m, x: m.a(x) + x.new_zeros(12, 10).fill_diagonal_(1),
+    "linear layers": lambda m, x: m.b[1](
+        functional.linear(m.a(x).mean(3), m.a[0].weight.view(-1, 12)).relu()[..., None]
+    ),
     "a slice": assigns_a_slice,
     "in place": activates_what_is_read_again,
 }
@@ -111,7 +116,7 @@ def test_our_own_layers_are_fused_too(x):
         vicino.nn.Conv2d(8, 8, 1, activation="relu"),
     )
     model = trained(nn.Sequential(*layers, nn.BatchNorm2d(8)), x.device)
-    assert "fused: 1 norms and scales\n" in str(checked(model, x))
+    assert "fused: norm or scale (1)\n" in str(checked(model, x))
 
 
 def test_a_norm_that_would_overflow_the_weight_is_not_folded(x):
@@ -160,10 +165,15 @@ def unet():
     return Net(forward, down=down, up=up, join=nn.ModuleList([unit(32, 16), unit(16, 8)]))
 
 
+def test_upsampling_stays_one_step(x):
+    model = trained(nn.Sequential(unit(), nn.Upsample(scale_factor=2, mode="bilinear")), x.device)
+    assert "in torch: upsample_bilinear2d (1), because" in str(checked(model, x))
+
+
 def test_a_unet(where):  # noqa: F811
     text = str(checked(trained(unet(), where), torch.randn(1, 3, 16, 24, device=where)))
-    assert "4 concatenated in place" in text
-    assert ("2 max pools" in text) == (where == "cuda")
+    assert "concatenation (4)" in text
+    assert ("max pool (2)" in text) == (where == "cuda")
 
 
 @pytest.mark.long

@@ -72,8 +72,8 @@ def test_frames_of_other_sizes_share_one_program(place):
     assert_same_frames(fast, model, [frame(count, place, side) for count, side in sizes])
     text = str(fast)
     assert text.count("\n  for ") == 1
-    assert "6 sparse convolutions" in text
-    assert "fused: 6 norms and scales, 6 activations, 1 residuals" in text
+    assert "sparse convolution (6)" in text
+    assert "fused: norm or scale (6), activation (7), residual (1)" in text
     assert ("with room for [1141, " in text) == replay.has_graphs(place)
 
 
@@ -150,5 +150,5 @@ def test_point_layers_on_an_images_features(place):
     )
     fast = vicino.optimize(model, *examples)
     assert_same(fast, model, *others)
-    assert "3 grouped_mlp" in str(fast)
+    assert "grouped_mlp (3)" in str(fast)
     assert ("replayed as a CUDA graph" in str(fast)) == replay.has_graphs(place)

@@ -22,6 +22,7 @@ def is_weight(value: Any) -> bool:
 class Compiled:
     def __init__(self, graph: GraphModule, examples: Sequence[Any]) -> None:
         self.graph = graph
+        self.held = [*graph.parameters(), *graph.buffers()]  # torch 2.4 passes none as inputs
         self.weights = [number for number, value in enumerate(examples) if is_weight(value)]
         self.others = [number for number in range(len(examples)) if number not in self.weights]
         # All models of one class come through here, and so does one whose weights have changed.
@@ -29,7 +30,7 @@ class Compiled:
 
     def programs_for(self, given: Sequence[Any]) -> tuple[Programs, bool]:
         """And whether they are the first for these tensors."""
-        weights: list[Tensor] = [given[number] for number in self.weights]
+        weights: list[Tensor] = [*self.held, *(given[number] for number in self.weights)]
         owners = tuple(map(id, weights))
         stamp = [(version_of(weight), weight.data_ptr()) for weight in weights]
         known = self.by_weights.get(owners)
@@ -50,7 +51,9 @@ class Compiled:
         return programs, is_first
 
     def __call__(self, *given: Any) -> Any:
-        if torch.is_grad_enabled() and any(getattr(one, "requires_grad", False) for one in given):
+        if torch.is_grad_enabled() and any(
+            getattr(one, "requires_grad", False) for one in (*given, *self.held)
+        ):
             warnings.warn(
                 "Vicino's backend is for inference, so this graph runs unchanged; "
                 "call the model under torch.no_grad()",

@@ -116,36 +116,35 @@ class Chain:
             if not torch.cat([scale * largest, shift]).to(self.weight.dtype).isfinite().all():
                 return
             self.scale, self.shift = scale, shift
-            self.take(node, "norms and scales")
+            self.take(node, "norm or scale")
 
     def take_epilogue(self) -> None:
         node = self.next()
         if node is not None and name_of(node) == "add" and self.is_alike(self.other_operand(node)):
             self.residual = self.other_operand(node)
-            self.take(node, "residuals")
+            self.take(node, "residual")
         if (node := self.next()) is not None and (activation := activation_of(node)) is not None:
             self.activation = activation
-            self.take(node, "activations")
+            self.take(node, "activation")
 
     def take(self, node: Node, kind: str) -> None:
         self.nodes.append(node)
         self.taken[kind] += 1
 
     def weights(self, groups_of_transposed: int | None = None) -> Weights:
-        weight = self.weight
+        weight, dtype = self.weight, self.weight.dtype
+        bias = None if self.shift is None else shared(self.shift.to(dtype).contiguous().clone())
+        layout = torch.channels_last if weight.dim() == 4 else torch.contiguous_format
+        is_ready = weight.is_contiguous(memory_format=layout) and (self.scale == 1).all()
+        if is_ready and self.constants.is_given(weight):
+            return Weights(weight, bias, *self.activation)
         if groups_of_transposed is None:
             weight = weight * self.scale.view(-1, *[1] * (weight.dim() - 1))
         else:
             scale = self.scale.view(groups_of_transposed, 1, -1, 1, 1)
             weight = (torch.unflatten(weight, 0, (groups_of_transposed, -1)) * scale).flatten(0, 1)
-        layout = torch.channels_last if weight.dim() == 4 else torch.contiguous_format
-        weight = torch.empty_like(weight, dtype=self.weight.dtype, memory_format=layout).copy_(
-            weight
-        )
-        bias = (
-            None if self.shift is None else shared(self.shift.to(weight.dtype).contiguous().clone())
-        )
-        return Weights(shared(weight), bias, *self.activation)
+        packed = torch.empty_like(weight, dtype=dtype, memory_format=layout).copy_(weight)
+        return Weights(shared(packed), bias, *self.activation)
 
 
 Fused = tuple[Chain, torch.nn.Module, tuple[Any, ...]]  # the last are the layer's arguments
@@ -195,7 +194,8 @@ def fuse_linear(node: Node, constants: Constants) -> Fused | None:
         return None
     chain = Chain(node, constants[weight].T, bias, constants)
     chain.take_norms()
-    return (chain, Linear(chain.weights()), (x,)) if chain.taken else None
+    chain.take_epilogue()
+    return chain, Linear(chain.weights()), (x, chain.residual)
 
 
 def fuse(module: GraphModule, constants: Constants, tf32: bool) -> Counter[str]:

@@ -1,6 +1,8 @@
 """The fused layers, as a rewritten graph calls them."""
 
+import math
 import time
+from abc import abstractmethod
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +12,8 @@ from torch.nn import Module, functional
 from vicino import _core
 from vicino._torch.conv import Window
 
+NO_KERNEL = "Vicino has no kernel for it here"
+LONGEST_AXIS = 2**24  # of a convolution
 IN_PLACE = {
     "relu": functional.relu,
     "relu6": functional.relu6,
@@ -29,72 +33,114 @@ def new_image(shape: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.empty(shape, dtype=dtype, device=device, memory_format=torch.channels_last)
 
 
-class Convolution(Module):
-    """Its result is channels-last. With `out`, it is written there."""
+class Dense(Module):
+    """A layer that either library can run. With `out`, its result is written there."""
 
-    def __init__(self, weights: Weights, window: Window, tf32: bool, shape: Any) -> None:
+    def __init__(self, weights: Weights) -> None:
         super().__init__()
-        self.weights, self.window, self.tf32, self.shape = weights, window, tf32, tuple(shape)
+        self.weights = weights
         self.left_in_torch: str | None = None  # the reason
 
     def forward(self, x: Tensor, residual: Tensor | None, out: Tensor | None = None) -> Tensor:
-        return (self.in_torch if self.left_in_torch else self.in_vicino)(x, residual, out)
+        if self.left_in_torch is None:
+            return self.in_vicino(x, residual, out)
+        return self.in_torch(x, residual)
+
+    @abstractmethod
+    def in_vicino(
+        self, x: Tensor, residual: Tensor | None, out: Tensor | None = None
+    ) -> Tensor: ...
+
+    @abstractmethod
+    def sums_in_torch(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def refusal(self, x: Tensor, residual: Tensor | None) -> str | None: ...
+
+    def in_torch(self, x: Tensor, residual: Tensor | None) -> Tensor:
+        values, (*_, activation, slope) = self.sums_in_torch(x), self.weights
+        if residual is not None:
+            values += residual
+        if activation in IN_PLACE:
+            return IN_PLACE[activation](values, inplace=True)
+        if activation == "leaky_relu":
+            return functional.leaky_relu_(values, slope)
+        return functional.gelu(values) if activation == "gelu" else values
+
+    def choose(self, x: Tensor, residual: Tensor | None, verdicts: dict[Any, bool]) -> None:
+        """Set `left_in_torch` for inputs like these. The CPU's timings are kept in `verdicts`."""
+        self.left_in_torch = self.refusal(x, residual)
+        if self.left_in_torch or x.is_cuda or torch.are_deterministic_algorithms_enabled():
+            return
+        weight, _, activation, _ = self.weights
+        sizes = x.shape, x.stride(), x.dtype, weight.shape
+        key = *sizes, repr(getattr(self, "window", None)), activation, residual is None
+        if key not in verdicts:
+            verdicts[key] = self.loses(x, residual)
+        self.left_in_torch = "torch runs it faster" if verdicts[key] else None
+
+    def loses(self, x: Tensor, residual: Tensor | None) -> bool:
+        runs: list[Any] = [self.in_vicino, self.in_torch]
+        best = [math.inf] * 2
+        for turn in range(6):
+            start = time.perf_counter()
+            runs[turn % 2](x, residual)
+            best[turn % 2] = min(best[turn % 2], time.perf_counter() - start)
+        return best[1] < best[0]
+
+
+class Convolution(Dense):
+    """Its result is channels-last."""
+
+    def __init__(self, weights: Weights, window: Window, tf32: bool, shape: Any) -> None:
+        super().__init__(weights)
+        self.window, self.tf32, self.shape = window, tf32, tuple(shape)
 
     def call(self, x: Tensor, residual: Tensor | None) -> _core.ConvCall:
         weight, bias, activation, slope = self.weights
-        epilogue = activation, residual, slope, self.tf32
-        return _core.ConvCall(
-            x, weight, bias, *self.window[:4], *epilogue, self.window.output_padding
-        )
+        options = *self.window[:4], activation, residual, slope, self.tf32
+        return _core.ConvCall(x, weight, bias, *options, self.window.output_padding)
 
     def in_vicino(self, x: Tensor, residual: Tensor | None, out: Tensor | None = None) -> Tensor:
         out = new_image(self.shape, x.dtype, x.device) if out is None else out
         self.call(x, residual).run(None, out)
         return out
 
-    def in_torch(self, x: Tensor, residual: Tensor | None, out: Tensor | None = None) -> Tensor:
-        weight, bias, activation, slope = self.weights
+    def sums_in_torch(self, x: Tensor) -> Tensor:
         stride, padding, dilation, groups, extra = self.window
         window: Any = stride, padding, dilation, extra is not None, extra or [0, 0], groups
-        values = torch.convolution(x, weight, bias, *window)
-        if residual is not None:
-            values += residual
-        if activation in IN_PLACE:
-            IN_PLACE[activation](values, inplace=True)
-        elif activation == "leaky_relu":
-            functional.leaky_relu_(values, slope)
-        elif activation == "gelu":
-            values = functional.gelu(values)
-        return values if out is None else out.copy_(values)
+        return torch.convolution(x, self.weights.weight, self.weights.bias, *window)
 
-    def choose(self, x: Tensor, residual: Tensor | None, verdicts: dict[Any, bool]) -> None:
-        """Set `left_in_torch` for inputs like these. `verdicts` remembers those of the CPU."""
+    def refusal(self, x: Tensor, residual: Tensor | None) -> str | None:
         try:
             call = self.call(x, residual)
             call.check(None)
         except (TypeError, ValueError) as error:
-            self.left_in_torch = str(error)
-            return
-        if x.is_cuda:
-            chosen = None if self.window.output_padding else call.chosen()
-            if chosen is not None and chosen.loop == "direct":
-                self.left_in_torch = "Vicino has no fast kernel for it"
-        elif not torch.are_deterministic_algorithms_enabled():
-            weight, _, activation, _ = self.weights
-            sizes = x.shape, x.stride(), x.dtype, weight.shape
-            key = *sizes, repr(self.window), activation, residual is None
-            if key not in verdicts:
-                verdicts[key] = self.loses(x, residual)
-            self.left_in_torch = "torch runs it faster" if verdicts[key] else None
+            return str(error)
+        chosen = call.chosen() if x.is_cuda and self.window.output_padding is None else None
+        return "Vicino has no fast kernel for it" if chosen and chosen.loop == "direct" else None
 
-    def loses(self, x: Tensor, residual: Tensor | None) -> bool:
-        best = dict.fromkeys((self.in_vicino, self.in_torch), float("inf"))
-        for _ in range(3):
-            for run, least in best.items():
-                start = time.perf_counter()
-                run(x, residual)
-                best[run] = min(least, time.perf_counter() - start)
-        return best[self.in_torch] < best[self.in_vicino]
+
+class Linear(Dense):
+    """To Vicino, its rows are a line of pixels."""
+
+    def in_vicino(self, x: Tensor, residual: Tensor | None, out: Tensor | None = None) -> Tensor:
+        weight, bias, activation, slope = self.weights
+        if not 0 < len(x) <= LONGEST_AXIS:
+            return self.in_torch(x, residual)
+        out = x.new_empty(len(x), len(weight))
+        line, added, result = (None if t is None else t.T[:, None] for t in (x, residual, out))
+        options = 1, 0, 1, 1, activation, added, slope
+        _core.ConvCall(line, weight[..., None, None], bias, *options).run(None, result)
+        return out
+
+    def sums_in_torch(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self.weights.weight, self.weights.bias)
+
+    def refusal(self, x: Tensor, _residual: Tensor | None) -> str | None:
+        if x.is_cuda or x.dtype == torch.float64 or max(self.weights.weight.shape) > LONGEST_AXIS:
+            return NO_KERNEL
+        return None
 
 
 class SparseConvolution(Module):
@@ -107,17 +153,6 @@ class SparseConvolution(Module):
         return _core.sparse_conv(
             x, weight, bias, residual, written, read, self.mirrored, *activation
         )
-
-
-class Linear(Module):
-    """In torch, with a norm folded in."""
-
-    def __init__(self, weights: Weights) -> None:
-        super().__init__()
-        self.weights = weights
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.linear(x, self.weights.weight, self.weights.bias)
 
 
 class MaxPool(Module):

@@ -93,7 +93,7 @@ def take_max_pools(module: GraphModule) -> None:
             module.graph.erase_node(node)
 
 
-def fill(whole: Tensor, others: list[tuple[int, Tensor]], _written: Any) -> Tensor:
+def copy_other_parts(whole: Tensor, others: list[tuple[int, Tensor]]) -> Tensor:
     for first, part in others:
         whole.narrow(1, first, part.shape[1]).copy_(part)
     return whole
@@ -125,6 +125,7 @@ def concatenate_in_place(module: GraphModule) -> int:
             room = graph.call_function(new_image, (tuple(whole.shape), whole.dtype, whole.device))
             for part, channels in written.items():
                 part.args = (*part.args, graph.call_method("narrow", (room, 1, *channels)))
-        replace(node, fill, room, others, list(written))
+        rest = (copy_other_parts, room, others) if others else (torch.ops.aten.alias.default, room)
+        replace(node, *rest)
         count += len(written)
     return count

@@ -55,7 +55,7 @@ class Part:
         for theirs, ours in zip(self.module.modules(), own.modules(), strict=True):
             part = vars(theirs).get("forward")
             if isinstance(part, Part) and part.replaced is None:
-                del ours.forward
+                vars(ours).pop("forward", None)
         return own.forward, Snapshot(own).holds
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:

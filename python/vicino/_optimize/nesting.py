@@ -36,6 +36,8 @@ def flatten(value: Any, tensors: list[Tensor]) -> Any:
     if kind is Pairs:
         # A map's tables are large and seldom wanted again. A layer that does want them relinks.
         value = value._replace(map=None)
+    if kind in (tuple, list, torch.Size) and all(type(item) in (int, str) for item in value):
+        return "sequence", kind, tuple(value)
     if kind in (tuple, list, torch.Size) or (isinstance(value, tuple) and hasattr(kind, "_make")):
         return "items", kind, tuple([flatten(item, tensors) for item in value])
     if kind in SUPPORTED_NODES:
@@ -52,6 +54,8 @@ def unflatten(form: Any, tensors: list[Tensor]) -> Any:
     way, kind, content = form
     if way == "plain":
         return content
+    if way == "sequence":
+        return kind(content)
     if way == "float":
         return float.fromhex(content)
     if way == "items":

@@ -14,16 +14,25 @@ from vicino._optimize import layout, replay
 from vicino._optimize.constants import Constants
 from vicino._optimize.fuse import fuse, unify_norms
 from vicino._optimize.graphs import has_tag, name_of, output_of, tensors_of, value_of
-from vicino._optimize.layers import Convolution, Linear, MaxPool, SparseConvolution
+from vicino._optimize.layers import (
+    NO_KERNEL,
+    Convolution,
+    Dense,
+    Linear,
+    MaxPool,
+    SparseConvolution,
+)
 from vicino._optimize.nesting import NotCaptured, unflatten
 from vicino._optimize.rows import FEWEST_SITES, allow_padding, output_sizes, varies
 from vicino._optimize.trace import Input, Traced
 
 FEWEST_STEPS = 4  # that pay for a graph's copies of its inputs and outputs
+VIEWS = {"getitem", "restride", "_unsafe_view"}
 KINDS = {
-    Convolution: "convolutions",
-    SparseConvolution: "sparse convolutions",
-    MaxPool: "max pools",
+    Convolution: "convolution",
+    Linear: "linear layer",
+    SparseConvolution: "sparse convolution",
+    MaxPool: "max pool",
 }
 
 
@@ -37,7 +46,7 @@ def is_on_card(tensor: Tensor) -> bool:
 
 def is_work(node: Node) -> bool:
     """It computes a tensor, and is no view."""
-    is_view = getattr(node.target, "is_view", False) or name_of(node) in {"getitem", "restride"}
+    is_view = getattr(node.target, "is_view", False) or name_of(node) in VIEWS
     return node.op in {"call_function", "call_module"} and bool(tensors_of(node)) and not is_view
 
 
@@ -79,14 +88,14 @@ class Program:
         own_results(module)
         layout.keep_layouts(module)
         verdicts: dict[Any, bool] = {}
-        for node, layer in self.layers(Convolution):
+        for node, layer in self.layers(Dense):
             layer.choose(*map(stand_in, node.args), verdicts)
         self.device = inputs[0].device if inputs else torch.device("cpu")
         if any(is_on_card(layer.weights.weight) for _, layer in self.layers(Convolution)):
             layout.take_max_pools(module)
         self.compile_kernels()
+        self.fused["concatenation"] = layout.concatenate_in_place(module)
         self.describe_steps()
-        self.fused["concatenated in place"] = layout.concatenate_in_place(module)
 
         self.sets = output_sizes(module)
         if self.sets and self.written:
@@ -110,7 +119,7 @@ class Program:
         def call_each() -> None:
             for node in self.module.graph.nodes:
                 layer = layout.layer_at(self.module, node)
-                if isinstance(layer, Linear) or getattr(layer, "left_in_torch", None):
+                if getattr(layer, "left_in_torch", None):
                     continue
                 if layer is None and not name_of(node).startswith("vicino::"):
                     continue
@@ -135,7 +144,7 @@ class Program:
                 self.ours[name.removeprefix("vicino::")] += 1
             else:
                 name = name if layer is None else type(layer).__name__.lower()
-                reason = reason or "Vicino has no kernel for it here"
+                reason = reason or NO_KERNEL
                 self.left.setdefault(reason, Counter())[name] += 1
 
     def plan_graph(self) -> None:
@@ -195,7 +204,7 @@ class Program:
 
     def report(self) -> list[str]:
         def listed(counts: Counter[str]) -> str:
-            return ", ".join(f"{count} {name}" for name, count in counts.items() if count > 0)
+            return ", ".join(f"{name} ({count})" for name, count in counts.items() if count > 0)
 
         lines = [f"in Vicino: {listed(self.ours) or 'nothing'}"]
         if any(self.fused.values()):

@@ -8,12 +8,10 @@ import torch
 from torch import Tensor
 
 from vicino import _core
-from vicino._optimize.graphs import name_of
 from vicino._optimize.nesting import NotCaptured, flatten, unflatten
 from vicino._optimize.program import Program, TooFewSites
 from vicino._optimize.replay import CAPTURING
-from vicino._optimize.rows import READS_SITES
-from vicino._optimize.trace import Input, trace
+from vicino._optimize.trace import HasSites, Input, trace
 from vicino._optimize.verify import difference
 
 MOST_PROGRAMS = 8
@@ -110,12 +108,13 @@ class Programs:
     def make(self, form: Any, tensors: list[Tensor]) -> Program:
         function, is_unchanged = self.original()
         inputs = [Input(*one) for one in self.inputs_of(tensors)]
-        traced = trace(function, form, inputs)
-        if not is_unchanged():
-            raise NotCaptured("it changes its own attributes")
-        if not self.has_rows and any(name_of(n) in READS_SITES for n in traced.module.graph.nodes):
+        try:
+            traced = trace(function, form, inputs, self.has_rows)
+        except HasSites:
             self.has_rows = True
             return self.make(form, tensors)
+        if not is_unchanged():
+            raise NotCaptured("it changes its own attributes")
 
         def result_of(call: Callable[[list[Tensor]], Any]) -> Any:
             own = list(map(copy_like, tensors))

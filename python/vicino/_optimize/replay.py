@@ -46,11 +46,11 @@ class Graph:
 
 
 class Replay:
-    """`written` numbers the inputs that the program changes."""
+    """It keeps the examples as its inputs. `written` numbers those that the program changes."""
 
     def __init__(self, run: Run, examples: Sequence[Tensor], written: Sequence[int]) -> None:
         self.lock, self.written = threading.Lock(), written
-        self.inputs = [example.clone() for example in examples]
+        self.inputs = list(examples)
         self.graph = Graph(lambda: run(*self.inputs), self.inputs)
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -121,6 +121,7 @@ class PaddedReplay:
             self.filled[number] = len(given)
 
     @torch.inference_mode(False)
+    @torch.no_grad()
     def grow(self, tensors: Sequence[Tensor], counts: Sequence[int], first_set: int) -> None:
         if self.graph is not None:
             self.graph.take_turn()

@@ -81,7 +81,7 @@ def keeps_mark(node: Node, marked: set[Node]) -> bool:
     if not isinstance(source, Node) or source not in marked:
         return False
     if name == "getitem":
-        return name_of(source) != "unbind" or node.args[1] == 0
+        return name_of(source) != "unbind" or bool(node.args[1] == 0)
     before, after = value_of(source), tensors_of(node)[0]
     if before.is_floating_point():
         keeps_nan = name in {*COPIES, "slice", "add", "sub", "mul", "div"}

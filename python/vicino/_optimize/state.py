@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+CONTAINERS = dict, list, set, deque, tuple
 HOOKS = "_forward_hooks", "_forward_pre_hooks"
 HOLDERS = "_parameters", "_buffers", "_modules", *HOOKS
 TORCHS_OWN = frozenset(vars(Module())) - set(HOLDERS)
@@ -31,15 +32,15 @@ def containers_in(module: Module) -> Iterator[Any]:
             yield vars(value)
             own = [item for name, item in vars(value).items() if name not in TORCHS_OWN]
             waiting += [vars(item) if is_plain_object(item) else item for item in own]
-        elif isinstance(value, (dict, list, set, deque, tuple)):
+        elif isinstance(value, CONTAINERS):
             if not isinstance(value, tuple):
                 yield value
             waiting += items_of(value)
 
 
 def is_plain_object(value: Any) -> bool:
-    is_shared = isinstance(value, (Tensor, ModuleType, Logger, Enum))
-    return not is_shared and not callable(value) and hasattr(value, "__dict__")
+    is_other = isinstance(value, (*CONTAINERS, Tensor, ModuleType, Logger, Enum))
+    return not is_other and not callable(value) and hasattr(value, "__dict__")
 
 
 def items_of(container: Any) -> Any:
@@ -89,4 +90,10 @@ def copy_of(module: Module, *, own_tensors: bool) -> Module:
         elif not tensor.is_leaf:  # as weight_norm leaves, and deepcopy refuses
             known[id(tensor)] = tensor.detach().clone()
     with torch.inference_mode(False):
-        return copy.deepcopy(module, known)
+        own = copy.deepcopy(module, known)
+    # A GraphModule's copy loses them.
+    for theirs, ours in zip(module.modules(), own.modules(), strict=False):
+        for name in (*HOOKS, *(f"{name}_with_kwargs" for name in HOOKS)):
+            if not getattr(ours, name):
+                getattr(ours, name).update(getattr(theirs, name))
+    return own

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,14 +10,14 @@ import torch
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.overrides import TorchFunctionMode
 
 from vicino._optimize.graphs import arguments_of, is_static, name_of
 from vicino._optimize.nesting import NotCaptured, flatten, unflatten
-from vicino._optimize.rows import FEWEST_SITES, FINDS_SITES
+from vicino._optimize.rows import FEWEST_SITES, FINDS_SITES, READS_SITES
 
 
 class Input(NamedTuple):
@@ -32,13 +33,23 @@ class Traced(NamedTuple):
     written: list[int]  # the inputs that it changes
 
 
-class SomeSites(TorchFunctionMode):
-    """Layers ask whether they have any rows. A frame that belies this answer runs in torch."""
+class HasSites(Exception):
+    """The function is a sparse network, and should be traced with rows that vary."""
+
+
+class Sites(TorchFunctionMode):
+    """Layers ask whether they have any rows. A frame that belies our answer runs in torch."""
+
+    def __init__(self, expected: bool) -> None:
+        super().__init__()
+        self.expected = expected
 
     def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = func._schema.name if isinstance(func, torch._ops.OpOverload) else None
+        if name in READS_SITES and not self.expected:
+            raise HasSites
         result = func(*args, **(kwargs or {}))
-        is_ours = isinstance(func, torch._ops.OpOverload) and func._schema.name in FINDS_SITES
-        if is_ours and not is_static(result[0]):
+        if name in FINDS_SITES and not is_static(result[0]):
             torch._check(result[0].shape[0] >= FEWEST_SITES)
         return result
 
@@ -57,12 +68,24 @@ def fakes_of(inputs: Sequence[Input], sizes: ShapeEnv) -> list[Tensor]:
     for shape, *_ in inputs:
         if shape and shape[0] < 0 and shape[0] not in counts:
             # Unbacked, so that Python code which depends on it fails, and is not frozen.
-            counts[shape[0]] = sizes.create_unbacked_symint()
+            with sizes.ignore_fresh_unbacked_symbols():
+                counts[shape[0]] = sizes.create_unbacked_symint()
             torch._check(counts[shape[0]] >= FEWEST_SITES)
     return [
         torch.empty_strided([counts.get(n, n) for n in shape], strides, dtype=dtype, device=device)
         for shape, strides, dtype, device in inputs
     ]
+
+
+def without_changes(module: GraphModule) -> Callable[..., Any]:
+    """torch only rewrites changes to what comes from the inputs, so the constants become inputs."""
+    nodes = [node for node in module.graph.nodes if node.op == "get_attr"]
+    constants = [getattr(module, str(node.target)) for node in nodes]
+
+    def run(given: Sequence[Tensor], values: Sequence[Any]) -> Any:
+        return Interpreter(module).run(*given, initial_env=dict(zip(nodes, values, strict=True)))
+
+    return lambda *given: torch.func.functionalize(run)(given, constants)
 
 
 def place_of(error: Exception) -> str:
@@ -72,7 +95,9 @@ def place_of(error: Exception) -> str:
     return f", at line {last.lineno} of {Path(last.filename).name}"
 
 
-def trace(function: Callable[..., Any], form: Any, inputs: Sequence[Input]) -> Traced:
+def trace(
+    function: Callable[..., Any], form: Any, inputs: Sequence[Input], has_rows: bool
+) -> Traced:
     """`form` is that of the function's arguments and keywords."""
     results = []
 
@@ -87,14 +112,19 @@ def trace(function: Callable[..., Any], form: Any, inputs: Sequence[Input]) -> T
 
     sizes = ShapeEnv()
     mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=sizes, static_shapes=True)
+    # Varying sizes need it, but it also takes upsampling apart into slower steps.
+    dispatcher = enable_python_dispatcher if has_rows else nullcontext
+    # Autocast would keep the fakes that it converts.
+    caches = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
     try:
-        with mode, enable_python_dispatcher(), SomeSites():
-            module = make_fx(flat)(*fakes_of(inputs, sizes))
+        with mode, dispatcher():
+            with Sites(has_rows):
+                module = make_fx(flat)(*fakes_of(inputs, sizes))
             if any(map(changes_a_tensor, module.graph.nodes)):
-                with torch._C._DisableAutocast():
-                    functional = torch.func.functionalize(torch.fx.Interpreter(module).run)
-                    module = make_fx(lambda *given: functional(*given))(*fakes_of(inputs, sizes))  # noqa: PLW0108
-    except NotCaptured:
+                with torch._C._DisableAutocast(), Sites(has_rows):
+                    module = make_fx(without_changes(module))(*fakes_of(inputs, sizes))
+    except (NotCaptured, HasSites):
         raise
     except GuardOnDataDependentSymNode as error:
         raise NotCaptured(f"its Python code depends on the data{place_of(error)}") from error
@@ -102,6 +132,8 @@ def trace(function: Callable[..., Any], form: Any, inputs: Sequence[Input]) -> T
         # A fault of the model's own shows again when it runs in torch.
         cause = str(error).strip().partition("\n")[0][:200]
         raise NotCaptured(f"torch cannot trace it ({type(error).__name__}: {cause})") from error
+    finally:
+        torch.set_autocast_cache_enabled(caches)
 
     placeholders = [node for node in module.graph.nodes if node.op == "placeholder"]
     written = []
