@@ -86,8 +86,9 @@ def fold_row(case: Case, device: torch.device) -> dict[str, str]:
     expect_close("the folded layer", calls["Folded"](), fused())
     row = {}
     for name, call in calls.items():
-        row[f"{name}, MB"] = f"{peak_bytes(call, device) / 1e6:,.1f}"
+        call()
         row[name] = f"{(graph_time if device.type == 'cuda' else wall_time)(call):,.0f}"
+        row[f"{name}, MB"] = f"{peak_bytes(call, device) / 1e6:,.1f}"
     return row
 
 

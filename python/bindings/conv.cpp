@@ -62,12 +62,15 @@ class ConvCall {
   }
 
   // Writes into `out`, if there is one.
-  nb::object run(Any config, Any out) {
+  nb::object run(Any config, Any out, cpu::KeptWeights* kept) {
     const std::optional<TensorView> into = arrays_.read_any(out, "out");
+    const auto run_as = [&](auto call) {
+      call.kept = kept;
+      return execute(prepare(call), arrays_.first);
+    };
     const nb::object result =
-        execute(transposed_ ? prepare(ops::ConvTranspose2d(inputs_, options_, into))
-                            : prepare(ops::Conv2d(inputs_, options_, read_config(config), into)),
-                arrays_.first);
+        transposed_ ? run_as(ops::ConvTranspose2d(inputs_, options_, into))
+                    : run_as(ops::Conv2d(inputs_, options_, read_config(config), into));
     return into ? nb::borrow(out) : result;
   }
 
@@ -104,12 +107,14 @@ class ConvCall {
 
 void bind_conv(nb::module_& module) {
   const auto any = nb::arg().none();
+  nb::class_<cpu::KeptWeights>(module, "KeptWeights", nb::is_weak_referenceable())
+      .def(nb::init<>());
   nb::class_<ConvCall>(module, "ConvCall")
       .def(nb::init<Any, Any, Any, Any, Any, Any, Any, Any, Any, Any, Any, Any>(), any, any, any,
            any, any, any, any, any, any, nb::arg("negative_slope").none() = 0.01,
            nb::arg("tf32").none() = false, nb::arg("output_padding") = nb::none())
       .def("check", &ConvCall::check, any)
-      .def("run", &ConvCall::run, any, nb::arg("out") = nb::none())
+      .def("run", &ConvCall::run, any, nb::arg("out") = nb::none(), nb::arg("kept") = nb::none())
       .def("configs", &ConvCall::configs, any)
       .def("chosen", &ConvCall::chosen)
       .def("tune", &ConvCall::tune)

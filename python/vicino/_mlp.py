@@ -189,7 +189,7 @@ def grouped_mlp(
     if not isinstance(mlp, Module):
         raise TypeError(f"mlp is of type {type(mlp).__name__}; it must be a torch.nn.Module")
     groups = Groups(features, query_features, points, queries, indices, float(position_scale))
-    for name, tensor in zip(Groups._fields, groups[:5], strict=False):
+    for name, tensor in zip(Groups._fields[:5], groups[:5], strict=True):
         if not isinstance(tensor, Tensor) and (tensor is not None or name == "indices"):
             raise TypeError(f"{name} is of type {type(tensor).__name__}; it must be a torch tensor")
     if (points is None) != (queries is None):

@@ -71,8 +71,11 @@ class Scale(torch.nn.Module):
         self.unit = radius if normalize and radius else 1.0
         self.mlp: Any = shared_mlp(3 + in_channels, widths)
 
-    def folds(self) -> bool:
-        if len(self.mlp) != 3 or self.mlp[1].training or (layers := layers_of(self.mlp)) is None:
+    def folds(self, points: int, centres: int) -> bool:
+        """The fold's work grows with the cloud, and the fused form's with the balls."""
+        if len(self.mlp) != 3 or self.mlp[1].training or centres * self.max_neighbors <= 8 * points:
+            return False
+        if (layers := layers_of(self.mlp)) is None:
             return False
         dense, norm, slope = layers[0]
         whole_norm = norm is not None and norm.running_var is not None and norm.bias is not None
@@ -83,7 +86,7 @@ class Scale(torch.nn.Module):
     ) -> Tensor:
         if self.radius is None:
             return on_groups(self.mlp, Groups(features, None, points, None, None))
-        if self.folds():
+        if self.folds(points.shape[-2], centres.shape[-2]):
             return self.folded(points, centres, features)
         if indices is None:
             indices = ball_query(points, centres, self.radius, self.max_neighbors)[0]
@@ -203,7 +206,8 @@ class SetAbstraction(torch.nn.Module):
         scales: list[Any] = list(self.scales)
         if self.whole:
             return points.new_zeros(*points.shape[:-2], 1, 3), [None]
-        if not is_watched(points) and not any(s.radius is None or s.folds() for s in scales):
+        sizes = points.shape[-2], points.shape[-2] if self.samples is None else self.samples
+        if not is_watched(points) and not any(s.radius is None or s.folds(*sizes) for s in scales):
             radii, caps = [s.radius for s in scales], [s.max_neighbors for s in scales]
             centres, balls = _core.sample_balls(points, self.samples, radii, caps)
             return centres, balls

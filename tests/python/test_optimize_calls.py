@@ -198,6 +198,7 @@ def test_other_sizes_share_the_weights_and_few_are_kept(x, monkeypatch):
     assert len(known) == 2
     layers = [next(program.module.children()) for program in known]
     assert layers[0].weights.weight is layers[1].weights.weight
+    assert layers[0].kept is layers[1].kept
 
 
 def test_threads_and_streams(x):

@@ -174,7 +174,7 @@ TABLE = {
         operator="ball_query",
     ),
     "SetAbstraction folded": Row(
-        lambda: nn.SetAbstraction(5, 0.5, 4, 2, [4]).eval(),
+        lambda: nn.SetAbstraction(None, 0.5, 9, 2, [4]).eval(),
         [POINTS, FEATURES],
         ONCE,
         operator="ball_pool",

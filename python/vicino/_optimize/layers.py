@@ -2,6 +2,7 @@
 
 import math
 import time
+import weakref
 from abc import abstractmethod
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn import Module, functional
 
 from vicino import _core
+from vicino._optimize.state import version_of
 from vicino._torch.conv import Window
 
 NO_KERNEL = "Vicino has no kernel for it here"
@@ -20,6 +22,9 @@ IN_PLACE = {
     "hardswish": functional.hardswish,
     "silu": functional.silu,
 }
+
+# Weights as the CPU's loops read them, which the programs for all sizes share.
+_kept: weakref.WeakValueDictionary[Any, _core.KeptWeights] = weakref.WeakValueDictionary()
 
 
 class Weights(NamedTuple):
@@ -36,10 +41,13 @@ def new_image(shape: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
 class Dense(Module):
     """A layer that either library can run. With `out`, its result is written there."""
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: Weights, window: Any = None) -> None:
         super().__init__()
-        self.weights = weights
+        self.weights, self.window = weights, window
         self.left_in_torch: str | None = None  # the reason
+        weight = weights.weight
+        key = weight.data_ptr(), weight.shape, weight.stride(), version_of(weight), repr(window)
+        self.kept: _core.KeptWeights | None = _kept.setdefault(key, _core.KeptWeights())
 
     def forward(self, x: Tensor, residual: Tensor | None, out: Tensor | None = None) -> Tensor:
         if self.left_in_torch is None:
@@ -74,10 +82,12 @@ class Dense(Module):
             return
         weight, _, activation, _ = self.weights
         sizes = x.shape, x.stride(), x.dtype, weight.shape
-        key = *sizes, repr(getattr(self, "window", None)), activation, residual is None
+        key = *sizes, repr(self.window), activation, residual is None
         if key not in verdicts:
             verdicts[key] = self.loses(x, residual)
         self.left_in_torch = "torch runs it faster" if verdicts[key] else None
+        if self.left_in_torch:
+            self.kept = None
 
     def loses(self, x: Tensor, residual: Tensor | None) -> bool:
         runs: list[Any] = [self.in_vicino, self.in_torch]
@@ -93,8 +103,8 @@ class Convolution(Dense):
     """Its result is channels-last."""
 
     def __init__(self, weights: Weights, window: Window, tf32: bool, shape: Any) -> None:
-        super().__init__(weights)
-        self.window, self.tf32, self.shape = window, tf32, tuple(shape)
+        super().__init__(weights, window)
+        self.tf32, self.shape = tf32, tuple(shape)
 
     def call(self, x: Tensor, residual: Tensor | None) -> _core.ConvCall:
         weight, bias, activation, slope = self.weights
@@ -103,7 +113,7 @@ class Convolution(Dense):
 
     def in_vicino(self, x: Tensor, residual: Tensor | None, out: Tensor | None = None) -> Tensor:
         out = new_image(self.shape, x.dtype, x.device) if out is None else out
-        self.call(x, residual).run(None, out)
+        self.call(x, residual).run(None, out, self.kept)
         return out
 
     def sums_in_torch(self, x: Tensor) -> Tensor:
@@ -131,7 +141,7 @@ class Linear(Dense):
         out = x.new_empty(len(x), len(weight))
         line, added, result = (None if t is None else t.T[:, None] for t in (x, residual, out))
         options = 1, 0, 1, 1, activation, added, slope
-        _core.ConvCall(line, weight[..., None, None], bias, *options).run(None, result)
+        _core.ConvCall(line, weight[..., None, None], bias, *options).run(None, result, self.kept)
         return out
 
     def sums_in_torch(self, x: Tensor) -> Tensor:

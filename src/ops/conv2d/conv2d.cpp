@@ -1,4 +1,3 @@
-#include "cpu/buffer.hpp"
 #include "ops/conv2d/plan.hpp"
 
 namespace vicino {
@@ -48,7 +47,8 @@ void ops::Conv2d::on_cpu(Buffers& buffers) const {
   if (outputs[0].data == nullptr)
     cpu::prefer_huge_pages(buffers.output(0),
                            element_count(outputs[0]) * size_of(outputs[0].dtype));
-  cpu::conv2d(problem.layer, problem.writing_to(buffers));
+  cpu::conv2d(problem.layer, problem.writing_to(buffers), *cpu::supported_loops().front(),
+              kept != nullptr ? &kept->of_part(0) : nullptr);
 }
 
 Prepared ops::Conv2d::plan(const Limits& limits) const {

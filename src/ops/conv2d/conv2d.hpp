@@ -2,11 +2,14 @@
 
 #include <array>
 #include <cstdlib>
+#include <map>
+#include <mutex>
 #include <optional>
 #include <ostream>
 
 #include "call/prepared.hpp"
 #include "conv/pack_params.hpp"
+#include "cpu/buffer.hpp"
 #include "cpu/vector_loops.hpp"
 #include "vicino/conv.hpp"
 
@@ -18,6 +21,29 @@ inline constexpr std::array conv_loop_names{"auto",   "direct", "fma",       "mm
 
 // "tile 128x64x32 with 3 stages and 128 threads on the mma loop"
 std::ostream& operator<<(std::ostream& out, const ConvConfig& config);
+
+namespace cpu {
+
+// A weight as the vector loops read it. A caller whose weight stays the same may keep this.
+struct PackedWeight {
+  std::once_flag once;
+  Block values;
+};
+
+// One for each part of a call.
+class KeptWeights {
+ public:
+  PackedWeight& of_part(std::int64_t number) {
+    const std::lock_guard lock(mutex_);
+    return parts_[number];
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::int64_t, PackedWeight> parts_;
+};
+
+}  // namespace cpu
 
 struct ConvProblem {
   kernels::Layer layer;
@@ -112,6 +138,7 @@ struct Conv2d final : Operator {
 
   ConvProblem problem{};  // its output has strides, but no data
   std::optional<ConvConfig> config;
+  cpu::KeptWeights* kept = nullptr;
 };
 
 // Its outputs fall into phases, by their remainders modulo the stride. Each phase is a convolution
@@ -141,13 +168,14 @@ struct ConvTranspose2d final : Operator {
 
   ConvInputs inputs;
   ConvOptions options;
+  cpu::KeptWeights* kept = nullptr;
 };
 
 }  // namespace ops
 
 namespace cpu {
 void conv2d(const kernels::Layer& layer, const kernels::ConvParams& params,
-            const VectorLoops& loops = *supported_loops().front());
+            const VectorLoops& loops = *supported_loops().front(), PackedWeight* kept = nullptr);
 }
 
 namespace reference {

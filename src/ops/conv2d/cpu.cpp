@@ -16,12 +16,13 @@ class Convolution {
   using Value = Widened<T>;
 
  public:
-  Convolution(const Layer& layer, const ConvParams& params, const ConvLoops& loops)
+  Convolution(const Layer& layer, const ConvParams& params, const ConvLoops& loops,
+              PackedWeight& packed)
       : layer_(layer),
         params_(params),
         extent_(params_.extent),
         loops_(loops),
-        operands_(layer, params, loops) {}
+        operands_(layer, params, loops, packed) {}
 
   void run() const {
     const int pixels = extent_.out_pixels();
@@ -117,9 +118,11 @@ class Convolution {
 
 }  // namespace
 
-void conv2d(const Layer& layer, const ConvParams& params, const VectorLoops& loops) {
+void conv2d(const Layer& layer, const ConvParams& params, const VectorLoops& loops,
+            PackedWeight* kept) {
+  PackedWeight own;
   with_conv_types(layer.type, [&]<class T, class Out>(T, Out) {
-    Convolution<T, Out>(layer, params, *loops.conv).run();
+    Convolution<T, Out>(layer, params, *loops.conv, kept != nullptr ? *kept : own).run();
   });
 }
 

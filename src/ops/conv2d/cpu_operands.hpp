@@ -46,7 +46,8 @@ class Operands {
   using Value = Widened<T>;
 
  public:
-  Operands(const Layer& layer, const ConvParams& params, const ConvLoops& loops)
+  Operands(const Layer& layer, const ConvParams& params, const ConvLoops& loops,
+           PackedWeight& packed)
       : layer_(layer),
         params_(params),
         extent_(params_.extent),
@@ -58,7 +59,8 @@ class Operands {
         depth_(i64{layer_.taps()} * layer_.channels),
         zeros_(round_up(layer_.groups * layer_.channels, loops.panel)) {
     if (depth_ > 0) widen_input();
-    pack_weights();
+    std::call_once(packed.once, [&] { packed.values = pack_weights(); });
+    weights_ = static_cast<const Value*>(packed.values.get());
     pack_bias();
     for (int y = 0; y < layer_.y.taps; ++y) {
       for (int x = 0; x < layer_.x.taps; ++x) {
@@ -84,7 +86,7 @@ class Operands {
             .taps = layer_.taps(),
             .channels = layer_.channels,
             .depthwise = depthwise_,
-            .weights = weights_.data() + panel * depth_ * loops_.panel,
+            .weights = weights_ + panel * depth_ * loops_.panel,
             .bias = &bias_[i64{panel} * loops_.panel],
             .activation = layer_.finish.activation,
             .slope = layer_.finish.slope};
@@ -133,11 +135,11 @@ class Operands {
   }
 
   // To [panel][tap][channel][filter].
-  void pack_weights() {
+  Block pack_weights() const {
     const i64 panel_size = depth_ * loops_.panel;
-    weights_ = Buffer<Value>(all_panels_ * panel_size);
+    Block packed = take_block(all_panels_ * panel_size * sizeof(Value));
     parallel_for(all_panels_, threads_for(all_panels_ * panel_size, 1 << 15), [&](int panel, int) {
-      Value* to = weights_.data() + panel * panel_size;
+      Value* to = static_cast<Value*>(packed.get()) + panel * panel_size;
       const int count = filters_in(panel);
       const i64 step = depthwise_ && layer_.transposed ? params_.weight.strides.channel
                                                        : params_.weight.strides.image;
@@ -150,6 +152,7 @@ class Operands {
         }
       }
     });
+    return packed;
   }
 
   void pack_bias() {
@@ -173,7 +176,7 @@ class Operands {
   i64 depth_;
   std::vector<Value> zeros_;
   Buffer<Value> widened_;
-  Buffer<Value> weights_;
+  const Value* weights_ = nullptr;
   std::vector<Value> bias_;
   Image x_{};
   std::vector<i64> tap_offsets_;  // in x_

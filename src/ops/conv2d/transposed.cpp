@@ -114,7 +114,13 @@ std::vector<ConvProblem> ops::ConvTranspose2d::parts(bool merged) const {
 }
 
 void ops::ConvTranspose2d::on_cpu(Buffers& buffers) const {
-  for (const ConvProblem& part : parts(false)) cpu::conv2d(part.layer, part.writing_to(buffers));
+  // A small output lacks some phases, so a part is known by its first tap.
+  for (const ConvProblem& part : parts(false)) {
+    const auto tap =
+        std::bit_cast<i64>(part.params.weight.data) - std::bit_cast<i64>(inputs.weight.data);
+    cpu::conv2d(part.layer, part.writing_to(buffers), *cpu::supported_loops().front(),
+                kept != nullptr && part.layer.taps() > 0 ? &kept->of_part(tap) : nullptr);
+  }
 }
 
 Prepared ops::ConvTranspose2d::plan(const Limits& limits) const {
