@@ -8,7 +8,7 @@ import argparse
 import copy
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,10 +30,13 @@ from vicino.compat.spconv.pytorch import SparseConvTensor
 Row = dict[str, str]
 
 
-def back_to_back(call: Callable[[], object], device: torch.device) -> str:
-    for _ in range(3):
+def back_to_back(calls: Mapping[str, Callable[[], object]], device: torch.device) -> Row:
+    """Each gets the best of three turns, since a machine's speed drifts."""
+    timer: Any = partial(eager_time, calls=20) if device.type == "cuda" else wall_time
+    for call in [*calls.values()] * 3:
         call()
-    return f"{eager_time(call, 20) if device.type == 'cuda' else wall_time(call):,.0f}"
+    turns = [{way: timer(call) for way, call in calls.items()} for _ in range(3)]
+    return {way: f"{min(turn[way] for turn in turns):,.0f}" for way in calls}
 
 
 def compiled(model: Any, **options: Any) -> Any:
@@ -53,7 +56,7 @@ def image_row(name: str, device: torch.device, options: argparse.Namespace) -> R
     if not options.no_compile:
         settings = {"freezing": True, "triton.cudagraphs": device.type == "cuda"}
         calls["torch.compile"] = compiled(model, options=settings)
-    return {way: back_to_back(partial(call, x), device) for way, call in calls.items()} | row
+    return back_to_back({way: partial(call, x) for way, call in calls.items()}, device) | row
 
 
 def written_out(model: Any) -> Any:
@@ -84,12 +87,12 @@ def point_rows(name: str, device: torch.device, options: argparse.Namespace) -> 
     for trains in (False, True):
         calls = {way: partial(run, model.train(trains), trains) for way, model in ways.items()}
         step = "training pass" if trains else "inference"
-        wall = {way: back_to_back(call, device) for way, call in calls.items()} | {"optimize": ""}
+        others = {}
         if not trains:
             with lowered():
-                fast = vicino.optimize(fused, points)
-            wall["optimize"] = back_to_back(partial(run, fast, False), device)
-        yield {"Measure": f"{step}, wall time"} | wall
+                others["optimize"] = partial(run, vicino.optimize(fused, points), False)
+        wall = back_to_back(calls | others, device)
+        yield {"Measure": f"{step}, wall time"} | wall | {"optimize": wall.get("optimize", "")}
         if on_card:
             times = {way: f"{graph_time(call, 2):,.0f}" for way, call in calls.items()}
             yield {"Measure": f"{step}, as a graph"} | times | {"optimize": ""}
@@ -123,10 +126,8 @@ def sparse_row(clouds: int, device: torch.device, options: argparse.Namespace) -
     def on_next(call: Any, endless: Iterator[Any]) -> None:
         call(next(endless))
 
-    return {"Most sites": f"{len(frames[1].indices):,}"} | {
-        way: back_to_back(partial(on_next, call, itertools.cycle(frames)), device)
-        for way, call in calls.items()
-    }
+    endless = {way: partial(on_next, call, itertools.cycle(frames)) for way, call in calls.items()}
+    return {"Most sites": f"{len(frames[1].indices):,}"} | back_to_back(endless, device)
 
 
 def main() -> None:

@@ -36,7 +36,7 @@ def by_definition(scale, points, centres, features):
 @pytest.mark.parametrize("mlp", [[7], [7, 5]])
 @pytest.mark.parametrize("channels", [0, 4])
 def test_values_and_gradients(device, training, mlp, channels):
-    layer = trained(SetAbstraction(20, [0.2, 0.4], [4, 9], channels, mlp, normalize=True))
+    layer = trained(SetAbstraction(20, [0.2, 0.4], [4, 90], channels, mlp, normalize=True))
     layer.to(device, torch.float64).train(training)
     points, features = (torch.rand(2, 200, c, device=device).double() for c in (3, channels))
     inputs = [points.requires_grad_(), *layer.parameters()]
@@ -76,7 +76,7 @@ def test_the_fold_keeps_positions_exact_under_autocast(device):
 
 @pytest.mark.parametrize("mlp", [[6], [6, 6]])
 def test_padding_passes_through_a_network(device, mlp):
-    layers = [SetAbstraction(16, 0.5, 8, 2, mlp), SetAbstraction(None, None, None, 6, [5])]
+    layers = [SetAbstraction(16, 0.5, 64, 2, mlp), SetAbstraction(None, None, None, 6, [5])]
     down, whole = (trained(layer).to(device).eval() for layer in layers)
     points, features = torch.rand(3, 40, 3, device=device), torch.rand(3, 40, 2, device=device)
     features[1, 10:] = torch.nan
@@ -166,7 +166,7 @@ def test_feature_propagation(device):
 
 @pytest.mark.parametrize("training", [True, False])
 def test_the_layers_compile_whole(device, training):
-    down, up = SetAbstraction(10, 0.4, 8, 2, [6]), FeaturePropagation(6, [4])
+    down, up = SetAbstraction(10, 0.4, 96, 2, [6]), FeaturePropagation(6, [4])
     torch.nn.ModuleList([down, up]).to(device).train(training)
 
     def network(points, features):

@@ -44,9 +44,7 @@ Prepared conv::ConvPlan::launches(const ConvProblem& problem, const Limits& limi
 }
 
 void ops::Conv2d::on_cpu(Buffers& buffers) const {
-  if (outputs[0].data == nullptr)
-    cpu::prefer_huge_pages(buffers.output(0),
-                           element_count(outputs[0]) * size_of(outputs[0].dtype));
+  cpu::prefer_huge_pages(buffers.output(0), element_count(outputs[0]) * size_of(outputs[0].dtype));
   cpu::conv2d(problem.layer, problem.writing_to(buffers), *cpu::supported_loops().front(),
               kept != nullptr ? &kept->of_part(0) : nullptr);
 }

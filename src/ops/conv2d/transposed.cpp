@@ -114,6 +114,7 @@ std::vector<ConvProblem> ops::ConvTranspose2d::parts(bool merged) const {
 }
 
 void ops::ConvTranspose2d::on_cpu(Buffers& buffers) const {
+  cpu::prefer_huge_pages(buffers.output(0), element_count(outputs[0]) * size_of(outputs[0].dtype));
   // A small output lacks some phases, so a part is known by its first tap.
   for (const ConvProblem& part : parts(false)) {
     const auto tap =
