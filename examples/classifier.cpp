@@ -94,8 +94,8 @@ class Network {
  private:
   // The state dict's next floats.
   const float* take(std::int64_t count) {
-    if ((next_ += count) > std::ssize(weights_))
-      throw std::runtime_error("weights.bin is too short");
+    next_ += count;
+    if (next_ > std::ssize(weights_)) throw std::runtime_error("weights.bin is too short");
     return &weights_[next_ - count];
   }
 

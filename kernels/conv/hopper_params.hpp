@@ -158,7 +158,11 @@ struct HopperConv {
     const bool exists =
         has_halo() ? at.image < extent.images && at.y < extent.out_height && at.x < extent.out_width
                    : number < extent.out_pixels();
-    return {exists && row * strip_width < pixels() ? at.image : -1, at.y, at.x};
+    const bool is_inside = exists && row * strip_width < pixels();
+    if (has_halo() && layer.outputs == Outputs::dense)
+      return {is_inside ? 0 : -1, 0,
+              (at.image * extent.out_height + at.y) * extent.out_width + at.x};
+    return {is_inside ? at.image : -1, at.y, at.x};
   }
 
   // Blocks stay resident. Each keeps its filters, and takes tiles of pixels in turn. But a cluster

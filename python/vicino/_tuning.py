@@ -12,7 +12,7 @@ from vicino._progress import Progress
 
 
 def table(trials: list[Trial], operations: float | None) -> str:
-    lines = ["rank  loop    block_m  block_n  block_k  stages  threads        us"]
+    lines = ["rank  loop       block_m  block_n  block_k  stages  threads        us"]
     lines[0] += "  TFLOP/s" if operations else ""
     for rank, trial in enumerate(trials, 1):
         config = trial.config
@@ -21,7 +21,7 @@ def table(trials: list[Trial], operations: float | None) -> str:
             result = f"{trial.microseconds:10.1f}"
             result += f"{operations / trial.microseconds / 1e6:9.1f}" if operations else ""
         lines.append(
-            f"{rank:4}  {getattr(config, 'loop', '-'):6}{config.block_m:9}{config.block_n:9}"
+            f"{rank:4}  {getattr(config, 'loop', '-'):9}{config.block_m:9}{config.block_n:9}"
             f"{config.block_k:9}{config.stages:8}{config.threads:9}{result}"
         )
     return "\n".join(lines)

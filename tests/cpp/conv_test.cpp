@@ -287,38 +287,39 @@ struct LoopCase {
 };
 
 // Narrow groups, TF32, torch's default layout and the phases of strided windows.
-const std::vector<LoopCase> loop_cases{
-    {ConvLoop::depthwise, grouped(144, 1, {3, 3}, {.padding = {1, 1}})},
-    {ConvLoop::depthwise,
-     grouped(74, 1, {7, 5}, {.stride = {2, 2}, .padding = {3, 2}}, DType::bfloat16)},
-    {ConvLoop::depthwise,
-     grouped(24, 1, {3, 2}, {.stride = {3, 1}, .dilation = {2, 3}}, DType::float32)},
-    {ConvLoop::depthwise,
-     grouped(5, 1, {3, 3}, {.padding = {1, 2}}, DType::float16, Layout::dense)},
-    {ConvLoop::grouped, grouped(18, 4, {3, 3}, {.padding = {1, 1}})},
-    {ConvLoop::grouped, grouped(4, 4, {2, 1}, {.stride = {1, 3}})},
-    {ConvLoop::grouped, grouped(9, 8, {3, 3}, {.stride = {2, 2}, .padding = {1, 1}})},
-    {ConvLoop::grouped,
-     grouped(5, 16, {2, 3}, {.dilation = {2, 1}}, DType::float16, Layout::dense)},
-    {ConvLoop::grouped, grouped(3, 32, {1, 3}, {.padding = {0, 1}})},
-    {ConvLoop::mma, wide(DType::float32, {3, 3}, {.tf32 = true}, Layout::channels_last)},
-    {ConvLoop::halo,
-     wide(DType::float32, {3, 3}, {.padding = {1, 1}, .tf32 = true}, Layout::channels_last)},
-    {ConvLoop::im2col,
-     wide(DType::float32, {2, 1}, {.stride = {1, 2}, .tf32 = true}, Layout::dense)},
-    {ConvLoop::halo, wide(DType::float16, {3, 3}, {.padding = {1, 1}}, Layout::dense)},
-    {ConvLoop::im2col, wide(DType::bfloat16, {1, 1}, {}, Layout::dense, 128)},
-    {ConvLoop::halo,
-     wide(DType::float16, {5, 5}, {.stride = {2, 2}, .padding = {2, 2}}, Layout::channels_last)},
-    {ConvLoop::halo,
-     wide(DType::float16, {4, 7}, {.stride = {4, 3}, .padding = {3, 0}, .dilation = {2, 2}},
-          Layout::dense, 24)}};
+std::vector<LoopCase> loop_cases() {
+  return {{ConvLoop::depthwise, grouped(144, 1, {3, 3}, {.padding = {1, 1}})},
+          {ConvLoop::depthwise,
+           grouped(74, 1, {7, 5}, {.stride = {2, 2}, .padding = {3, 2}}, DType::bfloat16)},
+          {ConvLoop::depthwise,
+           grouped(24, 1, {3, 2}, {.stride = {3, 1}, .dilation = {2, 3}}, DType::float32)},
+          {ConvLoop::depthwise,
+           grouped(5, 1, {3, 3}, {.padding = {1, 2}}, DType::float16, Layout::dense)},
+          {ConvLoop::grouped, grouped(18, 4, {3, 3}, {.padding = {1, 1}})},
+          {ConvLoop::grouped, grouped(4, 4, {2, 1}, {.stride = {1, 3}})},
+          {ConvLoop::grouped, grouped(9, 8, {3, 3}, {.stride = {2, 2}, .padding = {1, 1}})},
+          {ConvLoop::grouped,
+           grouped(5, 16, {2, 3}, {.dilation = {2, 1}}, DType::float16, Layout::dense)},
+          {ConvLoop::grouped, grouped(3, 32, {1, 3}, {.padding = {0, 1}})},
+          {ConvLoop::mma, wide(DType::float32, {3, 3}, {.tf32 = true}, Layout::channels_last)},
+          {ConvLoop::halo,
+           wide(DType::float32, {3, 3}, {.padding = {1, 1}, .tf32 = true}, Layout::channels_last)},
+          {ConvLoop::im2col,
+           wide(DType::float32, {2, 1}, {.stride = {1, 2}, .tf32 = true}, Layout::dense)},
+          {ConvLoop::halo, wide(DType::float16, {3, 3}, {.padding = {1, 1}}, Layout::dense)},
+          {ConvLoop::im2col, wide(DType::bfloat16, {1, 1}, {}, Layout::dense, 128)},
+          {ConvLoop::halo, wide(DType::float16, {5, 5}, {.stride = {2, 2}, .padding = {2, 2}},
+                                Layout::channels_last)},
+          {ConvLoop::halo,
+           wide(DType::float16, {4, 7}, {.stride = {4, 3}, .padding = {3, 0}, .dilation = {2, 2}},
+                Layout::dense, 24)}};
+}
 
 class GpuLoops : public testing::TestWithParam<int> {};
 
 TEST_P(GpuLoops, ListedTilesAreExact) {
   VICINO_NEEDS_GPU();
-  const auto& [loop, spec] = loop_cases.at(GetParam());
+  const auto [loop, spec] = loop_cases().at(GetParam());
   const bool on_hopper = loop == ConvLoop::halo || loop == ConvLoop::im2col;
   // With more multiprocessors, tiles are few enough to be split.
   const cuda::Card& card = card_as(0, GetParam() % 2 == 0 ? 30 : 3);
@@ -333,7 +334,7 @@ TEST_P(GpuLoops, ListedTilesAreExact) {
     EXPECT_TRUE(call.is_right_with(plans[i], card));
 }
 
-INSTANTIATE_TEST_SUITE_P(Sweep, GpuLoops, testing::Range(0, static_cast<int>(loop_cases.size())));
+INSTANTIATE_TEST_SUITE_P(Sweep, GpuLoops, testing::Range(0, static_cast<int>(loop_cases().size())));
 
 class GpuStem : public testing::TestWithParam<int> {};
 

@@ -15,6 +15,7 @@ from vicino._optimize.state import version_of
 from vicino._torch.conv import Window
 
 NO_KERNEL = "Vicino has no kernel for it here"
+SMALL_LAYER = 2e7  # operations; under this, any kernel takes little more than its launch
 LONGEST_AXIS = 2**24  # of a convolution
 IN_PLACE = {
     "relu": functional.relu,
@@ -127,7 +128,9 @@ class Convolution(Dense):
             call.check(None)
         except (TypeError, ValueError) as error:
             return str(error)
-        chosen = call.chosen() if x.is_cuda and self.window.output_padding is None else None
+        if not x.is_cuda or self.window.output_padding or call.operations() < SMALL_LAYER:
+            return None
+        chosen = call.chosen()
         return "Vicino has no fast kernel for it" if chosen and chosen.loop == "direct" else None
 
 

@@ -93,7 +93,8 @@ bool is_channels_last(const View& x) {
 
 // A convolution's output, which is channels-last if `x` is.
 template <class View>
-View output_for(const View& x, SizeOf<View> filters, SizeOf<View> height, SizeOf<View> width) {
+View output_for(const View& x, const SizeOf<View>& filters, const SizeOf<View>& height,
+                const SizeOf<View>& width) {
   const DType dtype = x.dtype == DType::int8 ? DType::int32 : x.dtype;
   if (!is_channels_last(x)) return layout(x, x.rank - 3, {filters, height, width}, dtype);
   View out = layout(x, x.rank - 3, {height, width, filters}, dtype);
