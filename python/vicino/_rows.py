@@ -210,7 +210,7 @@ class Groups(NamedTuple):
         indices, valid = self.filled()
         layers: list[Any] = leaves_of(mlp)
         source = self.points if self.features is None else self.features
-        dtype = [*mlp.parameters(), source][0].dtype  # noqa: RUF015 (torch 2.4 compiles no default)
+        dtype = [*mlp.parameters(), source][0].dtype
         listed = indices is not None and self.points is not None and self.query_features is None
         if listed and layers and is_untouched(layers[0], nn.Linear):
             # Being linear, it can meet each point's features once, before grouping.

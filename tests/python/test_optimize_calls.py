@@ -154,6 +154,19 @@ def test_a_model_with_a_state(x, forward):
         assert_same(fast, model, x + shift)
 
 
+def takes_a_gain(self, x, gain=None):
+    if gain is not None:
+        self.gain = gain
+    return self.a(x) * self.gain
+
+
+def test_a_state_that_only_other_calls_change(x):
+    model = net(takes_a_gain, x, gain=1)
+    fast = vicino.optimize(model, x)
+    for gain in (None, 2, None, None, None, 3, None):
+        assert_same(fast, model, x, *([gain] if gain else []))
+
+
 def test_hooks_are_called(x):
     model, seen = trained(nn.Sequential(deep(), unit()), x.device), []
     model[1][0].register_forward_hook(lambda _module, _inputs, out: seen.append(out.clone()))
@@ -247,6 +260,7 @@ def test_what_is_refused():
         fast.train()
     with pytest.raises(RuntimeError, match="cannot be moved or converted"):
         fast.half()
+    assert fast.to("cpu").float().eval() is fast
     with pytest.raises(TypeError, match="cannot be saved or copied"):
         copy.deepcopy(fast)
     with pytest.raises(TypeError, match="needs example inputs"):

@@ -30,13 +30,14 @@ class Part:
         self.module, self.forward = module, module.forward
         self.replaced = vars(module).get("forward")
         self.reason: str | None = None  # why its own code runs in torch
+        # Code that runs in Python could change anything: round an inner part, it always does.
+        self.is_inner = self.may_have_changed = is_inner
         self.changes = 0
         vars(module)["forward"] = self
-        self.start(is_inner)
+        self.start()
 
-    def start(self, is_inner: bool) -> None:
-        # The code round an inner part runs in Python, and could change anything in it.
-        self.snapshot = Snapshot(self.module) if is_inner else None
+    def start(self) -> None:
+        self.snapshot = Snapshot(self.module)
         self.programs = Programs(self.original)
         self.programs.has_rows = any(isinstance(one, Windowed) for one in self.module.modules())
 
@@ -61,15 +62,20 @@ class Part:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return self.forward(*arguments, **keywords)
-        if self.changes <= MOST_CHANGES and self.snapshot and not self.snapshot.holds():
-            self.changes += 1
-            self.start(is_inner=True)
+        if self.may_have_changed and self.changes <= MOST_CHANGES:
+            self.may_have_changed = self.is_inner
+            if not self.snapshot.holds(but_for=Part):
+                self.changes += 1
+                self.start()
 
         def in_torch(reason: str | None) -> Any:
             if reason is not None and self.reason is None:
                 self.reason = reason
                 divide(self.module)
-            return self.forward(*arguments, **keywords)
+            try:
+                return self.forward(*arguments, **keywords)
+            finally:
+                self.may_have_changed = True
 
         if self.changes > MOST_CHANGES:
             return in_torch("its attributes keep changing")
@@ -165,10 +171,14 @@ class Optimized(Module):
             raise RuntimeError("an optimized model cannot be trained; train the original")
         return self
 
-    def _apply(self, *_: Any, **__: Any) -> Any:
-        raise RuntimeError(
-            "an optimized model cannot be moved or converted; do that before optimize"
-        )
+    def _apply(self, convert: Any, *_: Any, **__: Any) -> Any:
+        for tensor in self.parts[0].snapshot.tensors:
+            converted = convert(tensor.new_empty(0))
+            if (converted.dtype, converted.device) != (tensor.dtype, tensor.device):
+                raise RuntimeError(
+                    "an optimized model cannot be moved or converted; do that before optimize"
+                )
+        return self
 
     def __getstate__(self) -> Any:
         raise TypeError("an optimized model cannot be saved or copied; do that with the original")

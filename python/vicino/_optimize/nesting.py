@@ -18,6 +18,11 @@ class NotCaptured(Exception):
     """Its message says why something stays in torch, and follows the word "because"."""
 
 
+def summary_of(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:200]}"
+
+
 def flatten(value: Any, tensors: list[Tensor]) -> Any:
     """Return the form. A tensor is added to `tensors` unless it is there already."""
     kind = type(value)

@@ -22,7 +22,7 @@ from vicino._optimize.layers import (
     MaxPool,
     SparseConvolution,
 )
-from vicino._optimize.nesting import NotCaptured, unflatten
+from vicino._optimize.nesting import NotCaptured, summary_of, unflatten
 from vicino._optimize.rows import FEWEST_SITES, allow_padding, output_sizes, varies
 from vicino._optimize.trace import Input, Traced
 
@@ -192,7 +192,7 @@ class Program:
                 self.padded(examples)
             self.replay = self.padded or replay.Replay(self.run, examples, self.written)
         except RuntimeError as error:
-            self.without_graph = f"capturing one failed ({str(error).splitlines()[0]})"
+            self.without_graph = f"capturing one failed ({summary_of(error)})"
 
     def __call__(self, tensors: list[Tensor], may_replay: bool = True) -> Any:
         results: list[Any] = (

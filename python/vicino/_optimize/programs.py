@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from vicino import _core
-from vicino._optimize.nesting import NotCaptured, flatten, unflatten
+from vicino._optimize.nesting import NotCaptured, flatten, summary_of, unflatten
 from vicino._optimize.program import Program, TooFewSites
 from vicino._optimize.replay import CAPTURING
 from vicino._optimize.trace import HasSites, Input, trace
@@ -127,10 +127,16 @@ class Programs:
             return function(*arguments, **keywords)
 
         expected = result_of(in_torch)
-        with torch._C._DisableAutocast():
-            program = Program(traced, inputs, settings_for(tensors)[-1])
-        result_of(program.start_graph)
-        if why := difference(result_of(program), expected, program.rounding):
+        try:
+            with torch._C._DisableAutocast():
+                program = Program(traced, inputs, settings_for(tensors)[-1])
+            result_of(program.start_graph)
+            result = result_of(program)
+        except (NotCaptured, TooFewSites):
+            raise
+        except Exception as error:  # the model itself has just run
+            raise NotCaptured(f"rewriting it failed ({summary_of(error)})") from error
+        if why := difference(result, expected, program.rounding):
             raise Differs(f"its rewritten form gives another result: {why}")
         return program
 

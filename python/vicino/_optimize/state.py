@@ -64,8 +64,20 @@ class Snapshot:
     def current(self) -> list[int]:
         return [*map(id, chain(*self.views)), *map(version_of, self.tensors)]
 
-    def holds(self) -> bool:
-        return self.current() == self.stamp
+    def holds(self, but_for: Any = ()) -> bool:
+        """Additions of the type `but_for` do not count."""
+        if (now := self.current()) == self.stamp:
+            return True
+        before = chain(*map(items_of, self.contents))
+        ids = [
+            [id(i) for i in items if not isinstance(i, but_for)]
+            for items in (before, chain(*self.views))
+        ]
+        versions = [stamp[len(stamp) - len(self.tensors) :] for stamp in (self.stamp, now)]
+        if ids[0] != ids[1] or versions[0] != versions[1]:
+            return False
+        self.stamp = now
+        return True
 
     def restore(self) -> None:
         """All but the values of tensors."""

@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, S
 from torch.overrides import TorchFunctionMode
 
 from vicino._optimize.graphs import arguments_of, is_static, name_of
-from vicino._optimize.nesting import NotCaptured, flatten, unflatten
+from vicino._optimize.nesting import NotCaptured, flatten, summary_of, unflatten
 from vicino._optimize.rows import FEWEST_SITES, FINDS_SITES, READS_SITES
 
 
@@ -130,8 +130,7 @@ def trace(
         raise NotCaptured(f"its Python code depends on the data{place_of(error)}") from error
     except Exception as error:
         # A fault of the model's own shows again when it runs in torch.
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise NotCaptured(f"torch cannot trace it ({type(error).__name__}: {cause})") from error
+        raise NotCaptured(f"torch cannot trace it ({summary_of(error)})") from error
     finally:
         torch.set_autocast_cache_enabled(caches)
 
