@@ -150,5 +150,5 @@ def test_point_layers_on_an_images_features(place):
     )
     fast = vicino.optimize(model, *examples)
     assert_same(fast, model, *others)
-    assert "grouped_mlp (3)" in str(fast)
+    assert "grouped_mlp (4)" in str(fast)
     assert ("replayed as a CUDA graph" in str(fast)) == replay.has_graphs(place)

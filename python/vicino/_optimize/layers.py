@@ -109,8 +109,9 @@ class Convolution(Dense):
 
     def call(self, x: Tensor, residual: Tensor | None) -> _core.ConvCall:
         weight, bias, activation, slope = self.weights
-        options = *self.window[:4], activation, residual, slope, self.tf32
-        return _core.ConvCall(x, weight, bias, *options, self.window.output_padding)
+        stride, padding, dilation, groups, extra = self.window
+        options = stride, padding, dilation, groups, activation, residual, slope, self.tf32
+        return _core.ConvCall(x, weight, bias, *options, extra)
 
     def in_vicino(self, x: Tensor, residual: Tensor | None, out: Tensor | None = None) -> Tensor:
         out = new_image(self.shape, x.dtype, x.device) if out is None else out

@@ -171,9 +171,9 @@ class Optimized(Module):
             raise RuntimeError("an optimized model cannot be trained; train the original")
         return self
 
-    def _apply(self, convert: Any, *_: Any, **__: Any) -> Any:
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
         for tensor in self.parts[0].snapshot.tensors:
-            converted = convert(tensor.new_empty(0))
+            converted = fn(tensor.new_empty(0))
             if (converted.dtype, converted.device) != (tensor.dtype, tensor.device):
                 raise RuntimeError(
                     "an optimized model cannot be moved or converted; do that before optimize"
