@@ -150,21 +150,27 @@ class Chain:
 Fused = tuple[Chain, torch.nn.Module, tuple[Any, ...]]  # the last are the layer's arguments
 
 
+def convolution_chain(node: Node, constants: Constants, may_grow: bool = True) -> Chain:
+    """One of Vicino's own calls may have an epilogue already, and then takes in nothing more."""
+    given = arguments_of(node)
+    chain = Chain(node, constants[given["weight"]], constants[given["bias"]], constants)
+    if given.get("activation") is not None or given.get("residual") is not None:
+        chain.residual, chain.activation = given["residual"], (given["activation"], given["slope"])
+    elif may_grow:
+        chain.take_norms()
+        chain.take_epilogue()
+    return chain
+
+
 def fuse_image(node: Node, constants: Constants, tf32: bool) -> Fused | None:
     given, result = arguments_of(node), value_of(node)
     if result.dim() != 4 or not is_static(result) or not result.is_floating_point():
         return None
     extra = given["output_padding"] if given.get("transposed", True) else None
     padding = given["padding"]
-    is_own = name_of(node) == "vicino::convolve"
-    if padding is None or (is_own and given["tile"] is not None) or result.numel() == 0:
+    if padding is None or given.get("tile") is not None or result.numel() == 0:
         return None
-    chain = Chain(node, constants[given["weight"]], constants[given["bias"]], constants)
-    if is_own and (given["activation"] is not None or given["residual"] is not None):
-        chain.residual, chain.activation = given["residual"], (given["activation"], given["slope"])
-    else:
-        chain.take_norms()
-        chain.take_epilogue()
+    chain = convolution_chain(node, constants)
     geometry = pair(given["stride"]), pair(padding), pair(given["dilation"]), given["groups"]
     window = Window(*geometry, None if extra is None else pair(extra))
     weights = chain.weights(None if extra is None else window.groups)
@@ -174,13 +180,8 @@ def fuse_image(node: Node, constants: Constants, tf32: bool) -> Fused | None:
 
 def fuse_sparse(node: Node, constants: Constants) -> Fused:
     given = arguments_of(node)
-    chain = Chain(node, constants[given["weight"]], constants[given["bias"]], constants)
-    if given["activation"] is not None or given["residual"] is not None:
-        chain.residual, chain.activation = given["residual"], (given["activation"], given["slope"])
-    elif not is_static(chain.result):
-        # A fixed size means the model's own padding, which a norm would not leave at zero.
-        chain.take_norms()
-        chain.take_epilogue()
+    # A fixed size means the model's own padding, which a norm would not leave at zero.
+    chain = convolution_chain(node, constants, may_grow=not is_static(value_of(node)))
     layer = SparseConvolution(chain.weights(), given["mirrored"])
     return chain, layer, (given["features"], chain.residual, given["written"], given["read"])
 

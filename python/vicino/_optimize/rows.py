@@ -30,7 +30,7 @@ READS_SITES = {*FINDS_SITES, "vicino::site_pairs"}
 COPIES = {"alias", "detach", "clone", "_to_copy"}
 ROW_BY_ROW = {
     *COPIES,
-    *("getitem", "batch_norm", "view", "_unsafe_view", "reshape", "unsqueeze", "squeeze"),
+    *("batch_norm", "view", "_unsafe_view", "reshape", "unsqueeze", "squeeze"),
     *("hardtanh", "hardswish", "hardsigmoid", "leaky_relu", "gelu", "silu", "mish", "elu"),
     *("native_layer_norm", "constant_pad_nd", "zeros_like", "ones_like", "full_like"),
 }
