@@ -49,10 +49,8 @@ class NarrowConv {
       const u32 to = dynamic_shared() + (tap * slabs + chunk / slab_chunks) * slab_bytes +
                      (column * slab_chunks + chunk % slab_chunks) * chunk_bytes;
       const i64 from = (i64{filter} * layer.taps + params_.weight_tap(tap)) * row_chunks + chunk;
-      ChunkCopy copy;
-      copy.start(to, static_cast<const uint4*>(params_.weight) + from,
+      copy_chunk(to, static_cast<const uint4*>(params_.weight) + from,
                  filter < layer.filters && chunk < row_chunks);
-      copy.finish(to);
     }
     ChunkCopy::commit();
   }
