@@ -59,7 +59,7 @@ VICINO_DEVICE void gather_patches(HopperTiles<config>& tiles, u32 thread) {
     const Pixel origins[] = {tiles.origin(tile, 0), tiles.origin(tile, config.patches() - 1)};
 #pragma unroll 1
     for (int load = 0; load < config.patch_loads(); ++load) {
-      const int tap = constant<config>().first_tap(load % each);
+      const int tap = constant<config.tap_order()>().first_tap(load % each);
       tiles.patches.fill_by_stores([&](u32 slot) {
 #pragma unroll 1
         for (u32 i = thread; i < config.patches() * places; i += config.gathering_threads) {

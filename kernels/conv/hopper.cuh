@@ -32,7 +32,7 @@ VICINO_DEVICE void multiply_block(HopperTiles<config>& tiles, int group, HopperS
   u32 patch = 0;
 #pragma unroll unrolled
   for (int number = 0; number < taps; ++number) {
-    const HopperConv::Step step = constant<config>().step(number);
+    const TapOrder::Step step = constant<config.tap_order()>().step(number);
     const bool first = first_block && number == 0;
     if (step.starts_patch) patch = tiles.patches.take() + my_patch;
     const Weights weights{tiles.weights.take() + my_weights};

@@ -9,6 +9,40 @@
 
 namespace vicino::kernels {
 
+// Within a block of channels, steps run over the taps of one patch, and then of the next. A patch
+// serves the taps that are a period apart. Compilers do not fold `Axis::period` in a kernel's loop,
+// so this holds its results.
+struct TapOrder {
+  int y_taps, x_taps;
+  int y_period, x_period;  // no more than the taps
+
+  struct Step {
+    int tap;
+    bool starts_patch;
+  };
+
+  VICINO_INLINE constexpr int first_tap(int patch) const {
+    return patch / x_period * x_taps + patch % x_period;
+  }
+
+  VICINO_INLINE constexpr Step step(int number) const {
+    if (y_period == y_taps && x_period == x_taps) return {number, true};
+    if (y_period * x_period == 1) return {number, number == 0};
+    Step found{};
+    VICINO_UNROLL
+    for (int patch = 0; patch < y_period * x_period; ++patch) {
+      const int across = ceil_div(x_taps - patch % x_period, x_period);
+      if (number >= 0) {
+        found = {
+            first_tap(patch) + number / across * y_period * x_taps + number % across * x_period,
+            number == 0};
+      }
+      number -= ceil_div(y_taps - patch / x_period, y_period) * across;
+    }
+    return found;
+  }
+};
+
 struct HopperConv {
   static constexpr int threads = 320;  // two warp groups, and a producer warp for each operand
   static constexpr int gathering_threads = 96;  // or three for the patches
@@ -66,28 +100,9 @@ struct HopperConv {
   VICINO_INLINE constexpr int patch_loads() const { return channel_blocks() * block_patches(); }
   VICINO_INLINE constexpr bool keeps_weights() const { return weight_slots >= steps(); }
 
-  // Within a block of channels, steps run over the taps of one patch, and then of the next.
-  struct Step {
-    int tap;
-    bool starts_patch;
-  };
-  VICINO_INLINE constexpr Step step(int number) const {
-    if (!has_halo()) return {number, true};
-    Step found{};
-    VICINO_UNROLL
-    for (int phase = 0; phase < block_patches(); ++phase) {
-      const int across = layer.x.taps_in(phase % layer.x.phases());
-      if (phase == 0 || number >= 0) {
-        found = {first_tap(phase) + number / across * layer.y.period() * layer.x.taps +
-                     number % across * layer.x.period(),
-                 number == 0};
-      }
-      number -= layer.y.taps_in(phase / layer.x.phases()) * across;
-    }
-    return found;
-  }
-  VICINO_INLINE constexpr int first_tap(int patch) const {
-    return has_halo() ? patch / layer.x.phases() * layer.x.taps + patch % layer.x.phases() : patch;
+  VICINO_INLINE constexpr TapOrder tap_order() const {
+    return {layer.y.taps, layer.x.taps, has_halo() ? layer.y.phases() : layer.y.taps,
+            has_halo() ? layer.x.phases() : layer.x.taps};
   }
 
   // The slices of the last block that hold any channel. A split tile's blocks all take as many.

@@ -67,7 +67,7 @@ struct HopperTiles {
 #pragma unroll 1
       for (int step = 0; step < config.steps(); ++step) {
         const int channel = first_channel(step / layer.taps());
-        const int tap = constant<config>().step(step % layer.taps()).tap;
+        const int tap = constant<config.tap_order()>().step(step % layer.taps()).tap;
         weights.fill(config.weight_bytes(), [&](u32 to, Barrier done) {
           if (!config.transposed_weights)
             return load_box(to, params.weight, {channel, tap, first_filter(), 0}, done);
@@ -97,7 +97,7 @@ struct HopperTiles {
           VICINO_UNROLL
           for (int p = 0; p < config.patches(); ++p) {
             loaders[p].start_at(first_channel(load / each),
-                                constant<config>().first_tap(load % each),
+                                constant<config.tap_order()>().first_tap(load % each),
                                 to + p * config.patch_room(), done);
           }
         });
