@@ -77,11 +77,12 @@ VICINO_DEVICE void depthwise_conv(const ConvParams& params) {
   constexpr Layer layer = config.layer;
   using Values = Pack<Widened<Stored<layer.type>>, config.width>;
   const Extent& extent = params.extent;
-  const int first_channel = blockIdx.x % config.tiles_across() * config.channels;
+  const u32 block = block_from_the_end();
+  const int first_channel = block % config.tiles_across() * config.channels;
   const int channel = threadIdx.x % config.lanes() * config.width;
   const u32 own_tile = threadIdx.x / config.lanes();
   const Pixel tile =
-      Pixel::numbered(blockIdx.x / config.tiles_across() * config.block_tiles() + own_tile,
+      Pixel::numbered(block / config.tiles_across() * config.block_tiles() + own_tile,
                       constant<config>().bands(extent), DepthwiseConv::strips(extent));
   const Pixel out{tile.image, tile.y * config.rows, tile.x * config.columns};
   const bool exists = own_tile < config.block_tiles() && tile.image < extent.images &&

@@ -106,8 +106,9 @@ VICINO_DEVICE void multiply_groups(Sums<config.tile, false>& sums) {
 template <GroupedConv config>
 VICINO_DEVICE void grouped_conv(const ConvParams& params) {
   const Extent& extent = params.extent;
-  const int first = blockIdx.x % config.tiles_across() * config.tile.n;
-  const Pixel tile = Pixel::numbered(blockIdx.x / config.tiles_across(),
+  const u32 block = block_from_the_end();
+  const int first = block % config.tiles_across() * config.tile.n;
+  const Pixel tile = Pixel::numbered(block / config.tiles_across(),
                                      constant<config>().bands(extent), GroupedConv::strips(extent));
   const Pixel out{tile.image, tile.y * config.rows(), tile.x * strip_width};
   follow_previous_kernel();

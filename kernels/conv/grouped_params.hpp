@@ -46,7 +46,7 @@ struct GroupedConv {
 
   VICINO_INLINE constexpr int block_threads() const { return tile.threads; }
   VICINO_INLINE constexpr int resident_blocks() const {
-    return (pairs() ? 384 : 512) / tile.threads;
+    return (pairs() && tile.sums_per_thread() > 32 ? 384 : 512) / tile.threads;
   }
   VICINO_INLINE constexpr int tiles_across() const { return ceil_div(layer.all_filters(), tile.n); }
   VICINO_INLINE static constexpr int strips(const Extent& extent) {

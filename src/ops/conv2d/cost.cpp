@@ -50,7 +50,7 @@ double cycles(const DepthwiseConv& kernel, const Extent& extent, const Limits& l
       outputs * (layer.taps() + 3) + loads * (kernel.width + 5) + 12 * staged + 150;
   // Unless channels are the input's outer axis, short runs of them waste parts of sectors.
   const double run = kernel.channels * size_of(layer.type);
-  const double waste = kernel.channels == 1 ? 1 : (std::ceil(run / 32) * 32 + 16) / run;
+  const double waste = kernel.channels == 1 ? 1 : (std::ceil(run / 32) * 32 + 28) / run;
   const double read = loads * kernel.threads * kernel.width * size_of(layer.type) * waste;
   return each * (instructions * kernel.threads / 128 + read / shared_rate) + instructions +
          2 * load_latency;
