@@ -38,10 +38,8 @@ class Backward {
       team_.prefetch();
 
       of_weight.update([&](int unit, Unit& sums) {
-        constexpr Order order = layer == 0 ? Order::transposed : Order::along_k;
-        multiply(sums, team_.template operand<Order::along_k>(of_sums, unit / input_units),
-                 team_.template operand<order>(stages.inputs, unit % input_units));
-        wait_for_multiplies<0>(sums);
+        team_.template add_over_rows<layer == 0>(sums, of_sums, unit / input_units, stages.inputs,
+                                                 unit % input_units);
       });
       if constexpr (layer > 0) {
         of_norm.update([&](int unit, FilterSums& sums) {
@@ -117,7 +115,7 @@ class Backward {
     constexpr i64 first = shape.first_byte(layer, true);
     return weights_times<Own::tile, shape.slices_for(shape.filters[layer])>(
         params_.transposed + first, unit,
-        [&](int step) { return team_.template operand<Order::transposed>(of_sums, step); });
+        [&](int step) { return team_.template along_channels<false>(of_sums, step); });
   }
 
   // Keeps the gradient of the norm before for the next pass, and adds it to that norm's two sums.
@@ -162,12 +160,17 @@ class Backward {
       const float terms[] = {a, b};
       scatter<pass.kind.sums()>(params_.scatter, element, terms);
     };
+    // Read first, since no load may pass an atomic addition.
+    int points[unit_quads][2];
+    gradient.for_each([&](int, int granule, int i, float) {
+      points[granule][i] = team_.table().points[Unit::column(granule, i)];
+    });
     gradient.for_each([&](int half, int granule, int i, float upper) {
       const float lower = gradient.at(1, granule, i);
       if (half > 0 || (upper == 0 && lower == 0)) return;
       const int row = Unit::column(granule, i);
       if (place < query_place || is_step) {
-        add(team_.table().points[row] * point_width +
+        add(points[granule][i] * point_width +
                 (is_step ? point_features + place - step_place : place),
             upper * scale, lower * scale);
       }

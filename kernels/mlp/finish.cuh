@@ -38,20 +38,21 @@ VICINO_DEVICE Pack<double, 4> add_filter_parts(const MlpParams& params, TermsOf 
 
 template <MlpKind kind>
 VICINO_DEVICE void mlp_statistics(const MlpParams& params) {
+  const MlpShape& shape = params.mlp.shape;
+  const int layer = params.layer, filter = blockIdx.x;
+  const LayerNorms norms = params.mlp.norms(layer);
+  Norm& result = params.norms[shape.first_norm(layer) + filter];
   const auto totals = add_filter_parts(params, [](Floats4 part) {
     const double origin = part.at[0], steps = part.at[1], count = part.at[3];
     return Pack<double, 4>{count, count * origin + steps,
                            (count * origin + 2 * steps) * origin + part.at[2]};
   });
   if (threadIdx.x > 0) return;
-  const MlpWeights& mlp = params.mlp;
-  const int layer = params.layer, filter = blockIdx.x;
   const double count = totals.at[0];
   const double mean = totals.at[1] / fmax(count, 1.0);
   const double variance = totals.at[2] / fmax(count, 1.0) - mean * mean;
-  const float sign = layer == mlp.shape.depth - 1 ? mlp.direction(layer, filter) : 1;
-  mlp.set_statistics(layer, filter, count, sign * mean, variance < 0 ? 0 : variance);
-  params.norms[mlp.shape.first_norm(layer) + filter] = mlp.norm(layer, filter);
+  const float sign = layer == shape.depth - 1 ? norms.direction(filter) : 1;
+  result = norms.set_statistics(filter, count, sign * mean, variance < 0 ? 0 : variance);
 }
 
 // One of the last layer's filters, for its maxima.
@@ -64,7 +65,7 @@ struct LastFilter {
   int layer = params.mlp.shape.depth - 1;
   int filters = params.mlp.shape.filters[layer];
   Norm norm = params.norms[params.mlp.shape.first_norm(layer) + filter];
-  float direction = filter < filters ? params.mlp.direction(layer, filter) : 0;
+  float direction = filter < filters ? params.mlp.norms(layer).direction(filter) : 0;
   float slope = params.mlp.slopes[layer];
 
   // Calls `visit(element, key, sum)`.
@@ -126,17 +127,18 @@ VICINO_DEVICE void mlp_winners(const MlpParams& params) {
 
 template <MlpKind kind>
 VICINO_DEVICE void mlp_norm_gradient(const MlpParams& params) {
+  const LayerNorms norms = params.mlp.norms(params.layer);
   const auto totals = add_filter_parts(
       params, [](Floats4 part) { return Pack<double, 4>{part.at[0], part.at[1]}; });
   if (threadIdx.x > 0) return;
-  params.norm_slopes[blockIdx.x] = params.mlp.through_norm(params.layer, blockIdx.x, totals.at[0],
-                                                           totals.at[1], params.of_parameters);
+  params.norm_slopes[blockIdx.x] =
+      norms.through_norm(blockIdx.x, totals.at[0], totals.at[1], params.of_parameters);
 }
 
 // A block has one warp's quad of a unit, and its warps share the teams' parts.
 template <MlpKind kind>
 VICINO_DEVICE void mlp_weight_gradient(const MlpParams& params) {
-  constexpr int warps = mlp_threads / 32;
+  constexpr int warps = adding_threads / 32;
   __shared__ Floats4 of_warps[warps][32];
   const int warp = threadIdx.x / 32;
   const int number = blockIdx.x * 32 + lane_id();
@@ -146,13 +148,15 @@ VICINO_DEVICE void mlp_weight_gradient(const MlpParams& params) {
     for (int i = 0; i < 4; ++i) total.at[i] += part.at[i];
   };
   follow_previous_kernel();
+  const int used = blockDim.x / 32;
 #pragma unroll 8
-  for (int part = warp; part < params.parts; part += warps)
+  for (int part = warp; part < params.parts; part += used)
     add(params.weight_parts[i64{part} * gridDim.x * 32 + number]);
   of_warps[warp][lane_id()] = total;
   __syncthreads();
   if (warp > 0) return;
-  for (int other = 1; other < warps; ++other) add(of_warps[other][lane_id()]);
+#pragma unroll 4
+  for (int other = 1; other < used; ++other) add(of_warps[other][lane_id()]);
 
   const MlpShape& shape = params.mlp.shape;
   const int layer = params.layer;
@@ -176,11 +180,26 @@ VICINO_DEVICE void mlp_input_gradients(const MlpParams& params) {
   const MlpShape& shape = params.mlp.shape;
   const InputSums& sums = params.inputs;
   const int points = params.groups.all_points(), queries = params.groups.all_queries();
+  follow_previous_kernel();
+  // A warp takes a row, or eight rows of coordinates.
   const auto write = [&](const AnyFloats& to, i64 rows, int columns, i64 first, i64 pitch) {
-    for_each_index(to.data == nullptr ? 0 : rows * columns, [&](i64 i) {
-      const i64 row = i / columns;
-      to.set(i, total_of<kind.sums()>(params.scatter, first + row * pitch + (i - row * columns)));
-    });
+    const int shift = columns <= 4 ? 2 : 5;
+    const i64 thread = i64{blockIdx.x} * mlp_threads + threadIdx.x;
+    if (to.data == nullptr) return;
+    for (i64 row = thread >> shift; row < rows; row += gridDim.x * (mlp_threads >> shift)) {
+      for (int column = thread & ((1 << shift) - 1); column < columns; column += 128) {
+        float totals[4];
+        VICINO_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          totals[i] = total_of<kind.sums()>(
+              params.scatter, first + row * pitch + min(column + 32 * i, columns - 1));
+        }
+        VICINO_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          if (column + 32 * i < columns) to.set(row * columns + column + 32 * i, totals[i]);
+        }
+      }
+    }
   };
   const i64 point_pitch = sums.point_start(shape, 1), query_pitch = sums.query_start(shape, 0, 1);
   const i64 first_query = sums.point_start(shape, points);

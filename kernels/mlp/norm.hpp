@@ -17,6 +17,83 @@ struct alignas(8) NormSlopes {
   float level, tilt;
 };
 
+// One layer's part of the parameters and the statistics.
+struct LayerNorms {
+  const float* parameters;
+  i64 first_vector;  // among those
+  int filters;
+  float* statistics;  // its first column
+  int all_filters;
+  float epsilon;
+  bool takes_batch;
+
+  VICINO_INLINE i64 place_of(LayerVector vector, int filter) const {
+    return first_vector + static_cast<int>(vector) * filters + filter;
+  }
+  VICINO_INLINE float given(LayerVector vector, int filter) const {
+    return parameters[place_of(vector, filter)];
+  }
+  VICINO_INLINE float& statistic(Statistic which, int filter) const {
+    return statistics[static_cast<int>(which) * all_filters + filter];
+  }
+
+  // A norm and an activation keep the order of a filter's sums, or with -1, reverse it.
+  VICINO_INLINE float direction(int filter) const {
+    return given(LayerVector::gain, filter) < 0 ? -1 : 1;
+  }
+
+  // From the mean and variance of `count` rows. Fewer than two move no running statistic.
+  VICINO_INLINE Norm set_statistics(int filter, double count, double mean, double variance) const {
+    const float running_mean = given(LayerVector::mean, filter);
+    const float running_variance = given(LayerVector::variance, filter);
+    const Norm result = norm_for(filter, static_cast<float>(mean), static_cast<float>(variance));
+    const auto set = [&](Statistic which, double value) {
+      statistic(which, filter) = static_cast<float>(value);
+    };
+    set(Statistic::mean, mean);
+    set(Statistic::variance, variance);
+    set(Statistic::count, count);
+    set(Statistic::next_mean, count > 1 ? mean : running_mean);
+    set(Statistic::next_variance, count > 1 ? variance * count / (count - 1) : running_variance);
+    return result;
+  }
+
+  VICINO_INLINE Norm use_running_statistics(int filter) const {
+    return set_statistics(filter, 0, given(LayerVector::mean, filter),
+                          given(LayerVector::variance, filter));
+  }
+
+  // Once its statistics are set.
+  VICINO_INLINE Norm norm(int filter) const {
+    return norm_for(filter, statistic(Statistic::mean, filter),
+                    statistic(Statistic::variance, filter));
+  }
+
+  VICINO_INLINE Norm norm_for(int filter, float mean, float variance) const {
+    const float inverse = 1 / sqrtf(variance + epsilon);
+    const float scale = inverse * given(LayerVector::gain, filter);
+    return {scale, given(LayerVector::bias, filter) - mean * scale, mean, inverse};
+  }
+
+  // Writes the gradients of a filter's four values. Over all rows, `total` is the sum of the
+  // gradient of the norm's result, and `moment` the sum of that times (sum - mean).
+  VICINO_INLINE NormSlopes through_norm(int filter, double total, double moment,
+                                        float* gradient) const {
+    const auto set = [&](LayerVector vector, double value) {
+      gradient[place_of(vector, filter)] = static_cast<float>(value);
+    };
+    const Norm own = norm(filter);
+    const double count = statistic(Statistic::count, filter);
+    const double tilt = moment * own.inverse_deviation * own.inverse_deviation;
+    set(LayerVector::gain, moment * own.inverse_deviation);
+    set(LayerVector::bias, total);
+    set(LayerVector::mean, takes_batch ? 0 : -total * own.scale);
+    set(LayerVector::variance, takes_batch ? 0 : -tilt * own.scale / 2);
+    if (count == 0) return {};
+    return {static_cast<float>(total / count), static_cast<float>(tilt / count)};
+  }
+};
+
 struct MlpWeights {
   MlpShape shape;
   float slopes[max_layers];  // of each activation, below zero
@@ -29,62 +106,15 @@ struct MlpWeights {
   VICINO_INLINE const float* weight(int layer) const {
     return parameters + shape.first_parameter(layer);
   }
-  VICINO_INLINE float given(int layer, LayerVector vector, int filter) const {
-    return parameters[shape.place_of(layer, vector) + filter];
-  }
-  VICINO_INLINE float& statistic(int layer, Statistic which, int filter) const {
-    return statistics[shape.place_of(layer, which) + filter];
-  }
-
-  // A norm and an activation keep the order of a filter's sums, or with -1, reverse it.
-  VICINO_INLINE float direction(int layer, int filter) const {
-    return given(layer, LayerVector::gain, filter) < 0 ? -1 : 1;
-  }
-
-  // From the mean and variance of `count` rows. Fewer than two move no running statistic.
-  VICINO_INLINE void set_statistics(int layer, int filter, double count, double mean,
-                                    double variance) const {
-    const auto set = [&](Statistic which, double value) {
-      statistic(layer, which, filter) = static_cast<float>(value);
-    };
-    set(Statistic::mean, mean);
-    set(Statistic::variance, variance);
-    set(Statistic::count, count);
-    set(Statistic::next_mean, count > 1 ? mean : given(layer, LayerVector::mean, filter));
-    set(Statistic::next_variance,
-        count > 1 ? variance * count / (count - 1) : given(layer, LayerVector::variance, filter));
-  }
-
-  VICINO_INLINE void use_running_statistics(int layer, int filter) const {
-    set_statistics(layer, filter, 0, given(layer, LayerVector::mean, filter),
-                   given(layer, LayerVector::variance, filter));
-  }
-
-  // Once its statistics are set.
-  VICINO_INLINE Norm norm(int layer, int filter) const {
-    const float mean = statistic(layer, Statistic::mean, filter);
-    const float inverse =
-        1 / sqrtf(statistic(layer, Statistic::variance, filter) + epsilons[layer]);
-    const float scale = inverse * given(layer, LayerVector::gain, filter);
-    return {scale, given(layer, LayerVector::bias, filter) - mean * scale, mean, inverse};
-  }
-
-  // Writes the gradients of a filter's four values. Over all rows, `total` is the sum of the
-  // gradient of the norm's result, and `moment` the sum of that times (sum - mean).
-  VICINO_INLINE NormSlopes through_norm(int layer, int filter, double total, double moment,
-                                        float* gradient) const {
-    const auto set = [&](LayerVector vector, double value) {
-      gradient[shape.place_of(layer, vector) + filter] = static_cast<float>(value);
-    };
-    const Norm own = norm(layer, filter);
-    const double tilt = moment * own.inverse_deviation * own.inverse_deviation;
-    set(LayerVector::gain, moment * own.inverse_deviation);
-    set(LayerVector::bias, total);
-    set(LayerVector::mean, takes_batch(layer) ? 0 : -total * own.scale);
-    set(LayerVector::variance, takes_batch(layer) ? 0 : -tilt * own.scale / 2);
-    const double count = statistic(layer, Statistic::count, filter);
-    if (count == 0) return {};
-    return {static_cast<float>(total / count), static_cast<float>(tilt / count)};
+  VICINO_INLINE LayerNorms norms(int layer) const {
+    return {.parameters = parameters,
+            .first_vector =
+                shape.first_parameter(layer) + i64{shape.filters[layer]} * shape.channels(layer),
+            .filters = shape.filters[layer],
+            .statistics = statistics + shape.first_filter(layer),
+            .all_filters = static_cast<int>(shape.first_filter(shape.depth)),
+            .epsilon = epsilons[layer],
+            .takes_batch = takes_batch(layer)};
   }
 };
 

@@ -80,16 +80,43 @@ struct Strips {
   }
 };
 
-// 64 lines of 64 elements. A gathered square has a line for each row, and all others have one for
-// each filter.
+// A TF32 square in shared memory is two panels of swizzled lines, which hold 32 columns each.
+VICINO_DEVICE u32 in_panels(u32 line, u32 column) {
+  return swizzled(column / 32 * unit_size + line, column % 32 / 4, 8) + column % 4 * 4;
+}
+
+// 32 of its lines as k, which only mma can take. Within a slice they come in the order 0, 2, 4, 6,
+// 1, 3, 5, 7, which spreads them over the banks, so the other operand must be one of these too.
+struct AcrossPanels {
+  u32 address;
+
+  template <Operand operand>
+  VICINO_DEVICE void load_fragment(u32 (&words)[4], u32 first, int more, u32 slice) const {
+    VICINO_UNROLL
+    for (int w = 0; w < 4; ++w) {
+      const int lower = operand == Operand::a ? w % 2 : w / 2;
+      const int later = operand == Operand::a ? w / 2 : w % 2;
+      const u32 lane = lane_id();
+      words[w] =
+          shared_at<u32>(address + 8 * slice * panel_bytes +
+                         in_panels(lane % 4 * 2 + later, first + more + 8 * lower + lane / 4));
+    }
+  }
+};
+
+// 64 lines of 64 elements. A gathered square has a line for each row. The others have one for each
+// filter, unless they are `turned`, since tensor cores cannot read TF32 transposed.
 template <Tile tile, bool spilled>
 struct Square {
   using T = Stored<tile.type>;
-  static constexpr bool swizzles = !spilled && sizeof(T) == 2 && tile.multiplier != Multiplier::fma;
+  static constexpr bool swizzles = !spilled && tile.multiplier != Multiplier::fma;
+  static constexpr bool turned = swizzles && sizeof(T) == 4;
+  static constexpr int steps = unit_size / tile.k;
 
   Choose<spilled, char*, u32> start;
 
   VICINO_DEVICE static u32 offset(u32 line, u32 column) {
+    if constexpr (turned) return in_panels(line, column);
     if constexpr (swizzles) return swizzled(line, column / 8, 8) + column % 8 * sizeof(T);
     return Strips<T, Order::along_k>::place(line, column) * sizeof(T);
   }
@@ -103,15 +130,33 @@ struct Square {
     }
   }
 
-  template <Order order>
-  VICINO_DEVICE auto operand() const {
-    if constexpr (swizzles) {
-      return InShared<tile, order>{start};
+  // One filter's values in two adjacent rows.
+  VICINO_DEVICE void put(u32 filter, u32 row, const Pack<T, 2>& pair) const {
+    if constexpr (turned) {
+      at<T>(row, filter) = pair.at[0];
+      at<T>(row + 1, filter) = pair.at[1];
     } else {
-      return Strips<T, order>{&at<T>(0, 0)};
+      at<Pack<T, 2>>(filter, row) = pair;
+    }
+  }
+
+  // One step of a product, whose k runs along the lines or across them.
+  template <bool along_lines>
+  VICINO_DEVICE auto operand(u32 step) const {
+    constexpr Order order = along_lines ? Order::along_k : Order::transposed;
+    const u32 first = along_lines ? offset(0, step * tile.k) : offset(step * tile.k, 0);
+    if constexpr (turned && !along_lines) {
+      return AcrossPanels{start + first};
+    } else if constexpr (swizzles) {
+      return InShared<tile, order>{start + first};
+    } else {
+      return Strips<T, order>{&at<T>(0, 0) + first / sizeof(T)};
     }
   }
 };
+
+// Keeps the compiler from holding one product's operands in registers for the next, which spills.
+VICINO_DEVICE void forget_loads() { asm volatile("" ::: "memory"); }
 
 // One step of a unit's packed weights. A slice is a chunk for each of the group's threads: for
 // tensor cores its fragment, and for FMA, half the slice of row `thread % 64`.
@@ -156,12 +201,14 @@ VICINO_DEVICE UnitSums<tile> weights_times(const char* matrix, int unit, SquareA
   WeightStep<tile> next(weights, slices);
 #pragma unroll unrolled
   for (int step = 0; step < steps; ++step) {
+    forget_loads();
     const WeightStep<tile> now = next;
     next = {weights += tile.slices() * unit_slice_bytes, slices - (step + 1) * tile.slices()};
     multiply(sums, now, square_at(step));
     wait_for_multiplies<0>(sums);
   }
   if constexpr (slices % tile.slices() > 0) {
+    forget_loads();
     multiply_first<slices % tile.slices()>(sums, next, square_at(steps));
     wait_for_multiplies<0>(sums);
   }

@@ -15,7 +15,8 @@ namespace vicino::kernels {
 
 inline constexpr int granule_rows = 8;
 inline constexpr int group_threads = 128;
-inline constexpr int mlp_threads = 256;  // of the kernels around the passes
+inline constexpr int mlp_threads = 256;      // of the kernels around the passes
+inline constexpr int adding_threads = 1024;  // but of the one that adds up a weight's gradient
 
 // A unit's sums, in loads of 16 bytes by each thread.
 inline constexpr int unit_quads = unit_size * unit_size / group_threads / 4;
@@ -99,10 +100,10 @@ struct MlpPass {
 
   VICINO_INLINE constexpr Tile tile() const {
     const bool by_warps = layout.spills && kind.multiplier == Multiplier::wgmma;
-    return Tile{kind.type,    by_warps ? Multiplier::mma : kind.multiplier,
-                unit_size,    unit_size,
-                unit_size,    1,
-                group_threads}
+    const int k = kind.tf32() ? unit_size / 2 : unit_size;  // 128 bytes, for tensor cores
+    return Tile{
+        kind.type,    by_warps ? Multiplier::mma : kind.multiplier, unit_size, unit_size, k, 1,
+        group_threads}
         .chained();
   }
 
@@ -148,6 +149,7 @@ struct RowList {
   int* points;
   int* queries;
   float* copies;  // null if no layer takes statistics
+  i8* members;    // of every granule, for counting those
 
   VICINO_INLINE static constexpr i64 most_granules(const Groups& groups) {
     const i64 queries = i64{groups.clouds} * groups.queries;
@@ -168,6 +170,15 @@ struct alignas(8) Winner {
   float gradient;
 };
 
+// The blocks of the first launch, in this order.
+struct PrepareJobs {
+  int listing, weights, norms, features, query_features, maxima;
+
+  VICINO_INLINE constexpr int blocks() const {
+    return listing + weights + norms + features + query_features + maxima;
+  }
+};
+
 using Floats4 = Pack<float, 4>;
 
 struct MlpParams {
@@ -181,6 +192,7 @@ struct MlpParams {
   InputGradients of_inputs;
   InputSums inputs;
 
+  PrepareJobs jobs;
   RowList list;
   char* weights;
   char* transposed;

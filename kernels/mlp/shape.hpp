@@ -39,11 +39,12 @@ struct MlpShape {
     return layer > 0 ? filters[layer - 1] : step_columns() + features + query_features;
   }
 
-  VICINO_INLINE constexpr int chunk() const { return chunk_bytes / size_of(type); }
-  VICINO_INLINE constexpr int query_place() const { return round_up(features, chunk()); }
-  VICINO_INLINE constexpr int step_place() const {
-    return query_place() + round_up(query_features, chunk());
-  }
+  // Some kernels read these at run time, so nothing here divides.
+  VICINO_INLINE constexpr int chunk_bits() const { return type == Type::float32 ? 2 : 3; }
+  VICINO_INLINE constexpr int chunk() const { return 1 << chunk_bits(); }
+  VICINO_INLINE constexpr int padded(int count) const { return (count + chunk() - 1) & -chunk(); }
+  VICINO_INLINE constexpr int query_place() const { return padded(features); }
+  VICINO_INLINE constexpr int step_place() const { return query_place() + padded(query_features); }
   VICINO_INLINE constexpr int places(int layer) const {
     return layer > 0 ? filters[layer - 1] : step_place() + (positions ? chunk() : 0);
   }
@@ -58,7 +59,9 @@ struct MlpShape {
     return within(place - step_place(), step_columns(), 0);
   }
 
-  VICINO_INLINE constexpr int slices_for(int count) const { return ceil_div(count, 2 * chunk()); }
+  VICINO_INLINE constexpr int slices_for(int count) const {
+    return (count + 2 * chunk() - 1) >> (chunk_bits() + 1);
+  }
 
   // Of a weight, packed for the tensor cores.
   VICINO_INLINE constexpr i64 packed_bytes(int layer, bool transposed = false) const {
@@ -81,17 +84,16 @@ struct MlpShape {
     return before(layer, [&](int l) { return packed_bytes(l, transposed); });
   }
 
-  VICINO_INLINE constexpr i64 place_of(int layer, LayerVector vector) const {
-    return first_parameter(layer) +
-           filters[layer] * (i64{channels(layer)} + static_cast<int>(vector));
-  }
-  VICINO_INLINE constexpr i64 place_of(int layer, Statistic statistic) const {
-    return static_cast<int>(statistic) * first_filter(depth) + first_filter(layer);
+  VICINO_INLINE constexpr i64 statistics() const {
+    return static_cast<int>(Statistic::end) * first_filter(depth);
   }
 
   template <class SizeOf>
   VICINO_INLINE static constexpr i64 before(int layer, SizeOf size_of_layer) {
     i64 total = 0;
+#ifdef __CUDACC__
+#pragma unroll 1
+#endif
     for (int l = 0; l < layer; ++l) total += size_of_layer(l);
     return total;
   }

@@ -80,18 +80,37 @@ class Team {
   // One unit of a layer's sums, from the stage of its inputs.
   template <int layer>
   VICINO_DEVICE Unit sums(int unit, int inputs) const {
-    constexpr Order order = layer == 0 ? Order::along_k : Order::transposed;
     constexpr i64 first = shape.first_byte(layer);
     constexpr i64 streamed = shape.first_byte(layout.first_resident);
     const char* matrix = params.weights + first;
     if constexpr (first >= streamed) matrix = &shared_at<char>(dynamic_shared() + first - streamed);
     return weights_times<tile, shape.slices_for(shape.places(layer))>(
-        matrix, unit, [&](int step) { return operand<order>(inputs, step); });
+        matrix, unit, [&](int step) { return along_channels<layer == 0>(inputs, step); });
   }
 
-  template <Order order>
-  VICINO_DEVICE auto operand(int stage, int i) const {
-    return square(stage, i).template operand<order>();
+  // One step of a stage, as an operand whose k is its channels.
+  template <bool gathered>
+  VICINO_DEVICE auto along_channels(int stage, u32 step) const {
+    constexpr bool along_lines = gathered || OwnSquare::turned;
+    return square(stage, step / OwnSquare::steps)
+        .template operand<along_lines>(step % OwnSquare::steps);
+  }
+
+  // Adds the product of two squares over their rows.
+  template <bool gathered>
+  VICINO_DEVICE void add_over_rows(Unit& sums, int stage, int i, int inputs, int j) const {
+    VICINO_UNROLL
+    for (int step = 0; step < OwnSquare::steps; ++step) {
+      forget_loads();
+      const auto a = square(stage, i).template operand<!OwnSquare::turned>(step);
+      const auto b = square(inputs, j).template operand < !OwnSquare::turned && !gathered > (step);
+      if constexpr (OwnSquare::turned) {
+        multiply_by_mma<tile.slices()>(sums, a, b);
+      } else {
+        multiply(sums, a, b);
+        wait_for_multiplies<0>(sums);
+      }
+    }
   }
 
   template <int layer>
@@ -129,8 +148,8 @@ class Team {
     values.for_each([&](int half, int granule, int i, float value) {
       if (i > 0) return;
       const Pair pair = rounded_pair<pass.kind>(value, values.at(half, granule, 1));
-      to.template at<Pair>(Unit::row(half), Unit::column(granule, 0)) =
-          has_filter<layer>(unit, half) ? pair : Pair{};
+      to.put(Unit::row(half), Unit::column(granule, 0),
+             has_filter<layer>(unit, half) ? pair : Pair{});
     });
   }
 

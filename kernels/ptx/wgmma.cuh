@@ -87,9 +87,11 @@ VICINO_DEVICE void pin_sums(float (&sums)[down][across][4]) {
   if constexpr (n == size && same<T, float>)                                             \
     VICINO_WGMMA_OF(size, "k8.f32.tf32.tf32", "%0, %1, add, 1, 1", "n"(0));              \
   VICINO_WGMMA(size, "%0, %1, add, 1, 1, %131, %132", "n"(a_transposed), "n"(b_transposed))
+#define VICINO_ROWS "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3])
 #define VICINO_REGISTERS(size)                                                           \
-  VICINO_WGMMA(size, "{%131, %132, %133, %134}, %1, add, 1, 1, %135", "r"(rows[0]),      \
-               "r"(rows[1]), "r"(rows[2]), "r"(rows[3]), "n"(b_transposed))
+  if constexpr (n == size && same<T, float>)                                             \
+    VICINO_WGMMA_OF(size, "k8.f32.tf32.tf32", "{%131, %132, %133, %134}, %1, add, 1, 1", VICINO_ROWS); \
+  VICINO_WGMMA(size, "{%131, %132, %133, %134}, %1, add, 1, 1, %135", VICINO_ROWS, "n"(b_transposed))
 
 // If `add` is zero, the product replaces the sums.
 template <class T, int n, int a_transposed, int b_transposed>
@@ -121,7 +123,6 @@ struct WarpGroupProduct {
 
   VICINO_DEVICE static void start(float (&sums)[n / 8][4], const u32 (&rows)[4], u64 b, int add) {
     static_assert(n == 32 || n == 64 || n == 128 || n == 256, "n must be a power of two from 32");
-    static_assert(sizeof(T) == 2, "TF32 must be in shared memory");
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     AllSums all{sums};
     u64 a = 0;

@@ -103,6 +103,7 @@ class Rounded {
   using Pair = Pack<T, 2>;
   static_assert(shape.warp_n() == shape.n, "a warp needs whole rows; use tile.chained()");
   static_assert(sizeof(T) > 1, "int8 sums cannot be chained");
+  static_assert(sizeof(T) == 2 || !shape.by_groups(), "TF32 sums cannot be chained by wgmma");
 
  public:
   // One step of a product on `tile`.

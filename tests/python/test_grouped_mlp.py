@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import os
 import random
 
 import pytest
@@ -16,6 +17,10 @@ from vicino.nn import grouped_mlp
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+def has_tf32():
+    return torch.cuda.get_device_capability()[0] >= 8 and os.environ.get("VICINO_ARCH") != "sm_75"
 
 
 def gathered(values, indices):
@@ -71,9 +76,12 @@ class Case:
             layers += [nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), activation]
         return nn.Sequential(*layers).to(self.device)
 
-    def results(self, mlp, inputs, slopes, dtype):
-        """Ours, and then those of the written-out form in float64."""
+    def results(self, mlp, inputs, slopes, dtype, operands=torch.float64):
+        """Ours, and then those of the written-out form in float64, from operands of that type."""
         exact = copy.deepcopy(mlp).double()
+        for layer in exact[::3]:
+            layer.weight.data = layer.weight.data.to(operands).double()
+            layer.register_forward_pre_hook(lambda _, x: x[0] + (x[0].to(operands) - x[0]).detach())
         wide = {name: tensor.double() for name, tensor in inputs.items()}
         expected = with_gradients(
             lambda m, **t: written_out(m, self.indices, **t), exact, wide, slopes
@@ -143,10 +151,11 @@ def test_batch_statistics(device, seed, precision):
         norm.bias.data.normal_()
     inputs = {name: torch.randn(shape).to(device) for name, shape in case.shapes.items()}
     slopes = torch.randn(*case.indices.shape[:2], case.widths[-1]).to(device)
-    ours, expected = case.results(mlp, inputs, slopes, precision)
-    step = torch.finfo(precision).eps
-    if torch.get_float32_matmul_precision() == "high":
-        step = torch.finfo(torch.float16).eps
+    # With one input channel, rounding the operands alone can move a result by ten steps.
+    is_tf32 = device == "cuda" and torch.get_float32_matmul_precision() == "high"
+    operands = torch.float16 if is_tf32 and has_tf32() else precision
+    ours, expected = case.results(mlp, inputs, slopes, precision, operands)
+    step = torch.finfo(operands).eps
     # The parameters go together, since a bias before a norm has no gradient.
     cuts = [0, *range(1, len(inputs) + 2), len(ours) - len(list(mlp.buffers())), len(ours)]
     for first, end in itertools.pairwise(cuts):

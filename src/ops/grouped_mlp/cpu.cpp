@@ -58,7 +58,7 @@ class Spread {
 
   void write(const MlpWeights& mlp, int layer) const {
     for (int f = 0; f < std::ssize(means_); ++f)
-      mlp.set_statistics(layer, f, count_, means_[f], squares_[f] / std::max(count_, 1.0));
+      mlp.norms(layer).set_statistics(f, count_, means_[f], squares_[f] / std::max(count_, 1.0));
   }
 
  private:
@@ -76,7 +76,8 @@ class Extremes {
         all_(all),
         sums_aside_(i64{tiles.tasks.size} * filters_),
         rows_aside_(sums_aside_.size()) {
-    for (int f = 0; f < filters_; ++f) signs_.push_back(mlp.direction(mlp.shape.depth - 1, f));
+    for (int f = 0; f < filters_; ++f)
+      signs_.push_back(mlp.norms(mlp.shape.depth - 1).direction(f));
   }
 
   void add(int task, const RowTile& tile) {
@@ -165,7 +166,7 @@ void vicino::ops::GroupedMlp::on_cpu(Buffers& buffers) const {
   using namespace cpu;
   const int last = mlp.shape.depth - 1;
   const i64 count = element_count(outputs[0]);
-  std::vector<float> statistics(mlp.shape.place_of(0, Statistic::end));
+  std::vector<float> statistics(mlp.shape.statistics());
   MlpWeights own = mlp;
   own.statistics = results == MlpResults::values ? statistics.data() : buffers.output<float>(1);
   const bool in_place = mlp.shape.type == Type::float32;
@@ -191,7 +192,7 @@ void vicino::ops::GroupedMlp::on_cpu(Buffers& buffers) const {
       for (const Spread& spread : spreads) all.add(spread);
       all.write(own, number);
     } else {
-      for (int f = 0; f < layer.filters; ++f) own.use_running_statistics(number, f);
+      for (int f = 0; f < layer.filters; ++f) own.norms(number).use_running_statistics(f);
     }
     layer.read_norms(own);
   }

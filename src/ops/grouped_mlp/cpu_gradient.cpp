@@ -119,7 +119,7 @@ class Backward {
     Slopes slopes;
     for (int f = 0; f < layer.filters; ++f) {
       const NormSlopes own =
-          mlp_.through_norm(number, f, sums.totals[f], sums.moments[f], of_parameters_);
+          mlp_.norms(number).through_norm(f, sums.totals[f], sums.moments[f], of_parameters_);
       slopes.level.push_back(own.level);
       slopes.tilt.push_back(own.tilt);
     }

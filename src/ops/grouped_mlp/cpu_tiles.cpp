@@ -36,13 +36,13 @@ DenseLayer::DenseLayer(const MlpWeights& mlp, int number)
       width(padded_width(filters)),
       slope(mlp.slopes[number]),
       weights(mlp.weight(number), filters, channels, mlp.shape.channels(number), 1),
-      bias(mlp.parameters + mlp.shape.place_of(number, LayerVector::bias)),
+      bias(mlp.parameters + mlp.norms(number).place_of(LayerVector::bias, 0)),
       mean(filters),
       scale(filters) {}
 
 void DenseLayer::read_norms(const MlpWeights& mlp) {
   for (int f = 0; f < filters; ++f) {
-    const Norm norm = mlp.norm(number, f);
+    const Norm norm = mlp.norms(number).norm(f);
     mean[f] = norm.mean;
     scale[f] = norm.scale;
   }

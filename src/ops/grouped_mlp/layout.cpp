@@ -14,7 +14,8 @@ constexpr double unit_cost = 6;  // to start a product, and for what is done wit
 constexpr double streaming_cost = 2;
 constexpr double spilling_cost = 3;
 constexpr double gather_cost = 16;  // if nothing overlaps it
-constexpr double part_cost = 16;    // to load and store a unit of the weight's gradient
+constexpr double part_cost = 20;    // to load and store a unit of the weight's gradient
+constexpr double team_cost = 0.1;  // a share for each further team, which few rows would leave idle
 
 // Of the registers, 64 K in all.
 int most_groups(const MlpPass& pass) {
@@ -47,7 +48,7 @@ double estimated_time(const MlpPass& pass) {
       time += products(pass.squares(last), shape.filters[last], false);
     if (last > 0) time += layer_time(last - 1);
   }
-  return time / layout.teams;
+  return time / layout.teams * (1 + team_cost * (layout.teams - 1));
 }
 
 }  // namespace
@@ -65,7 +66,7 @@ PassLayout ops::choose_layout(MlpPass pass, const Limits& limits) {
       best = pass.layout;
     }
   };
-  for (int groups = 1; groups <= 4; groups *= 2) {
+  for (int groups = 1; groups <= 4; ++groups) {
     for (int teams = 1; teams * groups <= 4; ++teams) {
       for (int options = 0; options < (pass.backward ? 8 : 4); ++options) {
         pass.layout = {.teams = teams,
@@ -74,8 +75,9 @@ PassLayout ops::choose_layout(MlpPass pass, const Limits& limits) {
                        .prefetches = (options & 1) != 0,
                        .spills = (options & 2) != 0,
                        .holds_weights = (options & 4) != 0};
-        // Spilled stages are intermediates in global memory, so they are the last resort.
-        if (!pass.layout.spills || best.teams == 0 || best.spills) consider();
+        // Spilled stages are intermediates in global memory, so they are the last resort, and more
+        // than one team's would not stay in the cache.
+        if (!pass.layout.spills || (teams == 1 && (best.teams == 0 || best.spills))) consider();
       }
     }
   }

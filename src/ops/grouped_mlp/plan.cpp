@@ -1,5 +1,6 @@
 // The launches of the fused MLP and of its gradient.
 #include <bit>
+#include <climits>
 #include <memory>
 
 #include "ops/grouped_mlp/grouped_mlp.hpp"
@@ -16,7 +17,7 @@ constexpr i64 weight_parts_budget = 128 << 20;  // bytes; wide layers get fewer 
 // Offsets in the workspace.
 struct Memory {
   std::size_t statistics, maxima, features, query_features;
-  std::size_t counts, points, queries, copies;
+  std::size_t counts, points, queries, copies, members;
   std::size_t weights, transposed, norms, norm_slopes, winners;
   std::size_t spilled, gradients, norm_parts, weight_parts;
 };
@@ -31,8 +32,8 @@ struct SizedPass {
 MlpKind kind_of(const ops::GroupedMlp& call, const Limits& limits, bool reproducible) {
   const Type type = call.mlp.shape.type;
   Multiplier multiplier = Multiplier::fma;
-  if (limits.has_mma(type)) multiplier = limits.has_wgmma() ? Multiplier::wgmma : Multiplier::mma;
-  if (type == Type::float32 && call.tf32 && limits.has_tf32()) multiplier = Multiplier::mma;
+  if (limits.has_mma(type) || (type == Type::float32 && call.tf32 && limits.has_tf32()))
+    multiplier = limits.has_wgmma() ? Multiplier::wgmma : Multiplier::mma;
   return {type, multiplier, call.results == ops::MlpResults::winners, reproducible};
 }
 
@@ -119,8 +120,7 @@ class Planner {
     const i64 norms = shape_.first_norm(shape_.depth);
     const int size = size_of(shape_.type);
     const Memory at{
-        .statistics =
-            call.reserve(own_statistics ? shape_.place_of(0, Statistic::end) : 0, sizeof(float)),
+        .statistics = call.reserve(own_statistics ? shape_.statistics() : 0, sizeof(float)),
         .maxima = call.reserve(kind_.winners ? 0 : maxima, sizeof(u32)),
         .features =
             call.reserve(copies_features ? groups.all_points() : 0, shape_.query_place() * size),
@@ -130,6 +130,7 @@ class Planner {
         .points = call.reserve(rows, sizeof(int)),
         .queries = call.reserve(rows, sizeof(int)),
         .copies = call.reserve(has_copies ? rows : 0, sizeof(float)),
+        .members = call.reserve(has_copies ? granules_ : 0, 1),
         .weights = call.reserve(shape_.first_byte(shape_.depth), 1),
         .transposed = call.reserve(backward_ ? shape_.first_byte(shape_.depth, true) : 0, 1),
         .norms = call.reserve(norms, sizeof(Norm)),
@@ -140,7 +141,25 @@ class Planner {
         .norm_parts = call.reserve(norm_parts, 2 * group_threads * sizeof(Floats4)),
         .weight_parts = call.reserve(weight_parts, sizeof(Floats4))};
 
+    const auto blocks_for = [](i64 items, i64 most = INT_MAX) {
+      return static_cast<int>(std::min(ceil_div<i64>(items, mlp_threads), most));
+    };
+    const i64 packed =
+        shape_.first_byte(shape_.depth) + (backward_ ? shape_.first_byte(shape_.depth, true) : 0);
+    const i64 wave = 8 * limits_.multiprocessors;
+    const auto copying_blocks = [&](bool copies, i64 count, int channels) {
+      return copies ? blocks_for(count * ceil_div(channels, shape_.chunk()), wave) : 0;
+    };
+    jobs_ = {.listing = std::max(blocks_for(granules_, most_listing_blocks), 1),
+             .weights = blocks_for(packed / chunk_bytes),
+             .norms = blocks_for(norms),
+             .features = copying_blocks(copies_features, groups.all_points(), shape_.features),
+             .query_features =
+                 copying_blocks(copies_queries, groups.all_queries(), shape_.query_features),
+             .maxima = backward_ ? 0 : blocks_for(ceil_div<i64>(maxima, 16), wave / 4)};
+
     MlpParams known{};
+    known.jobs = jobs_;
     known.mlp = forward_.mlp;
     known.groups = groups;
     known.features = {forward_.features, forward_.features.values.data};
@@ -157,7 +176,8 @@ class Planner {
                      .size = buffers.scratch<int>(at.counts) + most_listing_blocks,
                      .points = buffers.scratch<int>(at.points),
                      .queries = buffers.scratch<int>(at.queries),
-                     .copies = has_copies ? buffers.scratch<float>(at.copies) : nullptr};
+                     .copies = has_copies ? buffers.scratch<float>(at.copies) : nullptr,
+                     .members = buffers.scratch<i8>(at.members)};
       params.weights = buffers.scratch<char>(at.weights);
       params.transposed = buffers.scratch<char>(at.transposed);
       params.norms = buffers.scratch<Norm>(at.norms);
@@ -173,16 +193,11 @@ class Planner {
   }
 
   void add_preparation() {
-    const Groups& groups = forward_.groups;
-    const i64 work = std::max({granules_, shape_.first_byte(shape_.depth) / chunk_bytes,
-                               element_count(forward_.outputs[0]) / i64{8},
-                               i64{groups.all_points()} * shape_.features / 32});
     const cuda::Module& module =
         instantiate("mlp/prepare.cuh", kind_, "MlpParams",
                     {{"mlp_prepare", mlp_threads}, {"mlp_list", mlp_threads}});
-    const auto blocks =
-        static_cast<int>(std::min<i64>(ceil_div<i64>(work, mlp_threads), most_listing_blocks));
-    for (const int entry : {0, 1}) add({module, entry}, {blocks, mlp_threads}, 0, 0);
+    add({module, 0}, {jobs_.blocks(), mlp_threads}, 0, 0);
+    add({module, 1}, {jobs_.listing, mlp_threads}, 0, 0);
   }
 
   void add_pass(const SizedPass& sized, const SumsFor& sums = {}) {
@@ -203,7 +218,7 @@ class Planner {
                                               {"mlp_values", mlp_threads},
                                               {"mlp_winners", mlp_threads},
                                               {"mlp_norm_gradient", mlp_threads},
-                                              {"mlp_weight_gradient", mlp_threads},
+                                              {"mlp_weight_gradient", adding_threads},
                                               {"mlp_input_gradients", mlp_threads}});
     add({module, which}, shape, layer, parts, sums);
   }
@@ -241,6 +256,7 @@ class Planner {
   MlpKind kind_;
   bool backward_;
   i64 granules_, tiles_;  // at most
+  PrepareJobs jobs_{};
   std::shared_ptr<ParamsFor> params_for_;
 };
 
@@ -309,8 +325,9 @@ Prepared ops::GroupedMlpGradient::plan(const Limits& limits) const {
       planner.add_pass(sized);
     }
     parts = sized.teams();
+    const int warps = std::clamp(parts / 8, 1, adding_threads / 32);  // each with its loads at once
     planner.add_finish(Planner::weight_gradient,
-                       {static_cast<int>(Planner::weight_part_quads(sized.pass) / 32), mlp_threads},
+                       {static_cast<int>(Planner::weight_part_quads(sized.pass) / 32), 32 * warps},
                        layer, parts);
   }
   return std::move(planner.call);
