@@ -62,6 +62,9 @@ class CpuGraph:
     def take_turn(self):
         pass
 
+    def is_running(self):
+        return False
+
     def replay(self):
         for output, new in zip(self.outputs, self.run(), strict=True):
             assert output.shape == new.shape

@@ -194,7 +194,7 @@ def layer(count):
     sites = np.insert(np.indices((1, 100, count // 100)).reshape(3, -1).T, 0, 0, axis=1)
     pairs = vicino.SparseMap(upload(sites.astype("i"), 0), 3, submanifold=True)
     x, weight = (upload(np.ones(size, "e"), 0) for size in [(count, 64), (64, 27, 64)])
-    assert sparse_conv(x, weight, None, None, *pairs._pairs(False), None).numpy().max() == 9 * 64
+    assert sparse_conv(x, weight, None, None, *pairs._pairs(False), None, 0).numpy().max() == 9 * 64
     return x, weight, *pairs._pairs(False)
 files = lambda kind: len(list(pathlib.Path(os.environ["VICINO_CACHE_DIR"], kind).glob("*")))
 """

@@ -11,6 +11,7 @@ from torch.fx import GraphModule, Node
 
 from vicino import _core
 from vicino._optimize import layout, replay
+from vicino._optimize.branches import Branches, has_maps
 from vicino._optimize.constants import Constants
 from vicino._optimize.fuse import fuse, unify_norms
 from vicino._optimize.graphs import has_tag, name_of, output_of, tensors_of, value_of
@@ -108,6 +109,7 @@ class Program:
         except NotCaptured as error:
             self.without_graph = str(error)
         module.recompile()
+        self.branches = self.device.type == "cuda" and has_maps(module)
 
     def layers(self, kind: Any) -> list[tuple[Node, Any]]:
         pairs = ((node, layout.layer_at(self.module, node)) for node in self.module.graph.nodes)
@@ -181,7 +183,10 @@ class Program:
     def run(self, *arguments: Any) -> list[Tensor]:
         """The graph has the autocast's conversions in it already."""
         with torch._C._DisableAutocast():
-            results: list[Tensor] = self.module.forward(*arguments)
+            run: Any = self.module.forward
+            if self.branches and torch.cuda.is_current_stream_capturing():
+                run = Branches(self.module, self.device).run
+            results: list[Tensor] = run(*arguments)
         return results
 
     def start_graph(self, examples: Sequence[Tensor]) -> None:

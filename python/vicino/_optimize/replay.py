@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from vicino._optimize.rows import Room
+
 Run = Callable[..., list[Tensor]]
 
 # torch's tracer and its graph capture both keep state for the whole process.
@@ -43,6 +45,9 @@ class Graph:
 
     def replay(self) -> None:
         self.graph.replay()
+
+    def is_running(self) -> bool:
+        return not self.stream.query()
 
 
 class Replay:
@@ -96,12 +101,11 @@ class PaddedReplay:
             if self.graph is not None and self.fit(counts):
                 self.graph.take_turn()
                 self.load(tensors)
-                self.graph.replay()
-                *outputs, sizes = self.graph.outputs
-                all_counts = counts + sizes.tolist()
+                outputs, sizes = self.replay()
+                all_counts = counts + sizes
                 if self.fit(all_counts):
                     pairs = zip(outputs, self.of_outputs, strict=True)
-                    own = [(t if n is None else t[: all_counts[n]]).clone() for t, n in pairs]
+                    own = [t if n is None else t[: all_counts[n]] for t, n in pairs]
                     return [*own, *all_counts[len(counts) :]]
             # Later sets were counted from a cut one, so only a run without padding knows them all.
             results = self.run(*tensors)
@@ -109,6 +113,20 @@ class PaddedReplay:
             if self.graph is None or not self.fit(all_counts):
                 self.grow(tensors, all_counts, len(counts))
             return results
+
+    def replay(self) -> tuple[list[Tensor], list[int]]:
+        """Returns once the sets are counted, so that Python goes on while the layers still run."""
+        self.sizes.fill(-1)
+        try:
+            self.graph.replay()
+            outputs = [output.clone() for output in self.graph.outputs]
+            while -1 in self.sizes.tolist() and self.graph.is_running():
+                pass
+        except BaseException:
+            while self.graph.is_running():  # or its sizes could be taken for the next frame's
+                pass
+            raise
+        return outputs, self.sizes.tolist()
 
     def load(self, tensors: Sequence[Tensor]) -> None:
         for number, (own, given) in enumerate(zip(self.inputs, tensors, strict=True)):
@@ -136,13 +154,10 @@ class PaddedReplay:
         ]
         self.filled = [0 if own.dim() == 0 else len(own) for own in self.inputs]
         self.load(tensors)
-
-        def run() -> list[Tensor]:
-            results = self.run(*self.inputs, self.capacities[first_set:])
-            outputs, sizes = results[: len(self.of_outputs)], results[len(self.of_outputs) :]
-            return [
-                *outputs,
-                torch.stack(sizes) if sizes else torch.zeros(0, device=tensors[0].device),
-            ]
-
-        self.graph = Graph(run, self.inputs)
+        sizes = torch.empty(
+            len(counts) - first_set, dtype=torch.int32, device="cpu", pin_memory=tensors[0].is_cuda
+        )
+        room, self.sizes = Room(self.capacities[first_set:], sizes), sizes.numpy()
+        self.graph = Graph(
+            lambda: self.run(*self.inputs, room)[: len(self.of_outputs)], self.inputs
+        )

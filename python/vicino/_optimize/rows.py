@@ -6,7 +6,7 @@ each alone, or be one of Vicino's, which skip the rows that are marked: by NaN, 
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -38,6 +38,13 @@ ALONG_AN_AXIS = {
     *("cat", "stack", "slice", "select", "split", "split_with_sizes", "unbind"),
     *("_softmax", "_log_softmax", "sum", "mean", "amax", "argmax", "max", "linalg_vector_norm"),
 }
+
+
+class Room(NamedTuple):
+    """For each set of sites: its rows, and a place on the host for the number that it needs."""
+
+    capacities: Sequence[int]
+    sizes: Tensor
 
 
 def symbol_of(value: Any) -> str | None:
@@ -161,7 +168,7 @@ def output_sizes(module: GraphModule) -> int:
 
 
 def allow_padding(module: GraphModule, of_inputs: Sequence[int | None]) -> list[int | None]:
-    """The graph gains an optional argument, each set's capacity.
+    """The graph gains an optional argument, its `Room`.
 
     Counts of rows are numbered: first the inputs' own, and then the sets'. `of_inputs` gives each
     input's number, if its rows vary, and the result gives the outputs'.
@@ -173,22 +180,29 @@ def allow_padding(module: GraphModule, of_inputs: Sequence[int | None]) -> list[
     first_set = len(set(numbers.values()))
     numbers |= {symbol_of(value_of(node)[0]): n for n, node in enumerate(finders, first_set)}
     results = output_of(module).args[0]
-    results = results[: len(results) - len(finders)]
+    results, sizes = results[: len(results) - len(finders)], results[len(results) - len(finders) :]
     if any(varies(node) and symbol_of(value_of(node)) not in numbers for node in results):
         raise NotCaptured("the shape of a result depends on the data")
 
     with graph.inserting_after(placeholders[-1]):
-        capacities = graph.placeholder("capacities", default_value=None)
+        room = graph.placeholder("room", default_value=None)
     for number, node in enumerate(finders):
         with graph.inserting_before(node):
-            capacity = graph.call_function(capacity_of, (capacities, number))
+            capacity = graph.call_function(capacity_of, (room, number))
         node.update_arg(list(arguments_of(node)).index("capacity"), capacity)
+    with graph.inserting_before(output_of(module)):
+        graph.call_function(report_sizes, (room, *sizes))
     for node in grids:
         with graph.inserting_before(node):
-            padded = graph.call_function(operator.is_not, (capacities, None))
+            padded = graph.call_function(operator.is_not, (room, None))
         replace(node, put_rows, *node.args[:3], padded)
     return [numbers.get(symbol_of(value_of(node))) for node in results]
 
 
-def capacity_of(capacities: Sequence[int] | None, number: int) -> int | None:
-    return None if capacities is None else capacities[number]
+def capacity_of(room: Room | None, number: int) -> int | None:
+    return None if room is None else room.capacities[number]
+
+
+def report_sizes(room: Room | None, *sizes: Tensor) -> None:
+    if room is not None and sizes:
+        room.sizes.copy_(torch.stack(sizes), non_blocking=True)
