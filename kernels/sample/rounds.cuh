@@ -7,9 +7,9 @@
 // end, sorting the samples by rank restores the serial order.
 #pragma once
 
+#include "ptx/launch.cuh"
 #include "ptx/shared.cuh"
 #include "sample/field.cuh"
-#include "sample/in_order.cuh"
 #include "sample/rank.cuh"
 #include "sample/select.cuh"
 #include "sample/team.cuh"
@@ -46,7 +46,10 @@ class Rounds {
     int own_places[most_listed];  // in the field
     Histogram<threads> histogram;
     Rank of_warps[warps];
-    int counts[threads];
+    union {
+      u16 near[warps][64];
+      int counts[threads];  // before the rounds and after them
+    };
     int listed, gathered, taken;
     alignas(16) char spare[config.spare_bytes()];
   };
@@ -105,8 +108,7 @@ class Rounds {
   // A team's blocks take the leaves in turn, so that each has a part of every region. Their arrays
   // are in shared memory as far as they fit.
   VICINO_DEVICE void lay_out_field() {
-    Stretch stretch{0, cloud_.size};
-    if constexpr (config.in_teams) stretch = params_.curve.stretch(params_.starts, cloud_);
+    const Stretch stretch = params_.curve.stretch(params_.starts, cloud_);
     const int size = stretch.end - stretch.begin;
     const int leaves = (ceil_div(size, 32) + team_.size - 1 - team_.rank()) / team_.size;
     field_.leaves = leaves;
@@ -117,37 +119,33 @@ class Rounds {
     int used = 0;
     const auto place = [&]<class Item>(ByLeaf<Item>& array, int width, void* global, int offset) {
       const i64 bytes = i64{leaves} * width * sizeof(Item);
-      const bool fits = !config.in_teams || used + bytes <= config.spare_bytes();
+      const bool fits = used + bytes <= config.spare_bytes();
       array = fits ? ByLeaf<Item>{reinterpret_cast<Item*>(shared_.spare + used), width}
                    : ByLeaf<Item>{static_cast<Item*>(global) + offset + width * team_.rank(),
                                   width * team_.size};
       used += fits ? bytes : 0;
       return fits;
     };
-    if constexpr (config.in_teams)
-      place(field_.summaries, 1, params_.leaves, stretch.begin / 32 + cloud_.id);
+    place(field_.summaries, 1, params_.leaves, stretch.begin / 32 + cloud_.id);
     place(field_.distances, 32, params_.distances, stretch.begin);
     const bool copies = place(field_.records, 32, params_.records, stretch.begin);
-    taken_ = config.in_teams ? static_cast<Rank*>(params_.taken) + cloud_.first_row
-                             : reinterpret_cast<Rank*>(shared_.spare + used);
+    taken_ = static_cast<Rank*>(params_.taken) + cloud_.first_row;
 
-    field_.fill(
-        cloud_, static_cast<Scalar>(params_.sample.ceiling), copies, [&](int leaf, int lane) {
-          const int place = stretch.begin + 32 * (leaf * team_.size + team_.rank()) + lane;
-          return config.in_teams ? static_cast<const Record<Scalar>*>(params_.records)[place]
-                                 : Record<Scalar>{point(place), cloud_.first_row + place};
-        });
+    field_.fill(cloud_, static_cast<Scalar>(params_.sample.ceiling), copies,
+                [&](int leaf, int lane) {
+                  const int place = stretch.begin + 32 * (leaf * team_.size + team_.rank()) + lane;
+                  return static_cast<const Record<Scalar>*>(params_.records)[place];
+                });
   }
 
   VICINO_DEVICE Shortlist<Scalar>& shortlist_of(int rank) const {
-    if constexpr (!config.in_teams) return shared_.own;
     return static_cast<Shortlist<Scalar>*>(params_.shortlists)[team_.first_block + rank];
   }
 
   VICINO_DEVICE void take_all(int first, int wanted) {
     if (threadIdx.x == 0) shared_.reaches[0] = {point(first)};
     __syncthreads();
-    Scalar top = field_.approach(shared_.reaches, 1, cloud_.first_row + first);
+    field_.approach(shared_.reaches, 1, cloud_.first_row + first, shared_.near[threadIdx.x / 32]);
     Slots slots;
     VICINO_UNROLL
     for (int i = 0; i < slots_each; ++i) {
@@ -157,7 +155,7 @@ class Rounds {
     }
     if (threadIdx.x < words()) shortlist_of(team_.rank()).verdicts[threadIdx.x] = 0;
     for (u32 round = 1; wanted > 0; ++round) {
-      list_own(top);
+      list_own();
       team_.sync();
       const Rank bound = gather(slots);
       const int contenders = shared_.gathered;
@@ -165,12 +163,12 @@ class Rounds {
       test_own(contenders, bound);
       exchange_verdicts(round);
       const int samples = take_safe(slots);
-      top = field_.approach(shared_.reaches, samples, -1);
+      field_.approach(shared_.reaches, samples, -1, shared_.near[threadIdx.x / 32]);
     }
   }
 
-  VICINO_DEVICE void list_own(Scalar top_of_warp) {
-    if (lane_id() == 0) shared_.of_warps[threadIdx.x / 32].distance = top_of_warp;
+  VICINO_DEVICE void list_own() {
+    if (lane_id() == 0) shared_.of_warps[threadIdx.x / 32].distance = field_.top;
     __syncthreads();
     if (threadIdx.x == 0) shared_.gathered = shared_.taken = 0;
     const Selection<Scalar> chosen =
@@ -199,10 +197,7 @@ class Rounds {
       slot.rank = Rank::within_all();
       if (slot.block >= 0) slot.rank = shortlist_of(slot.block).ranks[slot.number];
     }
-    const Rank bound =
-        config.in_teams
-            ? farthest_in(team_.size, [&](int rank) { return shortlist_of(rank).bound; })
-            : shared_.own.bound;
+    const Rank bound = farthest_in(team_.size, [&](int rank) { return shortlist_of(rank).bound; });
     VICINO_UNROLL
     for (int i = 0; i < slots_each; ++i) {
       Slot& slot = slots[i];
@@ -228,7 +223,7 @@ class Rounds {
   }
 
   VICINO_DEVICE void test_own(int contenders, const Rank& bound) const {
-    constexpr int in_flight = config.in_teams ? 4 : 2;
+    constexpr int in_flight = 4;
     for (int slot = threadIdx.x / 32; slot < shared_.listed; slot += warps) {
       const Rank rank = shared_.own.ranks[slot];
       const Reach<Scalar> mine = shared_.own.reaches[slot];
@@ -331,7 +326,8 @@ class Rounds {
 
 // Blocks take their clouds in one order, so a team never waits for a block that waits for it.
 template <RoundsConfig config>
-VICINO_DEVICE void sample_large_clouds(const RoundsParams& params) {
+VICINO_DEVICE void sample_in_rounds(const RoundsParams& params) {
+  follow_previous_kernel();
   const SampleParams& sample = params.sample;
   const Batch& batch = sample.points.batch;
   int served_rows = 0;
@@ -350,18 +346,6 @@ VICINO_DEVICE void sample_large_clouds(const RoundsParams& params) {
       served_rows = max(served_rows, cloud.first_row + cloud.size);
       if ((joined >> lane & 1) != 0) Rounds<config>(params, cloud, team).run();
     }
-  }
-}
-
-template <RoundsConfig config>
-VICINO_DEVICE void sample_in_rounds(const RoundsParams& params) {
-  follow_previous_kernel();
-  if constexpr (config.in_teams) {
-    sample_large_clouds<config>(params);
-  } else {
-    const Cloud cloud = params.sample.points.batch.cloud(blockIdx.x);
-    if (cloud.size > params.sample.small || kept_in_order(params.sample, cloud)) return;
-    Rounds<config>(params, cloud, {static_cast<int>(blockIdx.x), 1}).run();
   }
 }
 

@@ -6,7 +6,7 @@
 namespace vicino::kernels {
 
 // A cloud of up to so many points is sampled by one block, and a larger one by a team of them.
-inline constexpr int small_cloud = 4096;
+VICINO_INLINE constexpr int small_cloud(Type type) { return type == Type::float64 ? 2048 : 4096; }
 
 struct SampleConfig {
   Type type;
@@ -27,6 +27,7 @@ struct SampleParams {
   double floor;    // sampling ends once no point is farther than this; -1 or 0
   int* indices;
   int small;         // the most points of a cloud that is not left to a team
+  int in_turn;       // the samples that such a cloud takes one at a time
   bool order_known;  // each small cloud's first index says whether it is in order already
 
   VICINO_INLINE int start_in(const Cloud& cloud) const {
@@ -68,16 +69,14 @@ struct alignas(16) Leaf {
 
 struct RoundsConfig {
   Type type;
-  bool in_teams;  // otherwise a block has a small cloud, unsorted and wholly in shared memory
   int threads;
   int shared_bytes;
-  VICINO_FIELDS(RoundsConfig, type, in_teams, threads, shared_bytes)
+  VICINO_FIELDS(RoundsConfig, type, threads, shared_bytes)
 
   VICINO_INLINE constexpr int scalar_bytes() const { return type == Type::float64 ? 8 : 4; }
 
   // The contenders of a whole team.
   VICINO_INLINE constexpr int slots() const {
-    if (!in_teams) return most_listed;
     return shared_bytes >= 32768 * scalar_bytes()
                ? 2048
                : (shared_bytes >= 16384 * scalar_bytes() ? 1024 : 512);
@@ -86,11 +85,6 @@ struct RoundsConfig {
   // What is left for the points' own state.
   VICINO_INLINE constexpr int spare_bytes() const {
     return shared_bytes - 4096 - 8 * threads - 6 * (slots() + most_listed) * scalar_bytes();
-  }
-
-  // A record, a distance and a rank for each.
-  VICINO_INLINE constexpr int points_alone() const {
-    return spare_bytes() / (7 * scalar_bytes()) / 32 * 32;
   }
 };
 

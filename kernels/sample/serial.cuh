@@ -1,15 +1,59 @@
 // Farthest-point sampling of a cloud in one block's registers, a sample and a barrier at a time.
 #pragma once
 
-#include "sample/in_order.cuh"
+#include "index/warp_box.cuh"
+#include "sample/sample_params.hpp"
 
 namespace vicino::kernels {
+
+// A thread's points, whose rows are indices in the cloud. Each has its squared distance from the
+// samples so far: -1 if it is one of them, or invalid.
+template <SampleConfig config>
+struct HeldPoints {
+  using T = Stored<config.type>;
+  using Scalar = Widened<T>;
+
+  Record<Scalar> records[config.in_registers];
+  Scalar distances[config.in_registers];
+  Scalar floor;
+
+  VICINO_DEVICE HeldPoints(const SampleParams& params, const Cloud& cloud)
+      : floor(static_cast<Scalar>(params.floor)) {
+    VICINO_UNROLL
+    for (int i = 0; i < config.in_registers; ++i) {
+      const int index = config.in_registers * threadIdx.x + i;
+      records[i] = {params.points.point<Scalar, T>(cloud, cloud.first_row + index), index};
+    }
+  }
+
+  VICINO_DEVICE int index(int i) const { return records[i].row; }
+
+  template <class DistanceOf>
+  VICINO_DEVICE void set_distances(DistanceOf distance_of) {
+    VICINO_UNROLL
+    for (int i = 0; i < config.in_registers; ++i)
+      distances[i] = records[i].point.valid() ? static_cast<Scalar>(distance_of(index(i))) : -1;
+  }
+
+  // An invalid point keeps its -1: fmin drops a NaN.
+  VICINO_DEVICE void approach(const Point<Scalar>& sample) {
+    VICINO_UNROLL
+    for (int i = 0; i < config.in_registers; ++i)
+      distances[i] = fmin(distances[i], squared_distance(records[i].point, sample));
+  }
+
+  VICINO_DEVICE Scalar greatest() const {
+    Scalar most = distances[0];
+    VICINO_UNROLL
+    for (int i = 1; i < config.in_registers; ++i) most = greater(most, distances[i]);
+    return most;
+  }
+};
 
 // All of the block's threads make every call.
 template <SampleConfig config>
 class SerialSampler {
-  using T = Stored<config.type>;
-  using Scalar = Widened<T>;
+  using Scalar = Widened<Stored<config.type>>;
 
  public:
   // In shared memory: each warp's farthest. Calls take turns at two sets, so that none is written
@@ -19,35 +63,26 @@ class SerialSampler {
     Record<Scalar> records[2][config.warps];
   };
 
-  VICINO_DEVICE SerialSampler(const SampleParams& params, const Cloud& cloud, Partials& partials)
-      : params_(params), cloud_(cloud), partials_(partials) {
-    VICINO_UNROLL
-    for (int i = 0; i < config.in_registers; ++i) {
-      const int index = config.threads() * i + threadIdx.x;
-      records_[i] = {params.points.point<Scalar, T>(cloud, cloud.first_row + index), index};
-    }
-  }
+  VICINO_DEVICE SerialSampler(HeldPoints<config>& points, Partials& partials)
+      : points_(points), partials_(partials) {}
 
-  VICINO_DEVICE void run() {
+  // Takes up to `in_turn` samples, and returns their number.
+  VICINO_DEVICE int run(const SampleParams& params, const Cloud& cloud, int* out) {
     // By these, the farthest point is the first from `start` on, going round the cloud's end.
-    const int start = params_.start_in(cloud_);
-    set_distances([&](int index) { return index >= start ? 2 : 1; });
+    const int start = params.start_in(cloud);
+    points_.set_distances([&](int index) { return index >= start ? 2 : 1; });
     Pick pick = farthest();
-    set_distances([&](int) { return params_.ceiling; });
+    points_.set_distances([&](int) { return params.ceiling; });
 
-    const auto floor = static_cast<Scalar>(params_.floor);
-    int* out = params_.indices + i64{cloud_.id} * params_.count;
     int taken = 0;
-    for (; (taken < params_.count) & (pick.key.distance > floor); pick = farthest()) {
+    for (; (taken < params.in_turn) & (pick.key.distance > points_.floor); pick = farthest()) {
       out[taken++] = pick.key.index;  // by every thread, since a branch takes longer
       VICINO_UNROLL
-      for (int i = 0; i < config.in_registers; ++i) {
-        // An invalid point keeps its -1: fmin drops a NaN.
-        const Scalar before = records_[i].row == pick.key.index ? -1 : distances_[i];
-        distances_[i] = fmin(before, squared_distance(records_[i].point, pick.point));
-      }
+      for (int i = 0; i < config.in_registers; ++i)
+        points_.distances[i] = points_.index(i) == pick.key.index ? -1 : points_.distances[i];
+      points_.approach(pick.point);
     }
-    for (taken += threadIdx.x; taken < params_.count; taken += config.threads()) out[taken] = -1;
+    return taken;
   }
 
  private:
@@ -56,24 +91,13 @@ class SerialSampler {
     Point<Scalar> point;
   };
 
-  template <class DistanceOf>
-  VICINO_DEVICE void set_distances(DistanceOf distance_of) {
-    VICINO_UNROLL
-    for (int i = 0; i < config.in_registers; ++i) {
-      const auto& [point, index] = records_[i];
-      distances_[i] = point.valid() ? static_cast<Scalar>(distance_of(index)) : -1;
-    }
-  }
-
   VICINO_DEVICE Pick farthest() {
-    Scalar mine = distances_[0];
-    VICINO_UNROLL
-    for (int i = 1; i < config.in_registers; ++i) mine = greater(mine, distances_[i]);
+    const Scalar mine = points_.greatest();
     const Scalar distance = greatest_distance(mine);
     int index = no_index;
     VICINO_UNROLL
     for (int i = 0; i < config.in_registers; ++i) {
-      index = min(index, distances_[i] == mine ? records_[i].row : no_index);
+      index = min(index, points_.distances[i] == mine ? points_.index(i) : no_index);
     }
     index = warp_min(mine == distance ? index : no_index);
 
@@ -82,7 +106,8 @@ class SerialSampler {
     if (lane_id() == 0) partials_.keys[set_][warp] = {distance, index};
     VICINO_UNROLL
     for (int i = 0; i < config.in_registers; ++i) {
-      if (records_[i].row == index && distance >= 0) partials_.records[set_][warp] = records_[i];
+      if (points_.index(i) == index && distance >= 0)
+        partials_.records[set_][warp] = points_.records[i];
     }
     __syncthreads();
     return farthest_of<config.warps>(0);
@@ -99,21 +124,9 @@ class SerialSampler {
     }
   }
 
-  const SampleParams& params_;
-  Cloud cloud_;
+  HeldPoints<config>& points_;
   Partials& partials_;
   int set_ = 0;
-  Record<Scalar> records_[config.in_registers];  // their rows are indices in the cloud
-  Scalar distances_[config.in_registers];
 };
-
-template <SampleConfig config>
-VICINO_DEVICE void sample_serially(const SampleParams& params) {
-  __shared__ typename SerialSampler<config>::Partials partials;
-  follow_previous_kernel();
-  const Cloud cloud = params.points.batch.cloud(blockIdx.x);
-  if (cloud.size > params.small || kept_in_order(params, cloud)) return;
-  SerialSampler<config>(params, cloud, partials).run();
-}
 
 }  // namespace vicino::kernels

@@ -111,7 +111,7 @@ void launch(KernelRef kernel, const LaunchShape& shape, const void* params, cons
       .sharedMemBytes = static_cast<unsigned>(kernel.module.program.shared_bytes),
       .hStream = static_cast<CUstream>(stream),
       .attrs = shape.together ? &together : &overlap,
-      .numAttrs = shape.together || card.overlaps_launches ? 1U : 0U};
+      .numAttrs = shape.together || (card.overlaps_launches && !shape.spreads) ? 1U : 0U};
   void* argument = const_cast<void*>(params);
   CUfunction function = kernel.module.on(card).kernels[kernel.entry];
   check(driver().cuLaunchKernelEx(&config, function, &argument, nullptr), "launching a kernel");

@@ -56,6 +56,9 @@ struct LaunchShape {
   int slices = 1;         // gridDim.y
   int layers = 1;         // gridDim.z
   bool together = false;  // all blocks run at once, and so may wait for each other
+  // It starts on an idle card. Otherwise a few long blocks may all land on the first
+  // multiprocessors that the kernel before leaves room on.
+  bool spreads = false;
 };
 
 kernels::TensorMap encode(const kernels::MapSpec& spec);

@@ -86,8 +86,7 @@ TEST_P(Compile, PointKernels) {
   expect_compiles(ops::Lift(described({4, 4}, with_tree ? dtype : DType::uint16), {1, 1, 0, 0}, 1)
                       .plan(limits));
   const ops::FarthestPoints samples(points, 9, {});
-  expect_compiles(
-      samples.plan_as(limits, {with_tree ? -1 : 1000, variant % 4 == 0, variant % 4 == 2, 1}));
+  expect_compiles(samples.plan_as(limits, {with_tree ? -1 : 1000, variant % 4 == 2, 1}));
   expect_compiles(ops::Normals(points, points,
                                variant / 2 % 2 == 0 ? NormalsOptions{.k = 9} : NormalsOptions{1.0})
                       .plan_as(with_tree));
@@ -179,6 +178,17 @@ TEST_P(Compile, ConvolutionKernels) {
     const conv::ConvPlan split = conv::plan_conv(
         deep.problem_on(Device::cpu()), {64, 64, 192, 4, 320, ConvLoop::halo}, limits_of(arch));
     expect_compiles(split.launches(deep.problem_on(Device::cpu()), limits_of(arch), {}));
+    // Dilation only changes constants. Worked out at run time, they take thousands of instructions.
+    const auto code_size = [&, arch = arch, dtype = dtype](int dilation) {
+      ConvCase own(
+          {.dtype = dtype, .channels = 192, .options = {.dilation = {dilation, dilation}}});
+      const ConvProblem given = own.problem_on(Device::cpu());
+      const Prepared planned =
+          conv::plan_conv(given, {64, 64, 64, 4, 320, ConvLoop::halo}, limits_of(arch))
+              .launches(given, limits_of(arch), {});
+      return cuda::compile(planned.launches().back()->kernel.module.program, {arch, false}).size();
+    };
+    EXPECT_LT(code_size(2), code_size(1) * 5 / 4);
   }
   const auto expect_first_compiles = [limits = limits_of(arch), this](const ConvProblem& own) {
     expect_compiles(conv::ranked_plans(own, limits).front().launches(own, limits, {}));

@@ -33,7 +33,7 @@ void for_each_knn(Device device, Check check) {
   for_each_method(device, cpu::knn, 2, plan, check);
 }
 
-// After the usual plan come both methods for small clouds, and teams of few blocks and of many.
+// After the usual plan come lower limits for one block, with teams of few blocks and of many.
 template <class Check>
 void for_each_sampler(Device device, Check check) {
   const auto plan = [](const ops::FarthestPoints& call, int number) {
@@ -41,9 +41,9 @@ void for_each_sampler(Device device, Check check) {
     ops::FarthestPoints::Choice choice = call.choose(limits);
     const int rows = call.problem.params.points.batch.rows;
     const bool from_0 = call.problem.params.start == 0;
-    if (number == 1) choice = {std::min(choice.small, 800), true, from_0, 2};
-    if (number == 2) choice = {40, false, from_0, 3, true};
-    if (number == 3) choice = {-1, false, false, rows > 4000 ? limits.multiprocessors : 9};
+    if (number == 1) choice = {std::min(choice.small, 800), from_0, 2};
+    if (number == 2) choice = {40, from_0, 3, true};
+    if (number == 3) choice = {-1, false, rows > 4000 ? limits.multiprocessors : 9};
     return call.plan_as(limits, choice);
   };
   for (const bool in_rounds : {false, true}) {
@@ -282,7 +282,10 @@ TEST_P(SampledCloud, IsSampledAgainExactly) {
         sample.points.xyz.set(3 * i + axis, call.points.xyz.get(3 * order.bits(from) + axis));
       }
     }
-    if (kind() == 4) return check_samples(sample, 40, {}, device());
+    if (kind() == 4) {
+      check_samples(sample, 40, {}, device());
+      return check_samples(sample, 140, {.start = 1}, device());
+    }
     check_samples(sample, 300, {}, device());
     check_samples(sample, 750, {.ends_at_duplicates = swapped == 0}, device());
   }

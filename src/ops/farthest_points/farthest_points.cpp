@@ -25,26 +25,24 @@ void add_order_check(Prepared& call, const SampleParams& params, Type type, cons
   }
 }
 
-void add_serial(Prepared& call, const SampleParams& params, Type type) {
+void add_small(Prepared& call, SampleParams params, Type type) {
   const std::array<SampleConfig, 4> configs{
-      {{type, 4, 4}, {type, 4, 8}, {type, 4, 16}, {type, 8, 16}}};
+      {{type, 4, 4}, {type, 4, 8}, {type, 8, 8}, {type, 8, 16}}};
   const SampleConfig config =
       *std::ranges::lower_bound(configs, params.small, {}, &SampleConfig::slots);
-  call.launch({instantiate("sample/serial.cuh", config, "SampleParams",
-                           {{"sample_serially", config.threads()}})},
-              {params.points.batch.clouds, config.threads()},
+  // Rounds start to pay after some dozens of samples, and must then repay their sort.
+  params.in_turn = params.count <= 128 ? params.count : (config.warps == 4 ? 64 : 32);
+  call.launch({instantiate("sample/small.cuh", config, "SampleParams",
+                           {{"sample_small", config.threads()}})},
+              {.blocks = params.points.batch.clouds,
+               .threads = config.threads(),
+               .spreads = params.order_known},
               [=](const Buffers& buffers) { return with_results(params, buffers); });
 }
 
 // It leaves some of a multiprocessor's memory to its cache.
-RoundsConfig rounds_config(Type type, bool in_teams, const Limits& limits, bool crowded = false) {
-  return {type, in_teams, crowded ? 1024 : 512,
-          std::min(limits.shared_bytes, 160 * 1024) / 32768 * 32768};
-}
-
-cuda::KernelRef rounds_kernel(const RoundsConfig& config) {
-  return {instantiate("sample/rounds.cuh", config, "RoundsParams",
-                      {{"sample_in_rounds", config.threads}}, config.shared_bytes)};
+RoundsConfig rounds_config(Type type, const Limits& limits, bool crowded) {
+  return {type, crowded ? 1024 : 512, std::min(limits.shared_bytes, 160 * 1024) / 32768 * 32768};
 }
 
 template <class Scalar>
@@ -59,7 +57,8 @@ void add_teams(Prepared& call, const SampleParams& params, const RoundsConfig& c
       call.reserve(points.rows / 32 + points.clouds + 1, sizeof(Leaf<Scalar>));
   const std::size_t taken = call.reserve(points.rows, sizeof(Neighbour<Scalar>));
   const std::size_t shortlists = call.reserve(blocks, sizeof(Shortlist<Scalar>));
-  call.launch(rounds_kernel(config),
+  call.launch({instantiate("sample/rounds.cuh", config, "RoundsParams",
+                           {{"sample_in_rounds", config.threads}}, config.shared_bytes)},
               {.blocks = blocks, .threads = config.threads, .together = true},
               [=](const Buffers& buffers) {
                 const SortParams sorted = sort.params(buffers);
@@ -117,13 +116,10 @@ void ops::FarthestPoints::on_cpu(Buffers& buffers) const {
 ops::FarthestPoints::Choice ops::FarthestPoints::choose(const Limits& limits) const {
   const SampleParams& params = problem.params;
   const Batch& points = params.points.batch;
-  const bool all_large = points.table == nullptr && points.capacity > small_cloud;
-  const int small = all_large ? -1 : std::min(points.capacity, small_cloud);
+  const bool all_large = points.table == nullptr && points.capacity > small_cloud(problem.type);
+  const int small = all_large ? -1 : std::min(points.capacity, small_cloud(problem.type));
   const int count = std::min(params.count, small);
   return {.small = small,
-          // Rounds take a whole multiprocessor, and their first few take one sample each.
-          .in_rounds = count >= 1024 && points.clouds <= limits.multiprocessors &&
-                       small <= rounds_config(problem.type, false, limits).points_alone(),
           .checks_order = count >= 128 && params.start == 0 && params.starts.table == nullptr,
           .blocks = std::clamp(points.rows / 256, 1, std::min(limits.multiprocessors, most_blocks)),
           .crowded = points.rows / limits.multiprocessors > 8192};
@@ -135,11 +131,11 @@ Prepared ops::FarthestPoints::plan(const Limits& limits) const {
 
 std::vector<Prepared> ops::FarthestPoints::every_plan(const Limits& limits) const {
   FarthestPoints large = *this;
-  large.problem.params.points.batch.capacity = small_cloud + 1;
-  std::vector plans{large.plan_as(limits, {0, true, true, 1}),
-                    large.plan_as(limits, {-1, false, false, 1, true})};
-  for (int small = 512; small <= small_cloud; small *= 2)
-    plans.push_back(plan_as(limits, {small, false, false, 1}));
+  large.problem.params.points.batch.capacity = small_cloud(problem.type) + 1;
+  std::vector plans{large.plan_as(limits, {0, true, 1}),
+                    large.plan_as(limits, {-1, false, 1, true})};
+  for (int small = 512; small <= small_cloud(problem.type); small *= 2)
+    plans.push_back(plan_as(limits, {small, false, 1}));
   return plans;
 }
 
@@ -150,24 +146,11 @@ Prepared ops::FarthestPoints::plan_as(const Limits& limits, const Choice& choice
   params.small = choice.small;
   params.order_known = choice.checks_order;
   if (choice.checks_order) add_order_check(call, params, problem.type, limits);
-  if (choice.in_rounds) {
-    const RoundsConfig config = rounds_config(problem.type, false, limits);
-    call.launch(rounds_kernel(config), {params.points.batch.clouds, config.threads},
-                [=](const Buffers& buffers) {
-                  RoundsParams alone{};
-                  alone.sample = with_results(params, buffers);
-
-                  alone.listed_alone = 64;
-                  return alone;
-                });
-  } else if (choice.small >= 0) {
-    add_serial(call, params, problem.type);
-  }
+  if (choice.small >= 0) add_small(call, params, problem.type);
   if (params.points.batch.capacity > choice.small) {
     (problem.type == Type::float64
          ? add_teams<double>
-         : add_teams<float>)(call, params,
-                             rounds_config(problem.type, true, limits, choice.crowded),
+         : add_teams<float>)(call, params, rounds_config(problem.type, limits, choice.crowded),
                              choice.blocks);
   }
   return call;

@@ -43,7 +43,6 @@ struct FarthestPoints final : Operator {
   // All that the kernels owe to the sizes. The workspace depends only on `blocks`.
   struct Choice {
     int small;             // the most points of a cloud that one block samples; at most small_cloud
-    bool in_rounds;        // that block, rather than one sample at a time
     bool checks_order;     // of those clouds
     int blocks;            // for the teams of larger clouds; the card must run them all at once
     bool crowded = false;  // they have so many points that more threads repay their longer rounds
