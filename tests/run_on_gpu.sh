@@ -59,30 +59,42 @@ older() {
     --gtest_filter='*Gpu*-*GpuHopper*'
 }
 
-# These cases cover every kernel family, type, channel count and way of capping or loading.
+# The first sample covers every kernel family, type, channel count and way of capping or loading.
+# racecheck is many times slower, and processes take turns on the card, so its sample has each
+# kernel that uses shared memory only a few times.
 sanitizers() {
-  local sample='GpuBatch.*:Gpu/Pool.*/?:Gpu/Pool.*/10:Gpu/Pool.*/13:Gpu/PoolGradient.*/2'
-  sample+=':Gpu/PoolGradient.*/?3:Gpu/PoolGradient.*/?0:Gpu/PoolInOrder.*/2:Gpu/BallLists.*/2'
-  sample+=':Gpu/*Tree.*/2:Gpu/Tree.*/3:Gpu/Gather.*/?:Gpu/Gather.*/15'
-  sample+=':Gpu/*InOtherDimensions.*/0:Gpu/*InOtherDimensions.*/2:Gpu/Normals.*/1:Gpu/Index.*/1'
-  sample+=':Gpu/Crowds.*/4:Gpu/SampledCloud.*/4'
-  sample+=':Gpu/Voxels.*/?:Gpu/SparseConv.*/?:Gpu/SparseConv.*/1?'
-  sample+=':*GpuConv.*/?:*GpuConv.*/1?:*GpuConv.*/2?'
-  sample+=':GpuConvConfig.*:*GpuTiles.*/0:*GpuTiles.*/13:*GpuTiles.*/21:*GpuStem.*:*GpuHopper*/*0'
-  sample+=':*GpuLoops.*:*GpuPrimitives.*:GpuTuner.*'
+  local -A sample selection
+  sample[memcheck]='GpuBatch.*:Gpu/Pool.*/?:Gpu/Pool.*/10:Gpu/Pool.*/13:Gpu/PoolGradient.*/2'
+  sample[memcheck]+=':Gpu/PoolGradient.*/?3:Gpu/PoolGradient.*/?0:Gpu/PoolInOrder.*/2'
+  sample[memcheck]+=':Gpu/BallLists.*/2:Gpu/*Tree.*/2:Gpu/Tree.*/3:Gpu/Gather.*/?:Gpu/Gather.*/15'
+  sample[memcheck]+=':Gpu/*InOtherDimensions.*/0:Gpu/*InOtherDimensions.*/2:Gpu/Normals.*/1'
+  sample[memcheck]+=':Gpu/Index.*/1:Gpu/Crowds.*/4:Gpu/SampledCloud.*/4'
+  sample[memcheck]+=':Gpu/Voxels.*/?:Gpu/SparseConv.*/?:Gpu/SparseConv.*/1?'
+  sample[memcheck]+=':*GpuConv.*/?:*GpuConv.*/1?:*GpuConv.*/2?:GpuConvConfig.*:*GpuStem.*'
+  sample[memcheck]+=':*GpuTiles.*/0:*GpuTiles.*/13:*GpuTiles.*/21:*GpuHopper*/*0:*GpuLoops.*'
+  sample[memcheck]+=':*GpuPrimitives.*:GpuTuner.*'
+  sample[racecheck]='Gpu/Pool.*/0:Gpu/Pool.*/2:Gpu/PoolGradient.*/0:Gpu/PoolInOrder.*/2'
+  sample[racecheck]+=':Gpu/BallLists.*/2:Gpu/Crowds.*/4:Gpu/Tree.Knn*/2:Gpu/SampledCloud.*/4'
+  sample[racecheck]+=':Gpu/Normals.*/1:Gpu/*InOtherDimensions.*/0:Gpu/Gather.*/5:Gpu/Voxels.*/6'
+  sample[racecheck]+=':Gpu/SparseConv.*/2:Gpu/SparseConv.*/5:Gpu/SparseConv.*/8:Gpu/SparseConv.*/11'
+  sample[racecheck]+=':*GpuConv.*/3:*GpuConv.*/7:*GpuConv.*/10:*GpuConv.*/18:*GpuStem.*/1'
+  sample[racecheck]+=':*GpuHopper*/40:*GpuHopper.*/20:*GpuLoops.*/?:*GpuLoops.*/13:*GpuLoops.*/15'
+  sample[racecheck]+=':*GpuPrimitives.*'
+  selection[memcheck]='edge_conv or deterministic or cuda-1- or cuda-2- or cuda-11- or max_pool'
+  selection[racecheck]='(statistics and (cuda-0- or cuda-3-)) or edge_conv'
   for tool in memcheck racecheck; do
     local sanitizer=(compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name kns=vicino)
-    stage "$tool" sharded $((2 * jobs - 1)) "${sanitizer[@]}" "$tests" --gtest_filter="$sample" &
-    PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of the adapters" "${sanitizer[@]}" \
-      python -m pytest -q tests/python/test_{compat,adapters}.py -m gpu -k 'cluster_searches or stack' &
+    stage "$tool" sharded $((jobs - 1)) "${sanitizer[@]}" "$tests" --gtest_filter="${sample[$tool]}" &
     for arch in "" sm_75; do
       VICINO_ARCH=$arch PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of users' kernels $arch" \
         "${sanitizer[@]}" python -m pytest -q tests/python/test_kernel.py \
         -k 'windows or chain or gathered or transposed' &
       VICINO_ARCH=$arch PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of the fused MLP $arch" \
         "${sanitizer[@]}" python -m pytest -q tests/python/test_{grouped_mlp,optimize_layers}.py -m gpu \
-        -k 'edge_conv or deterministic or cuda-1- or cuda-2- or cuda-11- or max_pool' &
+        -k "${selection[$tool]}" &
     done
+    PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of the adapters" "${sanitizer[@]}" \
+      python -m pytest -q tests/python/test_{compat,adapters}.py -m gpu -k 'cluster_searches or stack' &
   done
 }
 

@@ -13,7 +13,8 @@ using namespace kernels;
 constexpr double shared_rate = 128;  // bytes
 constexpr double memory_rate = 12;
 constexpr double cluster_rate = 13;
-constexpr double load_latency = 900;  // cycles
+constexpr double tma_share = 1 / 1.06;  // of the rate of L2
+constexpr double load_latency = 900;    // cycles
 constexpr double launch_cycles = 3000;
 
 // Bytes from L2, when `busy` of the card's multiprocessors are reading.
@@ -50,10 +51,15 @@ double cycles(const DepthwiseConv& kernel, const Extent& extent, const Limits& l
       outputs * (layer.taps() + 3) + loads * (kernel.width + 5) + 12 * staged + 150;
   // Unless channels are the input's outer axis, short runs of them waste parts of sectors.
   const double run = kernel.channels * size_of(layer.type);
-  const double waste = kernel.channels == 1 ? 1 : (std::ceil(run / 32) * 32 + 28) / run;
+  const double waste = kernel.channels == 1 ? 1 : (std::ceil(run / 32) * 32 + 16) / run;
   const double read = loads * kernel.threads * kernel.width * size_of(layer.type) * waste;
-  return each * (instructions * kernel.threads / 128 + read / shared_rate) + instructions +
-         2 * load_latency;
+  const double work = each * (instructions * kernel.threads / 128 + read / shared_rate);
+  // Memory is a little faster where a block has whole pixels.
+  const bool is_cut = kernel.channels > 1 && kernel.channels < layer.groups;
+  const double moving = (1.0 * extent.in_pixels() + extent.out_pixels()) * layer.groups *
+                        size_of(layer.type) * (is_cut ? 1 + 2 / run : 1) / memory_rate /
+                        limits.multiprocessors;
+  return std::max(work, moving) + 0.3 * std::min(work, moving) + instructions + 2 * load_latency;
 }
 
 double cycles(const GroupedConv& kernel, const Extent& extent, const Limits& limits) {
@@ -125,7 +131,8 @@ double cycles(const HopperConv& kernel, const Extent& extent, const Limits& limi
 
   const double tensor = products * pixels / 2;
   const double shared = (products * (64 + pixels) * 32 + loaded + 4 * pixels * 128) / shared_rate;
-  const double l2 = loaded / l2_rate(std::min(1.0, 1.0 * blocks / limits.multiprocessors));
+  const double l2 =
+      loaded / tma_share / l2_rate(std::min(1.0, 1.0 * blocks / limits.multiprocessors));
   // A slot is refilled only once the step after it has begun.
   const int slots =
       kernel.has_halo() ? kernel.weight_slots : std::min(kernel.weight_slots, kernel.patch_slots);
