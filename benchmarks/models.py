@@ -102,6 +102,58 @@ def second(library: Any = sp) -> Any:
     return library.SparseSequential(*layers)
 
 
+def normed_sparse(kind: Any, channels: int, filters: int, kernel: int, **options: Any) -> list[Any]:
+    conv = kind(channels, filters, kernel, bias=False, **options)
+    return [conv, nn.BatchNorm1d(filters, 1e-3, momentum=1)]
+
+
+class Residual(sp.SparseModule):
+    def __init__(self, channels: int, filters: int, key: str) -> None:
+        super().__init__()
+        first, last = (
+            normed_sparse(sp.SubMConv3d, inputs, filters, 3, indice_key=key)
+            for inputs in (channels, filters)
+        )
+        self.body = sp.SparseSequential(*first, nn.ReLU(), *last)
+        widening = normed_sparse(sp.SubMConv3d, channels, filters, 1) if channels != filters else []
+        self.shortcut = sp.SparseSequential(*widening)
+
+    def forward(self, x: Any) -> Any:
+        return x.replace_feature((self.body(x).features + self.shortcut(x).features).relu())
+
+
+class Level(sp.SparseModule):
+    """One step down a sparse U-Net, all that is below it, and the step back up."""
+
+    def __init__(self, channels: int, steps: list[tuple[int, int, int]]) -> None:
+        super().__init__()
+        (width, blocks, filters), *deeper = steps
+        key, here, below = f"step {len(steps)}", f"same {len(steps)}", f"same {len(deeper)}"
+        inner, returned = ([Level(width, deeper)], deeper[0][2]) if deeper else ([], width)
+        self.detour = sp.SparseSequential(
+            *normed_sparse(sp.SparseConv3d, channels, width, 2, stride=2, indice_key=key),
+            nn.ReLU(),
+            *(Residual(width, width, below) for _ in range(blocks)),
+            *inner,
+            *normed_sparse(sp.SparseInverseConv3d, returned, filters, 2, indice_key=key),
+            nn.ReLU(),
+        )
+        self.join = sp.SparseSequential(
+            Residual(filters + channels, filters, here), Residual(filters, filters, here)
+        )
+
+    def forward(self, x: Any) -> Any:
+        up = self.detour(x)
+        return self.join(up.replace_feature(torch.cat([up.features, x.features], 1)))
+
+
+def sparse_unet() -> Any:
+    """MinkUNet34C. Each step has its width, its blocks, and the width after the way back."""
+    steps = [(32, 2, 96), (64, 3, 96), (128, 4, 128), (256, 6, 256)]
+    stem = normed_sparse(sp.SubMConv3d, 6, 32, 5)
+    return sp.SparseSequential(*stem, nn.ReLU(), Level(32, steps), nn.Linear(96, 20))
+
+
 def from_torchvision(name: str) -> Any:
     import torchvision
 

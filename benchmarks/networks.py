@@ -100,26 +100,55 @@ def point_rows(name: str, device: torch.device, options: argparse.Namespace) -> 
         yield {"Measure": f"{step}, MB"} | peaks | {"optimize": ""}
 
 
-def frames_of(clouds: int, sweep: Tensor, dtype: torch.dtype) -> list[SparseConvTensor]:
-    """Their site counts differ by a fifth."""
+def detector_sites(clouds: int, options: argparse.Namespace) -> tuple[Tensor, list[int]]:
+    """In OpenPCDet's grid for KITTI."""
+    sweep = street_sweep(np.random.default_rng(0))[:, :3] - [0, 0, 2]
+    sweep = vicino.io.read(options.sweep).points if options.sweep else sweep
     grid: Any = {"origin": (-3, -40, 0), "shape": (40, 1600, 1408)}
-    sites = vicino.voxelize(sweep.flip(1).expand(clouds, -1, -1), (0.1, 0.05, 0.05), **grid)[0]
-    kept = [sites[torch.rand(len(sites), device=sites.device) < share] for share in (0.9, 1, 0.83)]
-    return [
-        SparseConvTensor(
-            torch.randn(len(own), 4).to(own.device, dtype), own, [41, 1600, 1408], clouds
-        )
-        for own in kept
-    ]
+    zyx = turned(sweep, clouds).flip(2)
+    return vicino.voxelize(zyx, (0.1, 0.05, 0.05), **grid)[0], [41, 1600, 1408]
+
+
+def indoor_sites(options: argparse.Namespace) -> tuple[Tensor, list[int]]:
+    """Four clouds at 1 cm."""
+    room = scenes.terrain(60_000, np.random.default_rng(0)).points[0] / 20
+    zyx = turned(vicino.io.read(options.room).points if options.room else room, 4).flip(2)
+    sites = vicino.voxelize(zyx - zyx.amin(1, keepdim=True), 0.01)[0]
+    return sites, ((sites[:, 1:].amax(0) // 32 + 1) * 32).tolist()
+
+
+def turned(points: scenes.Array, clouds: int) -> Tensor:
+    """Each is turned 37 degrees further about z."""
+    plane = np.exp(1j * np.radians(37) * np.arange(clouds))[:, None] * (points[:, :2] @ [1, 1j])
+    heights = np.broadcast_to(points[:, 2], plane.shape)
+    return torch.tensor(np.stack([plane.real, plane.imag, heights], -1))
+
+
+# Each with its input channels and its sites.
+SPARSE: dict[str, tuple[Any, int, Any]] = {
+    "second": (models.second, 4, partial(detector_sites, 1)),
+    "second-b4": (models.second, 4, partial(detector_sites, 4)),
+    "unet": (models.sparse_unet, 6, indoor_sites),
+}
 
 
 @torch.no_grad()
-def sparse_row(clouds: int, device: torch.device, options: argparse.Namespace) -> Row:
+def sparse_row(name: str, device: torch.device, options: argparse.Namespace) -> Row:
+    """Over frames whose site counts differ by a fifth."""
     dtype = torch.float16 if device.type == "cuda" else torch.float32
-    sweep = street_sweep(np.random.default_rng(0))[:, :3] - [0, 0, 2]
-    sweep = vicino.io.read(options.sweep).points if options.sweep else sweep
-    frames = frames_of(clouds, torch.tensor(sweep, device=device), dtype)
-    model = models.second().to(device, dtype)
+    make, channels, scene = SPARSE[name]
+    sites, shape = scene(options)
+    kept = [sites[torch.rand(len(sites)) < share].to(device) for share in (0.9, 1, 0.83)]
+    frames = [
+        SparseConvTensor(
+            torch.randn(len(own), channels).to(device, dtype),
+            own,
+            shape,
+            int(sites[:, 0].max()) + 1,
+        )
+        for own in kept
+    ]
+    model = make().to(device, dtype)
     model(frames[0])  # sets the norms' statistics
     calls = {"optimize": vicino.optimize(model.eval(), frames[0]), "Eager": model}
 
@@ -131,11 +160,11 @@ def sparse_row(clouds: int, device: torch.device, options: argparse.Namespace) -
 
 
 def main() -> None:
-    sparse = {"second": 1, "second-b4": 4}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=[*models.IMAGE, *models.POINT, *sparse])
+    parser.add_argument("--only", nargs="+", choices=[*models.IMAGE, *models.POINT, *SPARSE])
     parser.add_argument("--cases", type=Path, help="with objects.npz, rooms.npz and lidar.npz")
     parser.add_argument("--sweep", type=Path, help="a scan; by default, a generated one")
+    parser.add_argument("--room", type=Path, help="an indoor scan, likewise")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     add_device_argument(parser)
     options = parser.parse_args()
@@ -152,7 +181,7 @@ def main() -> None:
     tables = [
         ((name, image_row(name, device, options)) for name in wanted(models.IMAGE)),
         ((name, row) for name in wanted(models.POINT) for row in point_rows(name, device, options)),
-        ((name, sparse_row(sparse[name], device, options)) for name in wanted(sparse)),
+        ((name, sparse_row(name, device, options)) for name in wanted(SPARSE)),
     ]
     print(f"On {chosen.name}, in microseconds:")
     for table in tables:

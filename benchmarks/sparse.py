@@ -18,6 +18,7 @@ import vicino
 from models import second
 from table import print_row
 from timing import eager_time, graph_time, wall_time
+from vicino._check.cost import peak_bytes
 from vicino._device import add_device_argument, choose_device
 from vicino._street import street_sweep
 from vicino.compat.spconv import pytorch as adapter
@@ -55,6 +56,22 @@ def time_layers(sites: Tensor, dtype: torch.dtype, time: Any) -> None:
             "With both gradients": f"{time(both):,.0f}",
         }
         print_row(row, heading=number == 0)
+
+
+def time_growth(sites: Tensor, dtype: torch.dtype, time: Any) -> None:
+    """Of a submanifold map and a layer of 64 channels, on copies of the sites side by side."""
+    step = sites.new_tensor([0, 0, 0, sites[:, 3].max() - sites[:, 3].min() + 2])
+    weight = torch.randn(64, 3, 3, 3, 64).to(sites.device, dtype)
+
+    def run(features: Tensor, rows: Tensor) -> Any:
+        return vicino.sparse_conv(features, weight, vicino.SparseMap(rows, 3, submanifold=True))
+
+    for copies in (1, 10):
+        rows = torch.cat([sites + copy * step for copy in range(copies)])
+        call = partial(run, torch.randn(len(rows), 64).to(sites.device, dtype), rows)
+        call()
+        row = {"Sites": f"{len(rows):,}", "Map and layer": f"{time(call):,.0f}"}
+        print_row(row | {"MB": f"{peak_bytes(call, sites.device) / 1e6:,.0f}"}, heading=copies == 1)
 
 
 def time_backbones(sites: Tensor, dtype: torch.dtype, time: Any) -> None:
@@ -101,6 +118,8 @@ def main() -> None:
     sites = vicino.voxelize(zyx, 0.05)[0]
     print(f"On {device.name}, in {dtype}, on {len(sites):,} sites:\n")
     time_layers(sites, dtype, time if on_cpu else graph_time)
+    print()
+    time_growth(sites, dtype, time if on_cpu else graph_time)
     print()
     sites = vicino.voxelize(zyx, (0.1, 0.05, 0.05), origin=(-3, -40, 0), shape=(40, *GRID[1:]))[0]
     time_backbones(sites, dtype, time)
