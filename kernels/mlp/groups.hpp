@@ -1,7 +1,7 @@
 // Which rows an MLP runs on. Every back end reads this.
 #pragma once
 
-#include "index/clouds.hpp"
+#include "gather/gather_params.hpp"
 
 namespace vicino::kernels {
 
@@ -83,6 +83,26 @@ struct Ends {
     return {static_cast<float>(point.x - query.x) * scale,
             static_cast<float>(point.y - query.y) * scale,
             static_cast<float>(point.z - query.z) * scale};
+  }
+};
+
+// The points whose features one query interpolates, numbered through the whole batch.
+struct Blend {
+  static constexpr int size = 3;
+
+  int points[size] = {-1, -1, -1};  // -1 for none
+  float weights[size] = {};
+
+  template <class Scalar>
+  VICINO_INLINE static Blend of(GatherParams nearest, int query) {
+    nearest.width = size;  // so that its loops unroll
+    const Members members{nearest, query};
+    Blend blend;
+    members.for_each_weighted<Scalar>(Weighting::inverse_distance, [&](int index, Scalar weight) {
+      blend = {{members.cloud.first_row + index, blend.points[0], blend.points[1]},
+               {static_cast<float>(weight), blend.weights[0], blend.weights[1]}};
+    });
+    return blend;
   }
 };
 

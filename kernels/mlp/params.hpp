@@ -89,10 +89,12 @@ struct MlpPass {
   bool pools;   // that layer is the MLP's last
   bool batch;   // and takes the batch's statistics
   bool single;  // each group has one row, and a granule is eight groups
+  bool blends;  // a row's features are interpolated
   bool wide_xyz;
   InputSums inputs;
   PassLayout layout;
-  VICINO_FIELDS(MlpPass, kind, shape, backward, pools, batch, single, wide_xyz, inputs, layout)
+  VICINO_FIELDS(MlpPass, kind, shape, backward, pools, batch, single, blends, wide_xyz, inputs,
+                layout)
 
   VICINO_INLINE constexpr int layer() const { return shape.depth - 1; }
   VICINO_INLINE constexpr int team_threads() const { return layout.groups * group_threads; }
@@ -185,6 +187,7 @@ struct MlpParams {
   MlpWeights mlp;
   Groups groups;
   ChunkedRows features, query_features;
+  GatherParams nearest;  // if a pass blends
   bool backward;
   void* values;  // or their gradient
   void* maxima;  // of the last layer's sums, as MaximumKeys

@@ -175,7 +175,8 @@ class Team {
   static constexpr int lanes = pass.team_threads() / unit_size;  // that gather one row
   static constexpr int chunk = shape.chunk();
   using OwnSquare = Square<tile, layout.spills>;
-  using OwnEnds = Ends<Choose<pass.wide_xyz, double, float>>;
+  using Scalar = Choose<pass.wide_xyz, double, float>;
+  using OwnEnds = Ends<Scalar>;
 
   VICINO_DEVICE static int teams() { return layout.teams * gridDim.x; }
   VICINO_DEVICE static u32 own_row() { return threadIdx.x % pass.team_threads() / lanes; }
@@ -235,7 +236,11 @@ class Team {
     constexpr int query_place = shape.query_place();
     constexpr int step_place = shape.step_place();
     constexpr int places = shape.places(0);
-    gather<0, query_place>(params.features.chunks, row.point);
+    if constexpr (pass.blends) {
+      interpolate<query_place>(Blend::of<Scalar>(params.nearest, row.query));
+    } else {
+      gather<0, query_place>(params.features.chunks, row.point);
+    }
     gather<query_place, step_place>(params.query_features.chunks, row.query);
     if (places % (2 * chunk) != 0 && leads_row()) gathered_chunk(places) = uint4{};
     ChunkCopy::commit();
@@ -258,6 +263,31 @@ class Team {
                        OwnSquare::offset(own_row(), place % unit_size),
                    from + column);
       }
+    }
+  }
+
+  // To the places up to `end`.
+  template <int end>
+  VICINO_DEVICE void interpolate(const Blend& blend) const {
+    using Chunk = Pack<T, chunk>;
+#pragma unroll 4
+    for (int turn = 0; turn < ceil_div(end, lanes * chunk); ++turn) {
+      const int column = (turn * lanes + threadIdx.x % lanes) * chunk;
+      if (end % (lanes * chunk) != 0 && column >= end) break;
+      const T* from = static_cast<const T*>(params.features.chunks) + column;
+      uint4 given[Blend::size] = {};
+      VICINO_UNROLL
+      for (int k = 0; k < Blend::size; ++k) {
+        if (blend.points[k] >= 0)
+          given[k] = *reinterpret_cast<const uint4*>(from + i64{blend.points[k]} * end);
+      }
+      gathered_chunk(column) = rounded_chunk<pass.kind>([&](int i) {
+        float sum = 0;
+        VICINO_UNROLL
+        for (int k = 0; k < Blend::size; ++k)
+          sum = fmaf(blend.weights[k], widen(bit_cast<Chunk>(given[k]).at[i]), sum);
+        return sum;
+      });
     }
   }
 

@@ -1,4 +1,4 @@
-// The fused MLP, and the searches before it in a set abstraction.
+// The fused MLP, and the searches before it in PointNet++'s layers.
 #include <nanobind/stl/vector.h>
 
 #include "clouds.hpp"
@@ -37,7 +37,8 @@ struct MlpArguments {
     }
   }
 
-  ops::GroupedMlp checked(Arrays& arrays, ops::MlpResults results) const {
+  ops::GroupedMlp checked(Arrays& arrays, ops::MlpResults results,
+                          const std::optional<GatherProblem>& nearest = {}) const {
     const bool tf32 =
         dtype == DType::float32 && arrays.first.view.device.is_cuda() && torch::allows_tf32();
     return {{.indices = arrays.read_any(indices, "indices"),
@@ -48,7 +49,8 @@ struct MlpArguments {
              .position_scale = position_scale},
             {layers, arrays.first.view, dtype, tf32},
             results,
-            batch};
+            batch,
+            nearest};
   }
 
   template <class Layouts>
@@ -105,6 +107,20 @@ void bind_mlp(nb::module_& module) {
     Arrays arrays(given.parameters, "parameters");
     return execute(prepare(given.checked(arrays, ops::MlpResults{results})), arrays.first);
   });
+  // Its values, on the features that each query interpolates. Those are never stored.
+  module.def(
+      "interpolated_mlp", [](Any points, Any queries, const Tables& tables, const nb::args& all) {
+        const MlpArguments given(all);
+        const SearchArguments search(points, queries, tables);
+        ops::Interpolate rows({search.points(), search.queries()},
+                              search.read(given.features, "features").view);
+        const nb::object found = execute(prepare(rows.nearest), search.centres.rows);
+        rows.problem.params.indices.data = read_array(found[0], "the nearest points").view.data;
+        rows.problem.params.weights = read_array(found[1], "their distances").view.data;
+        Arrays arrays(given.parameters, "parameters");
+        return execute(prepare(given.checked(arrays, ops::MlpResults::values, rows.problem)),
+                       arrays.first);
+      });
   module.def("fake_grouped_mlp", [](int results, const nb::args& all) {
     const MlpArguments given(all);
     return given.fake_with([&](const auto& views) {

@@ -102,8 +102,12 @@ def update_running_statistics(layers: Sequence[Layer], statistics: Tensor) -> No
         torch._foreach_add_(counters, 1)
 
 
-def fused(mlp: Module, groups: Groups, relative: bool = False) -> Any:
-    """None if it cannot be fused."""
+def fused(mlp: Module, groups: Groups, relative: bool = False, search: Any = None) -> Any:
+    """None if it cannot be fused.
+
+    With `search`, which is `interpolate`'s points, queries and tables, each query's features are
+    interpolated from those of `groups`. That is only for calls that torch need not see.
+    """
     layers = layers_of(mlp)
     if layers is None or transforms():
         return None
@@ -136,7 +140,12 @@ def fused(mlp: Module, groups: Groups, relative: bool = False) -> Any:
     )
 
     if not any(batch) and not is_watched(*tensors):
-        return _core.grouped_mlp(operator.VALUES, *operator.dense((*tensors, *settings)))
+        arguments = operator.dense((*tensors, *settings))
+        if search is not None:
+            return _core.interpolated_mlp(*search, *arguments)
+        return _core.grouped_mlp(operator.VALUES, *arguments)
+    if search is not None:
+        return None
     if any(tensor is not None and has_tangent(tensor) for tensor in tensors[:5]):
         return None
     results = operator.WINNERS if any(map(needs_gradient, tensors)) else operator.STATISTICS

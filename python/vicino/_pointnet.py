@@ -14,6 +14,8 @@ from vicino._points import ball_pool, ball_query, farthest_points, group, interp
 from vicino._rows import Groups, is_valid, with_padding_marked, within_lengths
 from vicino._watch import is_traced, is_watched
 
+TABLES = "point_lengths", "query_lengths", "point_offsets", "query_offsets"
+
 
 def shared_mlp(in_channels: int, widths: Sequence[int]) -> torch.nn.Sequential:
     if not widths or min(widths) < 1:
@@ -246,10 +248,18 @@ class FeaturePropagation(torch.nn.Module):
 
         A query past its cloud's length, or with a NaN coordinate, gets zeros.
         """
-        rows = interpolate(points, queries, features, **batch)
+        search = points, queries, tuple(batch.get(name) for name in TABLES)
+        # Unless torch must see the interpolated features, the MLP makes them as it goes.
+        at_once = all(
+            isinstance(one, Tensor) and one.dim() > 1 for one in (points, queries, features)
+        )
+        at_once = (
+            at_once and not is_watched(points, queries, features) and set(batch) <= set(TABLES)
+        )
+        rows = None if at_once else interpolate(points, queries, features, **batch)
         if (lengths := batch.get("query_lengths")) is not None:
             queries = queries.where(within_lengths(queries, lengths, "query_lengths"), torch.nan)
-        channels = rows.shape[-1]
+        channels = features.shape[-1]
         if query_features is not None:
             if query_features.shape[:-1] != queries.shape[:-1]:
                 raise ValueError(
@@ -262,6 +272,14 @@ class FeaturePropagation(torch.nn.Module):
                 f"features and query_features have {channels} channels together; "
                 f"they must have in_channels, {self.in_channels}"
             )
+        if rows is None:
+            coarse = Groups(features, query_features, None, queries, None)
+            if (
+                queries.shape[-1] == 3
+                and (out := fused(self.mlp, coarse, search=search)) is not None
+            ):
+                return out
+            rows = interpolate(points, queries, features, **batch)
         groups = Groups(rows, query_features, None, queries.detach(), None)
         values = fused(self.mlp, groups) if queries.shape[-1] == 3 else None
         return groups.through(self.mlp) if values is None else values

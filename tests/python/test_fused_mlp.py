@@ -76,6 +76,41 @@ def test_feature_propagation(device, fused_calls, training):
     assert len(fused_calls) == 1
 
 
+@pytest.mark.parametrize(
+    ("dtype", "scalar", "channels", "widths"),
+    [
+        (torch.float32, torch.float64, 70, [70, 20]),
+        (torch.float16, torch.float32, 256, [128, 64]),
+        (torch.bfloat16, torch.float32, 3, [9]),
+    ],
+)
+@torch.no_grad()
+def test_feature_propagation_interpolates_inside_its_mlp(
+    device, monkeypatch, dtype, scalar, channels, widths
+):
+    torch.manual_seed(0)
+    layer = FeaturePropagation(channels + 5, widths).to(device, dtype).eval()
+    points, queries = (torch.rand(4, n, 3, device=device, dtype=scalar) for n in (9, 99))
+    features, own = (torch.randn(4, *size).to(device, dtype) for size in [(9, channels), (99, 5)])
+    queries[0, :9] = points[0]
+    queries[1, ::4] = points[1, 0] = features[1, 0] = features[2, 2:] = features[3] = torch.nan
+    given = points, queries, features, own
+    calls = [
+        (given, {"point_lengths": [9, 9, 2, 0], "query_lengths": [50, 99, 99, 70]}),
+        (
+            [tensor[:2].flatten(0, 1) for tensor in given],
+            {"point_offsets": [0, 0, 7, 18], "query_offsets": [0, 5, 80, 198]},
+        ),
+        ((points[:, :0], queries, features[:, :0], own), {}),
+    ]
+    exact = copy.deepcopy(layer).double()
+    expected = [exact(*t[:2], t[2].double(), t[3].double(), **batch) for t, batch in calls]
+    monkeypatch.delattr(vicino._core, "interpolate")
+    tolerance = max(4 * torch.finfo(dtype).eps, 1e-5)
+    for (tensors, batch), values in zip(calls, expected, strict=True):
+        assert_close(layer(*tensors, **batch).double(), values, rtol=tolerance, atol=tolerance)
+
+
 def test_statistics_are_accurate_far_from_zero(device):
     torch.manual_seed(0)
     layer = SetAbstraction(100, 0.3, 16, 1, [4, 4]).to(device)

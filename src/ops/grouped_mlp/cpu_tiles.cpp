@@ -27,6 +27,14 @@ std::vector<int> count_rows(const Groups& groups) {
   return firsts;
 }
 
+std::vector<Blend> blends_of(const GatherProblem& nearest, std::span<const GroupedRow> rows) {
+  const auto blend_of = nearest.weight_type == Type::float64 ? Blend::of<double> : Blend::of<float>;
+  std::vector<Blend> blends(rows.size());
+  parallel_each(static_cast<int>(rows.size()), 1 << 12,
+                [&](int row) { blends[row] = blend_of(nearest.params, rows[row].query); });
+  return blends;
+}
+
 }  // namespace
 
 DenseLayer::DenseLayer(const MlpWeights& mlp, int number)
@@ -116,10 +124,16 @@ void MlpTiles::RowTile::gather() {
   first.weights.multiply(inputs_of(0), sums[0].data());
   for (const Projection& part : all_.projections) {
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      const float* from = &part.products[i64{part.places[rows[i].*part.end]} * first.width];
+      const Blend blend = all_.blends.empty() || part.end == &GroupedRow::query
+                              ? Blend{{rows[i].*part.end, -1, -1}, {1}}
+                              : all_.blends[first_row + i];
       float* to = &sums[0][i * first.width];
+      for (int k = 0; k < Blend::size && blend.points[k] >= 0; ++k) {
+        const float* from = &part.products[i64{part.places[blend.points[k]]} * first.width];
+        const float weight = blend.weights[k];
 #pragma omp simd
-      for (int f = 0; f < first.filters; ++f) to[f] += from[f];
+        for (int f = 0; f < first.filters; ++f) to[f] += weight * from[f];
+      }
     }
   }
 }
@@ -156,9 +170,19 @@ MlpTiles::MlpTiles(const ops::GroupedMlp& call, const MlpWeights& mlp)
   const MlpShape& shape = mlp.shape;
   for (int number = 0; number < shape.depth; ++number) layers.emplace_back(mlp, number);
   const std::span all(rows.data(), tasks.count);
+  std::vector<GroupedRow> blended;
+  if (call.nearest) {
+    blends = blends_of(*call.nearest, all);
+    for (const Blend& blend : blends) {
+      for (const int point : blend.points) {
+        if (point >= 0) blended.push_back({point, 0, 0});
+      }
+    }
+  }
   if (shape.features > 0) {
-    projections.emplace_back(mlp, all, &GroupedRow::point, call.features, groups.all_points(),
-                             shape.step_columns(), shape.features);
+    projections.emplace_back(mlp, call.nearest ? std::span(blended) : all, &GroupedRow::point,
+                             call.features, groups.all_points(), shape.step_columns(),
+                             shape.features);
   }
   if (shape.query_features > 0) {
     projections.emplace_back(mlp, all, &GroupedRow::query, call.query_features,

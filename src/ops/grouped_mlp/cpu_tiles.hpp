@@ -96,6 +96,7 @@ class MlpTiles {
   Tasks tasks;
   std::vector<DenseLayer> layers;
   std::vector<Projection> projections;
+  std::vector<kernels::Blend> blends;  // of each row, if its features are interpolated
 };
 
 // The CPU keeps its winners as all the sums, and then all their rows.

@@ -39,7 +39,7 @@ int check_columns(const Optional& tensor, const char* name, const TensorView& li
   return ops::check_size(columns, "the size of a last axis", 0, ops::max_rows);
 }
 
-Groups check_groups(const MlpInputs& inputs, Device device) {
+Groups check_groups(const MlpInputs& inputs, Device device, bool interpolates) {
   const Grouping grouping = grouping_of(inputs);
   const ops::MlpViews views = views_of(inputs);
   const TensorView& source = *views.of_points();
@@ -51,6 +51,7 @@ Groups check_groups(const MlpInputs& inputs, Device device) {
   const i64 points = source.shape[source.rank - 2];
   i64 queries = grouping == Grouping::single ? points : 1;
   i64 cap = grouping == Grouping::single ? 1 : points;
+  if (interpolates) queries = inputs.queries.value().shape[source.rank - 2];
   if (inputs.indices) {
     const TensorView& indices = *inputs.indices;
     ops::check_integers(indices, "indices");
@@ -134,11 +135,11 @@ void add_layers(MlpWeights& weights, const Mlp& mlp) {
 }  // namespace
 
 ops::GroupedMlp::GroupedMlp(const MlpInputs& inputs, const Mlp& given, MlpResults results,
-                            u32 batch)
-    : inputs(inputs), results(results), tf32(given.tf32) {
+                            u32 batch, const std::optional<GatherProblem>& nearest)
+    : inputs(inputs), nearest(nearest), results(results), tf32(given.tf32) {
   device = given.parameters.device;
   check_tensor(given.parameters, "parameters", device, "parameters");
-  groups = check_groups(inputs, device);
+  groups = check_groups(inputs, device, nearest.has_value());
   const MlpViews views = views_of(inputs);
   mlp.shape.positions = inputs.points.has_value();
   mlp.shape.features =

@@ -3,6 +3,7 @@
 
 #include "call/prepared.hpp"
 #include "mlp/params.hpp"
+#include "ops/gather/gather.hpp"
 #include "vicino/mlp.hpp"
 
 namespace vicino::ops {
@@ -22,9 +23,11 @@ struct MlpViews {
 // Its outputs are the values, the rows of kernels::Statistic, and the winners, which only the same
 // device's gradient can read.
 struct GroupedMlp final : Operator {
-  // `batch` has a bit for each layer that takes the batch's statistics.
+  // `batch` has a bit for each layer that takes the batch's statistics. With `nearest`, whose
+  // search has run, each query has one row, of the features that it interpolates. That call has no
+  // gradient.
   GroupedMlp(const MlpInputs& inputs, const Mlp& mlp, MlpResults results = MlpResults::values,
-             kernels::u32 batch = 0);
+             kernels::u32 batch = 0, const std::optional<GatherProblem>& nearest = {});
 
   template <class View>
   static std::vector<View> layouts(const MlpViews<View>& given, const std::vector<MlpLayer>& layers,
@@ -49,6 +52,7 @@ struct GroupedMlp final : Operator {
   kernels::MlpWeights mlp{};  // without its statistics
   kernels::Groups groups{};
   kernels::FeatureRows features{}, query_features{};
+  std::optional<GatherProblem> nearest;
   MlpResults results;
   bool tf32;
 };

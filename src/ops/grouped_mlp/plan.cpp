@@ -68,7 +68,9 @@ class Planner {
                  .pools = layer == shape_.depth - 1,
                  .batch = forward_.mlp.takes_batch(layer),
                  .single = false,
-                 .wide_xyz = shape_.positions && forward_.groups.wide_xyz,
+                 .blends = forward_.nearest.has_value(),
+                 .wide_xyz = forward_.nearest ? forward_.nearest->weight_type == Type::float64
+                                              : shape_.positions && forward_.groups.wide_xyz,
                  .inputs = inputs,
                  .layout = {}};
     // What a pass does not read is left out, so that more calls share its program.
@@ -164,6 +166,7 @@ class Planner {
     known.groups = groups;
     known.features = {forward_.features, forward_.features.values.data};
     known.query_features = {forward_.query_features, forward_.query_features.values.data};
+    if (forward_.nearest) known.nearest = forward_.nearest->params;
     known.backward = backward_;
     known.gradient_units = gradient_units;
     params_for_ = std::make_shared<ParamsFor>([=](const Buffers& buffers) {
