@@ -81,7 +81,10 @@ sanitizers() {
   sample[racecheck]+=':*GpuHopper*/40:*GpuHopper.*/20:*GpuLoops.*/?:*GpuLoops.*/13:*GpuLoops.*/15'
   sample[racecheck]+=':*GpuPrimitives.*'
   selection[memcheck]='edge_conv or deterministic or cuda-1- or cuda-2- or cuda-11- or max_pool'
-  selection[racecheck]='(statistics and (cuda-0- or cuda-3-)) or edge_conv'
+  selection[memcheck]+=' or inside_its_mlp'
+  selection[racecheck]='(statistics and (cuda-0- or cuda-3-)) or edge_conv or (inside and dtype1)'
+  local mlp=(tests/python/test_{grouped_mlp,optimize_layers}.py
+    tests/python/test_fused_mlp.py::test_feature_propagation_interpolates_inside_its_mlp)
   for tool in memcheck racecheck; do
     local sanitizer=(compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name kns=vicino)
     stage "$tool" sharded $((jobs - 1)) "${sanitizer[@]}" "$tests" --gtest_filter="${sample[$tool]}" &
@@ -90,8 +93,7 @@ sanitizers() {
         "${sanitizer[@]}" python -m pytest -q tests/python/test_kernel.py \
         -k 'windows or chain or gathered or transposed' &
       VICINO_ARCH=$arch PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of the fused MLP $arch" \
-        "${sanitizer[@]}" python -m pytest -q tests/python/test_{grouped_mlp,optimize_layers}.py -m gpu \
-        -k "${selection[$tool]}" &
+        "${sanitizer[@]}" python -m pytest -q "${mlp[@]}" -m gpu -k "${selection[$tool]}" &
     done
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of the adapters" "${sanitizer[@]}" \
       python -m pytest -q tests/python/test_{compat,adapters}.py -m gpu -k 'cluster_searches or stack' &
