@@ -10,7 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -45,16 +46,24 @@ def write_copies(source: Path, copies: int, path: Path) -> int:
     return copies * len(x)
 
 
-def measure(command: Sequence[Any], runs: int) -> dict[str, str]:
-    """The run with the median wall time."""
-    results = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        timed = [sys.executable, "-S", "-c", TIMER, *map(str, command)]
-        cpu, peak = map(float, subprocess.check_output(timed).split())
-        results.append((time.perf_counter() - start, cpu, peak / 1024))
-    wall, cpu, peak = sorted(results)[runs // 2]
-    return {"Wall s": f"{wall:.1f}", "CPU s": f"{cpu:.1f}", "Peak MiB": f"{peak:,.0f}"}
+def measure(command: Sequence[Any]) -> tuple[float, float, float]:
+    start = time.perf_counter()
+    timed = [sys.executable, "-S", "-c", TIMER, *map(str, command)]
+    cpu, peak = map(float, subprocess.check_output(timed).split())
+    return time.perf_counter() - start, cpu, peak / 1024
+
+
+def rows_of(jobs: dict[str, list[Any]], runs: int) -> Iterator[dict[str, str]]:
+    """Each job's run with the median wall time. Jobs take turns, since a machine's speed drifts."""
+    turns = [{name: measure(command) for name, command in jobs.items()} for _ in range(runs)]
+    for name in jobs:
+        wall, cpu, peak = sorted(turn[name] for turn in turns)[runs // 2]
+        yield {
+            "Job": name,
+            "Wall s": f"{wall:.1f}",
+            "CPU s": f"{cpu:.1f}",
+            "Peak MiB": f"{peak:,.0f}",
+        }
 
 
 def main() -> None:
@@ -86,20 +95,22 @@ def main() -> None:
                 "--filters.voxeldownsize.cell=6",
                 "--filters.voxeldownsize.mode=first",
             ]
-        for number, (name, command) in enumerate(jobs.items()):
-            print_row({"Job": name} | measure(command, options.runs), heading=number == 0)
-        for workers in (1, 2) if options.dask else ():
-            cluster = importlib.import_module("distributed").LocalCluster(
-                n_workers=workers, threads_per_worker=1, dashboard_address="127.0.0.1:0"
-            )
-            with cluster:
-                row = measure([*ours(pool), "--scheduler", cluster.scheduler_address], options.runs)
-            print_row(
-                {"Job": f"`pool` on {workers} Dask worker{'s' * (workers - 1)} of one thread"}
-                | row
-                | {"CPU s": "", "Peak MiB": ""},
-                False,
-            )
+        for number, row in enumerate(rows_of(jobs, options.runs)):
+            print_row(row, heading=number == 0)
+        jobs = {}
+        with ExitStack() as stack:
+            for workers in (1, 2) if options.dask else ():
+                cluster = importlib.import_module("distributed").LocalCluster(
+                    n_workers=workers, threads_per_worker=1, dashboard_address="127.0.0.1:0"
+                )
+                name = f"`pool` on {workers} Dask worker{'s' * (workers - 1)} of one thread"
+                jobs[name] = [
+                    *ours(pool),
+                    "--scheduler",
+                    stack.enter_context(cluster).scheduler_address,
+                ]
+            for row in rows_of(jobs, options.runs):
+                print_row(row | {"CPU s": "", "Peak MiB": ""}, heading=False)
 
 
 if __name__ == "__main__":
