@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import Module
 
 from vicino import _core
-from vicino._rows import NORMS, Groups, is_pointwise, is_untouched, leaves_of
+from vicino._rows import NORMS, Groups, class_of, is_pointwise, is_untouched, leaves_of
 from vicino._torch import mlp as operator
 from vicino._torch.operator import has_tangent, needs_gradient, transforms
 from vicino._torch.packed import batch_rows
@@ -28,7 +28,7 @@ def layers_of(mlp: Module) -> list[Layer] | None:
     layers: list[Layer] = []
     stage = 0  # 1 after a linear map, 2 after its norm, and 0 after its activation
     for module in leaves_of(mlp):
-        kind = type(module)
+        kind = class_of(module)
         if not is_untouched(module, kind):
             return None
         if kind in (nn.Linear, nn.Conv1d, nn.Conv2d) and is_pointwise(module):

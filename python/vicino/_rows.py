@@ -41,9 +41,17 @@ def is_plain(layer: Module, kind: type[Module]) -> bool:
     return isinstance(layer, kind) and type(layer).forward is kind.forward
 
 
+def class_of(layer: Module) -> type[Module]:
+    """torch.export may hand out a layer as a proxy, whose class is derived from the layer's."""
+    kind = type(layer)
+    if torch.compiler.is_dynamo_compiling() or kind.__bases__[0].__name__ != "AttrProxy":
+        return kind
+    return kind.__bases__[1]
+
+
 def is_untouched(layer: Module, kind: type[Module]) -> bool:
     """It does what its class says, and no hook sees it."""
-    return type(layer) is kind and not (
+    return class_of(layer) is kind and not (
         layer._forward_hooks
         or layer._forward_pre_hooks
         or layer._backward_hooks

@@ -1,5 +1,7 @@
 """The adapters' operators in torch."""
 
+from typing import Any
+
 from vicino import _core
 from vicino._torch.operator import Operator, unknown_size
 
@@ -17,12 +19,23 @@ size_offsets = Operator(
     lambda first, *_: _core.fake_size_offsets(first),
     discrete=True,
 )
+
+
+def run_batch_rows(*arguments: Any) -> Any:
+    rows = _core.batch_rows(*arguments)
+    return rows if arguments[-2] is None else rows.view(2, len(rows) // 2)
+
+
+def fake_batch_rows(indices: Any, *rest: Any) -> Any:
+    if rest[-2] is None:
+        return _core.fake_batch_rows(indices, None)
+    return _core.fake_batch_rows(indices, 0).new_empty(2, unknown_size())
+
+
 batch_rows = Operator(
     "batch_rows(Tensor indices, Tensor? squares, Tensor point_offsets, Tensor query_offsets,"
     " SymInt? most, bool drops_own_row) -> Tensor",
-    _core.batch_rows,
-    lambda indices, *rest: _core.fake_batch_rows(
-        indices, None if rest[-2] is None else 2 * unknown_size()
-    ),
+    run_batch_rows,
+    fake_batch_rows,
     discrete=True,
 )

@@ -54,7 +54,7 @@ class Pair(NamedTuple):
     ) -> Tensor:
         """Each query and the first `most` of those rows that exist, as int64 (2, E)."""
         both: Tensor = batch_rows(indices, squares, *self[2:], most, drops_own_row)
-        return both.view(2, both.shape[0] // 2)
+        return both
 
 
 def sample_each(points: Tensor, offsets: Tensor, counts: Tensor, **options: Any) -> Tensor:
