@@ -250,12 +250,9 @@ class FeaturePropagation(torch.nn.Module):
         """
         search = points, queries, tuple(batch.get(name) for name in TABLES)
         # Unless torch must see the interpolated features, the MLP makes them as it goes.
-        at_once = all(
-            isinstance(one, Tensor) and one.dim() > 1 for one in (points, queries, features)
-        )
-        at_once = (
-            at_once and not is_watched(points, queries, features) and set(batch) <= set(TABLES)
-        )
+        given = points, queries, features
+        at_once = all(isinstance(one, Tensor) and one.dim() > 1 for one in given)
+        at_once = at_once and not is_watched(*given) and set(batch) <= set(TABLES)
         rows = None if at_once else interpolate(points, queries, features, **batch)
         if (lengths := batch.get("query_lengths")) is not None:
             queries = queries.where(within_lengths(queries, lengths, "query_lengths"), torch.nan)
@@ -272,14 +269,13 @@ class FeaturePropagation(torch.nn.Module):
                 f"features and query_features have {channels} channels together; "
                 f"they must have in_channels, {self.in_channels}"
             )
+        in_space = queries.shape[-1] == 3
         if rows is None:
             coarse = Groups(features, query_features, None, queries, None)
-            if (
-                queries.shape[-1] == 3
-                and (out := fused(self.mlp, coarse, search=search)) is not None
-            ):
+            out: Tensor | None = fused(self.mlp, coarse, search=search) if in_space else None
+            if out is not None:
                 return out
             rows = interpolate(points, queries, features, **batch)
         groups = Groups(rows, query_features, None, queries.detach(), None)
-        values = fused(self.mlp, groups) if queries.shape[-1] == 3 else None
+        values = fused(self.mlp, groups) if in_space else None
         return groups.through(self.mlp) if values is None else values
