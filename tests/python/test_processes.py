@@ -90,7 +90,7 @@ LONG_CALLS = [
     "vicino.normals(x, x, k=5000)",
     "vicino.normals(x, x, radius=9)",
     "vicino.farthest_points(np.tile(x, (4, 1)) + rng.random((4_000_000, 3)), 4_000_000)",
-    "vicino.farthest_points(x, 10**6, point_offsets=[0, 20_000, 10**6])",
+    "vicino.farthest_points(rng.random((2**22, 3)), 2**22, point_offsets=[0, 20_000, 2**22])",
     "vicino.conv2d(np.ones((8, 64, 300, 300), 'f'), np.ones((64, 64, 15, 15), 'f'))",
 ]
 
