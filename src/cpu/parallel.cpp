@@ -10,6 +10,7 @@
 #include <sstream>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "cpu/openmp.hpp"
 
@@ -50,12 +51,17 @@ std::int64_t milliseconds() {
   return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
 }
 
+// The tasks that one thread starts with.
+struct alignas(64) Share {
+  std::atomic<int> next;
+  int end;
+};
+
 // The threads of one parallel_for.
 struct Team {
-  int tasks;
+  std::vector<Share> shares;
   const std::function<void(int, int)>& task;
   Interruptible* call;
-  std::atomic<int> next = 0;
   std::atomic<int> helpers = 0;  // at work, beside thread 0
   std::mutex mutex{};
   std::condition_variable helper_left{};
@@ -68,13 +74,16 @@ struct Team {
       ++helpers;
     }
     try {
-      for (int number = next++; number < tasks; number = next++) {
-        check_interrupt();
-        task(number, thread);
+      for (std::size_t turn = 0; turn < shares.size(); ++turn) {
+        Share& share = shares[(thread + turn) % shares.size()];
+        for (int number = 0; share.next < share.end && (number = share.next++) < share.end;) {
+          check_interrupt();
+          task(number, thread);
+        }
       }
       if (thread == 0 && call != nullptr) poll_until_alone();
     } catch (...) {
-      next = tasks;
+      for (Share& share : shares) share.next = share.end;
       const std::lock_guard lock(mutex);
       if (!failure) failure = std::current_exception();
     }
@@ -132,7 +141,11 @@ void parallel_for(int tasks, int threads, const std::function<void(int, int)>& t
     }
     return;
   }
-  Team team{tasks, task, caller.call};
+  Team team{std::vector<Share>(threads), task, caller.call};
+  for (int i = 0; i < threads; ++i) {
+    team.shares[i].next = static_cast<int>(1LL * tasks * i / threads);
+    team.shares[i].end = static_cast<int>(1LL * tasks * (i + 1) / threads);
+  }
   openmp().parallel([](void* own) { static_cast<Team*>(own)->work(); }, &team, threads, 0);
   if (team.failure) std::rethrow_exception(team.failure);
 }

@@ -37,6 +37,8 @@ class Interruptible {
 void check_interrupt();
 
 // Calls `task(number, thread)` for each number under `tasks`, and passes on the first exception.
+// Each thread starts on its own run of numbers, and then helps the others. So neighbouring tasks,
+// and the same task of the next pass, mostly find their data in one core's cache.
 void parallel_for(int tasks, int threads, const std::function<void(int, int)>& task);
 
 // Calls `visit(i)` for each i under `count`, in tasks of `step`.
