@@ -98,8 +98,10 @@ struct PointLoops {
 
   void (*measure_wide)(const WidePairs<Scalar>&);
 
-  // Here `indices` are the points' clouds. An invalid point gets -1.
-  void (*find_buckets)(const kernels::GridShape&, const Columns<Scalar>&, int count, int* buckets);
+  // Here `indices` are the points' clouds, whose tables are `stride` apart. An invalid point gets
+  // -1.
+  void (*find_buckets)(const kernels::GridShape&, int stride, const Columns<Scalar>&, int count,
+                       int* buckets);
 };
 
 struct RowReduction {

@@ -64,6 +64,7 @@ class alignas(64) Pipeline {
     if (grid == nullptr) return;
     points_ = grid->columns();
     if (!grid->shape) return;
+    table_stride_ = grid->table_stride;
     lookup_ =
         grid_lookup(*grid->shape, grid->starts.data(), params_.limit, problem.coordinates.scalar());
   }
@@ -84,6 +85,7 @@ class alignas(64) Pipeline {
     Hits<Scalar> hits;
     Point<Scalar> query{};
     Ball found{};
+    const int* starts = nullptr;  // its cloud's table
     Spans spans{};
     std::array<Run, max_runs> runs{};
     int run_count = 0;
@@ -95,9 +97,10 @@ class alignas(64) Pipeline {
     ball.query = query.point;
     ball.found = {query.row, params_.points.batch.cloud(own_.id), {}};
     if (!lookup_ || !query.point.valid()) return;
+    ball.starts = lookup_->starts + i64{own_.id} * table_stride_;
     loops_.find_spans(*lookup_, own_.id, lookup_->shape.position(query.point), ball.spans);
     for (int line = 0; line < ball_lines; ++line) {
-      __builtin_prefetch(lookup_->starts + ball.spans.firsts[line]);
+      __builtin_prefetch(ball.starts + ball.spans.firsts[line]);
     }
   }
 
@@ -110,11 +113,11 @@ class alignas(64) Pipeline {
       count += run.begin < run.end ? 1 : 0;
     };
     if (lookup_) {
-      const int* starts = lookup_->starts;
+      const int* starts = ball.starts;
       const u32 buckets = lookup_->shape.buckets();
       for (int line = 0; line < ball_lines; ++line) {
         const u32 stop = ball.spans.stops[line];
-        if (stop > buckets) add({0, starts[stop - buckets]});
+        if (stop > buckets) add({starts[0], starts[stop - buckets]});
         add({starts[ball.spans.firsts[line]], starts[std::min(stop, buckets)]});
       }
     } else {
@@ -145,7 +148,7 @@ class alignas(64) Pipeline {
       for (int turn = 0; turn < ball_lines; ++turn) {
         const int line = (turn + ball_lines / 2) % ball_lines;
         for (u32 i = ball.spans.firsts[line]; i < ball.spans.stops[line]; ++i) {
-          const int* start = lookup_->starts + (i & (lookup_->shape.buckets() - 1));
+          const int* start = ball.starts + (i & (lookup_->shape.buckets() - 1));
           hits.add_ascending(points_, cloud.first_row, {start[0], start[1]});
         }
       }
@@ -162,6 +165,7 @@ class alignas(64) Pipeline {
   Columns<Scalar> points_{};
   Collector& collector_;
   std::optional<GridLookup> lookup_;
+  int table_stride_ = 0;
   Cloud own_{};
   std::vector<Stage> balls_;
 };

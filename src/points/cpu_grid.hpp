@@ -14,7 +14,8 @@ namespace vicino::cpu {
 // Without a shape there are no buckets: all rows stay in place, and a search scans its whole cloud.
 template <class Scalar>
 struct GridOf {
-  std::optional<kernels::GridShape> shape;
+  std::optional<kernels::GridShape> shape;  // of one table
+  int table_stride;  // from one cloud's table in `starts` to the next; 0 if all share one
   Buffer<int> starts;
   Buffer<Scalar> x, y, z;
   Buffer<int> rows;  // they ascend within a bucket

@@ -15,7 +15,7 @@ namespace vicino::cpu {
 
 // `find_buckets(first_row, points, count, buckets)` gets blocks of rows, whose `indices` are their
 // clouds. Rows that it gives -1 are left out. This calls `put(place, row, point)` for the others,
-// and returns the start of each bucket and the total.
+// and returns the start of each bucket and the total. A place may first be put zeros.
 //
 // Rows are first dealt into a few hundred parts by their buckets' high bits. Each part is then
 // sorted by one thread, within its cache.
@@ -74,14 +74,18 @@ Buffer<int> sort_rows(const kernels::Clouds& clouds, kernels::Type type, int buc
     part_starts[part + 1] = total;
   }
 
-  const Buffer<Item> item_buffer(total);
+  constexpr int ahead = 8;  // the processor does not follow so many streams by itself
+  const Buffer<Item> item_buffer(total + ahead);
   Item* items = item_buffer.data();
   parallel_for(threads, threads, [&](int share, int) {
     std::vector<int> cursor = cursors[share];
     for_each_row<Scalar>(clouds, type, share_start(share), share_start(share + 1),
                          [=, next = cursor.data()](const auto&, int row, auto point) {
                            const int bucket = row_buckets[row];
-                           if (bucket >= 0) items[next[bucket >> shift]++] = {point, row, bucket};
+                           if (bucket < 0) return;
+                           Item* item = items + next[bucket >> shift]++;
+                           __builtin_prefetch(item + ahead, 1);
+                           *item = {point, row, bucket};
                          });
   });
 
@@ -94,6 +98,8 @@ Buffer<int> sort_rows(const kernels::Clouds& clouds, kernels::Type type, int buc
     const int end = part_starts[part + 1];
     std::fill(first, last, 0);
     for (int i = begin; i < end; ++i) ++starts[items[i].bucket];
+    // Memory arrives much sooner in order than for the scattered stores below.
+    for (int place = begin; place < end; place += 8) put(place, 0, kernels::Point<Scalar>{});
     std::inclusive_scan(first, last, first, std::plus(), begin);
     for (int i = end - 1; i >= begin; --i) {
       put(--starts[items[i].bucket], items[i].row, items[i].point);

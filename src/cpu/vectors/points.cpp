@@ -107,7 +107,8 @@ int search(const RunSearch<Scalar>& arguments, int* indices) {
     const int end = ball.runs[run].end;
     int at = ball.runs[run].begin;
     // Long runs, as in a scan, have long stretches without a hit.
-    for (; end - at >= 8 * lanes; at += 4 * lanes) {
+    const bool is_long = end - at >= 8 * lanes;
+    for (; is_long && end - at >= 4 * lanes; at += 4 * lanes) {
       const u32 hits[]{test(at), test(at + lanes), test(at + 2 * lanes), test(at + 3 * lanes)};
       if ((hits[0] | hits[1] | hits[2] | hits[3]) == 0) continue;
       for (int i = 0; i < 4; ++i) note(at + i * lanes, hits[i]);
@@ -300,16 +301,16 @@ void find_spans(const GridLookup& grid, int cloud, const Position& centre, Spans
 }
 
 template <class Scalar>
-void find_buckets(const GridShape& grid, const Columns<Scalar>& points, int count,
+void find_buckets(const GridShape& grid, int stride, const Columns<Scalar>& points, int count,
                   int* __restrict buckets) {
   const GridShape shape = grid;
   const Columns<Scalar> own = points;
   for (int i = 0; i < count; ++i) {
     const Scalar x = own.x[i], y = own.y[i], z = own.z[i];
     const bool valid = (x - x) + (y - y) + (z - z) == 0;  // NOLINT(misc-redundant-expression)
-    buckets[i] = static_cast<int>(shape.bucket(
-                     own.indices[i], {shape.position(x), shape.position(y), shape.position(z)})) |
-                 (valid ? 0 : -1);
+    const u32 bucket =
+        shape.bucket(own.indices[i], {shape.position(x), shape.position(y), shape.position(z)});
+    buckets[i] = (own.indices[i] * stride + static_cast<int>(bucket)) | (valid ? 0 : -1);
   }
 }
 

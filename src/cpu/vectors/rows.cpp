@@ -83,6 +83,25 @@ struct SkewedRow {
 };
 #endif
 
+// Asks for `width` channels of the row that comes 4 KiB of reading after row `i`.
+template <int width, class Feature>
+void prefetch_after(const RowReduction& rows, const Feature* start, int i) {
+  constexpr int bytes = width * sizeof(Feature);
+  if (i >= rows.count - 4096 / bytes) return;
+  const Feature* row = start + rows.indices[i + 4096 / bytes] * rows.row_stride;
+  VICINO_UNROLL
+  for (int at = 0; at <= bytes; at += 64) __builtin_prefetch(row + at / sizeof(Feature));
+}
+
+// GCC would load it again for each use.
+template <class V>
+V in_register(V vector) {
+#ifdef __x86_64__
+  asm("" : "+v"(vector));
+#endif
+  return vector;
+}
+
 // The processor's own maximum is faster, where it has one for the type. It takes either zero, so
 // the signs are combined apart. It may drop a NaN: a sum beside it notices, and this returns false.
 template <bool greatest, class Feature, int vectors, template <class, int> class Row>
@@ -101,9 +120,10 @@ bool native_extremes(const RowReduction& rows, const Feature* start, Feature* ou
   }
   for (int i = 1; i < rows.count; ++i) {
     const Feature* row = start + rows.indices[i] * rows.row_stride;
+    prefetch_after<vectors * lanes>(rows, start, i);
     VICINO_UNROLL
     for (int v = 0; v < vectors; ++v) {
-      const V values = form.read(row, v);
+      const V values = in_register(form.read(row, v));
       const auto bits = reinterpret_cast<Words>(values);
       best[v] = greatest ? greater(best[v], values) : lesser(best[v], values);
       signs[v] = greatest ? signs[v] & bits : signs[v] | bits;

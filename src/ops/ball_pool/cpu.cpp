@@ -21,10 +21,10 @@ class RowReducer final : public Collector {
         recent_(search.threads()) {}
 
   // Only rows that the last few balls have not had, and only their first lines: more would push
-  // each other out, and a long reduction overlaps its own. A small cloud stays in the cache.
+  // each other out, and a long reduction fetches its own. A small cloud stays in the cache.
   void prefetch(const Ball& ball, int thread) override {
     constexpr int line = 64;
-    constexpr int most_lines = 128;
+    constexpr int most_lines = 64;
     if (features_.column_stride != 1) return;
     const int bytes = std::min(problem_.channels * element_size_, 8 * line);
     const auto fetch = [bytes](const char* row) {
