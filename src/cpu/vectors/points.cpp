@@ -11,15 +11,24 @@ constexpr int lanes_of = vector_bytes / sizeof(Scalar);
 template <class Scalar>
 using Whole = Vector<Scalar, lanes_of<Scalar>>;
 
-// The same for the lanes whose index is under a bound.
+// A bit for each lane whose index is under a bound.
 template <class Scalar>
 u32 below(Vector<u32, lanes_of<Scalar>> indices, u32 bound) {
-#ifdef __AVX512F__
+#if defined(__AVX512F__)
   if constexpr (lanes_of<Scalar> == 16) {
     return _mm512_cmplt_epu32_mask(reinterpret_cast<__m512i>(indices), _mm512_set1_epi32(bound));
+  } else {
+    return _mm256_cmplt_epu32_mask(reinterpret_cast<__m256i>(indices), _mm256_set1_epi32(bound));
   }
-#endif
+#elif defined(__AVX2__)
+  if constexpr (lanes_of<Scalar> == 8) {
+    return _mm256_movemask_ps(reinterpret_cast<__m256>(indices < bound));
+  } else {
+    return _mm_movemask_ps(reinterpret_cast<__m128>(indices < bound));
+  }
+#else
   return at_most(__builtin_convertvector(indices < bound, Whole<Scalar>), Whole<Scalar>{} - 1);
+#endif
 }
 
 // For each byte, the numbers of its set bits, and how many there are.
@@ -44,6 +53,8 @@ void store_chosen(T* to, V values, u32 mask) {
 #ifdef __AVX512F__
   if constexpr (lanes == 16) {
     store(to, _mm512_maskz_compress_epi32(mask, reinterpret_cast<__m512i>(values)));
+  } else if constexpr (sizeof(V) == 32) {
+    store(to, _mm256_maskz_compress_epi32(mask, reinterpret_cast<__m256i>(values)));
   } else
 #endif
   {
