@@ -37,9 +37,10 @@ struct HostPoints {
 };
 
 template <class T>
-const T* contiguous(const Array& array, std::initializer_list<std::int64_t> shape) {
+const T* contiguous(const Array& array, std::initializer_list<std::int64_t> shape,
+                    DType dtype = DType::float64) {
   return static_cast<const T*>(
-      ops::check_contiguous(array.view, "an array", {nullptr, DType::float64, shape}));
+      ops::check_contiguous(array.view, "an array", {nullptr, dtype, shape}));
 }
 
 }  // namespace
@@ -56,14 +57,20 @@ void bind_survey(nb::module_& module) {
         points.copy_of(bounds, {nullptr, DType::int32, {std::ssize(bounds)}}),
         points.copy_of(boxes, {nullptr, DType::float64, {std::ssize(boxes), 2, 3}}));
   });
-  define(module, "find_roles", [](Any given, Any own, Any around, double limit) {
-    const HostPoints points(given);
-    const survey::Piece piece{*contiguous<Box>(read_array(own, "own"), {2, 3}),
-                              *contiguous<Box>(read_array(around, "around"), {2, 3}), limit};
-    return points.marks(points.clouds.batch.rows, [&](std::int8_t* roles) {
-      survey::find_roles(points.clouds, piece, reinterpret_cast<survey::Role*>(roles));
-    });
-  });
+  define(
+      module, "find_members", [](Any given, Any given_places, Any own, Any around, double limit) {
+        const HostPoints points(given);
+        const Array places = read_array(given_places, "places");
+        const auto* numbers = contiguous<int>(places, {points.clouds.batch.rows}, DType::int32);
+        const survey::Piece piece{*contiguous<Box>(read_array(own, "own"), {2, 3}),
+                                  *contiguous<Box>(read_array(around, "around"), {2, 3}), limit};
+        const auto [rows, owned] = [&] {
+          const OutsidePython outside;
+          return survey::find_members(points.clouds, numbers, piece);
+        }();
+        return nb::make_tuple(points.copy_of(rows, {nullptr, DType::int32, {std::ssize(rows)}}),
+                              points.copy_of(owned, {nullptr, DType::int8, {std::ssize(owned)}}));
+      });
   define(module, "find_reached", [](Any given_boxes, Any given, Any given_radii) {
     const HostPoints centres(given);
     const Array boxes = read_array(given_boxes, "boxes");

@@ -125,9 +125,14 @@ def normals(
 ) -> tuple[Any, Any]: ...
 def normals_and_reaches(*arguments: Any) -> tuple[Any, Any, Any]: ...  # those of normals
 def sort_into_leaves(points: NDArray[Any], leaf_size: int, /) -> tuple[NDArray[Any], ...]: ...
-def find_roles(
-    points: NDArray[Any], own: NDArray[Any], around: NDArray[Any], limit: float, /
-) -> NDArray[Any]: ...
+def find_members(
+    points: NDArray[Any],
+    places: NDArray[Any],
+    own: NDArray[Any],
+    around: NDArray[Any],
+    limit: float,
+    /,
+) -> tuple[NDArray[Any], NDArray[Any]]: ...
 def find_reached(
     boxes: NDArray[Any], centres: NDArray[Any], squared_radii: NDArray[Any], /
 ) -> NDArray[Any]: ...

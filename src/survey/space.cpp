@@ -1,5 +1,6 @@
 #include "survey/space.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "points/cpu_rows.hpp"
@@ -42,14 +43,28 @@ Leaves sort_into_leaves(const Clouds& points, int leaf_size) {
   return leaves;
 }
 
-void find_roles(const Clouds& points, const Piece& piece, Role* roles) {
-  for_each_point(points, [roles, piece](int row, const Point& p) {
-    const auto& [low, high] = piece.own;
-    const bool own = (p.x >= low.x) & (p.x < high.x) & (p.y >= low.y) & (p.y < high.y) &
-                     (p.z >= low.z) & (p.z < high.z);
-    const bool near = piece.around.gap(p) <= piece.limit;
-    roles[row] = own ? Role::own : (near ? Role::margin : Role::none);
+Members find_members(const Clouds& points, const int* places, const Piece& piece) {
+  const int count = points.batch.rows;
+  if (count == 0) return {};
+  // With a bit for each member's place, a member's rank is the number of bits before its own.
+  std::vector<u64> bits(*std::max_element(places, places + count) / 64 + 1);
+  for_each_point(points, [&, piece](int row, const Point& point) {
+    const bool member = piece.owns(point) || piece.around.gap(point) <= piece.limit;
+    bits[places[row] / 64] |= u64{member} << places[row] % 64;
   });
+  std::vector<int> before(bits.size() + 1);
+  for (std::size_t i = 0; i < bits.size(); ++i) before[i + 1] = before[i] + std::popcount(bits[i]);
+
+  Members members{std::vector<int>(before.back()), std::vector<std::int8_t>(before.back())};
+  for_each_point(points, [&, piece](int row, const Point& point) {
+    const u64 word = bits[places[row] / 64];
+    const u64 bit = u64{1} << places[row] % 64;
+    if ((word & bit) == 0) return;
+    const int rank = before[places[row] / 64] + std::popcount(word & (bit - 1));
+    members.rows[rank] = row;
+    members.own[rank] = piece.owns(point) ? 1 : 0;
+  });
+  return members;
 }
 
 void find_reached(std::span<const Box> boxes, const Clouds& centres, const double* squared_radii,

@@ -27,11 +27,22 @@ struct Piece {
   Box own;
   Box around;
   double limit;
+
+  bool owns(const Point& p) const {
+    const auto& [low, high] = own;
+    return (p.x >= low.x) & (p.x < high.x) & (p.y >= low.y) & (p.y < high.y) & (p.z >= low.z) &
+           (p.z < high.z);
+  }
 };
 
-enum class Role : std::int8_t { none, margin, own };
+// Some rows of a block, in the order of its points.
+struct Members {
+  std::vector<int> rows;
+  std::vector<std::int8_t> own;  // 0 in the margin
+};
 
-void find_roles(const kernels::Clouds& points, const Piece& piece, Role* roles);
+// `places` tells where each of the points stands in its block. No two are equal.
+Members find_members(const kernels::Clouds& points, const int* places, const Piece& piece);
 
 // Marks the boxes that any of the balls reaches.
 void find_reached(std::span<const Box> boxes, const kernels::Clouds& centres,

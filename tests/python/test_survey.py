@@ -144,6 +144,21 @@ def test_apply(case):
         np.testing.assert_array_equal(column(case.out, name), values)
 
 
+def test_a_survey_that_fits_one_worker_is_still_shared(tmp_path, client):
+    given = write_tile(tmp_path / "in.laz", ground(210_000, size=400))
+    words = "pool --radius 2 --features intensity,y --memory 1G"
+    assert command(words, given, to=tmp_path / "here.laz") == 0
+    with pytest.importorskip("distributed").get_task_stream(client) as stream:
+        address = client.scheduler.address
+        assert command(f"{words} --scheduler {address}", given, to=tmp_path / "shared.laz") == 0
+    kinds = [task["key"].partition("-")[0] for task in stream.data]
+    assert (kinds.count("read_blocks"), kinds.count("process")) == (5, 4)
+    assert (tmp_path / "shared.laz").read_bytes() == (tmp_path / "here.laz").read_bytes()
+    points = column(given, "xyz")
+    expected = vicino.ball_pool(points, points, points[:, 1:2], 2)
+    np.testing.assert_array_equal(column(tmp_path / "here.laz", "max_y"), expected[:, 0])
+
+
 def test_a_killed_worker_loses_nothing(tmp_path, client):
     def die_once(points, features, own):
         if points[own, 0].min() > ORIGIN[0] + 40 and not (tmp_path / "died").exists():

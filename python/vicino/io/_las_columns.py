@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from vicino.io._las_file import EXTRA_BYTES, LasFile, layout
-from vicino.io._scan import Array, distinct, library
+from vicino.io._scan import SLICE, Array, distinct, library
 
 DESCRIPTOR = layout(
     {
@@ -119,6 +119,13 @@ class Columns:
         scaled += header["offsets"][axis]
         return scaled
 
+    def coordinates(self, points: Array) -> Array:
+        xyz = np.empty((len(points), 3))
+        for first in range(0, len(points), SLICE):
+            for axis, name in enumerate("xyz"):
+                xyz[first : first + SLICE, axis] = self.values(points[first : first + SLICE], name)
+        return xyz
+
     def dtypes(self) -> dict[str, np.dtype[Any]]:
         none = np.empty((0, self.las.length), np.uint8)
         return {name: self.values(none, name).dtype for name in [*"xyz", *self.features]}
@@ -151,7 +158,9 @@ class Widening:
             return points
         wide, at = np.empty((len(points), self.length), np.uint8), 0
         for first, end in [(0, self.columns.las.format.size), *((e.at, e.end) for e in self.kept)]:
-            wide[:, at : at + end - first] = points[:, first:end]
+            if end > first:  # as one item a point, which NumPy copies several times faster
+                whole = f"V{end - first}"
+                wide[:, at : at + end - first].view(whole)[:] = points[:, first:end].view(whole)
             at += end - first
         for name, column in values.items():
             if extra := self.added.get(name):

@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Columns = int | Sequence[str] | None
 
+SLICE = 1 << 14  # rows that stay in the cache
+
 # Each axis's other names, best first.
 AXES = {
     "x": ["easting", "east", "rechtswert", "px", "points 0", "e"],
@@ -157,9 +159,9 @@ def distinct(names: Iterable[str], longest: int = 10**6) -> list[str]:
 
 def side_by_side(columns: Sequence[Array], rows: int, least: Any = np.float32) -> Array:
     table = np.empty((rows, len(columns)), np.result_type(least, *{c.dtype for c in columns}))
-    for first in range(0, rows, 1 << 14):  # in blocks that stay in the cache
+    for first in range(0, rows, SLICE):
         for place, column in enumerate(columns):
-            table[first : first + (1 << 14), place] = column[first : first + (1 << 14)]
+            table[first : first + SLICE, place] = column[first : first + SLICE]
     return table
 
 

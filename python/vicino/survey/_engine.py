@@ -35,15 +35,18 @@ class Report:
     replaced: set[str] = field(default_factory=set)  # columns
 
 
-def plan_job(operation: Operation, survey: Survey, folder: Path, memory: int) -> Job:
-    """A task holds a piece, or several forms of a block."""
-    features = tuple(survey.dtypes[name] for name in operation.features)
-    row = 32 + sum(dtype.itemsize for dtype in features)
+def plan_job(operation: Operation, survey: Survey, folder: Path, memory: int, tasks: int) -> Job:
+    """A task holds a piece, or several forms of a block. There are at least `tasks` blocks, if
+    each still fills a chunk."""
+    features = tuple((name, survey.dtypes[name]) for name in operation.features)
+    row = 32 + sum(dtype.itemsize for _, dtype in features)
     columns = operation.columns()
     new = 64 if columns is None else sum(dtype.itemsize for dtype in columns.values())
     capacity = max(1, memory // (2 * row + operation.row_bytes()))
     length = max(tile.length for tile in survey.tiles)
     block = min(max(1, memory // (max(length + 2 * row + 160, 4 * length + 12 * new))), 1 << 22)
+    if tasks > 1:
+        block = min(block, max(survey.count // tasks, CHUNK))
     block -= block % CHUNK if block > CHUNK else 0
     leaf = min(max(block // 256, 8), 1024)
     store = Store(folder, features, 2 if operation.flat else 3, leaf, capacity // SAMPLES + 1)
@@ -64,7 +67,10 @@ def read_all(
     written = [block for number in sorted(results) for block in results[number]]
     boxes = np.array([block.box for block in written]).reshape(-1, 2, 3)
     job.store.save("boxes", 0, boxes)
-    parts = int(sum(block.count for block in written) / (FILL * job.capacity)) + 1
+    count = sum(block.count for block in written)
+    # Fewer than the blocks: each region costs its margin, and blocks are packed meanwhile.
+    for_workers = min(runner.least_tasks // 3, count // CHUNK)
+    parts = max(int(count / (FILL * job.capacity)) + 1, for_workers)
     return boxes, list(cut(EVERYWHERE, job.store.sample(len(written)), parts))
 
 
@@ -125,16 +131,17 @@ def run(
     folder = targets[0].parent
     home = folder / f".vicino-scratch{'' if many else '-' + digest(targets[0].name)}"
     columns = operation.columns()
-    job = plan_job(operation, survey, home, budget)
+    job = plan_job(operation, survey, home, budget, 1)
     for tile in survey.tiles if columns else []:
         job.copy_of(tile, False, _tasks.result_row(columns or {}))  # refuses too many columns
 
     with ExitStack() as stack:
         stack.enter_context(output_folder(folder))
-        job = plan_job(operation, survey, stack.enter_context(scratch_folder(home)), budget)
+        scratch = stack.enter_context(scratch_folder(home))
         runner = stack.enter_context(
             runner_for(scheduler, stack.enter_context(Progress("Working")))
         )
+        job = plan_job(operation, survey, scratch, budget, runner.least_tasks)
         # Nothing tells whether a user's function has changed, so only commands resume.
         record = None
         if many and columns is not None:

@@ -11,9 +11,7 @@ from vicino import _core
 from vicino._points import knn
 from vicino.io._scan import Array, side_by_side
 from vicino.survey._space import cut, touch
-from vicino.survey._store import Store, joined, take
-
-MARGIN, OWN = 1, 2  # as in space.hpp
+from vicino.survey._store import Store, joined, places_of, take
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,7 @@ class Piece:
         return counts
 
     def features(self, dtype: np.dtype[Any]) -> Array:
-        columns = [self.rows[f"f{i}"] for i in range(len(self.store.features))]
-        return side_by_side(columns, len(self.rows), dtype)
+        return side_by_side(self.store.features_of(self.rows), len(self.rows), dtype)
 
 
 def rows_near(store: Store, region: Array, reach: Reach) -> Iterator[tuple[Array, Array]]:
@@ -55,11 +52,9 @@ def rows_near(store: Store, region: Array, reach: Reach) -> Iterator[tuple[Array
     near = partial(touch, box=region, margin=reach.distance)
     for block in np.flatnonzero(near(store.boxes())).tolist():
         rows = store.rows(block, near)
-        roles = _core.find_roles(rows["xyz"][:, : store.axes], region, around, limit)
-        kept = np.flatnonzero(roles)
-        # A key's low half is its place in the block. Sorting numbers is faster than argsort.
-        kept = np.sort(rows["key"][kept] << 32 | kept) & 0xFFFFFFFF
-        yield take(rows, kept), roles[kept] == OWN
+        points, places = rows["xyz"][:, : store.axes], places_of(rows["key"])
+        members, own = _core.find_members(points, places, region, around, limit)
+        yield take(rows, members), own.view(bool)
 
 
 def pieces_of(store: Store, region: Array, reach: Reach, capacity: int) -> Iterator[Piece]:

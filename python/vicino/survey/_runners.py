@@ -14,6 +14,7 @@ class Here:
 
     def __init__(self, progress: Progress) -> None:
         self.progress = progress
+        self.least_tasks = 1  # of one kind, to keep all workers busy
         self.start("", 1)
 
     def start(self, stage: str, tasks: int) -> None:
@@ -38,6 +39,8 @@ class OnDask(Here):
         super().__init__(progress)
         self.distributed, self.client = distributed, client
         self.futures: list[Any] = []
+        # A stage ends with its last task, so there must be several for each thread.
+        self.least_tasks = 6 * max(1, sum(client.nthreads().values()))
 
     def submit(self, task: Callable[..., Any], *arguments: Any) -> Any:
         # Earlier tasks first, so that tiles finish one after another.

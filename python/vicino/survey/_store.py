@@ -4,17 +4,18 @@ Each block of consecutive points has a file of their records, and one of rows: t
 sorted into leaves of close points. The leaves' boxes tell a piece which rows to read.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from vicino import _core
 from vicino._files import replacing
-from vicino.io._scan import Array
+from vicino.io._scan import AXES, SLICE, Array
 from vicino.survey._space import box_of
 
 LEAF = np.dtype([("box", "<f8", (2, 3)), ("first", "<i8"), ("end", "<i8")])
@@ -29,10 +30,19 @@ class Written:
     box: Array
 
 
+def places_of(keys: Array) -> Array:
+    """In their blocks."""
+    return keys.astype(np.int32) >> 1
+
+
 def take(rows: Array, places: Array) -> Array:
     """NumPy is several times slower on fields than on plain bytes."""
     taken: Array = rows.view(f"V{rows.itemsize}").take(places).view(rows.dtype)
     return taken
+
+
+def bytes_of(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
 
 
 def joined(parts: Sequence[Array], dtype: np.dtype[Any]) -> Array:
@@ -43,28 +53,36 @@ def joined(parts: Sequence[Array], dtype: np.dtype[Any]) -> Array:
 @dataclass(frozen=True)
 class Store:
     folder: Path
-    features: tuple[np.dtype[Any], ...]
+    features: tuple[tuple[str, np.dtype[Any]], ...]  # by their columns' names
     axes: int  # that distances are measured in
     leaf_size: int
     sample_step: int
 
     @cached_property
     def row(self) -> np.dtype[Any]:
-        features = [(f"f{i}", dtype) for i, dtype in enumerate(self.features)]
+        features = [(f"f{i}", dtype) for i, (_, dtype) in enumerate(self.others)]
         return np.dtype([("xyz", "<f8", 3), ("key", "<i8"), *features], align=True)
+
+    @cached_property
+    def others(self) -> list[tuple[str, np.dtype[Any]]]:
+        """The features that are no coordinates, and need fields of their own."""
+        return [feature for feature in self.features if feature[0] not in AXES]
+
+    def features_of(self, rows: Array) -> list[Array]:
+        columns = dict(zip(AXES, rows["xyz"].T, strict=True))
+        columns |= {name: rows[f"f{i}"] for i, (name, _) in enumerate(self.others)}
+        return [columns[name] for name, _ in self.features]
 
     def path(self, kind: str, number: int) -> Path:
         return self.folder / f"{number}.{kind}"
 
-    def save(self, kind: str, number: int, *arrays: Array | memoryview) -> None:
+    def writing(self, kind: str, number: int) -> AbstractContextManager[BinaryIO]:
         """A task may run twice, even at once, so a file appears only when it is whole."""
-        with replacing(self.path(kind, number), durable=False) as file:
-            for array in arrays:
-                file.write(
-                    array
-                    if isinstance(array, memoryview)
-                    else array.reshape(-1).view(np.uint8).data
-                )
+        return replacing(self.path(kind, number), durable=False)
+
+    def save(self, kind: str, number: int, data: Array | memoryview) -> None:
+        with self.writing(kind, number) as file:
+            file.write(data if isinstance(data, memoryview) else bytes_of(data))
 
     def load(self, kind: str, number: int, dtype: Any, first: int = 0, count: int = -1) -> Array:
         return np.fromfile(
@@ -72,23 +90,26 @@ class Store:
         )
 
     def write_block(
-        self, block: int, records: Array, xyz: Array, counts: Array, features: Iterator[Array]
+        self, block: int, records: Array, xyz: Array, counts: Array, column: Callable[[str], Array]
     ) -> Written:
         self.save("records", block, records)
         order, bounds, boxes = _core.sort_into_leaves(xyz[:, : self.axes], self.leaf_size)
-        rows = np.empty(len(order), self.row)
-        rows["xyz"] = xyz.take(order, 0)
-        rows["key"] = 2 * order + counts.take(order) + np.int64(block << BLOCK_SHIFT)
-        for i, values in enumerate(features):
-            rows[f"f{i}"] = values[order]
+        features = [column(name) for name, _ in self.others]
+        with self.writing("rows", block) as file:
+            for some in np.split(order, range(SLICE, len(order), SLICE)):
+                rows = np.empty(len(some), self.row)
+                rows["xyz"] = xyz.take(some, 0)
+                rows["key"] = 2 * some + counts.take(some) + np.int64(block << BLOCK_SHIFT)
+                for i, values in enumerate(features):
+                    rows[f"f{i}"] = values[some]
+                file.write(bytes_of(rows))
         leaves = np.empty(len(boxes), LEAF)
         leaves["box"], leaves["first"], leaves["end"] = boxes, bounds[:-1], bounds[1:]
-        self.save("rows", block, rows)
         self.save("leaves", block, leaves)
         # Each block starts elsewhere, so that small ones are sampled as rarely as they should be.
         start = block * 7919 % self.sample_step
-        self.save("sample", block, rows["xyz"][start :: self.sample_step].copy())
-        return Written(len(rows), box_of(boxes.reshape(-1, 3)))
+        self.save("sample", block, xyz.take(order[start :: self.sample_step], 0))
+        return Written(len(order), box_of(boxes.reshape(-1, 3)))
 
     def sample(self, blocks: int) -> Array:
         parts = [self.load("sample", block, "<f8") for block in range(blocks)]
@@ -105,7 +126,7 @@ class Store:
         edges = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2)
         firsts, ends = leaves["first"][edges[:, 0]], leaves["end"][edges[:, 1] - 1]
         rows = np.empty((ends - firsts).sum(), self.row)
-        rest = rows.view(np.uint8).data
+        rest = bytes_of(rows)
         with self.path("rows", block).open("rb") as file:
             for first, end in zip(firsts * rows.itemsize, ends * rows.itemsize, strict=True):
                 file.seek(first)

@@ -12,11 +12,11 @@ from vicino._files import replacing
 from vicino.io._las_columns import Columns, Widening
 from vicino.io._las_copy import CHUNK, Copy, Summary
 from vicino.io._las_file import LasFile
-from vicino.io._scan import Array, naming, side_by_side
+from vicino.io._scan import Array, naming
 from vicino.survey._inputs import Tile
 from vicino.survey._operations import Operation, Thin
 from vicino.survey._pieces import Piece, pieces_of
-from vicino.survey._store import BLOCK_SHIFT, Store, Written, joined
+from vicino.survey._store import BLOCK_SHIFT, Store, Written, bytes_of, joined, places_of
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,12 @@ def read_blocks(job: Job, tile: Tile, block: int, first: int, end: int) -> list[
         columns = Columns(LasFile(tile.path))
         for number, points in enumerate(columns.las.blocks(first, end, job.block_size), block):
             records, column = points, partial(columns.values, points)
-            xyz = side_by_side([column(axis) for axis in "xyz"], len(points))
+            xyz = columns.coordinates(points)
             counts = operation.classes.counts(column, len(points))
             if isinstance(operation, Thin):
                 kept, xyz = operation.firsts(xyz, counts)
                 records, counts = points.take(kept, 0), counts[kept]
-            written.append(
-                job.store.write_block(number, records, xyz, counts, map(column, operation.features))
-            )
+            written.append(job.store.write_block(number, records, xyz, counts, column))
     return written
 
 
@@ -87,7 +85,7 @@ def process(job: Job, number: int, region: Array) -> Results:
     runs: list[tuple[int, int, int]] = []
     row, done = None, 0
     pieces = pieces_of(job.store, region, job.operation.reach(), job.capacity)
-    with replacing(job.store.path("results", number), durable=False) as file:
+    with job.store.writing("results", number) as file:
         for results in map(partial(results_of, job.operation), pieces):
             check_same_row(results.dtype, row)
             row, blocks = results.dtype, results[" key"] >> BLOCK_SHIFT
@@ -96,7 +94,7 @@ def process(job: Job, number: int, region: Array) -> Results:
             runs += zip(
                 blocks[firsts].tolist(), (done + firsts).tolist(), sizes.tolist(), strict=True
             )
-            file.write(results.view(np.uint8).data)
+            file.write(bytes_of(results))
             done += len(results)
     return Results(number, row, runs)
 
@@ -125,7 +123,7 @@ def pack_block(
     found = joined(
         [store.load("results", number, row, first, count) for number, _, first, count in runs], row
     )
-    places = (found[" key"] & (1 << BLOCK_SHIFT) - 1) >> 1
+    places = places_of(found[" key"])
     if isinstance(job.operation, Thin):
         store.save("packed", block, records.take(np.sort(places), 0))
         return None
