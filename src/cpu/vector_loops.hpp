@@ -56,6 +56,19 @@ template <class Scalar>
 struct alignas(64) Boxes {
   Scalar low[3][fan_out];
   Scalar high[3][fan_out];
+
+  VICINO_INLINE kernels::Box<Scalar> operator[](int i) const {
+    return {{low[0][i], low[1][i], low[2][i]}, {high[0][i], high[1][i], high[2][i]}};
+  }
+
+  VICINO_INLINE void set(int i, const kernels::Box<Scalar>& box) {
+    low[0][i] = box.low.x;
+    low[1][i] = box.low.y;
+    low[2][i] = box.low.z;
+    high[0][i] = box.high.x;
+    high[1][i] = box.high.y;
+    high[2][i] = box.high.z;
+  }
 };
 
 // Wide points come in blocks, which hold one axis after another.

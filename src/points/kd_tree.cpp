@@ -202,7 +202,7 @@ class Builder {
       const Run own = nodes[number].run(child);
       nodes[number].nodes[child] = is_leaf(own) ? 0 : static_cast<int>(nodes.size());
       const Box<Scalar> inner = finish(own, depth + 1, nodes);
-      set_box(nodes[number], child, inner);
+      nodes[number].set(child, inner);
     }
     return box;
   }
@@ -232,13 +232,13 @@ class Builder {
       nodes[part.parent].nodes[part.child] = static_cast<int>(nodes.size());
       std::vector own = shares_of(run, threads);
       const Box<Scalar> box = add_node(own, run.begin, part.depth);
-      set_box(nodes[part.parent], part.child, box);
+      nodes[part.parent].set(part.child, box);
     }
 
     std::vector<std::vector<Node>> branches(small.size());
     parallel_for(static_cast<int>(small.size()), threads, [&](int task, int) {
       const auto [parent, child, depth] = small[task];
-      set_box(nodes[parent], child, finish(nodes[parent].run(child), depth, branches[task]));
+      nodes[parent].set(child, finish(nodes[parent].run(child), depth, branches[task]));
     });
     graft(small, branches);
   }
@@ -250,14 +250,6 @@ class Builder {
     Box<Scalar> box = Box<Scalar>::empty();
     for (int i = run.begin; i < run.end; ++i) box.add(records[i].point);
     return box;
-  }
-
-  static void set_box(Node& node, int child, const Box<Scalar>& box) {
-    constexpr std::array axes{&Point<Scalar>::x, &Point<Scalar>::y, &Point<Scalar>::z};
-    for (int axis = 0; axis < 3; ++axis) {
-      node.low[axis][child] = box.low.*axes[axis];
-      node.high[axis][child] = box.high.*axes[axis];
-    }
   }
 
   Box<Scalar> store_leaf(Run run, int depth) {

@@ -22,8 +22,7 @@ void list_leaves(const cpu::KdTree<double>& tree, int number, Leaves& leaves) {
       continue;
     }
     leaves.bounds.push_back(node.first[child + 1]);
-    leaves.boxes.push_back({{node.low[0][child], node.low[1][child], node.low[2][child]},
-                            {node.high[0][child], node.high[1][child], node.high[2][child]}});
+    leaves.boxes.push_back(node[child]);
   }
 }
 

@@ -23,11 +23,12 @@ void sample_tree(const SampleParams& params, const Cloud& cloud, const KdTree<Sc
   out[0] = static_cast<int>(steps + start);
 
   DistanceField<Scalar> field(tree, static_cast<Scalar>(params.ceiling), method.loops);
-  auto next = field.take(static_cast<int>(std::ranges::find(indices, out[0]) - indices.begin()));
+  const auto place = static_cast<int>(std::ranges::find(indices, out[0]) - indices.begin());
   // A round needs many leaves to take many samples.
   if (method.in_rounds.value_or(threads > 1 && tree.size >= 1 << 17 && out.size() >= 256)) {
-    return sample_in_rounds(field, static_cast<Scalar>(params.floor), out, threads);
+    return sample_in_rounds(field, place, static_cast<Scalar>(params.floor), out, threads);
   }
+  auto next = field.take(place);
   for (std::size_t i = 1; i < out.size() && next.distance > params.floor; ++i) {
     check_interrupt();
     out[i] = next.index;

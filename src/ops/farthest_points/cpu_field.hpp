@@ -103,8 +103,9 @@ class DistanceField {
   Buffer<Scalar> distances_;  // each leaf has whole vectors
 };
 
-// Fills `out`, which holds the first sample, with the others. `field` has taken that one.
+// Fills `out`, which holds the first sample, with the others. `field` has taken none yet.
 template <class Scalar>
-void sample_in_rounds(DistanceField<Scalar>& field, Scalar floor, std::span<int> out, int threads);
+void sample_in_rounds(DistanceField<Scalar>& field, int first_place, Scalar floor,
+                      std::span<int> out, int threads);
 
 }  // namespace vicino::cpu

@@ -14,6 +14,13 @@ namespace {
 
 using namespace kernels;
 
+template <class T>
+void prefetch(const T& object) {
+  for (std::size_t at = 0; at < sizeof(T); at += 64) {
+    __builtin_prefetch(reinterpret_cast<const char*>(&object) + at);
+  }
+}
+
 template <class Scalar>
 class Rounds {
  public:
@@ -22,7 +29,9 @@ class Rounds {
     for (Mail& mail : mail_) mail.visits.resize(owners());
   }
 
-  void run(std::span<int> out) {
+  void run(int first_place, std::span<int> out) {
+    post(0, {0, 0, first_place, field_.points.point(first_place)}, mail_[0]);
+    update_all();
     std::vector<std::size_t> ends{0};  // between two, the settled samples are still to be sorted
     while (settled_.size() < out.size()) {
       list_peaks();
@@ -31,7 +40,7 @@ class Rounds {
       if (list_.empty()) break;
       parallel_for(static_cast<int>(groups_.size()), threads_,
                    [&](int group, int thread) { take_safe(group, mail_[thread]); });
-      parallel_for(owners(), threads_, [&](int owner, int) { update(owner); });
+      update_all();
       for (Mail& mail : mail_) {
         pending_.insert(pending_.end(), mail.taken.begin(), mail.taken.end());
         mail.taken.clear();
@@ -47,12 +56,11 @@ class Rounds {
   }
 
  private:
-  static constexpr std::size_t most_listed = 512;
-
   struct Leaf {
     typename DistanceField<Scalar>::Peak peak;
     int node;
     int child;
+    Box<Scalar> box;
   };
 
   struct Group : Boxes<Scalar> {
@@ -68,6 +76,7 @@ class Rounds {
 
   // What one thread found in a round.
   struct alignas(64) Mail {
+    std::vector<Leaf> listed;
     std::vector<Neighbour<Scalar>> taken;
     std::vector<std::vector<Visit>> visits;  // by the node's owner
   };
@@ -78,50 +87,59 @@ class Rounds {
 
   int owners() const { return 2 * threads_; }
 
+  // Leaves in a round. Fewer have fewer unsafe peaks, and stay in the cache; more need fewer
+  // rounds.
+  std::size_t wanted() const { return std::clamp(32 * threads_, 128, 512); }
+
   // Lists the leaves whose peaks rank highest, or none if sampling is over. Any threshold is right.
-  // It falls in steps that keep the list about full.
+  // It falls in steps that keep the list about as long as wanted.
   void list_peaks() {
     list_.clear();
     for (Scalar highest = infinity<Scalar>(); list_.empty() && highest > floor_;) {
       threshold_ = std::min(threshold_, highest) * (1 - step_);
-      highest = list_below(0);
+      parallel_for(field_.tree.nodes[0].children, threads_,
+                   [&](int child, int thread) { list_child(0, child, mail_[thread].listed); });
+      highest = std::ranges::max(field_.peaks[0].distances);
+      for (Mail& mail : mail_) {
+        list_.insert(list_.end(), mail.listed.begin(), mail.listed.end());
+        mail.listed.clear();
+      }
     }
-    if (list_.size() > most_listed) {
-      step_ = std::max<Scalar>(step_ / 2, 1e-4);
-      std::ranges::nth_element(list_, list_.begin() + most_listed, ahead);
-      threshold_ = list_[most_listed].peak.distance;
-      list_.resize(most_listed);
-    } else if (list_.size() < most_listed * 3 / 4) {
-      step_ = std::min<Scalar>(step_ * 1.5, 0.25);
+    const auto change =
+        std::clamp(static_cast<Scalar>(wanted()) / (list_.size() + 1), Scalar{0.5}, Scalar{1.5});
+    step_ = std::clamp<Scalar>(step_ * change, 1e-4, 0.25);
+    if (list_.size() > wanted() * 3 / 2) {
+      std::ranges::nth_element(list_, list_.begin() + wanted(), ahead);
+      threshold_ = list_[wanted()].peak.distance;
+      list_.resize(wanted());
     }
     groups_.resize(ceil_div<std::size_t>(list_.size(), fan_out));
     for (std::size_t i = 0; i < groups_.size() * fan_out; ++i) {
       Group& group = groups_[i / fan_out];
       group.distances[i % fan_out] = i < list_.size() ? list_[i].peak.distance : -1;
-      for (int axis = 0; axis < 3 && i < list_.size(); ++axis) {
-        const auto& node = field_.tree.nodes[list_[i].node];
-        group.low[axis][i % fan_out] = node.low[axis][list_[i].child];
-        group.high[axis][i % fan_out] = node.high[axis][list_[i].child];
-      }
+      if (i < list_.size()) group.set(i % fan_out, list_[i].box);
     }
   }
 
-  // Above the leaves a distance is only a bound, which this lowers where it passes.
-  Scalar list_below(int node) {
+  // Above the leaves a distance is only a bound, at first NaN, which this lowers where it passes.
+  void list_child(int node, int child, std::vector<Leaf>& list) {
     auto& peaks = field_.peaks[node];
-    Scalar highest = -1;
-    for (int child = 0; child < fan_out; ++child) {
-      Scalar& distance = peaks.distances[child];
-      if (distance >= threshold_ && distance > floor_) {
-        if (peaks.leaves[child] >= 0) {
-          list_.push_back({peaks[child], node, child});
-        } else {
-          distance = list_below(field_.tree.nodes[node].nodes[child]);
-        }
-      }
-      highest = greater(highest, distance);
+    Scalar& distance = peaks.distances[child];
+    if (distance < threshold_ || distance <= floor_) return;
+    const auto& shape = field_.tree.nodes[node];
+    if (peaks.leaves[child] >= 0) return list.push_back({peaks[child], node, child, shape[child]});
+    const int below = shape.nodes[child];
+    const Scalar* inner = field_.peaks[below].distances;
+    u32 high = 0;
+    for (int i = 0; i < fan_out; ++i) high |= u32{!(inner[i] < threshold_)} << i;
+    for (u32 left = high; left != 0; left &= left - 1) {
+      const int next = field_.tree.nodes[below].nodes[std::countr_zero(left)];
+      if (next == 0) continue;
+      prefetch(field_.peaks[next]);
+      prefetch(field_.tree.nodes[next]);
     }
-    return highest;
+    for (; high != 0; high &= high - 1) list_child(below, std::countr_zero(high), list);
+    distance = std::ranges::max(field_.peaks[below].distances);
   }
 
   // The samples ahead of every point that is left have their final places.
@@ -165,13 +183,15 @@ class Rounds {
     }
   }
 
-  void update(int owner) {
-    for (Mail& mail : mail_) {
-      for (const auto& [node, child, place, sample] : mail.visits[owner]) {
-        field_.approach(node, child, place, sample);
+  void update_all() {
+    parallel_for(owners(), threads_, [&](int owner, int) {
+      for (Mail& mail : mail_) {
+        for (const auto& [node, child, place, sample] : mail.visits[owner]) {
+          field_.approach(node, child, place, sample);
+        }
+        mail.visits[owner].clear();
       }
-      mail.visits[owner].clear();
-    }
+    });
   }
 
   DistanceField<Scalar>& field_;
@@ -188,11 +208,12 @@ class Rounds {
 }  // namespace
 
 template <class Scalar>
-void sample_in_rounds(DistanceField<Scalar>& field, Scalar floor, std::span<int> out, int threads) {
-  Rounds(field, floor, threads).run(out.subspan(1));
+void sample_in_rounds(DistanceField<Scalar>& field, int first_place, Scalar floor,
+                      std::span<int> out, int threads) {
+  Rounds(field, floor, threads).run(first_place, out.subspan(1));
 }
 
-template void sample_in_rounds(DistanceField<float>&, float, std::span<int>, int);
-template void sample_in_rounds(DistanceField<double>&, double, std::span<int>, int);
+template void sample_in_rounds(DistanceField<float>&, int, float, std::span<int>, int);
+template void sample_in_rounds(DistanceField<double>&, int, double, std::span<int>, int);
 
 }  // namespace vicino::cpu
