@@ -167,6 +167,25 @@ def test_a_state_that_only_other_calls_change(x):
         assert_same(fast, model, x, *([gain] if gain else []))
 
 
+def branches_on_wide_images(self, x):
+    if x.shape[-1] > 5:
+        self.gain = 1 if x.sum() > 0 else 2
+    return self.a(x) * self.gain
+
+
+def test_a_module_without_programs_is_not_searched_for_changes(x):
+    model, x = net(branches_on_wide_images, x, gain=1), x.abs()
+    fast = vicino.optimize(model, x)
+    for sign in (-1, 1, -1):
+        assert_same(fast, model, sign * x)
+    assert fast.parts[0].changes == 0
+
+    # A program is made with a gain of 2. Then the gain is again what `optimize` first saw.
+    for one in (*[x[..., :5]] * 3, x, *[x[..., :5]] * 3):
+        assert_same(fast, model, one)
+    assert fast.parts[0].changes == 1
+
+
 def test_hooks_are_called(x):
     model, seen = trained(nn.Sequential(deep(), unit()), x.device), []
     model[1][0].register_forward_hook(lambda _module, _inputs, out: seen.append(out.clone()))

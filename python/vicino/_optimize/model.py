@@ -51,6 +51,8 @@ class Part:
             raise NotCaptured("a module in it has a hook")
         if everyones._global_forward_hooks or everyones._global_forward_pre_hooks:
             raise NotCaptured("all modules have a hook")
+        if self.programs.are_all_refused():  # and so changes were not looked for
+            self.snapshot = Snapshot(self.module)
         # Tracing leaves fakes wherever the code stores a tensor, so it gets a copy.
         own = copy_of(self.module, own_tensors=False)
         for theirs, ours in zip(self.module.modules(), own.modules(), strict=True):
@@ -62,7 +64,8 @@ class Part:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return self.forward(*arguments, **keywords)
-        if self.may_have_changed and self.changes <= MOST_CHANGES:
+        is_doubted = self.may_have_changed and self.changes <= MOST_CHANGES
+        if is_doubted and not self.programs.are_all_refused():
             self.may_have_changed = self.is_inner
             if not self.snapshot.holds(but_for=Part):
                 self.changes += 1

@@ -17,6 +17,7 @@ from vicino._optimize.verify import difference
 MOST_PROGRAMS = 8
 MOST_COUNTED = 256  # kinds of input without a program
 FEWEST_ROWS = 32  # of an input that is taken for a frame's points or sites
+CHANGES_ITSELF = "it changes its own attributes"
 
 
 class Differs(RuntimeError):
@@ -56,6 +57,11 @@ class Programs:
         self.sightings: OrderedDict[Any, int] = OrderedDict()
         # Making a program takes seconds. If sizes keep changing, fewer and fewer get one.
         self.patience = 2
+
+    def are_all_refused(self) -> bool:
+        """Then a change to the module can spoil no program, and is unlikely to allow one."""
+        known = list(self.known.values())
+        return bool(known) and all(isinstance(one, str) and one != CHANGES_ITSELF for one in known)
 
     def inputs_of(self, tensors: Sequence[Tensor]) -> tuple[Any, ...]:
         inputs = []
@@ -114,7 +120,7 @@ class Programs:
             self.has_rows = True
             return self.make(form, tensors)
         if not is_unchanged():
-            raise NotCaptured("it changes its own attributes")
+            raise NotCaptured(CHANGES_ITSELF)
 
         def result_of(call: Callable[[list[Tensor]], Any]) -> Any:
             own = list(map(copy_like, tensors))
