@@ -76,7 +76,9 @@ struct Team {
     try {
       for (std::size_t turn = 0; turn < shares.size(); ++turn) {
         Share& share = shares[(thread + turn) % shares.size()];
-        for (int number = 0; share.next < share.end && (number = share.next++) < share.end;) {
+        while (share.next < share.end) {
+          const int number = share.next++;
+          if (number >= share.end) break;
           check_interrupt();
           task(number, thread);
         }

@@ -88,9 +88,10 @@ template <int width, class Feature>
 void prefetch_after(const RowReduction& rows, const Feature* start, int i) {
   constexpr int bytes = width * sizeof(Feature);
   if (i >= rows.count - 4096 / bytes) return;
-  const Feature* row = start + rows.indices[i + 4096 / bytes] * rows.row_stride;
+  const auto* row =
+      reinterpret_cast<const char*>(start + rows.indices[i + 4096 / bytes] * rows.row_stride);
   VICINO_UNROLL
-  for (int at = 0; at <= bytes; at += 64) __builtin_prefetch(row + at / sizeof(Feature));
+  for (int at = 0; at <= bytes; at += 64) __builtin_prefetch(row + at);
 }
 
 // GCC would load it again for each use.
