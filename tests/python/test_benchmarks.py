@@ -9,6 +9,9 @@ import torch
 pytestmark = pytest.mark.long
 
 ROOT = Path(__file__).parents[2]
+measures_memory = pytest.mark.skipif(
+    torch.__version__ < "2.7", reason="it measures memory as the checker does"
+)
 
 
 def run(script, *arguments):
@@ -45,7 +48,7 @@ def test_uneven_clouds(device):
     assert table.count("| 16 nearest: ") == 9
 
 
-@pytest.mark.skipif(torch.__version__ < "2.7", reason="it measures memory as the checker does")
+@measures_memory
 def test_training(cases, device):
     tables = run("benchmarks/training.py", "--cases", cases, "--device", device, "--batches", "1")
     assert tables.count("| mine |") == 2
@@ -63,7 +66,7 @@ def test_a_gradient_on_the_cpu():
     assert "| depthwise-b1 |" in run("benchmarks/conv.py", *options)
 
 
-@pytest.mark.skipif(torch.__version__ < "2.7", reason="it measures memory as the checker does")
+@measures_memory
 def test_networks(cases, device):
     (cases / "mine.npz").rename(cases / "objects.npz")
     options = "--cases", cases, "--device", device, "--no-compile"
@@ -77,6 +80,7 @@ def test_the_example_learns(device):
     assert float(report.partition("accuracy: ")[2].partition("%")[0]) > 90
 
 
+@measures_memory
 def test_sparse_layers():
     tables = run("benchmarks/sparse.py", "--every", "200", "--device", "cpu")
     assert "| 64 to 128, stride 2 |" in tables
