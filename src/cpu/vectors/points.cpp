@@ -284,18 +284,30 @@ void measure_wide(const WidePairs<Scalar>& pairs) {
   }
 }
 
+// For `vectors` vectors of indices from `first` on at a time, and then fewer for the rest, how many
+// of all are smaller.
+template <int vectors>
+void count_smaller(const int* indices, int count, int first, int* ranks) {
+  constexpr int lanes = lanes_of<int>;
+  for (; count - first > (vectors - 1) * lanes; first += vectors * lanes) {
+    Whole<int> smaller[vectors]{};
+    for (int i = 0; i < count; ++i) {
+      VICINO_UNROLL
+      for (int v = 0; v < vectors; ++v) {
+        smaller[v] -= load<Whole<int>>(indices + first + v * lanes) > indices[i];
+      }
+    }
+    VICINO_UNROLL
+    for (int v = 0; v < vectors; ++v) store(ranks + first + v * lanes, smaller[v]);
+  }
+  if constexpr (vectors > 1) count_smaller<vectors - 1>(indices, count, first, ranks);
+}
+
 // An index's place is the number of smaller ones. That takes no unpredictable branch.
 void sort_by_rank(const int* indices, int count, int* out) {
-  constexpr int lanes = vector_bytes / sizeof(int);
-  using V = Vector<int, lanes>;
-  for (int first = 0; first < count; first += lanes) {
-    const int width = clamp(count - first, 0, lanes);
-    V mine{};
-    for (int lane = 0; lane < width; ++lane) mine[lane] = indices[first + lane];
-    V ranks{};
-    for (int i = 0; i < count; ++i) ranks -= mine > indices[i];
-    for (int lane = 0; lane < width; ++lane) out[ranks[lane]] = mine[lane];
-  }
+  int ranks[most_ranked];
+  count_smaller<4>(indices, count, 0, ranks);
+  for (int i = 0; i < count; ++i) out[ranks[i]] = indices[i];
 }
 
 void find_spans(const GridLookup& grid, int cloud, const Position& centre, Spans& spans) {
