@@ -171,7 +171,7 @@ struct VectorLoops {
   PointLoops<float> float32;
   PointLoops<double> float64;
   void (*find_spans)(const kernels::GridLookup&, int cloud, const kernels::Position&, Spans&);
-  // Sorts up to `most_ranked` distinct indices into `out`. It reads whole vectors of them.
+  // Sorts up to `most_ranked` distinct indices into `out`.
   void (*sort_by_rank)(const int* indices, int count, int* out);
   // By kernels::Type. A reduction needs at least one row.
   const std::array<void (*)(const RowReduction&), 4>* reduce;

@@ -305,8 +305,11 @@ void count_smaller(const int* indices, int count, int first, int* ranks) {
 
 // An index's place is the number of smaller ones. That takes no unpredictable branch.
 void sort_by_rank(const int* indices, int count, int* out) {
+  int padded[most_ranked + vector_slack];
+  __builtin_memcpy(padded, indices, count * sizeof(int));
+  store(padded + count, Whole<int>{});
   int ranks[most_ranked];
-  count_smaller<4>(indices, count, 0, ranks);
+  count_smaller<4>(padded, count, 0, ranks);
   for (int i = 0; i < count; ++i) out[ranks[i]] = indices[i];
 }
 

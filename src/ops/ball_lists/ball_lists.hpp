@@ -55,7 +55,6 @@ class BallLists final : public Collector {
   std::span<int> of(int query_row);
 
   // Drops the lists so far.
-  void add_slack();  // so that whole vectors can be read from each list
   void clear();
 
  private:

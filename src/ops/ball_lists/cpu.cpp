@@ -51,10 +51,6 @@ std::span<int> BallLists::of(int query_row) {
   return std::span(stores_[place.thread].indices).subspan(place.first, place.size);
 }
 
-void BallLists::add_slack() {
-  for (Store& store : stores_) store.indices.resize(store.indices.size() + vector_slack);
-}
-
 void BallLists::clear() {
   for (Store& store : stores_) store.indices.clear();
 }
@@ -72,7 +68,6 @@ void radius_search(Buffers& buffers, const BallSearch& search) {
   for (int row = 0; row < search.queries(); ++row) {
     offsets[row + 1] = offsets[row] + std::ssize(lists.of(row));
   }
-  lists.add_slack();
   auto* indices = static_cast<int*>(buffers.allocate(offsets[search.queries()]));
   parallel_each(search.queries(), 256, [&](int row) {
     write_ascending(lists.of(row), indices + offsets[row], search.loops);
