@@ -1,6 +1,7 @@
 #include "cuda/bundle.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <fstream>
 #include <optional>
 #include <sstream>
@@ -89,9 +90,11 @@ Bundle Bundle::make(const std::vector<std::string>& sources, int arch,
   check_nvrtc_knows(arch);
   const auto count = static_cast<int>(sources.size());
   std::vector<std::string> cubins(count);
+  std::atomic<int> compiled = 0;
   cpu::parallel_for(count, cpu::threads_for(count, 1), [&](int i, int thread) {
-    if (thread == 0) progress(i, count);
+    if (thread == 0) progress(compiled, count);
     cubins[i] = cached_compile({sources[i], {}}, {arch, false});
+    ++compiled;
   });
   Bundle bundle{arch, compiler_info().version, cuda::toolchain(), {}};
   for (int i = 0; i < count; ++i) bundle.cubins[stamped(sources[i])] = cubins[i];
