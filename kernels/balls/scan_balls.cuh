@@ -3,15 +3,11 @@
 // queries.
 #pragma once
 
-#include "balls/collectors.cuh"
-#include "balls/search_params.hpp"
+#include "balls/bit_lists.cuh"
 #include "index/wide.cuh"
 #include "ptx/launch.cuh"
-#include "tile/scan.cuh"
 
 namespace vicino::kernels {
-
-inline constexpr int scan_round = 32 * 32;  // points: a bit each, in one word a lane
 
 // Tests one round of `size` points. For each query, bit j of lane i's word is point 32 i + j.
 template <ScanConfig config, class Scalar, class T, int n>
@@ -60,22 +56,11 @@ VICINO_DEVICE void test_wide_round(const SearchParams& search, const Cloud& clou
   }
 }
 
-// Collects a round's hits in ascending order, until the cap is reached.
 template <class Tensors, class Pool>
 VICINO_DEVICE void collect_round(const ScanParams<Tensors>& params, const Cloud& cloud,
                                  int first_point, u32 hits, int* queue, Pool& pool) {
-  if (ballot(hits != 0) == 0) return;
-  const int running = warp_running_sum(__popc(hits));
-  int place = running - __popc(hits);
-  int left = min(from_lane(running, 31), params.search.cap - pool.count());
-  for (; left > 0; left -= queue_capacity, place -= queue_capacity) {
-    for (; hits != 0 && place < queue_capacity; hits &= hits - 1) {
-      queue[place++] = first_point + lane_id() * 32 + __ffs(hits) - 1;
-    }
-    __syncwarp();
-    pool.add(params.tensors, Pool::source(params.tensors, cloud), queue, min(left, queue_capacity));
-    __syncwarp();
-  }
+  collect_bits<queue_capacity>(params, cloud, first_point + 32 * lane_id(), hits, queue, pool,
+                               [](int size) { return size; });
 }
 
 template <ScanConfig config, class Tensors>

@@ -24,6 +24,16 @@ struct ScanConfig {
                 in_flight)
 };
 
+inline constexpr int sieve_queries = 4;  // a warp
+
+struct SieveConfig {
+  CoordinateTypes coordinates;
+  CollectorConfig collector;
+  int warps;
+  int parts;  // of a round's points, so that one's rows stay in the cache
+  VICINO_FIELDS(SieveConfig, coordinates, collector, warps, parts)
+};
+
 // How the grid kernel finds the lowest indices under a cap:
 //   in_queue  in one traversal; for caps up to half of the queue
 //   in_order  for any cap or none, and the collector gets them in ascending order
@@ -53,6 +63,8 @@ template <class Tensors>
 struct ScanParams {
   SearchParams search;
   Tensors tensors;
+  GridShape slabs{};  // for a sieve, as is the next
+  int queries_per_block = 0;
 };
 
 inline constexpr int spread_warps = 8;

@@ -32,6 +32,13 @@ bool fetches_wins(const CollectorConfig& collector) {
   return collector.what == Collect::fetched_shares && !adds(collector.rows.reduction);
 }
 
+// The others take twice the registers, if a warp has several queries.
+bool is_light(const CollectorConfig& collector) {
+  const auto& [what, rows, reproducible] = collector;
+  return what != Collect::sent_shares && !fetches_wins(collector) &&
+         (what != Collect::winners || rows.type == Type::float32);
+}
+
 // With many queries, time goes with the warps in flight: small blocks, and few registers where they
 // suffice.
 BlockShape shape_for_many(const CollectorConfig& collector, Type scalar, bool in_order) {
@@ -77,10 +84,13 @@ BallChoice choose_method(const SearchProblem& search, const Limits& limits,
   const bool spreads = may_scan && params.cap == no_cap;
   if (!scan) scan = may_scan && scan_is_faster(params);
   const int queries = params.queries.batch.rows;
+  const bool may_sieve = *scan && !params.points.wide() && !params.points.batch.packed;
   return {.scan = *scan,
           .many = queries >= (*scan ? 64 : 256) * limits.multiprocessors,
           .cap = params.cap,
-          .spread = spreads && queries <= 16 && params.points.batch.capacity >= 1 << 14};
+          .spread = spreads && queries <= 16 && params.points.batch.capacity >= 1 << 14,
+          .sieve = may_sieve && params.points.batch.capacity >= 256 &&
+                   params.queries.batch.capacity >= 64 && queries >= 24 * limits.multiprocessors};
 }
 
 std::vector<BallChoice> every_method(const SearchProblem& search) {
@@ -91,7 +101,10 @@ std::vector<BallChoice> every_method(const SearchProblem& search) {
         choices.push_back({scan || search.params.points.wide(), many, cap});
     }
   }
-  if (!search.params.points.wide()) choices.push_back({false, false, no_cap, true});
+  if (search.params.points.wide()) return choices;
+  choices.push_back({.scan = false, .many = false, .cap = no_cap, .spread = true});
+  for (const int cap : {search.wanted_cap, no_cap})
+    choices.push_back({.scan = true, .many = true, .cap = cap, .sieve = true});
   return choices;
 }
 
@@ -121,15 +134,12 @@ bool BallPlan::skips_crowds() const { return choice_.many && choice_.cap != no_c
 BallPlan::Kernel BallPlan::scan_kernel(const CollectorConfig& collector) const {
   const bool wide = search_.params.points.wide();
   const bool many = choice_.many;
-  // The others take twice the registers.
   const auto& [what, rows, reproducible] = collector;
-  const bool light = what != Collect::sent_shares && !fetches_wins(collector) &&
-                     (what != Collect::winners || rows.type == Type::float32);
   const ScanConfig config{.coordinates = search_.coordinates,
                           .collector = collector,
                           .dense_points = has_dense_points(search_.params.points),
                           .wide = wide,
-                          .warps = many && !wide ? (light ? 32 : 16) : 2,
+                          .warps = many && !wide ? (is_light(collector) ? 32 : 16) : 2,
                           .queries_per_warp = many ? 4 : 1,
                           .in_flight = many ? 4 : 16};
   const int each = config.warps * config.queries_per_warp;
@@ -137,6 +147,28 @@ BallPlan::Kernel BallPlan::scan_kernel(const CollectorConfig& collector) const {
                        {{"scan_balls", 32 * config.warps}})},
           {ceil_div(search_.params.queries.batch.rows, each), 32 * config.warps, rows.slices()},
           each};
+}
+
+BallPlan::Kernel BallPlan::sieve_kernel(const CollectorConfig& collector) const {
+  const auto& [what, rows, reproducible] = collector;
+  const int row_bytes = what == Collect::indices ? 0 : rows.slice_channels() * size_of(rows.type);
+  const bool is_small = search_.coordinates.scalar() == Type::float32 && is_light(collector);
+  const SieveConfig config{.coordinates = search_.coordinates,
+                           .collector = collector,
+                           .warps = is_small ? 32 : 16,
+                           .parts = row_bytes > 256 ? 4 : (row_bytes > 128 ? 2 : 1)};
+  const Batch& queries = search_.params.queries.batch;
+  const int blocks = std::max({ceil_div(queries.capacity, config.warps * sieve_queries),
+                               multiprocessors_ / std::max(queries.clouds, 1), 1});
+  const int each = std::max(ceil_div(queries.capacity, blocks), 1);
+  return {{instantiate("balls/sieve_balls.cuh", config, scan_params.at(static_cast<int>(what)),
+                       {{"sieve_balls", 32 * config.warps}})},
+          {queries.clouds * ceil_div(queries.capacity, each), 32 * config.warps, rows.slices()},
+          each};
+}
+
+GridShape BallPlan::slabs() const {
+  return grid_shape(search_.params.limit, search_.coordinates.scalar(), 0, 0);
 }
 
 BallPlan::Kernel BallPlan::grid_kernel(CollectorConfig collector, bool in_order) const {

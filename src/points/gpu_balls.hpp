@@ -11,6 +11,7 @@ struct BallChoice {
   bool many;  // queries
   int cap;
   bool spread = false;  // the queries are too few to fill the card, so add_spread_scan is faster
+  bool sieve = false;   // a scan that skips most points; the batch must not be packed
 };
 
 bool scan_is_faster(const kernels::SearchParams& params);
@@ -33,10 +34,14 @@ class BallPlan {
     using Tensors = decltype(tensors_for(Buffers{}));
     const kernels::SearchParams& params = search_.params;
     if (choice_.scan) {
-      const Kernel scan = scan_kernel(collector);
-      call_.launch(scan.kernel, scan.shape, [=](const Buffers& buffers) {
-        return kernels::ScanParams<Tensors>{params, tensors_for(buffers)};
-      });
+      // A few lists alone do not repay a sieve.
+      const bool sieves =
+          choice_.sieve && (choice_.many || collector.what != kernels::Collect::indices);
+      const Kernel scan = sieves ? sieve_kernel(collector) : scan_kernel(collector);
+      call_.launch(scan.kernel, scan.shape,
+                   [=, slabs = slabs(), each = scan.queries_per_block](const Buffers& buffers) {
+                     return kernels::ScanParams<Tensors>{params, tensors_for(buffers), slabs, each};
+                   });
       return;
     }
     const Kernel grid = grid_kernel(collector, in_order);
@@ -60,6 +65,8 @@ class BallPlan {
   };
 
   Kernel scan_kernel(const kernels::CollectorConfig& collector) const;
+  Kernel sieve_kernel(const kernels::CollectorConfig& collector) const;
+  kernels::GridShape slabs() const;
   Kernel grid_kernel(kernels::CollectorConfig collector, bool in_order) const;
   std::function<kernels::GridAccess(const Buffers&)> access_for(int queries_per_block) const;
 

@@ -16,10 +16,12 @@ struct Method {
   Limits limits;
   bool scan;
   bool spread = false;
+  bool sieve = false;
 
   BallChoice choice(const SearchProblem& search) const {
     BallChoice choice = choose_method(search, limits, scan);
     choice.spread = spread;
+    choice.sieve = sieve;
     return choice;
   }
   void run(const BallOperator& call, const Buffers& buffers) const {
@@ -41,6 +43,9 @@ void for_each_method(const BallOperator& call, Check check) {
         SCOPED_TRACE(testing::Message() << multiprocessors << " multiprocessors, scan " << scan);
         limits.multiprocessors = multiprocessors;
         check(Method{nullptr, limits, scan});
+        if (!scan || params.points.wide() || params.points.batch.packed) continue;
+        SCOPED_TRACE("sieve");
+        check(Method{nullptr, limits, true, false, true});
       }
       if (scan && !params.points.wide() && params.cap == kernels::no_cap) {
         SCOPED_TRACE("spread");

@@ -31,8 +31,9 @@ def test_random_scenes_match_the_oracle(backend, seed):
     oracle.assert_same(backend.pool(*arrays, 0.15, **options), expected, options["reduce"])
 
 
-def test_many_queries(backend):
-    points, queries, features = scene(1, 3000, 40_000, 4)
+@pytest.mark.parametrize(("size", "channels"), [(3000, 4), (1000, 67)])
+def test_many_queries(backend, size, channels):
+    points, queries, features = scene(1, size, 40_000, channels)
     values, counts = backend.pool(points, queries, features, 0.1)
     expected = oracle.ball_pool(points, queries[::37], features, 0.1)
     oracle.assert_same((values[::37], counts[::37]), expected)
