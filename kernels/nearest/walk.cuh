@@ -82,18 +82,42 @@ struct TreeWalk {
   }
 };
 
+// Each lane offers its points of a batch nearest first, which soon rules out the rest.
 template <class T, class Scalar, class Search>
 VICINO_DEVICE void offer_whole_cloud(const Clouds& clouds, Search& search) {
-  constexpr int in_flight = 4;
+  constexpr int in_flight = 8;
   const Cloud& cloud = search.cloud;
+  const T* start = clouds.xyz.start_of<T>(cloud);
+  const auto point_at = [&](int index) {
+    return load_point<Scalar>(start + min(index, cloud.size - 1) * clouds.xyz.row_stride,
+                              clouds.xyz.column_stride, clouds.axes);
+  };
+#pragma unroll 1
   for (int first = lane_id(); first - lane_id() < cloud.size; first += 32 * in_flight) {
-    Point<Scalar> points[in_flight];
+    Scalar distances[in_flight];  // NaN if there is nothing to offer
     VICINO_UNROLL
     for (int i = 0; i < in_flight; ++i) {
-      points[i] = clouds.point<Scalar, T>(cloud, cloud.first_row + first + 32 * i);
+      const Point<Scalar> point = point_at(first + 32 * i);
+      // It is NaN unless the point is valid.
+      const Scalar zero = (point.x - point.x) + (point.y - point.y) + (point.z - point.z);
+      const Scalar distance = squared_distance(point, search.query) + zero;
+      distances[i] = first + 32 * i < cloud.size ? distance : not_a_number<Scalar>();
     }
-    VICINO_UNROLL
-    for (int i = 0; i < in_flight; ++i) search.offer(points[i].valid(), points[i], first + 32 * i);
+#pragma unroll 1
+    while (true) {
+      Neighbour<Scalar> nearest = Neighbour<Scalar>::beyond_all();
+      VICINO_UNROLL
+      for (int i = in_flight - 1; i >= 0; --i) {
+        if (distances[i] <= nearest.distance) nearest = {distances[i], first + 32 * i};
+      }
+      const bool wanted = nearest.nearer_than(search.bound());
+      if (ballot(wanted) == 0) break;
+      VICINO_UNROLL
+      for (int i = 0; i < in_flight; ++i) {
+        if (nearest.index == first + 32 * i) distances[i] = not_a_number<Scalar>();
+      }
+      search.offer(wanted, point_at(nearest.index), nearest.index);
+    }
   }
 }
 
