@@ -61,6 +61,34 @@ struct Field {
     });
   }
 
+  // Meets a sample with every point, and returns this thread's farthest. It is for the time before
+  // the first `approach`, since it leaves the summaries as they were filled.
+  VICINO_DEVICE Neighbour<Scalar> sweep(const Point<Scalar>& sample, int its_index) const {
+    constexpr int in_flight = 3;
+    Neighbour<Scalar> best = Neighbour<Scalar>::within_all();
+    const int size = 32 * (leaves - 1) + last_size;
+    for (int first = threadIdx.x; first < size; first += in_flight * config.threads) {
+      Record<Scalar> own[in_flight];
+      Scalar before[in_flight];
+      VICINO_UNROLL
+      for (int i = 0; i < in_flight; ++i) {
+        const u32 place = min(first + i * config.threads, size - 1);
+        own[i] = records[place / 32][place % 32];
+        before[i] = first + i * config.threads < size ? distances[place / 32][place % 32] : -1;
+      }
+      VICINO_UNROLL
+      for (int i = 0; i < in_flight; ++i) {
+        const u32 place = first + i * config.threads;
+        const int index = own[i].row - first_row;
+        const Scalar distance =
+            index == its_index ? -1 : fmin(before[i], squared_distance(own[i].point, sample));
+        if (distance < before[i]) distances[place / 32][place % 32] = distance;
+        if (Neighbour<Scalar>{distance, index}.farther_than(best)) best = {distance, index};
+      }
+    }
+    return best;
+  }
+
   // A sample reaches its own leaf, which so learns that it was taken. The first is the only one
   // that is not marked beforehand. `near` is the warp's room for those that reach its box.
   VICINO_DEVICE void approach(const Reach<Scalar>* samples, int count, int unmarked_row,
@@ -81,6 +109,14 @@ struct Field {
       __syncwarp();
       if (listed > 0) approach_leaves(samples, near, listed, unmarked_row);
     }
+  }
+
+  // Deals the leaves to so many groups, and raises each group's word to their peaks.
+  VICINO_DEVICE void note_peaks(Bits<Scalar>* of_groups, u32 groups) const {
+    __syncwarp();
+    const int warp = threadIdx.x / 32;
+    for (int leaf = first_leaf(warp) + lane_id(); leaf < first_leaf(warp + 1); leaf += 32)
+      atomicMax(of_groups + leaf % groups, bit_cast<Bits<Scalar>>(summaries[leaf]->peak));
   }
 
   // Calls `visit(leaf, distance)` for the contenders of those leaves that reach `least`.

@@ -4,7 +4,8 @@
 // of it is nearer to p than q's own distance. No earlier sample can then change p's distance, and
 // taking p now changes no point ahead of it. In a round, each block of a team lists its farthest
 // points and tests them against everyone's, and all the safe ones are taken, out of turn. At the
-// end, sorting the samples by rank restores the serial order.
+// end, sorting the samples by rank restores the serial order. The first rounds would yield only a
+// sample or two, so the first samples are taken one at a time.
 #pragma once
 
 #include "ptx/launch.cuh"
@@ -45,7 +46,9 @@ class Rounds {
     u32 verdicts[most_team_words];
     int own_places[most_listed];  // in the field
     Histogram<threads> histogram;
+    Bits<Scalar> peaks[most_listed + 1];  // negative between rounds
     Rank of_warps[warps];
+    Rank of_team[warps];
     union {
       u16 near[warps][64];
       int counts[threads];  // before the rounds and after them
@@ -70,17 +73,19 @@ class Rounds {
     __syncthreads();
     shared_.histogram.bins[threadIdx.x] = 0;
     if (threadIdx.x == 0) shared_.listed = 0;
-    const int first = first_sample();
+    if (threadIdx.x <= most_listed) shared_.peaks[threadIdx.x] = -1;
+    int last = first_sample();
     int found = 0;
-    if (first != no_index) {
-      lay_out_field();
-      take_all(first, sample.count - 1);
+    if (last != no_index) {
+      const int share = lay_out_field();
+      const int most = clamp(params_.swept / (share + 1), 1, min(params_.in_turn, sample.count));
+      found = take_in_turn(last, most, out);
+      take_all(last, sample.count - found);
       team_.sync();
-      write_by_rank(team_, taken_, total_, shared_.counts, out + 1, sample.count - 1);
-      found = 1 + total_;
+      write_by_rank(team_, taken_, total_, shared_.counts, out + found, sample.count - found);
+      found += total_;
     }
     const int thread = team_.rank() * threads + threadIdx.x;
-    if (found > 0 && thread == 0) out[0] = first;
     for (int i = found + thread; i < sample.count; i += team_.size * threads) out[i] = -1;
   }
 
@@ -95,19 +100,26 @@ class Rounds {
     const auto index_at = [&](int step) {
       return start + step - (start + step < cloud_.size ? 0 : cloud_.size);
     };
-    for (int first = 0; first < cloud_.size; first += threads) {
-      const int step = first + threadIdx.x;
-      const bool valid = step < cloud_.size && point(index_at(step)).valid();
-      const int of_warp = warp_min(valid ? step : no_index);
+    if (point(start).valid()) return start;
+    constexpr int in_flight = 8;
+    for (int first = 0; first < cloud_.size; first += in_flight * threads) {
+      int lowest = no_index;
+      VICINO_UNROLL
+      for (int i = in_flight - 1; i >= 0; --i) {
+        const int step = min(first + i * threads + static_cast<int>(threadIdx.x), cloud_.size - 1);
+        lowest = point(index_at(step)).valid() ? step : lowest;
+      }
+      const int of_warp = warp_min(lowest);
       if (lane_id() == 0) shared_.counts[threadIdx.x / 32] = of_warp;
-      if (__syncthreads_or(valid)) return index_at(warp_min(shared_.counts[lane_id() % warps]));
+      if (__syncthreads_or(lowest != no_index))
+        return index_at(warp_min(shared_.counts[lane_id() % warps]));
     }
     return no_index;
   }
 
   // A team's blocks take the leaves in turn, so that each has a part of every region. Their arrays
-  // are in shared memory as far as they fit.
-  VICINO_DEVICE void lay_out_field() {
+  // are in shared memory as far as they fit. Returns a block's share of the points.
+  VICINO_DEVICE int lay_out_field() {
     const Stretch stretch = params_.curve.stretch(params_.starts, cloud_);
     const int size = stretch.end - stretch.begin;
     const int leaves = (ceil_div(size, 32) + team_.size - 1 - team_.rank()) / team_.size;
@@ -136,16 +148,31 @@ class Rounds {
                   const int place = stretch.begin + 32 * (leaf * team_.size + team_.rank()) + lane;
                   return static_cast<const Record<Scalar>*>(params_.records)[place];
                 });
+    return size / team_.size;
+  }
+
+  // Writes the sample `last` and those after it, up to `most`, and returns their number. It leaves
+  // the latest in `last`, which the field has yet to approach.
+  VICINO_DEVICE int take_in_turn(int& last, int most, int* out) {
+    __syncthreads();
+    for (int taken = 1;; ++taken) {
+      if (team_.rank() == 0 && threadIdx.x == 0) out[taken - 1] = last;
+      if (taken == most) return taken;
+      const Rank own = farthest_of_block(field_.sweep(point(last), last), shared_.of_warps);
+      const Rank next = farthest_of_block(team_.exchange(own), shared_.of_team);
+      if (next.distance <= field_.floor) return taken;
+      last = next.index;
+    }
   }
 
   VICINO_DEVICE Shortlist<Scalar>& shortlist_of(int rank) const {
     return static_cast<Shortlist<Scalar>*>(params_.shortlists)[team_.first_block + rank];
   }
 
-  VICINO_DEVICE void take_all(int first, int wanted) {
-    if (threadIdx.x == 0) shared_.reaches[0] = {point(first)};
+  VICINO_DEVICE void take_all(int last, int wanted) {
+    if (threadIdx.x == 0) shared_.reaches[0] = {point(last)};
     __syncthreads();
-    field_.approach(shared_.reaches, 1, cloud_.first_row + first, shared_.near[threadIdx.x / 32]);
+    field_.approach(shared_.reaches, 1, cloud_.first_row + last, shared_.near[threadIdx.x / 32]);
     Slots slots;
     VICINO_UNROLL
     for (int i = 0; i < slots_each; ++i) {
@@ -153,27 +180,25 @@ class Rounds {
       slots[i].block = slot < each_ * team_.size ? slot / each_ : -1;
       slots[i].number = slot % each_;
     }
-    if (threadIdx.x < words()) shortlist_of(team_.rank()).verdicts[threadIdx.x] = 0;
-    for (u32 round = 1; wanted > 0; ++round) {
+    while (wanted > 0) {
       list_own();
       team_.sync();
       const Rank bound = gather(slots);
       const int contenders = shared_.gathered;
       if (contenders == 0 || has_enough(contenders, wanted)) break;
       test_own(contenders, bound);
-      exchange_verdicts(round);
+      exchange_verdicts();
       const int samples = take_safe(slots);
       field_.approach(shared_.reaches, samples, -1, shared_.near[threadIdx.x / 32]);
     }
   }
 
   VICINO_DEVICE void list_own() {
-    if (lane_id() == 0) shared_.of_warps[threadIdx.x / 32].distance = field_.top;
+    field_.note_peaks(shared_.peaks, each_ + 1);
     __syncthreads();
     if (threadIdx.x == 0) shared_.gathered = shared_.taken = 0;
     const Selection<Scalar> chosen =
-        select_farthest(field_, greatest_distance(shared_.of_warps[lane_id() % warps].distance),
-                        each_, shared_.histogram);
+        select_farthest(field_, shared_.peaks, each_, shared_.histogram);
     Shortlist<Scalar>& list = shortlist_of(team_.rank());
     field_.for_each_contender(chosen.bound.distance, [&](int leaf, Scalar distance) {
       const Rank rank{distance, field_.index(leaf)};
@@ -249,20 +274,19 @@ class Rounds {
   VICINO_DEVICE int words() const { return ceil_div(each_, 32); }
 
   // It waits for every teammate's, so they have all read this round's lists by then.
-  VICINO_DEVICE void exchange_verdicts(u32 round) const {
+  VICINO_DEVICE void exchange_verdicts() {
     __syncthreads();
-    if (const int word = threadIdx.x / 32; word < words()) {
-      const u32 safe = ballot(threadIdx.x < shared_.listed && shared_.safe[threadIdx.x]);
-      if (lane_id() == 0 && team_.size == 1) shared_.verdicts[word] = safe;
-      if (lane_id() == 0 && team_.size > 1)
-        post(shortlist_of(team_.rank()).verdicts + word, u64{round} << 32 | safe);
+    Pack<u32, most_listed / 32> verdicts{};
+    VICINO_UNROLL
+    for (int word = 0; word < most_listed / 32; ++word) {
+      const int slot = 32 * word + lane_id();
+      if (word < words()) verdicts.at[word] = ballot(slot < shared_.listed && shared_.safe[slot]);
     }
-    for (int i = threads - 1 - threadIdx.x; team_.size > 1 && i < team_.size * words();
-         i += threads) {
-      const u64* word = shortlist_of(i / words()).verdicts + i % words();
-      u64 seen = 0;
-      while (seen >> 32 != round) seen = peek(word);
-      shared_.verdicts[i] = static_cast<u32>(seen);
+    verdicts = team_.exchange(verdicts, words());
+    VICINO_UNROLL
+    for (int word = 0; word < most_listed / 32; ++word) {
+      if (threadIdx.x < team_.size && word < words())
+        shared_.verdicts[threadIdx.x * words() + word] = verdicts.at[word];
     }
     __syncthreads();
   }
@@ -281,6 +305,7 @@ class Rounds {
       if (team_.rank() == 0) taken_[total_ + place] = slot.rank;
     });
     if (threadIdx.x == 0) shared_.listed = 0;
+    if (threadIdx.x <= each_) shared_.peaks[threadIdx.x] = -1;
     __syncthreads();
     total_ += shared_.taken;
     return shared_.taken;
@@ -302,16 +327,20 @@ class Rounds {
   }
 
   // It has a barrier, and another must come before `of_warps` is written again.
+  VICINO_DEVICE static Rank farthest_of_block(const Rank& mine, Rank (&of_warps)[warps]) {
+    const Rank best = farthest_of_warp(mine);
+    if (lane_id() == 0) of_warps[threadIdx.x / 32] = best;
+    __syncthreads();
+    return farthest_of_warp(of_warps[lane_id() % warps]);
+  }
+
   template <class RankAt>
   VICINO_DEVICE Rank farthest_in(int count, RankAt rank_at) const {
     Rank best = Rank::within_all();
     for (int i = threadIdx.x; i < count; i += threads) {
       if (const Rank rank = rank_at(i); rank.farther_than(best)) best = rank;
     }
-    best = farthest_of_warp(best);
-    if (lane_id() == 0) shared_.of_warps[threadIdx.x / 32] = best;
-    __syncthreads();
-    return farthest_of_warp(shared_.of_warps[lane_id() % warps]);
+    return farthest_of_block(best, shared_.of_warps);
   }
 
   const RoundsParams& params_;
@@ -320,7 +349,7 @@ class Rounds {
   Shared& shared_;
   Field<config> field_;
   int each_;       // contenders that a block lists at most
-  Rank* taken_;    // the samples after the first
+  Rank* taken_;    // the samples of the rounds
   int total_ = 0;  // of those
 };
 
@@ -340,7 +369,7 @@ VICINO_DEVICE void sample_in_rounds(const RoundsParams& params) {
       const int lane = __ffs(left) - 1;
       Cloud cloud{first + lane, from_lane(mine.first_row, lane), from_lane(mine.size, lane)};
       const Team team{from_lane(its.first_block, lane), from_lane(its.size, lane),
-                      params.arrivals + cloud.id * arrival_spacing};
+                      params.arrivals + cloud.id * arrival_spacing, params.mail};
       // Offsets that go backwards could make two teams share rows.
       if (cloud.first_row < served_rows) cloud.size = 0;
       served_rows = max(served_rows, cloud.first_row + cloud.size);

@@ -48,13 +48,18 @@ struct alignas(16) Reach {
   Scalar distance;
 };
 
+// What a block tells its team. A cache line with two writers is slow to read.
+struct alignas(128) Mailbox {
+  static constexpr int most_words = 4;
+  u64 words[2][most_words];
+};
+
 // The contenders that a block shows its team in a round.
 template <class Scalar>
 struct alignas(128) Shortlist {
   Neighbour<Scalar> bound;  // no unlisted point ranks ahead of it
   Neighbour<Scalar> ranks[most_listed];
   Reach<Scalar> reaches[most_listed];
-  alignas(128) u64 verdicts[most_listed / 32];  // the round's number, above a bit for each safe one
 };
 
 // 32 points that are close together.
@@ -84,13 +89,15 @@ struct RoundsConfig {
 
   // What is left for the points' own state.
   VICINO_INLINE constexpr int spare_bytes() const {
-    return shared_bytes - 4096 - 8 * threads - 6 * (slots() + most_listed) * scalar_bytes();
+    return shared_bytes - 5632 - 8 * threads - 6 * (slots() + most_listed) * scalar_bytes();
   }
 };
 
 // The teams' memory is in the workspace.
 struct RoundsParams {
   SampleParams sample;
+  int in_turn;       // the most samples that a team takes one at a time
+  int swept;         // and the most points that a block visits for those, in all
   int listed_alone;  // contenders of a team of one; in a larger team, each block lists fewer
   CurveBuckets curve;
   const int* starts;
@@ -100,6 +107,7 @@ struct RoundsParams {
   void* taken;       // a Neighbour for each row
   void* shortlists;  // one for each block
   int* arrivals;     // a zero for each cloud, `arrival_spacing` apart
+  Mailbox* mail;     // zeros, for each block
 };
 
 inline constexpr int arrival_spacing = 8;

@@ -25,15 +25,26 @@ struct Histogram {
   int before;    // contenders in the bins before it
 };
 
-// Selects from three quarters of `most` up to `most`, or all that are within a quarter of `top`,
-// which is the greatest distance. All of the block's threads call it.
-template <class Field, class Scalar, int threads>
-VICINO_DEVICE Selection<Scalar> select_farthest(const Field& field, Scalar top, int most,
+// Selects from three quarters of `most` up to `most`, or all that are within a quarter of the
+// greatest distance. `peaks` are those of `most + 1` groups of the leaves, so no contender that is
+// nearer than all of them need be seen. All of the block's threads call it.
+template <class Field, int threads, class Scalar = typename Field::Scalar>
+VICINO_DEVICE Selection<Scalar> select_farthest(const Field& field,
+                                                const Bits<typename Field::Scalar>* peaks, int most,
                                                 Histogram<threads>& histogram) {
-  if (top <= field.floor) return {Neighbour<Scalar>::within_all(), 0};
+  Bits<Scalar> high = peaks[0], low = high;
+  for (int i = lane_id(); i <= most; i += 32) {
+    high = max(high, peaks[i]);
+    low = min(low, peaks[i]);
+  }
+  high = warp_max(high);
+  low = warp_min(low);
+  const auto is_alive = [&](Bits<Scalar> bits) { return bits >= (field.floor < 0 ? 0 : 1); };
+  if (!is_alive(high)) return {Neighbour<Scalar>::within_all(), 0};
   constexpr int mantissa_bits = sizeof(Scalar) == 8 ? 52 : 23;
-  auto high = bit_cast<Bits<Scalar>>(top);
-  int shift = mantissa_bits + 1 - histogram.bits;
+  const int range_bits = is_alive(low) ? 64 - __clzll(high - low) : 64;
+  const Scalar least = is_alive(low) ? bit_cast<Scalar>(low) : 0;
+  int shift = max(min(range_bits, mantissa_bits + 1) - histogram.bits, 0);
   int first_index = -1;  // until the distance is settled
   int count = 0;
 
@@ -45,7 +56,8 @@ VICINO_DEVICE Selection<Scalar> select_farthest(const Field& field, Scalar top, 
                     : Neighbour<Scalar>{bit_cast<Scalar>(bits), -1};
   };
   while (true) {
-    field.for_each_contender(start_of(threads).distance, [&](int leaf, Scalar distance) {
+    const Scalar nearest = greater(start_of(threads).distance, least);
+    field.for_each_contender(nearest, [&](int leaf, Scalar distance) {
       const Bits<Scalar> below = high - bit_cast<Bits<Scalar>>(distance);
       Bits<Scalar> bin = below >> shift;
       if (first_index >= 0) bin = below == 0 ? (field.index(leaf) - first_index) >> shift : -1;

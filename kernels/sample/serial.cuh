@@ -21,7 +21,8 @@ struct HeldPoints {
       : floor(static_cast<Scalar>(params.floor)) {
     VICINO_UNROLL
     for (int i = 0; i < config.in_registers; ++i) {
-      const int index = config.in_registers * threadIdx.x + i;
+      // Without the limit, the compiler works the index out again for each sample.
+      const int index = min(config.in_registers * static_cast<int>(threadIdx.x) + i, cloud.size);
       records[i] = {params.points.point<Scalar, T>(cloud, cloud.first_row + index), index};
     }
   }

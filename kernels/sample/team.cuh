@@ -10,7 +10,9 @@ struct Team {
   int first_block;
   int size;
   int* arrivals = nullptr;
+  Mailbox* mail = nullptr;
   int arrived = 0;
+  u32 messages = 0;
 
   // Blocks are spread evenly over the rows. A cloud between two of them borrows the first.
   VICINO_DEVICE static Team of(const RoundsParams& params, const Cloud& cloud) {
@@ -37,6 +39,41 @@ struct Team {
       }
     }
     __syncthreads();
+  }
+
+  // Each block sends the first `words` of its last thread's message. Thread i returns that of block
+  // i, if there is one, and otherwise its own. Each word carries the message's number, so nothing
+  // waits for a fence. A barrier of the block must come before the next call.
+  template <class Message>
+  VICINO_DEVICE Message exchange(const Message& own, int words = sizeof(Message) / 4) {
+    struct Words {
+      u32 at[sizeof(Message) / 4];
+    };
+    constexpr int most = sizeof(Words) / 4;
+    static_assert(most <= Mailbox::most_words);
+    if (size == 1) return own;
+    auto pieces = bit_cast<Words>(own);
+    ++messages;
+    // A block can be one message ahead of another.
+    const auto box_of = [&](int rank) { return mail[first_block + rank].words[messages % 2]; };
+    VICINO_UNROLL
+    for (int i = 0; i < most; ++i) {
+      if ((threadIdx.x == blockDim.x - 1) & (i < words))
+        post(box_of(rank()) + i, u64{messages} << 32 | pieces.at[i]);
+    }
+    for (bool whole = threadIdx.x >= size; !whole;) {
+      u64 seen[most];
+      VICINO_UNROLL
+      for (int i = 0; i < most; ++i)
+        seen[i] = i < words ? peek(box_of(threadIdx.x) + i) : u64{messages} << 32;
+      whole = true;
+      VICINO_UNROLL
+      for (int i = 0; i < most; ++i) {
+        whole &= seen[i] >> 32 == messages;
+        pieces.at[i] = static_cast<u32>(seen[i]);
+      }
+    }
+    return bit_cast<Message>(pieces);
   }
 };
 

@@ -48,9 +48,11 @@ RoundsConfig rounds_config(Type type, const Limits& limits, bool crowded) {
 template <class Scalar>
 void add_teams(Prepared& call, const SampleParams& params, const RoundsConfig& config, int blocks) {
   const Batch& points = params.points.batch;
-  const SortPlan sort(
-      call, {config.type, config.type}, params.points,
-      {.crowd = 256, .shift = sizeof(Scalar) / 4, .spare_zeros = points.clouds * arrival_spacing});
+  const int mail_zeros = blocks * static_cast<int>(sizeof(Mailbox) / sizeof(int));
+  const SortPlan sort(call, {config.type, config.type}, params.points,
+                      {.crowd = 256,
+                       .shift = sizeof(Scalar) / 4,
+                       .spare_zeros = mail_zeros + points.clouds * arrival_spacing});
   sort.add_launches(call);
   static_assert(sizeof(Ticket) >= sizeof(Scalar), "the distances take the sort's tickets' place");
   const std::size_t leaves =
@@ -63,6 +65,8 @@ void add_teams(Prepared& call, const SampleParams& params, const RoundsConfig& c
               [=](const Buffers& buffers) {
                 const SortParams sorted = sort.params(buffers);
                 return RoundsParams{.sample = with_results(params, buffers),
+                                    .in_turn = 16,
+                                    .swept = 200'000,
                                     .listed_alone = blocks >= 64 * points.clouds ? 180 : 128,
                                     .curve = sorted.curve,
                                     .starts = sorted.table,
@@ -71,7 +75,8 @@ void add_teams(Prepared& call, const SampleParams& params, const RoundsConfig& c
                                     .leaves = buffers.scratch(leaves),
                                     .taken = buffers.scratch(taken),
                                     .shortlists = buffers.scratch(shortlists),
-                                    .arrivals = sort.spare_zeros(buffers)};
+                                    .arrivals = sort.spare_zeros(buffers) + mail_zeros,
+                                    .mail = reinterpret_cast<Mailbox*>(sort.spare_zeros(buffers))};
               });
 }
 
