@@ -11,6 +11,8 @@ VICINO_DEVICE int lane_id() { return static_cast<int>(threadIdx.x % 32); }
 VICINO_DEVICE u32 lanes_below() { return (1U << lane_id()) - 1; }
 VICINO_DEVICE u32 ballot(bool vote) { return __ballot_sync(all_lanes, vote); }
 
+VICINO_DEVICE u32 lanes_with(int value) { return __match_any_sync(all_lanes, value); }
+
 template <class T>
 VICINO_DEVICE T from_lane(T value, int lane) {
   return __shfl_sync(all_lanes, value, lane);
@@ -32,6 +34,16 @@ VICINO_DEVICE int warp_sum(int value) {
   VICINO_UNROLL
   for (int step = 16; step > 0; step /= 2) value += from_partner(value, step);
   return value;
+#endif
+}
+
+VICINO_DEVICE u32 warp_or(u32 bits) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_or_sync(all_lanes, bits);
+#else
+  VICINO_UNROLL
+  for (int step = 16; step > 0; step /= 2) bits |= from_partner(bits, step);
+  return bits;
 #endif
 }
 

@@ -12,7 +12,7 @@ struct ClearParams {
     u32 word;
   };
 
-  Array arrays[4];
+  Array arrays[2];
 };
 
 }  // namespace vicino::kernels

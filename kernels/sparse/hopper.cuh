@@ -134,8 +134,8 @@ class HopperSparseConv {
         visit(Taps{.first_position = static_cast<int>(number / across * tile.m),
                    .first_filter = static_cast<int>(number % across * tile.n),
                    .first_tap = first_tap,
-                   .of_tile = __reduce_or_sync(all_lanes, masks),
-                   .of_part = __reduce_or_sync(all_lanes, in_part ? masks : 0)});
+                   .of_tile = warp_or(masks),
+                   .of_part = warp_or(in_part ? masks : 0)});
       }
     }
   }
@@ -188,6 +188,7 @@ template <SparseTiles config>
 VICINO_DEVICE void hopper_sparse_conv(const ScheduledConvParams& params) {
   using Conv = HopperSparseConv<config>;
   constexpr int multiplying_warps = config.tile.threads / 32;
+  static_assert(schedule_threads % config.tile.m == 0);
   __shared__ u64 barriers[2 * config.tile.stages];
   const typename Conv::Stages stages(dynamic_shared(),
                                      static_cast<u32>(__cvta_generic_to_shared(barriers)));

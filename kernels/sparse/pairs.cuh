@@ -1,78 +1,176 @@
-// The steps of pairs.hpp, with a thread for each row, or for each row and line of its window.
+// A map's tables on a card. Each row looks up all its own neighbours, so that tables are written
+// once and in order, and need no clearing. blockIdx.y is the side.
 #pragma once
 
 #include "ptx/launch.cuh"
-#include "sparse/pairs.hpp"
+#include "ptx/warp.cuh"
+#include "sparse/schedule.hpp"
 
 namespace vicino::kernels {
 
-template <int threads>
-VICINO_DEVICE void insert_sites(const MapPairs& job) {
+template <MapConfig config>
+VICINO_DEVICE void insert_sites(const MapParams& params) {
+  const MapParams::Side& side = params.sides[blockIdx.y];
+  const int row = blockIdx.x * site_threads + threadIdx.x;
   follow_previous_kernel();
-  (blockIdx.y == 0 ? job.outputs : job.inputs).insert(blockIdx.x * threads + threadIdx.x);
+  if (row >= side.rows.sites.count) return;
+  side.checked[row] = bit_cast<Pack<int, 4>>(side.rows.sites.checked(row));
+  side.rows.insert(row);
 }
 
-inline constexpr int lookups_in_flight = 3;
+// The taps along one axis that meet a cell of the outputs or of the inputs, and the other side's
+// cells that they lead to.
+template <Axis axis, bool of_output>
+struct MetTaps {
+  static constexpr int period = of_output ? 1 : clamp(axis.period(), 1, axis.taps);
+  static constexpr int most = ceil_div(axis.taps, period);
+  static constexpr int step = of_output ? axis.dilation : -axis.shift();
 
-// Joins a row to its next few neighbours along a line. Their slots are loaded together, and then
-// their sites. Only a collision needs more.
-VICINO_DEVICE void link_along(const MapPairs& job, int row, const Divided& own,
-                              const SiteWindow::Line& from) {
-  const SiteWindow& window = job.window;
-  const SiteTable& table = job.outputs.table;
-  struct Lookup {
-    int tap;
-    Site wanted;
-    u32 tag;
-    u32 held;
-    Site found;
-  } lookups[lookups_in_flight];
-  VICINO_UNROLL
-  for (int i = 0; i < lookups_in_flight; ++i) {
-    Lookup& lookup = lookups[i];
-    const int c = from.c + i * window.period[2];
-    lookup.tap = window.tap_at(from.a, from.b, c);
-    lookup.wanted = window.site_at(own, from.a, from.b, min(c, window.size[2] - 1));
-    const auto [slot, tag] = table.first_probe(lookup.wanted);
-    lookup.tag = tag;
-    lookup.held = c < window.size[2] && lookup.tap < job.searched_taps() ? table.slots[slot]
-                                                                         : SiteTable::vacant;
+  int first = of_output ? 0 : axis.taps;
+  int cell = 0;  // at the first
+
+  VICINO_DEVICE MetTaps(int own, int padding) {
+    if constexpr (of_output) {
+      constexpr int farthest = (cell_limit + cell_limit / 2) / axis.stride;
+      cell = clamp(own, -farthest, farthest) * axis.stride - padding;
+    } else {
+      VICINO_UNROLL
+      for (int tap = 0; tap < period; ++tap) {
+        const int moved = own + padding - tap * axis.dilation;
+        if (moved % axis.stride != 0) continue;
+        first = tap;
+        cell = moved / axis.stride;
+      }
+    }
   }
+
+  VICINO_DEVICE bool has(int i) const { return first + i * period < axis.taps; }
+  VICINO_DEVICE bool meets(int tap) const { return tap % period == first; }
+};
+
+struct CheckedSites {
+  const Pack<int, 4>* rows;
+
+  VICINO_DEVICE Site raw(u32 row) const { return bit_cast<Site>(Pack<int, 4>(rows[row])); }
+};
+
+// The rows of the sites along a line from `first` on. Their slots are loaded together, and then
+// their sites.
+template <class Taps>
+VICINO_DEVICE void find_along(const MapParams::Side& side, const Site& first, u64 line_key,
+                              const Taps& taps, int (&rows)[Taps::most]) {
+  constexpr int count = Taps::most;
+  const SiteTable& table = side.rows.table;
+  const CheckedSites sites{side.checked};
+  const auto wanted = [&](int i) { return first.plus({0, {0, 0, i * Taps::step}}); };
+  SiteTable::Probe probes[count];
+  u32 held[count];
   VICINO_UNROLL
-  for (int i = 0; i < lookups_in_flight; ++i) {
-    Lookup& lookup = lookups[i];
-    lookup.found = Site::padding();
-    if (table.may_be(lookup.held, lookup.tag))
-      lookup.found = job.outputs.sites.raw(lookup.held ^ lookup.tag);
+  for (int i = 0; i < count; ++i) {
+    probes[i] = table.first_probe(line_key, wanted(i).cell[2]);
+    held[i] = taps.has(i) ? table.slots[probes[i].slot] : SiteTable::vacant;
   }
+  const auto is_stranger = [&](int i) {
+    return (held[i] != SiteTable::vacant) & !table.may_be(held[i], probes[i].tag);
+  };
+  while (true) {
+    bool any = false;
+    VICINO_UNROLL
+    for (int i = 0; i < count; ++i) any |= is_stranger(i);
+    if (!any) break;
+    VICINO_UNROLL
+    for (int i = 0; i < count; ++i) {
+      probes[i].slot = table.after(probes[i].slot);
+      if (is_stranger(i)) held[i] = table.slots[probes[i].slot];
+    }
+  }
+
+  Site found[count];
   VICINO_UNROLL
-  for (int i = 0; i < lookups_in_flight; ++i) {
-    const auto& [tap, wanted, tag, held, found] = lookups[i];
-    if (held == SiteTable::vacant) continue;
-    const int output =
-        found.equals(wanted) ? static_cast<int>(held ^ tag) : table.find(job.outputs.sites, wanted);
-    if (output >= 0) job.join(tap, row, output);
+  for (int i = 0; i < count; ++i) {
+    rows[i] = held[i] == SiteTable::vacant ? no_row : static_cast<int>(held[i] ^ probes[i].tag);
+    found[i] = sites.raw(max(rows[i], 0));
+  }
+  // Seldom, another site has the same tag.
+  bool mistaken = false;
+  VICINO_UNROLL
+  for (int i = 0; i < count; ++i) mistaken |= (rows[i] >= 0) & !found[i].equals(wanted(i));
+  if (!mistaken) return;
+  VICINO_UNROLL
+  for (int i = 0; i < count; ++i) {
+    if (rows[i] >= 0) rows[i] = table.find(sites, wanted(i));
   }
 }
 
-// blockIdx.z and blockIdx.y choose the line. One more blockIdx.z starts the rows.
-template <int threads>
-VICINO_DEVICE void link_sites(const MapPairs& job) {
-  follow_previous_kernel();
-  const int row = blockIdx.x * threads + threadIdx.x;
-  if (blockIdx.z == gridDim.z - 1) {
-    if (blockIdx.y == 0) job.start(row);
-    return;
+// Writes one plane of a row's window, and returns its part of the row's shape.
+template <MapConfig config, bool of_output>
+VICINO_DEVICE u32 link_plane(const MapParams& params, int row, int a) {
+  constexpr WindowSize size = config.size();
+  const MapParams::Side& side = params.sides[of_output ? 0 : 1];
+  const MapParams::Side& other = params.sides[of_output ? 1 : 0];
+  const CheckedSites sites{side.checked};
+  const bool distinct = *side.rows.distinct != 0;
+  const Site own = sites.raw(row);
+  const bool is_site = own.exists() && (distinct || side.rows.table.find(sites, own) == row);
+  const MetTaps<config.a, of_output> planes(own.cell[0], params.padding[0]);
+  const MetTaps<config.b, of_output> lines(own.cell[1], params.padding[1]);
+  const MetTaps<config.c, of_output> taps(own.cell[2], params.padding[2]);
+  const Site corner{own.cloud,
+                    {planes.cell + a / planes.period * planes.step, lines.cell, taps.cell}};
+  const u64 key = corner.line_key();
+  const int missing = is_site ? no_row : padding_row;
+
+  u32 shape = 0;
+  int* to = &side.rows.pair(a * size.b * size.c, row);
+  constexpr int unrolled = size.b * size.c <= 9 ? lines.most : 1;
+#pragma unroll unrolled
+  for (int i = 0; i < lines.most; ++i) {
+    const Site step{0, {0, i * lines.step, 0}};
+    int found[taps.most];
+    VICINO_UNROLL
+    for (int& one : found) one = missing;
+    if (is_site & planes.meets(a) & lines.has(i))
+      find_along(other, corner.plus(step), key + step.line_key(), taps, found);
+    VICINO_UNROLL
+    for (int n = 0; n < lines.period * size.c; ++n) {
+      const int b = i * lines.period + n / size.c, c = n % size.c;
+      if (b >= size.b) break;
+      const int neighbour = lines.meets(b) & taps.meets(c) ? found[c / taps.period] : missing;
+      *to = neighbour;
+      to += side.rows.sites.count;
+      if (neighbour >= 0) shape |= 1U << constant<size>().cell_of(b * size.c + c);
+    }
   }
-  const SiteWindow& window = job.window;
-  if ((blockIdx.z * window.size[1] + blockIdx.y) * window.size[2] >= job.searched_taps()) return;
-  const MapSide& inputs = job.inputs;
-  const Site own = row < inputs.sites.count ? inputs.sites.checked(row) : Site::padding();
-  if (!own.exists() || !inputs.is_first(own, row)) return;
-  const Divided parts = window.divide(own);
-  const auto [a, b, first] = window.line(parts, blockIdx.z, blockIdx.y);
-  for (int c = first; c < window.size[2]; c += lookups_in_flight * window.period[2])
-    link_along(job, row, parts, {a, b, c});
+  return is_site ? shape << constant<size>().cell_of(a * size.b * size.c) : padding_shape;
+}
+
+// A warp takes one plane of 32 rows. It also counts the rows of each bin.
+template <MapConfig config>
+VICINO_DEVICE void link_sites(const MapParams& params) {
+  constexpr int rows = config.linked_rows();
+  __shared__ u32 shapes[config.a.taps][rows];
+  const MapParams::Side& side = params.sides[blockIdx.y];
+  if (blockIdx.x * rows >= side.rows.sites.count) return;
+  const int plane = warp_id() / (rows / 32);
+  const int number = threadIdx.x % rows;
+  const int row = blockIdx.x * rows + number;
+  const bool exists = row < side.rows.sites.count;
+  follow_previous_kernel();
+  u32 shape = 0;
+  if (exists && (config.submanifold || blockIdx.y == 0)) {
+    shape = link_plane<config, true>(params, row, plane);
+  } else if constexpr (!config.submanifold) {
+    if (exists) shape = link_plane<config, false>(params, row, plane);
+  }
+  shapes[plane][number] = shape;
+  __syncthreads();
+  if (plane > 0) return;
+  VICINO_UNROLL
+  for (int other = 1; other < config.a.taps; ++other) shape |= shapes[other][number];
+  const u32 alike = lanes_with(exists ? bin_of(shape) : -1);
+  if (!exists) return;
+  side.shapes[row] = shape;
+  if ((alike & lanes_below()) == 0) atomicAdd(side.bins + bin_of(shape), __popc(alike));
 }
 
 }  // namespace vicino::kernels

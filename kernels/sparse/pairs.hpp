@@ -1,5 +1,5 @@
-// Which rows each tap joins. Both back ends `insert` all rows. Then they `start` each, look up the
-// outputs that could read it, and `join` those that exist.
+// Which rows each tap joins. Both back ends `insert` all rows. The CPU then `start`s each, looks up
+// the outputs that could read it, and `join`s those that exist. For a card, see pairs.cuh.
 #pragma once
 
 #include "sparse/site_window.hpp"
@@ -13,7 +13,7 @@ inline constexpr int padding_row = -2;  // at every tap of a row that is no site
 struct MapSide {
   SiteRows sites;
   SiteTable table;
-  int* pairs;               // [tap][row]: the other side's row; they start as `no_row`
+  int* pairs;  // [tap][row]: the other side's row; `join` needs them to start as `no_row`
   u32* distinct = nullptr;  // it starts as `vacant`, and becomes 0 if a site comes twice
 
   VICINO_INLINE int& pair(int tap, int row) const { return pairs[i64{tap} * sites.count + row]; }

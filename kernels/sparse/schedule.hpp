@@ -7,9 +7,13 @@
 //   taps                  the table in that order
 //   1                     the order: a row, or its complement if it is padding
 //   ceil(taps / 32)       for each group of positions, a bit for each tap that any of them has
+//
+// Where none of a stretch of `schedule_threads` positions has a tap, its entries in that order may
+// be left unwritten. So no tile may span two stretches.
 #pragma once
 
-#include "types.hpp"
+#include "sparse/pairs.hpp"
+#include "tile/window.hpp"
 
 namespace vicino::kernels {
 
@@ -47,9 +51,13 @@ VICINO_INLINE constexpr u32 planes_of(u32 shape) {
   return planes;
 }
 
+inline constexpr u32 padding_shape = 1U << 31;
+
+// The rows with the most planes come first, since they take longest.
+VICINO_INLINE constexpr int bin_of(u32 shape) { return schedule_bins - 1 - planes_of(shape); }
+
 struct WindowSize {
   int a, b, c;
-  VICINO_FIELDS(WindowSize, a, b, c)
 
   VICINO_INLINE constexpr int taps() const { return a * b * c; }
   VICINO_INLINE constexpr int cell_of(int tap) const {
@@ -57,20 +65,33 @@ struct WindowSize {
   }
 };
 
-struct ScheduleParams {
+struct MapConfig {
+  Axis a, b, c;
+  bool submanifold;
+  VICINO_FIELDS(MapConfig, a, b, c, submanifold)
+
+  VICINO_INLINE constexpr WindowSize size() const { return {a.taps, b.taps, c.taps}; }
+
+  // By one block, with a thread for each row and plane.
+  VICINO_INLINE constexpr int linked_rows() const { return a.taps == 1 ? 64 : 32; }
+};
+
+struct MapParams {
   struct alignas(8) Ticket {
-    u32 shape;  // with the top bit set for padding
-    int place;  // in its bin, and once it is there, its row
+    u32 shape;
+    int row;
   };
 
   struct Side {
-    Schedule schedule;
-    int* bins;  // they start as zeros
-    Ticket* by_row;
+    MapSide rows;
+    Pack<int, 4>* checked;  // its sites, or padding; the first can always be read
+    u32* shapes;
+    int* bins;  // zeros: each one's rows, and then those that are placed
     Ticket* by_bin;
   };
 
-  Side sides[2];
+  Side sides[2];  // the outputs', and then the inputs'
+  int padding[3];
 };
 
 }  // namespace vicino::kernels

@@ -22,9 +22,7 @@ struct TileTaps {
     const bool in_tile = lane_id() < config.tile.m / group_rows && group < schedule.groups();
     int found = 0;
     for (int first = 0; first < config.layer.taps; first += 32) {
-      u32 mask = in_tile ? schedule.masks(first / 32)[group] : 0;
-      VICINO_UNROLL
-      for (int step = 1; step < 32; step *= 2) mask |= from_partner(mask, step);
+      const u32 mask = warp_or(in_tile ? schedule.masks(first / 32)[group] : 0);
       const bool used = (mask >> lane_id() & 1) != 0 && first + lane_id() < config.layer.taps;
       const u32 lanes = ballot(used);
       if (used) taps[found + __popc(lanes & lanes_below())] = first + lane_id();
@@ -114,6 +112,7 @@ template <SparseTiles config>
 VICINO_DEVICE void wide_sparse_conv(const ScheduledConvParams& params) {
   constexpr Tile tile = config.tile;
   constexpr u32 across = ceil_div(config.layer.filters, tile.n);
+  static_assert(schedule_threads % tile.m == 0);
   __shared__ TileTaps<config> taps;
   __shared__ int entries[tile.m];
   const int first_position = blockIdx.x / across * tile.m;

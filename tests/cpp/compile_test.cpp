@@ -72,7 +72,8 @@ TEST_P(Compile, PointKernels) {
   const ops::PoolGradient gradient(pool, features, features, described({1000}, DType::int32),
                                    described({1000, 40}, DType::int32));
   for (const bool scan : {false, true}) {
-    const BallChoice choice = choose_method(pool.search, limits, scan);
+    BallChoice choice = choose_method(pool.search, limits, scan);
+    choice.sieve = scan && variant / 2 % 2 == 0;
     expect_compiles(pool.plan_as(limits, choice));
     expect_compiles(gradient.can_fetch(choice.cap) ? gradient.plan_fetching(limits, choice)
                                                    : gradient.plan_sending(limits, choice));
@@ -130,7 +131,7 @@ TEST_P(Compile, VoxelKernels) {
     expect_compiles(ops::FillBalls(sites, true).plan(limits));
     expect_compiles(ops::BatchRows(sites, {}, numbers, numbers, {}).plan(limits));
     expect_compiles(ops::WindowSites(sites, {{3, 3, 3}}).plan(limits));
-    expect_compiles(ops::SitePairs(sites, sites, {{3, 3, 3}}).plan(limits));
+    expect_compiles(ops::SitePairs(sites, sites, {{3, 3, 3}, {2, 2, 1}}).plan(limits));
     return;
   }
   const TensorView table = described({kernels::Schedule::lines_for(27), 1000}, DType::int32);

@@ -179,6 +179,8 @@ def test_a_card_gives_the_cpus_integers_on_a_large_scene(channels, filters, wind
     given = [torch.randint(-1, 2, size).half() for size in sizes]
 
     def results(device):
+        # The map reuses this memory, so an entry that it leaves unwritten names a real row.
+        torch.zeros(2**24, dtype=torch.int32, device=device)
         pairs = vicino.SparseMap(sites.to(device), 3, **window)
         leaves = [t.to(device).requires_grad_() for t in given]
         out = vicino.sparse_conv(*leaves, pairs)

@@ -90,36 +90,6 @@ std::size_t slots_of(const MapPairs& job) {
   return job.outputs.table.size() + job.inputs.table.size() + 2;
 }
 
-// `bins` is where the workspace has zeros for both sides.
-void add_schedules(Prepared& call, const MapPairs& job, std::size_t bins) {
-  const SiteWindow& window = job.window;
-  const std::array rows{job.outputs.sites.count, job.submanifold ? 0 : job.inputs.sites.count};
-  const std::size_t tickets =
-      call.reserve(2 * (i64{rows[0]} + rows[1]), sizeof(ScheduleParams::Ticket));
-  const auto params_for = [=, taps = window.taps()](const Buffers& buffers) {
-    ScheduleParams own{};
-    for (const int side : {0, 1}) {
-      auto* by_row = buffers.scratch<ScheduleParams::Ticket>(tickets) + i64{2} * side * rows[0];
-      own.sides[side] = {.schedule = {buffers.output<int>(side), rows[side], taps},
-                         .bins = buffers.scratch<int>(bins) + side * schedule_bins,
-                         .by_row = by_row,
-                         .by_bin = by_row + rows[side]};
-    }
-    return own;
-  };
-  const cuda::Module& steps =
-      instantiate("sparse/schedule.cuh", WindowSize{window.size[0], window.size[1], window.size[2]},
-                  "ScheduleParams",
-                  {{"count_shapes", schedule_threads},
-                   {"place_shapes", schedule_threads},
-                   {"write_schedule", schedule_threads}});
-  for (int step = 0; step < 3; ++step) {
-    call.launch({steps, step},
-                {ceil_div(job.rows(), schedule_threads), schedule_threads, job.submanifold ? 1 : 2},
-                params_for);
-  }
-}
-
 }  // namespace
 
 ops::WindowSites::WindowSites(const TensorView& sites, const SparseMapOptions& options,
@@ -162,6 +132,10 @@ ops::SitePairs::SitePairs(const TensorView& input_sites,
       .outputs = {to, table_for(to.count, options.submanifold ? 8 : 4, to.count), nullptr},
       .window = window,
       .submanifold = options.submanifold};
+  const auto axis = [&](int i) {
+    return Axis{window.size[i], window.stride[i], static_cast<int>(options.dilation[i])};
+  };
+  config = {axis(0), axis(1), axis(2), options.submanifold};
   device = input_sites.device;
   outputs = layouts(input_sites, options.submanifold ? nullptr : &*output_sites, window.taps(),
                     device.is_cuda());
@@ -183,33 +157,45 @@ void ops::SitePairs::on_cpu(Buffers& buffers) const {
 
 Prepared ops::SitePairs::plan(const Limits& /*limits*/) const {
   Prepared call = blank();
+  const int sides = config.submanifold ? 1 : 2;
+  const i64 first_rows = pairs.outputs.sites.count;
+  const i64 rows = first_rows + (sides - 1) * i64{pairs.inputs.sites.count};
   const std::size_t slots = call.reserve(slots_of(pairs), sizeof(u32));
-  const std::size_t bins = call.reserve(2 * schedule_bins, sizeof(int));
-  const auto table_bytes = [&](int side) {
-    return outputs[side].shape[1] * pairs.window.taps() * sizeof(int);
-  };
-  const std::array tables{table_bytes(0), table_bytes(1)};
-  add_clearing(call, bins + tables[0] + tables[1], [=](const Buffers& buffers) {
+  const std::size_t bins = call.reserve(4 * schedule_bins, sizeof(int));
+  const std::size_t checked = call.reserve(rows + 1, sizeof(Site));
+  const std::size_t shapes = call.reserve(rows, sizeof(u32));
+  const std::size_t tickets = call.reserve(rows, sizeof(MapParams::Ticket));
+  add_clearing(call, checked, [=](const Buffers& buffers) {
     return ClearParams{{cleared(buffers.scratch(slots), bins - slots, SiteTable::vacant),
-                        cleared(buffers.scratch(bins), 2 * schedule_bins * sizeof(int), 0),
-                        cleared(buffers.output(0), tables[0], static_cast<u32>(no_row)),
-                        cleared(buffers.output(1), tables[1], static_cast<u32>(no_row))}};
+                        cleared(buffers.scratch(bins), checked - bins, 0)}};
   });
-  const int blocks = ceil_div(pairs.rows(), site_threads);
-  const SiteWindow& window = pairs.window;
-  const int planes = pairs.submanifold ? window.size[0] / 2 + 1 : window.most_met(0);
-  const std::array<cuda::LaunchShape, 2> shapes{
-      {{blocks, site_threads, pairs.submanifold ? 1 : 2},
-       {blocks, site_threads, window.most_met(1), planes + 1}}};
-  const cuda::Module& module =
-      instantiate("sparse/pairs.cuh", site_threads, "MapPairs",
-                  {{"insert_sites", site_threads}, {"link_sites", site_threads}});
-  for (const int step : {0, 1}) {
-    call.launch({module, step}, shapes[step], [=, job = pairs](const Buffers& buffers) {
-      return with_memory(job, buffers.scratch<u32>(slots), buffers);
-    });
-  }
-  add_schedules(call, pairs, bins);
+  const auto params_for = [=, given = pairs](const Buffers& buffers) {
+    const MapPairs job = with_memory(given, buffers.scratch<u32>(slots), buffers);
+    const auto side_of = [&](const MapSide& own, int number) {
+      const i64 first = number * first_rows;
+      return MapParams::Side{.rows = own,
+                             .checked = buffers.scratch<Pack<int, 4>>(checked) + first,
+                             .shapes = buffers.scratch<u32>(shapes) + first,
+                             .bins = buffers.scratch<int>(bins) + number * 2 * schedule_bins,
+                             .by_bin = buffers.scratch<MapParams::Ticket>(tickets) + first};
+    };
+    const auto& [a, b, c] = job.window.padding;
+    return MapParams{{side_of(job.outputs, 0), side_of(job.inputs, sides - 1)}, {a, b, c}};
+  };
+
+  const int linking = config.linked_rows() * config.a.taps;
+  const cuda::Module& steps = instantiate("sparse/schedule.cuh", config, "MapParams",
+                                          {{"insert_sites", site_threads},
+                                           {"link_sites", linking, 1536 / linking},
+                                           {"place_shapes", schedule_threads},
+                                           {"write_schedule", schedule_threads}});
+  const auto over_rows = [&](int each, int threads) {
+    return cuda::LaunchShape{ceil_div(pairs.rows(), each), threads, sides};
+  };
+  call.launch({steps, 0}, over_rows(site_threads, site_threads), params_for);
+  call.launch({steps, 1}, over_rows(config.linked_rows(), linking), params_for);
+  for (const int step : {2, 3})
+    call.launch({steps, step}, over_rows(schedule_threads, schedule_threads), params_for);
   return call;
 }
 

@@ -48,6 +48,7 @@ struct SitePairs final : Operator {
   Prepared plan(const Limits& limits) const override;
 
   kernels::MapPairs pairs;  // without its memory
+  kernels::MapConfig config;
 };
 
 }  // namespace ops
