@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import Module
 
 from vicino import _core
-from vicino._rows import NORMS, Groups, class_of, is_pointwise, is_untouched, leaves_of
+from vicino._rows import NORMS, Groups, class_of, is_altered, is_pointwise, leaves_of
 from vicino._torch import mlp as operator
 from vicino._torch.operator import has_tangent, needs_gradient, transforms
 from vicino._torch.packed import batch_rows
@@ -28,9 +28,9 @@ def layers_of(mlp: Module) -> list[Layer] | None:
     layers: list[Layer] = []
     stage = 0  # 1 after a linear map, 2 after its norm, and 0 after its activation
     for module in leaves_of(mlp):
-        kind = class_of(module)
-        if not is_untouched(module, kind):
+        if is_altered(module):
             return None
+        kind = class_of(module)
         if kind in (nn.Linear, nn.Conv1d, nn.Conv2d) and is_pointwise(module):
             layers.append(Layer(module, None, 1.0))
             stage = 1

@@ -49,9 +49,9 @@ def class_of(layer: Module) -> type[Module]:
     return kind.__bases__[1]
 
 
-def is_untouched(layer: Module, kind: type[Module]) -> bool:
-    """It does what its class says, and no hook sees it."""
-    return class_of(layer) is kind and not (
+def is_altered(layer: Module) -> bool:
+    """A hook sees it, or it does not do what its class says."""
+    return bool(
         layer._forward_hooks
         or layer._forward_pre_hooks
         or layer._backward_hooks
@@ -62,6 +62,10 @@ def is_untouched(layer: Module, kind: type[Module]) -> bool:
         or everyones._global_backward_pre_hooks
         or "forward" in layer.__dict__
     )
+
+
+def is_untouched(layer: Module, kind: type[Module]) -> bool:
+    return isinstance(layer, kind) and class_of(layer) is kind and not is_altered(layer)
 
 
 def leaves_of(mlp: Any) -> list[Module]:
