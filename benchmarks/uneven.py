@@ -15,7 +15,7 @@ import vicino
 from checks import expect
 from scenes import Array
 from table import print_row
-from timing import eager_time, wall_time
+from timing import eager_time, graph_time, wall_time
 from vicino import _core
 from vicino._device import add_device_argument, choose_device
 
@@ -120,6 +120,26 @@ def large_ball_pairs(count: int, put: Callable[[Array], Any]) -> Iterator[Pair]:
     )
 
 
+def growth_pairs(count: int, put: Callable[[Array], Any]) -> Iterator[Pair]:
+    """Even clouds, in which a ball holds 32 points at either size."""
+
+    def searches(size: int) -> dict[str, Call]:
+        rng = np.random.default_rng(0)
+        points, features = (put(rng.random((size, width), np.float32)) for width in (3, 32))
+        radius = (32 / size / (4 / 3 * np.pi)) ** (1 / 3)
+        return {
+            "pooling": partial(vicino.ball_pool, points, points, features, radius),
+            "a ball query of 32": partial(vicino.ball_query, points, points, radius, 32),
+            "16 nearest": partial(vicino.knn, points, points, 16),
+            "normals": partial(vicino.normals, points, points, k=16),
+            "sampling a twentieth": partial(vicino.farthest_points, points, size // 20),
+        }
+
+    small = searches(count)
+    for name, call in searches(10 * count).items():
+        yield f"Ten times the points: {name}", call, "even", small[name]
+
+
 def peer_pairs(count: int, put: Callable[[Array], Any], on_cpu: bool) -> Iterator[Pair]:
     rng = np.random.default_rng(0)
     if importlib.util.find_spec("torch"):
@@ -179,8 +199,11 @@ def main() -> None:
         *large_ball_pairs(options.points, put),
         *peer_pairs(options.points, put, on_cpu),
     ]
-    for number, (name, call, other, yardstick) in enumerate(pairs):
+    growth = list(growth_pairs(options.points, put))
+    for number, (name, call, other, yardstick) in enumerate(pairs + growth):
         ours, theirs = time(call), time(yardstick)
+        if number >= len(pairs) and not on_cpu:  # a wait would flatter the ratio
+            ours, theirs = graph_time(call, 2), graph_time(yardstick, 2)
         row = {"Call": name, "Time": f"{ours:,.0f}", "Beside": other, "Its time": f"{theirs:,.0f}"}
         print_row(row | {"Ratio": f"{ours / theirs:.2f}"}, heading=number == 0)
 
