@@ -179,6 +179,7 @@ class LasFile:
         with self.path.open("rb") as file:
             file.seek(self.points_at + (0 if self.compressed else first * self.length))
             stream: Any = None
+            block: Array
             for start in range(first, end, step):
                 stop = min(end, start + step)
                 with refusing("LAZ" if self.compressed else "LAS"):
