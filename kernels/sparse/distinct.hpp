@@ -85,17 +85,14 @@ struct WindowCells {
     });
   }
 
-  // For a card, whose time goes with its atomics. It skips the sites that the row before has too,
-  // which in a scan's order are about half.
   template <class Visit>
   VICINO_INLINE void for_each_in_line(int row, int i, int j, Visit visit) const {
     const Site own = sites.checked(row);
-    const Divided before = window.divide(row > 0 ? sites.checked(row - 1) : Site::padding());
     if (!own.exists()) return;
     const Divided parts = window.divide(own);
     const auto [a, b, c] = window.line(parts, i, j);
     window.along(parts, a, b, c, [&](int tap, const Site& site) {
-      if (bounds.holds(site) && !window.joins(before, site)) visit(row * window.taps() + tap, site);
+      if (bounds.holds(site)) visit(row * window.taps() + tap, site);
     });
   }
 };

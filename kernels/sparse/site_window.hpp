@@ -80,21 +80,6 @@ struct SiteWindow {
     }
   }
 
-  // Whether any tap leads from a site to `other`.
-  VICINO_INLINE bool joins(const Divided& own, const Site& other) const {
-    bool all = own.quotient.cloud == other.cloud;
-    VICINO_UNROLL
-    for (int axis = 0; axis < 3; ++axis) {
-      bool any = false;
-      for (int tap = 0; all && tap < size[axis]; ++tap) {
-        any |= (remainders[axis][tap] == own.remainder[axis]) &
-               (own.quotient.cell[axis] + steps[axis][tap] == other.cell[axis]);
-      }
-      all = any;
-    }
-    return all;
-  }
-
   // The first tap on each axis of the line that is the i-th and j-th to meet a site. If there is no
   // such line, the last is past the window.
   struct Line {
