@@ -76,7 +76,7 @@ VICINO_DEVICE void scan_balls(const ScanParams<Tensors>& params) {
   const int first_row = (blockIdx.x * config.warps + warp) * n;
   const int rows = min(n, search.queries.batch.rows - first_row);
   int* queue = pinned_shared(queues[warp]);
-  follow_previous_kernel();
+  follow_previous_kernel(params);
 
   // The warp's queries are usually in one cloud. Each pass serves those in the same one.
   for (int done = 0; done < rows;) {

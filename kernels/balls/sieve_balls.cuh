@@ -109,7 +109,7 @@ VICINO_DEVICE void sieve_balls(const ScanParams<Tensors>& params) {
   const auto row_of = [&](int q) {
     return id * batch.capacity + first + min(q * config.warps + warp, rows - 1);
   };
-  follow_previous_kernel();
+  follow_previous_kernel(params);
 
   const Cloud cloud = search.points.batch.cloud(id);
   const Point<Scalar> own = search.queries.point<Scalar, Stored<config.coordinates.queries>>(

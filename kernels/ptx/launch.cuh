@@ -14,6 +14,18 @@ VICINO_DEVICE void follow_previous_kernel() {
 #endif
 }
 
+// The same for a short kernel, whose parameters are meanwhile brought into the cache.
+template <class Params>
+VICINO_DEVICE void follow_previous_kernel([[maybe_unused]] const Params& params) {
+#if __CUDA_ARCH__ >= 900
+  u32 sum = 0;
+  VICINO_UNROLL
+  for (u32 i = 0; i < sizeof(Params) / 4; i += 16) sum += reinterpret_cast<const u32*>(&params)[i];
+  if (sum == 0x9e3779b1) asm volatile("nanosleep.u32 1;");  // a harmless use, which keeps the loads
+#endif
+  follow_previous_kernel();
+}
+
 // The same, and then the grid's threads share the numbers under `count`.
 template <class Visit>
 VICINO_DEVICE void for_each_index(i64 count, Visit visit) {
