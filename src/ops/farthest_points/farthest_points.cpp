@@ -50,7 +50,7 @@ void add_teams(Prepared& call, const SampleParams& params, const RoundsConfig& c
   const Batch& points = params.points.batch;
   const int mail_zeros = blocks * static_cast<int>(sizeof(Mailbox) / sizeof(int));
   const SortPlan sort(call, {config.type, config.type}, params.points,
-                      {.crowd = 256,
+                      {.crowd = 4096,
                        .shift = sizeof(Scalar) / 4,
                        .spare_zeros = mail_zeros + points.clouds * arrival_spacing});
   sort.add_launches(call);
