@@ -6,6 +6,7 @@
 #pragma once
 
 #include "index/clouds.hpp"
+#include "ptx/root.hpp"
 
 namespace vicino::kernels {
 
@@ -86,7 +87,7 @@ struct GridShape {
   VICINO_INLINE Span span(int cloud, const Position& centre, int reach, int dy, int dz) const {
     const int rest = reach * reach - squared_gap(centre.y, dy) - squared_gap(centre.z, dz);
     const int reaches = ~(rest >> 31);  // as a mask, since a branch would be unpredictable
-    const int half = static_cast<int>(sqrtf(static_cast<float>(rest & reaches))) + 1;
+    const int half = static_cast<int>(rough_root(static_cast<float>(rest & reaches))) + 1;
     const int inside = static_cast<int>(centre.x & (cell_units - 1));
     const int first = (inside - half) >> cell_bits;
     const int size = ((inside + half) >> cell_bits) - first + 1;
@@ -119,13 +120,11 @@ struct GridLookup {
     VICINO_UNROLL
     for (int line = 0; line < ball_lines; ++line) {
       const Span span = shape.span(cloud, centre, reach, line);
-      u32 stop = span.first + span.size;
-      if (stop > shape.buckets()) {
-        wrapped = stop - shape.buckets();
-        stop = shape.buckets();
-      }
+      const u32 stop = span.first + span.size;
+      const bool wraps = stop > shape.buckets();
+      wrapped = wraps ? stop - shape.buckets() : wrapped;
       begin[line] = starts[span.first];
-      end[line] = starts[stop];
+      end[line] = starts[wraps ? shape.buckets() : stop];
     }
     begin[ball_lines] = 0;
     end[ball_lines] = wrapped == 0 ? 0 : starts[wrapped];

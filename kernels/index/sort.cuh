@@ -91,20 +91,22 @@ template <SortConfig config>
 VICINO_DEVICE void sum_counts(const SortParams& params) {
   __shared__ int scratch[2][prefix_threads / 32];
   follow_previous_kernel();
-  auto* mine = reinterpret_cast<int4*>(params.table + blockIdx.x * prefix_tile) + 2 * threadIdx.x;
+  // A warp's two loads are 32 lanes apart, so that each store fills whole sectors.
+  auto* mine = reinterpret_cast<int4*>(params.table + blockIdx.x * prefix_tile) + 2 * threadIdx.x -
+               lane_id();
   const int4 a = mine[0];
-  const int4 b = mine[1];
-  const BlockSum tile = block_sum(a.x + a.y + a.z + a.w + b.x + b.y + b.z + b.w, scratch[0]);
+  const int4 b = mine[32];
+  const int in_a = a.x + a.y + a.z + a.w, in_b = b.x + b.y + b.z + b.w;
+  const int running_a = warp_running_sum(in_a);
+  const BlockSum tile = block_sum(in_a + in_b, scratch[0]);
 
   int* totals = params.table + params.tiles * prefix_tile;
-  int start = sum_of_earlier_blocks(tile.total, totals, scratch[1]) + tile.before;
-  const auto starts = [&](const int4& n) {
-    const int4 result{start, start + n.x, start + n.x + n.y, start + n.x + n.y + n.z};
-    start = result.w + n.w;
-    return result;
+  const int before = sum_of_earlier_blocks(tile.total, totals, scratch[1]) + tile.before;
+  const auto starts = [](int start, const int4& n) {
+    return int4{start, start + n.x, start + n.x + n.y, start + n.x + n.y + n.z};
   };
-  mine[0] = starts(a);
-  mine[1] = starts(b);
+  mine[0] = starts(from_lane(before, 0) + running_a - in_a, a);
+  mine[32] = starts(before + in_a + from_lane(running_a, 31) - running_a, b);
 }
 
 template <SortConfig config>
