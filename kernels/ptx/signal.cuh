@@ -31,4 +31,30 @@ VICINO_DEVICE u64 peek(const u64* word) {
   return value;
 }
 
+// Several such words. Each comes whole, but they need not come together.
+template <int count>
+VICINO_DEVICE void post(Pack<u64, count>& to, const Pack<u64, count>& words) {
+  if constexpr (count == 1) post(to.at, words.at[0]);
+  VICINO_UNROLL
+  for (int i = 0; i + 1 < count; i += 2) {
+    asm volatile("st.relaxed.gpu.v2.u64 [%0], {%1, %2};" ::"l"(to.at + i), "l"(words.at[i]),
+                 "l"(words.at[i + 1])
+                 : "memory");
+  }
+}
+
+template <int count>
+VICINO_DEVICE Pack<u64, count> peek(const Pack<u64, count>& from) {
+  Pack<u64, count> words;
+  if constexpr (count == 1) words.at[0] = peek(from.at);
+  VICINO_UNROLL
+  for (int i = 0; i + 1 < count; i += 2) {
+    asm volatile("ld.relaxed.gpu.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(words.at[i]), "=l"(words.at[i + 1])
+                 : "l"(from.at + i)
+                 : "memory");
+  }
+  return words;
+}
+
 }  // namespace vicino::kernels

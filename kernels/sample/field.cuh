@@ -3,9 +3,22 @@
 #pragma once
 
 #include "index/warp_box.cuh"
+#include "ptx/root.hpp"
 #include "sample/sample_params.hpp"
 
 namespace vicino::kernels {
+
+struct Ends {
+  int low, high;
+};
+
+// Clears the lowest and the highest bit, which may be one. A loop that takes two has less to wait
+// for.
+VICINO_DEVICE Ends take_ends(u32& bits) {
+  const Ends ends{__ffs(bits) - 1, 31 - __clz(bits)};
+  bits &= (bits - 1) & ~(1U << ends.high);
+  return ends;
+}
 
 // An array with a row for each of a block's leaves. In global memory, teammates' rows lie between.
 template <class T>
@@ -16,10 +29,18 @@ struct ByLeaf {
   VICINO_DEVICE T* operator[](int leaf) const { return first + leaf * stride; }
 };
 
+template <class Scalar>
+struct Contender {
+  Neighbour<Scalar> rank;
+  Reach<Scalar> reach;
+};
+
 template <RoundsConfig config>
 struct Field {
   using Scalar = Widened<Stored<config.type>>;
   static constexpr int warps = config.threads / 32;
+  // Leaves that a warp works on together. With few warps, each waits on its own instructions.
+  static constexpr int at_once = warps > 16 || sizeof(Scalar) > 4 ? 1 : 2;
 
   int leaves;
   int last_size;  // points in the last
@@ -28,27 +49,25 @@ struct Field {
   ByLeaf<Record<Scalar>> records;
   ByLeaf<Scalar> distances;
   ByLeaf<Leaf<Scalar>> summaries;
-  Box<Scalar> warps_box;  // round this warp's leaves
+  int begin, end;         // this warp's leaves
+  Box<Scalar> warps_box;  // round those
   Scalar top;             // the greatest distance in those
 
-  VICINO_DEVICE int first_leaf(int warp) const { return leaves * warp / warps; }
-
-  // Calls `visit(leaf, lane)` for this warp's. Lanes past the end repeat the last point.
-  template <class Visit>
-  VICINO_DEVICE void for_each_leaf(Visit visit) const {
-    const int warp = threadIdx.x / 32;
-    for (int leaf = first_leaf(warp); leaf < first_leaf(warp + 1); ++leaf) {
-      visit(leaf, leaf == leaves - 1 ? min(lane_id(), last_size - 1) : lane_id());
-    }
+  // Lanes past the end repeat the last point.
+  VICINO_DEVICE int lane_in(int leaf) const {
+    return leaf == leaves - 1 ? min(lane_id(), last_size - 1) : lane_id();
   }
 
-  // `record_at(leaf, lane)` gives the points.
-  template <class RecordAt>
-  VICINO_DEVICE void fill(const Cloud& cloud, Scalar ceiling, bool copies, RecordAt record_at) {
+  // `source(leaf, lane)` gives the points.
+  template <class Source>
+  VICINO_DEVICE void fill(const Cloud& cloud, Scalar ceiling, bool copies, Source source) {
+    begin = leaves * warp_id() / warps;
+    end = leaves * (warp_id() + 1) / warps;
     warps_box = Box<Scalar>::empty();
-    top = first_leaf(threadIdx.x / 32) < first_leaf(threadIdx.x / 32 + 1) ? infinity<Scalar>() : -1;
-    for_each_leaf([&](int leaf, int lane) {
-      const Record<Scalar> record = record_at(leaf, lane);
+    top = begin < end ? infinity<Scalar>() : -1;
+    for (int leaf = begin; leaf < end; ++leaf) {
+      const int lane = lane_in(leaf);
+      const Record<Scalar> record = source(leaf, lane);
       const bool exists = lane == lane_id() && cloud.holds(record.row) && record.point.valid();
       if (lane == lane_id()) {
         if (copies) records[leaf][lane] = record;
@@ -58,35 +77,7 @@ struct Field {
           warp_box(exists ? Box<Scalar>{record.point, record.point} : Box<Scalar>::empty());
       if (lane_id() == 0) *summaries[leaf] = {box, infinity<Scalar>()};
       warps_box.add(box);
-    });
-  }
-
-  // Meets a sample with every point, and returns this thread's farthest. It is for the time before
-  // the first `approach`, since it leaves the summaries as they were filled.
-  VICINO_DEVICE Neighbour<Scalar> sweep(const Point<Scalar>& sample, int its_index) const {
-    constexpr int in_flight = 3;
-    Neighbour<Scalar> best = Neighbour<Scalar>::within_all();
-    const int size = 32 * (leaves - 1) + last_size;
-    for (int first = threadIdx.x; first < size; first += in_flight * config.threads) {
-      Record<Scalar> own[in_flight];
-      Scalar before[in_flight];
-      VICINO_UNROLL
-      for (int i = 0; i < in_flight; ++i) {
-        const u32 place = min(first + i * config.threads, size - 1);
-        own[i] = records[place / 32][place % 32];
-        before[i] = first + i * config.threads < size ? distances[place / 32][place % 32] : -1;
-      }
-      VICINO_UNROLL
-      for (int i = 0; i < in_flight; ++i) {
-        const u32 place = first + i * config.threads;
-        const int index = own[i].row - first_row;
-        const Scalar distance =
-            index == its_index ? -1 : fmin(before[i], squared_distance(own[i].point, sample));
-        if (distance < before[i]) distances[place / 32][place % 32] = distance;
-        if (Neighbour<Scalar>{distance, index}.farther_than(best)) best = {distance, index};
-      }
     }
-    return best;
   }
 
   // A sample reaches its own leaf, which so learns that it was taken. The first is the only one
@@ -96,6 +87,7 @@ struct Field {
     for (int first = 0; first < count;) {
       int listed = 0;
       __syncwarp();
+#pragma unroll 1
       for (; first < count; first += 32) {
         const int mine = first + lane_id();
         const bool reaches =
@@ -111,83 +103,161 @@ struct Field {
     }
   }
 
-  // Deals the leaves to so many groups, and raises each group's word to their peaks.
-  VICINO_DEVICE void note_peaks(Bits<Scalar>* of_groups, u32 groups) const {
-    __syncwarp();
-    const int warp = threadIdx.x / 32;
-    for (int leaf = first_leaf(warp) + lane_id(); leaf < first_leaf(warp + 1); leaf += 32)
-      atomicMax(of_groups + leaf % groups, bit_cast<Bits<Scalar>>(summaries[leaf]->peak));
+  // Deals the leaves to so many groups, and returns that of this lane's.
+  VICINO_DEVICE int dealt_to(int groups) const {
+    return min(begin + lane_id(), static_cast<int>(threadIdx.x)) % groups;
   }
 
-  // Calls `visit(leaf, distance)` for the contenders of those leaves that reach `least`.
+  // Raises a group's word to this lane's leaves' peaks.
+  VICINO_DEVICE void note_peaks(Bits<Scalar>* of_group) const {
+    __syncwarp();
+#pragma unroll 1
+    for (int leaf = begin + lane_id(); leaf < end; leaf += 32)
+      atomicMax(of_group, bit_cast<Bits<Scalar>>(summaries[leaf]->peak));
+  }
+
+  // Calls `visit(place, distance)` for the contenders that reach `least`.
   template <class Visit>
   VICINO_DEVICE void for_each_contender(Scalar least, Visit visit) const {
-    const auto visit_lane = [&](int leaf) {
-      const Scalar distance = distances[leaf][lane_id()];
-      if ((distance > floor) & (distance >= least)) visit(leaf, distance);
-    };
-    const int end = first_leaf(threadIdx.x / 32 + 1);
-    for (int first = first_leaf(threadIdx.x / 32); first < end; first += 32) {
+    constexpr int in_flight = 2 * at_once;
+#pragma unroll 1
+    for (int first = begin; first < end; first += 32) {
       const int mine = first + lane_id();
       const Leaf<Scalar>& summary = *summaries[min(mine, end - 1)];
       const u32 contenders = summary.contenders;
-      for (u32 left = ballot((mine < end) & (summary.peak >= least)); left != 0; left &= left - 1) {
-        const int lane = __ffs(left) - 1;
-        if ((from_lane(contenders, lane) >> lane_id() & 1) != 0) visit_lane(first + lane);
+      for (u32 left = ballot((mine < end) & (summary.peak >= least)); left != 0;) {
+        int leaf[in_flight];
+        Scalar distance[in_flight];
+        VICINO_UNROLL
+        for (int i = 0; i < in_flight; ++i, left &= left - 1) {
+          leaf[i] = first + __ffs(left) - 1;
+          const bool contends = (left != 0) & from_lane(contenders, __ffs(left) - 1) >> lane_id();
+          distance[i] = contends ? distances[leaf[i]][lane_id()] : not_a_number<Scalar>();
+        }
+        VICINO_UNROLL
+        for (int i = 0; i < in_flight; ++i) {
+          if (distance[i] >= least) visit(32 * leaf[i] + lane_id(), distance[i]);
+        }
       }
     }
   }
 
-  // Of this lane's point.
-  VICINO_DEVICE int index(int leaf) const { return records[leaf][lane_id()].row - first_row; }
+  // A point's place is 32 times its leaf, plus its lane.
+  VICINO_DEVICE int size() const { return 32 * (leaves - 1) + last_size; }
+  VICINO_DEVICE Scalar& distance_at(u32 place) const { return distances[place / 32][place % 32]; }
+  VICINO_DEVICE Record<Scalar> record_at(u32 place) const {
+    return records[place / 32][place % 32];
+  }
+  VICINO_DEVICE int index(u32 place) const { return record_at(place).row - first_row; }
 
-  VICINO_DEVICE Reach<Scalar> reach(int leaf, Scalar distance) const {
-    if (summaries[leaf]->peak_lane == lane_id()) distance = summaries[leaf]->reach;
-    return {Record<Scalar>(records[leaf][lane_id()]).point, distance};
+  VICINO_DEVICE Contender<Scalar> contender(u32 place) const {
+    const Record<Scalar> record = record_at(place);
+    const Scalar distance = distance_at(place);
+    const Leaf<Scalar> summary = *summaries[place / 32];
+    return {{distance, record.row - first_row},
+            {record.point, summary.peak_lane == place % 32 ? summary.reach : distance}};
   }
 
-  VICINO_DEVICE void mark_taken(int place) const { distances[place / 32][place % 32] = -1; }
-
  private:
-  VICINO_DEVICE void approach_leaves(const Reach<Scalar>* samples, const u16* near, int count,
+  // Up to 64 samples: each lane has one of each half.
+  struct Near {
+    Point<Scalar> points[2];
+    int count;
+  };
+
+  VICINO_DEVICE void approach_leaves(const Reach<Scalar>* samples, const u16* listed, int count,
                                      int unmarked_row) {
-    Point<Scalar> own[2];
+    Near near{{}, count};
     VICINO_UNROLL
-    for (int i = 0; i < 2; ++i)
-      own[i] = Reach<Scalar>(samples[near[min(32 * i + lane_id(), count - 1)]]).centre;
-    top = -1;
-    for_each_leaf([&](int leaf, int lane) {
-      const Box<Scalar> box = summaries[leaf]->box;
-      Scalar peak = summaries[leaf]->peak;
-      u32 reaching[2];
-      VICINO_UNROLL
-      for (int i = 0; i < 2; ++i)
-        reaching[i] = ballot((32 * i + lane_id() < count) & (box.gap(own[i]) <= peak));
-      if ((reaching[0] | reaching[1]) != 0) {
-        const Record<Scalar> record = records[leaf][lane];
-        Scalar distance = distances[leaf][lane];
-        if (lane != lane_id() || record.row == unmarked_row) distance = -1;
-        VICINO_UNROLL
-        for (int i = 0; i < 2; ++i) {
-          // Two at a time, from both ends. An invalid point keeps its -1: fmin drops a NaN.
-          for (u32 left = reaching[i]; left != 0;) {
-            const int first = __ffs(left) - 1, last = 31 - __clz(left);
-            left &= (left - 1) & ~(1U << last);
-            distance =
-                fmin(fmin(distance, squared_distance(record.point, from_lane(own[i], first))),
-                     squared_distance(record.point, from_lane(own[i], last)));
-          }
-        }
-        peak = summarise(leaf, record, distance);
-        if (lane == lane_id()) distances[leaf][lane] = distance;
+    for (int half = 0; half < 2; ++half) {
+      near.points[half] =
+          Reach<Scalar>(samples[listed[min(32 * half + lane_id(), count - 1)]]).centre;
+    }
+    Scalar highest = -1;
+#pragma unroll 1
+    for (int first = begin; first < end; first += 32) {
+      u32 reaching[2] = {};  // the samples that reach this lane's leaf
+      count > 32 ? test_boxes<2>(near, first, reaching) : test_boxes<1>(near, first, reaching);
+      for (u32 left = ballot((reaching[0] | reaching[1]) != 0); left != 0;) {
+        int lanes[at_once]{__ffs(left) - 1};
+        if constexpr (at_once == 2) lanes[1] = take_ends(left).high;
+        if constexpr (at_once == 1) left &= left - 1;
+        update(near, first, lanes, reaching, unmarked_row);
       }
-      top = greater(top, peak);
-    });
+      __syncwarp();
+      highest = greater(highest, summaries[min(first + lane_id(), end - 1)]->peak);
+    }
+    top = greatest_distance(highest);
+  }
+
+  template <int halves>
+  VICINO_DEVICE void test_boxes(const Near& near, int first, u32 (&reaching)[2]) const {
+    constexpr int in_flight = 2;
+#pragma unroll 1
+    for (int next = first; next < min(end, first + 32); next += in_flight) {
+      VICINO_UNROLL
+      for (int i = 0; i < in_flight; ++i) {
+        const int leaf = min(next + i, end - 1);
+        const Leaf<Scalar> summary = *summaries[leaf];
+        VICINO_UNROLL
+        for (int half = 0; half < halves; ++half) {
+          const u32 bits = ballot((32 * half + lane_id() < near.count) &
+                                  (summary.box.gap(near.points[half]) <= summary.peak));
+          reaching[half] = first + lane_id() == leaf ? bits : reaching[half];
+        }
+      }
+    }
+  }
+
+  // The leaves of those lanes, which may be the same.
+  VICINO_DEVICE void update(const Near& near, int first, const int (&lanes)[at_once],
+                            const u32 (&reaching)[2], int unmarked_row) const {
+    Record<Scalar> record[at_once];
+    Scalar distance[at_once];
+    VICINO_UNROLL
+    for (int i = 0; i < at_once; ++i) {
+      const int leaf = first + lanes[i], lane = lane_in(leaf);
+      record[i] = records[leaf][lane];
+      distance[i] = distances[leaf][lane];
+      if (lane != lane_id() || record[i].row == unmarked_row) distance[i] = -1;
+    }
+    VICINO_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      if (32 * half >= near.count) break;
+      // A sample that does not reach a leaf changes nothing there. An invalid point keeps its -1:
+      // fmin drops a NaN.
+      const auto meet = [&](int i, int sample) {
+        const Point<Scalar> point = from_lane(near.points[half], sample);
+        distance[i] = fmin(distance[i], squared_distance(record[i].point, point));
+      };
+      u32 a = from_lane(reaching[half], lanes[0]);
+      u32 b = at_once == 2 ? from_lane(reaching[half], lanes[at_once - 1]) : 0;
+      for (; (a | b) != 0; a &= a - 1, b &= b - 1) {
+        meet(0, __ffs(a) - 1);
+        if constexpr (at_once == 2) meet(1, __ffs(b) - 1);
+      }
+    }
+    Leaf<Scalar> summary[at_once];
+    VICINO_UNROLL
+    for (int i = 0; i < at_once; ++i) summarise(record[i], distance[i], summary[i]);
+    __syncwarp();
+    VICINO_UNROLL
+    for (int i = 0; i < at_once; ++i) {
+      const int leaf = first + lanes[i];
+      if (lane_in(leaf) == lane_id()) distances[leaf][lane_id()] = distance[i];
+      if (lane_id() > 0) continue;
+      Leaf<Scalar>& to = *summaries[leaf];
+      to.peak = summary[i].peak;
+      to.reach = summary[i].reach;
+      to.contenders = summary[i].contenders;
+      to.peak_lane = summary[i].peak_lane;
+    }
   }
 
   // The peak stands for the points that are close to it, which could not be taken beside it anyway.
-  // Otherwise they would fill the shortlists. Returns its distance.
-  VICINO_DEVICE Scalar summarise(int leaf, const Record<Scalar>& mine, Scalar distance) const {
+  // Otherwise they would fill the shortlists.
+  VICINO_DEVICE void summarise(const Record<Scalar>& mine, Scalar distance,
+                               Leaf<Scalar>& summary) const {
     const Scalar peak = greatest_distance(distance);
     const int peak_row = warp_min(distance == peak ? mine.row : no_index);
     const int peak_lane = __ffs(ballot(mine.row == peak_row)) - 1;
@@ -197,20 +267,11 @@ struct Field {
     const bool alive = distance > floor;
     const bool covered = ordinary & alive & (lane_id() != peak_lane) & (32 * apart < peak);
     const Scalar widest = greatest_distance(covered ? apart : -1);
-    const u32 contenders = ballot(alive & !covered);
-    __syncwarp();
-    if (lane_id() == 0) {
-      Leaf<Scalar>& summary = *summaries[leaf];
-      summary.peak = peak;
-      summary.reach = peak;
-      if (widest >= 0) {
-        const Scalar radius = sqrt(peak) + sqrt(widest);
-        summary.reach = radius * radius * Scalar{1.0001};  // with room for rounding
-      }
-      summary.contenders = contenders;
-      summary.peak_lane = peak_lane;
-    }
-    return peak;
+    const Scalar radius = rough_root(peak) + rough_root(widest);
+    summary.peak = peak;
+    summary.reach = widest < 0 ? peak : radius * radius * Scalar{1.0001};  // room for rounding
+    summary.contenders = ballot(alive & !covered);
+    summary.peak_lane = peak_lane;
   }
 };
 

@@ -10,7 +10,8 @@
 
 #include "ptx/launch.cuh"
 #include "ptx/shared.cuh"
-#include "sample/field.cuh"
+#include "sample/contenders.cuh"
+#include "sample/in_turn.cuh"
 #include "sample/rank.cuh"
 #include "sample/select.cuh"
 #include "sample/team.cuh"
@@ -25,35 +26,20 @@ class Rounds {
   using Rank = Neighbour<Scalar>;
   static constexpr int threads = config.threads;
   static constexpr int warps = threads / 32;
-  static constexpr int slots_each = ceil_div(config.slots(), threads);
-  static constexpr int most_team_words = most_blocks + config.slots() / 32;
-
-  // A slot of the team's lists, which one thread looks after.
-  struct Slot {
-    int block;  // its rank; -1 if there is none
-    int number;
-    Rank rank;
-    Reach<Scalar> reach;
-    bool counts;  // in this round
-  };
-  using Slots = Slot[slots_each];
+  static constexpr int most_in_turn = 32;     // samples that a team takes one at a time
+  static constexpr int most_swept = 200'000;  // points that a block visits for those, in all
 
   struct Shared {
-    Shortlist<Scalar> own;
-    Reach<Scalar> reaches[config.slots()];  // the team's contenders', and then the new samples'
-    Rank ranks[config.slots()];
-    bool safe[most_listed];
-    u32 verdicts[most_team_words];
+    typename Contenders<config>::Shared contenders;
     int own_places[most_listed];  // in the field
     Histogram<threads> histogram;
     Bits<Scalar> peaks[most_listed + 1];  // negative between rounds
-    Rank of_warps[warps];
-    Rank of_team[warps];
     union {
       u16 near[warps][64];
-      int counts[threads];  // before the rounds and after them
+      typename InTurn<config>::Shared in_turn;
+      int counts[threads];  // after the rounds
     };
-    int listed, gathered, taken;
+    u32 listed;
     alignas(16) char spare[config.spare_bytes()];
   };
   static_assert(sizeof(Shared) <= config.shared_bytes);
@@ -72,19 +58,8 @@ class Rounds {
     int* out = sample.indices + i64{cloud_.id} * sample.count;
     __syncthreads();
     shared_.histogram.bins[threadIdx.x] = 0;
-    if (threadIdx.x == 0) shared_.listed = 0;
-    if (threadIdx.x <= most_listed) shared_.peaks[threadIdx.x] = -1;
-    int last = first_sample();
-    int found = 0;
-    if (last != no_index) {
-      const int share = lay_out_field();
-      const int most = clamp(params_.swept / (share + 1), 1, min(params_.in_turn, sample.count));
-      found = take_in_turn(last, most, out);
-      take_all(last, sample.count - found);
-      team_.sync();
-      write_by_rank(team_, taken_, total_, shared_.counts, out + found, sample.count - found);
-      found += total_;
-    }
+    clear_list();
+    const int found = cloud_.size > 0 ? take_samples(out) : 0;
     const int thread = team_.rank() * threads + threadIdx.x;
     for (int i = found + thread; i < sample.count; i += team_.size * threads) out[i] = -1;
   }
@@ -94,27 +69,21 @@ class Rounds {
     return params_.sample.points.point<Scalar, T>(cloud_, cloud_.first_row + index);
   }
 
-  // The first valid point from the start on, going round the cloud's end.
-  VICINO_DEVICE int first_sample() const {
-    const int start = params_.sample.start_in(cloud_);
-    const auto index_at = [&](int step) {
-      return start + step - (start + step < cloud_.size ? 0 : cloud_.size);
-    };
-    if (point(start).valid()) return start;
-    constexpr int in_flight = 8;
-    for (int first = 0; first < cloud_.size; first += in_flight * threads) {
-      int lowest = no_index;
-      VICINO_UNROLL
-      for (int i = in_flight - 1; i >= 0; --i) {
-        const int step = min(first + i * threads + static_cast<int>(threadIdx.x), cloud_.size - 1);
-        lowest = point(index_at(step)).valid() ? step : lowest;
-      }
-      const int of_warp = warp_min(lowest);
-      if (lane_id() == 0) shared_.counts[threadIdx.x / 32] = of_warp;
-      if (__syncthreads_or(lowest != no_index))
-        return index_at(warp_min(shared_.counts[lane_id() % warps]));
-    }
-    return no_index;
+  // Returns their number, which may be more than was written.
+  VICINO_DEVICE int take_samples(int* out) {
+    const SampleParams& sample = params_.sample;
+    int last = sample.start_in(cloud_);
+    const Point<Scalar> start = point(last);
+    const int share = lay_out_field();
+    __syncthreads();
+    InTurn<config> in_turn(field_, team_, shared_.in_turn);
+    if (!start.valid()) last = in_turn.first_from(last, cloud_.size);
+    if (last == no_index) return 0;
+    const int most = clamp(most_swept / (share + 1), 1, min(most_in_turn, sample.count));
+    const int first = in_turn.take(last, most, out, [&](int index) { return point(index); });
+    take_all(last, sample.count - first);
+    write_by_rank(team_, taken_, total_, shared_.counts, out + first, sample.count - first);
+    return first + total_;
   }
 
   // A team's blocks take the leaves in turn, so that each has a part of every region. Their arrays
@@ -151,196 +120,57 @@ class Rounds {
     return size / team_.size;
   }
 
-  // Writes the sample `last` and those after it, up to `most`, and returns their number. It leaves
-  // the latest in `last`, which the field has yet to approach.
-  VICINO_DEVICE int take_in_turn(int& last, int most, int* out) {
-    __syncthreads();
-    for (int taken = 1;; ++taken) {
-      if (team_.rank() == 0 && threadIdx.x == 0) out[taken - 1] = last;
-      if (taken == most) return taken;
-      const Rank own = farthest_of_block(field_.sweep(point(last), last), shared_.of_warps);
-      const Rank next = farthest_of_block(team_.exchange(own), shared_.of_team);
-      if (next.distance <= field_.floor) return taken;
-      last = next.index;
-    }
-  }
-
-  VICINO_DEVICE Shortlist<Scalar>& shortlist_of(int rank) const {
-    return static_cast<Shortlist<Scalar>*>(params_.shortlists)[team_.first_block + rank];
-  }
-
   VICINO_DEVICE void take_all(int last, int wanted) {
-    if (threadIdx.x == 0) shared_.reaches[0] = {point(last)};
+    Contenders<config> contenders(team_, params_.shortlists, each_, shared_.contenders);
+    Reach<Scalar>* samples = shared_.contenders.reaches;
+    if (threadIdx.x == 0) samples[0] = {point(last)};
     __syncthreads();
-    field_.approach(shared_.reaches, 1, cloud_.first_row + last, shared_.near[threadIdx.x / 32]);
-    Slots slots;
-    VICINO_UNROLL
-    for (int i = 0; i < slots_each; ++i) {
-      const int slot = i * threads + threadIdx.x;
-      slots[i].block = slot < each_ * team_.size ? slot / each_ : -1;
-      slots[i].number = slot % each_;
-    }
-    while (wanted > 0) {
-      list_own();
-      team_.sync();
-      const Rank bound = gather(slots);
-      const int contenders = shared_.gathered;
-      if (contenders == 0 || has_enough(contenders, wanted)) break;
-      test_own(contenders, bound);
-      exchange_verdicts();
-      const int samples = take_safe(slots);
-      field_.approach(shared_.reaches, samples, -1, shared_.near[threadIdx.x / 32]);
-    }
-  }
-
-  VICINO_DEVICE void list_own() {
-    field_.note_peaks(shared_.peaks, each_ + 1);
-    __syncthreads();
-    if (threadIdx.x == 0) shared_.gathered = shared_.taken = 0;
-    const Selection<Scalar> chosen =
-        select_farthest(field_, shared_.peaks, each_, shared_.histogram);
-    Shortlist<Scalar>& list = shortlist_of(team_.rank());
-    field_.for_each_contender(chosen.bound.distance, [&](int leaf, Scalar distance) {
-      const Rank rank{distance, field_.index(leaf)};
-      if (!rank.farther_than(chosen.bound)) return;
-      const int slot = atomicAdd(&shared_.listed, 1);
-      list.ranks[slot] = shared_.own.ranks[slot] = rank;
-      list.reaches[slot] = shared_.own.reaches[slot] = field_.reach(leaf, distance);
-      shared_.own_places[slot] = 32 * leaf + lane_id();
-    });
-    if (threadIdx.x >= chosen.count && threadIdx.x < each_)
-      list.ranks[threadIdx.x] = Rank::within_all();
-    if (threadIdx.x == 0) list.bound = chosen.bound;
-  }
-
-  // Brings into shared memory the contenders that no unlisted point is ahead of. Returns the best
-  // rank that such a point can have.
-  VICINO_DEVICE Rank gather(Slots& slots) const {
-    VICINO_UNROLL
-    for (int i = 0; i < slots_each; ++i) {
-      Slot& slot = slots[i];
-      slot.rank = Rank::within_all();
-      if (slot.block >= 0) slot.rank = shortlist_of(slot.block).ranks[slot.number];
-    }
-    const Rank bound = farthest_in(team_.size, [&](int rank) { return shortlist_of(rank).bound; });
-    VICINO_UNROLL
-    for (int i = 0; i < slots_each; ++i) {
-      Slot& slot = slots[i];
-      slot.counts = slot.rank.farther_than(bound);
-      if (slot.counts) slot.reach = shortlist_of(slot.block).reaches[slot.number];
-    }
-    append(&shared_.gathered, slots, [&](int place, const Slot& slot) {
-      shared_.reaches[place] = slot.reach;
-      shared_.ranks[place] = slot.rank;
-    });
-    __syncthreads();
-    return bound;
-  }
-
-  // Whether `wanted` samples rank ahead of every point that is left.
-  VICINO_DEVICE bool has_enough(int contenders, int wanted) const {
-    if (total_ < wanted) return false;
-    const Rank best = farthest_in(contenders, [&](int i) { return shared_.ranks[i]; });
-    int ahead = 0;
-#pragma unroll 4
-    for (int i = threadIdx.x; i < total_; i += threads) ahead += taken_[i].farther_than(best);
-    return block_sum(ahead, shared_.histogram.sums).total >= wanted;
-  }
-
-  VICINO_DEVICE void test_own(int contenders, const Rank& bound) const {
-    constexpr int in_flight = 4;
-    for (int slot = threadIdx.x / 32; slot < shared_.listed; slot += warps) {
-      const Rank rank = shared_.own.ranks[slot];
-      const Reach<Scalar> mine = shared_.own.reaches[slot];
-      bool safe = rank.farther_than(bound);
-      for (int first = 0; safe && first < contenders; first += 32 * in_flight) {
-        bool blocked = false;
-        VICINO_UNROLL
-        for (int i = 0; i < in_flight; ++i) {
-          const int other = min(first + 32 * i + lane_id(), contenders - 1);
-          const Reach<Scalar> reach = shared_.reaches[other];
-          blocked |= (squared_distance(mine.centre, reach.centre) < reach.distance) &
-                     Rank(shared_.ranks[other]).farther_than(rank);
-        }
-        safe = ballot(blocked) == 0;
+    Bits<Scalar>* peak = shared_.peaks + field_.dealt_to(each_ + 1);
+    for (int count = 1, unmarked = cloud_.first_row + last; wanted > 0; unmarked = -1) {
+      field_.approach(samples, count, unmarked, shared_.near[threadIdx.x / 32]);
+      field_.note_peaks(peak);
+      __syncthreads();
+      contenders.clear();
+      const Selection<Scalar> own = list_own();
+      contenders.show(own.count, own.bound,
+                      [&](int slot) { return field_.contender(shared_.own_places[slot]); });
+      clear_list();
+      const Rank bound = contenders.gather(own.bound);
+      if (contenders.size() == 0 || total_ >= wanted) {
+        team_.sync();  // with the block that writes `taken_`
+        if (contenders.size() == 0 || taken_ahead_of(contenders.farthest()) >= wanted) break;
       }
-      if (lane_id() > 0) continue;
-      shared_.safe[slot] = safe;
-      if (safe) field_.mark_taken(shared_.own_places[slot]);
+      count = contenders.take_safe(bound, taken_ + total_, [&](int slot) {
+        field_.distance_at(shared_.own_places[slot]) = -1;
+      });
+      total_ += count;
     }
   }
 
-  // Of verdicts, for each block.
-  VICINO_DEVICE int words() const { return ceil_div(each_, 32); }
-
-  // It waits for every teammate's, so they have all read this round's lists by then.
-  VICINO_DEVICE void exchange_verdicts() {
-    __syncthreads();
-    Pack<u32, most_listed / 32> verdicts{};
-    VICINO_UNROLL
-    for (int word = 0; word < most_listed / 32; ++word) {
-      const int slot = 32 * word + lane_id();
-      if (word < words()) verdicts.at[word] = ballot(slot < shared_.listed && shared_.safe[slot]);
-    }
-    verdicts = team_.exchange(verdicts, words());
-    VICINO_UNROLL
-    for (int word = 0; word < most_listed / 32; ++word) {
-      if (threadIdx.x < team_.size && word < words())
-        shared_.verdicts[threadIdx.x * words() + word] = verdicts.at[word];
-    }
-    __syncthreads();
-  }
-
-  // Puts the new samples in shared memory, and returns their number.
-  VICINO_DEVICE int take_safe(Slots& slots) {
-    VICINO_UNROLL
-    for (int i = 0; i < slots_each; ++i) {
-      Slot& slot = slots[i];
-      slot.counts =
-          slot.counts &&
-          (shared_.verdicts[slot.block * words() + slot.number / 32] >> slot.number % 32 & 1) != 0;
-    }
-    append(&shared_.taken, slots, [&](int place, const Slot& slot) {
-      shared_.reaches[place] = slot.reach;
-      if (team_.rank() == 0) taken_[total_ + place] = slot.rank;
-    });
+  VICINO_DEVICE void clear_list() const {
     if (threadIdx.x == 0) shared_.listed = 0;
     if (threadIdx.x <= each_) shared_.peaks[threadIdx.x] = -1;
+  }
+
+  // Fills `own_places`, and ends with a barrier.
+  VICINO_DEVICE Selection<Scalar> list_own() const {
+    const Selection<Scalar> chosen =
+        select_farthest(field_, shared_.peaks, each_, shared_.histogram);
+    const Rank& bound = chosen.bound;
+    field_.for_each_contender(bound.distance, [&](int place, Scalar distance) {
+      // The compiler would wrap atomicAdd in code that merges the lanes' additions.
+      if (distance > bound.distance || (bound.index > 0 && field_.index(place) < bound.index))
+        shared_.own_places[atomicInc(&shared_.listed, no_index)] = place;
+    });
     __syncthreads();
-    total_ += shared_.taken;
-    return shared_.taken;
+    return chosen;
   }
 
-  // Calls `put(place, slot)` for the slots that count, with places at the end of a list of `size`.
-  template <class Put>
-  VICINO_DEVICE static void append(int* size, const Slots& slots, Put put) {
-    int count = 0;
-    VICINO_UNROLL
-    for (int i = 0; i < slots_each; ++i) count += slots[i].counts;
-    if (count == 0) return;
-    int place = atomicAdd(size, count);
-    VICINO_UNROLL
-    for (int i = 0; i < slots_each; ++i) {
-      const Slot& slot = slots[i];
-      if (slot.counts) put(place++, slot);
-    }
-  }
-
-  // It has a barrier, and another must come before `of_warps` is written again.
-  VICINO_DEVICE static Rank farthest_of_block(const Rank& mine, Rank (&of_warps)[warps]) {
-    const Rank best = farthest_of_warp(mine);
-    if (lane_id() == 0) of_warps[threadIdx.x / 32] = best;
-    __syncthreads();
-    return farthest_of_warp(of_warps[lane_id() % warps]);
-  }
-
-  template <class RankAt>
-  VICINO_DEVICE Rank farthest_in(int count, RankAt rank_at) const {
-    Rank best = Rank::within_all();
-    for (int i = threadIdx.x; i < count; i += threads) {
-      if (const Rank rank = rank_at(i); rank.farther_than(best)) best = rank;
-    }
-    return farthest_of_block(best, shared_.of_warps);
+  VICINO_DEVICE int taken_ahead_of(const Rank& rank) const {
+    int ahead = 0;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < total_; i += threads) ahead += taken_[i].farther_than(rank);
+    return block_sum(ahead, shared_.histogram.sums).total;
   }
 
   const RoundsParams& params_;

@@ -50,16 +50,19 @@ struct alignas(16) Reach {
 
 // What a block tells its team. A cache line with two writers is slow to read.
 struct alignas(128) Mailbox {
-  static constexpr int most_words = 4;
-  u64 words[2][most_words];
+  static constexpr int most_pairs = 2;
+  Pack<u64, 2> pairs[2][most_pairs];
 };
 
-// The contenders that a block shows its team in a round.
+// The contenders that a block shows its team in a round, in the words of shortlist.cuh.
 template <class Scalar>
 struct alignas(128) Shortlist {
-  Neighbour<Scalar> bound;  // no unlisted point ranks ahead of it
-  Neighbour<Scalar> ranks[most_listed];
-  Reach<Scalar> reaches[most_listed];
+  static constexpr int rank_words = sizeof(Neighbour<Scalar>) / 8;
+  static constexpr int reach_words = sizeof(Reach<Scalar>) / 8;
+
+  Pack<u64, reach_words> reaches[most_listed];
+  Pack<u64, rank_words> bound;  // no unlisted point ranks ahead of it
+  Pack<u64, rank_words> ranks[most_listed];
 };
 
 // 32 points that are close together.
@@ -96,8 +99,6 @@ struct RoundsConfig {
 // The teams' memory is in the workspace.
 struct RoundsParams {
   SampleParams sample;
-  int in_turn;       // the most samples that a team takes one at a time
-  int swept;         // and the most points that a block visits for those, in all
   int listed_alone;  // contenders of a team of one; in a larger team, each block lists fewer
   CurveBuckets curve;
   const int* starts;
@@ -105,7 +106,7 @@ struct RoundsParams {
   void* distances;   // one for each record
   void* leaves;      // one for each 32 records, and one for each cloud
   void* taken;       // a Neighbour for each row
-  void* shortlists;  // one for each block
+  void* shortlists;  // zeros, for each block
   int* arrivals;     // a zero for each cloud, `arrival_spacing` apart
   Mailbox* mail;     // zeros, for each block
 };

@@ -33,6 +33,7 @@ VICINO_DEVICE Selection<Scalar> select_farthest(const Field& field,
                                                 const Bits<typename Field::Scalar>* peaks, int most,
                                                 Histogram<threads>& histogram) {
   Bits<Scalar> high = peaks[0], low = high;
+#pragma unroll 1
   for (int i = lane_id(); i <= most; i += 32) {
     high = max(high, peaks[i]);
     low = min(low, peaks[i]);
@@ -57,12 +58,19 @@ VICINO_DEVICE Selection<Scalar> select_farthest(const Field& field,
   };
   while (true) {
     const Scalar nearest = greater(start_of(threads).distance, least);
-    field.for_each_contender(nearest, [&](int leaf, Scalar distance) {
-      const Bits<Scalar> below = high - bit_cast<Bits<Scalar>>(distance);
-      Bits<Scalar> bin = below >> shift;
-      if (first_index >= 0) bin = below == 0 ? (field.index(leaf) - first_index) >> shift : -1;
-      if (bin >= 0 && bin < threads) atomicAdd(histogram.bins + bin, 1);
-    });
+    const auto count_in = [&](Bits<Scalar> bin) {
+      if ((bin >= 0) & (bin < threads)) atomicAdd(histogram.bins + bin, 1);
+    };
+    if (first_index < 0) {
+      field.for_each_contender(nearest, [&](int, Scalar distance) {
+        count_in((high - bit_cast<Bits<Scalar>>(distance)) >> shift);
+      });
+    } else {
+      field.for_each_contender(nearest, [&](int place, Scalar distance) {
+        if (bit_cast<Bits<Scalar>>(distance) == high)
+          count_in((field.index(place) - first_index) >> shift);
+      });
+    }
     __syncthreads();
     const int mine = histogram.bins[threadIdx.x];
     histogram.bins[threadIdx.x] = 0;

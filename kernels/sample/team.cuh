@@ -1,10 +1,21 @@
 // The blocks that sample one cloud together. The card runs them all at once.
 #pragma once
 
+#include "index/warp_box.cuh"
 #include "ptx/signal.cuh"
 #include "sample/sample_params.hpp"
 
 namespace vicino::kernels {
+
+// It has a barrier, and another must come before `of_warps` is written again.
+template <class Scalar, int warps>
+VICINO_DEVICE Neighbour<Scalar> farthest_of_block(const Neighbour<Scalar>& mine,
+                                                  Neighbour<Scalar> (&of_warps)[warps]) {
+  const Neighbour<Scalar> best = farthest_of_warp(mine);
+  if (lane_id() == 0) of_warps[threadIdx.x / 32] = best;
+  __syncthreads();
+  return farthest_of_warp(of_warps[lane_id() % warps]);
+}
 
 struct Team {
   int first_block;
@@ -49,28 +60,31 @@ struct Team {
     struct Words {
       u32 at[sizeof(Message) / 4];
     };
-    constexpr int most = sizeof(Words) / 4;
-    static_assert(most <= Mailbox::most_words);
+    constexpr int most = sizeof(Words) / 4, pairs = ceil_div(most, 2);
+    static_assert(pairs <= Mailbox::most_pairs);
     if (size == 1) return own;
     auto pieces = bit_cast<Words>(own);
     ++messages;
+    const u64 number = u64{messages} << 32;
     // A block can be one message ahead of another.
-    const auto box_of = [&](int rank) { return mail[first_block + rank].words[messages % 2]; };
+    const auto box_of = [&](int rank) { return mail[first_block + rank].pairs[messages % 2]; };
     VICINO_UNROLL
-    for (int i = 0; i < most; ++i) {
-      if ((threadIdx.x == blockDim.x - 1) & (i < words))
-        post(box_of(rank()) + i, u64{messages} << 32 | pieces.at[i]);
+    for (int i = 0; i < pairs; ++i) {
+      if ((threadIdx.x == blockDim.x - 1) & (2 * i < words)) {
+        post(box_of(rank()) [i],
+             { number | pieces.at[2 * i], number | pieces.at[min(2 * i + 1, most - 1)] });
+      }
     }
     for (bool whole = threadIdx.x >= size; !whole;) {
-      u64 seen[most];
+      Pack<u64, 2> seen[pairs];
       VICINO_UNROLL
-      for (int i = 0; i < most; ++i)
-        seen[i] = i < words ? peek(box_of(threadIdx.x) + i) : u64{messages} << 32;
+      for (int i = 0; i < pairs; ++i)
+        seen[i] = 2 * i < words ? peek(box_of(threadIdx.x)[i]) : Pack<u64, 2>{number, number};
       whole = true;
       VICINO_UNROLL
       for (int i = 0; i < most; ++i) {
-        whole &= seen[i] >> 32 == messages;
-        pieces.at[i] = static_cast<u32>(seen[i]);
+        whole &= seen[i / 2].at[i % 2] >> 32 == messages;
+        pieces.at[i] = static_cast<u32>(seen[i / 2].at[i % 2]);
       }
     }
     return bit_cast<Message>(pieces);

@@ -49,24 +49,22 @@ template <class Scalar>
 void add_teams(Prepared& call, const SampleParams& params, const RoundsConfig& config, int blocks) {
   const Batch& points = params.points.batch;
   const int mail_zeros = blocks * static_cast<int>(sizeof(Mailbox) / sizeof(int));
-  const SortPlan sort(call, {config.type, config.type}, params.points,
-                      {.crowd = 4096,
-                       .shift = sizeof(Scalar) / 4,
-                       .spare_zeros = mail_zeros + points.clouds * arrival_spacing});
+  const int team_zeros =
+      mail_zeros + blocks * static_cast<int>(sizeof(Shortlist<Scalar>) / sizeof(int));
+  const SortPlan sort(
+      call, {config.type, config.type}, params.points,
+      {.crowd = 4096, .shift = 3, .spare_zeros = team_zeros + points.clouds * arrival_spacing});
   sort.add_launches(call);
   static_assert(sizeof(Ticket) >= sizeof(Scalar), "the distances take the sort's tickets' place");
   const std::size_t leaves =
       call.reserve(points.rows / 32 + points.clouds + 1, sizeof(Leaf<Scalar>));
   const std::size_t taken = call.reserve(points.rows, sizeof(Neighbour<Scalar>));
-  const std::size_t shortlists = call.reserve(blocks, sizeof(Shortlist<Scalar>));
   call.launch({instantiate("sample/rounds.cuh", config, "RoundsParams",
                            {{"sample_in_rounds", config.threads}}, config.shared_bytes)},
               {.blocks = blocks, .threads = config.threads, .together = true},
               [=](const Buffers& buffers) {
                 const SortParams sorted = sort.params(buffers);
                 return RoundsParams{.sample = with_results(params, buffers),
-                                    .in_turn = 16,
-                                    .swept = 200'000,
                                     .listed_alone = blocks >= 64 * points.clouds ? 180 : 128,
                                     .curve = sorted.curve,
                                     .starts = sorted.table,
@@ -74,8 +72,8 @@ void add_teams(Prepared& call, const SampleParams& params, const RoundsConfig& c
                                     .distances = sorted.tickets,
                                     .leaves = buffers.scratch(leaves),
                                     .taken = buffers.scratch(taken),
-                                    .shortlists = buffers.scratch(shortlists),
-                                    .arrivals = sort.spare_zeros(buffers) + mail_zeros,
+                                    .shortlists = sort.spare_zeros(buffers) + mail_zeros,
+                                    .arrivals = sort.spare_zeros(buffers) + team_zeros,
                                     .mail = reinterpret_cast<Mailbox*>(sort.spare_zeros(buffers))};
               });
 }
