@@ -24,8 +24,8 @@ struct BlockTasks {
   u32 split;  // a bit for each heavy query; the i-th of them has slot i
   u32 next;
 
-  // One warp's work, with a query in each of its first `count` lanes. A barrier must follow.
-  VICINO_DEVICE void plan(int warps, int slots, int count, int candidates, int piece) {
+  // One warp's work, with a query in each lane where one `exists`. A barrier must follow.
+  VICINO_DEVICE void plan(int warps, int slots, bool exists, int candidates, int piece) {
     bool heavy = candidates > piece;
     // If slots are short, split only queries above an even share, of which there are fewer.
     // Shares are taken in 32s, so that their sum cannot overflow.
@@ -34,7 +34,7 @@ struct BlockTasks {
       const int share = warp_sum(load) / slots;
       heavy = heavy && load > share;
     }
-    const int tasks = heavy ? ceil_div(candidates, piece) : lane_id() < count;
+    const int tasks = heavy ? ceil_div(candidates, piece) : exists;
     queries[lane_id()] = {warp_running_sum(tasks), candidates};
     const u32 heavy_lanes = ballot(heavy);
     if (lane_id() == 0) {

@@ -6,6 +6,7 @@
 #include "balls/ball_sizes.cuh"
 #include "balls/block_tasks.cuh"
 #include "balls/collectors.cuh"
+#include "balls/helpers.cuh"
 #include "ptx/launch.cuh"
 
 namespace vicino::kernels {
@@ -26,60 +27,108 @@ VICINO_DEVICE int look_up_query(const GridParams<Tensors>& params, int number, B
   return ball.look_up(params.grid.lookup, query, cloud, params.search.limit);
 }
 
+// In shared memory.
+template <GridConfig config>
+struct GridBlock {
+  using Partials = typename Collector<config.collector>::Partials;
+  static constexpr bool splits = config.cap == CapMethod::none && config.collector.splits();
+  // As many as fit beside the queues in 48 KiB, which every card allows.
+  static constexpr int slot_count =
+      splits ? clamp<int>(10240 / sizeof(Partials), 1, config.warps) : 1;
+
+  Ball<Stored<config.coordinates.scalar()>> balls[32];
+  BlockTasks tasks;
+  BallPart part;  // a helper's
+  int skipped;    // candidates before that
+  Partials slots[slot_count];
+  alignas(16) int queues[config.warps][config.queue];
+};
+
+// One warp's work. A helper has a part of one ball, or nothing.
+template <GridConfig config, class Tensors>
+VICINO_DEVICE void plan_block(const GridParams<Tensors>& params, GridBlock<config>& shared,
+                              bool helps) {
+  const Tensors& tensors = params.tensors;
+  const GridAccess& grid = params.grid;
+  const Helpers<Collector<config.collector>> helpers(params.helpers);
+  auto& ball = shared.balls[lane_id()];
+  int query = blockIdx.x * grid.queries_per_block + lane_id();
+  bool exists = lane_id() < grid.queries_per_block && query < params.search.queries.batch.rows;
+  BallPart part{};
+  if (helps) {
+    part = helpers.wait_for_part();
+    query = part.query;
+    exists = lane_id() == 0 && query >= 0;
+  }
+  int candidates = exists ? look_up_query<config>(params, query, ball) : 0;
+  if (helps) {
+    const Stretch share = exists ? helpers.share_of(part, candidates) : Stretch{};
+    candidates = share.end - share.begin;
+    if (lane_id() == 0) {
+      shared.part = part;
+      shared.skipped = share.begin;
+    }
+  } else if (config.helped && helpers.offer(query, candidates)) {
+    exists = false;
+    candidates = 0;
+  }
+  if constexpr (same<Tensors, FetchTensors>) {
+    if (tensors.sizes.counts != nullptr && !balls_are_small(tensors.sizes)) candidates = 0;
+  }
+  if constexpr (same<Tensors, ListTensors>) {
+    if (candidates > 0 && tensors.leaves_out(ball.query.row)) candidates = 0;
+  }
+  shared.tasks.plan(config.warps, GridBlock<config>::slot_count, exists, candidates,
+                    GridBlock<config>::splits ? grid.piece : no_cap);
+}
+
 template <GridConfig config, class Tensors>
 VICINO_DEVICE void grid_balls(const GridParams<Tensors>& params) {
   using Pool = Collector<config.collector>;
-  constexpr bool splits = config.cap == CapMethod::none && config.collector.splits();
-  // As many as fit beside the queues in 48 KiB, which every card allows.
-  constexpr int slot_count =
-      splits ? clamp<int>(10240 / sizeof(typename Pool::Partials), 1, config.warps) : 1;
-  struct Shared {
-    Ball<Stored<config.coordinates.scalar()>> balls[32];
-    BlockTasks tasks;
-    typename Pool::Partials slots[slot_count];
-    alignas(16) int queues[config.warps][config.queue];
-  };
-  __shared__ Shared shared;
-  auto& [balls, tasks, slots, queues] = *pinned_shared(&shared);
+  constexpr bool splits = GridBlock<config>::splits;
+  __shared__ GridBlock<config> shared;
+  GridBlock<config>& own = *pinned_shared(&shared);
+  auto& [balls, tasks, part, skipped, slots, queues] = own;
   const Tensors& tensors = params.tensors;
   const GridAccess& grid = params.grid;
 
+  const Helpers<Pool> helpers(params.helpers);
+  const bool helps = config.helped && blockIdx.x >= params.helpers.first_block;
+  static_assert(!config.helped ||
+                Helpers<Pool>::totals_bytes <= HelperParams::totals_bytes(config.collector));
+
   const int warp = warp_id();
-  if (splits && warp < slot_count) Pool::open(slots[warp]);
+  if (splits && warp < GridBlock<config>::slot_count) Pool::open(slots[warp]);
   follow_previous_kernel();
-  if (warp == 0) {
-    const int first = blockIdx.x * grid.queries_per_block;
-    const int queries = min(grid.queries_per_block, params.search.queries.batch.rows - first);
-    int candidates = 0;
-    if (lane_id() < queries) {
-      candidates = look_up_query<config>(params, first + lane_id(), balls[lane_id()]);
-    }
-    if constexpr (same<Tensors, FetchTensors>) {
-      if (tensors.sizes.counts != nullptr && !balls_are_small(tensors.sizes)) candidates = 0;
-    }
-    if constexpr (same<Tensors, ListTensors>) {
-      if (candidates > 0 && tensors.leaves_out(balls[lane_id()].query.row)) candidates = 0;
-    }
-    tasks.plan(config.warps, slot_count, queries, candidates, splits ? grid.piece : no_cap);
-  }
+  if (warp == 0) plan_block<config>(params, own, helps);
   __syncthreads();
 
   int* queue = pinned_shared(queues[warp]);
   for (TaskCursor cursor(tasks, grid.piece); !cursor.done(); cursor.advance()) {
     const Task task = cursor.task();
     const auto& ball = balls[task.query];
+    const int offset = helps ? skipped : 0;
     Pool pool;
     pool.begin(tensors, ball.query.row, ball.first_row);
     for_each_hit_list<config>(
-        params.search, grid, ball, task.begin, task.end, queue,
+        params.search, grid, ball, offset + task.begin, offset + task.end, queue,
         [&](const int* indices, int size) { pool.add(tensors, ball.source, indices, size); });
-    if (splits && task.slot >= 0) {
+    if (helps) {
+      pool.merge_into(helpers.partials(part));
+    } else if (splits && task.slot >= 0) {
       pool.merge_into(slots[task.slot]);
     } else {
       pool.store(tensors, ball.query.row);
     }
   }
 
+  if (helps) {
+    __syncthreads();
+    if (warp > 0 || part.query < 0 || !helpers.finish(part)) return;
+    Pool pool;
+    pool.begin(tensors, balls[0].query.row, balls[0].first_row);
+    return pool.store(helpers.partials(part), tensors, balls[0].query.row);
+  }
   if (!splits || tasks.split == 0) return;
   __syncthreads();
   const int query = tasks.query_in_slot(warp);

@@ -45,10 +45,11 @@ struct GridConfig {
   CapMethod cap;
   int queue;          // its capacity
   bool skips_crowds;  // their rows are in order, so it leaves them once it has the lowest
+  bool helped;        // see helpers.cuh
   int warps;
   int resident_blocks;  // on one multiprocessor; limits the registers
   int in_flight;        // candidates that a lane loads before it tests the first; at most 4
-  VICINO_FIELDS(GridConfig, coordinates, collector, cap, queue, skips_crowds, warps,
+  VICINO_FIELDS(GridConfig, coordinates, collector, cap, queue, skips_crowds, helped, warps,
                 resident_blocks, in_flight)
 };
 
@@ -81,6 +82,30 @@ struct SpreadParams {
 
 inline constexpr int long_list_threads = 1024;
 
+inline constexpr int most_parts = 32;  // of one ball
+
+struct alignas(8) BallPart {
+  int query;
+  u16 first;  // of its ball's helpers
+  u16 count;
+};
+
+struct HelperParams {
+  int first_block;
+  int count;
+  int part;      // the fewest candidates of one
+  u64* tally;    // a zero
+  u64* parts;    // a zero for each helper
+  void* totals;  // for every two
+
+  // Of a ball's partial results, and their count of parts.
+  VICINO_INLINE static constexpr int totals_bytes(const CollectorConfig& collector) {
+    const int each =
+        collector.what == Collect::winners ? 12 : (collector.rows.type == Type::float64 ? 8 : 4);
+    return each * collector.rows.slice_channels() + 16;
+  }
+};
+
 struct GridAccess {
   GridLookup lookup;
   const void* sorted_points;
@@ -94,6 +119,7 @@ struct GridParams {
   SearchParams search;
   Tensors tensors;
   GridAccess grid;
+  HelperParams helpers{};
 };
 
 }  // namespace vicino::kernels

@@ -21,6 +21,9 @@ bool has_dense_points(const kernels::Clouds& points) {
   return points.axes == 3 && points.xyz.row_stride == 3 && points.xyz.column_stride == 1;
 }
 
+constexpr int most_helpers = 1024;
+constexpr int totals_bytes = 1 << 17;  // whatever the features are
+
 struct BlockShape {
   int warps;
   int resident;  // on one multiprocessor
@@ -51,7 +54,7 @@ BlockShape shape_for_many(const CollectorConfig& collector, Type scalar, bool in
   // A load covers only one of these rows, so each warp needs more of them in flight.
   if (rows.lanes_per_row() == 32) return {4, 9, 6};
   if (what == Collect::fetched_shares) return {4, 12, 2};
-  return {8, what == Collect::values ? 6 : 4, 4};
+  return {8, what == Collect::values ? 5 : 4, 4};
 }
 
 // With few, it goes with the heaviest block: large blocks, and small pieces. A lane has 64
@@ -90,7 +93,8 @@ BallChoice choose_method(const SearchProblem& search, const Limits& limits,
           .cap = params.cap,
           .spread = spreads && queries <= 16 && params.points.batch.capacity >= 1 << 14,
           .sieve = may_sieve && params.points.batch.capacity >= 256 &&
-                   params.queries.batch.capacity >= 64 && queries >= 24 * limits.multiprocessors};
+                   params.queries.batch.capacity >= 64 && queries >= 24 * limits.multiprocessors,
+          .in_waves = queries > 32 * limits.multiprocessors};
 }
 
 std::vector<BallChoice> every_method(const SearchProblem& search) {
@@ -103,6 +107,7 @@ std::vector<BallChoice> every_method(const SearchProblem& search) {
   }
   if (search.params.points.wide()) return choices;
   choices.push_back({.scan = false, .many = false, .cap = no_cap, .spread = true});
+  choices.push_back({.scan = false, .many = false, .cap = no_cap, .in_waves = true});
   for (const int cap : {search.wanted_cap, no_cap})
     choices.push_back({.scan = true, .many = true, .cap = cap, .sieve = true});
   return choices;
@@ -115,16 +120,19 @@ std::vector<Prepared> BallOperator::every_plan(const Limits& limits) const {
 }
 
 BallPlan::BallPlan(Prepared& call, const SearchProblem& search, const Limits& limits,
-                   BallChoice choice)
+                   BallChoice choice, bool pools)
     : call_(call), search_(search), multiprocessors_(limits.multiprocessors), choice_(choice) {
   if (choice.scan || (search.index && !choice.many)) return;
   const auto& [points, queries, limit, cap] = search.params;
   const GridShape shape = search.index ? search.index->data().shape
                                        : grid_shape(limit, search.coordinates.scalar(),
                                                     points.batch.rows, queries.batch.rows);
+  // Among many queries a heavy ball matters less, and helpers would slow the rest.
+  if (pools && !choice.many) totals_ = call.reserve(totals_bytes, 1);
   sort_.emplace(call, search.coordinates, shape, search.index ? nullptr : &points,
                 choice.many ? queries : kernels::Clouds{},
-                !search.index && skips_crowds() ? grid_crowd : no_index);
+                !search.index && skips_crowds() ? grid_crowd : no_index,
+                totals_ ? 2 * (1 + most_helpers) : 0);
   sort_->add_launches(call);
 }
 
@@ -179,6 +187,14 @@ BallPlan::Kernel BallPlan::grid_kernel(CollectorConfig collector, bool in_order)
   BlockShape block = choice_.many
                          ? shape_for_many(collector, search_.coordinates.scalar(), in_order)
                          : shape_for_few(collector);
+  const bool helped =
+      totals_ && !capped && !in_order && collector.splits() && collector.rows.slices() == 1;
+  // Idle ones take time too, which shows beside one wave.
+  const int helpers =
+      std::min({helped ? (choice_.in_waves ? 4 : 1) * multiprocessors_ : 0, most_helpers,
+                totals_bytes / HelperParams::totals_bytes(collector) * 2});
+  // With no heavy block to wait for, one can work while the other looks its queries up.
+  if (helped && choice_.in_waves) block = {16, 2, block.rows_in_flight};
   if (queue == long_queue_capacity) block = {8, 4, 4};
   collector.rows.in_flight = block.rows_in_flight;
   const GridConfig config{
@@ -187,19 +203,22 @@ BallPlan::Kernel BallPlan::grid_kernel(CollectorConfig collector, bool in_order)
       .cap = in_order ? CapMethod::in_order : (capped ? CapMethod::in_queue : CapMethod::none),
       .queue = queue,
       .skips_crowds = skips_crowds(),
+      .helped = helped,
       .warps = block.warps,
       .resident_blocks = block.resident,
       .in_flight = 4};
   // Smaller blocks even out the atomics.
   const bool small = collector.what == Collect::sent_shares || queue == long_queue_capacity;
-  const int waves = !choice_.many && small ? 4 : 1;
+  const int waves = choice_.many ? 1 : (small ? 4 : block.resident);
   const int queries = search_.params.queries.batch.rows;
-  const int each = clamp(ceil_div(queries, waves * multiprocessors_), 1, 32);
+  const int most = helped ? block.warps : 32;
+  const int each = clamp(ceil_div(queries, waves * multiprocessors_), 1, most);
   return {
       {instantiate("balls/grid_balls.cuh", config, grid_params.at(static_cast<int>(collector.what)),
                    {{"grid_balls", 32 * block.warps, block.resident}})},
-      {ceil_div(queries, each), 32 * block.warps, collector.rows.slices()},
-      each};
+      {ceil_div(queries, each) + helpers, 32 * block.warps, collector.rows.slices()},
+      each,
+      helpers};
 }
 
 void BallPlan::list_long(const std::function<ListTensors(const Buffers&)>& tensors_for) const {
@@ -253,6 +272,20 @@ std::function<GridAccess(const Buffers&)> BallPlan::access_for(int queries_per_b
     return GridAccess{
         grid_lookup(grid.shape, grid.starts, search.params.limit, search.coordinates.scalar()),
         grid.points, sorted.sorted_queries, each, piece};
+  };
+}
+
+std::function<HelperParams(const Buffers&)> BallPlan::helpers_for(const Kernel& grid) const {
+  return [sort = sort_, totals = totals_.value_or(0), part = choice_.part,
+          blocks = grid.shape.blocks, count = grid.helpers](const Buffers& buffers) {
+    if (count == 0) return HelperParams{};
+    auto* zeros = reinterpret_cast<u64*>(sort->spare_zeros(buffers));
+    return HelperParams{.first_block = blocks - count,
+                        .count = count,
+                        .part = part,
+                        .tally = zeros,
+                        .parts = zeros + 1,
+                        .totals = buffers.scratch(totals)};
   };
 }
 

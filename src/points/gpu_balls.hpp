@@ -10,8 +10,10 @@ struct BallChoice {
   bool scan;  // rather than a grid; it needs a finite limit, or wide points, which need it
   bool many;  // queries
   int cap;
-  bool spread = false;  // the queries are too few to fill the card, so add_spread_scan is faster
-  bool sieve = false;   // a scan that skips most points; the batch must not be packed
+  bool spread = false;    // the queries are too few to fill the card, so add_spread_scan is faster
+  bool sieve = false;     // a scan that skips most points; the batch must not be packed
+  bool in_waves = false;  // there are more queries than the card takes at once
+  int part = 2048;        // candidates, of a ball that several blocks pool
 };
 
 bool scan_is_faster(const kernels::SearchParams& params);
@@ -24,7 +26,9 @@ std::vector<BallChoice> every_method(const SearchProblem& search);
 // Adds the sort that a search needs, once, and then a launch for each collector.
 class BallPlan {
  public:
-  BallPlan(Prepared& call, const SearchProblem& search, const Limits& limits, BallChoice choice);
+  // A plan that `pools` has one collector, of values or winners.
+  BallPlan(Prepared& call, const SearchProblem& search, const Limits& limits, BallChoice choice,
+           bool pools = false);
 
   // `tensors_for(buffers)` returns the collector's tensors. With `in_order`, it gets ascending
   // indices.
@@ -39,16 +43,18 @@ class BallPlan {
           choice_.sieve && (choice_.many || collector.what != kernels::Collect::indices);
       const Kernel scan = sieves ? sieve_kernel(collector) : scan_kernel(collector);
       call_.launch(scan.kernel, scan.shape,
-                   [=, slabs = slabs(), each = scan.queries_per_block](const Buffers& buffers) {
+                   [=, slabs = sieves ? slabs() : kernels::GridShape{},
+                    each = scan.queries_per_block](const Buffers& buffers) {
                      return kernels::ScanParams<Tensors>{params, tensors_for(buffers), slabs, each};
                    });
       return;
     }
     const Kernel grid = grid_kernel(collector, in_order);
     call_.launch(grid.kernel, grid.shape,
-                 [=, access = access_for(grid.queries_per_block)](const Buffers& buffers) {
+                 [=, access = access_for(grid.queries_per_block),
+                  helpers = helpers_for(grid)](const Buffers& buffers) {
                    return kernels::GridParams<Tensors>{params, tensors_for(buffers),
-                                                       access(buffers)};
+                                                       access(buffers), helpers(buffers)};
                  });
   }
 
@@ -62,6 +68,7 @@ class BallPlan {
     cuda::KernelRef kernel;
     cuda::LaunchShape shape;
     int queries_per_block;
+    int helpers = 0;  // the last blocks
   };
 
   Kernel scan_kernel(const kernels::CollectorConfig& collector) const;
@@ -69,12 +76,14 @@ class BallPlan {
   kernels::GridShape slabs() const;
   Kernel grid_kernel(kernels::CollectorConfig collector, bool in_order) const;
   std::function<kernels::GridAccess(const Buffers&)> access_for(int queries_per_block) const;
+  std::function<kernels::HelperParams(const Buffers&)> helpers_for(const Kernel& grid) const;
 
   Prepared& call_;
   const SearchProblem& search_;
   int multiprocessors_;
   BallChoice choice_;
   std::optional<SortPlan> sort_;  // none for a scan, or if the grid exists and the queries are few
+  std::optional<std::size_t> totals_;  // the helpers', if there may be any
 };
 
 // Pools balls without a cap or a grid. The collector must be one that splits.

@@ -7,12 +7,13 @@ namespace vicino {
 using namespace kernels;
 
 SortPlan::SortPlan(Prepared& call, CoordinateTypes types, const GridShape& grid,
-                   const kernels::Clouds* points, const kernels::Clouds& queries, int crowd)
+                   const kernels::Clouds* points, const kernels::Clouds& queries, int crowd,
+                   int spare_zeros)
     : config_{types, false} {
   params_.grid = grid;
   params_.queries = queries;
   if (points != nullptr) params_.points = *points;
-  reserve(call, points != nullptr ? static_cast<int>(grid.buckets()) : 0, crowd, 0);
+  reserve(call, points != nullptr ? static_cast<int>(grid.buckets()) : 0, crowd, spare_zeros);
 }
 
 SortPlan::SortPlan(Prepared& call, CoordinateTypes types, const kernels::Clouds& points,

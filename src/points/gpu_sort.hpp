@@ -18,7 +18,8 @@ class SortPlan {
   // Into a grid. `points` is null if that grid exists, and `queries` has no rows if they are taken
   // as they come. Buckets of more than `crowd` points are put in the order of their rows.
   SortPlan(Prepared& call, kernels::CoordinateTypes types, const kernels::GridShape& grid,
-           const kernels::Clouds* points, const kernels::Clouds& queries, int crowd);
+           const kernels::Clouds* points, const kernels::Clouds& queries, int crowd,
+           int spare_zeros = 0);
 
   // Along a curve.
   SortPlan(Prepared& call, kernels::CoordinateTypes types, const kernels::Clouds& points,

@@ -17,11 +17,13 @@ struct Method {
   bool scan;
   bool spread = false;
   bool sieve = false;
+  int part = BallChoice{}.part;
 
   BallChoice choice(const SearchProblem& search) const {
     BallChoice choice = choose_method(search, limits, scan);
     choice.spread = spread;
     choice.sieve = sieve;
+    choice.part = part;
     return choice;
   }
   void run(const BallOperator& call, const Buffers& buffers) const {
@@ -43,6 +45,10 @@ void for_each_method(const BallOperator& call, Check check) {
         SCOPED_TRACE(testing::Message() << multiprocessors << " multiprocessors, scan " << scan);
         limits.multiprocessors = multiprocessors;
         check(Method{nullptr, limits, scan});
+        if (!scan && params.cap == kernels::no_cap) {
+          SCOPED_TRACE("small parts");
+          check(Method{.on_cpu = nullptr, .limits = limits, .scan = false, .part = 8});
+        }
         if (!scan || params.points.wide() || params.points.batch.packed) continue;
         SCOPED_TRACE("sieve");
         check(Method{nullptr, limits, true, false, true});

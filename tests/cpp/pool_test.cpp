@@ -13,18 +13,22 @@ void pool(const ops::BallPool& call, const Buffers& buffers, const Method& metho
                            : method.run(call, buffers);
 }
 
+void check_pool(PoolCase& call, Device device) {
+  const ops::BallPool checked = call.on(device);
+  for_each_method(checked, [&](const Method& method) {
+    PoolCase::Result result = call.blank_result();
+    pool(checked, result.on(device), method);
+    call.expect_right(result);
+  });
+}
+
 class Pool : public OnDevice {};
 
 TEST_P(Pool, EveryMethodMatchesTheReference) {
   for (int trial = 0; trial < trials; ++trial) {
     SCOPED_TRACE(trial);
     PoolCase call = random_case(kind(), trial);
-    const ops::BallPool checked = call.on(device());
-    for_each_method(checked, [&](const Method& method) {
-      PoolCase::Result result = call.blank_result();
-      pool(checked, result.on(device()), method);
-      call.expect_right(result);
-    });
+    check_pool(call, device());
   }
 }
 
@@ -240,7 +244,7 @@ class Crowds : public OnDevice {};
 
 // Thousands of points share a cell, first or last in the cloud, and lists span several windows of
 // a block's bitmap. The last kind is small enough for the sanitizers.
-TEST_P(Crowds, ListsMatchTheReference) {
+TEST_P(Crowds, ListsAndPoolsMatchTheReference) {
   const int size = std::array{12'000, 12'000, 12'000, 300'000, 2200}[kind()];
   PoolCase call = random_case(0, 0);
   call.points = {Tensor(kind() == 1 ? DType::float64 : DType::float32, {size, 3}), std::nullopt,
@@ -260,6 +264,10 @@ TEST_P(Crowds, ListsMatchTheReference) {
   }
   for (const int width : {32, 200, 700}) check_ball_query(call, width, device());
   check_radius_search(call, device());
+
+  call.options = {};
+  for (std::int64_t i = 0; i < size; ++i) call.features.set(i, random.uniform());
+  check_pool(call, device());
 }
 
 VICINO_ON_EACH_DEVICE(Crowds, 5);

@@ -80,7 +80,7 @@ Prepared ops::BallPool::plan_reading(const Limits& limits, BallChoice choice, bo
   if (choice.spread && collector.splits() && !in_order) {
     add_spread_scan(call, search, limits, collector, tensors_for);
   } else {
-    BallPlan(call, search, limits, choice).collect(collector, in_order, tensors_for);
+    BallPlan(call, search, limits, choice, true).collect(collector, in_order, tensors_for);
   }
   return call;
 }
