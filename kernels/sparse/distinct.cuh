@@ -1,4 +1,4 @@
-// The steps of distinct.hpp, with a thread for each item.
+// The steps of distinct.hpp, with a thread for each item. For windows, see candidates.cuh.
 #pragma once
 
 #include "index/grid_sum.cuh"
@@ -7,21 +7,7 @@
 
 namespace vicino::kernels {
 
-template <SiteSource, class Source>
-VICINO_DEVICE void insert_candidates(const Distinct<Source>& job) {
-  follow_previous_kernel();
-  const int row = blockIdx.x * site_threads + threadIdx.x;
-  if (row >= job.source.rows()) return;
-  const auto insert = [&](u32 number, const Site& site) { job.insert(number, site); };
-  if constexpr (Source::kind == SiteSource::points) {
-    job.site_of_row[row] = -1;
-    job.source.for_each(row, insert);
-  } else {
-    job.source.for_each_in_line(row, blockIdx.z, blockIdx.y, insert);
-  }
-}
-
-template <SiteSource, class Source>
+template <auto, class Source>
 VICINO_DEVICE void count_firsts(const Distinct<Source>& job) {
   __shared__ int scratch[2][count_threads / 32];
   follow_previous_kernel();
@@ -32,13 +18,29 @@ VICINO_DEVICE void count_firsts(const Distinct<Source>& job) {
   if (word == job.words - 1) *job.needed = earlier + own.total;
 }
 
-template <SiteSource, class Source>
-VICINO_DEVICE void write_sites(const Distinct<Source>& job) {
+template <class Source, class Cells>
+VICINO_DEVICE void write_sites(const Distinct<Source>& job, const Cells& cells, int thread) {
+  if (thread / 4 < job.words) job.write(cells, thread / 4, 0xffU << thread % 4 * 8);
+  if (job.padded && thread >= *job.needed && thread < job.capacity)
+    job.sites[thread] = Site::padding();
+}
+
+template <int threads>
+VICINO_DEVICE void insert_cells(const Distinct<PointCells>& job) {
   follow_previous_kernel();
-  const int i = blockIdx.x * site_threads + threadIdx.x;
-  if (i / 4 < job.words) job.write(i / 4, 0xffU << i % 4 * 8);
-  if (Source::kind == SiteSource::points && i < job.source.rows()) job.assign(i);
-  if (job.padded && i >= *job.needed && i < job.capacity) job.sites[i] = Site::padding();
+  const int row = blockIdx.x * threads + threadIdx.x;
+  if (row >= job.source.rows()) return;
+  job.site_of_row[row] = -1;
+  job.source.for_each(row,
+                      [&](u32 number, const Site& site) { job.insert(job.source, number, site); });
+}
+
+template <int threads>
+VICINO_DEVICE void write_cells(const Distinct<PointCells>& job) {
+  follow_previous_kernel();
+  const int i = blockIdx.x * threads + threadIdx.x;
+  write_sites(job, job.source, i);
+  if (i < job.source.rows()) job.assign(i);
 }
 
 }  // namespace vicino::kernels

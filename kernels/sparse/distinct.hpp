@@ -84,17 +84,6 @@ struct WindowCells {
       if (bounds.holds(site)) visit(row * taps + tap, site);
     });
   }
-
-  template <class Visit>
-  VICINO_INLINE void for_each_in_line(int row, int i, int j, Visit visit) const {
-    const Site own = sites.checked(row);
-    if (!own.exists()) return;
-    const Divided parts = window.divide(own);
-    const auto [a, b, c] = window.line(parts, i, j);
-    window.along(parts, a, b, c, [&](int tap, const Site& site) {
-      if (bounds.holds(site)) visit(row * window.taps() + tap, site);
-    });
-  }
 };
 
 template <class Source>
@@ -111,8 +100,10 @@ struct Distinct {
   int* site_of_row;       // for points only; `insert` leaves slots in it, or -1
   int* totals = nullptr;  // on a card, a zero for each block that counts
 
-  VICINO_INLINE void insert(u32 number, const Site& site) const {
-    const auto [slot, held] = table.insert(source, site, number);
+  // `cells` is the source, or a faster form of it.
+  template <class Cells>
+  VICINO_INLINE void insert(const Cells& cells, u32 number, const Site& site) const {
+    const auto [slot, held] = table.insert(cells, site, number);
     if (Source::kind == SiteSource::points) site_of_row[number] = static_cast<int>(slot);
     if (held < number) return;
     // A candidate that is displaced gets two flips, in either order.
@@ -121,10 +112,11 @@ struct Distinct {
   }
 
   // Only the candidates whose bits are in `part`, which has no gaps.
-  VICINO_INLINE void write(int word, u32 part = ~0U) const {
+  template <class Cells>
+  VICINO_INLINE void write(const Cells& cells, int word, u32 part = ~0U) const {
     int place = before[word] + count_bits(firsts[word] & ~part & (part - 1));
     for (u32 bits = firsts[word] & part; bits != 0 && place < capacity; bits &= bits - 1) {
-      sites[place++] = source.raw(32U * word + lowest_bit(bits));
+      sites[place++] = cells.raw(32U * word + lowest_bit(bits));
     }
   }
 

@@ -42,14 +42,14 @@ class HopperSparseConv {
     constexpr int held = ceil_div(gathered_rows, 32);
     const int first_row = warp * gathered_rows;
     for_each_tile(first_row, [&](const Taps& taps) {
-      // A lane holds its rows' neighbours at the next tap.
+      // A lane holds its rows' neighbours at the next tap. Those past the end repeat the last.
       const auto look_up = [&](u32 mask) {
         Pack<u32, held> inputs;
         const int* line = params_.schedule.inputs(taps.first_tap + max(__ffs(mask) - 1, 0));
         VICINO_UNROLL
         for (int i = 0; i < held; ++i) {
           const int position = taps.first_position + first_row + 32 * i + lane_id();
-          inputs.at[i] = position < params_.schedule.rows ? line[position] : no_row;
+          inputs.at[i] = line[min(position, params_.schedule.rows - 1)];
         }
         return inputs;
       };

@@ -89,7 +89,7 @@ class NarrowConv {
     VICINO_UNROLL
     for (int i = 0; i < in_flight; ++i, mask &= mask - 1) {
       const auto* at =
-          static_cast<const u32*>(global_row(mine, __ffs(mask) - 1, 4U * schedule.rows));
+          static_cast<const u32*>(global_row(mine, __ffs(mask) - 1, 4U * schedule.stride));
       VICINO_UNROLL
       for (int half = 0; half < 2; ++half) {
         found.inputs[i][half] =

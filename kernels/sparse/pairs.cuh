@@ -4,6 +4,7 @@
 
 #include "ptx/launch.cuh"
 #include "ptx/warp.cuh"
+#include "sparse/met_taps.cuh"
 #include "sparse/schedule.hpp"
 
 namespace vicino::kernels {
@@ -18,56 +19,20 @@ VICINO_DEVICE void insert_sites(const MapParams& params) {
   side.rows.insert(row);
 }
 
-// The taps along one axis that meet a cell of the outputs or of the inputs, and the other side's
-// cells that they lead to.
-template <Axis axis, bool of_output>
-struct MetTaps {
-  static constexpr int period = of_output ? 1 : clamp(axis.period(), 1, axis.taps);
-  static constexpr int most = ceil_div(axis.taps, period);
-  static constexpr int step = of_output ? axis.dilation : -axis.shift();
-
-  int first = of_output ? 0 : axis.taps;
-  int cell = 0;  // at the first
-
-  VICINO_DEVICE MetTaps(int own, int padding) {
-    if constexpr (of_output) {
-      constexpr int farthest = (cell_limit + cell_limit / 2) / axis.stride;
-      cell = clamp(own, -farthest, farthest) * axis.stride - padding;
-    } else {
-      VICINO_UNROLL
-      for (int tap = 0; tap < period; ++tap) {
-        const int moved = own + padding - tap * axis.dilation;
-        if (moved % axis.stride != 0) continue;
-        first = tap;
-        cell = moved / axis.stride;
-      }
-    }
-  }
-
-  VICINO_DEVICE bool has(int i) const { return first + i * period < axis.taps; }
-  VICINO_DEVICE bool meets(int tap) const { return tap % period == first; }
-};
-
-struct CheckedSites {
-  const Pack<int, 4>* rows;
-
-  VICINO_DEVICE Site raw(u32 row) const { return bit_cast<Site>(Pack<int, 4>(rows[row])); }
-};
-
 // The rows of the sites along a line from `first` on. Their slots are loaded together, and then
 // their sites.
 template <class Taps>
-VICINO_DEVICE void find_along(const MapParams::Side& side, const Site& first, u64 line_key,
-                              const Taps& taps, int (&rows)[Taps::most]) {
+VICINO_DEVICE void find_along(const MapParams::Side& side, const Site& first, const Taps& taps,
+                              int (&rows)[Taps::most]) {
   constexpr int count = Taps::most;
   const SiteTable& table = side.rows.table;
-  const CheckedSites sites{side.checked};
+  const DenseSites sites{side.checked};
   const auto wanted = [&](int i) { return first.plus({0, {0, 0, i * Taps::step}}); };
   SiteTable::Probe probes[count];
   u32 held[count];
   VICINO_UNROLL
   for (int i = 0; i < count; ++i) {
-    probes[i] = table.first_probe(line_key, wanted(i).cell[2]);
+    probes[i] = table.first_probe(wanted(i));
     held[i] = taps.has(i) ? table.slots[probes[i].slot] : SiteTable::vacant;
   }
   const auto is_stranger = [&](int i) {
@@ -85,16 +50,13 @@ VICINO_DEVICE void find_along(const MapParams::Side& side, const Site& first, u6
     }
   }
 
-  Site found[count];
-  VICINO_UNROLL
-  for (int i = 0; i < count; ++i) {
-    rows[i] = held[i] == SiteTable::vacant ? no_row : static_cast<int>(held[i] ^ probes[i].tag);
-    found[i] = sites.raw(max(rows[i], 0));
-  }
   // Seldom, another site has the same tag.
   bool mistaken = false;
   VICINO_UNROLL
-  for (int i = 0; i < count; ++i) mistaken |= (rows[i] >= 0) & !found[i].equals(wanted(i));
+  for (int i = 0; i < count; ++i) {
+    rows[i] = held[i] == SiteTable::vacant ? no_row : static_cast<int>(held[i] ^ probes[i].tag);
+    mistaken |= (rows[i] >= 0) & !sites.raw(max(rows[i], 0)).equals(wanted(i));
+  }
   if (!mistaken) return;
   VICINO_UNROLL
   for (int i = 0; i < count; ++i) {
@@ -108,16 +70,12 @@ VICINO_DEVICE u32 link_plane(const MapParams& params, int row, int a) {
   constexpr WindowSize size = config.size();
   const MapParams::Side& side = params.sides[of_output ? 0 : 1];
   const MapParams::Side& other = params.sides[of_output ? 1 : 0];
-  const CheckedSites sites{side.checked};
-  const bool distinct = *side.rows.distinct != 0;
+  const DenseSites sites{side.checked};
   const Site own = sites.raw(row);
-  const bool is_site = own.exists() && (distinct || side.rows.table.find(sites, own) == row);
+  const bool is_site = side.rows.is_first(sites, own, row) & own.exists();
   const MetTaps<config.a, of_output> planes(own.cell[0], params.padding[0]);
   const MetTaps<config.b, of_output> lines(own.cell[1], params.padding[1]);
   const MetTaps<config.c, of_output> taps(own.cell[2], params.padding[2]);
-  const Site corner{own.cloud,
-                    {planes.cell + a / planes.period * planes.step, lines.cell, taps.cell}};
-  const u64 key = corner.line_key();
   const int missing = is_site ? no_row : padding_row;
 
   u32 shape = 0;
@@ -125,12 +83,11 @@ VICINO_DEVICE u32 link_plane(const MapParams& params, int row, int a) {
   constexpr int unrolled = size.b * size.c <= 9 ? lines.most : 1;
 #pragma unroll unrolled
   for (int i = 0; i < lines.most; ++i) {
-    const Site step{0, {0, i * lines.step, 0}};
+    const Site first{own.cloud, {planes.at(a / planes.period), lines.at(i), taps.at(0)}};
     int found[taps.most];
     VICINO_UNROLL
     for (int& one : found) one = missing;
-    if (is_site & planes.meets(a) & lines.has(i))
-      find_along(other, corner.plus(step), key + step.line_key(), taps, found);
+    if (is_site & planes.meets(a) & lines.has(i)) find_along(other, first, taps, found);
     VICINO_UNROLL
     for (int n = 0; n < lines.period * size.c; ++n) {
       const int b = i * lines.period + n / size.c, c = n % size.c;
@@ -170,7 +127,8 @@ VICINO_DEVICE void link_sites(const MapParams& params) {
   const u32 alike = lanes_with(exists ? bin_of(shape) : -1);
   if (!exists) return;
   side.shapes[row] = shape;
-  if ((alike & lanes_below()) == 0) atomicAdd(side.bins + bin_of(shape), __popc(alike));
+  int* counts = side.bins + (1 + blockIdx.x % bin_copies) * schedule_bins;
+  if ((alike & lanes_below()) == 0) atomicAdd(counts + bin_of(shape), __popc(alike));
 }
 
 }  // namespace vicino::kernels

@@ -21,12 +21,16 @@ VICINO_DEVICE void place_shapes(const MapParams& params) {
   __syncthreads();
   follow_previous_kernel();
   const bool exists = row < side.rows.sites.count;
-  const int size = bin < schedule_bins ? side.bins[bin] : 0;
+  int size = 0;
+  if (bin < schedule_bins) {
+    VICINO_UNROLL
+    for (int copy = 1; copy <= bin_copies; ++copy) size += side.bins[copy * schedule_bins + bin];
+  }
   const u32 shape = exists ? side.shapes[row] : 0;
   const int place = exists ? atomicAdd(places + bin_of(shape), 1) : 0;
   const int start = block_sum(size, sums).before;
   if (bin < schedule_bins && places[bin] > 0)
-    places[bin] = start + atomicAdd(side.bins + schedule_bins + bin, places[bin]);
+    places[bin] = start + atomicAdd(side.bins + bin, places[bin]);
   __syncthreads();
   if (exists) side.by_bin[places[bin_of(shape)] + place] = {shape, row};
 }
@@ -78,7 +82,7 @@ VICINO_DEVICE void write_schedule(const MapParams& params) {
   __shared__ int moving[at_once][threads];
   __shared__ u32 of_warps[threads / 32];
   const MapParams::Side& side = params.sides[blockIdx.y];
-  const Schedule schedule{side.rows.pairs, side.rows.sites.count, taps};
+  const auto schedule = Schedule::after(side.rows.pairs, side.rows.sites.count, taps);
   const int start = blockIdx.x * threads;
   if (start >= schedule.rows) return;
   const int position = start + threadIdx.x;
@@ -88,6 +92,10 @@ VICINO_DEVICE void write_schedule(const MapParams& params) {
   follow_previous_kernel();
   const auto [shape, row] = side.by_bin[min(position, last)];
   const u32 first_shape = side.by_bin[start].shape, last_shape = side.by_bin[last].shape;
+  if (const u32 of_warp = warp_or(shape); lane_id() == 0) of_warps[threadIdx.x / 32] = of_warp;
+  moving[0][threadIdx.x] = (shape & padding_shape) != 0 ? ~row : row;
+  // Using both before the table's loads begin lets the sort run while those are under way.
+  const bool mixed = __syncthreads_or((shape != first_shape) | (shape != last_shape));
 
   u32 of_block = 0;
   int source = threadIdx.x;
@@ -96,7 +104,7 @@ VICINO_DEVICE void write_schedule(const MapParams& params) {
     const auto may_have = [&](u32 cells, int i) {
       return first + i < taps && (cells >> constant<window>().cell_of(first + i) & 1) != 0;
     };
-    const int* from = schedule.line(first) + row;
+    const int* from = &side.rows.pair(first, row);
     int inputs[count];
     VICINO_UNROLL
     for (int i = 0; i < count; ++i) {
@@ -105,9 +113,7 @@ VICINO_DEVICE void write_schedule(const MapParams& params) {
                       : no_row;
     }
     if (first == 0) {
-      if (const u32 of_warp = warp_or(shape); lane_id() == 0) of_warps[threadIdx.x / 32] = of_warp;
-      moving[0][threadIdx.x] = (shape & padding_shape) != 0 ? ~row : row;
-      if (__syncthreads_or(shape != first_shape))
+      if (mixed)
         source = source_by_shape<threads>(exists, shape, bin_of(first_shape), bin_of(last_shape));
       of_block = warp_or(of_warps[lane_id()]);
       if (exists) schedule.order()[position] = moving[0][source];
@@ -125,10 +131,10 @@ VICINO_DEVICE void write_schedule(const MapParams& params) {
       }
       __syncthreads();
       VICINO_UNROLL
-      for (int i = done; i < end; ++i) {
+      for (int i = done; i < end; ++i, to += schedule.stride) {
         const bool wanted = exists & may_have(of_block, i);
         const int input = wanted ? moving[i - done][source] : no_row;
-        if (wanted) to[i64{i} * schedule.rows] = input;
+        if (wanted) *to = input;
         if (input >= 0) mask |= 1U << i;
       }
     }

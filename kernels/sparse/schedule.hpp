@@ -8,6 +8,9 @@
 //   1                     the order: a row, or its complement if it is padding
 //   ceil(taps / 32)       for each group of positions, a bit for each tap that any of them has
 //
+// The masks fill little of their lines. Where that leaves enough room, the schedule's own lines are
+// moved apart to start on cache lines, which are quicker to write whole.
+//
 // Where none of a stretch of `schedule_threads` positions has a tap, its entries in that order may
 // be left unwritten. So no tile may span two stretches.
 #pragma once
@@ -20,11 +23,18 @@ namespace vicino::kernels {
 inline constexpr int group_rows = 16;
 inline constexpr int schedule_threads = 1024;
 inline constexpr int schedule_bins = 512;
+inline constexpr int bin_copies = 4;  // additions to one cache line wait for each other
 
 struct Schedule {
-  int* table;
+  int* start;
   int rows;
+  int stride;
   int taps;
+
+  VICINO_INLINE static Schedule after(int* table, int rows, int taps) {
+    const int spare = rows < 2048 ? 0 : 31;
+    return {table + ((i64{taps} * rows + spare) & ~spare), rows, (rows + spare) & ~spare, taps};
+  }
 
   VICINO_INLINE static constexpr i64 lines_for(i64 taps) {
     return 2 * taps + 1 + ceil_div<i64>(taps, 32);
@@ -32,10 +42,9 @@ struct Schedule {
   VICINO_INLINE static constexpr i64 taps_in(i64 lines) { return (lines - 1) * 32 / 65; }
 
   VICINO_INLINE int groups() const { return ceil_div(rows, group_rows); }
-  VICINO_INLINE int* line(int number) const { return table + i64{number} * rows; }
-  VICINO_INLINE int* inputs(int tap) const { return line(taps + tap); }
-  VICINO_INLINE int* order() const { return line(2 * taps); }
-  VICINO_INLINE int* masks(int word) const { return line(2 * taps + 1 + word); }
+  VICINO_INLINE int* inputs(int tap) const { return start + i64{tap} * stride; }
+  VICINO_INLINE int* order() const { return inputs(taps); }
+  VICINO_INLINE int* masks(int word) const { return inputs(taps + 1) + word * groups(); }
 };
 
 // Cutting a window in three along each axis makes 27 cells. A row's shape has a bit for each cell
@@ -74,6 +83,7 @@ struct MapConfig {
 
   // By one block, with a thread for each row and plane.
   VICINO_INLINE constexpr int linked_rows() const { return a.taps == 1 ? 64 : 32; }
+  VICINO_INLINE constexpr int linking_threads() const { return linked_rows() * a.taps; }
 };
 
 struct MapParams {
@@ -86,7 +96,7 @@ struct MapParams {
     MapSide rows;
     Pack<int, 4>* checked;  // its sites, or padding; the first can always be read
     u32* shapes;
-    int* bins;  // zeros: each one's rows, and then those that are placed
+    int* bins;  // zeros: each one's rows that are placed, and then the copies that count them
     Ticket* by_bin;
   };
 

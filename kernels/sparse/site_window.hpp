@@ -39,8 +39,11 @@ struct SiteWindow {
 
   VICINO_INLINE int taps() const { return size[0] * size[1] * size[2]; }
 
-  // The most taps along an axis that meet one site.
-  VICINO_INLINE int most_met(int axis) const { return ceil_div(size[axis], period[axis]); }
+  // The most taps that meet one site.
+  VICINO_INLINE int most_met() const {
+    return ceil_div(size[0], period[0]) * ceil_div(size[1], period[1]) *
+           ceil_div(size[2], period[2]);
+  }
 
   VICINO_INLINE Divided tap(u32 number) const {
     const u32 line = number / size[2];
@@ -76,26 +79,13 @@ struct SiteWindow {
     const int first_b = first_met(own, 1);
     const int first_c = first_met(own, 2);
     for (int a = first_met(own, 0); a < size[0]; a += period[0]) {
-      for (int b = first_b; b < size[1]; b += period[1]) along(own, a, b, first_c, visit);
+      for (int b = first_b; b < size[1]; b += period[1]) {
+        for (int c = first_c; c < size[2]; c += period[2]) {
+          visit((a * size[1] + b) * size[2] + c,
+                own.quotient.plus({0, {steps[0][a], steps[1][b], steps[2][c]}}));
+        }
+      }
     }
-  }
-
-  // The first tap on each axis of the line that is the i-th and j-th to meet a site. If there is no
-  // such line, the last is past the window.
-  struct Line {
-    int a, b, c;
-  };
-
-  VICINO_INLINE Line line(const Divided& own, int i, int j) const {
-    const int a = first_met(own, 0) + i * period[0];
-    const int b = first_met(own, 1) + j * period[1];
-    return a < size[0] && b < size[1] ? Line{a, b, first_met(own, 2)} : Line{0, 0, size[2]};
-  }
-
-  VICINO_INLINE int tap_at(int a, int b, int c) const { return (a * size[1] + b) * size[2] + c; }
-
-  VICINO_INLINE Site site_at(const Divided& own, int a, int b, int c) const {
-    return own.quotient.plus({0, {steps[0][a], steps[1][b], steps[2][c]}});
   }
 
   // Past the window, if none does.
@@ -104,11 +94,6 @@ struct SiteWindow {
     for (int tap = 0; tap < period[axis]; ++tap)
       first = remainders[axis][tap] == own.remainder[axis] ? tap : first;
     return first;
-  }
-
-  template <class Visit>
-  VICINO_INLINE void along(const Divided& own, int a, int b, int c, const Visit& visit) const {
-    for (; c < size[2]; c += period[2]) visit(tap_at(a, b, c), site_at(own, a, b, c));
   }
 };
 

@@ -24,10 +24,9 @@ struct Site {
     return {cloud, {cell[0] + step.cell[0], cell[1] + step.cell[1], cell[2] + step.cell[2]}};
   }
 
-  // Of its line along the last axis. Linear, so a neighbour's is this one plus its step's.
-  VICINO_INLINE u64 line_key() const {
-    return u64(cloud) * 0x9e3779b97f4a7c15ULL + u64(cell[0]) * 0xc2b2ae3d27d4eb4fULL +
-           u64(cell[1]) * 0x165667b19e3779f9ULL;
+  // Of its cloud and first axis. Linear, so a neighbour's is this one plus its step's.
+  VICINO_INLINE u64 plane_key() const {
+    return u64(cloud) * 0x9e3779b97f4a7c15ULL + u64(cell[0]) * 0xc2b2ae3d27d4eb4fULL;
   }
 };
 
@@ -41,6 +40,12 @@ struct Bounds {
   }
 };
 
+struct DenseSites {
+  const Pack<int, 4>* rows;
+
+  VICINO_INLINE Site raw(u32 row) const { return bit_cast<Site>(Pack<int, 4>(rows[row])); }
+};
+
 // A (V,4) tensor.
 struct SiteRows {
   const int* data;
@@ -51,8 +56,7 @@ struct SiteRows {
   bool dense = false;  // each row is one aligned chunk
 
   VICINO_INLINE Site raw(u32 row) const {
-    if (dense)
-      return bit_cast<Site>(Pack<int, 4>(reinterpret_cast<const Pack<int, 4>*>(data)[row]));
+    if (dense) return DenseSites{reinterpret_cast<const Pack<int, 4>*>(data)}.raw(row);
     const int* at = data + row * row_stride;
     return {at[0], {at[column_stride], at[2 * column_stride], at[3 * column_stride]}};
   }
@@ -66,8 +70,8 @@ struct SiteRows {
 
 // Open addressing. A slot holds only a number, whose site `source.raw(number)` gives, and in its
 // spare bits a tag from the hash. So whole sites are compared, and no grid is too large for a key.
-// Of equal sites the lowest number stays, in whatever order threads insert them. Neighbours along
-// the last axis start in adjacent slots, which a window reads together.
+// Of equal sites the lowest number stays, in whatever order threads insert them. A strip of four
+// lines along the last axis starts in adjacent slots, so nearby windows share cache lines.
 struct SiteTable {
   static constexpr u32 vacant = 0xffffffff;
 
@@ -87,16 +91,18 @@ struct SiteTable {
 
   VICINO_INLINE u64 size() const { return u64{last} + 1; }
 
-  VICINO_INLINE Probe first_probe(u64 line_key, int cell) const {
-    const u64 hash = (line_key ^ line_key >> 32) * 0xd6e8feb86659fd93ULL;
-    return {(static_cast<u32>(hash >> 32) + cell) & last,
-            (static_cast<u32>(hash) + cell * 0x9e3779b1U) & ~numbers};
+  VICINO_INLINE Probe first_probe(u64 plane_key, int line, int cell) const {
+    const u64 key = plane_key + u64(line >> 2) * 0x165667b19e3779f9ULL;
+    const u64 hash = (key ^ key >> 32) * 0xd6e8feb86659fd93ULL;
+    const u32 place = 4U * cell + (line & 3);
+    return {(static_cast<u32>(hash >> 32) + place) & last,
+            (static_cast<u32>(hash) + place * 0x9e3779b1U) & ~numbers};
   }
   VICINO_INLINE Probe first_probe(const Site& site) const {
-    return first_probe(site.line_key(), site.cell[2]);
+    return first_probe(site.plane_key(), site.cell[1], site.cell[2]);
   }
 
-  // A step of 1 would run along another line's slots.
+  // A step of 1 would run along another strip's slots.
   VICINO_INLINE u32 after(u32 slot) const { return (slot + 0x9e3779b1U) & last; }
 
   VICINO_INLINE bool may_be(u32 held, u32 tag) const { return (held ^ tag) < numbers; }

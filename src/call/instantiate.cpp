@@ -44,9 +44,10 @@ cuda::Program write_program(const char* header, const std::string& config, const
                         shared_bytes};
   for (const Entry& entry : entries) {
     const std::string& name = program.kernels.emplace_back(concat("vicino_", entry.function));
-    program.source += concat("extern \"C\" __global__ ", entry.attributes(), "\nvoid ", name,
-                             "(const __grid_constant__ ", params, " params) { ", entry.function,
-                             "<config>(params); }\n");
+    program.source +=
+        concat("extern \"C\" __global__ ", entry.attributes(), "\nvoid ", name,
+               "(const __grid_constant__ ", entry.params != nullptr ? entry.params : params,
+               " params) { ", entry.function, "<config>(params); }\n");
   }
   return program;
 }

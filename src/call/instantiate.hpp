@@ -40,7 +40,8 @@ struct Entry {
   const char* function;  // a template that takes the configuration
   int threads;
   int resident_blocks = 1;
-  int cluster = 1;  // blocks
+  int cluster = 1;               // blocks
+  const char* params = nullptr;  // its own type of them, if it differs from the others'
 
   std::string attributes() const;
 };

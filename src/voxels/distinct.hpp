@@ -34,14 +34,16 @@ struct DistinctSites {
     }
     *job.needed = total;
     if (!capacity) job.sites = static_cast<kernels::Site*>(buffers.allocate(total));
-    cpu::parallel_each(job.words, 1024, [job](int word) { job.write(word); });
+    cpu::parallel_each(job.words, 1024, [job](int word) { job.write(job.source, word); });
     if (job.site_of_row != nullptr)
       cpu::parallel_each(source.rows(), 8192, [job](int row) { job.assign(row); });
     for (int row = total; row < capacity.value_or(0); ++row)
       job.sites[row] = kernels::Site::padding();
   }
 
-  void add_to(Prepared& call) const {
+  // The module starts with the kernels that insert, count and write. A row has up to `each`
+  // candidates.
+  void add_to(Prepared& call, const cuda::Module& module, int each) const {
     using namespace kernels;
     const std::size_t table = call.reserve(slots(), sizeof(u32));
     const std::size_t firsts = call.reserve(words(), sizeof(u32));
@@ -54,23 +56,11 @@ struct DistinctSites {
       own.totals = buffers.scratch<int>(totals);
       return own;
     };
-    const cuda::Module& module = instantiate(
-        "sparse/distinct.cuh", Source::kind,
-        Source::kind == SiteSource::points ? "Distinct<PointCells>" : "Distinct<WindowCells>",
-        {{"insert_candidates", site_threads},
-         {"count_firsts", count_threads},
-         {"write_sites", site_threads}});
-
     ops::add_clearing(call, before - table, [=](const Buffers& buffers) {
       return ClearParams{{ops::cleared(buffers.scratch(table), firsts - table, SiteTable::vacant),
                           ops::cleared(buffers.scratch(firsts), before - firsts, 0)}};
     });
-    cuda::LaunchShape by_row{ceil_div(source.rows(), site_threads), site_threads};
-    if constexpr (Source::kind == SiteSource::windows) {
-      by_row.slices = source.window.most_met(1);
-      by_row.layers = source.window.most_met(0);
-    }
-    call.launch({module, 0}, by_row, job);
+    call.launch({module, 0}, {ceil_div(source.rows(), site_threads), site_threads, each}, job);
     call.launch({module, 1}, {counting_blocks, count_threads}, job);
     if (!capacity) {
       call.steps.emplace_back([](Buffers& buffers) {
@@ -93,7 +83,7 @@ struct DistinctSites {
     std::array<std::pair<kernels::u32, kernels::Site>, ahead> waiting;
     unsigned seen = 0;
     const auto insert = [&](unsigned i) {
-      job.insert(waiting[i % ahead].first, waiting[i % ahead].second);
+      job.insert(job.source, waiting[i % ahead].first, waiting[i % ahead].second);
     };
     for (int row = first; row < std::min(first + strip, job.source.rows()); ++row) {
       job.source.for_each(row, [&](kernels::u32 number, const kernels::Site& site) {

@@ -111,7 +111,7 @@ std::vector<Site> random_sites(Random& random, const SparseMapOptions& options) 
   const int low = options.shape ? 0 : -6;
   std::set<Site> seen;
   std::vector<Site> sites;
-  for (int left = random.one_of({0, 1, 150, 150, 700, 700}); left > 0; --left) {
+  for (int left = random.one_of({0, 1, 150, 150, 700, 2101}); left > 0; --left) {
     const Site site{random.below(2), low + random.below(13), low + random.below(5),
                     low + random.below(13)};
     sites.push_back(seen.insert(site).second ? site : Site{-1, site[1], site[2], site[3]});
@@ -220,6 +220,17 @@ VICINO_ON_EACH_DEVICE(SparseConv, 54);
 TEST(Schedule, ItsSizeTellsItsTaps) {
   for (int taps = 1; taps <= 343; ++taps) {
     ASSERT_EQ(kernels::Schedule::taps_in(kernels::Schedule::lines_for(taps)), taps);
+  }
+}
+
+TEST(Schedule, ItLiesBetweenItsTableAndItsTensorsEnd) {
+  std::vector<int> memory(kernels::Schedule::lines_for(343) * 2100);
+  for (const int taps : {1, 27, 32, 33, 64, 343}) {
+    for (int rows = 0; rows <= 2100; ++rows) {
+      const auto schedule = kernels::Schedule::after(memory.data(), rows, taps);
+      ASSERT_GE(schedule.inputs(0) - memory.data(), taps * rows);
+      ASSERT_LE(schedule.masks((taps + 31) / 32) - memory.data(), schedule.lines_for(taps) * rows);
+    }
   }
 }
 

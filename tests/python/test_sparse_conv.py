@@ -170,6 +170,21 @@ def test_a_card_takes_a_repeated_or_outside_site_as_padding():
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_card_takes_a_repeated_or_outside_output_as_padding(stride):
+    def tables(outputs, device):
+        given = ([[0, 1, 1, 1], [0, 1, 2, 1]], outputs)
+        sites = [torch.tensor(rows, dtype=torch.int32, device=device) for rows in given]
+        window = [3] * 3, [stride] * 3, [1] * 3, [1] * 3, [4] * 3, None
+        return [table[:27].tolist() for table in vicino._core.site_pairs(*sites, *window)]
+
+    first, second, padding = [0, 1, 1, 1], [0, 0, 1, 0], [-1] * 4
+    expected = tables([first, padding, padding, second], "cpu")
+    assert {0, 1} <= {entry for line in expected[0] for entry in line}
+    assert tables([first, first, [0, 9, 0, 0], second], "cuda") == expected
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize(("channels", "filters"), [(16, 16), (32, 32), (64, 64), (96, 160)])
 @pytest.mark.parametrize("window", [{"submanifold": True}, {"stride": 2, "padding": 1}])
 def test_a_card_gives_the_cpus_integers_on_a_large_scene(channels, filters, window):

@@ -80,7 +80,7 @@ ops::SparseConv::SparseConv(const SparseConvInputs& inputs, const PairTables& ta
             .bias = {},
             .residual = {},
             .out = nullptr};
-  schedule = {static_cast<int*>(tables.written.data), pairs.rows, layer.taps};
+  schedule = Schedule::after(static_cast<int*>(tables.written.data), pairs.rows, layer.taps);
   mirrored = tables.mirrored;
   if (bias) {
     check_like(*bias, "bias", layout(weight, 1, {}, weight.dtype), "features");

@@ -20,15 +20,39 @@ u64 phase_of(const Divided& parts) {
   return (u64(a) * max_step + b) * max_step + c;
 }
 
+// A row that is out of bounds, or repeats an earlier one, is marked as padding too.
+Site site_or_mark(const MapSide& side, int row, int taps) {
+  if (row >= side.sites.count) return Site::padding();
+  const Site site = side.sites.checked(row);
+  if (site.exists() && side.is_first(side.sites, site, row)) return site;
+  for (int tap = 0; tap < taps; ++tap) side.pair(tap, row) = padding_row;
+  return Site::padding();
+}
+
+// Returns the input's site.
+Site start(const MapPairs& job, int row) {
+  const int taps = job.window.taps();
+  if (!job.submanifold) site_or_mark(job.outputs, row, taps);
+  const Site site = site_or_mark(job.inputs, row, taps);
+  if (job.submanifold && site.exists()) job.outputs.pair(taps / 2, row) = row;
+  return site;
+}
+
+void note_pair(const MapPairs& job, int tap, int input, int output) {
+  job.outputs.pair(tap, output) = input;
+  job.inputs.pair(job.submanifold ? job.window.taps() - 1 - tap : tap, input) = output;
+}
+
+// Its inputs look up the outputs that could read them.
 class Strip {
  public:
   Strip(const MapPairs& job, int first) : job_(job), first_(first) {
     for (int i = 0; i < std::min(strip, job.rows() - first); ++i) {
-      const Site site = job.start(first + i);
+      const Site site = start(job, first + i);
       if (!site.exists()) continue;
       const Divided parts = job.window.divide(site);
       quotients_[i] = parts.quotient;
-      keys_[i] = parts.quotient.line_key();
+      keys_[i] = parts.quotient.plane_key();
       phases_[i] = phase_of(parts);
       sites_[site_count_++] = i;
     }
@@ -37,15 +61,15 @@ class Strip {
   void join(int tap) {
     const Divided parts = job_.window.tap(tap);
     const Site step = parts.quotient;
-    const u64 key = step.line_key();
+    const u64 key = step.plane_key();
     const SiteTable table = job_.outputs.table;
     const SiteRows outputs = job_.outputs.sites;
     choose(phase_of(parts));
     int count = chosen_count_;
     for (int n = 0; n < count; ++n) {
       asking_[n] = chosen_[n];
-      probes_[n] =
-          table.first_probe(keys_[chosen_[n]] + key, quotients_[chosen_[n]].cell[2] + step.cell[2]);
+      const Site site = quotients_[chosen_[n]].plus(step);
+      probes_[n] = table.first_probe(keys_[chosen_[n]] + key, site.cell[1], site.cell[2]);
     }
     while (count > 0) {
       for (int n = 0; n < count; ++n) held_[n] = table.slots[probes_[n].slot];
@@ -65,7 +89,7 @@ class Strip {
         count += !equal_[n];
       }
       for (int m = 0; m < hits; ++m)
-        job_.join(tap, first_ + asking_[hits_[m]], static_cast<int>(held_[hits_[m]]));
+        note_pair(job_, tap, first_ + asking_[hits_[m]], static_cast<int>(held_[hits_[m]]));
       for (int m = 0; m < count; ++m) {
         asking_[m] = asking_[others_[m]];
         probes_[m] = {table.after(probes_[others_[m]].slot), probes_[others_[m]].tag};
@@ -108,8 +132,12 @@ class Strip {
 }  // namespace
 
 void find_pairs(const MapPairs& job) {
-  parallel_each(job.rows(), 4096, [job](int row) { job.insert(row); });
-  std::vector<int> taps(job.searched_taps());
+  parallel_each(job.rows(), 4096, [job](int row) {
+    job.outputs.insert(row);
+    if (!job.submanifold) job.inputs.insert(row);
+  });
+  // In a submanifold map, each pair is found from one of its ends.
+  std::vector<int> taps(job.window.taps() / (job.submanifold ? 2 : 1));
   std::iota(taps.begin(), taps.end(), 0);
   // Taps that meet the same rows come together.
   std::ranges::stable_sort(taps, {}, [&](int tap) { return phase_of(job.window.tap(tap)); });

@@ -90,6 +90,34 @@ std::size_t slots_of(const MapPairs& job) {
   return job.outputs.table.size() + job.inputs.table.size() + 2;
 }
 
+MapConfig config_of(const SparseMapOptions& options) {
+  const auto axis = [&](int i) {
+    return Axis{static_cast<int>(options.kernel[i]), static_cast<int>(options.stride[i]),
+                static_cast<int>(options.dilation[i])};
+  };
+  return {axis(0), axis(1), axis(2), options.submanifold};
+}
+
+// The last four are those of SitePairs, and any before them are those of WindowSites.
+const cuda::Module& steps_of(const MapConfig& config) {
+  const int linking = config.linking_threads();
+  const Entry insert{"insert_sites", site_threads};
+  const Entry link{"link_sites", linking, 1536 / linking};
+  const Entry place{"place_shapes", schedule_threads};
+  const Entry write{"write_schedule", schedule_threads};
+  if (config.submanifold)
+    return instantiate("sparse/schedule.cuh", config, "MapParams", {insert, link, place, write});
+  const auto of_sites = [](const char* function, int threads) {
+    return Entry{.function = function, .threads = threads, .params = "Distinct<WindowCells>"};
+  };
+  return instantiate(
+      "sparse/map.cuh", config, "MapParams",
+      {of_sites("insert_windows", site_threads), of_sites("count_firsts", count_threads),
+       of_sites("write_windows", site_threads),
+
+       insert, link, place, write});
+}
+
 }  // namespace
 
 ops::WindowSites::WindowSites(const TensorView& sites, const SparseMapOptions& options,
@@ -99,17 +127,18 @@ ops::WindowSites::WindowSites(const TensorView& sites, const SparseMapOptions& o
   shape = shape_across(options, backwards);
   cells = {.source = {rows, window, check_shape(shape)},
            .candidates = check_candidates(rows, window),
-           .most = rows.count,
+           .most = std::int64_t{rows.count} * window.most_met(),
            .capacity = {}};
-  for (int axis = 0; axis < 3; ++axis) cells.most *= window.most_met(axis);
   if (options.capacity) cells.capacity = check_size(*options.capacity, "capacity", 0, max_rows);
+  config = config_of(options);
+  config.submanifold = false;
   device = sites.device;
   outputs = layouts(sites, options.capacity.value_or(0));
 }
 
 Prepared ops::WindowSites::plan(const Limits& /*limits*/) const {
   Prepared call = blank();
-  cells.add_to(call);
+  cells.add_to(call, steps_of(config), cells.source.window.most_met());
   return call;
 }
 
@@ -132,10 +161,7 @@ ops::SitePairs::SitePairs(const TensorView& input_sites,
       .outputs = {to, table_for(to.count, options.submanifold ? 8 : 4, to.count), nullptr},
       .window = window,
       .submanifold = options.submanifold};
-  const auto axis = [&](int i) {
-    return Axis{window.size[i], window.stride[i], static_cast<int>(options.dilation[i])};
-  };
-  config = {axis(0), axis(1), axis(2), options.submanifold};
+  config = config_of(options);
   device = input_sites.device;
   outputs = layouts(input_sites, options.submanifold ? nullptr : &*output_sites, window.taps(),
                     device.is_cuda());
@@ -160,8 +186,9 @@ Prepared ops::SitePairs::plan(const Limits& /*limits*/) const {
   const int sides = config.submanifold ? 1 : 2;
   const i64 first_rows = pairs.outputs.sites.count;
   const i64 rows = first_rows + (sides - 1) * i64{pairs.inputs.sites.count};
+  constexpr int side_bins = (1 + bin_copies) * schedule_bins;
   const std::size_t slots = call.reserve(slots_of(pairs), sizeof(u32));
-  const std::size_t bins = call.reserve(4 * schedule_bins, sizeof(int));
+  const std::size_t bins = call.reserve(sides * side_bins, sizeof(int));
   const std::size_t checked = call.reserve(rows + 1, sizeof(Site));
   const std::size_t shapes = call.reserve(rows, sizeof(u32));
   const std::size_t tickets = call.reserve(rows, sizeof(MapParams::Ticket));
@@ -176,26 +203,23 @@ Prepared ops::SitePairs::plan(const Limits& /*limits*/) const {
       return MapParams::Side{.rows = own,
                              .checked = buffers.scratch<Pack<int, 4>>(checked) + first,
                              .shapes = buffers.scratch<u32>(shapes) + first,
-                             .bins = buffers.scratch<int>(bins) + number * 2 * schedule_bins,
+                             .bins = buffers.scratch<int>(bins) + number * side_bins,
                              .by_bin = buffers.scratch<MapParams::Ticket>(tickets) + first};
     };
     const auto& [a, b, c] = job.window.padding;
     return MapParams{{side_of(job.outputs, 0), side_of(job.inputs, sides - 1)}, {a, b, c}};
   };
 
-  const int linking = config.linked_rows() * config.a.taps;
-  const cuda::Module& steps = instantiate("sparse/schedule.cuh", config, "MapParams",
-                                          {{"insert_sites", site_threads},
-                                           {"link_sites", linking, 1536 / linking},
-                                           {"place_shapes", schedule_threads},
-                                           {"write_schedule", schedule_threads}});
+  const cuda::Module& steps = steps_of(config);
+  const int first = static_cast<int>(steps.program.kernels.size()) - 4;
   const auto over_rows = [&](int each, int threads) {
     return cuda::LaunchShape{ceil_div(pairs.rows(), each), threads, sides};
   };
-  call.launch({steps, 0}, over_rows(site_threads, site_threads), params_for);
-  call.launch({steps, 1}, over_rows(config.linked_rows(), linking), params_for);
+  call.launch({steps, first}, over_rows(site_threads, site_threads), params_for);
+  call.launch({steps, first + 1}, over_rows(config.linked_rows(), config.linking_threads()),
+              params_for);
   for (const int step : {2, 3})
-    call.launch({steps, step}, over_rows(schedule_threads, schedule_threads), params_for);
+    call.launch({steps, first + step}, over_rows(schedule_threads, schedule_threads), params_for);
   return call;
 }
 

@@ -24,6 +24,7 @@ struct WindowSites final : Operator {
 
   std::optional<Cells> shape;  // of the result
   DistinctSites<kernels::WindowCells> cells;
+  kernels::MapConfig config;
 };
 
 // For each tap and output site the input's row, and for each tap and input site the output's. A
@@ -54,8 +55,9 @@ struct SitePairs final : Operator {
 }  // namespace ops
 
 namespace cpu {
+// The tables must start as `no_row`.
 void find_pairs(const kernels::MapPairs& job);
-}
+}  // namespace cpu
 
 struct SparseMap::Data {
   TensorView sites;

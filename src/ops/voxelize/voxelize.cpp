@@ -53,7 +53,12 @@ void ops::Voxelize::on_cpu(Buffers& buffers) const {
 
 Prepared ops::Voxelize::plan(const Limits& /*limits*/) const {
   Prepared call = blank();
-  cells.add_to(call);
+  const cuda::Module& steps =
+      instantiate("sparse/distinct.cuh", site_threads, "Distinct<PointCells>",
+                  {{"insert_cells", site_threads},
+                   {"count_firsts", count_threads},
+                   {"write_cells", site_threads}});
+  cells.add_to(call, steps, 1);
   return call;
 }
 
