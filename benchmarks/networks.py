@@ -76,7 +76,8 @@ def point_rows(name: str, device: torch.device, options: argparse.Namespace) -> 
     ways = {"Fused": fused, "Written out": written_out(fused)}
     if not options.no_compile:
         ways["Written out, compiled"] = compiled(written_out(fused))
-    lowered = partial(torch.autocast, "cuda", enabled=on_card, cache_enabled=False)
+    halves = on_card and options.precision == "float16"
+    lowered = partial(torch.autocast, "cuda", enabled=halves, cache_enabled=False)
 
     def run(model: Any, trains: bool) -> None:
         with lowered(), torch.set_grad_enabled(trains):
@@ -166,6 +167,12 @@ def main() -> None:
     parser.add_argument("--sweep", type=Path, help="a scan; by default, a generated one")
     parser.add_argument("--room", type=Path, help="an indoor scan, likewise")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument(
+        "--precision",
+        choices=["float16", "tf32", "float32"],
+        default="float16",
+        help="of the point networks on a card",
+    )
     add_device_argument(parser)
     options = parser.parse_args()
     chosen = choose_device(options.device)
@@ -174,6 +181,9 @@ def main() -> None:
         torch.cuda.set_device(device)
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
+    if options.precision != "float16":
+        tf32 = options.precision == "tf32"
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
 
     def wanted(names: Any) -> list[str]:
         return [name for name in names if options.only is None or name in options.only]

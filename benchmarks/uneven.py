@@ -179,6 +179,12 @@ def peer_pairs(count: int, put: Callable[[Array], Any], on_cpu: bool) -> Iterato
         )
 
 
+def device_time(call: Call) -> float:
+    """A wait would flatter a ratio of growth."""
+    call()
+    return graph_time(call, 2)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--points", type=int, default=300_000)
@@ -201,9 +207,8 @@ def main() -> None:
     ]
     growth = list(growth_pairs(options.points, put))
     for number, (name, call, other, yardstick) in enumerate(pairs + growth):
-        ours, theirs = time(call), time(yardstick)
-        if number >= len(pairs) and not on_cpu:  # a wait would flatter the ratio
-            ours, theirs = graph_time(call, 2), graph_time(yardstick, 2)
+        timer = device_time if number >= len(pairs) and not on_cpu else time
+        ours, theirs = timer(call), timer(yardstick)
         row = {"Call": name, "Time": f"{ours:,.0f}", "Beside": other, "Its time": f"{theirs:,.0f}"}
         print_row(row | {"Ratio": f"{ours / theirs:.2f}"}, heading=number == 0)
 
