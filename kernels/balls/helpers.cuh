@@ -29,7 +29,7 @@ class Helpers {
   // Every block with queries of its own calls it once. Returns whether this lane's is taken.
   VICINO_DEVICE bool offer(int query, int candidates) const {
     const int parts =
-        candidates >= 2 * params_.part ? min(candidates / params_.part, most_parts) : 0;
+        candidates > 2 * params_.part ? min(ceil_div(candidates, params_.part), most_parts) : 0;
     if (ballot(parts > 0) == 0) {
       if (lane_id() == 0) atomicAdd(params_.tally, 1);
       return false;

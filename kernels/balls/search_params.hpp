@@ -93,7 +93,7 @@ struct alignas(8) BallPart {
 struct HelperParams {
   int first_block;
   int count;
-  int part;      // the fewest candidates of one
+  int part;      // its candidates; a ball with over twice as many is shared
   u64* tally;    // a zero
   u64* parts;    // a zero for each helper
   void* totals;  // for every two
