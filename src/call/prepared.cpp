@@ -48,6 +48,7 @@ std::vector<const cuda::Module*> Prepared::missing_modules() const {
     if (launch != nullptr && launch->shape.blocks > 0 && !launch->kernel.module.is_loaded())
       missing.push_back(&launch->kernel.module);
   }
+  if (standby != nullptr && !standby->is_loaded()) missing.push_back(standby);
   return missing;
 }
 
@@ -64,6 +65,7 @@ void Prepared::run(Buffers buffers, const cuda::Card* card) const {
     scope.emplace(*(card = card != nullptr ? card : &cuda::card(device)));
     if (const auto missing = missing_modules(); !missing.empty())
       cuda::load_together(missing, *card);
+    if (standby != nullptr) standby->on(*card);
   }
   for (const auto& step : steps) {
     if (const auto* action = std::get_if<Action>(&step)) {

@@ -52,6 +52,8 @@ struct Prepared {
   std::size_t workspace = 0;
   std::vector<std::variant<Launch, Action>> steps{};
 
+  const cuda::Module* standby = nullptr;  // loaded with its own, for later calls of other sizes
+
   // Adds an array to the workspace, and returns its offset.
   std::size_t reserve(std::size_t count, std::size_t item_size);
 
@@ -67,7 +69,7 @@ struct Prepared {
 
   std::vector<const Launch*> launches() const;
 
-  // Those that it will launch, and that are not loaded yet.
+  // Those that it will launch or has on standby, and that are not loaded yet.
   std::vector<const cuda::Module*> missing_modules() const;
 
   // On the outputs that the caller gave.

@@ -111,8 +111,7 @@ Prepared ops::SparseConv::plan(const Limits& limits) const {
   if (!cuda::has_driver()) return plan_as(sparse_tiles(layer, limits, few_rows).front(), limits);
   const cuda::Card& card = cuda::card(device);
   Prepared call = plan_as(chosen_tile(layer, card, few_rows), limits);
-  const cuda::Module& other = module_of({layer, chosen_tile(layer, card, !few_rows)}, limits);
-  call.steps.emplace_back([&other, &card](Buffers&) { other.on(card); });
+  call.standby = &module_of({layer, chosen_tile(layer, card, !few_rows)}, limits);
   return call;
 }
 
