@@ -95,8 +95,9 @@ sanitizers() {
       VICINO_ARCH=$arch PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of the fused MLP $arch" \
         "${sanitizer[@]}" python -m pytest -q "${mlp[@]}" -m gpu -k "${selection[$tool]}" &
     done
-    PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of the adapters" "${sanitizer[@]}" \
-      python -m pytest -q tests/python/test_{compat,adapters}.py -m gpu -k 'cluster_searches or stack' &
+    PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of the adapters and layouts" "${sanitizer[@]}" \
+      python -m pytest -q tests/python/test_{compat,adapters,ball_pool}.py -m gpu \
+      -k 'cluster_searches or stack or any_width_and_batch' &
   done
 }
 

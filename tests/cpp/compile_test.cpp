@@ -81,6 +81,10 @@ TEST_P(Compile, PointKernels) {
   }
   if (variant % 3 == 0)
     expect_compiles(pool.plan_as(limits, {false, false, kernels::no_cap, true}));
+  Prepared copy{};
+  ops::add_transposition(copy, pool.search.params.points.batch, pool.features, 40,
+                         pool.feature_type);
+  expect_compiles(copy);
   const bool with_tree = variant % 2 == 1;
   if (variant % 4 == 0) expect_compiles(ops::RadiusSearch(points, points, 1, true).plan(limits));
   expect_compiles(ops::Knn({points, points}, 3).plan_as(with_tree));

@@ -205,3 +205,27 @@ def test_large_channel_first_features_give_the_same_maxima(device, queries):
     assert torch.equal(
         vicino.ball_pool(points, points[:, :queries], planes.mT, 0.3).cpu(), expected
     )
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype"), [(5, torch.float32), (33, torch.float16), (70, torch.float64)]
+)
+@pytest.mark.parametrize("packed", [False, True])
+def test_channel_first_features_of_any_width_and_batch(device, channels, dtype, packed):
+    torch.manual_seed(0)
+    size = 2**17 // channels + 3
+    if packed:
+        points, planes = torch.rand(2 * size, 3), torch.randn(channels, 2 * size)
+        queries = points[::100]
+        batch = {"point_offsets": [0, 900, 2 * size], "query_offsets": [0, 9, len(queries)]}
+    else:
+        points, planes = torch.rand(2, size, 3), torch.randn(2, channels, size)
+        queries, batch = points[:, ::100], {"point_lengths": [size, 900]}
+
+    def pool(features, device):
+        tables = {name: torch.tensor(table, device=device) for name, table in batch.items()}
+        given = points.to(device), queries.to(device), features.to(device)
+        return vicino.ball_pool(*given, 0.2, **tables).cpu()
+
+    rows = planes.to(dtype).mT
+    assert torch.equal(pool(rows, device), pool(rows.contiguous(), "cpu"))

@@ -66,7 +66,8 @@ std::vector<Prepared> ops::BallPool::every_plan(const Limits& limits) const {
 Prepared ops::BallPool::plan_reading(const Limits& limits, BallChoice choice, bool a_copy) const {
   Prepared call = blank();
   const Batch& points = search.params.points.batch;
-  const std::size_t copy = a_copy ? add_copy(call, points, features, channels, feature_type) : 0;
+  const std::size_t copy =
+      a_copy ? add_transposition(call, points, features, channels, feature_type) : 0;
   const Rows rows = a_copy ? contiguous_rows(points, channels) : features;
   const auto tensors_for = [=](const Buffers& buffers) {
     PoolTensors tensors = tensors_of(rows, buffers);

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "cpu/parallel.hpp"
+#include "gather/transpose_params.hpp"
 #include "points/gpu_scatter.hpp"
 
 namespace vicino {
@@ -101,6 +102,20 @@ std::size_t ops::add_copy(Prepared& call, const Batch& batch, const Rows& rows, 
   add_gather(
       call, copying(batch, rows, channels, type, nullptr), nullptr,
       [=](const Buffers& buffers, GatherParams& params) { params.rows = buffers.scratch(copy); });
+  return copy;
+}
+
+std::size_t ops::add_transposition(Prepared& call, const Batch& batch, const Rows& rows,
+                                   int channels, Type type) {
+  const std::size_t copy = call.reserve(i64{batch.rows} * channels, size_of(type));
+  const TransposeConfig config{type, std::min(channels, 32)};
+  call.launch(
+      {instantiate("gather/transpose.cuh", config, "TransposeParams",
+                   {{"transpose_rows", transpose_threads}})},
+      {ceil_div(batch.rows, transposed_rows), transpose_threads, ceil_div(channels, config.width)},
+      [=](const Buffers& buffers) {
+        return TransposeParams{batch, rows, channels, buffers.scratch(copy)};
+      });
   return copy;
 }
 

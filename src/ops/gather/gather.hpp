@@ -35,6 +35,10 @@ std::size_t add_copy(Prepared& call, const kernels::Batch& batch, const kernels:
                      int channels, kernels::Type type);
 kernels::Rows contiguous_rows(const kernels::Batch& batch, int channels);
 
+// Like `add_copy`, for rows that are channel-first. Their padding is copied too.
+std::size_t add_transposition(Prepared& call, const kernels::Batch& batch,
+                              const kernels::Rows& rows, int channels, kernels::Type type);
+
 // `group`, or with weights the sum over each query's group.
 struct Gather final : Operator {
   // Weights are float32 or float64, contiguous, and shaped like the indices. With `by_distance`,
