@@ -24,10 +24,13 @@ struct Site {
     return {cloud, {cell[0] + step.cell[0], cell[1] + step.cell[1], cell[2] + step.cell[2]}};
   }
 
-  // Of its cloud and first axis. Linear, so a neighbour's is this one plus its step's.
-  VICINO_INLINE u64 plane_key() const {
-    return u64(cloud) * 0x9e3779b97f4a7c15ULL + u64(cell[0]) * 0xc2b2ae3d27d4eb4fULL;
+  // Of its strip: four lines along the last axis.
+  VICINO_INLINE u64 strip_hash() const {
+    const u64 key = u64(cloud) * 0x9e3779b97f4a7c15ULL + u64(cell[0]) * 0xc2b2ae3d27d4eb4fULL +
+                    u64(cell[1] >> 2) * 0x165667b19e3779f9ULL;
+    return (key ^ key >> 32) * 0xd6e8feb86659fd93ULL;
   }
+  VICINO_INLINE u32 place_in_strip() const { return 4U * cell[2] + (cell[1] & 3); }
 };
 
 struct Bounds {
@@ -70,8 +73,8 @@ struct SiteRows {
 
 // Open addressing. A slot holds only a number, whose site `source.raw(number)` gives, and in its
 // spare bits a tag from the hash. So whole sites are compared, and no grid is too large for a key.
-// Of equal sites the lowest number stays, in whatever order threads insert them. A strip of four
-// lines along the last axis starts in adjacent slots, so nearby windows share cache lines.
+// Of equal sites the lowest number stays, in whatever order threads insert them. A strip's sites
+// start in adjacent slots, so nearby windows share cache lines.
 struct SiteTable {
   static constexpr u32 vacant = 0xffffffff;
 
@@ -91,15 +94,12 @@ struct SiteTable {
 
   VICINO_INLINE u64 size() const { return u64{last} + 1; }
 
-  VICINO_INLINE Probe first_probe(u64 plane_key, int line, int cell) const {
-    const u64 key = plane_key + u64(line >> 2) * 0x165667b19e3779f9ULL;
-    const u64 hash = (key ^ key >> 32) * 0xd6e8feb86659fd93ULL;
-    const u32 place = 4U * cell + (line & 3);
+  VICINO_INLINE Probe first_probe(u64 hash, u32 place) const {
     return {(static_cast<u32>(hash >> 32) + place) & last,
             (static_cast<u32>(hash) + place * 0x9e3779b1U) & ~numbers};
   }
   VICINO_INLINE Probe first_probe(const Site& site) const {
-    return first_probe(site.plane_key(), site.cell[1], site.cell[2]);
+    return first_probe(site.strip_hash(), site.place_in_strip());
   }
 
   // A step of 1 would run along another strip's slots.

@@ -52,7 +52,6 @@ class Strip {
       if (!site.exists()) continue;
       const Divided parts = job.window.divide(site);
       quotients_[i] = parts.quotient;
-      keys_[i] = parts.quotient.plane_key();
       phases_[i] = phase_of(parts);
       sites_[site_count_++] = i;
     }
@@ -61,15 +60,14 @@ class Strip {
   void join(int tap) {
     const Divided parts = job_.window.tap(tap);
     const Site step = parts.quotient;
-    const u64 key = step.plane_key();
     const SiteTable table = job_.outputs.table;
     const SiteRows outputs = job_.outputs.sites;
-    choose(phase_of(parts));
+    choose(phase_of(parts), step);
+    const u32 along = Site{0, {0, 0, step.cell[2]}}.place_in_strip();
     int count = chosen_count_;
     for (int n = 0; n < count; ++n) {
       asking_[n] = chosen_[n];
-      const Site site = quotients_[chosen_[n]].plus(step);
-      probes_[n] = table.first_probe(keys_[chosen_[n]] + key, site.cell[1], site.cell[2]);
+      probes_[n] = table.first_probe(hashes_[n], places_[n] + along);
     }
     while (count > 0) {
       for (int n = 0; n < count; ++n) held_[n] = table.slots[probes_[n].slot];
@@ -98,12 +96,22 @@ class Strip {
   }
 
  private:
-  // The rows whose remainders a tap meets.
-  void choose(u64 phase) {
-    if (std::exchange(phase_, phase) == phase) return;
-    int count = 0;
-    for (int n = 0; n < site_count_; ++n) count += phases_[chosen_[count] = sites_[n]] == phase;
-    chosen_count_ = count;
+  // The rows whose remainders a tap meets, and the strips that it leads them to. Taps along one
+  // line share those.
+  void choose(u64 phase, const Site& step) {
+    const Site line{0, {step.cell[0], step.cell[1], 0}};
+    if (phase == phase_ && line.equals(line_)) return;
+    line_ = line;
+    if (std::exchange(phase_, phase) != phase) {
+      int count = 0;
+      for (int n = 0; n < site_count_; ++n) count += phases_[chosen_[count] = sites_[n]] == phase;
+      chosen_count_ = count;
+    }
+    for (int n = 0, count = chosen_count_; n < count; ++n) {
+      const Site site = quotients_[chosen_[n]].plus(line);
+      hashes_[n] = site.strip_hash();
+      places_[n] = site.place_in_strip();
+    }
   }
 
   template <class Wanted>
@@ -119,8 +127,11 @@ class Strip {
   int chosen_count_ = 0;
   u64 phase_ = ~u64{0};
   PerRow<Site> quotients_;
-  PerRow<u64> keys_, phases_;
+  PerRow<u64> phases_;
   PerRow<int> sites_, chosen_;  // rows of the strip
+  Site line_{};                 // the step to the line that these are for
+  PerRow<u64> hashes_;          // of the chosen
+  PerRow<u32> places_;
   // For each lookup that is under way.
   PerRow<int> asking_;
   PerRow<u32> held_;
