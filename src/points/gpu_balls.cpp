@@ -22,7 +22,7 @@ bool has_dense_points(const kernels::Clouds& points) {
 }
 
 constexpr int most_helpers = 1024;
-constexpr int totals_bytes = 1 << 17;  // whatever the features are
+constexpr int totals_room = 1 << 17;  // bytes, whatever the features are
 
 struct BlockShape {
   int warps;
@@ -128,7 +128,7 @@ BallPlan::BallPlan(Prepared& call, const SearchProblem& search, const Limits& li
                                        : grid_shape(limit, search.coordinates.scalar(),
                                                     points.batch.rows, queries.batch.rows);
   // Among many queries a heavy ball matters less, and helpers would slow the rest.
-  if (pools && !choice.many) totals_ = call.reserve(totals_bytes, 1);
+  if (pools && !choice.many) totals_ = call.reserve(totals_room, 1);
   sort_.emplace(call, search.coordinates, shape, search.index ? nullptr : &points,
                 choice.many ? queries : kernels::Clouds{},
                 !search.index && skips_crowds() ? grid_crowd : no_index,
@@ -192,7 +192,7 @@ BallPlan::Kernel BallPlan::grid_kernel(CollectorConfig collector, bool in_order)
   // Idle ones take time too, which shows beside one wave.
   const int helpers =
       std::min({helped ? (choice_.in_waves ? 4 : 1) * multiprocessors_ : 0, most_helpers,
-                totals_bytes / HelperParams::totals_bytes(collector) * 2});
+                totals_room / HelperParams::totals_bytes(collector) * 2});
   // With no heavy block to wait for, one can work while the other looks its queries up.
   if (helped && choice_.in_waves) block = {16, 2, block.rows_in_flight};
   if (queue == long_queue_capacity) block = {8, 4, 4};
@@ -209,7 +209,7 @@ BallPlan::Kernel BallPlan::grid_kernel(CollectorConfig collector, bool in_order)
       .in_flight = 4};
   // Smaller blocks even out the atomics.
   const bool small = collector.what == Collect::sent_shares || queue == long_queue_capacity;
-  const int waves = choice_.many ? 1 : (small ? 4 : block.resident);
+  const int waves = !choice_.many && small ? 4 : 1;
   const int queries = search_.params.queries.batch.rows;
   const int most = helped ? block.warps : 32;
   const int each = clamp(ceil_div(queries, waves * multiprocessors_), 1, most);
@@ -276,9 +276,9 @@ std::function<GridAccess(const Buffers&)> BallPlan::access_for(int queries_per_b
 }
 
 std::function<HelperParams(const Buffers&)> BallPlan::helpers_for(const Kernel& grid) const {
-  return [sort = sort_, totals = totals_.value_or(0), part = choice_.part,
-          blocks = grid.shape.blocks, count = grid.helpers](const Buffers& buffers) {
-    if (count == 0) return HelperParams{};
+  if (grid.helpers == 0) return [](const Buffers&) { return HelperParams{}; };
+  return [sort = sort_, totals = totals_.value(), part = choice_.part, blocks = grid.shape.blocks,
+          count = grid.helpers](const Buffers& buffers) {
     auto* zeros = reinterpret_cast<u64*>(sort->spare_zeros(buffers));
     return HelperParams{.first_block = blocks - count,
                         .count = count,

@@ -113,9 +113,7 @@ const cuda::Module& steps_of(const MapConfig& config) {
   return instantiate(
       "sparse/map.cuh", config, "MapParams",
       {of_sites("insert_windows", site_threads), of_sites("count_firsts", count_threads),
-       of_sites("write_windows", site_threads),
-
-       insert, link, place, write});
+       of_sites("write_windows", site_threads), insert, link, place, write});
 }
 
 }  // namespace
