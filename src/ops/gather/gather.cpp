@@ -96,15 +96,6 @@ GatherProblem ops::copying(const Batch& batch, const Rows& rows, int channels, T
   return {params, type};
 }
 
-std::size_t ops::add_copy(Prepared& call, const Batch& batch, const Rows& rows, int channels,
-                          Type type) {
-  const std::size_t copy = call.reserve(i64{batch.rows} * channels, size_of(type));
-  add_gather(
-      call, copying(batch, rows, channels, type, nullptr), nullptr,
-      [=](const Buffers& buffers, GatherParams& params) { params.rows = buffers.scratch(copy); });
-  return copy;
-}
-
 std::size_t ops::add_transposition(Prepared& call, const Batch& batch, const Rows& rows,
                                    int channels, Type type) {
   const std::size_t copy = call.reserve(i64{batch.rows} * channels, size_of(type));

@@ -30,14 +30,12 @@ void add_gather(Prepared& call, const GatherProblem& problem, const void* aligne
 GatherProblem copying(const kernels::Batch& batch, const kernels::Rows& rows, int channels,
                       kernels::Type type, void* to);
 
-// The same into the workspace, at the offset that it returns, and the copy's strides.
-std::size_t add_copy(Prepared& call, const kernels::Batch& batch, const kernels::Rows& rows,
-                     int channels, kernels::Type type);
-kernels::Rows contiguous_rows(const kernels::Batch& batch, int channels);
-
-// Like `add_copy`, for rows that are channel-first. Their padding is copied too.
+// Copies channel-first rows, padding included, into the workspace, at the offset that it returns.
 std::size_t add_transposition(Prepared& call, const kernels::Batch& batch,
                               const kernels::Rows& rows, int channels, kernels::Type type);
+
+// The strides of either copy.
+kernels::Rows contiguous_rows(const kernels::Batch& batch, int channels);
 
 // `group`, or with weights the sum over each query's group.
 struct Gather final : Operator {

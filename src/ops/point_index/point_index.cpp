@@ -80,9 +80,13 @@ Prepared ops::BuildIndex::plan(const Limits& /*limits*/) const {
       searchable && !sort ? add_tree(call, types, source.clouds, batch.rows) : nullptr;
 
   const std::size_t coordinates =
-      copies ? add_copy(call, batch, source.clouds.xyz, source.clouds.axes, types.points) : 0;
+      call.reserve(copies ? i64{batch.rows} * source.clouds.axes : 0, size_of(types.points));
   const std::size_t table = call.reserve(copies ? batch.table_size() : 0, sizeof(int));
   if (copies) {
+    add_gather(call, copying(batch, source.clouds.xyz, source.clouds.axes, types.points, nullptr),
+               nullptr, [=](const Buffers& buffers, GatherParams& params) {
+                 params.rows = buffers.scratch(coordinates);
+               });
     call.launch(
         {instantiate("index/copy_table.cuh", sort_threads, "TableCopy",
                      {{"copy_table", sort_threads}})},
