@@ -59,6 +59,12 @@ struct CollectorConfig {
     return what != Collect::winners || rows.type != Type::float64;
   }
 
+  // Room for the partial results of a shared query, and a count of its parts.
+  VICINO_INLINE constexpr int partials_bytes() const {
+    const int each = what == Collect::winners ? 12 : (rows.type == Type::float64 ? 8 : 4);
+    return each * rows.slice_channels() + 16;
+  }
+
   VICINO_INLINE constexpr ScatterConfig scatter() const { return {rows.type, reproducible}; }
 };
 

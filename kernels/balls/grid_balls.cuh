@@ -94,8 +94,7 @@ VICINO_DEVICE void grid_balls(const GridParams<Tensors>& params) {
 
   const Helpers<Pool> helpers(params.helpers);
   const bool helps = config.helped && blockIdx.x >= params.helpers.first_block;
-  static_assert(!config.helped ||
-                Helpers<Pool>::totals_bytes <= HelperParams::totals_bytes(config.collector));
+  static_assert(!config.helped || Helpers<Pool>::totals_bytes <= config.collector.partials_bytes());
 
   const int warp = warp_id();
   if (splits && warp < GridBlock<config>::slot_count) Pool::open(slots[warp]);

@@ -73,11 +73,7 @@ inline constexpr int spread_warps = 8;
 // A scan in which many blocks share each query.
 struct SpreadParams {
   ScanParams<PoolTensors> scan;
-  char* partials;  // for each slice of each query
-
-  VICINO_INLINE static constexpr int partials_bytes(const RowConfig& rows) {
-    return 16 * (rows.slice_channels() + 1);
-  }
+  void* partials;  // for each slice of each query
 };
 
 inline constexpr int long_list_threads = 1024;
@@ -97,13 +93,6 @@ struct HelperParams {
   u64* tally;    // a zero
   u64* parts;    // a zero for each helper
   void* totals;  // for every two
-
-  // Of a ball's partial results, and their count of parts.
-  VICINO_INLINE static constexpr int totals_bytes(const CollectorConfig& collector) {
-    const int each =
-        collector.what == Collect::winners ? 12 : (collector.rows.type == Type::float64 ? 8 : 4);
-    return each * collector.rows.slice_channels() + 16;
-  }
 };
 
 struct GridAccess {

@@ -10,17 +10,16 @@ namespace vicino::kernels {
 template <ScanConfig config>
 struct SpreadBall {
   using Pool = Collector<config.collector>;
-  static constexpr int bytes = SpreadParams::partials_bytes(config.collector.rows);
-  static_assert(sizeof(typename Pool::Partials) <= bytes);
+  using Partials = typename Pool::Partials;
+  static_assert(sizeof(Partials) <= config.collector.partials_bytes());
 
-  typename Pool::Partials& partials;
+  Partials& partials;
   Cloud own;
   Cloud cloud;
   Pool pool;
 
   VICINO_DEVICE explicit SpreadBall(const SpreadParams& params)
-      : partials(*reinterpret_cast<typename Pool::Partials*>(
-            params.partials + i64{blockIdx.x * gridDim.y + blockIdx.y} * bytes)),
+      : partials(static_cast<Partials*>(params.partials)[blockIdx.x * gridDim.y + blockIdx.y]),
         own(params.scan.search.queries.batch.cloud_at(blockIdx.x)),
         cloud(params.scan.search.points.batch.cloud(own.id)) {
     pool.begin(params.scan.tensors, blockIdx.x, cloud.first_row);

@@ -190,9 +190,8 @@ BallPlan::Kernel BallPlan::grid_kernel(CollectorConfig collector, bool in_order)
   const bool helped =
       totals_ && !capped && !in_order && collector.splits() && collector.rows.slices() == 1;
   // Idle ones take time too, which shows beside one wave.
-  const int helpers =
-      std::min({helped ? (choice_.in_waves ? 4 : 1) * multiprocessors_ : 0, most_helpers,
-                totals_room / HelperParams::totals_bytes(collector) * 2});
+  const int helpers = std::min({helped ? (choice_.in_waves ? 4 : 1) * multiprocessors_ : 0,
+                                most_helpers, totals_room / collector.partials_bytes() * 2});
   // With no heavy block to wait for, one can work while the other looks its queries up.
   if (helped && choice_.in_waves) block = {16, 2, block.rows_in_flight};
   if (queue == long_queue_capacity) block = {8, 4, 4};
@@ -249,15 +248,14 @@ void add_spread_scan(Prepared& call, const SearchProblem& search, const Limits& 
   const int slices = collector.rows.slices();
   const int layers = std::clamp(ceil_div(search.params.points.batch.capacity, 1024 * spread_warps),
                                 1, ceil_div(6 * limits.multiprocessors, std::max(queries, 1)));
-  const std::size_t partials =
-      call.reserve(i64{queries} * slices, SpreadParams::partials_bytes(collector.rows));
+  const std::size_t partials = call.reserve(i64{queries} * slices, collector.partials_bytes());
   const cuda::LaunchShape by_query{queries, 32, slices};
   for (int step = 0; step < 3; ++step) {
     call.launch(
         {steps, step},
         step == 1 ? cuda::LaunchShape{queries, 32 * spread_warps, slices, layers} : by_query,
         [=, params = search.params](const Buffers& buffers) {
-          return SpreadParams{{params, tensors_for(buffers)}, buffers.scratch<char>(partials)};
+          return SpreadParams{{params, tensors_for(buffers)}, buffers.scratch(partials)};
         });
   }
 }
