@@ -123,11 +123,9 @@ class Contenders {
 
  private:
   // A slot of the team's lists, which one thread looks after.
-  struct Slot {
+  struct Slot : Contender<Scalar> {
     int block;  // its rank; -1 if there is none
     int number;
-    Rank rank;
-    Reach<Scalar> reach;
     bool counts;  // in this round
   };
 

@@ -15,8 +15,9 @@ VICINO_DEVICE void insert_sites(const MapParams& params) {
   const int row = blockIdx.x * site_threads + threadIdx.x;
   follow_previous_kernel();
   if (row >= side.rows.sites.count) return;
-  side.checked[row] = bit_cast<Pack<int, 4>>(side.rows.sites.checked(row));
-  side.rows.insert(row);
+  const Site site = side.rows.sites.checked(row);
+  side.checked[row] = bit_cast<Pack<int, 4>>(site);
+  side.rows.insert(site, row);
 }
 
 // The rows of the sites along a line from `first` on. Their slots are loaded together, and then

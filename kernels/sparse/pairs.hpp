@@ -17,9 +17,7 @@ struct MapSide {
 
   VICINO_INLINE int& pair(int tap, int row) const { return pairs[i64{tap} * sites.count + row]; }
 
-  VICINO_INLINE void insert(int row) const {
-    if (row >= sites.count) return;
-    const Site site = sites.checked(row);
+  VICINO_INLINE void insert(const Site& site, int row) const {
     if (site.exists() && table.insert(sites, site, row).before != SiteTable::vacant)
       lower_word(distinct, 0);
   }

@@ -144,8 +144,11 @@ class Strip {
 
 void find_pairs(const MapPairs& job) {
   parallel_each(job.rows(), 4096, [job](int row) {
-    job.outputs.insert(row);
-    if (!job.submanifold) job.inputs.insert(row);
+    const auto insert = [row](const MapSide& side) {
+      if (row < side.sites.count) side.insert(side.sites.checked(row), row);
+    };
+    insert(job.outputs);
+    if (!job.submanifold) insert(job.inputs);
   });
   // In a submanifold map, each pair is found from one of its ends.
   std::vector<int> taps(job.window.taps() / (job.submanifold ? 2 : 1));
