@@ -2,6 +2,7 @@
 #pragma once
 
 #include "mlp/elements.cuh"
+#include "mlp/fma.cuh"
 #include "tile/multiply.cuh"
 
 namespace vicino::kernels {
@@ -28,8 +29,8 @@ struct UnitSums : Sums<tile, false> {
   }
 };
 
-// A square that is read by plain loads, from shared or global memory. It lies in strips of eight
-// columns, so that a fragment's elements are close together in either direction.
+// A square that tensor cores read from global memory. It lies in strips of eight columns, so that
+// a fragment's elements are close together in either direction.
 template <class T, Order order>
 struct Strips {
   static constexpr bool in_registers = false;
@@ -56,22 +57,6 @@ struct Strips {
         words[w] = *reinterpret_cast<const u32*>(word);
       }
     }
-  }
-
-  VICINO_DEVICE void load_quad(Quad<T>& quad, u32 first, int more, u32 byte) const {
-    const T* start = data + offset(more, byte / sizeof(T));
-    Pack<T, 4> stored;
-    if constexpr (transposed) {
-      // The thread needs the next row too, so the compiler makes one load of both.
-      VICINO_UNROLL
-      for (int w = 0; w < 4; ++w) {
-        const auto pair = *reinterpret_cast<const Pack<T, 2>*>(start + offset(first & ~1U, w));
-        stored.at[w] = first % 2 == 0 ? pair.at[0] : pair.at[1];
-      }
-    } else {
-      stored = *reinterpret_cast<const Pack<T, 4>*>(start + offset(first, 0));
-    }
-    quad.set(stored);
   }
 
  private:
@@ -109,7 +94,8 @@ struct AcrossPanels {
 template <Tile tile, bool spilled>
 struct Square {
   using T = Stored<tile.type>;
-  static constexpr bool swizzles = !spilled && tile.multiplier != Multiplier::fma;
+  static constexpr bool for_fma = tile.multiplier == Multiplier::fma;
+  static constexpr bool swizzles = !spilled && !for_fma;
   static constexpr bool turned = swizzles && sizeof(T) == 4;
   static constexpr int steps = unit_size / tile.k;
 
@@ -118,6 +104,7 @@ struct Square {
   VICINO_DEVICE static u32 offset(u32 line, u32 column) {
     if constexpr (turned) return in_panels(line, column);
     if constexpr (swizzles) return swizzled(line, column / 8, 8) + column % 8 * sizeof(T);
+    if constexpr (for_fma) return ChunkStrips<T, fma_pitch>::place(line, column) * sizeof(T);
     return Strips<T, Order::along_k>::place(line, column) * sizeof(T);
   }
 
@@ -149,6 +136,8 @@ struct Square {
       return AcrossPanels{start + first};
     } else if constexpr (swizzles) {
       return InShared<tile, order>{start + first};
+    } else if constexpr (for_fma) {
+      return ChunkStrips<T, fma_pitch, order>{&at<T>(0, 0)};
     } else {
       return Strips<T, order>{&at<T>(0, 0) + first / sizeof(T)};
     }
@@ -158,19 +147,18 @@ struct Square {
 // Keeps the compiler from holding one product's operands in registers for the next, which spills.
 VICINO_DEVICE void forget_loads() { asm volatile("" ::: "memory"); }
 
-// One step of a unit's packed weights. A slice is a chunk for each of the group's threads: for
-// tensor cores its fragment, and for FMA, half the slice of row `thread % 64`.
+// One step of a unit's packed weights. A slice is a fragment for each of the group's threads.
 template <Tile tile>
 class WeightStep {
  public:
-  static constexpr bool in_registers = tile.multiplier != Multiplier::fma;
+  static constexpr bool in_registers = true;
   static constexpr bool transposed = false;
 
-  VICINO_DEVICE WeightStep(const char* start, int slices_left) : start_(start) {
+  VICINO_DEVICE WeightStep(const char* start, int slices_left) {
     const auto* own = reinterpret_cast<const Pack<u32, 4>*>(start) + threadIdx.x % group_threads;
     VICINO_UNROLL
     for (int slice = 0; slice < tile.slices(); ++slice) {
-      if (in_registers && slice < slices_left) fragments_[slice] = own[slice * group_threads];
+      if (slice < slices_left) fragments_[slice] = own[slice * group_threads];
     }
   }
 
@@ -180,23 +168,14 @@ class WeightStep {
     for (int w = 0; w < 4; ++w) words[w] = fragments_[slice].at[w];
   }
 
-  VICINO_DEVICE void load_quad(Quad<Stored<tile.type>>& quad, u32 first, int more, u32 byte) const {
-    const u32 chunk = byte / chunk_bytes * unit_size + first + more;
-    quad.set(*reinterpret_cast<const Pack<Stored<tile.type>, 4>*>(start_ + chunk * chunk_bytes +
-                                                                  byte % chunk_bytes));
-  }
-
  private:
-  const char* start_;
   Pack<u32, 4> fragments_[tile.slices()];
 };
 
-// One unit of a packed matrix of `slices` slices, times the operands `square_at(0)` and on.
 template <Tile tile, int slices, class SquareAt>
-VICINO_DEVICE UnitSums<tile> weights_times(const char* matrix, int unit, SquareAt square_at) {
+VICINO_DEVICE UnitSums<tile> product_by_tensor_cores(const char* weights, SquareAt square_at) {
   constexpr int steps = slices / tile.slices();
-  constexpr int unrolled = tile.multiplier != Multiplier::fma && steps == 2 ? 2 : 1;
-  const char* weights = matrix + unit * (slices * unit_slice_bytes);
+  constexpr int unrolled = steps == 2 ? 2 : 1;
   UnitSums<tile> sums;
   WeightStep<tile> next(weights, slices);
 #pragma unroll unrolled
@@ -213,6 +192,19 @@ VICINO_DEVICE UnitSums<tile> weights_times(const char* matrix, int unit, SquareA
     wait_for_multiplies<0>(sums);
   }
   return sums;
+}
+
+// One unit of a packed matrix of `slices` slices, times the operands `square_at(0)` and on.
+template <Tile tile, int slices, class SquareAt>
+VICINO_DEVICE UnitSums<tile> weights_times(const char* matrix, int unit, SquareAt square_at) {
+  using T = Stored<tile.type>;
+  const char* weights = matrix + unit * (slices * unit_slice_bytes);
+  if constexpr (tile.multiplier == Multiplier::fma) {
+    return product_by_fma<UnitSums<tile>, slices * slice_bytes / sizeof(T)>(
+        ChunkStrips<T, unit_size>{reinterpret_cast<const T*>(weights)}, square_at);
+  } else {
+    return product_by_tensor_cores<tile, slices>(weights, square_at);
+  }
 }
 
 }  // namespace vicino::kernels

@@ -21,6 +21,9 @@ inline constexpr int adding_threads = 1024;  // but of the one that adds up a we
 // A unit's sums, in loads of 16 bytes by each thread.
 inline constexpr int unit_quads = unit_size * unit_size / group_threads / 4;
 
+// Without tensor cores, a square has a spare line, which spreads its columns over the banks.
+inline constexpr int fma_pitch = unit_size + 1;
+
 // Which of a unit's 64 lines a thread of its group has, in the upper or lower `half` of its sums.
 VICINO_INLINE constexpr int line_of(int thread, int half) {
   return thread / 32 * 16 + thread % 32 / 4 + 8 * half;
@@ -127,7 +130,8 @@ struct MlpPass {
   }
 
   VICINO_INLINE constexpr int square_bytes() const {
-    return unit_size * unit_size * size_of(kind.type);
+    const int lines = kind.multiplier == Multiplier::fma ? fma_pitch : unit_size;
+    return lines * unit_size * size_of(kind.type);
   }
   VICINO_INLINE constexpr i64 ring_bytes() const { return i64{ring()} * square_bytes(); }
 

@@ -7,7 +7,7 @@
 
 namespace vicino::kernels {
 
-// In the order that WeightStep reads. `number` counts the chunks of all matrices.
+// In the order that weights_times reads. `number` counts the chunks of all matrices.
 template <MlpKind kind>
 VICINO_DEVICE void pack_weights(const MlpParams& params, int number) {
   constexpr int chunk = chunk_bytes / size_of(kind.type);

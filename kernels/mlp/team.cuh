@@ -104,7 +104,11 @@ class Team {
       forget_loads();
       const auto a = square(stage, i).template operand<!OwnSquare::turned>(step);
       const auto b = square(inputs, j).template operand < !OwnSquare::turned && !gathered > (step);
-      if constexpr (OwnSquare::turned) {
+      if constexpr (OwnSquare::for_fma) {
+        Unit product = product_by_fma<Unit, unit_size>(a, [&](int) { return b; });
+        product.for_each(
+            [&](int half, int granule, int n, float term) { sums.at(half, granule, n) += term; });
+      } else if constexpr (OwnSquare::turned) {
         multiply_by_mma<tile.slices()>(sums, a, b);
       } else {
         multiply(sums, a, b);
