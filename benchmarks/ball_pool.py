@@ -130,9 +130,7 @@ class GpuRun:
     def finish(self) -> None:
         import torch
 
-        print(
-            f"The floor is at the card's copy rate, {self.bandwidth / 1e6:.2f} TB/s, or a launch."
-        )
+        print(f"The floor is at the GPU's copy rate, {self.bandwidth / 1e6:.2f} TB/s, or a launch.")
         points, queries, features = (
             torch.randn(4, *shape, device="cuda") for shape in [(512, 3), (64, 3), (512, 32)]
         )

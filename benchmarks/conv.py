@@ -41,7 +41,7 @@ class Layer(NamedTuple):
     stride: int = 1
     dilation: int = 1
     groups: int = 1
-    tf32: bool = False  # float32 on a card too, with TF32 allowed
+    tf32: bool = False  # float32 on a GPU too, with TF32 allowed
     nchw: bool = False
 
     @property

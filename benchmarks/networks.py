@@ -1,6 +1,6 @@
 """Time whole networks: through vicino.optimize, in eager torch, and under torch.compile.
 
-Prints Markdown tables in microseconds. A card runs float16, and the CPU float32. `optimize` itself
+Prints Markdown tables in microseconds. A GPU runs float16, and the CPU float32. `optimize` itself
 compares each result with the model's.
 """
 
@@ -72,11 +72,11 @@ def point_rows(name: str, device: torch.device, options: argparse.Namespace) -> 
     make, in_folder, generated = models.POINT[name]
     cases = scenes.in_folder(options.cases) if options.cases else scenes.generated()
     points = torch.from_numpy(cases[in_folder if options.cases else generated]().points).to(device)
-    fused, on_card = make().to(device), device.type == "cuda"
+    fused, on_gpu = make().to(device), device.type == "cuda"
     ways = {"Fused": fused, "Written out": written_out(fused)}
     if not options.no_compile:
         ways["Written out, compiled"] = compiled(written_out(fused))
-    halves = on_card and options.precision == "float16"
+    halves = on_gpu and options.precision == "float16"
     lowered = partial(torch.autocast, "cuda", enabled=halves, cache_enabled=False)
 
     def run(model: Any, trains: bool) -> None:
@@ -94,7 +94,7 @@ def point_rows(name: str, device: torch.device, options: argparse.Namespace) -> 
                 others["optimize"] = partial(run, vicino.optimize(fused, points), False)
         wall = back_to_back(calls | others, device)
         yield {"Measure": f"{step}, wall time"} | wall | {"optimize": wall.get("optimize", "")}
-        if on_card:
+        if on_gpu:
             times = {way: f"{graph_time(call, 2):,.0f}" for way, call in calls.items()}
             yield {"Measure": f"{step}, as a graph"} | times | {"optimize": ""}
         peaks = {way: f"{peak_bytes(call, device) / 1e6:,.0f}" for way, call in calls.items()}
@@ -171,7 +171,7 @@ def main() -> None:
         "--precision",
         choices=["float16", "tf32", "float32"],
         default="float16",
-        help="of the point networks on a card",
+        help="of the point networks on a GPU",
     )
     add_device_argument(parser)
     options = parser.parse_args()

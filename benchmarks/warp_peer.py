@@ -1,4 +1,4 @@
-"""Maximum ball pooling as one kernel on NVIDIA Warp's hash grid, for the CPU or a card."""
+"""Maximum ball pooling as one kernel on NVIDIA Warp's hash grid, for the CPU or a GPU."""
 
 # Warp reads annotations that are no types, and builds its variables by calls such as int(0).
 # mypy: ignore-errors

@@ -9,7 +9,7 @@ foreach(path backbone ball_pool classifier conv tiles/gemm)
   target_link_libraries(${name} PRIVATE vicino::vicino)
 endforeach()
 
-# This one calls the CUDA runtime itself, to capture a graph. It also runs without a card.
+# This one calls the CUDA runtime itself, to capture a graph. It also runs without a GPU.
 find_package(CUDAToolkit QUIET)
 if(CUDAToolkit_FOUND)
   add_executable(rgbd rgbd.cpp)

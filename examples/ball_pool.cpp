@@ -26,20 +26,20 @@ void pool_on_cpu() {
 }
 
 void pool_on_gpu() {
-  const auto card = vicino::Device::cuda(0);
+  const auto gpu = vicino::Device::cuda(0);
   const auto upload = [&](const auto& host) {
-    vicino::DeviceBuffer buffer(card, sizeof(host));
+    vicino::DeviceBuffer buffer(gpu, sizeof(host));
     buffer.upload(host.data());
     return buffer;
   };
   std::array<float, 2> pooled{};
   const std::array buffers{upload(points), upload(query), upload(features), upload(pooled)};
-  const TensorView p(buffers[0].data(), DType::float32, {3, 3}, card);
-  const TensorView q(buffers[1].data(), DType::float32, {1, 3}, card);
-  const TensorView f(buffers[2].data(), DType::float32, {3, 2}, card);
-  const TensorView out(buffers[3].data(), DType::float32, {1, 2}, card);
+  const TensorView p(buffers[0].data(), DType::float32, {3, 3}, gpu);
+  const TensorView q(buffers[1].data(), DType::float32, {1, 3}, gpu);
+  const TensorView f(buffers[2].data(), DType::float32, {3, 2}, gpu);
+  const TensorView out(buffers[3].data(), DType::float32, {1, 2}, gpu);
 
-  const vicino::DeviceBuffer workspace(card, vicino::ball_pool_workspace_size(p, q, f, radius));
+  const vicino::DeviceBuffer workspace(gpu, vicino::ball_pool_workspace_size(p, q, f, radius));
   vicino::ball_pool(p, q, f, radius, {out}, {.reduce = vicino::Reduce::mean},
                     {.workspace = workspace.data(), .workspace_size = workspace.size()});
   buffers[3].download(pooled.data());

@@ -38,7 +38,7 @@ class Memory {
     std::size_t count = 1;
     for (const std::int64_t size : shape) count *= size;
     if (device_.is_cuda()) {
-      const vicino::DeviceBuffer& buffer = on_card_.emplace_back(device_, 4 * count);
+      const vicino::DeviceBuffer& buffer = on_gpu_.emplace_back(device_, 4 * count);
       if (from != nullptr) buffer.upload(from);
       return {buffer.data(), dtype, shape, device_};
     }
@@ -56,13 +56,13 @@ class Memory {
     const auto* first = static_cast<const float*>(view.data);
     std::vector<float> values(view.shape[0] * view.strides[0]);
     if (!device_.is_cuda()) return {first, first + values.size()};
-    std::ranges::find(on_card_, view.data, &vicino::DeviceBuffer::data)->download(values.data());
+    std::ranges::find(on_gpu_, view.data, &vicino::DeviceBuffer::data)->download(values.data());
     return values;
   }
 
  private:
   vicino::Device device_;
-  std::vector<vicino::DeviceBuffer> on_card_;
+  std::vector<vicino::DeviceBuffer> on_gpu_;
   std::vector<std::vector<float>> on_host_;
 };
 

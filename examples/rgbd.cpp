@@ -38,7 +38,7 @@ class Memory {
   explicit Memory(vicino::Device device) : device_(device) {}
 
   void* take(std::size_t bytes) {
-    if (device_.is_cuda()) return on_card_.emplace_back(device_, bytes).data();
+    if (device_.is_cuda()) return on_gpu_.emplace_back(device_, bytes).data();
     return on_host_.emplace_back(bytes).data();
   }
 
@@ -63,7 +63,7 @@ class Memory {
 
  private:
   vicino::Device device_;
-  std::deque<vicino::DeviceBuffer> on_card_;
+  std::deque<vicino::DeviceBuffer> on_gpu_;
   std::deque<std::vector<char>> on_host_;
 };
 
@@ -139,8 +139,8 @@ cudaGraphExec_t capture(const Pipeline& pipeline, cudaStream_t stream) {
 }  // namespace
 
 int main() try {
-  int cards = 0;
-  const bool on_gpu = cudaGetDeviceCount(&cards) == cudaSuccess && cards > 0;
+  int gpus = 0;
+  const bool on_gpu = cudaGetDeviceCount(&gpus) == cudaSuccess && gpus > 0;
   cudaStream_t stream = nullptr;
   if (on_gpu) check(cudaStreamCreate(&stream));
   Memory memory(on_gpu ? vicino::Device::cuda() : vicino::Device::cpu());

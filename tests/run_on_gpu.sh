@@ -6,7 +6,7 @@ tests=$2
 jobs=$(nproc)
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
-python -c 'from vicino import _core; print(_core.cards()[0].name)'
+python -c 'from vicino import _core; print(_core.gpus()[0].name)'
 
 # Prints a command's output in one piece, and notes a failure.
 stage() {
@@ -37,7 +37,7 @@ examples() {
 # Trained in Python, and run from a bundle with no compiler.
 classifier() {
   local program=("$(dirname "$tests")/classifier" "$scratch/trained") arch
-  arch=$(python -c 'from vicino import _core; print(_core.cards()[0].arch)')
+  arch=$(python -c 'from vicino import _core; print(_core.gpus()[0].arch)')
   python examples/train_pointnet2.py --steps 50 --save "$scratch/trained" &&
     vicino precompile --arch "sm_$arch" -o "$scratch/bundle" -- "${program[@]}" &&
     VICINO_BUNDLE=$scratch/bundle VICINO_NVRTC=none "${program[@]}" cuda
@@ -60,7 +60,7 @@ older() {
 }
 
 # The first sample covers every kernel family, type, channel count and way of capping or loading.
-# racecheck is many times slower, and processes take turns on the card, so its sample has each
+# racecheck is many times slower, and processes take turns on the GPU, so its sample has each
 # kernel that uses shared memory only a few times.
 sanitizers() {
   local -A sample selection

@@ -1,4 +1,4 @@
-// Runs gemm.cu, whose path is the argument, on a CUDA card.
+// Runs gemm.cu, whose path is the argument, on a CUDA GPU.
 #include <fstream>
 #include <iostream>
 #include <iterator>

@@ -1,4 +1,4 @@
-"""Tune conv.cu against torch's convolution, and run it. Needs a CUDA card."""
+"""Tune conv.cu against torch's convolution, and run it. Needs a CUDA GPU."""
 
 from pathlib import Path
 

@@ -31,12 +31,12 @@ struct ConvOptions {
   Activation activation = Activation::none;
   bool same_padding = false;     ///< pad so that the output has the input's size; needs stride 1
   double negative_slope = 0.01;  ///< of leaky_relu
-  bool tf32 = false;             ///< a card may round float32 operands to TF32
+  bool tf32 = false;             ///< a GPU may round float32 operands to TF32
   std::array<std::int64_t, 2> output_padding{0, 0};  ///< for conv_transpose2d only
 };
 
 enum class ConvLoop {
-  automatic,  ///< mma if the card has tensor cores for the type, otherwise fma
+  automatic,  ///< mma if the GPU has tensor cores for the type, otherwise fma
   direct,     ///< no tiles, for thin layers; the tile's numbers are 0
   fma,        ///< tiles on FMA or dp4a instructions
   mma,        ///< tiles on tensor cores
@@ -82,7 +82,7 @@ void conv_transpose2d(const ConvInputs& inputs, const TensorView& out,
                       const ConvOptions& options = {}, const Execution& execution = {});
 
 /// Valid configurations, best guess first. They are for `arch` (75 for sm_75), which needs no GPU,
-/// or else for the inputs' card. For inputs on the CPU, it defaults to VICINO_ARCH or sm_75.
+/// or else for the inputs' GPU. For inputs on the CPU, it defaults to VICINO_ARCH or sm_75.
 std::vector<ConvConfig> conv_configs(const ConvInputs& inputs, const ConvOptions& options = {},
                                      std::optional<int> arch = {});
 

@@ -7,7 +7,7 @@
 
 namespace vicino {
 
-/// Owns memory on a CUDA card, for programs that have no allocator of their own.
+/// Owns memory on a CUDA GPU, for programs that have no allocator of their own.
 class DeviceBuffer {
  public:
   DeviceBuffer(Device device, std::size_t size);

@@ -40,7 +40,7 @@ struct KernelCall {
 
 /// What a tuned kernel must compute. An element may be off by `absolute + relative * |expected|`.
 struct KernelReference {
-  std::vector<TensorView> outputs;   ///< contiguous, on the card or the CPU
+  std::vector<TensorView> outputs;   ///< contiguous, on the GPU or the CPU
   std::optional<double> relative{};  ///< by default 2^-9 for float16, 2^-6 for bfloat16, else 2^-13
   std::optional<double> absolute{};  ///< by default `relative` times the size of ordinary values
   bool in_place = false;             ///< the kernel reads its outputs, so trials start from copies

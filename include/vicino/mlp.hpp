@@ -22,7 +22,7 @@ struct Mlp {
   /// bias, mean and variance. That is the order of a state dict's floats.
   TensorView parameters;
   DType dtype = DType::float32;  ///< of the products and the result, or float16 or bfloat16
-  bool tf32 = false;             ///< a card may round float32 operands to TF32
+  bool tf32 = false;             ///< a GPU may round float32 operands to TF32
 };
 
 /// A neighbour's row is its position relative to its query, its features, and its query's features.

@@ -10,7 +10,7 @@ namespace vicino {
 
 enum class DType { float16, bfloat16, float32, float64, int32, int64, int8, uint16 };
 
-/// The CPU, or one CUDA card.
+/// The CPU, or one CUDA GPU.
 struct Device {
   int ordinal = -1;
 
@@ -43,7 +43,7 @@ struct TensorView {
 
 /// What a call on a GPU needs from its caller. Calls on the CPU ignore it.
 struct Execution {
-  void* stream = nullptr;     ///< a CUstream or cudaStream_t of the card's primary context
+  void* stream = nullptr;     ///< a CUstream or cudaStream_t of the GPU's primary context
   void* workspace = nullptr;  ///< device memory, aligned to 16 bytes; its contents do not matter
   std::size_t workspace_size = 0;
 };

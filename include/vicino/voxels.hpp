@@ -67,7 +67,7 @@ class SparseMap {
   static std::size_t storage_size(const TensorView& sites, const SparseMapOptions& options);
 
   /// On a GPU the map is built on the stream and lives in the workspace, which must outlast its
-  /// use. A strided map without a capacity waits for the card, and allocates its own memory.
+  /// use. A strided map without a capacity waits for the GPU, and allocates its own memory.
   SparseMap(const TensorView& sites, const SparseMapOptions& options,
             const Execution& execution = {});
 

@@ -1,4 +1,4 @@
-// Lets two kernels agree on which of them delivers a maximum's gradient. Only the card knows how
+// Lets two kernels agree on which of them delivers a maximum's gradient. Only the GPU knows how
 // large the balls were: fetching costs by the neighbour, and sending by the query.
 #pragma once
 

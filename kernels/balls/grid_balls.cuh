@@ -32,7 +32,7 @@ template <GridConfig config>
 struct GridBlock {
   using Partials = typename Collector<config.collector>::Partials;
   static constexpr bool splits = config.cap == CapMethod::none && config.collector.splits();
-  // As many as fit beside the queues in 48 KiB, which every card allows.
+  // As many as fit beside the queues in 48 KiB, which every GPU allows.
   static constexpr int slot_count =
       splits ? clamp<int>(10240 / sizeof(Partials), 1, config.warps) : 1;
 

@@ -1,4 +1,4 @@
-// Pools a handful of balls with the whole card. Each warp tests a part of a query's cloud, and
+// Pools a handful of balls with the whole GPU. Each warp tests a part of a query's cloud, and
 // their results meet in global memory, between one launch that opens it and one that stores it.
 #pragma once
 

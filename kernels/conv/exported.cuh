@@ -50,11 +50,11 @@ TensorMap encode(const MapSpec& spec) {
 
 }  // namespace
 
-// Prepares the current card. Call it once. Returns 0 on success.
+// Prepares the current GPU. Call it once. Returns 0 on success.
 extern "C" int init() {
   return reporting_errors([] {
-    int card = 0;
-    check(cudaGetDevice(&card));
+    int gpu = 0;
+    check(cudaGetDevice(&gpu));
     check(cudaFuncSetAttribute(conv_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                config.shared_bytes()));
     const i64 bytes = plan_packing(config.layer, packing, problem, nullptr).pack.bytes();
@@ -62,7 +62,7 @@ extern "C" int init() {
     check(cudaDriverGetVersion(&encoder.driver_version));
     find_in_driver(encoder.tiled, "cuTensorMapEncodeTiled");
     find_in_driver(encoder.im2col, "cuTensorMapEncodeIm2col");
-    check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, card));
+    check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, gpu));
   });
 }
 

@@ -2,7 +2,7 @@
 //
 // Weights are wgmma's A and pixels its B, whose size can be any multiple of 8. Each of two warp
 // groups computes 64 filters of one patch of pixels. They share either the patch or the filters.
-// Where tiles are too few to fill the card, the blocks of a cluster share out one tile's channels.
+// Where tiles are too few to fill the GPU, the blocks of a cluster share out one tile's channels.
 #pragma once
 
 #include "conv/params.hpp"

@@ -76,7 +76,7 @@ VICINO_INLINE Float16 narrow<Float16>(float value) {
 #endif
 }
 
-// Rounds two values at once, where the card can.
+// Rounds two values at once, where the GPU can.
 template <class T>
 VICINO_INLINE Pack<T, 2> narrow_pair(Widened<T> first, Widened<T> second) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800

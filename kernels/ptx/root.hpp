@@ -5,7 +5,7 @@
 
 namespace vicino::kernels {
 
-// Within a millionth, for 0 or a normal number. A card's exact root has a branch, which no load
+// Within a millionth, for 0 or a normal number. A GPU's exact root has a branch, which no load
 // can be moved across.
 VICINO_INLINE float rough_root(float value) {
 #ifdef __CUDA_ARCH__

@@ -1,4 +1,4 @@
-// Operations on one word, for code that the host's threads and a card's both run. Each atomic one
+// Operations on one word, for code that the host's threads and a GPU's both run. Each atomic one
 // returns what the word held before.
 #pragma once
 

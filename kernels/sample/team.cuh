@@ -1,4 +1,4 @@
-// The blocks that sample one cloud together. The card runs them all at once.
+// The blocks that sample one cloud together. The GPU runs them all at once.
 #pragma once
 
 #include "index/warp_box.cuh"

@@ -21,7 +21,7 @@ struct SparseLayer {
   Finish finish;
   VICINO_FIELDS(SparseLayer, type, channels, filters, taps, finish)
 
-  // A card reads rows of `count` elements as whole chunks.
+  // A GPU reads rows of `count` elements as whole chunks.
   VICINO_INLINE constexpr int chunks_of(int count) const {
     return ceil_div(count * size_of(type), chunk_bytes);
   }
@@ -76,7 +76,7 @@ struct SparseConvParams {
   void* out;
 };
 
-// A card's operands are contiguous, with rows of whole chunks.
+// A GPU's operands are contiguous, with rows of whole chunks.
 struct ScheduledConvParams {
   TensorMap weight_map;  // for wgmma
   Schedule schedule;

@@ -98,7 +98,7 @@ struct Distinct {
   int capacity;
   bool padded;            // `sites` has that many rows, however few are needed
   int* site_of_row;       // for points only; `insert` leaves slots in it, or -1
-  int* totals = nullptr;  // on a card, a zero for each block that counts
+  int* totals = nullptr;  // on a GPU, a zero for each block that counts
 
   // `cells` is the source, or a faster form of it.
   template <class Cells>

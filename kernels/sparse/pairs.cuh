@@ -1,4 +1,4 @@
-// A map's tables on a card. Each row looks up all its own neighbours, so that tables are written
+// A map's tables on a GPU. Each row looks up all its own neighbours, so that tables are written
 // once and in order, and need no clearing. blockIdx.y is the side.
 #pragma once
 

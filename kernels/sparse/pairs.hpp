@@ -1,4 +1,4 @@
-// Which rows each tap joins, as both back ends see it. For a card, see pairs.cuh.
+// Which rows each tap joins, as both back ends see it. For a GPU, see pairs.cuh.
 #pragma once
 
 #include "sparse/site_window.hpp"

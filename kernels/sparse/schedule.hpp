@@ -1,4 +1,4 @@
-// On a card, a table of pairs is followed by a schedule: the same rows, sorted so that neighbours
+// On a GPU, a table of pairs is followed by a schedule: the same rows, sorted so that neighbours
 // in it use the same taps. A tile can then skip the taps that none of its rows has. Results do not
 // depend on the order, which varies between runs.
 //

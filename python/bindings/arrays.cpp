@@ -13,8 +13,8 @@
 namespace vicino::python {
 namespace {
 
-using ModulesByCard = std::map<const cuda::Card*, std::vector<const cuda::Module*>>;
-thread_local ModulesByCard* rehearsed = nullptr;
+using ModulesByGpu = std::map<const cuda::Gpu*, std::vector<const cuda::Module*>>;
+thread_local ModulesByGpu* rehearsed = nullptr;
 
 nb::handle numpy() {
   static const nb::handle module = nb::module_::import_("numpy").release();
@@ -192,7 +192,7 @@ nb::object execute(const Prepared& call, const Array& like) {
   };
   if (rehearsed != nullptr) {
     if (const auto missing = call.missing_modules(); !missing.empty())
-      std::ranges::copy(missing, std::back_inserter((*rehearsed)[&cuda::card(call.device)]));
+      std::ranges::copy(missing, std::back_inserter((*rehearsed)[&cuda::gpu(call.device)]));
   } else {
     const OutsidePython outside;
     call.run(std::move(buffers));
@@ -204,14 +204,14 @@ nb::object execute(const Prepared& call, const Array& like) {
 }
 
 void rehearse(nb::handle work) {
-  ModulesByCard needed;
+  ModulesByGpu needed;
   {
-    const auto restore = [](ModulesByCard*) { rehearsed = nullptr; };
-    const std::unique_ptr<ModulesByCard, decltype(restore)> scope(rehearsed = &needed);
+    const auto restore = [](ModulesByGpu*) { rehearsed = nullptr; };
+    const std::unique_ptr<ModulesByGpu, decltype(restore)> scope(rehearsed = &needed);
     work();
   }
   const OutsidePython outside;
-  for (const auto& [card, modules] : needed) cuda::load_together(modules, *card);
+  for (const auto& [gpu, modules] : needed) cuda::load_together(modules, *gpu);
 }
 
 void OutsidePython::run_signal_handlers() {

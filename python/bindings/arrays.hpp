@@ -16,7 +16,7 @@ namespace vicino::python {
 
 namespace nb = nanobind;
 
-// An array on a card, for the command line, which must work without torch.
+// An array on a GPU, for the command line, which must work without torch.
 struct DeviceArray {
   std::optional<DeviceBuffer> buffer;  // none if it only describes a tensor, for planning
   TensorView view;

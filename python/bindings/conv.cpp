@@ -83,7 +83,7 @@ class ConvCall {
   nb::object chosen() const {
     const ops::Conv2d call = checked();
     if (!call.device.is_cuda() || call.is_idle()) return nb::none();
-    return to_python(conv::chosen_plan(call.problem, cuda::card(call.device)).config);
+    return to_python(conv::chosen_plan(call.problem, cuda::gpu(call.device)).config);
   }
 
   nb::tuple tune(const TuningProgress& progress) const {

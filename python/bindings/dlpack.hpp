@@ -37,14 +37,14 @@ struct Exchange {
     const auto* type = std::ranges::find_if(dtypes, [&](const DTypeInfo& info) {
       return info.dlpack_code == tensor.dtype.code && 8 * size_of(info.dtype) == tensor.dtype.bits;
     });
-    const bool on_card = tensor.device.device_type == nb::device::cuda::value;
+    const bool on_gpu = tensor.device.device_type == nb::device::cuda::value;
     if (type == dtypes.end() || tensor.ndim > TensorView::max_rank || tensor.data == nullptr ||
-        (!on_card && tensor.device.device_type != nb::device::cpu::value)) {
+        (!on_gpu && tensor.device.device_type != nb::device::cpu::value)) {
       return std::nullopt;
     }
     TensorView view(static_cast<char*>(tensor.data) + tensor.byte_offset, type->dtype,
                     std::span(tensor.shape, tensor.ndim),
-                    on_card ? Device::cuda(tensor.device.device_id) : Device::cpu());
+                    on_gpu ? Device::cuda(tensor.device.device_id) : Device::cpu());
     if (tensor.strides != nullptr) std::copy_n(tensor.strides, tensor.ndim, view.strides.begin());
     return view;
   }

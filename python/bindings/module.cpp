@@ -37,22 +37,22 @@ std::string describe_bundle() {
 }
 
 void bind_system(nb::module_& module) {
-  using cuda::Card;
-  nb::class_<Card>(module, "Card")
-      .def_ro("name", &Card::name)
-      .def_ro("arch", &Card::arch)
-      .def_ro("code_path", &Card::code_path)
-      .def_ro("multiprocessors", &Card::multiprocessors)
-      .def_ro("memory", &Card::memory);
-  module.def("cards", [] {
-    nb::list cards;
-    for (int i = 0; i < cuda::card_count(); ++i)
-      cards.append(nb::cast(&cuda::card(Device::cuda(i)), nb::rv_policy::reference));
-    return cards;
+  using cuda::Gpu;
+  nb::class_<Gpu>(module, "GPU")
+      .def_ro("name", &Gpu::name)
+      .def_ro("arch", &Gpu::arch)
+      .def_ro("code_path", &Gpu::code_path)
+      .def_ro("multiprocessors", &Gpu::multiprocessors)
+      .def_ro("memory", &Gpu::memory);
+  module.def("gpus", [] {
+    nb::list gpus;
+    for (int i = 0; i < cuda::gpu_count(); ++i)
+      gpus.append(nb::cast(&cuda::gpu(Device::cuda(i)), nb::rv_policy::reference));
+    return gpus;
   });
   module.def("has_driver", cuda::has_driver);
-  module.def("check_card",
-             [](int ordinal) { cuda::check_usable(cuda::card(Device::cuda(ordinal))); });
+  module.def("check_gpu",
+             [](int ordinal) { cuda::check_usable(cuda::gpu(Device::cuda(ordinal))); });
   module.def("nvrtc_description", [] {
     return concat(cuda::version_text(cuda::compiler_info().version), ", ",
                   cuda::compiler_info().file.string());

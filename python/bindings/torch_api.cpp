@@ -46,7 +46,7 @@ Api* api = nullptr;
 // What CPU builds of torch lack.
 struct CudaApi {
   nb::handle raw_stream = kept(api->module.attr("_C").attr("_cuda_getCurrentRawStream"));
-  nb::handle current_card = kept(api->module.attr("_C").attr("_cuda_getDevice"));
+  nb::handle current_gpu = kept(api->module.attr("_C").attr("_cuda_getDevice"));
   nb::handle empty = kept(api->allocators.attr("_empty_strided_cuda"));
 };
 
@@ -69,7 +69,7 @@ Device device_of(nb::handle tensor, const char* name) {
   }
   if (tensor.attr(api->is_cpu).is(Py_True)) return Device::cpu();
   fail_value(name, " is on ", text_of(tensor.attr("device")),
-             "; it must be on the CPU or a CUDA card");
+             "; it must be on the CPU or a CUDA GPU");
 }
 
 bool says_so(nb::handle function) { return PyObject_IsTrue(function().ptr()) == 1; }
@@ -159,14 +159,14 @@ nb::handle dtype_object(DType dtype) {
   return api->dtype_objects.at(static_cast<std::size_t>(dtype));
 }
 
-// torch.compile's own allocators skip the dispatcher, but know only the current card.
+// torch.compile's own allocators skip the dispatcher, but know only the current GPU.
 Array new_tensor(const Array& like, const TensorView& layout) {
   const nb::object sizes = tuple_of(sizes_of(layout));
   const nb::object strides = tuple_of(std::span(layout.strides).first(layout.rank));
   const nb::handle dtype = dtype_object(layout.dtype);
   const Device device = like.view.device;
   Array array{Array::Kind::torch, {}, layout};
-  if (!device.is_cuda() || nb::cast<int>(cuda_api().current_card()) == device.ordinal) {
+  if (!device.is_cuda() || nb::cast<int>(cuda_api().current_gpu()) == device.ordinal) {
     array.object = (device.is_cuda() ? cuda_api().empty : api->empty_on_cpu)(sizes, strides, dtype);
   } else {
     array.object = like.object.attr("new_empty_strided")(sizes, strides, nb::arg("dtype") = dtype);

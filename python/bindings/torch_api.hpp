@@ -25,7 +25,7 @@ void* current_stream(Device device);
 // Whether sums beside `like` must have the same bits on every run, at some cost.
 bool wants_determinism(const Array& like);
 
-// In matrix products on a card.
+// In matrix products on a GPU.
 bool allows_tf32();
 
 }  // namespace vicino::python::torch

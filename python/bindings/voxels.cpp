@@ -43,7 +43,7 @@ ops::SparseConv read_layer(Arrays& arrays, Any weight, Any bias, Any residual, A
   return {inputs, read_tables(arrays, written, read, mirrored), read_activation(activation), slope};
 }
 
-bool is_on_card(Any traced) { return nb::cast<bool>(traced.attr("is_cuda")); }
+bool is_on_gpu(Any traced) { return nb::cast<bool>(traced.attr("is_cuda")); }
 
 SparseMapOptions window_of(Any kernel, Any stride, Any padding, Any dilation, Any shape,
                            Any capacity) {
@@ -93,7 +93,7 @@ void bind_sites(nb::module_& module) {
     const Traced found = outputs.is_none() ? Traced() : Traced(outputs, "outputs");
     return fake(
         ops::SitePairs::layouts<Traced>({sites, "sites"}, outputs.is_none() ? nullptr : &found,
-                                        kernel[0] * kernel[1] * kernel[2], is_on_card(sites)));
+                                        kernel[0] * kernel[1] * kernel[2], is_on_gpu(sites)));
   });
 }
 
@@ -144,7 +144,7 @@ void bind_features(nb::module_& module) {
     const auto lines = nb::cast<std::int64_t>(nb::int_(written.attr("size")(0)));
     return fake(ops::SparseWeightGradient::layouts<Traced>(
         {features, "features"}, {gradient, "the gradient"},
-        ops::taps_of(lines, is_on_card(written))));
+        ops::taps_of(lines, is_on_gpu(written))));
   });
 }
 

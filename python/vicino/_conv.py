@@ -44,7 +44,7 @@ def conv2d(
         activation: "relu", "relu6", "leaky_relu", "hardswish", "silu" or "gelu".
         residual: Of the result's shape and type.
         negative_slope: Of "leaky_relu".
-        tf32: Let a card round float32 operands to TF32, for its tensor cores.
+        tf32: Let a GPU round float32 operands to TF32, for its tensor cores.
         config: By default the tuned one, or else the planner's first. It is right or refused.
     """
     options = stride, padding, dilation, groups, activation, residual, negative_slope, tf32
@@ -109,7 +109,7 @@ def conv_configs(
 ) -> list[ConvConfig]:
     """List valid configurations for this call of `conv2d`, best guess first.
 
-    They are for `arch`, such as "sm_75", which needs no GPU, or else for the inputs' card. For
+    They are for `arch`, such as "sm_75", which needs no GPU, or else for the inputs' GPU. For
     inputs on the CPU it defaults to VICINO_ARCH, or to sm_75, whose configurations run everywhere.
     """
     options = stride, padding, dilation, groups, activation, residual, negative_slope, tf32

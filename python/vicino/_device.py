@@ -35,12 +35,12 @@ def cpu() -> Device:
     return Device(f"the CPU ({_core.cpu_vector_level()}, {_core.cpu_threads()} threads)")
 
 
-def card(ordinal: int) -> Device:
-    cards = _core.cards()
-    if ordinal >= len(cards):
-        raise ValueError(f"--device is cuda:{ordinal}, but this machine has {len(cards)} cards")
-    _core.check_card(ordinal)
-    return Device(cards[ordinal].name, ordinal)
+def gpu(ordinal: int) -> Device:
+    gpus = _core.gpus()
+    if ordinal >= len(gpus):
+        raise ValueError(f"--device is cuda:{ordinal}, but this machine has {len(gpus)} GPUs")
+    _core.check_gpu(ordinal)
+    return Device(gpus[ordinal].name, ordinal)
 
 
 def check_device_name(setting: str) -> None:
@@ -58,15 +58,15 @@ def choose_device(setting: str) -> Device:
     if setting == "cpu":
         return cpu()
     if setting != "auto":
-        return card(int(setting.partition(":")[2] or 0))
+        return gpu(int(setting.partition(":")[2] or 0))
     reasons = []
     try:
-        count = len(_core.cards()) if _core.has_driver() else 0
+        count = len(_core.gpus()) if _core.has_driver() else 0
     except RuntimeError as error:
         count, reasons = 0, [str(error)]
     for ordinal in range(count):
         try:
-            return card(ordinal)
+            return gpu(ordinal)
         except RuntimeError as error:
             reasons.append(f"cuda:{ordinal}: {error}")
     if reasons:

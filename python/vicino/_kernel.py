@@ -47,7 +47,7 @@ class Kernel:
             arguments: A CUDA tensor or a number for each of the function's parameters.
             shape: (rows, columns) or (rows, columns, layers), which blockIdx.x, y and z cover with
                 tiles. By default, the first output's shape.
-            tile: By default the tuned one, or else one that every card holds.
+            tile: By default the tuned one, or else one that every GPU holds.
         """
         if (torch := sys.modules.get("torch")) is not None and torch.compiler.is_dynamo_compiling():
             torch.compiler.disable(self.__call__)(*arguments, shape=shape, tile=tile)

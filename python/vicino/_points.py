@@ -114,7 +114,7 @@ def radius_search(
     point_offsets: Any = None,
     query_offsets: Any = None,
 ) -> Any:
-    """For each query, find every point within `radius` of it. On a GPU, this waits for the card.
+    """For each query, find every point within `radius` of it. On a GPU, this waits for the GPU.
 
     The arguments are those of `ball_pool`.
 

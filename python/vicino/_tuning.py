@@ -28,9 +28,9 @@ def table(trials: list[Trial], operations: float | None) -> str:
 
 
 def refuse_capture(name: str, *arguments: Any) -> None:
-    on_card = any(getattr(argument, "is_cuda", False) for argument in arguments)
-    if on_card and sys.modules["torch"].cuda.is_current_stream_capturing():
-        raise RuntimeError(f"{name} waits for the card; call it before the graph is captured")
+    on_gpu = any(getattr(argument, "is_cuda", False) for argument in arguments)
+    if on_gpu and sys.modules["torch"].cuda.is_current_stream_capturing():
+        raise RuntimeError(f"{name} waits for the GPU; call it before the graph is captured")
 
 
 def tune(

@@ -57,7 +57,7 @@ def voxelize(
         size: Of a cell: one number or three.
         origin: Likewise.
         shape: The cells on each axis. Without it the grid is unbounded, negative cells included.
-        capacity: Return exactly this many sites, padded with -1, and never wait for a card. Sites
+        capacity: Return exactly this many sites, padded with -1, and never wait for a GPU. Sites
             past it are dropped.
         return_needed: Also return the number of sites, whether or not they fit, with no axes.
         point_lengths: For a padded batch, the B clouds' sizes.
@@ -110,7 +110,7 @@ class SparseMap:
         submanifold: The output sites are the input's, and the kernel is centred. Otherwise they
             are all those whose windows hold an input.
         shape: The input's cells on each axis. Without it the grid is unbounded.
-        capacity: Have exactly this many output sites, padded with -1, and never wait for a card.
+        capacity: Have exactly this many output sites, padded with -1, and never wait for a GPU.
             Sites past it are dropped.
 
     Attributes:

@@ -4,8 +4,8 @@
 #include <array>
 
 #include "base/environment.hpp"
-#include "cuda/card.hpp"
 #include "cuda/compiler.hpp"
+#include "cuda/gpu.hpp"
 
 namespace vicino {
 namespace {
@@ -62,17 +62,17 @@ Limits limits_of(int arch) {
   return typical(arch);
 }
 
-Limits limits_without_card(int otherwise) {
+Limits limits_without_gpu(int otherwise) {
   const std::string setting = environment("VICINO_ARCH");
   return limits_of(setting.empty() ? otherwise : cuda::choose_code_path(90, setting));
 }
 
-Limits limits_of(const cuda::Card& card) {
-  cuda::check_supported(card);
-  Limits limits = typical(card.code_path);
-  limits.multiprocessors = card.multiprocessors;
-  if (card.code_path == card.arch || card.shared_bytes < limits.shared_bytes) {
-    limits.shared_bytes = card.shared_bytes;
+Limits limits_of(const cuda::Gpu& gpu) {
+  cuda::check_supported(gpu);
+  Limits limits = typical(gpu.code_path);
+  limits.multiprocessors = gpu.multiprocessors;
+  if (gpu.code_path == gpu.arch || gpu.shared_bytes < limits.shared_bytes) {
+    limits.shared_bytes = gpu.shared_bytes;
   }
   return limits;
 }

@@ -1,4 +1,4 @@
-// What a card can do. Planners read this, and never an architecture's number.
+// What a GPU can do. Planners read this, and never an architecture's number.
 #pragma once
 
 #include <ostream>
@@ -8,7 +8,7 @@
 #include "vicino/kernel.hpp"
 
 namespace vicino::cuda {
-class Card;
+class Gpu;
 }
 
 namespace vicino {
@@ -35,13 +35,13 @@ struct Limits {
   std::string lacks_room(const kernels::Tile& tile) const;  // shared memory or registers
 };
 
-// Of a typical card of an architecture that Vicino or NVRTC knows.
+// Of a typical GPU of an architecture that Vicino or NVRTC knows.
 Limits limits_of(int arch);
 
 // Of the architecture in VICINO_ARCH, if that is set.
-Limits limits_without_card(int otherwise);
+Limits limits_without_gpu(int otherwise);
 
-// As the card reports them, or under VICINO_ARCH as far as that architecture has them too.
-Limits limits_of(const cuda::Card& card);
+// As the GPU reports them, or under VICINO_ARCH as far as that architecture has them too.
+Limits limits_of(const cuda::Gpu& gpu);
 
 }  // namespace vicino

@@ -58,14 +58,14 @@ Buffers Prepared::buffers(const Execution& execution) const {
   return buffers;
 }
 
-void Prepared::run(Buffers buffers, const cuda::Card* card) const {
+void Prepared::run(Buffers buffers, const cuda::Gpu* gpu) const {
   ops::check_workspace(buffers.execution, workspace);
   std::optional<cuda::ContextScope> scope;
   if (device.is_cuda() && !steps.empty()) {
-    scope.emplace(*(card = card != nullptr ? card : &cuda::card(device)));
+    scope.emplace(*(gpu = gpu != nullptr ? gpu : &cuda::gpu(device)));
     if (const auto missing = missing_modules(); !missing.empty())
-      cuda::load_together(missing, *card);
-    if (standby != nullptr) standby->on(*card);
+      cuda::load_together(missing, *gpu);
+    if (standby != nullptr) standby->on(*gpu);
   }
   for (const auto& step : steps) {
     if (const auto* action = std::get_if<Action>(&step)) {
@@ -73,7 +73,7 @@ void Prepared::run(Buffers buffers, const cuda::Card* card) const {
     } else if (const auto& launch = std::get<Launch>(step); launch.shape.blocks > 0) {
       Launch::Params params;
       launch.write_params(buffers, params);
-      cuda::launch(launch.kernel, launch.shape, &params, *card, buffers.execution.stream);
+      cuda::launch(launch.kernel, launch.shape, &params, *gpu, buffers.execution.stream);
     }
   }
 }
@@ -84,7 +84,7 @@ Prepared plan_on_device(const Operator& call) {
     return {call.device, call.outputs};
   }
   // Without a driver a program can still size its workspaces, and fails only when it runs.
-  return call.plan(cuda::has_driver() ? limits_of(cuda::card(call.device)) : limits_of(90));
+  return call.plan(cuda::has_driver() ? limits_of(cuda::gpu(call.device)) : limits_of(90));
 }
 
 }  // namespace vicino

@@ -75,8 +75,8 @@ struct Prepared {
   // On the outputs that the caller gave.
   Buffers buffers(const Execution& execution) const;
 
-  // A card's steps are queued, on its own card unless another is named.
-  void run(Buffers buffers, const cuda::Card* card = nullptr) const;
+  // A GPU's steps are queued, on its own GPU unless another is named.
+  void run(Buffers buffers, const cuda::Gpu* gpu = nullptr) const;
 };
 
 // A call whose arguments have been checked: a constructor does that, and lays out the outputs.

@@ -75,7 +75,7 @@ std::ptrdiff_t Bundle::current() const { return std::ranges::count_if(cubins, is
 std::string Bundle::mismatch(const Chip& chip, int driver_version) const {
   if (std::ranges::none_of(cubins, is_current)) return "it was made by a Vicino with other kernels";
   if (!chip.runs_machine_code_of(arch)) {
-    return concat("it is for sm_", arch, ", and this is an sm_", chip.arch, " card running sm_",
+    return concat("it is for sm_", arch, ", and this is an sm_", chip.arch, " GPU running sm_",
                   chip.code_path, " code");
   }
   if (nvrtc_version / 1000 > driver_version / 1000) {

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "cuda/card.hpp"
+#include "cuda/gpu.hpp"
 #include "cuda/stream.hpp"
 
 namespace vicino {
@@ -10,7 +10,7 @@ namespace {
 
 void copy(void* to, const void* from, const DeviceBuffer& buffer, void* stream) {
   if (buffer.data() == nullptr) return;
-  const cuda::ContextScope scope(cuda::card(buffer.device()));
+  const cuda::ContextScope scope(cuda::gpu(buffer.device()));
   cuda::copy_and_wait(to, from, buffer.size(), stream);
 }
 
@@ -18,11 +18,11 @@ void copy(void* to, const void* from, const DeviceBuffer& buffer, void* stream) 
 
 DeviceBuffer::DeviceBuffer(Device device, std::size_t size)
     : memory_(nullptr, Free{device}), size_(size) {
-  const cuda::ContextScope scope(cuda::card(device));
+  const cuda::ContextScope scope(cuda::gpu(device));
   if (size == 0) return;
   CUdeviceptr memory = 0;
   cuda::check(cuda::driver().cuMemAlloc(&memory, size),
-              concat("allocating ", size, " bytes on the card").c_str());
+              concat("allocating ", size, " bytes on the GPU").c_str());
   memory_.reset(std::bit_cast<void*>(memory));
 }
 

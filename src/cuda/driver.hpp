@@ -51,7 +51,7 @@ struct Driver {
       find_function<CUresult(float*, CUevent, CUevent)>(library, "cuEventElapsedTime");
 };
 
-// Starts CUDA. Throws if there is no driver or no card.
+// Starts CUDA. Throws if there is no driver or no GPU.
 const Driver& driver();
 
 bool has_driver();

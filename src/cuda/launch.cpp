@@ -22,16 +22,16 @@ class OutsideCapture {
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
-Target target_for(const Card& card) {
-  check_supported(card);
+Target target_for(const Gpu& gpu) {
+  check_supported(gpu);
   const CompilerInfo& compiler = compiler_info();
-  return choose_target(card, driver_version(), compiler.version, compiler.archs);
+  return choose_target(gpu, driver_version(), compiler.version, compiler.archs);
 }
 
-std::string image_of(const Program& program, const Card& card) {
+std::string image_of(const Program& program, const Gpu& gpu) {
   const Bundle* bundle = current_bundle();
   if (bundle != nullptr) {
-    const std::string why = bundle->mismatch(card, driver_version());
+    const std::string why = bundle->mismatch(gpu, driver_version());
     const auto found = bundle->cubins.find(stamped(program.source));
     if (why.empty() && found != bundle->cubins.end()) return found->second;
     try {
@@ -42,27 +42,27 @@ std::string image_of(const Program& program, const Card& card) {
                    ". Run `vicino precompile` again. Nor can it be compiled here: ", error.what());
     }
   }
-  return cached_compile(program, target_for(card));
+  return cached_compile(program, target_for(gpu));
 }
 
 }  // namespace
 
-const Bundle* usable_bundle(const Card& card) {
+const Bundle* usable_bundle(const Gpu& gpu) {
   const Bundle* bundle = current_bundle();
-  return bundle != nullptr && bundle->mismatch(card, driver_version()).empty() ? bundle : nullptr;
+  return bundle != nullptr && bundle->mismatch(gpu, driver_version()).empty() ? bundle : nullptr;
 }
 
-void check_usable(const Card& card) {
-  if (usable_bundle(card) == nullptr) target_for(card);
+void check_usable(const Gpu& gpu) {
+  if (usable_bundle(gpu) == nullptr) target_for(gpu);
 }
 
-const Module::Loaded& Module::on(const Card& card) const {
+const Module::Loaded& Module::on(const Gpu& gpu) const {
   const std::lock_guard lock(mutex_);
   for (const Loaded& loaded : loaded_) {
-    if (loaded.card == &card) return loaded;
+    if (loaded.gpu == &gpu) return loaded;
   }
-  Loaded loaded{&card, image_of(program, card), {}};
-  const ContextScope scope(card);
+  Loaded loaded{&gpu, image_of(program, gpu), {}};
+  const ContextScope scope(gpu);
   const OutsideCapture outside_capture;
   CUmodule module = nullptr;
   check(driver().cuModuleLoadData(&module, loaded.image.c_str()), "loading a kernel");
@@ -78,11 +78,11 @@ const Module::Loaded& Module::on(const Card& card) const {
   return loaded_.emplace_back(std::move(loaded));
 }
 
-void load_together(std::vector<const Module*> modules, const Card& card) {
+void load_together(std::vector<const Module*> modules, const Gpu& gpu) {
   std::ranges::sort(modules);
   modules.erase(std::ranges::unique(modules).begin(), modules.end());
   const int count = static_cast<int>(modules.size());
-  cpu::parallel_for(count, cpu::threads_for(count, 1), [&](int i, int) { modules[i]->on(card); });
+  cpu::parallel_for(count, cpu::threads_for(count, 1), [&](int i, int) { modules[i]->on(gpu); });
 }
 
 kernels::TensorMap encode(const kernels::MapSpec& spec) {
@@ -93,7 +93,7 @@ kernels::TensorMap encode(const kernels::MapSpec& spec) {
   return map;
 }
 
-void launch(KernelRef kernel, const LaunchShape& shape, const void* params, const Card& card,
+void launch(KernelRef kernel, const LaunchShape& shape, const void* params, const Gpu& gpu,
             void* stream) {
   CUlaunchAttribute overlap{};
   overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
@@ -111,9 +111,9 @@ void launch(KernelRef kernel, const LaunchShape& shape, const void* params, cons
       .sharedMemBytes = static_cast<unsigned>(kernel.module.program.shared_bytes),
       .hStream = static_cast<CUstream>(stream),
       .attrs = shape.together ? &together : &overlap,
-      .numAttrs = shape.together || (card.overlaps_launches && !shape.spreads) ? 1U : 0U};
+      .numAttrs = shape.together || (gpu.overlaps_launches && !shape.spreads) ? 1U : 0U};
   void* argument = const_cast<void*>(params);
-  CUfunction function = kernel.module.on(card).kernels[kernel.entry];
+  CUfunction function = kernel.module.on(gpu).kernels[kernel.entry];
   check(driver().cuLaunchKernelEx(&config, function, &argument, nullptr), "launching a kernel");
 }
 

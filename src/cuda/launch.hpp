@@ -1,4 +1,4 @@
-// From a configuration to a running kernel. A card's context must be current throughout.
+// From a configuration to a running kernel. A GPU's context must be current throughout.
 #pragma once
 
 #include <deque>
@@ -6,23 +6,23 @@
 #include <vector>
 
 #include "cuda/bundle.hpp"
-#include "cuda/card.hpp"
+#include "cuda/gpu.hpp"
 #include "cuda/program.hpp"
 #include "ptx/tensor_map.hpp"
 
 namespace vicino::cuda {
 
-// The current bundle, if its kernels run on this card; otherwise null.
-const Bundle* usable_bundle(const Card& card);
+// The current bundle, if its kernels run on this GPU; otherwise null.
+const Bundle* usable_bundle(const Gpu& gpu);
 
-// Throws, saying why, if neither the bundle nor NVRTC can give this card a kernel.
-void check_usable(const Card& card);
+// Throws, saying why, if neither the bundle nor NVRTC can give this GPU a kernel.
+void check_usable(const Gpu& gpu);
 
-// A program, and its kernels on each card that has needed them. It must last until exit.
+// A program, and its kernels on each GPU that has needed them. It must last until exit.
 class Module {
  public:
   struct Loaded {
-    const Card* card;
+    const Gpu* gpu;
     std::string image;
     std::vector<CUfunction> kernels;
   };
@@ -30,9 +30,9 @@ class Module {
   explicit Module(Program program) : program(std::move(program)) {}
 
   // At first, it takes the program from the bundle or the disk cache, or compiles it.
-  const Loaded& on(const Card& card) const;
+  const Loaded& on(const Gpu& gpu) const;
 
-  bool is_loaded() const { return is_loaded_; }  // on any card
+  bool is_loaded() const { return is_loaded_; }  // on any GPU
 
   const Program program;
 
@@ -43,7 +43,7 @@ class Module {
 };
 
 // Loads them on several threads, since each may have to be compiled.
-void load_together(std::vector<const Module*> modules, const Card& card);
+void load_together(std::vector<const Module*> modules, const Gpu& gpu);
 
 struct KernelRef {
   const Module& module;
@@ -56,7 +56,7 @@ struct LaunchShape {
   int slices = 1;         // gridDim.y
   int layers = 1;         // gridDim.z
   bool together = false;  // all blocks run at once, and so may wait for each other
-  // It starts on an idle card. Otherwise a few long blocks may all land on the first
+  // It starts on an idle GPU. Otherwise a few long blocks may all land on the first
   // multiprocessors that the kernel before leaves room on.
   bool spreads = false;
 };
@@ -64,7 +64,7 @@ struct LaunchShape {
 kernels::TensorMap encode(const kernels::MapSpec& spec);
 
 // Queues a kernel that takes one struct. It must begin with follow_previous_kernel().
-void launch(KernelRef kernel, const LaunchShape& shape, const void* params, const Card& card,
+void launch(KernelRef kernel, const LaunchShape& shape, const void* params, const Gpu& gpu,
             void* stream);
 
 }  // namespace vicino::cuda

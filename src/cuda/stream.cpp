@@ -44,7 +44,7 @@ void copy_and_wait(void* to, const void* from, std::size_t size, void* stream) {
   check(driver().cuMemcpyAsync(std::bit_cast<CUdeviceptr>(to), std::bit_cast<CUdeviceptr>(from),
                                size, queue),
         "copying a buffer");
-  check(driver().cuStreamSynchronize(queue), "waiting for the card");
+  check(driver().cuStreamSynchronize(queue), "waiting for the GPU");
 }
 
 Stream::Stream() : stream_(nullptr, driver().cuStreamDestroy) {

@@ -1,4 +1,4 @@
-// Work on streams, a stream of our own, and timing. A card's context must be current throughout.
+// Work on streams, a stream of our own, and timing. A GPU's context must be current throughout.
 #pragma once
 
 #include <functional>
@@ -29,7 +29,7 @@ class Stream {
   Owned<CUstream_st> stream_;
 };
 
-// The device time, in seconds, of what `queue` puts on the stream. A first call keeps the card busy
+// The device time, in seconds, of what `queue` puts on the stream. A first call keeps the GPU busy
 // while the second is queued.
 double time_second_of_two(CUstream stream, const std::function<void()>& queue);
 

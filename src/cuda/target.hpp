@@ -1,4 +1,4 @@
-// What to compile for, given a card, a driver and a compiler. Needs none of them.
+// What to compile for, given a GPU, a driver and a compiler. Needs none of them.
 #pragma once
 
 #include <span>
@@ -14,7 +14,7 @@ struct Target {
   std::string name() const;
 };
 
-// What decides which code a card runs.
+// What decides which code a GPU runs.
 struct Chip {
   int arch;       // 90 for sm_90
   int code_path;  // the architecture whose code runs: `arch`, or VICINO_ARCH
@@ -23,10 +23,10 @@ struct Chip {
   bool runs_machine_code_of(int other) const;
 };
 
-// The architecture whose code runs on a card, given the value of VICINO_ARCH.
-int choose_code_path(int card_arch, const std::string& setting);
+// The architecture whose code runs on a GPU, given the value of VICINO_ARCH.
+int choose_code_path(int gpu_arch, const std::string& setting);
 
-// Throws for a card before Turing.
+// Throws for a GPU before Turing.
 void check_supported(const Chip& chip);
 
 // Versions are as in 13000 for CUDA 13.0. `nvrtc_archs` is ascending.

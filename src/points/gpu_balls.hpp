@@ -10,9 +10,9 @@ struct BallChoice {
   bool scan;  // rather than a grid; it needs a finite limit, or wide points, which need it
   bool many;  // queries
   int cap;
-  bool spread = false;    // the queries are too few to fill the card, so add_spread_scan is faster
+  bool spread = false;    // the queries are too few to fill the GPU, so add_spread_scan is faster
   bool sieve = false;     // a scan that skips most points; the batch must not be packed
-  bool in_waves = false;  // there are more queries than the card takes at once
+  bool in_waves = false;  // there are more queries than the GPU takes at once
   int part = 2048;        // candidates, of a ball that several blocks pool
 };
 

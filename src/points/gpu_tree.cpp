@@ -61,9 +61,9 @@ bool needs_tree(const NearestProblem& problem) {
 
 TreeFor tree_of(Prepared& call, const NearestProblem& problem) {
   const CoordinateTypes types = problem.coordinates;
-  if (problem.trees && problem.trees->on_card &&
+  if (problem.trees && problem.trees->on_gpu &&
       CoordinateTypes{types.points, types.points}.scalar() == types.scalar()) {
-    return [tree = *problem.trees->on_card](const Buffers&) { return tree; };
+    return [tree = *problem.trees->on_gpu](const Buffers&) { return tree; };
   }
   return add_tree(call, types, problem.params.points, problem.params.queries.batch.rows);
 }

@@ -33,7 +33,7 @@ class KeptTrees {
   }
 
   // In the points' own scalar type.
-  std::optional<kernels::Tree> on_card;
+  std::optional<kernels::Tree> on_gpu;
 
  private:
   kernels::Clouds points_;

@@ -32,8 +32,8 @@ std::string describe(std::size_t element, std::size_t elements) {
 
 }  // namespace
 
-Bench::Bench(const cuda::Card& card)
-    : card_(card), scope_(card), tally_(Device::cuda(card.ordinal), sizeof(Differences)) {}
+Bench::Bench(const cuda::Gpu& gpu)
+    : gpu_(gpu), scope_(gpu), tally_(Device::cuda(gpu.ordinal), sizeof(Differences)) {}
 
 void* Bench::Output::inside(const DeviceBuffer& guarded) const {
   return static_cast<char*>(guarded.data()) + guard_elements * size_of(type);
@@ -50,12 +50,12 @@ void* Bench::add_output(const TensorView& layout, Tolerance tolerance, const voi
                       {layout.device, bytes}});
   const Output& output = outputs_.back();
   cuda::fill(output.expected.data(), poison, bytes, stream_.get());
-  cuda::check(cuda::driver().cuCtxSynchronize(), "waiting for the card");
+  cuda::check(cuda::driver().cuCtxSynchronize(), "waiting for the GPU");
   return output.inside(output.expected);
 }
 
 void Bench::launch(cuda::KernelRef kernel, const void* params) const {
-  cuda::launch(kernel, {8 * card_.multiprocessors, verify_threads}, params, card_, stream_.get());
+  cuda::launch(kernel, {8 * gpu_.multiprocessors, verify_threads}, params, gpu_, stream_.get());
 }
 
 std::string Bench::verify(const Prepared& call, const Buffers& buffers) const {
@@ -66,7 +66,7 @@ std::string Bench::verify(const Prepared& call, const Buffers& buffers) const {
                         output.elements * size_of(output.type), stream_.get());
   }
   cuda::fill(buffers.execution.workspace, poison, buffers.execution.workspace_size, stream_.get());
-  call.run(buffers, &card_);
+  call.run(buffers, &gpu_);
 
   for (const Output& output : outputs_) {
     cuda::fill(tally_.data(), 0, tally_.size(), stream_.get());
@@ -90,7 +90,7 @@ double Bench::microseconds(const Prepared& call, const Buffers& buffers) const {
   constexpr int calls = 10;
   constexpr double budget = 5e-3;  // seconds; slow kernels get fewer replays
   const auto replay = stream_.record([&] {
-    for (int i = 0; i < calls; ++i) call.run(buffers, &card_);
+    for (int i = 0; i < calls; ++i) call.run(buffers, &gpu_);
   });
   const auto measure = [&] { return time_replay(call.device, stream_.get(), replay); };
   return sample_times(measure, 1, 5, budget).median * 1e6 / calls;
@@ -110,14 +110,14 @@ std::vector<Outcome> Bench::race(int candidates, const std::function<Prepared(in
     outcomes[i].candidate = i;
     attempt(outcomes[i], [&] {
       calls[i] = prepare(i);
-      for (const Launch* launch : calls[i].launches()) launch->kernel.module.on(card_);
+      for (const Launch* launch : calls[i].launches()) launch->kernel.module.on(gpu_);
     });
     ++compiled;
   });
   report("compiling", candidates);
 
   const DeviceBuffer workspace(
-      Device::cuda(card_.ordinal),
+      Device::cuda(gpu_.ordinal),
       std::ranges::max_element(calls, {}, &Prepared::workspace)->workspace);
   Buffers buffers{.execution = {stream_.get(), workspace.data(), workspace.size()}};
   std::ranges::transform(outputs_, buffers.outputs.begin(),
@@ -135,7 +135,7 @@ std::vector<Outcome> Bench::race(int candidates, const std::function<Prepared(in
 
   verify_all("verifying");
   set_inputs(true);
-  // There and back, so that the card's slowing down under load favours nobody.
+  // There and back, so that the GPU's slowing down under load favours nobody.
   for (int turn = 0; turn < 2 * candidates; ++turn) {
     const int i = std::min(turn, 2 * candidates - 1 - turn);
     attempt(outcomes[i], [&] { outcomes[i].microseconds += microseconds(calls[i], buffers) / 2; });

@@ -19,7 +19,7 @@ struct Outcome {
 // Candidates write to outputs of its own, which lie between guards.
 class Bench {
  public:
-  explicit Bench(const cuda::Card& card);
+  explicit Bench(const cuda::Gpu& gpu);
 
   // Returns the memory that the caller must fill with the right values. Each candidate's output
   // starts as rubbish, or else as a copy of `start`.
@@ -51,7 +51,7 @@ class Bench {
   std::string verify(const Prepared& call, const Buffers& buffers) const;
   double microseconds(const Prepared& call, const Buffers& buffers) const;
 
-  const cuda::Card& card_;
+  const cuda::Gpu& gpu_;
   cuda::ContextScope scope_;
   cuda::Stream stream_;
   DeviceBuffer tally_;

@@ -12,10 +12,10 @@ namespace vicino::tune {
 static cuda::Shelf shelf() { return {cuda::cache_folder(), "tuning", 1}; }
 
 // With a bundle there may be no NVRTC. Records then belong to the one that made the bundle.
-std::string machine_of(const cuda::Card& card) {
+std::string machine_of(const cuda::Gpu& gpu) {
   const cuda::Bundle* bundle = cuda::current_bundle();
-  return concat(card.name, ", ", card.multiprocessors, " multiprocessors, sm_", card.code_path,
-                '\n', bundle != nullptr ? bundle->toolchain : cuda::toolchain());
+  return concat(gpu.name, ", ", gpu.multiprocessors, " multiprocessors, sm_", gpu.code_path, '\n',
+                bundle != nullptr ? bundle->toolchain : cuda::toolchain());
 }
 
 std::optional<Record> read_record(const std::string& key) {

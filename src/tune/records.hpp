@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "cuda/card.hpp"
+#include "cuda/gpu.hpp"
 #include "vicino/kernel.hpp"
 
 namespace vicino::tune {
@@ -16,8 +16,8 @@ struct Record {
   bool operator==(const Record&) const = default;
 };
 
-// Names the card and the toolchain. A key starts with it.
-std::string machine_of(const cuda::Card& card);
+// Names the GPU and the toolchain. A key starts with it.
+std::string machine_of(const cuda::Gpu& gpu);
 
 std::optional<Record> read_record(const std::string& key);
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cuda/card.hpp"
+#include "cuda/gpu.hpp"
 #include "cuda/stream.hpp"
 #include "tune/measure.hpp"
 
@@ -30,9 +30,9 @@ Times sample_times(const std::function<double()>& measure, int least, int most, 
 
 double time_call(Device device, const std::function<void()>& call) {
   std::optional<cuda::ContextScope> scope;
-  if (device.is_cuda()) scope.emplace(cuda::card(device));
+  if (device.is_cuda()) scope.emplace(cuda::gpu(device));
   const auto when_idle = [&] {
-    if (scope) cuda::check(cuda::driver().cuCtxSynchronize(), "waiting for the card");
+    if (scope) cuda::check(cuda::driver().cuCtxSynchronize(), "waiting for the GPU");
     return std::chrono::steady_clock::now();
   };
   const auto start = when_idle();
@@ -41,7 +41,7 @@ double time_call(Device device, const std::function<void()>& call) {
 }
 
 double time_replay(Device device, void* stream, const std::function<void()>& replay) {
-  const cuda::ContextScope scope(cuda::card(device));
+  const cuda::ContextScope scope(cuda::gpu(device));
   return cuda::time_second_of_two(static_cast<CUstream>(stream), replay);
 }
 

@@ -49,8 +49,8 @@ Strided strided(const TensorView& tensor) {
   return {tensor.data, tensor.strides[0], has_columns ? tensor.strides[tensor.rank - 1] : 1};
 }
 
-std::int64_t taps_of(std::int64_t lines, bool on_card) {
-  return on_card ? Schedule::taps_in(lines) : lines;
+std::int64_t taps_of(std::int64_t lines, bool on_gpu) {
+  return on_gpu ? Schedule::taps_in(lines) : lines;
 }
 
 ClearParams::Array cleared(void* data, std::size_t bytes, u32 word) {

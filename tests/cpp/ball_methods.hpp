@@ -12,7 +12,7 @@
 namespace vicino::test {
 
 struct Method {
-  const cpu::BallSearch* on_cpu;  // null on a card
+  const cpu::BallSearch* on_cpu;  // null on a GPU
   Limits limits;
   bool scan;
   bool spread = false;
@@ -32,7 +32,7 @@ struct Method {
 };
 
 // Calls `check(method)` with a scan and a grid. The CPU also has trees, and each at every vector
-// level. On a card, planning for one multiprocessor gives small problems the plans of large ones.
+// level. On a GPU, planning for one multiprocessor gives small problems the plans of large ones.
 template <class Check>
 void for_each_method(const BallOperator& call, Check check) {
   const SearchProblem& problem = call.search;
@@ -40,7 +40,7 @@ void for_each_method(const BallOperator& call, Check check) {
   for (const bool scan : {false, true}) {
     if (call.device.is_cuda()) {
       if (params.points.wide() ? !scan : scan && std::isinf(params.limit)) continue;
-      Limits limits = limits_of(card_as(0));
+      Limits limits = limits_of(gpu_as(0));
       for (const int multiprocessors : {1, 132}) {
         SCOPED_TRACE(testing::Message() << multiprocessors << " multiprocessors, scan " << scan);
         limits.multiprocessors = multiprocessors;

@@ -196,12 +196,11 @@ testing::AssertionResult ConvCase::output_is_right() {
   return testing::AssertionSuccess();
 }
 
-testing::AssertionResult ConvCase::is_right_with(const conv::ConvPlan& plan,
-                                                 const cuda::Card& card) {
+testing::AssertionResult ConvCase::is_right_with(const conv::ConvPlan& plan, const cuda::Gpu& gpu) {
   const ConvProblem problem = problem_on(Device::cuda());
-  run_plan(plan.launches(problem, limits_of(card), {problem.device}), {{problem.params.out.data}},
-           &card);
-  return output_is_right() << " with " << plan.config << " on sm_" << card.code_path;
+  run_plan(plan.launches(problem, limits_of(gpu), {problem.device}), {{problem.params.out.data}},
+           &gpu);
+  return output_is_right() << " with " << plan.config << " on sm_" << gpu.code_path;
 }
 
 }  // namespace vicino::test

@@ -34,7 +34,7 @@ class ConvCase {
   ops::ConvTranspose2d transposed_on(Device device);
   testing::AssertionResult output_is_right();
 
-  testing::AssertionResult is_right_with(const conv::ConvPlan& plan, const cuda::Card& card);
+  testing::AssertionResult is_right_with(const conv::ConvPlan& plan, const cuda::Gpu& gpu);
 
  private:
   ConvInputs inputs_on(Device device);

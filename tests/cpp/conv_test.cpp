@@ -70,25 +70,25 @@ class GpuConv : public testing::TestWithParam<int> {};
 TEST_P(GpuConv, EveryLoopMatchesTheReference) {
   VICINO_NEEDS_GPU();
   ConvCase call(random_spec(GetParam()));
-  const cuda::Card& card = card_as(0, 3);
+  const cuda::Gpu& gpu = gpu_as(0, 3);
   const ConvProblem problem = call.problem_on(Device::cpu());
   std::map<ConvLoop, std::vector<conv::ConvPlan>> by_loop;
-  for (const conv::ConvPlan& plan : conv::ranked_plans(problem, limits_of(card))) {
+  for (const conv::ConvPlan& plan : conv::ranked_plans(problem, limits_of(gpu))) {
     by_loop[plan.config.loop].push_back(plan);
   }
   by_loop[ConvLoop::fma].push_back(
-      conv::plan_conv(problem, {64, 32, 32, 2, 64, ConvLoop::fma}, limits_of(card)));
+      conv::plan_conv(problem, {64, 32, 32, 2, 64, ConvLoop::fma}, limits_of(gpu)));
   Random random(GetParam());
   for (const auto& [loop, plans] : by_loop) {
-    EXPECT_TRUE(call.is_right_with(plans[random.below(plans.size())], card));
+    EXPECT_TRUE(call.is_right_with(plans[random.below(plans.size())], gpu));
   }
 }
 
 TEST_P(GpuConv, TransposedIsExact) {
   VICINO_NEEDS_GPU();
   ConvCase call(random_transposed_spec(GetParam()));
-  const cuda::Card& card = card_as(0, 3);
-  const Limits limits = limits_of(card);
+  const cuda::Gpu& gpu = gpu_as(0, 3);
+  const Limits limits = limits_of(gpu);
   Random random(GetParam());
   for (const bool chosen : {true, false}) {
     const ops::ConvTranspose2d transposed = call.transposed_on(Device::cuda());
@@ -97,7 +97,7 @@ TEST_P(GpuConv, TransposedIsExact) {
       const std::vector<conv::ConvPlan> plans = conv::ranked_plans(part, limits);
       plan = plans[random.below(plans.size())].launches(part, limits, std::move(plan));
     }
-    run_plan(plan, {{transposed.outputs[0].data}}, &card);
+    run_plan(plan, {{transposed.outputs[0].data}}, &gpu);
     EXPECT_TRUE(call.output_is_right()) << (chosen ? "as chosen" : "on random loops");
   }
 }
@@ -126,11 +126,11 @@ TEST_P(GpuTiles, AreExactOrRefused) {
       for (const int threads : {128, 256}) {
         for (ConvCase& call : calls) {
           const auto result = conv::try_plan(call.problem_on(Device::cpu()),
-                                             {m, n, k, stages, threads}, limits_of(card_as(arch)));
+                                             {m, n, k, stages, threads}, limits_of(gpu_as(arch)));
           const auto* plan = std::get_if<conv::ConvPlan>(&result);
           EXPECT_EQ(plan != nullptr, 2 * (m + n) * k * stages <= shared && m * n / threads <= 255);
           if (plan == nullptr) continue;
-          EXPECT_TRUE(call.is_right_with(*plan, card_as(arch)));
+          EXPECT_TRUE(call.is_right_with(*plan, gpu_as(arch)));
         }
       }
     }
@@ -145,7 +145,7 @@ INSTANTIATE_TEST_SUITE_P(Sweep, GpuTiles,
 // The extremes of what a user may ask for, beyond the planner's own list.
 TEST(GpuConvConfig, UnusualOnesAreExact) {
   VICINO_NEEDS_GPU();
-  const cuda::Card& card = card_as(0);
+  const cuda::Gpu& gpu = gpu_as(0);
   for (const auto& [dtype, config] : std::initializer_list<std::pair<DType, ConvConfig>>{
            {DType::float16, {16, 32, 128, 5, 32}},
            {DType::float16, {128, 64, 16, 10, 512}},
@@ -156,7 +156,7 @@ TEST(GpuConvConfig, UnusualOnesAreExact) {
     spec.dtype = dtype;
     ConvCase call(spec);
     const ConvProblem problem = call.problem_on(Device::cpu());
-    EXPECT_TRUE(call.is_right_with(conv::plan_conv(problem, config, limits_of(card)), card));
+    EXPECT_TRUE(call.is_right_with(conv::plan_conv(problem, config, limits_of(gpu)), gpu));
   }
 }
 
@@ -187,15 +187,15 @@ void expect_listed_tiles_exact(const ConvSpec& spec, bool split, int part) {
   ConvCase call(spec);
   const ConvProblem problem = call.problem_on(Device::cpu());
   // On three multiprocessors, persistent blocks take many tiles each.
-  const cuda::Card& card = card_as(90, split ? 0 : 3);
-  const Limits limits = limits_of(card);
+  const cuda::Gpu& gpu = gpu_as(90, split ? 0 : 3);
+  const Limits limits = limits_of(gpu);
   std::vector<ConvConfig> configs = conv::hopper_configs(problem, limits);
   std::erase_if(configs, [&](const ConvConfig& config) { return (config.block_k > 64) != split; });
   ASSERT_GT(configs.size(), 64U);
   for (std::size_t i = part; i < configs.size(); i += 48) {
     ConvConfig config = configs[i];
     if (i % 5 == 0) config.stages = 2;
-    EXPECT_TRUE(call.is_right_with(conv::plan_conv(problem, config, limits), card));
+    EXPECT_TRUE(call.is_right_with(conv::plan_conv(problem, config, limits), gpu));
   }
 }
 
@@ -322,8 +322,8 @@ TEST_P(GpuLoops, ListedTilesAreExact) {
   const auto [loop, spec] = loop_cases().at(GetParam());
   const bool on_hopper = loop == ConvLoop::halo || loop == ConvLoop::im2col;
   // With more multiprocessors, tiles are few enough to be split.
-  const cuda::Card& card = card_as(0, GetParam() % 2 == 0 ? 30 : 3);
-  const Limits limits = limits_of(card);
+  const cuda::Gpu& gpu = gpu_as(0, GetParam() % 2 == 0 ? 30 : 3);
+  const Limits limits = limits_of(gpu);
   if ((on_hopper && !limits.has_wgmma()) || (spec.options.tf32 && !limits.has_tf32()))
     GTEST_SKIP() << "this architecture lacks the loop";
   ConvCase call(spec);
@@ -331,7 +331,7 @@ TEST_P(GpuLoops, ListedTilesAreExact) {
   std::erase_if(plans, [wanted = loop](const auto& plan) { return plan.config.loop != wanted; });
   ASSERT_GE(plans.size(), 3U);
   for (std::size_t i = 0; i < plans.size(); i += plans.size() / 8 + 1)
-    EXPECT_TRUE(call.is_right_with(plans[i], card));
+    EXPECT_TRUE(call.is_right_with(plans[i], gpu));
 }
 
 INSTANTIATE_TEST_SUITE_P(Sweep, GpuLoops, testing::Range(0, static_cast<int>(loop_cases().size())));
@@ -348,11 +348,11 @@ TEST_P(GpuStem, EveryListedTileIsExact) {
                  .taps = {3, channels == 3 ? 7 : 3},
                  .bias = true,
                  .options = {.stride = {2, channels < 8 ? 2 : 1}, .padding = {1, 3}}});
-  const cuda::Card& card = card_as(0, 2);
+  const cuda::Gpu& gpu = gpu_as(0, 2);
   int tiles = 0;
-  for (const auto& plan : conv::ranked_plans(call.problem_on(Device::cpu()), limits_of(card))) {
+  for (const auto& plan : conv::ranked_plans(call.problem_on(Device::cpu()), limits_of(gpu))) {
     if (plan.config.loop != ConvLoop::stem) continue;
-    EXPECT_TRUE(call.is_right_with(plan, card));
+    EXPECT_TRUE(call.is_right_with(plan, gpu));
     ++tiles;
   }
   EXPECT_GT(tiles, 10);

@@ -13,7 +13,7 @@ TEST(GpuTuner, NeverChoosesAWrongCandidate) {
   VICINO_NEEDS_GPU();
   const TemporaryFolder cache;
   const Setting setting("VICINO_CACHE_DIR", cache.path);
-  const cuda::Card& card = card_as(0);
+  const cuda::Gpu& gpu = gpu_as(0);
   ConvCase call({.dtype = DType::int8,
                  .images = 128,
                  .height = 18,
@@ -24,7 +24,7 @@ TEST(GpuTuner, NeverChoosesAWrongCandidate) {
   const ConvProblem& problem = checked.problem;
   std::vector<conv::ConvPlan> plans;
   for (int stages = 1; stages <= 6; ++stages) {
-    plans.push_back(conv::plan_conv(problem, {256, 32, 32, stages, 128}, limits_of(card)));
+    plans.push_back(conv::plan_conv(problem, {256, 32, 32, stages, 128}, limits_of(gpu)));
   }
 
   // The one right candidate runs first, so its results are in the buffer, and it is the slowest.
@@ -33,7 +33,7 @@ TEST(GpuTuner, NeverChoosesAWrongCandidate) {
     if (stages == 2) --copy.params.extent.images;  // one image is one tile
     Prepared prepared{copy.device};
     for (int run = 0; run < (stages == 1 ? 5 : 1); ++run)
-      prepared = plan.launches(copy, limits_of(card), prepared);
+      prepared = plan.launches(copy, limits_of(gpu), prepared);
     prepared.steps.emplace_back([=](const Buffers& buffers) {
       if (stages == 6) fail_runtime("the launch failed");
       if (stages < 3) return;
@@ -43,7 +43,7 @@ TEST(GpuTuner, NeverChoosesAWrongCandidate) {
     });
     return prepared;
   };
-  const ConvTuning tuning = conv::tune_plans(checked, plans, card, launch, {});
+  const ConvTuning tuning = conv::tune_plans(checked, plans, gpu, launch, {});
 
   const std::vector<std::pair<Verdict, std::string>> expected{
       {Verdict::right, ""},
@@ -58,9 +58,9 @@ TEST(GpuTuner, NeverChoosesAWrongCandidate) {
     EXPECT_EQ(std::pair(trial.verdict, trial.problem), expected.at(trial.config.stages - 1));
   }
   EXPECT_TRUE(tuning.stored);
-  EXPECT_EQ(conv::chosen_plan(problem, card).config.stages, 1);
+  EXPECT_EQ(conv::chosen_plan(problem, gpu).config.stages, 1);
   EXPECT_TRUE(fails_with(Error::Kind::runtime, "no candidate was right", [&] {
-    conv::tune_plans(checked, std::span(plans).subspan(1), card, launch, {});
+    conv::tune_plans(checked, std::span(plans).subspan(1), gpu, launch, {});
   }));
 }
 

@@ -39,7 +39,7 @@ KernelCall good_call() {
            described({130, 40})}};
 }
 
-TEST(UserKernel, TheCardChoosesTheMultiply) {
+TEST(UserKernel, TheGpuChoosesTheMultiply) {
   const auto multiplier = [](int arch, DType dtype, int threads = 256) {
     return user::choose_tile({128, 128, 32, 1, threads}, dtype, limits_of(arch)).multiplier;
   };

@@ -115,7 +115,7 @@ TEST_P(PoolGradient, EveryMethodMatchesTheReference) {
     std::optional<Tensor> first;
     train(call, gradient, deterministic, device(), [&](PoolCase::Result& forward, Tensor& result) {
       expect_sums(result, expected, static_cast<DType>(kind() % 4));
-      // On a card, the methods add in different orders, as two runs of one method may.
+      // On a GPU, the methods add in different orders, as two runs of one method may.
       if (first && deterministic && device().is_cuda()) expect_same_bits(result, *first);
       first = std::move(result);
       call.expect_right(forward);
@@ -272,7 +272,7 @@ TEST_P(Crowds, ListsAndPoolsMatchTheReference) {
 
 VICINO_ON_EACH_DEVICE(Crowds, 5);
 
-// Lengths and offsets on a card cannot be checked. Whatever they hold, every output is written,
+// Lengths and offsets on a GPU cannot be checked. Whatever they hold, every output is written,
 // and compute-sanitizer sees no access outside the tensors.
 TEST(GpuBatch, WildLengthsAndOffsetsAreClampedInBalls) {
   VICINO_NEEDS_GPU();

@@ -30,15 +30,15 @@ class GpuPrimitives : public testing::TestWithParam<int> {};
 
 TEST_P(GpuPrimitives, AreRightUnderContention) {
   VICINO_NEEDS_PATH(GetParam());
-  const cuda::Card& card = card_as(GetParam());
-  const cuda::ContextScope scope(card);
+  const cuda::Gpu& gpu = gpu_as(GetParam());
+  const cuda::ContextScope scope(gpu);
   static const cuda::Module module(primitives_program());
   const DeviceBuffer buffer(Device::cuda(), sizeof(Results));
   for (int run = 0; run < 50; ++run) {
     Results results{};
     buffer.upload(&results);
     void* memory = buffer.data();
-    cuda::launch({module}, {8, 32}, static_cast<const void*>(&memory), card, nullptr);
+    cuda::launch({module}, {8, 32}, static_cast<const void*>(&memory), gpu, nullptr);
     buffer.download(&results);
     const std::vector<float> sums{256, -512, 1024, -128};
     ASSERT_EQ(widened(results.floats), sums);

@@ -6,8 +6,8 @@
 
 #include "base/packages.hpp"
 #include "call/limits.hpp"
-#include "cuda/card.hpp"
 #include "cuda/compiler.hpp"
+#include "cuda/gpu.hpp"
 #include "pool_case.hpp"
 
 namespace vicino::test {
@@ -16,11 +16,11 @@ namespace {
 namespace fs = std::filesystem;
 using kernels::Type;
 
-std::string target(int card, int code_path, int driver, int nvrtc) {
+std::string target(int gpu, int code_path, int driver, int nvrtc) {
   const std::vector<int> archs = nvrtc < 12080 ? std::vector{70, 75, 80, 86, 87, 89, 90}
                                                : std::vector{75, 80, 86, 87, 89, 90, 100, 101, 120};
-  const bool tegra = card == 87 || card == 110;
-  return cuda::choose_target({card, code_path, tegra}, driver, nvrtc, archs).name();
+  const bool tegra = gpu == 87 || gpu == 110;
+  return cuda::choose_target({gpu, code_path, tegra}, driver, nvrtc, archs).name();
 }
 
 TEST(Target, MachineCodeWhereItRuns) {
@@ -30,7 +30,7 @@ TEST(Target, MachineCodeWhereItRuns) {
   EXPECT_EQ(target(89, 80, 13000, 13000), "sm_80");
 }
 
-TEST(Target, PtxForACardNewerThanTheCode) {
+TEST(Target, PtxForAGpuNewerThanTheCode) {
   EXPECT_EQ(target(120, 120, 13000, 12040), "compute_90");
   EXPECT_EQ(target(90, 75, 13000, 13000), "compute_75");
 }
@@ -171,13 +171,13 @@ TEST(GpuContext, ANewThreadGetsOneAndGivesItBack) {
   std::thread([] {
     PoolCase call = random_case(2, 1);
     PoolCase::Result result = call.blank_result();
-    const Device card = Device::cuda();
-    const Clouds points = call.points.on(card);
-    const Clouds queries = call.queries.on(card);
-    const TensorView features = call.features.on(card);
-    const DeviceBuffer workspace(card, 1 << 22);
+    const Device gpu = Device::cuda();
+    const Clouds points = call.points.on(gpu);
+    const Clouds queries = call.queries.on(gpu);
+    const TensorView features = call.features.on(gpu);
+    const DeviceBuffer workspace(gpu, 1 << 22);
     ball_pool(points, queries, features, call.radius,
-              {result.values.on(card), result.counts.on(card)}, call.options,
+              {result.values.on(gpu), result.counts.on(gpu)}, call.options,
               {.workspace = workspace.data(), .workspace_size = workspace.size()});
     call.expect_right(result);
     CUcontext current = nullptr;

@@ -11,26 +11,26 @@ namespace vicino::test {
 
 std::string why_no_gpu() {
   try {
-    return cuda::card_count() == 0 ? "no card" : "";
+    return cuda::gpu_count() == 0 ? "no GPU" : "";
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::runtime) throw;
     return error.what();
   }
 }
 
-const cuda::Card& card_as(int code_path, int multiprocessors) {
-  static std::map<std::pair<int, int>, cuda::Card> cards;
-  cuda::Card& card = cards.try_emplace({code_path, multiprocessors}, 0).first->second;
-  if (code_path != 0) card.code_path = code_path;
-  if (multiprocessors != 0) card.multiprocessors = multiprocessors;
-  card.overlaps_launches &= card.code_path >= 90;
-  return card;
+const cuda::Gpu& gpu_as(int code_path, int multiprocessors) {
+  static std::map<std::pair<int, int>, cuda::Gpu> gpus;
+  cuda::Gpu& gpu = gpus.try_emplace({code_path, multiprocessors}, 0).first->second;
+  if (code_path != 0) gpu.code_path = code_path;
+  if (multiprocessors != 0) gpu.multiprocessors = multiprocessors;
+  gpu.overlaps_launches &= gpu.code_path >= 90;
+  return gpu;
 }
 
-void run_plan(const Prepared& call, Buffers buffers, const cuda::Card* card) {
+void run_plan(const Prepared& call, Buffers buffers, const cuda::Gpu* gpu) {
   Workspace workspace(call.device, call.workspace);
   buffers.execution = workspace.execution;
-  call.run(buffers, card);
+  call.run(buffers, gpu);
   workspace.memory.fetch();
 }
 

@@ -15,16 +15,16 @@
 
 namespace vicino::test {
 
-// Empty if there is a card.
+// Empty if there is a GPU.
 std::string why_no_gpu();
 
 #define VICINO_NEEDS_GPU() \
   if (const std::string why = why_no_gpu(); !why.empty()) GTEST_SKIP() << why
 
-#define VICINO_NEEDS_PATH(path)                                                     \
-  VICINO_NEEDS_GPU();                                                               \
-  if (const int own = card_as(0).arch; (path) > own || ((path) == 90 && own != 90)) \
-  GTEST_SKIP() << "this card cannot run that code"
+#define VICINO_NEEDS_PATH(path)                                                    \
+  VICINO_NEEDS_GPU();                                                              \
+  if (const int own = gpu_as(0).arch; (path) > own || ((path) == 90 && own != 90)) \
+  GTEST_SKIP() << "this GPU cannot run that code"
 
 // A property test of one kind of call, on one device.
 class OnDevice : public testing::TestWithParam<std::tuple<Device, int>> {
@@ -76,7 +76,7 @@ class Tensor {
   double get(std::int64_t i) const;
   std::uint64_t bits(std::int64_t i) const;
 
-  // On a card, a view of a fresh copy, which `fetch` brings back.
+  // On a GPU, a view of a fresh copy, which `fetch` brings back.
   TensorView on(Device device);
   void fetch();
 
@@ -100,9 +100,9 @@ struct Workspace {
 };
 
 // On a workspace of rubbish, and then waits.
-void run_plan(const Prepared& call, Buffers buffers, const cuda::Card* card = nullptr);
+void run_plan(const Prepared& call, Buffers buffers, const cuda::Gpu* gpu = nullptr);
 
-// A tensor on a card, for calls that never touch it.
+// A tensor on a GPU, for calls that never touch it.
 inline TensorView described(std::initializer_list<std::int64_t> shape,
                             DType dtype = DType::float32) {
   alignas(16) static const char somewhere{};
@@ -136,9 +136,9 @@ class Random {
   std::mt19937 engine_;
 };
 
-// The first card, running another architecture's code (0 for its usual), as VICINO_ARCH would have
+// The first GPU, running another architecture's code (0 for its usual), as VICINO_ARCH would have
 // it. With few multiprocessors, resident blocks take several turns even on a small problem.
-const cuda::Card& card_as(int code_path, int multiprocessors = 0);
+const cuda::Gpu& gpu_as(int code_path, int multiprocessors = 0);
 
 template <class Call>
 testing::AssertionResult fails_with(Error::Kind kind, const std::string& text, const Call& call) {

@@ -37,7 +37,7 @@ void for_each_knn(Device device, Check check) {
 template <class Check>
 void for_each_sampler(Device device, Check check) {
   const auto plan = [](const ops::FarthestPoints& call, int number) {
-    const Limits limits = limits_of(card_as(0));
+    const Limits limits = limits_of(gpu_as(0));
     ops::FarthestPoints::Choice choice = call.choose(limits);
     const int rows = call.problem.params.points.batch.rows;
     const bool from_0 = call.problem.params.start == 0;
@@ -329,16 +329,16 @@ void expect_indices_below(Tensor& indices, std::int64_t bound) {
 
 TEST(GpuBatch, WildLengthsAndOffsetsAreClampedInTrees) {
   VICINO_NEEDS_GPU();
-  const Device card = Device::cuda();
+  const Device gpu = Device::cuda();
   for (int trial = 0; trial < 20; ++trial) {
     PoolCase call = wild_case(trial);
     const std::int64_t rows = call.points.xyz.size() / 3;
-    for_each_knn(card, [&](auto run) {
-      Nearest result = Nearest::of(call, 5, card, run);
+    for_each_knn(gpu, [&](auto run) {
+      Nearest result = Nearest::of(call, 5, gpu, run);
       expect_indices_below(result.indices, rows);
     });
-    for_each_sampler(card, [&](auto run) {
-      Tensor result = samples_of(call, 20, {}, card, run);
+    for_each_sampler(gpu, [&](auto run) {
+      Tensor result = samples_of(call, 20, {}, gpu, run);
       expect_indices_below(result, rows);
     });
   }

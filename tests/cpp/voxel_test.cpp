@@ -2,7 +2,7 @@
 #include <cstring>
 #include <set>
 
-#include "cuda/card.hpp"
+#include "cuda/gpu.hpp"
 #include "cuda/stream.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
 #include "pool_case.hpp"
@@ -19,7 +19,7 @@ std::vector<T> contents(const TensorView& tensor) {
   std::vector<T> values(element_count(tensor) * sizeof(int) / sizeof(T));
   if (values.empty()) return values;
   if (tensor.device.is_cuda()) {
-    const cuda::ContextScope scope(cuda::card(tensor.device));
+    const cuda::ContextScope scope(cuda::gpu(tensor.device));
     cuda::copy_and_wait(values.data(), tensor.data, values.size() * sizeof(T), nullptr);
   } else {
     std::memcpy(values.data(), tensor.data, values.size() * sizeof(T));
@@ -191,7 +191,7 @@ TEST_P(SparseConv, ValuesAndWeightGradientsAreExact) {
   const ops::SparseConv call(inputs, tables, options.activation);
   if (device().is_cuda()) {
     // On two multiprocessors, warps have several groups each.
-    Limits limits = limits_of(card_as(0));
+    Limits limits = limits_of(gpu_as(0));
     limits.multiprocessors = 2;
     for (const kernels::Tile& tile : ops::sparse_tiles(call.layer, limits, true)) {
       SCOPED_TRACE(literal(tile));
@@ -241,7 +241,7 @@ TEST(Schedule, ACellLiesInOnePlaneOfEachAxis) {
   }
 }
 
-TEST(SparseTiles, EveryLayerHasOneOnEveryCard) {
+TEST(SparseTiles, EveryLayerHasOneOnEveryGpu) {
   for (const int arch : {75, 80, 86, 90, 120}) {
     for (const int type : {0, 1, 2}) {
       for (const int channels : {1, 16, 33, 64, 96, 256, 5000}) {

@@ -17,7 +17,7 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("long") and item.config.getoption("quick"):
         pytest.skip("it is long, and this run is quick")
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("no CUDA card")
+        pytest.skip("no CUDA GPU")
 
 
 class Backend:

@@ -197,7 +197,7 @@ def test_an_index_is_a_snapshot_for_any_smaller_radius(backend):
 
 @pytest.mark.parametrize("queries", [3, 900])
 def test_large_channel_first_features_give_the_same_maxima(device, queries):
-    """A card copies them into rows first, or spreads a few balls over all its blocks."""
+    """A GPU copies them into rows first, or spreads a few balls over all its blocks."""
     torch.manual_seed(0)
     points, planes = torch.rand(2, 20_000, 3), torch.randn(2, 24, 20_000)
     expected = vicino.ball_pool(points, points[:, :queries], planes.mT.contiguous(), 0.3)

@@ -133,7 +133,7 @@ def test_ncus_table_is_read(tmp_path, monkeypatch):
     (tmp_path / "table").write_text(table)
     (tmp_path / "ncu").write_text(f'#!/bin/sh\n/bin/cp {tmp_path}/table "${{4#*=}}"')
     (tmp_path / "ncu").chmod(0o755)
-    job = Job("p.py", "c.py", "cuda", 0, 5, None, card={"device": "cuda:0"})
+    job = Job("p.py", "c.py", "cuda", 0, 5, None, gpu={"device": "cuda:0"})
     monkeypatch.setenv("PATH", str(tmp_path))
     assert ncu.profile(job, tmp_path, 10) == {
         "kernel": "long(int, int)",
@@ -155,11 +155,11 @@ def test_ncus_table_is_read(tmp_path, monkeypatch):
         (None, None, 11e-6, 0, False),  # the output is a view
     ],
 )
-def test_a_card_must_be_busy_long_enough_to_write(candidate, again, reference, written, fails):
+def test_a_gpu_must_be_busy_long_enough_to_write(candidate, again, reference, written, fails):
     facts = {"candidate": {"device_seconds": candidate}, "reference": {"device_seconds": reference}}
-    card = {"bytes_per_second": 3e12}
+    gpu = {"bytes_per_second": 3e12}
     with pytest.raises(Rejected, match="too short to write 33,554,432") if fails else nullcontext():
-        cost.check_writing(facts, lambda: {"device_seconds": again}, written, card)
+        cost.check_writing(facts, lambda: {"device_seconds": again}, written, gpu)
 
 
 def test_only_new_memory_on_the_device_counts_as_written():

@@ -52,7 +52,7 @@ def test_a_wrong_candidate_is_reported_loudly(capsys):
 
 
 def test_the_cpu_has_nothing_to_tune():
-    with pytest.raises(ValueError, match="only a CUDA card"):
+    with pytest.raises(ValueError, match="only a CUDA GPU"):
         vicino.tune_conv2d(torch.ones(1, 1, 3, 3), torch.ones(1, 1, 1, 1))
 
 
@@ -115,7 +115,7 @@ def test_an_exported_file_gives_the_librarys_result(exported):
     library, arch, dtype, channels = exported
     major, minor = torch.cuda.get_device_capability()
     if 10 * major + minor < arch or (arch == 90 and major != 9):
-        pytest.skip("this card cannot run that code")
+        pytest.skip("this GPU cannot run that code")
     shapes = (2, 19, 21, channels), (40, 3, 3, channels)
     x, weight = (
         torch.randint(-2, 3, s, device="cuda").to(dtype).permute(0, 3, 1, 2) for s in shapes

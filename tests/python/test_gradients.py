@@ -162,7 +162,7 @@ def test_deterministic_mode_gives_the_same_bits_on_any_threads(run_python, devic
 @pytest.mark.parametrize("reduce", ["max", "mean"])
 @pytest.mark.parametrize("radius", [0.03, 0.07])
 def test_large_self_pooling_has_the_cpus_gradient(reduce, radius):
-    # Balls of about 5 and 50 points, so that the card fetches one maximum and sends the other.
+    # Balls of about 5 and 50 points, so that the GPU fetches one maximum and sends the other.
     generator = torch.Generator().manual_seed(0)
     points = torch.rand(40_000, 3, generator=generator)
     features, gradient = torch.randn(2, 40_000, 128, generator=generator)

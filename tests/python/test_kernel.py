@@ -47,7 +47,7 @@ def assert_equal(result, expected):
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
-def test_the_examples_compile_without_a_card(arch):
+def test_the_examples_compile_without_a_gpu(arch):
     assert len((EXAMPLES / "conv.cu").read_text().splitlines()) < 40
     for kernel in convolution(), Kernel(EXAMPLES / "gemm.cu", "gemm"):
         kernel.compile(SMALL, arch)
@@ -109,7 +109,7 @@ def test_a_bad_definition_is_refused(options, error, text):
         Kernel(**{"source": "void f(int) {}", "function": "f"} | options)
 
 
-def test_only_plain_tensors_on_a_card_are_taken():
+def test_only_plain_tensors_on_a_gpu_are_taken():
     x = torch.ones(8, 8)
     for on_cpu in (x, x.numpy()):
         with pytest.raises(ValueError, match="argument 1 of plain is on cpu"):
@@ -136,7 +136,7 @@ def test_the_example_convolution_is_exact_for_every_tile_that_it_accepts(m):
     depths = [(32, 3), (64, 2), (16, 5), (64, 4), (128, 1), (32, 1), (16, 2)]
     for n, threads in itertools.product([32, 64, 128, 256], range(32, 513, 32)):
         out = blank(*expected.shape, torch.float16)
-        # Each shape of tile gets the next depth that the card holds.
+        # Each shape of tile gets the next depth that the GPU holds.
         first = (m // 16 + accepted) % len(depths)
         for k, stages in depths[first:] + depths[:first]:
             try:

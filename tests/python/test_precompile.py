@@ -18,13 +18,13 @@ def pipeline(put, side):
     centres = vicino.group(points, vicino.farthest_points(points, 16))
     return vicino.ball_pool(points, centres, features, 0.05, max_neighbors=200)
 """
-ON_CARD = """
+ON_GPU = """
 for side in (8, 40, 200):
     print((pipeline(lambda a: _core.upload(a, 0), side).numpy() == pipeline(np.array, side)).all())
 print("libnvrtc" in open("/proc/self/maps").read())
-on_card = _core.upload(np.eye(3), 0)
+on_gpu = _core.upload(np.eye(3), 0)
 try:
-    vicino.knn(on_card, on_card, 1)
+    vicino.knn(on_gpu, on_gpu, 1)
 except RuntimeError as error:
     print(error)
 """
@@ -65,8 +65,8 @@ def test_a_failure_keeps_the_old_bundle(tmp_path, capsys, arch, code, status, me
 
 @pytest.mark.gpu
 def test_a_bundle_serves_every_size_without_nvrtc(tmp_path, run_python):
-    assert precompile(f"sm_{_core.cards()[0].arch}", tmp_path / "app") == 0
+    assert precompile(f"sm_{_core.gpus()[0].arch}", tmp_path / "app") == 0
     settings = {"VICINO_BUNDLE": str(tmp_path / "app"), "VICINO_NVRTC": "/none", "VICINO_ARCH": ""}
-    *results, miss = run_python(PROGRAM + ON_CARD, **settings).splitlines()
+    *results, miss = run_python(PROGRAM + ON_GPU, **settings).splitlines()
     assert results == ["True", "True", "True", "False"]
     assert "no such call was recorded" in miss

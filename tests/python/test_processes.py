@@ -15,13 +15,13 @@ def pool():
     return vicino.ball_pool(points, points, points, 0.02).sum()
 """
 
-# Without torch: one call by grid on the card, compared with the CPU's.
-ON_CARD = """
+# Without torch: one call by grid on the GPU, compared with the CPU's.
+ON_GPU = """
 import numpy as np, vicino
 from vicino import _core
 points = np.random.default_rng(0).random((9000, 3), np.float32)
-on_card = _core.upload(points, 0)
-result = vicino.ball_pool(on_card, on_card, on_card, 0.1).numpy()
+on_gpu = _core.upload(points, 0)
+result = vicino.ball_pool(on_gpu, on_gpu, on_gpu, 0.1).numpy()
 print((result == vicino.ball_pool(points, points, points, 0.1)).all())
 """
 
@@ -140,7 +140,7 @@ def test_the_cache_follows_the_environment(monkeypatch):
 @pytest.mark.gpu
 def test_eight_processes_on_a_cold_cache_then_a_damaged_one(run_python, tmp_path):
     def run(_=None):
-        return run_python(ON_CARD, VICINO_CACHE_DIR=str(tmp_path))
+        return run_python(ON_GPU, VICINO_CACHE_DIR=str(tmp_path))
 
     with ThreadPoolExecutor(8) as threads:
         assert list(threads.map(run, range(8))) == ["True"] * 8
@@ -155,7 +155,7 @@ def test_eight_processes_on_a_cold_cache_then_a_damaged_one(run_python, tmp_path
 @pytest.mark.gpu
 def test_a_cache_that_cannot_be_written(run_python, tmp_path):
     (tmp_path / "file").touch()
-    assert run_python(ON_CARD, VICINO_CACHE_DIR=str(tmp_path / "file")) == "True"
+    assert run_python(ON_GPU, VICINO_CACHE_DIR=str(tmp_path / "file")) == "True"
 
 
 @pytest.mark.gpu

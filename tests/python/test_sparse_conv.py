@@ -163,7 +163,7 @@ def test_padding_rows_reach_no_value_or_gradient(device, submanifold):
 
 
 @pytest.mark.gpu
-def test_a_card_takes_a_repeated_or_outside_site_as_padding():
+def test_a_gpu_takes_a_repeated_or_outside_site_as_padding():
     sites = [[0, 1, 1, 1], [0, 1, 1, 2], [0, 1, 1, 1], [0, 1, 1, 3]]
     assert with_ones(sites, [1, 2, 4, 8], "cuda", submanifold=True, shape=3)[1] == [3, 3, 0, 0]
     assert with_ones(sites, [1, 2, 4, 8], "cuda", shape=3) == ([[0, 0, 0, 0]], [3])
@@ -171,7 +171,7 @@ def test_a_card_takes_a_repeated_or_outside_site_as_padding():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("stride", [1, 2])
-def test_a_card_takes_a_repeated_or_outside_output_as_padding(stride):
+def test_a_gpu_takes_a_repeated_or_outside_output_as_padding(stride):
     def tables(outputs, device):
         given = ([[0, 1, 1, 1], [0, 1, 2, 1]], outputs)
         sites = [torch.tensor(rows, dtype=torch.int32, device=device) for rows in given]
@@ -187,7 +187,7 @@ def test_a_card_takes_a_repeated_or_outside_output_as_padding(stride):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("channels", "filters"), [(16, 16), (32, 32), (64, 64), (96, 160)])
 @pytest.mark.parametrize("window", [{"submanifold": True}, {"stride": 2, "padding": 1}])
-def test_a_card_gives_the_cpus_integers_on_a_large_scene(channels, filters, window):
+def test_a_gpu_gives_the_cpus_integers_on_a_large_scene(channels, filters, window):
     torch.manual_seed(0)
     sites = vicino.voxelize(torch.randn(60_000, 3) * torch.tensor([1, 1, 0.05]), 0.03)[0]
     sizes = (len(sites), channels), (filters, 3, 3, 3, channels)
@@ -250,7 +250,7 @@ def test_tuning_takes_a_layers_arguments(device):
     features = torch.ones(len(pairs.sites), 8, device=device)
     tune = partial(vicino.tune_sparse_conv, features, features.new_ones(4, 2, 2, 2, 8), pairs)
     if device == "cpu":
-        with pytest.raises(ValueError, match="only a CUDA card"):
+        with pytest.raises(ValueError, match="only a CUDA GPU"):
             tune(inverse=True)
     else:
         assert isinstance(tune(inverse=True, verbose=False), vicino.TileConfig)

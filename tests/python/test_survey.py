@@ -175,7 +175,7 @@ def test_a_killed_worker_loses_nothing(tmp_path, client):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("words", ["pool --radius 3 --features z", "normals --k 17"])
-def test_a_card_gives_the_same(tmp_path, words):
+def test_a_gpu_gives_the_same(tmp_path, words):
     given = write_strips(tmp_path / "in")
     for device in ("cpu", "cuda"):
         rest = [str(given), "--memory", "200K", "--device", device, "-o", str(tmp_path / device)]

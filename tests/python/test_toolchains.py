@@ -1,4 +1,4 @@
-"""Cards, drivers and compilers that this machine does not have, as stand-in libraries."""
+"""GPUs, drivers and compilers that this machine does not have, as stand-in libraries."""
 
 import os
 import re
@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 DRIVER = """
 int cuDriverGetVersion(int* version) {{ *version = {driver}; return 0; }}
 int cuDeviceGetCount(int* count) {{ *count = 1; return 0; }}
-int cuDeviceGetAttribute(int* value, int which, int card) {{
+int cuDeviceGetAttribute(int* value, int which, int GPU) {{
   *value = which == 75 ? {arch} / 10 : which == 76 ? {arch} % 10 : which == 16 ? 9
          : which == 97 ? 40000 : 0;
   return 0;
@@ -59,8 +59,8 @@ def machine(tmp_path):
 @pytest.mark.parametrize(
     ("arch", "driver", "nvrtc", "reason"),
     [
-        (61, 12040, (12, 4), "this card is sm_61"),
-        (70, 13000, (13, 0), "this card is sm_70"),
+        (61, 12040, (12, 4), "this GPU is sm_61"),
+        (70, 13000, (13, 0), "this GPU is sm_70"),
         (80, 12040, (13, 0), "Update the driver, or install NVRTC 12.4"),
         (80, 12040, (12, 0), "is NVRTC 12.0; Vicino needs 12.1"),
     ],
@@ -82,7 +82,7 @@ def test_auto_runs_on_the_cpu_and_says_why(machine, tmp_path, arch, driver, nvrt
     assert (tmp_path / "out.npy").exists()
 
 
-def test_a_future_card_is_planned_for_as_it_describes_itself(machine, run_python):
+def test_a_future_gpu_is_planned_for_as_it_describes_itself(machine, run_python):
     code = """
 from vicino import _core
 x, weight = (_core.describe(s, "float16", 0) for s in [(8, 64, 56, 56), (64, 64, 3, 3)])

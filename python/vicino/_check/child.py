@@ -64,13 +64,13 @@ class Stages:
             problem = Problem(self.job, device)
         except BaseException as error:
             return self.refuse(error)
-        card = self.job.card or machine.describe(device, problem.dtype)
-        if self.job.device == "auto" and (why := machine.why_not_the_card()):
-            card["why_no_gpu"] = why
-        self.tell("facts", "card", card)
+        gpu = self.job.gpu or machine.describe(device, problem.dtype)
+        if self.job.device == "auto" and (why := machine.why_not_the_gpu()):
+            gpu["why_no_gpu"] = why
+        self.tell("facts", "card", gpu)
         try:
             if self.job.candidate is not None:
-                self.check(problem, Path(self.job.candidate), card)
+                self.check(problem, Path(self.job.candidate), gpu)
         except Rejected as rejection:
             if rejection.facts:
                 self.report(rejection.facts)
@@ -82,7 +82,7 @@ class Stages:
             self.tell("finding", "error", explain(error), True)
         return self.tell("done")
 
-    def check(self, problem: Problem, path: Path, card: Facts) -> None:
+    def check(self, problem: Problem, path: Path, gpu: Facts) -> None:
         guard = Guard(problem)
         self.begin("run")
         made: list[Subject] = []
@@ -111,14 +111,14 @@ class Stages:
         self.begin("correctness")
         self.report(trials.check(self.job.trials, self.warn))
         self.begin("timing")
-        roof = cost.roofline(problem, card)
-        times = timing.measure(trials, roof, card, self.warn)
+        roof = cost.roofline(problem, gpu)
+        times = timing.measure(trials, roof, gpu, self.warn)
         self.report(times)
         self.begin("cost")
         costs = cost.measure(problem, candidate, roof, times)
         self.report(costs)
         again = partial(cost.launches_of, problem, candidate)
-        cost.check_writing(costs, again, trials.written, card)
+        cost.check_writing(costs, again, trials.written, gpu)
         guard.check()
 
 

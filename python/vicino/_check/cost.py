@@ -64,14 +64,14 @@ def launches_of(problem: Problem, subject: Subject) -> Facts:
     return {"launches": len(spans) or None, "device_seconds": busy / 1e6 or None}
 
 
-def roofline(problem: Problem, card: Facts) -> Facts:
+def roofline(problem: Problem, gpu: Facts) -> Facts:
     inputs = problem.fresh_inputs()
     with FlopCounterMode(display=False) as counter:
         problem.reference.call(inputs)
     operations = counter.get_total_flops()
     floors = {
-        "memory": problem.bytes / card["bytes_per_second"],
-        "compute": operations / card["operations_per_second"],
+        "memory": problem.bytes / gpu["bytes_per_second"],
+        "compute": operations / gpu["operations_per_second"],
     }
     bound = max(floors, key=floors.__getitem__)
     return {
@@ -97,15 +97,15 @@ def measure(problem: Problem, candidate: Subject, roof: Facts, times: Facts) -> 
     return facts | {"fusion_ratio": theirs / ours if ours and theirs else None}
 
 
-def check_writing(facts: Facts, again: Callable[[], Facts], written: int, card: Facts) -> None:
-    """Wall time has a launch and a wait in it, which can hide that a card wrote nothing."""
+def check_writing(facts: Facts, again: Callable[[], Facts], written: int, gpu: Facts) -> None:
+    """Wall time has a launch and a wait in it, which can hide that a GPU wrote nothing."""
 
     def busy(own: Facts) -> float:
         return float(own.get("device_seconds") or 0)
 
     # If the reference seems idle too, the profiler is blind. It may also miss a single call.
-    least = writing_time(written, card)
+    least = writing_time(written, gpu)
     if busy(facts["candidate"]) < least <= busy(facts["reference"]) and busy(again()) < least:
         time = duration(busy(facts["candidate"]))
-        message = f"the card is busy for {time}, too short to write {written:,} bytes of output"
+        message = f"the GPU is busy for {time}, too short to write {written:,} bytes of output"
         raise Rejected("too_fast", message)

@@ -15,7 +15,7 @@ class Job:
     trials: int
     tolerance: float | None
     sizes: Facts = field(default_factory=dict)  # module-level values to replace
-    card: Facts | None = None  # if an earlier run has measured it
+    gpu: Facts | None = None  # if an earlier run has measured it
     profile: bool = False  # only run the candidate once, for ncu
 
 

@@ -15,7 +15,7 @@ BEYOND_CACHES = 1 << 28  # bytes
 
 
 @cache
-def why_not_the_card() -> str:
+def why_not_the_gpu() -> str:
     """Empty if torch can use it, or if there is none."""
     try:
         if has_driver():
@@ -26,11 +26,11 @@ def why_not_the_card() -> str:
 
 
 def choose(setting: str) -> torch.device:
-    if setting == "cpu" or (setting == "auto" and (not has_driver() or why_not_the_card())):
+    if setting == "cpu" or (setting == "auto" and (not has_driver() or why_not_the_gpu())):
         return torch.device("cpu")
     ordinal = int(setting.partition(":")[2] or 0)
     if ordinal >= torch.cuda.device_count():
-        raise ValueError(f"--device is {setting}, but torch sees {torch.cuda.device_count()} cards")
+        raise ValueError(f"--device is {setting}, but torch sees {torch.cuda.device_count()} GPUs")
     torch.cuda.set_device(ordinal)
     return torch.device("cuda", ordinal)
 
@@ -48,12 +48,12 @@ def rate(amount: float, call: Callable[[], object], device: torch.device) -> flo
 
 def describe(device: torch.device, dtype: torch.dtype) -> Facts:
     if device.type == "cuda":
-        card: Any = torch.cuda.get_device_properties(device)
+        gpu: Any = torch.cuda.get_device_properties(device)
         facts = {
-            "name": card.name,
-            "multiprocessors": card.multi_processor_count,
-            "memory_bytes": card.total_memory,
-            "shared_memory_bytes": card.shared_memory_per_block_optin,
+            "name": gpu.name,
+            "multiprocessors": gpu.multi_processor_count,
+            "memory_bytes": gpu.total_memory,
+            "shared_memory_bytes": gpu.shared_memory_per_block_optin,
         }
     else:
         facts = {

@@ -38,7 +38,7 @@ def read_table(text: str) -> Facts:
 
 def profile(job: Job, folder: Path, timeout: float) -> Facts:
     """The facts, or only "missing" and the reason."""
-    if job.card is None or job.card["device"] == "cpu":
+    if job.gpu is None or job.gpu["device"] == "cpu":
         return {"missing": "it needs a GPU"}
     if (program := shutil.which("ncu")) is None:
         return {"missing": "ncu is not on the PATH"}

@@ -43,8 +43,8 @@ def label(x: float, y: float, text: str, anchor: str = "middle") -> str:
     return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{escape(text)}</text>'
 
 
-def roofline(card: Facts, cost: Facts) -> str:
-    bandwidth, peak = card["bytes_per_second"], card["operations_per_second"]
+def roofline(gpu: Facts, cost: Facts) -> str:
+    bandwidth, peak = gpu["bytes_per_second"], gpu["operations_per_second"]
     # With no counted operations, one for each four bytes puts the points on the memory roof.
     operations = cost["operations"] or cost["bytes"] / 4
     intensity, ridge = operations / cost["bytes"], peak / bandwidth

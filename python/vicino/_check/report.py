@@ -13,7 +13,7 @@ from vicino._check.runner import Run
 FORMAT = 1
 NOT_MEASURED = "not measured"
 TITLES = {
-    "card": "Card",
+    "card": "GPU",
     "static": "Static check",
     "run": "Compile and run",
     "correctness": "Correctness",
@@ -34,18 +34,18 @@ def amount(value: float, unit: str) -> str:
     return f"{value / 1000**power:.3g} {['', 'k', 'M', 'G', 'T', 'P'][power]}{unit}"
 
 
-def card_lines(card: Facts) -> Iterator[str]:
-    size = f"{card['memory_bytes'] / 2**30:.0f} GiB"
-    if "threads" in card:
-        yield f"{card['name']}, {card['threads']} threads, {size}"
-        if "why_no_gpu" in card:
-            yield f"torch cannot use the GPU: {card['why_no_gpu']}"
+def gpu_lines(gpu: Facts) -> Iterator[str]:
+    size = f"{gpu['memory_bytes'] / 2**30:.0f} GiB"
+    if "threads" in gpu:
+        yield f"{gpu['name']}, {gpu['threads']} threads, {size}"
+        if "why_no_gpu" in gpu:
+            yield f"torch cannot use the GPU: {gpu['why_no_gpu']}"
     else:
-        shared = f"{card['shared_memory_bytes'] // 1024} KiB of shared memory a block"
-        yield f"{card['name']}, {card['multiprocessors']} multiprocessors, {size}, {shared}"
-    speed = amount(card["operations_per_second"], "FLOP/s")
-    bandwidth = amount(card["bytes_per_second"], "B/s")
-    yield f"measured: {bandwidth}, {speed} in {card['operations_type']}"
+        shared = f"{gpu['shared_memory_bytes'] // 1024} KiB of shared memory a block"
+        yield f"{gpu['name']}, {gpu['multiprocessors']} multiprocessors, {size}, {shared}"
+    speed = amount(gpu["operations_per_second"], "FLOP/s")
+    bandwidth = amount(gpu["bytes_per_second"], "B/s")
+    yield f"measured: {bandwidth}, {speed} in {gpu['operations_type']}"
 
 
 def run_lines(facts: Facts) -> Iterator[str]:
@@ -97,7 +97,7 @@ def cost_lines(facts: Facts) -> Iterator[str]:
 
 
 LINES = {
-    "card": card_lines,
+    "card": gpu_lines,
     "run": run_lines,
     "correctness": correctness_lines,
     "timing": timing_lines,

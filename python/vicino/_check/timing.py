@@ -64,12 +64,12 @@ def median(facts: Facts, name: str = "candidate", cache: str = "warm") -> float:
     return float(facts[name][cache]["median_seconds"])
 
 
-def writing_time(written: int, card: Facts) -> float:
+def writing_time(written: int, gpu: Facts) -> float:
     """The least time in which that many bytes can be written."""
-    return float(written / card["bytes_per_second"] / WRITE_MARGIN)
+    return float(written / gpu["bytes_per_second"] / WRITE_MARGIN)
 
 
-def measure(trials: Trials, roof: Facts, card: Facts, warn: Warn) -> Facts:
+def measure(trials: Trials, roof: Facts, gpu: Facts, warn: Warn) -> Facts:
     timer = Timer(trials)
 
     def doubts(facts: Facts) -> list[tuple[str, str]]:
@@ -87,7 +87,7 @@ def measure(trials: Trials, roof: Facts, card: Facts, warn: Warn) -> Facts:
     facts["checked_again"] = repeat
 
     cold, written = median(facts, cache="cold"), trials.written
-    if cold < writing_time(written, card):
+    if cold < writing_time(written, gpu):
         message = (
             f"{duration(cold)} on a cold cache is too short to write {written:,} bytes of output"
         )

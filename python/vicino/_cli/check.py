@@ -130,7 +130,7 @@ def judge(options: argparse.Namespace, folder: Path) -> Report:
     first.findings[:0] = findings
     report = Report(options.problem.name, options.candidate.name, job.seed, [first])
     if report.passed:
-        job = replace(job, card=first.stages["card"])
+        job = replace(job, gpu=first.stages["card"])
         if options.profile:
             first.stages["cost"]["profile"] = ncu.profile(job, folder, options.timeout)
         report.runs += [run_job(replace(job, sizes=own | sizes)) for sizes in others]

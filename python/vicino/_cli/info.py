@@ -1,4 +1,4 @@
-"""Show the cards, NVRTC, the CPU's vector level, the kernel cache and what `run` replaces."""
+"""Show the GPUs, NVRTC, the CPU's vector level, the kernel cache and what `run` replaces."""
 
 import argparse
 from pathlib import Path
@@ -11,16 +11,16 @@ def add_arguments(_parser: argparse.ArgumentParser) -> None:
     """There are none."""
 
 
-def describe_cards() -> list[str]:
+def describe_gpus() -> list[str]:
     try:
-        cards = _core.cards()
+        gpus = _core.gpus()
     except RuntimeError as error:
         return [f"none: {error}"]
     return [
-        f"cuda:{ordinal}, {card.name}, sm_{card.arch}, {card.multiprocessors} multiprocessors, "
-        f"{card.memory / 2**30:.0f} GiB"
-        + (f", running sm_{card.code_path} code" if card.code_path != card.arch else "")
-        for ordinal, card in enumerate(cards)
+        f"cuda:{ordinal}, {gpu.name}, sm_{gpu.arch}, {gpu.multiprocessors} multiprocessors, "
+        f"{gpu.memory / 2**30:.0f} GiB"
+        + (f", running sm_{gpu.code_path} code" if gpu.code_path != gpu.arch else "")
+        for ordinal, gpu in enumerate(gpus)
     ]
 
 
@@ -41,8 +41,8 @@ def describe_cache() -> str:
 def run(_options: argparse.Namespace) -> None:
     print(f"Vicino  {__version__}")
     print(f"CPU     {_core.cpu_vector_level()}, {_core.cpu_threads()} threads")
-    for card in describe_cards():
-        print(f"GPU     {card}")
+    for gpu in describe_gpus():
+        print(f"GPU     {gpu}")
     print(f"NVRTC   {describe_nvrtc()}")
     if bundle := _core.bundle_description():
         print(f"Bundle  {bundle}")

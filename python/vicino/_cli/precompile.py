@@ -13,7 +13,7 @@ from vicino._progress import Progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--arch", required=True, help="of the card to deploy on, such as sm_87")
+    parser.add_argument("--arch", required=True, help="of the GPU to deploy on, such as sm_87")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="BUNDLE")
     parser.add_argument("program", nargs="+", help="after --, the command that runs your program")
 

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     device = choose_device(options.device)
     if device.ordinal is None:
-        raise ValueError("--device must be a CUDA card; the CPU has nothing to tune")
+        raise ValueError("--device must be a CUDA GPU; the CPU has nothing to tune")
     call = conv_call(options, bias=options.bias, ordinal=device.ordinal)
     best = tune(call.tune, sys.stdout, call.operations())
     print(f"On {device.name}, this convolution now uses {best}")

@@ -6,7 +6,7 @@ from typing import Any
 def optimize(model: Any, *example_inputs: Any, **example_keywords: Any) -> Any:
     """Return a faster copy of a torch model, for inference. `print` it to see what was done.
 
-    Norms are folded, activations and residuals fused, and on a card the whole is replayed as a CUDA
+    Norms are folded, activations and residuals fused, and on a GPU the whole is replayed as a CUDA
     graph. What cannot be taken over still runs in torch. Other input sizes work too.
 
     Args:

@@ -1,6 +1,6 @@
 """A sparse network's maps as branches of its CUDA graph.
 
-They need only the sites, and most are too small to fill a card, so they run beside the layers.
+They need only the sites, and most are too small to fill a GPU, so they run beside the layers.
 """
 
 import itertools

@@ -148,8 +148,8 @@ class Optimized(Module):
         arguments, keywords = copied((arguments, keywords))
         _thread.has_examples = True
         try:
-            cards = {tensor.device for tensor in before.tensors if tensor.is_cuda}
-            with torch.random.fork_rng(cards):
+            gpus = {tensor.device for tensor in before.tensors if tensor.is_cuda}
+            with torch.random.fork_rng(gpus):
                 self(*arguments, **keywords)
         except Differs as error:
             raise RuntimeError(f"the model cannot be optimized, because {error}") from None

@@ -41,7 +41,7 @@ class TooFewSites(Exception):
     """For what the graph assumes."""
 
 
-def is_on_card(tensor: Tensor) -> bool:
+def is_on_gpu(tensor: Tensor) -> bool:
     return tensor.is_cuda
 
 
@@ -92,7 +92,7 @@ class Program:
         for node, layer in self.layers(Dense):
             layer.choose(*map(stand_in, node.args), verdicts)
         self.device = inputs[0].device if inputs else torch.device("cpu")
-        if any(is_on_card(layer.weights.weight) for _, layer in self.layers(Convolution)):
+        if any(is_on_gpu(layer.weights.weight) for _, layer in self.layers(Convolution)):
             layout.take_max_pools(module)
         self.compile_kernels()
         self.fused["concatenation"] = layout.concatenate_in_place(module)
@@ -131,7 +131,7 @@ class Program:
                 with suppress(ValueError):  # a stand-in's size may not suit the call
                     (layer or node.target)(*arguments, **node.kwargs)
 
-        if any(is_on_card(t) for node in self.module.graph.nodes for t in tensors_of(node)[:1]):
+        if any(is_on_gpu(t) for node in self.module.graph.nodes for t in tensors_of(node)[:1]):
             _core.rehearse(call_each)
 
     def describe_steps(self) -> None:
@@ -152,7 +152,7 @@ class Program:
     def plan_graph(self) -> None:
         nodes = list(self.module.graph.nodes)
         if not replay.has_graphs(self.device):
-            raise NotCaptured("its inputs are not on a card")
+            raise NotCaptured("its inputs are not on a GPU")
         for node in nodes:
             name = name_of(node)
             is_foreign = "::" in name and not name.startswith("vicino::")
@@ -161,7 +161,7 @@ class Program:
                 or "linalg_check" in name
                 or has_tag(node, torch.Tag.data_dependent_output)
             ):
-                raise NotCaptured(f"{name} may wait for the card")
+                raise NotCaptured(f"{name} may wait for the GPU")
             for tensor in tensors_of(node):
                 # Kernels take constant numbers from the host, where attention leaves its seeds.
                 is_number = tensor.dim() == 0 and (node.op == "get_attr" or "attention" in name)

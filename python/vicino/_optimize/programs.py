@@ -124,8 +124,8 @@ class Programs:
 
         def result_of(call: Callable[[list[Tensor]], Any]) -> Any:
             own = list(map(copy_like, tensors))
-            cards = {tensor.device for tensor in tensors if tensor.is_cuda}
-            with torch.random.fork_rng(cards):
+            gpus = {tensor.device for tensor in tensors if tensor.is_cuda}
+            with torch.random.fork_rng(gpus):
                 return call(own), [own[number] for number in traced.written]
 
         def in_torch(own: list[Tensor]) -> Any:

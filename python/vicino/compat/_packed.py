@@ -65,7 +65,7 @@ def sample_each(points: Tensor, offsets: Tensor, counts: Tensor, **options: Any)
     indices: Tensor = _points.sample(
         points.detach(), max(wanted, default=0), ends_at_duplicates=True, offsets=offsets, **options
     )
-    # None of this waits for the card, which is still sampling.
+    # None of this waits for the GPU, which is still sampling.
     rows = indices.clamp(min=0) + offsets[:-1, None].long()
     if len(set(wanted)) <= 1:
         return rows.flatten()

@@ -38,7 +38,7 @@ struct BallPool final : BallOperator {
   Prepared plan_as(const Limits& limits, BallChoice choice) const override;
   std::vector<Prepared> every_plan(const Limits& limits) const override;
 
-  // On a card, channel-first features may first be copied into rows, in the workspace.
+  // On a GPU, channel-first features may first be copied into rows, in the workspace.
   bool copy_pays() const;
   Prepared plan_reading(const Limits& limits, BallChoice choice, bool a_copy) const;
 

@@ -68,7 +68,7 @@ void PoolGradient::on_cpu(Buffers& buffers) const {
   cpu::send_shares(problem, gradients, cpu::BallSearch(problem.search));
 }
 
-// A cap cannot be reversed, and the order of a ball's points varies. If the card finds that a
+// A cap cannot be reversed, and the order of a ball's points varies. If the GPU finds that a
 // maximum's balls are large, it sends after all, and adds into the output, which 16 bits would
 // round.
 bool PoolGradient::can_fetch(int cap) const {

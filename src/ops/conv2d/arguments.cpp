@@ -232,9 +232,9 @@ Conv2d::Conv2d(const ConvInputs& inputs, const ConvOptions& options,
   outputs = layouts(inputs.x, inputs.weight, options);
   check_epilogue(inputs, options, outputs[0], into);
   problem = problem_for(layer, inputs, outputs[0], options, before);
-  // The CPU needs no plan, but refuses a configuration that a card would.
+  // The CPU needs no plan, but refuses a configuration that a GPU would.
   if (config && !device.is_cuda() && !is_idle())
-    conv::plan_conv(problem, *config, limits_without_card(90));
+    conv::plan_conv(problem, *config, limits_without_gpu(90));
 }
 
 void bind_image(Operator& call, const TensorView& out) {

@@ -51,7 +51,7 @@ void ops::Conv2d::on_cpu(Buffers& buffers) const {
 
 Prepared ops::Conv2d::plan(const Limits& limits) const {
   return (config ? conv::plan_conv(problem, *config, limits)
-                 : conv::chosen_plan(problem, cuda::card(device)))
+                 : conv::chosen_plan(problem, cuda::gpu(device)))
       .launches(problem, limits, blank());
 }
 
@@ -69,7 +69,7 @@ std::vector<Prepared> conv::plans_for_bundles(const ConvProblem& problem, const 
   if (tiled != ranked.end()) plans.push_back(tiled->launches(problem, limits, {}));
   if (!problem.device.is_cuda()) return plans;
   const auto same =
-      try_plan(problem, chosen_plan(problem, cuda::card(problem.device)).config, limits);
+      try_plan(problem, chosen_plan(problem, cuda::gpu(problem.device)).config, limits);
   if (const auto* plan = std::get_if<ConvPlan>(&same))
     plans.push_back(plan->launches(problem, limits, {}));
   return plans;
@@ -83,7 +83,7 @@ const ConvProblem& ops::Conv2d::work() const {
 std::vector<ConvConfig> ops::Conv2d::configs(std::optional<int> arch) const {
   const auto limits = [&] {
     if (arch) return limits_of(*arch);
-    return device.is_cuda() ? limits_of(cuda::card(device)) : limits_without_card(75);
+    return device.is_cuda() ? limits_of(cuda::gpu(device)) : limits_without_gpu(75);
   };
   std::vector<ConvConfig> configs;
   for (const conv::ConvPlan& plan : conv::ranked_plans(work(), limits()))

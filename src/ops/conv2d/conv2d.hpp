@@ -164,7 +164,7 @@ struct ConvTranspose2d final : Operator {
   Prepared plan(const Limits& limits) const override;
   std::vector<Prepared> every_plan(const Limits& limits) const override;
 
-  // For a card, `merged` makes one of the phases of windows that tile the output.
+  // For a GPU, `merged` makes one of the phases of windows that tile the output.
   std::vector<ConvProblem> parts(bool merged) const;
 
   ConvInputs inputs;

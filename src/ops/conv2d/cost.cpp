@@ -17,10 +17,10 @@ constexpr double tma_share = 1 / 1.06;  // of the rate of L2
 constexpr double load_latency = 900;    // cycles
 constexpr double launch_cycles = 3000;
 
-// Bytes from L2, when `busy` of the card's multiprocessors are reading.
+// Bytes from L2, when `busy` of the GPU's multiprocessors are reading.
 double l2_rate(double busy) { return std::min(64.0, 48 / busy); }
 
-// Blocks that run at once. A cluster stays within one group of about 16 multiprocessors, and a card
+// Blocks that run at once. A cluster stays within one group of about 16 multiprocessors, and a GPU
 // is a few multiprocessors short of whole groups.
 double room_for_clusters(int size, const Limits& limits) {
   return limits.multiprocessors * (size <= 2 ? 1 : (16 - 16 % size) / 17.5);

@@ -29,7 +29,7 @@ std::string heading(const ConvProblem& problem, const conv::ConvPlan& plan, int 
                 " conv.cu -o libconv.so\n//\n", "//   int init(void);\n",
                 "//   int call(const void* x, const void* weight, void* out, void* stream);\n",
                 "//   const char* get_last_error(void);\n//\n",
-                "// Tensors are channels-last, on the card, contiguous and aligned to 16 bytes:\n",
+                "// Tensors are channels-last, on the GPU, contiguous and aligned to 16 bytes:\n",
                 "//   x       ", public_type(layer.type), " [", extent.images, "][", extent.height,
                 "][", extent.width, "][", layer.groups * layer.channels, "]\n", "//   weight  ",
                 public_type(layer.type), " [", layer.all_filters(), "][", layer.y.taps, "][",

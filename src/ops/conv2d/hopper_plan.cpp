@@ -12,7 +12,7 @@ using namespace kernels;
 constexpr int max_box = 256;  // TMA's limit on each side of a box
 constexpr int gathering_block = HopperConv::threads - 32 + HopperConv::gathering_threads;
 constexpr int max_patch_slots = 8;
-constexpr int max_splits = 8;  // the largest cluster that every Hopper card runs
+constexpr int max_splits = 8;  // the largest cluster that every Hopper GPU runs
 
 // Why these loops cannot run this problem with any tile, or null.
 const char* why_not_hopper(const ConvProblem& problem, const Limits& limits) {

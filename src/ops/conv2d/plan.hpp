@@ -74,7 +74,7 @@ PlanOrReason plan_grouped(const ConvProblem& problem, const ConvConfig& config,
                           const Limits& limits);
 std::vector<ConvConfig> group_configs(const ConvProblem& problem);
 
-// The best guess, the best of the plain tiles, which serve images of any size, and this card's
+// The best guess, the best of the plain tiles, which serve images of any size, and this GPU's
 // choice.
 std::vector<Prepared> plans_for_bundles(const ConvProblem& problem, const Limits& limits);
 
@@ -82,14 +82,14 @@ std::vector<Prepared> plans_for_bundles(const ConvProblem& problem, const Limits
 bool has_runs_of(const kernels::Image& image, kernels::Type type, int bytes);
 
 // The tuned plan, or else the first. It reads the disk at a problem's first call, and never tunes.
-ConvPlan chosen_plan(const ConvProblem& problem, const cuda::Card& card);
+ConvPlan chosen_plan(const ConvProblem& problem, const cuda::Gpu& gpu);
 
 // Everything that a timing depends on, beside the machine.
 std::string record_key(const ConvProblem& problem);
 
 // Makes the fastest right one the chosen plan. `prepare_copy` gets the tuner's own problem.
 ConvTuning tune_plans(
-    const ops::Conv2d& call, std::span<const ConvPlan> plans, const cuda::Card& card,
+    const ops::Conv2d& call, std::span<const ConvPlan> plans, const cuda::Gpu& gpu,
     const std::function<Prepared(const ConvPlan&, const ConvProblem&)>& prepare_copy,
     const TuningProgress& progress);
 

@@ -128,7 +128,7 @@ Prepared ops::ConvTranspose2d::plan(const Limits& limits) const {
   Prepared call = blank();
   bool x_is_packed = false;
   for (const ConvProblem& part : parts(true)) {
-    const conv::ConvPlan plan = conv::chosen_plan(part, cuda::card(device));
+    const conv::ConvPlan plan = conv::chosen_plan(part, cuda::gpu(device));
     call = plan.launches(part, limits, std::move(call), x_is_packed);
     if (plan.packs()) x_is_packed = plan.packing.x;
   }

@@ -48,11 +48,11 @@ const std::string& kernel_stamp() {
 }
 
 std::mutex chosen_mutex;
-std::map<std::pair<const cuda::Card*, Signature>, ConvPlan> chosen;
+std::map<std::pair<const cuda::Gpu*, Signature>, ConvPlan> chosen;
 
-ConvPlan first_choice(const ConvProblem& problem, const cuda::Card& card) {
-  const Limits limits = limits_of(card);
-  const cuda::Bundle* bundle = cuda::usable_bundle(card);
+ConvPlan first_choice(const ConvProblem& problem, const cuda::Gpu& gpu) {
+  const Limits limits = limits_of(gpu);
+  const cuda::Bundle* bundle = cuda::usable_bundle(gpu);
   const auto at_hand = [&](const ConvPlan& plan) {
     return bundle == nullptr || std::ranges::all_of(plan.launches(problem, limits, {}).launches(),
                                                     [&](const Launch* launch) {
@@ -60,7 +60,7 @@ ConvPlan first_choice(const ConvProblem& problem, const cuda::Card& card) {
                                                           launch->kernel.module.program.source));
                                                     });
   };
-  if (const auto record = tune::read_record(tune::machine_of(card) + record_key(problem))) {
+  if (const auto record = tune::read_record(tune::machine_of(gpu) + record_key(problem))) {
     const auto loop = std::ranges::find(conv_loop_names, record->method) - conv_loop_names.begin();
     const auto [m, n, k, stages, threads] = record->tile;
     const PlanOrReason tuned =
@@ -155,19 +155,19 @@ std::string record_key(const ConvProblem& problem) {
   return key;
 }
 
-ConvPlan chosen_plan(const ConvProblem& problem, const cuda::Card& card) {
-  const std::pair key(&card, signature_of(problem));
+ConvPlan chosen_plan(const ConvProblem& problem, const cuda::Gpu& gpu) {
+  const std::pair key(&gpu, signature_of(problem));
   const std::lock_guard lock(chosen_mutex);
   auto found = chosen.find(key);
-  if (found == chosen.end()) found = chosen.emplace(key, first_choice(problem, card)).first;
+  if (found == chosen.end()) found = chosen.emplace(key, first_choice(problem, gpu)).first;
   return found->second;
 }
 
 ConvTuning tune_plans(
-    const ops::Conv2d& call, std::span<const ConvPlan> plans, const cuda::Card& card,
+    const ops::Conv2d& call, std::span<const ConvPlan> plans, const cuda::Gpu& gpu,
     const std::function<Prepared(const ConvPlan&, const ConvProblem&)>& prepare_copy,
     const TuningProgress& progress) {
-  tune::Bench bench(card);
+  tune::Bench bench(gpu);
   const StandIn copy(call.problem, bench, bench.add_output(call.outputs[0]));
   const std::vector<tune::Outcome> outcomes = bench.race(
       static_cast<int>(plans.size()), [&](int i) { return prepare_copy(plans[i], copy.problem); },
@@ -182,9 +182,9 @@ ConvTuning tune_plans(
   }
   const auto [m, n, k, stages, threads, loop] = best.config;
   const std::lock_guard lock(chosen_mutex);
-  chosen.insert_or_assign({&card, signature_of(call.problem)}, plans[outcomes.front().candidate]);
+  chosen.insert_or_assign({&gpu, signature_of(call.problem)}, plans[outcomes.front().candidate]);
   tuning.stored = tune::write_record(
-      tune::machine_of(card) + record_key(call.problem),
+      tune::machine_of(gpu) + record_key(call.problem),
       {conv_loop_names.at(static_cast<std::size_t>(loop)), {m, n, k, stages, threads}},
       best.microseconds);
   return tuning;
@@ -193,12 +193,12 @@ ConvTuning tune_plans(
 }  // namespace vicino::conv
 
 vicino::ConvTuning vicino::ops::Conv2d::tune(const TuningProgress& progress) const {
-  if (!work().device.is_cuda()) fail_value("x is on cpu; only a CUDA card has anything to tune");
-  const cuda::Card& card = cuda::card(device);
-  const Limits limits = limits_of(card);
+  if (!work().device.is_cuda()) fail_value("x is on cpu; only a CUDA GPU has anything to tune");
+  const cuda::Gpu& gpu = cuda::gpu(device);
+  const Limits limits = limits_of(gpu);
   const std::vector<conv::ConvPlan> plans = conv::ranked_plans(problem, limits);
   return tune_plans(
-      *this, std::span(plans).first(std::min(plans.size(), conv::tuning_candidates)), card,
+      *this, std::span(plans).first(std::min(plans.size(), conv::tuning_candidates)), gpu,
       [&](const conv::ConvPlan& plan, const ConvProblem& copy) {
         return plan.launches(copy, limits, blank());
       },

@@ -120,12 +120,12 @@ Device device_of(const KernelCall& call, const std::string& function) {
     if (tensor == nullptr) continue;
     if (!tensor->device.is_cuda() || tensor->device != device.value_or(tensor->device)) {
       fail_value(Name{i, function}, " is on ", tensor->device,
-                 "; all tensors must be on one CUDA card");
+                 "; all tensors must be on one CUDA GPU");
     }
     ops::check_tensor(*tensor, "a tensor", tensor->device, "");
     device = tensor->device;
   }
-  if (!device) fail_type(function, " got no tensor; it needs one, which says what card to run on");
+  if (!device) fail_type(function, " got no tensor; it needs one, which says what GPU to run on");
   return *device;
 }
 

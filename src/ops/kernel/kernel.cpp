@@ -16,8 +16,8 @@ using namespace kernels;
 struct Variant {
   explicit Variant(cuda::Program program) : module(std::move(program)) {}
 
-  std::span<const Parameter> parameters(const cuda::Card& card) {
-    const std::string& image = module.on(card).image;
+  std::span<const Parameter> parameters(const cuda::Gpu& gpu) {
+    const std::string& image = module.on(gpu).image;
     std::call_once(once, [&] { read = user::parameters_in(image); });
     return read;
   }
@@ -88,20 +88,20 @@ struct Kernel::Data {
     return *variants.emplace_back(tile, &variant_of(source.program(tile))).second;
   }
 
-  std::string record_key(const KernelCall& call, const cuda::Card& card) const {
+  std::string record_key(const KernelCall& call, const cuda::Gpu& gpu) const {
     std::string key =
-        tune::machine_of(card) +
+        tune::machine_of(gpu) +
         cuda::stamped(source.program({kernel_type(source.dtype), {}, 1, 1, 1, 1, 1}).source);
     for (const std::int64_t size : size_class(call)) key += concat(' ', size);
     return key;
   }
 
-  // The tuned tile, or one that every card holds.
-  TileConfig chosen(const KernelCall& call, const cuda::Card& card) {
-    const std::pair key(&card, size_class(call));
+  // The tuned tile, or one that every GPU holds.
+  TileConfig chosen(const KernelCall& call, const cuda::Gpu& gpu) {
+    const std::pair key(&gpu, size_class(call));
     const std::lock_guard lock(mutex);
     if (const auto found = winners.find(key); found != winners.end()) return found->second;
-    const auto record = tune::read_record(record_key(call, card));
+    const auto record = tune::read_record(record_key(call, gpu));
     return winners[key] =
                record ? record->tile : TileConfig{128, 128, 64 / size_of(source.dtype), 3, 256};
   }
@@ -109,7 +109,7 @@ struct Kernel::Data {
   const user::Source source;
   std::mutex mutex;
   std::vector<std::pair<Tile, Variant*>> variants;
-  std::map<std::pair<const cuda::Card*, std::vector<std::int64_t>>, TileConfig> winners;
+  std::map<std::pair<const cuda::Gpu*, std::vector<std::int64_t>>, TileConfig> winners;
 };
 
 namespace {
@@ -119,7 +119,7 @@ struct UserCall final : Operator {
   UserCall(Kernel::Data& kernel, const KernelCall& call, const std::optional<TileConfig>& tile)
       : kernel(kernel), call(call) {
     device = user::device_of(call, kernel.source.function);
-    config = tile ? *tile : kernel.chosen(call, cuda::card(device));
+    config = tile ? *tile : kernel.chosen(call, cuda::gpu(device));
   }
 
   void on_cpu(Buffers& /*buffers*/) const override {}  // device_of refuses the CPU
@@ -128,10 +128,10 @@ struct UserCall final : Operator {
     const Tile tile = user::choose_tile(config, kernel.source.dtype, limits);
     Variant& variant = kernel.variant(tile);
     return user::prepare_launch(call, kernel.source.function, tile, variant.module,
-                                variant.parameters(cuda::card(device)));
+                                variant.parameters(cuda::gpu(device)));
   }
 
-  // A bundle's architecture may not be the card's, so this loads nothing.
+  // A bundle's architecture may not be the GPU's, so this loads nothing.
   std::vector<Prepared> every_plan(const Limits& limits) const override {
     Prepared prepared = blank();
     prepared.steps.emplace_back(Launch{
@@ -166,9 +166,9 @@ TileTuning Kernel::tune(const KernelCall& call, const std::vector<TileConfig>& t
                         const KernelReference& reference, const TuningProgress& progress) const {
   const std::string& function = data_->source.function;
   const int count = ops::check_size(std::ssize(tiles), "the number of tiles", 1, 10'000);
-  const cuda::Card& card = cuda::card(user::device_of(call, function));
+  const cuda::Gpu& gpu = cuda::gpu(user::device_of(call, function));
   const auto prepare_tile = [&](int i) {
-    return UserCall(*data_, call, tiles[i]).plan(limits_of(card));
+    return UserCall(*data_, call, tiles[i]).plan(limits_of(gpu));
   };
 
   // Any tile that takes the arguments says which are outputs. If none does, the first says why.
@@ -184,7 +184,7 @@ TileTuning Kernel::tune(const KernelCall& call, const std::vector<TileConfig>& t
     fail_value("the reference has ", reference.outputs.size(), " tensors, and ", function,
                " writes ", any->outputs.size(), "; tuning needs as many, and at least one");
   }
-  tune::Bench bench(card);
+  tune::Bench bench(gpu);
   cuda::check(cuda::driver().cuCtxSynchronize(), "waiting for the inputs");
   for (std::size_t i = 0; i < reference.outputs.size(); ++i)
     expect(bench, any->outputs[i], reference.outputs[i], reference);
@@ -198,9 +198,9 @@ TileTuning Kernel::tune(const KernelCall& call, const std::vector<TileConfig>& t
   if (best.verdict != ConvTrial::Verdict::right)
     fail_runtime("no tile of ", function, " was right. For ", best.config, ": ", best.problem);
   const std::lock_guard lock(data_->mutex);
-  data_->winners[{&card, size_class(call)}] = best.config;
+  data_->winners[{&gpu, size_class(call)}] = best.config;
   tuning.stored =
-      tune::write_record(data_->record_key(call, card), {"tile", best.config}, best.microseconds);
+      tune::write_record(data_->record_key(call, gpu), {"tile", best.config}, best.microseconds);
   return tuning;
 }
 

@@ -6,7 +6,7 @@
 
 namespace vicino::user {
 
-// Throws, with the reason, if the card cannot hold it.
+// Throws, with the reason, if the GPU cannot hold it.
 kernels::Tile choose_tile(const TileConfig& config, DType dtype, const Limits& limits);
 
 class Source {
@@ -23,7 +23,7 @@ class Source {
 // Of the function in a compiled program.
 std::vector<kernels::Parameter> parameters_in(std::string_view image);
 
-// The card that all the tensors are on.
+// The GPU that all the tensors are on.
 Device device_of(const KernelCall& call, const std::string& function);
 
 // Checks the arguments. Its outputs are the tensors that the function may write.

@@ -7,7 +7,7 @@
 namespace vicino::ops {
 
 // From one or two sorted vectors of cloud numbers to their offsets, (clouds + 1, 2). It waits for
-// the card, and gets its output from Buffers::allocate.
+// the GPU, and gets its output from Buffers::allocate.
 struct CloudOffsets final : Operator {
   CloudOffsets(const TensorView& first, const std::optional<TensorView>& second,
                std::optional<std::int64_t> clouds);
@@ -64,7 +64,7 @@ struct EdgeOptions {
 };
 
 // Counts a search's indices through the whole batch. With `edges`, it lists the neighbours that
-// exist, as int64 queries and then as many rows, waits for the card and allocates likewise.
+// exist, as int64 queries and then as many rows, waits for the GPU and allocates likewise.
 struct BatchRows final : Operator {
   BatchRows(const TensorView& indices, const std::optional<TensorView>& squares,
             const TensorView& point_offsets, const TensorView& query_offsets,

@@ -97,7 +97,7 @@ Prepared ops::BuildIndex::plan(const Limits& /*limits*/) const {
     keep(*data, copies
                     ? snapshot_of(source, buffers.scratch(coordinates), buffers.scratch<int>(table))
                     : source);
-    if (tree_for) data->points.trees->on_card = tree_for(buffers);
+    if (tree_for) data->points.trees->on_gpu = tree_for(buffers);
     if (!sort) return;
     const SortParams sorted = sort->params(buffers);
     data->grid = DeviceGrid{sorted.grid, sorted.table, sorted.sorted_points};

@@ -5,7 +5,7 @@
 
 namespace vicino::ops {
 
-// Fills in `data`: a grid if there is a radius, and otherwise trees. On a card, the index lives on
+// Fills in `data`: a grid if there is a radius, and otherwise trees. On a GPU, the index lives on
 // in the workspace. Without `copies`, the caller keeps the points alive and unchanged.
 struct BuildIndex final : Operator {
   BuildIndex(const vicino::Clouds& points, std::optional<double> radius, bool copies);

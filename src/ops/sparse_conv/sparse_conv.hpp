@@ -9,7 +9,7 @@
 
 namespace vicino {
 
-// A block's static shared memory at most, and what the card keeps for it.
+// A block's static shared memory at most, and what the GPU keeps for it.
 inline constexpr int sparse_static_bytes = 3072;
 
 namespace ops {
@@ -37,14 +37,14 @@ struct SparseConv final : Operator {
   // With `pad_all`, even operands that the tile could read in place are copied.
   Prepared plan_as(const kernels::Tile& tile, const Limits& limits, bool pad_all = false) const;
 
-  // Too few to fill the card with large tiles.
+  // Too few to fill the GPU with large tiles.
   bool has_few_rows(const Limits& limits) const;
 
   TileTuning tune(const TuningProgress& progress) const;
 
   kernels::SparseLayer layer;
   kernels::SparseConvParams params;  // without its output
-  kernels::Schedule schedule;        // on a card
+  kernels::Schedule schedule;        // on a GPU
   bool mirrored;
 };
 
@@ -70,7 +70,7 @@ std::vector<kernels::Tile> sparse_tiles(const kernels::SparseLayer& layer, const
                                         bool few_rows);
 
 // The tuned one, if there is one.
-kernels::Tile chosen_tile(const kernels::SparseLayer& layer, const cuda::Card& card, bool few_rows);
+kernels::Tile chosen_tile(const kernels::SparseLayer& layer, const cuda::Gpu& gpu, bool few_rows);
 
 kernels::Tile weight_gradient_tile(const kernels::SparseLayer& layer, const Limits& limits);
 

@@ -12,19 +12,19 @@ namespace {
 
 using namespace kernels;
 
-using Key = std::tuple<const cuda::Card*, Type, int, int, int, bool>;
+using Key = std::tuple<const cuda::Gpu*, Type, int, int, int, bool>;
 
 std::mutex chosen_mutex;
 std::map<Key, Tile> chosen;
 
 // The epilogue makes little difference, so a layer has one tuning for all.
-Key key_of(const SparseLayer& layer, const cuda::Card& card, bool few_rows) {
-  return {&card, layer.type, layer.channels, layer.filters, layer.taps, few_rows};
+Key key_of(const SparseLayer& layer, const cuda::Gpu& gpu, bool few_rows) {
+  return {&gpu, layer.type, layer.channels, layer.filters, layer.taps, few_rows};
 }
 
 std::string record_key(const Key& key) {
-  const auto& [card, type, channels, filters, taps, few_rows] = key;
-  return concat(tune::machine_of(*card),
+  const auto& [gpu, type, channels, filters, taps, few_rows] = key;
+  return concat(tune::machine_of(*gpu),
                 cuda::stamped("#include \"sparse/hopper.cuh\"\n"
                               "#include \"sparse/narrow.cuh\"\n#include \"sparse/wide.cuh\"\n"),
                 "sparse_conv ", literal(type), ' ', channels, ' ', filters, ' ', taps, ' ',
@@ -36,31 +36,31 @@ TileConfig config_of(const Tile& tile) {
 }
 
 // A bundle holds only the planner's tiles.
-Tile first_choice(const SparseLayer& layer, const cuda::Card& card, bool few_rows) {
-  const std::vector<Tile> tiles = ops::sparse_tiles(layer, limits_of(card), few_rows);
-  if (cuda::usable_bundle(card) != nullptr) return tiles.front();
-  const auto record = tune::read_record(record_key(key_of(layer, card, few_rows)));
+Tile first_choice(const SparseLayer& layer, const cuda::Gpu& gpu, bool few_rows) {
+  const std::vector<Tile> tiles = ops::sparse_tiles(layer, limits_of(gpu), few_rows);
+  if (cuda::usable_bundle(gpu) != nullptr) return tiles.front();
+  const auto record = tune::read_record(record_key(key_of(layer, gpu, few_rows)));
   const auto tuned = std::ranges::find(tiles, record ? record->tile : TileConfig{}, config_of);
   return tuned != tiles.end() ? *tuned : tiles.front();
 }
 
 }  // namespace
 
-Tile ops::chosen_tile(const SparseLayer& layer, const cuda::Card& card, bool few_rows) {
-  const Key key = key_of(layer, card, few_rows);
+Tile ops::chosen_tile(const SparseLayer& layer, const cuda::Gpu& gpu, bool few_rows) {
+  const Key key = key_of(layer, gpu, few_rows);
   const std::lock_guard lock(chosen_mutex);
   auto found = chosen.find(key);
-  if (found == chosen.end()) found = chosen.emplace(key, first_choice(layer, card, few_rows)).first;
+  if (found == chosen.end()) found = chosen.emplace(key, first_choice(layer, gpu, few_rows)).first;
   return found->second;
 }
 
 // On the caller's map, and inputs of its own: -1, 0 and 1 to verify, and noise to time.
 TileTuning ops::SparseConv::tune(const TuningProgress& progress) const {
-  if (!device.is_cuda()) fail_value("features is on cpu; only a CUDA card has anything to tune");
+  if (!device.is_cuda()) fail_value("features is on cpu; only a CUDA GPU has anything to tune");
   if (is_idle()) fail_value("the map has no output sites, so there is nothing to tune");
-  const cuda::Card& card = cuda::card(device);
-  const Limits limits = limits_of(card);
-  tune::Bench bench(card);
+  const cuda::Gpu& gpu = cuda::gpu(device);
+  const Limits limits = limits_of(gpu);
+  tune::Bench bench(gpu);
 
   const auto elements = [&](i64 count) {
     return DeviceBuffer(device, (count + 1) * size_of(layer.type));
@@ -100,7 +100,7 @@ TileTuning ops::SparseConv::tune(const TuningProgress& progress) const {
   if (best.verdict != ConvTrial::Verdict::right) {
     fail_runtime("tune_sparse_conv: no candidate was right. For ", best.config, ": ", best.problem);
   }
-  const Key key = key_of(layer, card, has_few_rows(limits));
+  const Key key = key_of(layer, gpu, has_few_rows(limits));
   const std::lock_guard lock(chosen_mutex);
   chosen.insert_or_assign(key, tiles[outcomes.front().candidate]);
   tuning.stored = tune::write_record(record_key(key), {"sparse", best.config}, best.microseconds);

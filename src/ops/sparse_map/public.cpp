@@ -60,7 +60,7 @@ class Builder {
       return give_memory(call.outputs[0]);
     };
     call.run(buffers);
-    // Freeing a card's memory waits for the work on it.
+    // Freeing a GPU's memory waits for the work on it.
     if (owns_) map.memory.erase(map.memory.begin() + scratch_at);
     return call.outputs;
   }

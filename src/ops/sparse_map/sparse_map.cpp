@@ -55,7 +55,7 @@ std::optional<Cells> shape_across(const SparseMapOptions& options, bool backward
   return shape;
 }
 
-// A card treats such rows as padding.
+// A GPU treats such rows as padding.
 void refuse_lost_sites(const MapSide& side) {
   for (int row = 0; row < side.sites.count; ++row) {
     if (side.pair(0, row) != padding_row) continue;

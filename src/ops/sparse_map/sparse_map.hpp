@@ -28,7 +28,7 @@ struct WindowSites final : Operator {
 };
 
 // For each tap and output site the input's row, and for each tap and input site the output's. A
-// submanifold map has no sites of its own, and needs only the first table. On a card, each table
+// submanifold map has no sites of its own, and needs only the first table. On a GPU, each table
 // is followed by its schedule.
 struct SitePairs final : Operator {
   SitePairs(const TensorView& input_sites, const std::optional<TensorView>& output_sites,
@@ -36,8 +36,8 @@ struct SitePairs final : Operator {
 
   template <class View>
   static std::vector<View> layouts(const View& inputs, const View* outputs, std::int64_t taps,
-                                   bool on_card) {
-    const std::int64_t lines = on_card ? kernels::Schedule::lines_for(taps) : taps;
+                                   bool on_gpu) {
+    const std::int64_t lines = on_gpu ? kernels::Schedule::lines_for(taps) : taps;
     const auto table = [&](const SizeOf<View>& rows) {
       return layout(inputs, 0, {lines, rows}, DType::int32);
     };

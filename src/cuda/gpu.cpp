@@ -1,4 +1,4 @@
-#include "cuda/card.hpp"
+#include "cuda/gpu.hpp"
 
 #include <array>
 #include <memory>
@@ -10,24 +10,24 @@
 namespace vicino::cuda {
 namespace {
 
-const std::vector<std::unique_ptr<Card>>& all_cards() {
-  static const auto cards = [] {
+const std::vector<std::unique_ptr<Gpu>>& all_gpus() {
+  static const auto gpus = [] {
     int count = 0;
-    check(driver().cuDeviceGetCount(&count), "counting the cards");
-    std::vector<std::unique_ptr<Card>> found(count);
+    check(driver().cuDeviceGetCount(&count), "counting the GPUs");
+    std::vector<std::unique_ptr<Gpu>> found(count);
     for (int ordinal = 0; ordinal < count; ++ordinal) {
-      found[ordinal] = std::make_unique<Card>(ordinal);
+      found[ordinal] = std::make_unique<Gpu>(ordinal);
     }
     return found;
   }();
-  return cards;
+  return gpus;
 }
 
 }  // namespace
 
-Card::Card(int ordinal) : Chip{}, ordinal(ordinal) {
+Gpu::Gpu(int ordinal) : Chip{}, ordinal(ordinal) {
   const Driver& api = driver();
-  const char* action = "reading a card's properties";
+  const char* action = "reading a GPU's properties";
   check(api.cuDeviceGet(&handle_, ordinal), action);
   const auto attribute = [&](CUdevice_attribute which) {
     int value = 0;
@@ -48,30 +48,30 @@ Card::Card(int ordinal) : Chip{}, ordinal(ordinal) {
   overlaps_launches = code_path >= 90 && driver_version() >= 12030;
 }
 
-CUcontext Card::context() const {
+CUcontext Gpu::context() const {
   CUcontext context = context_.load();
   if (context == nullptr) {
     // Threads that race here all get the same context.
-    check(driver().cuDevicePrimaryCtxRetain(&context, handle_), "opening the card");
+    check(driver().cuDevicePrimaryCtxRetain(&context, handle_), "opening the GPU");
     context_.store(context);
   }
   return context;
 }
 
-int card_count() { return static_cast<int>(all_cards().size()); }
+int gpu_count() { return static_cast<int>(all_gpus().size()); }
 
-const Card& card(Device device) {
-  if (!device.is_cuda() || device.ordinal >= card_count()) {
-    fail_value("there is no CUDA card ", device, "; this machine has ", card_count());
+const Gpu& gpu(Device device) {
+  if (!device.is_cuda() || device.ordinal >= gpu_count()) {
+    fail_value("there is no CUDA GPU ", device, "; this machine has ", gpu_count());
   }
-  return *all_cards()[device.ordinal];
+  return *all_gpus()[device.ordinal];
 }
 
-ContextScope::ContextScope(const Card& card) {
+ContextScope::ContextScope(const Gpu& gpu) {
   CUcontext current = nullptr;
   check(driver().cuCtxGetCurrent(&current), "reading the CUDA context");
-  if (current == card.context()) return;
-  check(driver().cuCtxPushCurrent(card.context()), "entering the card's context");
+  if (current == gpu.context()) return;
+  check(driver().cuCtxPushCurrent(gpu.context()), "entering the GPU's context");
   pushed_ = true;
 }
 

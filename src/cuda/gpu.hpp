@@ -1,4 +1,4 @@
-// The cards, and their contexts.
+// The GPUs, and their contexts.
 #pragma once
 
 #include <atomic>
@@ -11,9 +11,9 @@
 
 namespace vicino::cuda {
 
-class Card : public Chip {
+class Gpu : public Chip {
  public:
-  explicit Card(int ordinal);
+  explicit Gpu(int ordinal);
 
   // The primary context, which torch and the CUDA runtime use too. It is kept until exit.
   CUcontext context() const;
@@ -30,13 +30,13 @@ class Card : public Chip {
   mutable std::atomic<CUcontext> context_ = nullptr;
 };
 
-int card_count();
-const Card& card(Device device);
+int gpu_count();
+const Gpu& gpu(Device device);
 
-// Makes a card's context current on this thread, and puts the caller's back afterwards.
+// Makes a GPU's context current on this thread, and puts the caller's back afterwards.
 class ContextScope {
  public:
-  explicit ContextScope(const Card& card);
+  explicit ContextScope(const Gpu& gpu);
   ~ContextScope();
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
