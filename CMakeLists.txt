@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
-project(vicino VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
+project(vicino VERSION ${version} LANGUAGES CXX)
 
 option(VICINO_PYTHON "Build the Python module" OFF)
 option(VICINO_TESTS "Build the C++ tests" OFF)

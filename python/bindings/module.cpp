@@ -50,6 +50,7 @@ void bind_system(nb::module_& module) {
       gpus.append(nb::cast(&cuda::gpu(Device::cuda(i)), nb::rv_policy::reference));
     return gpus;
   });
+  module.attr("version") = VICINO_VERSION;
   module.def("has_driver", cuda::has_driver);
   module.def("check_gpu",
              [](int ordinal) { cuda::check_usable(cuda::gpu(Device::cuda(ordinal))); });

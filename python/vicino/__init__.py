@@ -51,7 +51,7 @@ __all__ = [
     "voxel_pool",
     "voxelize",
 ]
-__version__ = "0.1.0"
+__version__ = _core.version
 
 # NVRTC may come from a wheel. The current folder is no place to load a library from.
 _core.set_package_folders([Path(folder) for folder in sys.path if Path(folder).is_absolute()])
