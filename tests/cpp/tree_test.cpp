@@ -43,7 +43,7 @@ void for_each_sampler(Device device, Check check) {
     const bool from_0 = call.problem.params.start == 0;
     if (number == 1) choice = {std::min(choice.small, 800), from_0, 2};
     if (number == 2) choice = {40, from_0, 3, true};
-    if (number == 3) choice = {-1, false, rows > 4000 ? limits.multiprocessors : 9};
+    if (number == 3) choice = {-1, false, std::min(limits.multiprocessors, rows > 4000 ? rows : 9)};
     return call.plan_as(limits, choice);
   };
   for (const bool in_rounds : {false, true}) {
