@@ -97,16 +97,6 @@ CUresult destroy(auto* object) {
   return CUDA_SUCCESS;
 }
 
-CUresult allocate(void** memory, Size size) {
-  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
-  if (size == 0) return CUDA_ERROR_INVALID_VALUE;
-  if (size > memory_bytes || posix_memalign(memory, 256, size) != 0)
-    return CUDA_ERROR_OUT_OF_MEMORY;
-  const std::lock_guard lock(gpu_mutex);
-  vicino::driver::fill_with_garbage(*memory, size);
-  return CUDA_SUCCESS;
-}
-
 bool is_cooperative(const CUlaunchConfig& config) {
   return std::any_of(config.attrs, config.attrs + config.numAttrs, [](const auto& attribute) {
     return attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && attribute.value.cooperative != 0;
@@ -214,18 +204,28 @@ CUresult cuGreenCtxGetDevResource(CUgreenCtx, CUdevResource*, CUdevResourceType)
 // Memory.
 
 CUresult cuMemAlloc(CUdeviceptr* address, Size size) {
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (size == 0) return CUDA_ERROR_INVALID_VALUE;
   void* memory = nullptr;
-  const CUresult result = allocate(&memory, size);
-  *address = std::bit_cast<CUdeviceptr>(memory);
-  return result;
+  if (size > memory_bytes || posix_memalign(&memory, 256, size) != 0)
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  const std::lock_guard lock(gpu_mutex);
+  vicino::driver::fill_with_garbage(memory, size);
+  return give(address, std::bit_cast<CUdeviceptr>(memory));
 }
 
-CUresult cuMemHostAlloc(void** memory, Size size, unsigned) { return allocate(memory, size); }
-CUresult cuMemFree(CUdeviceptr address) { return cuMemFreeHost(std::bit_cast<void*>(address)); }
-
-CUresult cuMemFreeHost(void* memory) {
-  std::free(memory);
+CUresult cuMemFree(CUdeviceptr address) {
+  std::free(std::bit_cast<void*>(address));
   return CUDA_SUCCESS;
+}
+
+// Kernels can reach all of the host's memory, at the host's addresses.
+CUresult cuMemHostRegister(void*, Size, unsigned) {
+  return context_stack.empty() ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* memory, unsigned) {
+  return give(address, std::bit_cast<CUdeviceptr>(memory));
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, Size size, CUstream stream) {

@@ -107,7 +107,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
   }
   // gcov needs the folder again, when the process exits and when it reports.
   const fs::path coverage = environment("VICINO_DRIVER_COVERAGE");
-  flags += coverage.empty() ? " -O0 " : " -O0 --coverage ";
+  flags += coverage.empty() ? " -O1 " : " -O0 --coverage ";
   std::string folder = (coverage.empty() ? fs::temp_directory_path() : coverage) / "kernel-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) {
     program->log = "could not create " + folder;
