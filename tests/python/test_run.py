@@ -100,6 +100,128 @@ with pytest.raises(ImportError):
     assert run(script, files) == ["own", "real", "kept", "False", "True"]
 
 
+# Where each real package defines the functions that Vicino has.
+LAYOUT = """
+mmcv.ops.ball_query: ball_query
+mmcv.ops.furthest_point_sample: furthest_point_sample furthest_point_sample_with_dist
+mmcv.ops.gather_points: gather_points
+mmcv.ops.group_points: GroupAll QueryAndGroup grouping_operation
+mmcv.ops.knn: knn
+mmcv.ops.points_sampler: PointsSampler
+mmcv.ops.three_interpolate: three_interpolate
+mmcv.ops.three_nn: three_nn
+pointops.grouping: grouping grouping2
+pointops.interpolation: interpolation interpolation2
+pointops.query: knn_query
+pointops.sampling: farthest_point_sampling
+pointops.utils: batch2offset knn_query_and_group offset2batch
+pytorch3d.loss.chamfer: chamfer_distance
+pytorch3d.ops.ball_query: ball_query
+pytorch3d.ops.knn: knn_gather knn_points
+pytorch3d.ops.sample_farthest_points: sample_farthest_points
+torch_cluster.fps: fps
+torch_cluster.grid: grid_cluster
+torch_cluster.knn: knn knn_graph
+torch_cluster.nearest: nearest
+torch_cluster.radius: radius radius_graph
+torch_scatter.composite.logsumexp: scatter_logsumexp
+torch_scatter.composite.softmax: scatter_log_softmax scatter_softmax
+torch_scatter.composite.std: scatter_std
+torch_scatter.scatter: scatter scatter_add scatter_max scatter_mean scatter_min scatter_mul
+torch_scatter.scatter: scatter_sum
+torch_scatter.segment_coo: gather_coo segment_coo segment_add_coo segment_max_coo
+torch_scatter.segment_coo: segment_mean_coo segment_min_coo segment_sum_coo
+torch_scatter.segment_csr: gather_csr segment_csr segment_add_csr segment_max_csr
+torch_scatter.segment_csr: segment_mean_csr segment_min_csr segment_sum_csr
+"""
+
+
+def test_every_function_imports_from_its_submodule(run):
+    script = f"""
+import collections, importlib, pathlib, pytest, sys, vicino.compat
+seen = collections.defaultdict(set)
+for line in {LAYOUT!r}.strip().splitlines():
+    path, names = line.split(": ")
+    starred = {{}}
+    exec(f"from {{path}} import *", starred)
+    package = sys.modules[path.replace(".composite", "").rpartition(".")[0]]
+    for name in names.split():
+        assert starred[name] is getattr(package, name), (path, name)
+        assert starred[name].__module__.startswith("vicino."), (path, name)
+        seen[package].add(name)
+for package, names in seen.items():
+    assert names == set(package.__all__), package
+
+import spconv.pytorch
+for file in pathlib.Path(vicino.compat.__file__).parent.glob("spconv/pytorch/[!_]*.py"):
+    served = importlib.import_module(f"spconv.pytorch.{{file.stem}}")
+    ours = importlib.import_module(f"vicino.compat.spconv.pytorch.{{file.stem}}")
+    assert served is getattr(spconv.pytorch, file.stem)
+    assert all(getattr(served, name) is getattr(ours, name) for name in ours.__all__)
+from spconv.__version__ import __version__
+from spconv.algo import ConvAlgo
+from spconv.pytorch.conv import SparseConvTensor
+from spconv.pytorch.identity import Identity
+from spconv.pytorch.tables import AddTable
+for value in (AddTable, ConvAlgo, Identity, SparseConvTensor):
+    assert value is getattr(spconv.pytorch, value.__name__)
+assert spconv.__version__ == __version__
+
+from pointops.query import random_ball_query
+from pytorch3d.loss.chamfer import knn_points
+from pytorch3d.ops.knn import _KNN
+from torch_scatter.utils import broadcast
+with pytest.raises(NotImplementedError, match="pointops.query.random_ball_query is not among"):
+    random_ball_query()
+print(knn_points.__module__, *_KNN._fields, broadcast.__name__)
+"""
+    assert run(script) == ["vicino.compat.pytorch3d", "dists", "idx", "knn", "broadcast"]
+
+
+def test_submodules_mix_with_an_installed_package(run):
+    files = {
+        "site-packages/pointops/__init__.py": "from .query import *; from .grouping import *",
+        "site-packages/pointops/query.py": "knn_query = ball_query = 'real'",
+        "site-packages/pointops/grouping.py": "grouping = Grouping = 'real'",
+    }
+    script = """
+from pointops import *
+import pointops.grouping, pointops.query
+from pointops.grouping import Grouping
+print(ball_query, Grouping, pointops.query.knn_query.__name__, pointops.grouping.__name__)
+"""
+    assert run(script, files) == ["real", "real", "knn_query", "grouping"]
+
+
+def test_ones_own_folder_needs_no_init(run):
+    files = {
+        "pointops/functions/pointops.py": "WHOSE = 'mine'",
+        "pointops/grouping.py": "WHOSE = 'mine'",
+        "knn_cuda/setup.py": "",
+        "knn_cuda/helpers.py": "WHOSE = 'mine'",
+        "torch_cluster/pyproject.toml": "",
+        "torch_cluster/tools/plot.py": "",
+    }
+    script = """
+import pointops
+from knn_cuda import KNN, helpers
+from pointops import grouping
+from pointops.functions import pointops as inner
+from torch_cluster import fps, tools
+print(inner.WHOSE, grouping.WHOSE, hasattr(pointops, "knn_query"))
+print(helpers.WHOSE, KNN.__name__, fps.__name__, tools.__name__)
+"""
+    assert run(script, files) == [
+        "mine",
+        "mine",
+        "False",
+        "mine",
+        "KNN",
+        "fps",
+        "torch_cluster.tools",
+    ]
+
+
 def test_install(launch):
     script = """
 import importlib.util, subprocess, sys, vicino.compat, knn_cuda

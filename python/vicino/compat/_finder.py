@@ -4,70 +4,136 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
+from functools import partial
 from importlib import import_module
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 
-class Part(NamedTuple):
-    adapter: str | None  # in vicino.compat; without one, it only holds other parts
-    partial: bool = False  # so the real module is loaded too, where it imports
-    stubs: bool = False  # otherwise any other name imports, and raises when it is called
+class Served(NamedTuple):
+    """How one module of a replaced package is put together."""
+
+    adapter: str | None  # a module of vicino.compat; without one, it only holds submodules
+    mixed: bool = False  # the real module is loaded too, where it imports
+    stubs: bool = False  # without the real one, any other name imports, and raises when called
+    names: Sequence[str] | None = None  # to take from the adapter; by default its `__all__`
 
 
-def of(adapter: str, **options: bool) -> Part:
-    return Part(f"_packages.{adapter}", **options)
+def private(adapter: str, mixed: bool = False, stubs: bool = False) -> Served:
+    return Served(f"_packages.{adapter}", mixed, stubs)
 
 
-PARTS = {
-    "chamfer": of("chamfer"),
-    "cumm": Part(None),
-    "cumm.tensorview": of("tensorview", partial=True, stubs=True),
-    "knn_cuda": of("knn_cuda"),
-    "mmcv": Part(None),
-    "mmcv._ext": of("mmcv_ext", partial=True, stubs=True),
-    "mmcv.ops": of("mmcv_ops", partial=True, stubs=True),
-    "mmcv.ops.furthest_point_sample": of("mmcv_ops"),
-    "mmcv.ops.group_points": of("mmcv_ops"),
-    "pointnet2": Part(None),
-    "pointnet2._ext": of("pointnet2_ext"),
-    "pointnet2_batch_cuda": of("pointnet2_batch"),
-    "pointnet2_ops": Part(None),
-    "pointnet2_ops._ext": of("pointnet2_ext"),
-    "pointnet2_ops.pointnet2_modules": of("pointnet2_modules"),
-    "pointnet2_ops.pointnet2_utils": Part("pointnet2_utils", stubs=True),
-    "pointnet2_stack_cuda": of("pointnet2_stack", stubs=True),
-    "pointops": of("pointops", partial=True, stubs=True),
-    "pyg_lib": of("pyg_lib", partial=True),
-    "pyg_lib.ops": of("pyg_ops", partial=True),
-    "pytorch3d": Part(None),
-    "pytorch3d.loss": of("pytorch3d_loss", partial=True, stubs=True),
-    "pytorch3d.ops": Part("pytorch3d", partial=True, stubs=True),
-    "pytorch3d.ops.knn": Part("pytorch3d", partial=True),
-    "pytorch3d.ops.utils": of("pytorch3d_utils", partial=True, stubs=True),
-    "simple_knn": Part(None),
-    "simple_knn._C": of("simple_knn"),
-    "spconv": Part("spconv"),
-    "spconv.constants": Part(None),
-    "spconv.core": Part("spconv.core"),
-    "spconv.pytorch": Part("spconv.pytorch", stubs=True),
+def package(name: str, adapter: str, **submodules: str) -> dict[str, Served]:
+    """A package that mixes with the real one, and the names that each submodule defines."""
+    whole = Served(adapter, mixed=True, stubs=True)
+    return {name: whole} | {
+        f"{name}.{submodule}": whole._replace(names=names.split())
+        for submodule, names in submodules.items()
+    }
+
+
+def scatter_names(form: str) -> str:
+    return " ".join(form.format(reduce) for reduce in ("sum", "add", "mean", "min", "max"))
+
+
+SPCONV_FILES = Path(__file__).parent.glob("spconv/pytorch/[!_]*.py")
+MODULES = {
+    "chamfer": private("chamfer"),
+    "cumm": Served(None),
+    "cumm.tensorview": private("tensorview", mixed=True, stubs=True),
+    "knn_cuda": private("knn_cuda"),
+    "mmcv": Served(None),
+    "mmcv._ext": private("mmcv_ext", mixed=True, stubs=True),
+    **package(
+        "mmcv.ops",
+        "_packages.mmcv_ops",
+        ball_query="ball_query",
+        furthest_point_sample="furthest_point_sample furthest_point_sample_with_dist",
+        gather_points="gather_points",
+        group_points="GroupAll QueryAndGroup grouping_operation",
+        knn="knn",
+        points_sampler="PointsSampler",
+        three_interpolate="three_interpolate",
+        three_nn="three_nn",
+    ),
+    "pointnet2": Served(None),
+    "pointnet2._ext": private("pointnet2_ext"),
+    "pointnet2_batch_cuda": private("pointnet2_batch"),
+    "pointnet2_ops": Served(None),
+    "pointnet2_ops._ext": private("pointnet2_ext"),
+    "pointnet2_ops.pointnet2_modules": private("pointnet2_modules"),
+    "pointnet2_ops.pointnet2_utils": Served("pointnet2_utils", stubs=True),
+    "pointnet2_stack_cuda": private("pointnet2_stack", stubs=True),
+    **package(
+        "pointops",
+        "_packages.pointops",
+        grouping="grouping grouping2",
+        interpolation="interpolation interpolation2",
+        query="knn_query",
+        sampling="farthest_point_sampling",
+        utils="batch2offset knn_query_and_group offset2batch",
+    ),
+    "pyg_lib": private("pyg_lib", mixed=True),
+    "pyg_lib.ops": private("pyg_ops", mixed=True),
+    "pytorch3d": Served(None),
+    **package("pytorch3d.loss", "_packages.pytorch3d_loss", chamfer="chamfer_distance"),
+    **package(
+        "pytorch3d.ops",
+        "pytorch3d",
+        ball_query="ball_query",
+        knn="_KNN knn_gather knn_points",
+        sample_farthest_points="sample_farthest_points",
+    ),
+    "pytorch3d.ops.utils": private("pytorch3d_utils", mixed=True, stubs=True),
+    "simple_knn": Served(None),
+    "simple_knn._C": private("simple_knn"),
+    "spconv": Served("spconv"),
+    "spconv.__version__": Served("spconv"),
+    "spconv.algo": Served("spconv.core", stubs=True),
+    "spconv.constants": Served(None),
+    "spconv.core": Served("spconv.core"),
+    "spconv.pytorch": Served("spconv.pytorch", stubs=True),
+    "spconv.pytorch.identity": Served("spconv.pytorch", names=["Identity"]),
+    "spconv.pytorch.ops": Served("spconv.core", stubs=True),
     **{
-        f"spconv.pytorch.{name}": Part(f"spconv.pytorch.{name}", stubs=True)
-        for name in ("conv", "core", "modules", "pool", "utils")
+        f"spconv.pytorch.{name}": Served(None, stubs=True)
+        for name in ("functional", "hash", "spatial", "tables")
     },
-    "spconv.pytorch.functional": Part(None, stubs=True),
-    "spconv.pytorch.ops": Part("spconv.core", stubs=True),
-    "spconv.utils": Part("spconv.utils"),
-    "torch_cluster": Part("torch_cluster", partial=True, stubs=True),
-    "torch_scatter": of("torch_scatter", partial=True, stubs=True),
-    "torch_scatter.composite": of("torch_scatter", partial=True, stubs=True),
+    **{
+        f"spconv.pytorch.{file.stem}": Served(f"spconv.pytorch.{file.stem}", stubs=True)
+        for file in sorted(SPCONV_FILES)
+    },
+    "spconv.utils": Served("spconv.utils"),
+    **package(
+        "torch_cluster",
+        "torch_cluster",
+        fps="fps",
+        grid="grid_cluster",
+        knn="knn knn_graph",
+        nearest="nearest",
+        radius="radius radius_graph",
+    ),
+    **package(
+        "torch_scatter",
+        "_packages.torch_scatter",
+        composite="scatter_log_softmax scatter_logsumexp scatter_softmax scatter_std",
+        scatter=f"scatter scatter_mul {scatter_names('scatter_{}')}",
+        segment_coo=f"gather_coo segment_coo {scatter_names('segment_{}_coo')}",
+        segment_csr=f"gather_csr segment_csr {scatter_names('segment_{}_csr')}",
+        utils="broadcast",
+        **{
+            "composite.logsumexp": "scatter_logsumexp",
+            "composite.softmax": "scatter_log_softmax scatter_softmax",
+            "composite.std": "scatter_std",
+        },
+    ),
 }
-PACKAGES = [name for name in PARTS if "." not in name]
+PACKAGES = [name for name in MODULES if "." not in name]
 ANYWHERE = {"pointnet2_batch_cuda", "pointnet2_stack_cuda"}
-KEPT = {"cumm", "mmcv", "pointnet2", "pytorch3d", "simple_knn"}  # only their parts are replaced
+KEPT = {"cumm", "mmcv", "pointnet2", "pytorch3d", "simple_knn"}  # only submodules are replaced
 
 
 def key_of(name: str) -> str:
@@ -75,23 +141,57 @@ def key_of(name: str) -> str:
     return last if last in ANYWHERE else name
 
 
+def is_installed(path: Path) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(path.parts))
+
+
+def source_folders(spec: ModuleSpec | None) -> list[Path]:
+    """The user's folders of that name that hold Python source, but no `__init__.py`."""
+    found = spec.submodule_search_locations if spec and spec.origin is None else None
+    folders = map(Path, found or ())
+    return [folder for folder in folders if not is_installed(folder) and any(folder.rglob("*.py"))]
+
+
 def is_users(spec: ModuleSpec | None) -> bool:
-    """Python source that no installer put there."""
-    path = Path(spec.origin or "") if spec else Path()
-    return path.suffix == ".py" and not {"site-packages", "dist-packages"} & set(path.parts)
+    """Python source that no installer put there, and that is not only there to be installed."""
+    if spec and spec.origin:
+        return Path(spec.origin).suffix == ".py" and not is_installed(Path(spec.origin))
+    return any(
+        not any((folder / script).exists() for script in ("setup.py", "pyproject.toml"))
+        for folder in source_folders(spec)
+    )
 
 
-def stub(module: str, name: str) -> type:
-    """A class, since callers may derive from it."""
-    if name.startswith("_"):
-        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+def adapter_of(served: Served) -> ModuleType:
+    return import_module(f"vicino.compat.{served.adapter}")
+
+
+def exports(served: Served) -> dict[str, Any]:
+    if served.adapter is None:
+        return {}
+    adapter = adapter_of(served)
+    values = {name: getattr(adapter, name) for name in served.names or adapter.__all__}
+    return {name: value for name, value in values.items() if not isinstance(value, ModuleType)}
+
+
+def missing_name(module: ModuleType, name: str) -> Any:
+    """The `__getattr__` of a module with stubs."""
+    path = f"{module.__name__}.{name}"
+    if name.startswith("_") or PathFinder.find_spec(path, module.__path__):
+        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+    # Real modules import from their siblings, and programs then import those names from them.
+    key = key_of(module.__name__)
+    for sibling, served in MODULES.items():
+        if sibling.partition(".")[0] == key.partition(".")[0] and name in exports(served):
+            return exports(served)[name]
 
     def refuse(*_: Any, **__: Any) -> NoReturn:
         lacking = ", and the real package is not installed or does not import"
-        rest = lacking if PARTS[key_of(module)].partial else ""
-        raise NotImplementedError(f"{module}.{name} is not among Vicino's replacements{rest}")
+        rest = lacking if MODULES[key].mixed else ""
+        raise NotImplementedError(f"{path} is not among Vicino's replacements{rest}")
 
-    return type(name, (), {"__new__": refuse, "apply": refuse, "__module__": module})
+    # A class, since callers may derive from it.
+    return type(name, (), {"__new__": refuse, "apply": refuse, "__module__": module.__name__})
 
 
 class Replacement:
@@ -117,21 +217,23 @@ class Replacement:
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
-        part = PARTS[key_of(name)]
-        real = self.load_real(name) if part.partial else None
+        served = MODULES[key_of(name)]
+        real = self.load_real(name) if served.mixed else None
         module = sys.modules[name] = real or module
-        # First, since a function may have a submodule's name.
-        for child in PARTS if name not in KEPT else ():
-            if child.rpartition(".")[0] == name:
-                import_module(child)
-        if part.adapter:
-            adapter = import_module(f"vicino.compat.{part.adapter}")
-            own = {key: getattr(adapter, key) for key in adapter.__all__}
-            spare = getattr(adapter, "UNLESS_REAL", {}) if real is None else {}
-            vars(module).update(own | spare)
-            vars(module).setdefault("__all__", list(own))
-        if part.stubs and real is None:
-            vars(module)["__getattr__"] = lambda key: stub(name, key)
+        # A submodule's first import binds its name in the package. So import all of them now,
+        # and then let a function of the same name, such as torch_cluster.knn, take that place.
+        children = [child for child in MODULES if child.rpartition(".")[0] == name]
+        for child in children if name not in KEPT else ():
+            import_module(child)
+        vars(module).update(exports(served))
+        if real is not None:
+            return
+        if served.adapter and served.names is None:
+            vars(module).update(getattr(adapter_of(served), "UNLESS_REAL", {}))
+        if served.adapter:
+            vars(module)["__all__"] = list(served.names or adapter_of(served).__all__)
+        if served.stubs:
+            vars(module)["__getattr__"] = partial(missing_name, module)
 
 
 class PygFlags:
@@ -181,13 +283,16 @@ class Finder:
             spec.loader = loader
             return spec
         key = key_of(name)
-        if key not in PARTS or key.partition(".")[0] not in self.names:
+        if key not in MODULES or key.partition(".")[0] not in self.names:
             return None
         real = self.find_other(name, path)
         if is_users(real) or (real and name in KEPT):
             return real
         loader = Replacement(real)
-        return ModuleSpec(name, loader, origin="vicino", is_package=True)
+        spec = ModuleSpec(name, loader, origin="vicino")
+        # A folder with a build script may be the replaced package's sources, or the user's.
+        spec.submodule_search_locations = [str(folder) for folder in source_folders(real)]
+        return spec
 
 
 FINDER = Finder()
@@ -222,7 +327,7 @@ def install(names: Iterable[str] | None = None) -> None:
     wanted |= {"cumm"} if "spconv" in wanted else set()  # which comes with it
     wanted -= FINDER.names
     keys = {key_of(name) for name, module in list(sys.modules.items()) if module is not None}
-    late = wanted & {key.partition(".")[0] for key in keys & PARTS.keys() - KEPT}
+    late = wanted & {key.partition(".")[0] for key in keys & MODULES.keys() - KEPT}
     if wanted & {"pyg_lib", "torch_cluster"} and "torch_geometric" in sys.modules:
         late.add("torch_geometric")
     if late:

@@ -18,6 +18,9 @@ class KNN(NamedTuple):
     knn: Tensor | None
 
 
+_KNN = KNN  # its name in pytorch3d.ops.knn
+
+
 def ball_query(
     p1: Tensor,
     p2: Tensor,
