@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import torch
 
-from vicino._check import cost, machine, sources, timing
+from vicino._check import cost, machine, sources, timing, weights
 from vicino._check.guards import Guard
 from vicino._check.job import Facts, Job, Rejected
 from vicino._check.subject import Problem, Subject
@@ -85,17 +85,18 @@ class Stages:
     def check(self, problem: Problem, path: Path, gpu: Facts) -> None:
         guard = Guard(problem)
         self.begin("run")
-        made: list[Subject] = []
+        trivial = list(weights.trivial_weights(problem.reference))
+        made: list[tuple[Any, Subject]] = []
 
         def build() -> None:
             # KernelBench runs both files in one namespace, and candidates rely on that.
             module = sources.load(path, "vicino_candidate", {}, vars(problem.module))
             if not hasattr(module, "ModelNew"):
                 raise Rejected("no_model", f"{path.name} defines no ModelNew")
-            made.append(problem.construct(module.ModelNew))
+            made.append((module.ModelNew, problem.construct(module.ModelNew)))
 
         building = time_call(None, build)
-        (candidate,) = made
+        ((candidate_class, candidate),) = made
         guard.check()
         trials = Trials(
             problem, candidate, guard, self.job.tolerance, lambda: self.tell("progress")
@@ -119,6 +120,9 @@ class Stages:
         self.report(costs)
         again = partial(cost.launches_of, problem, candidate)
         cost.check_writing(costs, again, trials.written, gpu)
+        # Last, since a second instance of the candidate may overwrite the first one's globals.
+        self.begin("weights")
+        self.report(weights.check(trials, candidate_class, trivial, self.warn))
         guard.check()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from vicino._check.job import Facts, Finding, duration
+from vicino._check.job import Facts, Finding, duration, some
 from vicino._check.runner import Run
 
 FORMAT = 1
@@ -19,6 +19,7 @@ TITLES = {
     "correctness": "Correctness",
     "timing": "Timing",
     "cost": "Cost",
+    "weights": "Other weights",
 }
 
 
@@ -96,12 +97,20 @@ def cost_lines(facts: Facts) -> Iterator[str]:
         )
 
 
+def weights_lines(facts: Facts) -> Iterator[str]:
+    if not facts["changed"]:
+        yield "no weight starts at a value that could hide a fault"
+    elif facts["checked"]:
+        yield f"also right with random values in {some(facts['changed'])}"
+
+
 LINES = {
     "card": gpu_lines,
     "run": run_lines,
     "correctness": correctness_lines,
     "timing": timing_lines,
     "cost": cost_lines,
+    "weights": weights_lines,
 }
 
 

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from vicino._check import probes
 from vicino._check.guards import Guard
-from vicino._check.job import Facts, Rejected
+from vicino._check.job import Facts, Rejected, some
 from vicino._check.outputs import Errors, Moves, Outputs, flatten
 from vicino._check.subject import Inputs, Problem, Subject, copied, nothing, tensors_in
 
@@ -192,7 +192,7 @@ class Trials:
             )
         if names := list(probes.differing_weights(reference, self.subjects["candidate"])):
             return "mismatch", (
-                f"Its weights differ from the reference's ({', '.join(names[:4])}). Both models "
+                f"Its weights differ from the reference's ({some(names)}). Both models "
                 "are built under one seed, so it must make the same layers in the same order. "
             )
         return "mismatch", ""
