@@ -46,7 +46,11 @@ def checked_result(case: Case, cap: int | None) -> Array:
     result: Array = vicino.ball_pool(*case, max_neighbors=cap)
     sample = np.random.default_rng(0).permutation(case.queries.shape[1])
     sample = sample[: max(64, CHECKED_PAIRS // case.points[..., 0].size)]
-    call = _core.PoolCall(*case._replace(queries=case.queries[:, sample]), max_neighbors=cap)
+    call = _core.PoolCall(
+        **case._replace(queries=case.queries[:, sample])._asdict(),
+        max_neighbors=cap,
+        with_counts=True,
+    )
     expect("ball_pool", result[:, sample], call.reference()[0])
     return result
 
@@ -110,7 +114,7 @@ class GpuRun:
             call = partial(vicino.ball_pool, *arguments, max_neighbors=cap)
             expect("ball_pool on the GPU", call(), expected[cap])
             row[column] = f"{graph_time(call):,.1f}"
-        plan = _core.PoolCall(*arguments)
+        plan = _core.PoolCall(points, queries, features, radius=case.radius)
         rows = case.points[..., 0].size + case.queries[..., 0].size
         row |= {
             "Eager": f"{eager_time(partial(vicino.ball_pool, *arguments)):,.0f}",

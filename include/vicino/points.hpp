@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -135,13 +136,16 @@ struct KnnOutputs {
 
 std::size_t knn_workspace_size(const Points& points, const Clouds& queries);
 
-/// For each query, the k nearest points, nearest first. A tie goes to the lowest index.
-void knn(const Points& points, const Clouds& queries, const KnnOutputs& outputs,
-         const Execution& execution = {});
-
-/// The same among the points within `max_distance`.
+/// For each query, the k nearest points within `max_distance`, nearest first. A tie goes to the
+/// lowest index.
 void knn(const Points& points, const Clouds& queries, double max_distance,
          const KnnOutputs& outputs, const Execution& execution = {});
+
+/// The same at any distance.
+inline void knn(const Points& points, const Clouds& queries, const KnnOutputs& outputs,
+                const Execution& execution = {}) {
+  knn(points, queries, std::numeric_limits<double>::infinity(), outputs, execution);
+}
 
 /// A query's neighbours are the points of its ball, its k nearest, or the k nearest in its ball.
 struct NormalsOptions {

@@ -45,7 +45,8 @@ std::size_t voxel_pool_workspace_size(const TensorView& features, const TensorVi
                                       std::int64_t count, const VoxelPoolOptions& options = {});
 
 /// Reduces the rows of `features` (N,C) that have the same index, into `out` (count,C). Indices are
-/// (N), int32 or int64, and -1 is skipped.
+/// (N), int32 or int64, and -1 is skipped. A batch is (B,P,C) and (B,P), with no gap between
+/// clouds.
 void voxel_pool(const TensorView& features, const TensorView& voxel_of_point, const TensorView& out,
                 const VoxelPoolOptions& options = {}, const Execution& execution = {});
 

@@ -11,10 +11,10 @@ namespace vicino::kernels {
 // query's neighbours before this one. Returns how many it has.
 template <class Visit>
 VICINO_DEVICE int for_each_neighbour(const NeighbourRows& job, int query, Visit visit) {
-  const int first_row = job.first_row_for(query);
+  const Cloud cloud = job.cloud_for(query);
   int count = 0;
   for (int slot = lane_id(); slot - lane_id() < job.width; slot += 32) {
-    const int row = job.row_at(query, first_row, slot);
+    const int row = job.row_at(query, cloud, slot);
     const u32 lanes = ballot(row >= 0);
     visit(slot, row, count + __popc(lanes & lanes_below()));
     count += __popc(lanes);

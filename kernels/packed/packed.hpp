@@ -67,7 +67,8 @@ struct NeighbourRows {
   Batch points;
   Batch queries;
   int width;
-  const int* indices;
+  const void* indices;
+  bool wide_indices;
   const void* squares;  // may be null
   bool double_squares;
   bool drops_own_row;
@@ -75,20 +76,30 @@ struct NeighbourRows {
   i64* offsets;  // of the queries' edges
   void* out;
 
-  VICINO_INLINE int first_row_for(int query) const {
-    return points.cloud(queries.cloud_at(query).id).first_row;
+  VICINO_INLINE Cloud cloud_for(int query) const {
+    return points.cloud(queries.cloud_at(query).id);
   }
 
-  // The neighbour's row in the whole batch, or -1.
-  VICINO_INLINE int row_at(int query, int first_row, int slot) const {
+  VICINO_INLINE i64 index(int query, int slot) const {
     const i64 at = i64{query} * width + slot;
-    if (slot >= width || indices[at] < 0) return -1;
+    if (slot >= width) return -1;
+    return wide_indices ? static_cast<const i64*>(indices)[at]
+                        : static_cast<const int*>(indices)[at];
+  }
+
+  // The neighbour's row in the whole batch. It is -1 for none, and for an index that is out of
+  // range.
+  VICINO_INLINE int row_at(int query, const Cloud& cloud, int slot) const {
+    const i64 at = i64{query} * width + slot;
+    const i64 in_cloud = index(query, slot);
+    if (in_cloud < 0 || in_cloud >= cloud.size) return -1;
     if (squares != nullptr) {
       const double square = double_squares ? static_cast<const double*>(squares)[at]
                                            : static_cast<const float*>(squares)[at];
       if (square >= far) return -1;
     }
-    return drops_own_row && first_row + indices[at] == query ? -1 : first_row + indices[at];
+    const int row = cloud.first_row + static_cast<int>(in_cloud);
+    return drops_own_row && row == query ? -1 : row;
   }
 
   // All the queries come first, and then all the neighbours.

@@ -39,7 +39,10 @@ struct Schedule {
   VICINO_INLINE static constexpr i64 lines_for(i64 taps) {
     return 2 * taps + 1 + ceil_div<i64>(taps, 32);
   }
-  VICINO_INLINE static constexpr i64 taps_in(i64 lines) { return (lines - 1) * 32 / 65; }
+  template <class Size>
+  static Size taps_in(const Size& lines) {
+    return (lines - 1) * 32 / 65;
+  }
 
   VICINO_INLINE int groups() const { return ceil_div(rows, group_rows); }
   VICINO_INLINE int* inputs(int tap) const { return start + i64{tap} * stride; }

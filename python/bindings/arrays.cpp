@@ -172,7 +172,7 @@ Resources::Resources(const Array& like, std::size_t workspace_size) {
   execution.workspace_size = workspace_size;
 }
 
-nb::object execute(const Prepared& call, const Array& like) {
+nb::object execute(const Prepared& call, const Array& like, const ops::OpInfo& info) {
   const Resources resources(like, call.workspace);
   Buffers buffers = call.buffers(resources.execution);
   std::array<nb::object, max_outputs> results;
@@ -187,8 +187,8 @@ nb::object execute(const Prepared& call, const Array& like) {
   buffers.allocate = [&](std::int64_t count) {
     const nb::gil_scoped_acquire locked;
     TensorView layout = call.outputs[0];
-    layout.shape[0] = count;
-    return allocate(0, layout);
+    layout.shape.at(info.counted_axis) = count;
+    return allocate(0, ops::layout(layout, layout.rank, {}, layout.dtype));
   };
   if (rehearsed != nullptr) {
     if (const auto missing = call.missing_modules(); !missing.empty())
@@ -197,10 +197,34 @@ nb::object execute(const Prepared& call, const Array& like) {
     const OutsidePython outside;
     call.run(std::move(buffers));
   }
-  if (call.outputs.size() == 1) return results[0];
-  nb::list all;
-  for (std::size_t i = 0; i < call.outputs.size(); ++i) all.append(results[i]);
-  return nb::tuple(all);
+  return results_of(results, info);
+}
+
+nb::object results_of(std::array<nb::object, max_outputs>& outputs, const ops::OpInfo& info) {
+  int count = 0;
+  while (count < max_outputs && (info.outputs[count] != nullptr || outputs[count])) ++count;
+  const auto take = [&](auto i) { return outputs[i] ? std::move(outputs[i]) : nb::none(); };
+  if (count == 1) return take(0);
+  nb::object all = nb::steal(PyTuple_New(count));
+  for (int i = 0; i < count; ++i) PyTuple_SET_ITEM(all.ptr(), i, take(i).release().ptr());
+  return all;
+}
+
+void raise_in_python(const std::exception_ptr& thrown) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const Error& error) {
+    PyObject* type = PyExc_RuntimeError;
+    if (error.kind() == Error::Kind::value) type = PyExc_ValueError;
+    if (error.kind() == Error::Kind::type) type = PyExc_TypeError;
+    PyErr_SetString(type, error.what());
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
 }
 
 void rehearse(nb::handle work) {

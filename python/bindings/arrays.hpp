@@ -25,7 +25,7 @@ struct DeviceArray {
 struct Array {
   enum class Kind { numpy, torch, device };
 
-  Kind kind;
+  Kind kind = Kind::numpy;
   nb::object object;
   TensorView view;
 };
@@ -40,29 +40,6 @@ Array read_array(nb::handle object, const char* name);
 
 // Both are NumPy arrays, or both torch tensors.
 void check_same_kind(Array::Kind kind, const char* name, Array::Kind other, const char* other_name);
-
-// A call's arrays, which must all be of the first one's kind. It keeps them alive.
-class Arrays {
- public:
-  Arrays(nb::handle object, const char* name) : first(read_array(object, name)), name_(name) {}
-
-  TensorView read(nb::handle object, const char* name) {
-    const Array array = read_array(object, name);
-    check_same_kind(array.kind, name, first.kind, name_);
-    owners_.push_back(array.object);
-    return array.view;
-  }
-
-  std::optional<TensorView> read_any(nb::handle object, const char* name) {
-    return object.is_none() ? std::nullopt : std::optional(read(object, name));
-  }
-
-  Array first;
-
- private:
-  const char* name_;
-  std::vector<nb::object> owners_;
-};
 
 // Uninitialised, of the same kind and on the same device as `like`. The layout has no gaps.
 Array new_array(const Array& like, const TensorView& layout);
@@ -91,8 +68,14 @@ struct OutsidePython {
 };
 
 // Allocates the outputs that have no memory yet, beside `like`, and runs the call outside Python.
-// Returns the only output, or a tuple.
-nb::object execute(const Prepared& call, const Array& like);
+// Returns what `results_of` does.
+nb::object execute(const Prepared& call, const Array& like, const ops::OpInfo& info = {});
+
+// An operator's only output, or a tuple of them. One that was not made is None.
+nb::object results_of(std::array<nb::object, max_outputs>& outputs, const ops::OpInfo& info);
+
+// Sets Python's error for a C++ exception.
+void raise_in_python(const std::exception_ptr& thrown);
 
 // Calls `work()`, whose operators then only allocate their results, and compiles all the kernels
 // that they would have launched, in parallel.

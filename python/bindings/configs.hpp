@@ -1,6 +1,7 @@
 // The configurations, which are dataclasses in Python, and the results of tuning them.
 #pragma once
 
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
 
 #include "ops/conv2d/conv2d.hpp"
@@ -19,8 +20,17 @@ inline TileConfig read_tile(nb::handle object, const char* name, const char* typ
   return {field("block_m"), field("block_n"), field("block_k"), field("stages"), field("threads")};
 }
 
-inline std::optional<ConvConfig> read_config(nb::handle object) {
-  if (object.is_none()) return std::nullopt;
+// A torch operator has it as a list: the tile's five numbers, and the loop's.
+inline ConvConfig read_config(nb::handle object) {
+  if (nb::isinstance<nb::list>(object) && nb::len(object) == 6) {
+    const auto [m, n, k, stages, threads, loop] = nb::cast<std::array<int, 6>>(object);
+    return {m,
+            n,
+            k,
+            stages,
+            threads,
+            ops::check_choice<ConvLoop>(ConvLoop{loop}, ConvLoop::grouped, "loop", "ConvLoop")};
+  }
   const auto [m, n, k, stages, threads] = read_tile(object, "config", "ConvConfig");
   return ConvConfig{m,       n,
                     k,       stages,

@@ -4,7 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/packages.hpp"
-#include "clouds.hpp"
+
 #include "cpu/vector_loops.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/disk_cache.hpp"
@@ -13,17 +13,6 @@
 
 namespace vicino::python {
 namespace {
-
-void translate(const std::exception_ptr& thrown, void*) {
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const Error& error) {
-    PyObject* type = PyExc_RuntimeError;
-    if (error.kind() == Error::Kind::value) type = PyExc_ValueError;
-    if (error.kind() == Error::Kind::type) type = PyExc_TypeError;
-    PyErr_SetString(type, error.what());
-  }
-}
 
 std::string describe_bundle() {
   const cuda::Bundle* bundle = cuda::current_bundle();
@@ -83,17 +72,14 @@ void bind_system(nb::module_& module) {
 NB_MODULE(_core, module) {
   // A program may keep a Kernel or a PointIndex until it exits. That is no leak to warn it of.
   nanobind::set_leak_warnings(false);
-  nanobind::register_exception_translator(vicino::python::translate);
+  nanobind::register_exception_translator(
+      [](const std::exception_ptr& thrown, void*) { vicino::python::raise_in_python(thrown); });
   vicino::python::bind_system(module);
   vicino::python::bind_device_array(module);
   vicino::python::bind_index(module);
-  vicino::python::bind_pool(module);
-  vicino::python::bind_points(module);
-  vicino::python::bind_packed(module);
-  vicino::python::bind_mlp(module);
+  vicino::python::bind_registry(module);
+  vicino::python::bind_calls(module);
   vicino::python::bind_kernel(module);
-  vicino::python::bind_conv(module);
-  vicino::python::bind_voxels(module);
   vicino::python::bind_survey(module);
   vicino::python::bind_measure(module);
 }

@@ -4,12 +4,9 @@
 
 namespace vicino::python {
 
-void bind_pool(nanobind::module_& module);
-void bind_points(nanobind::module_& module);
-void bind_packed(nanobind::module_& module);
-void bind_mlp(nanobind::module_& module);
-void bind_conv(nanobind::module_& module);
-void bind_voxels(nanobind::module_& module);
+void bind_registry(nanobind::module_& module);
+void bind_calls(nanobind::module_& module);
+void bind_index(nanobind::module_& module);
 void bind_kernel(nanobind::module_& module);
 void bind_survey(nanobind::module_& module);
 void bind_measure(nanobind::module_& module);

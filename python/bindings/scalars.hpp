@@ -37,8 +37,10 @@ inline int read_choice(nb::handle object, const char* name, std::span<const char
   fail_value(message);
 }
 
+inline constexpr std::array reduce_names{"max", "min", "sum", "mean"};
+
 inline Reduce read_reduce(nb::handle object) {
-  return Reduce{read_choice(object, "reduce", std::array{"max", "min", "sum", "mean"})};
+  return Reduce{read_choice(object, "reduce", reduce_names)};
 }
 
 inline Activation read_activation(nb::handle object) {

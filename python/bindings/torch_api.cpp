@@ -188,9 +188,8 @@ bool allows_tf32() {
   return text_of(switches.attr("_get_fp32_precision_getter")("cuda", "matmul")) == "tf32";
 }
 
-bool wants_determinism(const Array& like) {
-  return like.kind == Array::Kind::torch &&
-         nb::cast<bool>(api->module.attr("are_deterministic_algorithms_enabled")());
+bool wants_determinism() {
+  return says_so(api->module.attr("are_deterministic_algorithms_enabled"));
 }
 
 }  // namespace vicino::python::torch

@@ -22,8 +22,8 @@ Array new_tensor(const Array& like, const TensorView& layout);
 nb::handle dtype_object(DType dtype);
 void* current_stream(Device device);
 
-// Whether sums beside `like` must have the same bits on every run, at some cost.
-bool wants_determinism(const Array& like);
+// Whether sums must have the same bits on every run, at some cost.
+bool wants_determinism();
 
 // In matrix products on a GPU.
 bool allows_tf32();

@@ -27,8 +27,14 @@ struct Symbol {
 };
 
 struct Traced {
+  struct Place {
+    nb::object tensor;  // any on that device
+
+    bool is_cuda() const { return nb::cast<bool>(tensor.attr("is_cuda")); }
+  };
+
   Traced() = default;
-  Traced(nb::handle tensor, const char* name) : device(nb::borrow(tensor)) {
+  Traced(nb::handle tensor, const char* name) : device{nb::borrow(tensor)} {
     if (!torch::is_tensor(tensor)) wrong_type(name, tensor, "a torch tensor");
     dtype = torch::dtype_of(tensor, name);
     rank = nb::cast<int>(tensor.attr("ndim"));
@@ -40,25 +46,31 @@ struct Traced {
   }
 
   DType dtype{};
-  nb::object device;  // any tensor on it
+  Place device;
   int rank = 0;
   std::array<Symbol, TensorView::max_rank> shape, strides;
 };
 
 // What `execute` would return, without values.
-inline nb::object fake(const std::vector<Traced>& layouts) {
-  nb::list all;
-  for (const Traced& layout : layouts) {
+inline nb::object fake(const std::vector<Traced>& layouts, const ops::OpInfo& info) {
+  std::array<nb::object, max_outputs> outputs;
+  for (int number = 0; const Traced& layout : layouts) {
     nb::list shape;
     nb::list strides;
     for (int axis = 0; axis < layout.rank; ++axis) {
       shape.append(layout.shape[axis].value);
       strides.append(layout.strides[axis].value);
     }
-    all.append(layout.device.attr("new_empty_strided")(
-        shape, strides, nb::arg("dtype") = torch::dtype_object(layout.dtype)));
+    outputs.at(number++) = layout.device.tensor.attr("new_empty_strided")(
+        shape, strides, nb::arg("dtype") = torch::dtype_object(layout.dtype));
   }
-  return layouts.size() == 1 ? nb::object(all[0]) : nb::tuple(all);
+  return results_of(outputs, info);
 }
 
 }  // namespace vicino::python
+
+template <>
+inline vicino::python::Symbol vicino::ops::unknown_size<vicino::python::Traced>() {
+  const nanobind::object library = nanobind::module_::import_("torch.library");
+  return python::Symbol(library.attr("get_ctx")().attr("new_dynamic_size")());
+}

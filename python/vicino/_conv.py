@@ -8,9 +8,35 @@ from typing import Any
 from vicino._configs import ConvConfig
 from vicino._core import ConvCall
 from vicino._tuning import refuse_capture, tune
-from vicino._watch import is_autocast, is_watched
+from vicino._watch import layers_for
 
 Pair = int | Sequence[int]
+
+
+def named(
+    x: Any,
+    weight: Any,
+    bias: Any,
+    stride: Pair,
+    padding: Pair | str,
+    dilation: Pair,
+    groups: int,
+    activation: str | None,
+    residual: Any,
+    negative_slope: float,
+    tf32: bool,
+) -> dict[str, Any]:
+    """The arguments that this module's functions share, as the operators take them."""
+    arguments = {"x": x, "weight": weight, "bias": bias, "residual": residual, "tf32": tf32}
+    arguments.update(stride=stride, padding=padding, dilation=dilation, groups=groups)
+    arguments.update(activation=activation, negative_slope=negative_slope)
+    if isinstance(padding, str):
+        if padding not in {"valid", "same"}:
+            raise ValueError(f"padding is {padding!r}; it must be 'valid' or 'same'")
+        arguments.update(
+            {"padding": 0, "same_padding": True} if padding == "same" else {"padding": 0}
+        )
+    return arguments
 
 
 def conv2d(
@@ -48,7 +74,9 @@ def conv2d(
         config: By default the tuned one, or else the planner's first. It is right or refused.
     """
     options = stride, padding, dilation, groups, activation, residual, negative_slope, tf32
-    return convolve((x, weight, bias, *options, None), config)
+    return layers_for(x, weight, bias, residual).conv2d(
+        **named(x, weight, bias, *options), config=config
+    )
 
 
 def conv_transpose2d(
@@ -70,20 +98,12 @@ def conv_transpose2d(
 
     No work is spent on inserted zeros. Strides go up to 64.
     """
-    if output_padding is None:
-        raise TypeError("output_padding is None; it must be one integer or two")
+    if padding == "same":  # type: ignore[comparison-overlap]
+        raise ValueError("padding is 'same'; conv_transpose2d needs one integer or two")
     options = stride, padding, dilation, groups, activation, residual, negative_slope, tf32
-    return convolve((x, weight, bias, *options, output_padding), None)
-
-
-def convolve(arguments: tuple[Any, ...], config: ConvConfig | None) -> Any:
-    """`arguments` are ConvCall's."""
-    x, weight, bias, _, _, _, _, _, residual, _, _, _ = arguments
-    if is_watched(x, weight, bias, residual) or is_autocast(x):
-        from vicino._torch import conv  # noqa: PLC0415 (it imports torch)
-
-        return conv.convolve(*arguments, config)
-    return ConvCall(*arguments).run(config)
+    return layers_for(x, weight, bias, residual).conv_transpose2d(
+        **named(x, weight, bias, *options), output_padding=output_padding
+    )
 
 
 def arch_number(arch: str) -> int:
@@ -113,7 +133,7 @@ def conv_configs(
     inputs on the CPU it defaults to VICINO_ARCH, or to sm_75, whose configurations run everywhere.
     """
     options = stride, padding, dilation, groups, activation, residual, negative_slope, tf32
-    call = ConvCall(x, weight, bias, *options)
+    call = ConvCall(**named(x, weight, bias, *options))
     return call.configs(None if arch is None else arch_number(arch))
 
 
@@ -139,7 +159,7 @@ def tune_conv2d(
     always raises a RuntimeWarning, and is never chosen.
     """
     options = stride, padding, dilation, groups, activation, residual, negative_slope, tf32
-    call = ConvCall(x, weight, bias, *options)
+    call = ConvCall(**named(x, weight, bias, *options))
     refuse_capture("tune_conv2d", x)
     best: ConvConfig = tune(call.tune, sys.stderr if verbose else None, call.operations())
     return best

@@ -82,7 +82,7 @@ class PointIndex:
     def _sort(self) -> None:
         """The library finds the result by the snapshot's address, in torch's graphs too."""
         tables = self._lengths, None, self._offsets, None
-        self._sorted = _core.Index(self._points, self._radius, tables)
+        self._sorted = _core.Index(self._points, radius=self._radius, tables=tables)
         table = self._sorted.table
         if is_tensor(self._points) and is_ndarray(table):
             table = sys.modules["torch"].from_numpy(table)

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from vicino import _core
-from vicino._watch import is_watched
+from vicino._watch import operators
 
 
 def pinhole(intrinsics: Any) -> list[float]:
@@ -37,9 +36,5 @@ def lift(depth: Any, intrinsics: Any, scale: float = 1.0) -> Any:
     Returns:
         (H * W, 3) or (B, H * W, 3) points in pixel order; float64 for float64 depth, else float32.
     """
-    if is_watched(depth):
-        from vicino._torch import points  # noqa: PLC0415 (it imports torch)
-
-        return points.lift(depth, *pinhole(intrinsics), scale)
     fx, fy, cx, cy = pinhole(intrinsics)
-    return _core.lift(depth, fx, fy, cx, cy, scale)
+    return operators(depth).lift(depth, fx=fx, fy=fy, cx=cx, cy=cy, scale=scale)

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn import Module
 
 from vicino import _core
+from vicino._ops import eager
 from vicino._rows import NORMS, Groups, class_of, is_altered, is_pointwise, leaves_of
-from vicino._torch import mlp as operator
 from vicino._torch.operator import has_tangent, needs_gradient, transforms
-from vicino._torch.packed import batch_rows
-from vicino._watch import is_autocast, is_watched
+from vicino._torch.points import nearest_three
+from vicino._watch import is_autocast, operators
 
 TYPES = torch.float16, torch.bfloat16, torch.float32
 
@@ -106,7 +106,7 @@ def fused(mlp: Module, groups: Groups, relative: bool = False, search: Any = Non
     """None if it cannot be fused.
 
     With `search`, which is `interpolate`'s points, queries and tables, each query's features are
-    interpolated from those of `groups`. That is only for calls that torch need not see.
+    interpolated from those of `groups`. That is only for inference.
     """
     layers = layers_of(mlp)
     if layers is None or transforms():
@@ -127,29 +127,37 @@ def fused(mlp: Module, groups: Groups, relative: bool = False, search: Any = Non
     points, queries = [
         None if tensor is None else tensor.to(scalar) for tensor in (points, queries)
     ]
-    tensors = torch.cat(vectors).float(), features, query_features, points, queries, indices
+    parameters = torch.cat(vectors).float()
+    tensors = parameters, features, query_features, points, queries, indices
     norms = [layer.norm for layer in layers]
     batch = [norm is not None and (norm.training or norm.running_var is None) for norm in norms]
-    settings = (
-        [weight.shape[0] for weight in weights],
-        [layer.slope for layer in layers],
-        [0.0 if norm is None else norm.eps for norm in norms],
-        batch,
-        position_scale,
-        dtype,
-    )
-
-    if not any(batch) and not is_watched(*tensors):
-        arguments = operator.dense((*tensors, *settings))
-        if search is not None:
-            return _core.interpolated_mlp(*search, *arguments)
-        return _core.grouped_mlp(operator.VALUES, *arguments)
+    interpolation = {}
     if search is not None:
+        coarse, fine, tables = search
+        if any(batch) or any(map(needs_gradient, (*tensors, coarse))):
+            return None
+        found = nearest_three(coarse, fine, features, tables)
+        interpolation = {name: found[name] for name in ("point_offsets", "query_offsets")}
+        interpolation.update(nearest=found["indices"], squared_distances=found["squares"])
+    calls = operators(*tensors)
+    if calls is not eager and any(tensor is not None and has_tangent(tensor) for tensor in tensors):
         return None
-    if any(tensor is not None and has_tangent(tensor) for tensor in tensors[:5]):
-        return None
-    results = operator.WINNERS if any(map(needs_gradient, tensors)) else operator.STATISTICS
-    values, statistics, _ = operator.grouped_mlp(*tensors, *settings, results)
+    values, statistics, _ = calls.grouped_mlp(
+        parameters,
+        features=features,
+        query_features=query_features,
+        points=points,
+        queries=queries,
+        indices=indices,
+        widths=[weight.shape[0] for weight in weights],
+        slopes=[layer.slope for layer in layers],
+        epsilons=[0.0 if norm is None else norm.eps for norm in norms],
+        takes_batch=sum(1 << number for number, takes in enumerate(batch) if takes),
+        position_scale=position_scale,
+        dtype=dtype,
+        with_statistics=any(batch),
+        **interpolation,
+    )
     if any(batch):
         update_running_statistics(layers, statistics)
     return values
@@ -211,10 +219,9 @@ def grouped_mlp(
             f"features has {sizes[0]} channels and query_features {sizes[1]}; "
             "with relative=True, they must have as many"
         )
-    if (point_offsets is None) != (query_offsets is None):
-        raise ValueError("a packed batch needs both point_offsets and query_offsets")
-    if point_offsets is not None:
-        tables = [torch.as_tensor(t, device=indices.device) for t in (point_offsets, query_offsets)]
-        rows = batch_rows(indices.int().contiguous(), None, *tables, None, False)
+    if point_offsets is not None or query_offsets is not None:
+        count = (features if points is None else points).shape[0]  # type: ignore[union-attr]
+        tables = None, None, point_offsets, query_offsets
+        rows = operators(indices).batch_rows(indices, point_count=count, tables=tables)
         groups = Groups(*groups[:4], rows, groups.position_scale)
     return on_groups(mlp, groups, relative)

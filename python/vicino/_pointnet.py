@@ -8,13 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, pad
 
-from vicino import _core
 from vicino._mlp import fused, layers_of, on_groups
-from vicino._points import ball_pool, ball_query, farthest_points, group, interpolate
+from vicino._points import ball_pool, ball_query, farthest_points, interpolate
 from vicino._rows import Groups, is_valid, with_padding_marked, within_lengths
-from vicino._watch import is_traced, is_watched
-
-TABLES = "point_lengths", "query_lengths", "point_offsets", "query_offsets"
+from vicino._torch.operator import TABLES
+from vicino._watch import is_traced, operators
 
 
 def shared_mlp(in_channels: int, widths: Sequence[int]) -> torch.nn.Sequential:
@@ -83,15 +81,12 @@ class Scale(torch.nn.Module):
         whole_norm = norm is not None and norm.running_var is not None and norm.bias is not None
         return whole_norm and slope == 0 and dense.bias is None
 
-    def forward(
-        self, points: Tensor, centres: Tensor, features: Tensor | None, indices: Any = None
-    ) -> Tensor:
+    def forward(self, points: Tensor, centres: Tensor, features: Tensor | None) -> Tensor:
         if self.radius is None:
             return on_groups(self.mlp, Groups(features, None, points, None, None))
         if self.folds(points.shape[-2], centres.shape[-2]):
             return self.folded(points, centres, features)
-        if indices is None:
-            indices = ball_query(points, centres, self.radius, self.max_neighbors)[0]
+        indices = ball_query(points, centres, self.radius, self.max_neighbors)[0]
         return on_groups(self.mlp, Groups(features, None, points, centres, indices, 1 / self.unit))
 
     def folded(self, points: Tensor, centres: Tensor, features: Tensor | None) -> Tensor:
@@ -196,28 +191,17 @@ class SetAbstraction(torch.nn.Module):
             )
         if point_lengths is not None:
             points = with_padding_marked(points, point_lengths)
-        centres, balls = self.search(points)
-        pooled = [
-            scale(points, centres, features, indices)
-            for scale, indices in zip(self.scales, balls, strict=True)
-        ]
+        centres = self.centres_of(points)
+        pooled = [scale(points, centres, features) for scale in self.scales]
         return centres, pooled[0] if len(pooled) == 1 else torch.cat(pooled, -1)
 
-    def search(self, points: Tensor) -> tuple[Tensor, Sequence[Tensor | None]]:
-        """The centres and, if one call can give them too, the indices of each radius."""
-        scales: list[Any] = list(self.scales)
+    def centres_of(self, points: Tensor) -> Any:
         if self.whole:
-            return points.new_zeros(*points.shape[:-2], 1, 3), [None]
-        sizes = points.shape[-2], points.shape[-2] if self.samples is None else self.samples
-        if not is_watched(points) and not any(s.radius is None or s.folds(*sizes) for s in scales):
-            radii, caps = [s.radius for s in scales], [s.max_neighbors for s in scales]
-            centres, balls = _core.sample_balls(points, self.samples, radii, caps)
-            return centres, balls
-        centres = points
-        if self.samples is not None:
-            indices = farthest_points(points, self.samples)
-            centres = group(points, indices).where((indices >= 0).unsqueeze(-1), torch.nan)
-        return centres, [None] * len(scales)
+            return points.new_zeros(*points.shape[:-2], 1, 3)
+        if self.samples is None:
+            return points
+        samples = farthest_points(points, self.samples)
+        return operators(points, samples).group(points, samples, marks_missing=True)
 
     def extra_repr(self) -> str:
         return f"samples={self.samples}"
@@ -249,10 +233,10 @@ class FeaturePropagation(torch.nn.Module):
         A query past its cloud's length, or with a NaN coordinate, gets zeros.
         """
         search = points, queries, tuple(batch.get(name) for name in TABLES)
-        # Unless torch must see the interpolated features, the MLP makes them as it goes.
+        # In inference, the MLP interpolates the features as it goes.
         given = points, queries, features
         at_once = all(isinstance(one, Tensor) and one.dim() > 1 for one in given)
-        at_once = at_once and not is_watched(*given) and set(batch) <= set(TABLES)
+        at_once = at_once and set(batch) <= set(TABLES)
         rows = None if at_once else interpolate(points, queries, features, **batch)
         if (lengths := batch.get("query_lengths")) is not None:
             queries = queries.where(within_lengths(queries, lengths, "query_lengths"), torch.nan)

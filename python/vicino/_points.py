@@ -4,17 +4,10 @@ import math
 import sys
 from typing import Any
 
-from vicino import _core
 from vicino._index import PointIndex
-from vicino._watch import is_tensor, is_traced, is_watched
+from vicino._watch import is_tensor, operators
 
 Tables = tuple[Any, ...]  # point_lengths, query_lengths, point_offsets, query_offsets
-
-
-def in_torch(name: str, *arguments: Any, tables: Tables) -> Any:
-    from vicino._torch import points  # noqa: PLC0415 (it imports torch)
-
-    return getattr(points, name)(*arguments, *points.as_tensors(tables))
 
 
 def ball_pool(
@@ -58,21 +51,18 @@ def ball_pool(
     tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
     if isinstance(points, PointIndex):
         points, tables = points._open(tables)
-    if is_watched(features, points, queries):
-        options = radius, reduce, max_neighbors, bool(closed)
-        results = in_torch("ball_pool", points, queries, features, *options, tables=tables)
-        return results if return_counts else results[0]
-    return _core.ball_pool(
-        2 if return_counts else 1,
+    values, counts, _ = operators(features, points, queries).ball_pool(
         points,
         queries,
         features,
-        radius,
-        reduce,
-        max_neighbors,
-        bool(closed),
-        tables,
+        radius=radius,
+        reduce=reduce,
+        max_neighbors=max_neighbors,
+        closed=bool(closed),
+        with_counts=bool(return_counts),
+        tables=tables,
     )
+    return (values, counts) if return_counts else values
 
 
 def ball_query(
@@ -97,10 +87,14 @@ def ball_query(
     tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
     if isinstance(points, PointIndex):
         points, tables = points._open(tables)
-    arguments = points, queries, radius, max_neighbors, bool(closed)
-    if is_traced(points, queries):
-        return in_torch("ball_query", *arguments, tables=tables)
-    return _core.ball_query(*arguments, tables)
+    return operators(points, queries).ball_query(
+        points,
+        queries,
+        radius=radius,
+        max_neighbors=max_neighbors,
+        closed=bool(closed),
+        tables=tables,
+    )
 
 
 def radius_search(
@@ -125,10 +119,9 @@ def radius_search(
     tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
     if isinstance(points, PointIndex):
         points, tables = points._open(tables)
-    arguments = points, queries, radius, bool(closed)
-    if is_traced(points, queries):
-        return in_torch("radius_search", *arguments, tables=tables)
-    return _core.radius_search(*arguments, tables)
+    return operators(points, queries).radius_search(
+        points, queries, radius=radius, closed=bool(closed), tables=tables
+    )
 
 
 def knn(
@@ -152,9 +145,9 @@ def knn(
     tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
     if isinstance(points, PointIndex):
         points, tables = points._open(tables)
-    if is_watched(queries, points):
-        return in_torch("knn", points, queries, k, max_distance, tables=tables)
-    return _core.knn(points, queries, k, max_distance, tables)
+    return operators(queries, points).knn(
+        points, queries, k=k, max_distance=max_distance, tables=tables
+    )
 
 
 def chamfer(
@@ -210,9 +203,10 @@ def normals(
         if not hasattr(viewpoint, "__len__") or len(viewpoint) != 3:
             raise ValueError(f"viewpoint is {viewpoint!r}; it must be three numbers")
         viewpoint = [float(coordinate) for coordinate in viewpoint]
-    if is_watched(queries, points):
-        return in_torch("normals", points, queries, radius, k, viewpoint, tables=tables)
-    return _core.normals(points, queries, radius, k, viewpoint, tables)
+    directions, curvature, _ = operators(queries, points).normals(
+        points, queries, radius=radius, k=k, viewpoint=viewpoint, tables=tables
+    )
+    return directions, curvature
 
 
 def farthest_points(
@@ -226,28 +220,10 @@ def farthest_points(
     Returns:
         int32 indices (B, count), or (count,) for one cloud. A used-up cloud gives -1.
     """
-    return sample(points, count, start=start, lengths=point_lengths, offsets=point_offsets)
-
-
-def sample(
-    points: Any,
-    count: int,
-    *,
-    start: int = 0,
-    starts: Any = None,
-    ceiling: float = math.inf,
-    ends_at_duplicates: bool = False,
-    lengths: Any = None,
-    offsets: Any = None,
-) -> Any:
-    """`farthest_points` with other libraries' habits: see SampleOptions in farthest_points.hpp."""
-    tables: Tables = lengths, None, offsets, None
+    tables: Tables = point_lengths, None, point_offsets, None
     if isinstance(points, PointIndex):
         points, tables = points._open(tables)
-    arguments = points, count, start, starts, ceiling, ends_at_duplicates
-    if is_traced(points):
-        return in_torch("farthest_points", *arguments, tables=tables)
-    return _core.farthest_points(*arguments, tables)
+    return operators(points).farthest_points(points, count=count, start=start, tables=tables)
 
 
 def group(
@@ -272,18 +248,10 @@ def group(
     Returns:
         Values of the indices' shape, and then C.
     """
-    return gather(
-        features, indices, None, (point_lengths, query_lengths, point_offsets, query_offsets)
-    )
-
-
-def gather(features: Any, indices: Any, weights: Any, tables: Tables = (None,) * 4) -> Any:
-    """`group`, or with contiguous weights each group's weighted sum."""
+    tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
     if isinstance(features, PointIndex):
         features, tables = features._open(tables)
-    if is_watched(features, indices, weights):
-        return in_torch("gather", features, indices, weights, False, tables=tables)
-    return _core.gather(features, indices, weights, False, tables)
+    return operators(features, indices).group(features, indices, tables=tables)
 
 
 def interpolate(
@@ -304,6 +272,6 @@ def interpolate(
     tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
     if isinstance(points, PointIndex):
         points, tables = points._open(tables)
-    if is_watched(features, points, queries):
-        return in_torch("interpolate", points, queries, features, tables=tables)
-    return _core.interpolate(points, queries, features, tables)
+    return operators(features, points, queries).interpolate(
+        points, queries, features, tables=tables
+    )

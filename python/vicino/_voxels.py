@@ -4,21 +4,14 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from vicino import _core
 from vicino._configs import TileConfig
 from vicino._tuning import refuse_capture, tune
-from vicino._watch import is_autocast, is_tensor, is_traced, is_watched
+from vicino._watch import is_tensor, layers_for, operators
 
 Three = int | Sequence[int]
-
-
-def in_torch() -> Any:
-    from vicino._torch import voxels  # noqa: PLC0415 (it imports torch)
-
-    return voxels
 
 
 def three(value: Any, name: str, read: Callable[[Any], Any] = operator.index) -> list[Any]:
@@ -67,13 +60,14 @@ def voxelize(
         int32 sites (V, 4) as rows (cloud, i, j, k), in the order of their first points, and each
         point's row among them, (B, P) or (P,). It is -1 for a point that is invalid or dropped.
     """
-    grid = three(size, "size", float), three(origin, "origin", float)
-    arguments = points, *grid, None if shape is None else three(shape, "shape"), capacity
-    tables = point_lengths, None, point_offsets, None
-    if is_traced(points):
-        sites, needed, voxels = in_torch().voxelize(*arguments, *in_torch().as_tensors(tables))
-    else:
-        sites, needed, voxels = _core.voxelize(*arguments, tables)
+    sites, needed, voxels = operators(points).voxelize(
+        points,
+        size=three(size, "size", float),
+        origin=three(origin, "origin", float),
+        shape=None if shape is None else three(shape, "shape"),
+        capacity=capacity,
+        tables=(point_lengths, None, point_offsets, None),
+    )
     return (sites, voxels, needed) if return_needed else (sites, voxels)
 
 
@@ -93,9 +87,9 @@ def voxel_pool(features: Any, voxel_of_point: Any, count: int, *, reduce: str = 
     if len(shape) == 3 and shape_of(voxel_of_point) == shape[:2]:
         features = features.reshape(shape[0] * shape[1], shape[2])
         voxel_of_point = voxel_of_point.reshape(shape[0] * shape[1])
-    if is_watched(features, voxel_of_point):
-        return in_torch().voxel_pool(features, voxel_of_point, count, reduce)
-    return _core.voxel_pool(features, voxel_of_point, count, reduce, False)[0]
+    return operators(features, voxel_of_point).voxel_pool(
+        features, voxel_of_point, count=count, reduce=reduce
+    )[0]
 
 
 class SparseMap:
@@ -130,29 +124,40 @@ class SparseMap:
         shape: Three | None = None,
         capacity: int | None = None,
     ) -> None:
-        given = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation}
-        window = [three(value, name) for name, value in given.items()]
+        sides = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation}
+        window: dict[str, Any] = {name: three(value, name) for name, value in sides.items()}
         cells = None if shape is None else three(shape, "shape")
         self.sites, self._needed = sites, None
-        if not submanifold:
-            self.sites, self._needed = calls_for(sites).window_sites(
-                sites, *window, cells, capacity, False
-            )
-        self._link(sites, None if submanifold else self.sites, window, cells, capacity)
         self.shape = None if cells is None else tuple(cells)
-        if cells is not None and not submanifold:
-            sides = zip(cells, *window, strict=True)
-            self.shape = tuple((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in sides)
+        if not submanifold:
+            self.sites, self._needed = operators(sites).window_sites(
+                sites, **window, shape=cells, capacity=capacity
+            )
+            if cells is not None:
+                axes = zip(cells, *window.values(), strict=True)
+                self.shape = tuple((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes)
+        self._link(sites, None if submanifold else self.sites, **window, shape=cells)
+        if submanifold and capacity is not None and capacity != sites.shape[0]:
+            raise ValueError(
+                f"capacity is {capacity}, but a submanifold map keeps its {sites.shape[0]} sites; "
+                "leave it out"
+            )
 
-    def _link(self, inputs: Any, outputs: Any, window: list[Any], *bounds: Any) -> None:
-        self._kernel, self._submanifold = tuple(window[0]), outputs is None
-        of_outputs, of_inputs = calls_for(inputs).site_pairs(inputs, outputs, *window, *bounds)
+    def _link(self, inputs: Any, outputs: Any, **window: Any) -> None:
+        self._kernel, self._submanifold = tuple(window["kernel"]), outputs is None
+        of_outputs, of_inputs = operators(inputs).site_pairs(inputs, output_sites=outputs, **window)
         self._tables = of_outputs, of_outputs if self._submanifold else of_inputs
 
-    def _pairs(self, inverse: bool) -> tuple[Any, Any, bool]:
-        """The tables of the sites that are written and read, and whether the taps are mirrored."""
+    def _pairs(self, inverse: bool) -> dict[str, Any]:
+        """The arguments that give this map to a convolution."""
         written, read = self._tables[::-1] if inverse else self._tables
-        return written, read, self._submanifold and bool(inverse)
+        mirrored = self._submanifold and bool(inverse)
+        return {
+            "written": written,
+            "read": read,
+            "submanifold": self._submanifold,
+            "mirrored": mirrored,
+        }
 
     @property
     def needed(self) -> Any:
@@ -164,10 +169,6 @@ class SparseMap:
     def __repr__(self) -> str:
         outputs, inputs = (table.shape[1] for table in self._tables)
         return f"<SparseMap of kernel {self._kernel}, from {inputs} sites to {outputs}>"
-
-
-def calls_for(sites: Any) -> Any:
-    return in_torch() if is_traced(sites) else _core
 
 
 def by_taps(weight: Any, features: Any, map: SparseMap) -> Any:
@@ -208,13 +209,16 @@ def sparse_conv(
         negative_slope: Of "leaky_relu".
         inverse: Go from the map's output sites back to its input sites, over the same pairs.
     """
-    tensors = features, by_taps(weight, features, map), bias, residual
-    pairs = map._pairs(inverse)
-    if is_watched(*tensors) or is_autocast(features):
-        return in_torch().sparse_conv(
-            *tensors, *pairs, map._submanifold, activation, negative_slope
-        )
-    return _core.sparse_conv(*tensors, *pairs, activation, negative_slope)
+    weight = by_taps(weight, features, map)
+    return layers_for(features, weight, bias, residual).sparse_conv(
+        features,
+        weight,
+        bias=bias,
+        residual=residual,
+        activation=activation,
+        negative_slope=negative_slope,
+        **map._pairs(inverse),
+    )
 
 
 def tune_sparse_conv(
@@ -228,6 +232,6 @@ def tune_sparse_conv(
     """
     weight = by_taps(weight, features, map)
     refuse_capture("tune_sparse_conv", features)
-    race = partial(_core.tune_sparse_conv, features, weight, *map._pairs(inverse))
-    best: TileConfig = tune(race, sys.stderr if verbose else None)
+    call = _core.SparseConvCall(features, weight, **map._pairs(inverse))
+    best: TileConfig = tune(call.tune, sys.stderr if verbose else None)
     return best

@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from vicino import _core
+from vicino._ops import Operators, eager
 
 
 def is_traced(*tensors: Any) -> bool:
@@ -18,9 +19,25 @@ def is_traced(*tensors: Any) -> bool:
 
 def is_watched(*tensors: Any) -> bool:
     """The same, or one of them needs a gradient."""
+    return operators(*tensors) is not eager
+
+
+def operators(*tensors: Any) -> Operators:
+    """The operators to call on these tensors: the torch layer's if it must see the call."""
     if (torch := sys.modules.get("torch")) is not None and torch.compiler.is_dynamo_compiling():
-        return is_traced(*tensors)
-    return _core.is_watched(*tensors)
+        return in_torch() if is_traced(*tensors) else eager
+    return in_torch() if _core.is_watched(*tensors) else eager
+
+
+def layers_for(x: Any, *others: Any) -> Operators:
+    """The same for a convolution, whose types autocast may change."""
+    return in_torch() if is_autocast(x) else operators(x, *others)
+
+
+def in_torch() -> Operators:
+    from vicino._torch import watched  # noqa: PLC0415 (it imports torch)
+
+    return watched
 
 
 def is_autocast(tensor: Any) -> bool:

@@ -19,6 +19,13 @@ void check_like(const TensorView& tensor, const char* name, const TensorView& ne
 // It is also contiguous. Returns its data.
 void* check_contiguous(const TensorView& tensor, const char* name, const TensorView& needed);
 
+// A layout that passes the checks of a tensor, for one of which only the shape and type matter.
+inline TensorView stand_in(TensorView layout) {
+  alignas(16) static char nowhere;
+  layout.data = &nowhere;
+  return layout;
+}
+
 // The size of the last axis, or 0 if there is none.
 std::int64_t columns_of(const TensorView& tensor);
 

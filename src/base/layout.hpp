@@ -12,8 +12,8 @@ template <class View>
 using SizeOf = typename decltype(View::shape)::value_type;
 
 // Contiguous, and beside `like`. It has the first `kept` axes of that, and then `more`.
-template <class View>
-View layout(const View& like, int kept, std::initializer_list<SizeOf<View>> more, DType dtype) {
+template <class View, class Sizes>
+View layout_of(const View& like, int kept, const Sizes& more, DType dtype) {
   View out;
   out.dtype = dtype;
   out.device = like.device;
@@ -23,6 +23,11 @@ View layout(const View& like, int kept, std::initializer_list<SizeOf<View>> more
     out.strides[axis] = axis == out.rank - 1 ? 1 : out.strides[axis + 1] * out.shape[axis + 1];
   }
   return out;
+}
+
+template <class View>
+View layout(const View& like, int kept, std::initializer_list<SizeOf<View>> more, DType dtype) {
+  return layout_of(like, kept, more, dtype);
 }
 
 // For each row of `rows`, a row of `columns`, or with none, one element.

@@ -79,6 +79,11 @@ void Prepared::run(Buffers buffers, const cuda::Gpu* gpu) const {
 }
 
 Prepared plan_on_device(const Operator& call) {
+  for (const BatchTable& table : call.tables) {
+    if (table.device == call.device) continue;
+    fail_value(table.name, " is on ", table.device, ", but its batch is on ", call.device,
+               "; both must be on one device");
+  }
   note_for_bundle(call);
   if (!call.device.is_cuda() || call.is_idle()) {
     return {call.device, call.outputs};

@@ -9,18 +9,27 @@
 #include <vector>
 
 #include "base/arguments.hpp"
+#include "call/description.hpp"
 #include "call/instantiate.hpp"
 #include "call/limits.hpp"
+#include "index/clouds.hpp"
 
 namespace vicino {
 
-inline constexpr int max_outputs = 8;
+using ops::max_outputs;
+
+// A batch's lengths or offsets, as one of a call's arguments.
+struct BatchTable {
+  kernels::Batch batch;
+  const char* name;
+  Device device;
+};
 
 // The memory that a call gets only when it runs.
 struct Buffers {
   std::array<void*, max_outputs> outputs{};  // null for one that is not wanted
   Execution execution{};
-  std::function<void*(std::int64_t)> allocate{};  // the first output's rows, if not yet known
+  std::function<void*(std::int64_t)> allocate{};  // the first output, once it is counted
 
   template <class T = void>
   T* output(int number) const {
@@ -79,18 +88,25 @@ struct Prepared {
   void run(Buffers buffers, const cuda::Gpu* gpu = nullptr) const;
 };
 
-// A call whose arguments have been checked: a constructor does that, and lays out the outputs.
+// A call whose arguments have been checked: a constructor does that, and lays out the outputs. Each
+// operator also has the `Args`, `info` and `layouts` that call/description.hpp explains.
 class Operator {
  public:
   Device device;
   std::vector<TensorView> outputs;
+
+  // The constructor checks the values of those on the CPU, even for a call on a GPU. So a caller
+  // can have a mistake refused at once, before it copies them there and makes the call again.
+  std::vector<BatchTable> tables;
+
+  bool runs_when_empty = false;  // it has work to do even if its outputs have no elements
 
   // Takes the caller's memory for an output.
   void bind(int output, const TensorView& given, const char* name) {
     outputs[output].data = ops::check_contiguous(given, name, outputs[output]);
   }
 
-  bool is_idle() const { return !outputs.empty() && std::ranges::all_of(outputs, is_empty); }
+  bool is_idle() const { return !runs_when_empty && std::ranges::all_of(outputs, is_empty); }
 
   virtual void on_cpu(Buffers& buffers) const = 0;
 

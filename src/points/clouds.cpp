@@ -71,17 +71,21 @@ int check_features(const TensorView& features, const TensorView& points) {
   return static_cast<int>(channels);
 }
 
-Clouds in_batch_of(const Clouds& clouds, const TensorView& tensor) {
-  if (const auto& offsets = clouds.offsets()) return Clouds::packed(tensor, *offsets);
-  const auto& lengths = clouds.lengths();
-  return lengths ? Clouds::padded(tensor, *lengths) : tensor;
+Clouds in_batch(const TensorView& rows, const Maybe<TensorView>& lengths,
+                const Maybe<TensorView>& offsets, const CloudNames& names) {
+  if (lengths && offsets) {
+    fail_value(names.lengths, " and ", names.offsets,
+               " were both given; a batch is padded or packed");
+  }
+  if (offsets) return Clouds::packed(rows, *offsets);
+  return lengths ? Clouds::padded(rows, *lengths) : rows;
 }
 
 void check_radius(double radius, const char* name) {
   if (!(radius >= 0)) fail_value(name, " is ", radius, "; it must be 0 or more");
 }
 
-kernels::Batch check_batch(const Clouds& clouds, const CloudNames& names) {
+static kernels::Batch check_batch(const Clouds& clouds, const CloudNames& names) {
   const TensorView& xyz = clouds.xyz();
   const char* last = names.columns != nullptr ? names.columns : "3";
   if (xyz.rank < 2 || xyz.rank > 3) {
@@ -133,20 +137,19 @@ kernels::Batch check_batch(const Clouds& clouds, const CloudNames& names) {
   return batch;
 }
 
-CheckedClouds check_rows(const Clouds& clouds, const CloudNames& names) {
+CheckedClouds check_rows(const Clouds& clouds, const CloudNames& names, Operator* call) {
   const TensorView& xyz = clouds.xyz();
   check_tensor(xyz, names.xyz, xyz.device, names.xyz);
-  if (const std::optional<TensorView>& table = table_of(clouds)) {
-    check_tensor(*table, clouds.offsets() ? names.offsets : names.lengths, xyz.device, names.xyz);
-  }
   const kernels::Batch batch = check_batch(clouds, names);
+  if (const std::optional<TensorView>& table = table_of(clouds); table && call != nullptr)
+    call->tables.push_back({batch, batch.packed ? names.offsets : names.lengths, table->device});
   const auto axes = static_cast<int>(std::min<std::int64_t>(columns_of(xyz), max_rows));
   return {{batch, rows_of(xyz, batch.packed), axes}, xyz};
 }
 
-CheckedClouds check_clouds(const Clouds& clouds, const CloudNames& names) {
+CheckedClouds check_clouds(const Clouds& clouds, const CloudNames& names, Operator* call) {
   check_floating(clouds.xyz(), names.xyz);
-  return check_rows(clouds, names);
+  return check_rows(clouds, names, call);
 }
 
 void check_same_batch(const CheckedClouds& points, const CheckedClouds& queries) {

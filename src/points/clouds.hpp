@@ -1,8 +1,7 @@
 // Checks that the point operators share. Each turns a public argument into its internal form.
 #pragma once
 
-#include "base/arguments.hpp"
-#include "index/clouds.hpp"
+#include "call/prepared.hpp"
 #include "vicino/points.hpp"
 
 namespace vicino {
@@ -42,15 +41,15 @@ void check_radius(double radius, const char* name = "radius");
 // It has a row for each of the points. Returns its channels.
 int check_features(const TensorView& features, const TensorView& points);
 
-// Another tensor, with the lengths or offsets of `clouds`.
-Clouds in_batch_of(const Clouds& clouds, const TensorView& tensor);
+// Rows, with their lengths or offsets if they have either.
+Clouds in_batch(const TensorView& rows, const Maybe<TensorView>& lengths,
+                const Maybe<TensorView>& offsets, const CloudNames& names);
 
-// Reads the values of lengths and offsets that are on the host.
-kernels::Batch check_batch(const Clouds& clouds, const CloudNames& names);
-CheckedClouds check_rows(const Clouds& clouds, const CloudNames& names);
+// Any lengths or offsets are noted in `call`, and their values are checked if they are on the CPU.
+CheckedClouds check_rows(const Clouds& clouds, const CloudNames& names, Operator* call);
 
 // The same, for rows of a floating type.
-CheckedClouds check_clouds(const Clouds& clouds, const CloudNames& names);
+CheckedClouds check_clouds(const Clouds& clouds, const CloudNames& names, Operator* call = nullptr);
 
 // Both have the same form and number of clouds, on the same device.
 void check_same_batch(const CheckedClouds& points, const CheckedClouds& queries);

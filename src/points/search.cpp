@@ -5,37 +5,45 @@
 
 namespace vicino::ops {
 
-CheckedClouds check_points(const Points& points) {
+Searched<TensorView> searched(const Points& points) {
   const auto* index = std::get_if<PointIndex>(&points);
-  return index != nullptr ? index->data().points
-                          : check_clouds(std::get<Clouds>(points), point_names);
+  const Clouds clouds = index != nullptr ? index->points() : std::get<Clouds>(points);
+  return {.points = clouds.xyz(),
+          .point_lengths = clouds.lengths(),
+          .point_offsets = clouds.offsets(),
+          .index = index != nullptr ? std::optional(*index) : std::nullopt};
 }
 
-Clouds clouds_of(const Points& points) {
-  if (const auto* clouds = std::get_if<Clouds>(&points)) return *clouds;
-  const auto& [clouds, xyz, trees] = std::get<PointIndex>(points).data().points;
-  const kernels::Batch& batch = clouds.batch;
-  if (batch.table == nullptr) return xyz;
-  TensorView table(batch.table, batch.wide_table ? DType::int64 : DType::int32,
-                   {batch.table_size()}, xyz.device);
-  table.strides[0] = batch.table_stride;
-  return batch.packed ? Clouds::packed(xyz, table) : Clouds::padded(xyz, table);
+Search<TensorView> search_of(const Points& points, const Clouds& queries) {
+  return {searched(points), queries.xyz(), queries.lengths(), queries.offsets()};
 }
 
-CheckedPair::CheckedPair(const Points& points, const Clouds& queries)
-    : points(check_points(points)), queries(check_clouds(queries, query_names)) {
-  check_same_batch(this->points, this->queries);
+CheckedClouds check_points(const Searched<TensorView>& args, Operator& call) {
+  call.device = args.points.device;
+  const CheckedClouds points =
+      check_clouds(in_batch(args.points, args.point_lengths, args.point_offsets, point_names),
+                   point_names, &call);
+  return args.index ? args.index->data().points : points;
+}
+
+CheckedPair::CheckedPair(const Search<TensorView>& args, Operator& call)
+    : points(check_points(args.among, call)),
+      queries(
+          check_clouds(in_batch(args.queries, args.query_lengths, args.query_offsets, query_names),
+                       query_names, &call)),
+      index(args.among.index) {
+  check_same_batch(points, queries);
 }
 
 kernels::CoordinateTypes CheckedPair::types() const {
   return {kernel_type(points.xyz.dtype), kernel_type(queries.xyz.dtype)};
 }
 
-SearchProblem search_problem(const Points& points, const CheckedPair& pair, double radius,
-                             bool closed, std::optional<std::int64_t> max_neighbors) {
+SearchProblem search_problem(const CheckedPair& pair, double radius, bool closed,
+                             std::optional<std::int64_t> max_neighbors) {
   check_radius(radius);
-  const auto* index = std::get_if<PointIndex>(&points);
-  if (index != nullptr && radius > index->radius()) {
+  const std::optional<PointIndex>& index = pair.index;
+  if (index && radius > index->radius()) {
     fail_value("radius is ", radius, ", but the PointIndex was built for at most ",
                index->radius());
   }
@@ -44,15 +52,15 @@ SearchProblem search_problem(const Points& points, const CheckedPair& pair, doub
   const auto cap = static_cast<int>(std::min<std::int64_t>(wanted, kernels::no_cap));
   // A grid of floats is of no use to float64 queries, which search the snapshot or its trees.
   const kernels::Type scalar = pair.types().scalar();
-  const bool serves = index != nullptr && index->data().grid &&
-                      scalar_of(pair.points.xyz.dtype) == public_type(scalar);
+  const bool serves =
+      index && index->data().grid && scalar_of(pair.points.xyz.dtype) == public_type(scalar);
   return {.params = {.points = pair.points.clouds,
                      .queries = pair.queries.clouds,
                      .limit = ball_limit(radius, closed, scalar),
                      .cap = cap < pair.points.clouds.batch.capacity ? cap : kernels::no_cap},
           .coordinates = pair.types(),
           .wanted_cap = cap,
-          .index = serves ? std::optional(*index) : std::nullopt,
+          .index = serves ? index : std::nullopt,
           .trees = pair.points.trees};
 }
 

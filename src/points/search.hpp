@@ -56,20 +56,42 @@ struct Gradients {
 
 namespace ops {
 
-// For both, a PointIndex gives its snapshot.
-CheckedClouds check_points(const Points& points);
-Clouds clouds_of(const Points& points);
+// The arguments that give an operator its points.
+template <class View>
+struct Searched {
+  View points;
+  Maybe<View> point_lengths{}, point_offsets{};
+  std::optional<PointIndex> index{};  // if the points are its snapshot
+  VICINO_FIELDS(Searched, points, point_lengths, point_offsets, index)
+};
+
+// The arguments that every search has.
+template <class View>
+struct Search {
+  Searched<View> among;
+  View queries;
+  Maybe<View> query_lengths{}, query_offsets{};
+  VICINO_FIELDS(Search, among, queries, query_lengths, query_offsets)
+};
+
+// From the public API's forms.
+Searched<TensorView> searched(const Points& points);
+Search<TensorView> search_of(const Points& points, const Clouds& queries);
+
+// Both of these set the call's device, and note its lengths and offsets.
+CheckedClouds check_points(const Searched<TensorView>& args, Operator& call);
 
 struct CheckedPair {
   CheckedClouds points;
   CheckedClouds queries;
+  std::optional<PointIndex> index;
 
-  CheckedPair(const Points& points, const Clouds& queries);
+  CheckedPair(const Search<TensorView>& args, Operator& call);
   kernels::CoordinateTypes types() const;
 };
 
-SearchProblem search_problem(const Points& points, const CheckedPair& pair, double radius,
-                             bool closed, std::optional<std::int64_t> max_neighbors);
+SearchProblem search_problem(const CheckedPair& pair, double radius, bool closed,
+                             std::optional<std::int64_t> max_neighbors);
 
 NearestProblem nearest_problem(const CheckedPair& pair, std::int64_t k, double max_distance);
 

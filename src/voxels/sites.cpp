@@ -1,10 +1,7 @@
 #include "voxels/sites.hpp"
 
-#include <bit>
-
-#include "sparse/schedule.hpp"
-
 #include <algorithm>
+#include <bit>
 
 #include "base/fail.hpp"
 
@@ -47,10 +44,6 @@ SiteRows check_sites(const TensorView& sites, const std::optional<Cells>& shape)
 Strided strided(const TensorView& tensor) {
   const bool has_columns = tensor.rank > 1 && columns_of(tensor) > 1;
   return {tensor.data, tensor.strides[0], has_columns ? tensor.strides[tensor.rank - 1] : 1};
-}
-
-std::int64_t taps_of(std::int64_t lines, bool on_gpu) {
-  return on_gpu ? Schedule::taps_in(lines) : lines;
 }
 
 ClearParams::Array cleared(void* data, std::size_t bytes, u32 word) {

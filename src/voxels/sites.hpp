@@ -23,9 +23,6 @@ kernels::SiteRows check_sites(const TensorView& sites, const std::optional<Cells
 // A tensor of one axis is one column.
 kernels::Strided strided(const TensorView& tensor);
 
-// The taps of a table of pairs, which on a GPU is followed by its schedule.
-std::int64_t taps_of(std::int64_t lines, bool on_gpu);
-
 // Rounded up to whole chunks.
 kernels::ClearParams::Array cleared(void* data, std::size_t bytes, kernels::u32 word);
 

@@ -66,18 +66,18 @@ TEST_P(Compile, PointKernels) {
   const TensorView points = described({1000, 3}, dtype);
   const TensorView features = described({1000, 40}, dtype);
   const bool sums = options.reduce >= Reduce::sum;
-  const ops::BallPool pool(
-      points, points, features, 1, options,
-      sums || variant % 3 == 2 ? ops::PoolResults::counts : ops::PoolResults::winners);
-  const ops::PoolGradient gradient(pool, features, features, described({1000}, DType::int32),
-                                   described({1000, 40}, DType::int32));
+  const ops::Search search = ops::search_of(points, points);
+  const ops::Pooling pooling = ops::pooling_of(points, points, 1, options);
+  const ops::BallPool pool({pooling, features, true, !sums && variant % 3 != 2});
+  const ops::PoolGradient gradient(
+      {pooling, features, described({1000}, DType::int32), described({1000, 40}, DType::int32)});
   for (const bool scan : {false, true}) {
     BallChoice choice = choose_method(pool.search, limits, scan);
     choice.sieve = scan && variant / 2 % 2 == 0;
     expect_compiles(pool.plan_as(limits, choice));
     expect_compiles(gradient.can_fetch(choice.cap) ? gradient.plan_fetching(limits, choice)
                                                    : gradient.plan_sending(limits, choice));
-    expect_compiles(ops::BallQuery(points, points, 1, 32, true).plan_as(limits, choice));
+    expect_compiles(ops::BallQuery({search, 1, 32}).plan_as(limits, choice));
   }
   if (variant % 3 == 0)
     expect_compiles(pool.plan_as(limits, {false, false, kernels::no_cap, true}));
@@ -86,35 +86,31 @@ TEST_P(Compile, PointKernels) {
                          pool.feature_type);
   expect_compiles(copy);
   const bool with_tree = variant % 2 == 1;
-  if (variant % 4 == 0) expect_compiles(ops::RadiusSearch(points, points, 1, true).plan(limits));
-  expect_compiles(ops::Knn({points, points}, 3).plan_as(with_tree));
-  expect_compiles(ops::Lift(described({4, 4}, with_tree ? dtype : DType::uint16), {1, 1, 0, 0}, 1)
-                      .plan(limits));
-  const ops::FarthestPoints samples(points, 9, {});
+  if (variant % 4 == 0) expect_compiles(ops::RadiusSearch({search, 1}).plan(limits));
+  expect_compiles(ops::Knn({search, 3}).plan_as(with_tree));
+  expect_compiles(ops::Lift({described({4, 4}, with_tree ? dtype : DType::uint16)}).plan(limits));
+  const ops::FarthestPoints samples({{points}, 9});
   expect_compiles(samples.plan_as(limits, {with_tree ? -1 : 1000, variant % 4 == 2, 1}));
-  expect_compiles(ops::Normals(points, points,
-                               variant / 2 % 2 == 0 ? NormalsOptions{.k = 9} : NormalsOptions{1.0})
-                      .plan_as(with_tree));
+  const auto k = variant / 2 % 2 == 0 ? std::optional<std::int64_t>(9) : std::nullopt;
+  expect_compiles(ops::Normals({search, 1.0, k}).plan_as(with_tree));
   // One kind of kernel for wide points in each test.
   const TensorView wide = described({1000, 40}, dtype);
   if (const int turn = (static_cast<int>(dtype) + arch / 5) % 4; turn == 0) {
-    ops::Knn nearest({wide, wide}, 3);
-    nearest.problem.manhattan = arch > 80;
+    const ops::Knn nearest({.search = ops::search_of(wide, wide), .k = 3, .manhattan = arch > 80});
     expect_compiles(nearest.plan(limits));
   } else if (turn == 1) {
-    expect_compiles(ops::FarthestPoints(wide, 9, {}).plan(limits));
+    expect_compiles(ops::FarthestPoints({{wide}, 9}).plan(limits));
   } else if (turn == 2) {
-    expect_compiles(ops::BallQuery(wide, wide, 1, 32, true).plan(limits));
+    expect_compiles(ops::BallQuery({ops::search_of(wide, wide), 1, 32}).plan(limits));
   } else {
-    expect_compiles(ops::BuildIndex(wide, {}, true).plan(limits));
+    expect_compiles(ops::BuildIndex({.source = {wide}, .copies = true}).plan(limits));
   }
   const auto weights =
       variant % 3 > 0 ? std::optional(described({9, 3}, ops::scalar_of(dtype))) : std::nullopt;
-  const ops::Gather gather(features, described({9, 3}, DType::int32), weights, variant % 3 == 2);
-  TensorView of_output = gather.outputs[0];
-  of_output.data = features.data;
+  const ops::Lookup<TensorView> lookup{described({9, 3}, DType::int32), weights, variant % 3 == 2};
+  const TensorView of_output = ops::stand_in(ops::Gather({features, lookup}).outputs[0]);
   expect_compiles(
-      ops::GatherGradient(gather, features, of_output, options.deterministic).plan(limits));
+      ops::GatherGradient({of_output, lookup, {1000, 40}, {options.deterministic}}).plan(limits));
 }
 
 TEST_P(Compile, VoxelKernels) {
@@ -122,30 +118,36 @@ TEST_P(Compile, VoxelKernels) {
   const int variant = static_cast<int>(dtype) + arch;
   const Limits limits = limits_of(arch);
   const TensorView features = described({1000, 20}, dtype);
-  expect_compiles(ops::VoxelPool(features, described({1000}, DType::int32), 9,
-                                 {static_cast<Reduce>(variant % 4), variant % 3 > 0})
+  expect_compiles(ops::VoxelPool({features,
+                                  described({1000}, DType::int32),
+                                  9,
+                                  static_cast<Reduce>(variant % 4),
+                                  {variant % 3 > 0}})
                       .plan(limits));
   // Convolution has no float64, and the kernels for sites have no type.
   if (dtype == DType::float64) {
     const TensorView sites = described({1000, 4}, DType::int32);
-    expect_compiles(ops::Voxelize(described({1000, 3}), {{1, 1, 1}}, 9).plan(limits));
+    expect_compiles(ops::Voxelize({.source = {described({1000, 3})}, .capacity = 9}).plan(limits));
     const TensorView numbers = described({1001}, DType::int64);
-    expect_compiles(ops::CloudOffsets(numbers, numbers, {}).plan(limits));
-    expect_compiles(ops::SizeOffsets(numbers, numbers, true).plan(limits));
-    expect_compiles(ops::FillBalls(sites, true).plan(limits));
-    expect_compiles(ops::BatchRows(sites, {}, numbers, numbers, {}).plan(limits));
-    expect_compiles(ops::WindowSites(sites, {{3, 3, 3}}).plan(limits));
-    expect_compiles(ops::SitePairs(sites, sites, {{3, 3, 3}, {2, 2, 1}}).plan(limits));
+    expect_compiles(ops::CloudOffsets({numbers, numbers}).plan(limits));
+    expect_compiles(ops::SizeOffsets({numbers, numbers, true}).plan(limits));
+    expect_compiles(ops::FillBalls({sites, {sites}, true}).plan(limits));
+    expect_compiles(ops::BatchRows({sites, {}, numbers, numbers, 1000}).plan(limits));
+    expect_compiles(ops::WindowSites({.window = {sites, {3, 3, 3}}, .capacity = {}}).plan(limits));
+    expect_compiles(ops::SitePairs({{sites, {3, 3, 3}, {2, 2, 1}}, sites}).plan(limits));
     return;
   }
   const TensorView table = described({kernels::Schedule::lines_for(27), 1000}, DType::int32);
-  const SparseConvInputs inputs{features, described({20, 27, 20}, dtype), described({20}, dtype),
-                                features};
-  const ops::SparseConv layer(inputs, {table, table}, Activation{variant % 7});
+  const ops::SparseConv layer({features,
+                               described({20, 27, 20}, dtype),
+                               described({20}, dtype),
+                               features,
+                               {table, table},
+                               Activation{variant % 7}});
   const std::vector<kernels::Tile> tiles = ops::sparse_tiles(layer.layer, limits, false);
   for (const kernels::Tile& tile : {tiles.front(), tiles.back()})
     expect_compiles(layer.plan_as(tile, limits));
-  expect_compiles(ops::SparseWeightGradient(features, features, {table, table}).plan(limits));
+  expect_compiles(ops::SparseWeightGradient({features, features, {table, table}}).plan(limits));
 }
 
 // It has TF32 where the points have float64.
@@ -158,9 +160,14 @@ TEST_P(Compile, MlpKernels) {
                 described({24 * (8 + 4) + 72 * (24 + 4)}),
                 tf32 ? DType::float32 : dtype,
                 tf32};
-  const ops::GroupedMlp forward(inputs, mlp, ops::MlpResults::winners, 0b10);
+  ops::MlpArgs args = ops::mlp_of(inputs, mlp);
+  args.takes_batch = 0b10;
+  args.with_winners = true;
+  const ops::GroupedMlp forward(args);
+  const auto result = [&](int number) { return ops::stand_in(forward.outputs[number]); };
   expect_compiles(forward.plan(limits_of(arch)));
-  expect_compiles(ops::GroupedMlpGradient(forward, {true, true}, false).plan(limits_of(arch)));
+  expect_compiles(ops::GroupedMlpGradient({args, result(0), result(1), result(2), {true, true}})
+                      .plan(limits_of(arch)));
 }
 
 // Convolution has int8 where the points have float64.
@@ -217,7 +224,7 @@ TEST_P(Compile, ConvolutionKernels) {
   expect_first_compiles(ConvCase(transposed).transposed_on(Device::cpu()).parts(true).front());
   if (dtype != DType::float64) {
     const TensorView image = described({1, 8, 1, 1}, dtype);
-    expect_compiles(ops::MaxPool2d(image, {3, 3}, {2, 2}, {1, 1}, image).plan(limits_of(arch)));
+    expect_compiles(ops::MaxPool2d({image, {3, 3}, {2, 2}, {1, 1}, {image}}).plan(limits_of(arch)));
   }
   expect_compiles(write_program("conv/verify.cuh", literal(problem.layer), "VerifyParams",
                                 {{"fill_input", 256}, {"fill_addend", 256}, {"plain_conv", 256}},

@@ -127,13 +127,13 @@ void ConvCase::bind_poison(Operator& call) {
 }
 
 ops::Conv2d ConvCase::on(Device device) {
-  ops::Conv2d call(inputs_on(device), spec_.options);
+  ops::Conv2d call(ops::conv_of(inputs_on(device), spec_.options));
   bind_poison(call);
   return call;
 }
 
 ops::ConvTranspose2d ConvCase::transposed_on(Device device) {
-  ops::ConvTranspose2d call(inputs_on(device), spec_.options);
+  ops::ConvTranspose2d call(ops::conv_transpose_of(inputs_on(device), spec_.options));
   bind_poison(call);
   return call;
 }

@@ -45,8 +45,8 @@ TEST(CpuActivations, AreRightOverTheWholeRange) {
       {Activation::silu, [](double x) { return x / (1 + std::exp(-x)); }},
       {Activation::gelu, [](double x) { return x * std::erfc(-x / std::sqrt(2)) / 2; }}};
   for (const auto& [activation, exact] : definitions) {
-    const ops::Conv2d call({view(values.data(), std::ssize(values)), view(&one, 1)},
-                           {.activation = activation});
+    const ops::Conv2d call(ops::conv_of({view(values.data(), std::ssize(values)), view(&one, 1)},
+                                        {.activation = activation}));
     for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
       cpu::conv2d(call.problem.layer, call.problem.writing_to({{results.data()}}), *loops);
       for (std::size_t i = 0; i < values.size(); ++i) {

@@ -27,11 +27,16 @@ struct GatherCase {
     if (weighting == Weighting::given) distances = random_like(distances.on({}), trial);
   }
 
+  ops::Lookup<TensorView> lookup_on(Device device) {
+    ops::Lookup lookup = ops::gather_of(call.points.on(device), call.queries.on(device)).lookup;
+    lookup.indices = indices.on(device);
+    if (weighting != Weighting::none) lookup.weights = distances.on(device);
+    lookup.by_distance = weighting == Weighting::inverse_distance;
+    return lookup;
+  }
+
   ops::Gather on(Device device, const TensorView& features) {
-    return {ops::in_batch_of(call.points.on(device), features),
-            ops::in_batch_of(call.queries.on(device), indices.on(device)),
-            weighting == Weighting::none ? std::nullopt : std::optional(distances.on(device)),
-            weighting == Weighting::inverse_distance};
+    return ops::Gather({features, lookup_on(device)});
   }
 };
 
@@ -51,8 +56,11 @@ TEST_P(Gather, ValuesAndGradientsMatchTheReference) {
     Tensor gradient = random_like(on_cpu.outputs[0], trial);
     Tensor result = random_like(features.on({}), 0);
     const TensorView of_features = result.on(device());
-    const ops::GatherGradient backward(test.on(device(), of_features), of_features,
-                                       gradient.on(device()), kind() >= 12);
+    const ops::GatherGradient backward(
+        {gradient.on(device()),
+         test.lookup_on(device()),
+         {of_features.shape.begin(), of_features.shape.begin() + of_features.rank},
+         {kind() >= 12}});
     run_plan(prepare(backward), {{of_features.data}});
     expect_sums(result, reference::gather_backward(problem, gradient.on({}).data), test.scalar);
   }

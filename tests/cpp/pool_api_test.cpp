@@ -47,8 +47,9 @@ TEST(PoolArguments, AShortWorkspaceIsRefused) {
 
 Prepared plan_for(std::int64_t batch, std::int64_t points, std::int64_t queries,
                   DType dtype = DType::float32, double radius = 1) {
-  return ops::BallPool(described({batch, points, 3}, dtype), described({batch, queries, 3}, dtype),
-                       described({batch, points, 64}), radius, {})
+  return ops::BallPool({ops::pooling_of(described({batch, points, 3}, dtype),
+                                        described({batch, queries, 3}, dtype), radius, {}),
+                        described({batch, points, 64})})
       .plan(limits_of(90));
 }
 
@@ -61,7 +62,7 @@ TEST(PoolPlan, SmallCloudsTakeOneLaunch) {
 TEST(PoolPlan, ALargePackedBatchIsNeverScanned) {
   const TensorView offsets = described({10'001}, DType::int32);
   const Clouds clouds = Clouds::packed(described({1'000'000, 3}), offsets);
-  const ops::BallPool call(clouds, clouds, described({1'000'000, 4}), 1, {});
+  const ops::BallPool call({ops::pooling_of(clouds, clouds, 1, {}), described({1'000'000, 4})});
   EXPECT_FALSE(choose_method(call.search, limits_of(90)).scan);
 }
 

@@ -125,8 +125,12 @@ void expect_sums(Tensor& result, const std::vector<reference::Sum>& expected, DT
   }
 }
 
-ops::BallPool PoolCase::on(Device device, ops::PoolResults results) {
-  return {points.on(device), queries.on(device), features.on(device), radius, options, results};
+ops::Pooling<TensorView> PoolCase::pooling_on(Device device) {
+  return ops::pooling_of(points.on(device), queries.on(device), radius, options);
+}
+
+ops::BallPool PoolCase::on(Device device, bool with_winners) {
+  return ops::BallPool({pooling_on(device), features.on(device), true, with_winners});
 }
 
 PoolCase::Result PoolCase::blank_result() {

@@ -31,7 +31,8 @@ struct PoolCase {
   PoolOptions options;
   std::optional<Result> reference{};  // computed at first use
 
-  ops::BallPool on(Device device, ops::PoolResults results = ops::PoolResults::counts);
+  ops::Pooling<TensorView> pooling_on(Device device);
+  ops::BallPool on(Device device, bool with_winners = false);
   Result blank_result();
 
   // Counts, maxima and minima must have the reference's bits. Sums may differ by rounding.

@@ -69,8 +69,7 @@ class PoolGradient : public OnDevice {};
 template <class Check>
 void train(PoolCase& call, Tensor& of_output, bool deterministic, Device device, Check check) {
   const bool sums = call.options.reduce >= Reduce::sum;
-  const ops::BallPool checked =
-      call.on(device, sums ? ops::PoolResults::counts : ops::PoolResults::winners);
+  const ops::BallPool checked = call.on(device, !sums);
   for_each_method(checked, [&](const Method& method) {
     PoolCase::Result forward = call.blank_result();
     Tensor winners = blank_like(call.queries.xyz, DType::int32, {checked.channels});
@@ -78,14 +77,14 @@ void train(PoolCase& call, Tensor& of_output, bool deterministic, Device device,
     const TensorView rows = winners.on(device);
     pool(checked, {{forward.values.on(device).data, counts.data, sums ? nullptr : rows.data}},
          method);
-    ops::BallPool kept = checked;
-    kept.deterministic = deterministic;
+    ops::Pooling pooling = call.pooling_on(device);
+    pooling.deterministic = {deterministic};
     for (const bool fetched : {false, true}) {
       SCOPED_TRACE(fetched ? "fetched" : "sent");
       Tensor result =
           blank_like(call.features, public_type(checked.feature_type), {checked.channels});
       const TensorView of_features = result.on(device);
-      const ops::PoolGradient backward(kept, of_features, of_output.on(device), counts, rows);
+      const ops::PoolGradient backward({pooling, of_output.on(device), counts, rows});
       if (fetched && !(device.is_cuda() && backward.can_fetch(checked.search.params.cap))) continue;
       const Gradients gradients{backward.problem.tensors.values, of_features.data, deterministic};
       if (device.is_cuda()) {
@@ -174,8 +173,8 @@ std::vector<int> slice(const Tensor& indices, std::int64_t begin, std::int64_t e
 void check_ball_query(PoolCase& call, int width, Device device) {
   call.options.max_neighbors = width;
   const auto expected = reference::balls(call.on(Device::cpu()).search);
-  const ops::BallQuery checked(call.points.on(device), call.queries.on(device), call.radius, width,
-                               call.options.closed);
+  const ops::BallQuery checked(
+      {call.pooling_on(device).search, call.radius, width, call.options.closed});
   for_each_method(checked, [&](const Method& method) {
     Tensor indices = blank_like(call.queries.xyz, DType::int32, {width});
     Tensor counts = blank_like(call.queries.xyz, DType::int32, {});
@@ -198,8 +197,8 @@ void check_ball_query(PoolCase& call, int width, Device device) {
 void check_radius_search(PoolCase& call, Device device) {
   call.options.max_neighbors.reset();
   const auto expected = reference::balls(call.on(Device::cpu()).search);
-  const ops::RadiusSearch checked(call.points.on(device), call.queries.on(device), call.radius,
-                                  call.options.closed);
+  const ops::RadiusSearch checked(
+      {call.pooling_on(device).search, call.radius, call.options.closed});
   for_each_method(checked, [&](const Method& method) {
     Tensor offsets(DType::int64, {std::ssize(expected) + 1});
     Tensor indices(DType::int32, {0});

@@ -66,8 +66,8 @@ struct Nearest {
   template <class Run>
   static Nearest of(PoolCase& call, int k, Device device, Run run, double reach = INFINITY,
                     bool manhattan = false) {
-    ops::Knn checked({call.points.on(device), call.queries.on(device)}, k, reach);
-    checked.problem.manhattan = manhattan;
+    const ops::Knn checked(
+        {ops::search_of(call.points.on(device), call.queries.on(device)), k, reach, manhattan});
     Nearest result{blank_like(call.queries.xyz, DType::int32, {k}),
                    blank_like(call.queries.xyz, checked.outputs[1].dtype, {k})};
     run(checked, Buffers{{result.indices.on(device).data, result.distances.on(device).data}});
@@ -75,10 +75,20 @@ struct Nearest {
   }
 };
 
+struct SampleOptions {
+  std::int64_t start = 0;
+  double ceiling = INFINITY;
+  bool ends_at_duplicates = false;
+};
+
 template <class Run>
-Tensor samples_of(PoolCase& call, int count, const ops::SampleOptions& options, Device device,
-                  Run run) {
-  const ops::FarthestPoints checked(call.points.on(device), count, options);
+Tensor samples_of(PoolCase& call, int count, const SampleOptions& options, Device device, Run run) {
+  const ops::FarthestPoints checked({ops::searched(call.points.on(device)),
+                                     count,
+                                     options.start,
+                                     {},
+                                     options.ceiling,
+                                     options.ends_at_duplicates});
   Tensor indices(DType::int32, {element_count(checked.outputs[0])});
   run(checked, Buffers{{indices.on(device).data}});
   return indices;
@@ -95,7 +105,7 @@ void check_knn(PoolCase& call, int k, Device device, double reach = INFINITY,
   });
 }
 
-void check_samples(PoolCase& call, int count, const ops::SampleOptions& options, Device device) {
+void check_samples(PoolCase& call, int count, const SampleOptions& options, Device device) {
   const Tensor expected = samples_of(call, count, options, Device::cpu(),
                                      plainly<reference::farthest_points, ops::FarthestPoints>);
   for_each_sampler(device, [&](auto run) {
@@ -133,12 +143,12 @@ TEST_P(Tree, FarthestPointsMatchTheReference) {
   for (int trial = 0; trial < 12; ++trial) {
     SCOPED_TRACE(trial);
     PoolCase call = random_case(kind(), trial);
-    const int capacity = ops::check_points(call.points.on(Device::cpu())).clouds.batch.capacity;
+    const int capacity =
+        ops::check_clouds(call.points.on(Device::cpu()), ops::point_names).clouds.batch.capacity;
     Random random(100 * kind() + trial);
-    const ops::SampleOptions options{
-        .start = random.one_of({0, random.below(std::max(capacity, 1))}),
-        .ceiling = random.one_of<double>({INFINITY, INFINITY, 0.25}),
-        .ends_at_duplicates = random.below(3) == 0};
+    const SampleOptions options{.start = random.one_of({0, random.below(std::max(capacity, 1))}),
+                                .ceiling = random.one_of<double>({INFINITY, INFINITY, 0.25}),
+                                .ends_at_duplicates = random.below(3) == 0};
     check_samples(call, random.one_of({1, 2, 50, 50, 100, 800}), options, device());
   }
 }
@@ -153,7 +163,8 @@ TEST_P(TreeInOtherDimensions, MatchesTheReference) {
     PoolCase call = other_dimension(kind(), trial);
     check_knn(call, std::array{1, 20, 40}[(kind() + trial) % 3], device(),
               trial % 2 == 0 ? INFINITY : call.radius);
-    const int capacity = ops::check_points(call.points.on(Device::cpu())).clouds.batch.capacity;
+    const int capacity =
+        ops::check_clouds(call.points.on(Device::cpu()), ops::point_names).clouds.batch.capacity;
     check_samples(call, 60, {.start = capacity / 2, .ends_at_duplicates = trial == 4}, device());
   }
 }
@@ -176,7 +187,8 @@ TEST_P(Normals, MatchTheReference) {
     if (trial % 3 != 0) options.radius = std::min(call.radius, 1e3);
     if (trial % 3 != 1) options.k = kind() % 2 == 0 ? 16 : 40;
     const auto on = [&](Device where) {
-      return ops::Normals(call.points.on(where), call.queries.on(where), options);
+      return ops::Normals({ops::search_of(call.points.on(where), call.queries.on(where)),
+                           options.radius, options.k});
     };
     const std::vector expected = reference::normals(on(Device::cpu()));
     const ops::Normals checked = on(device());
@@ -234,7 +246,7 @@ TEST_P(Index, ServesTheSearchesWithoutARadius) {
     expect_same_bits(result.indices, expected.indices);
     expect_same_bits(result.distances, expected.distances);
 
-    const TensorView layout = ops::FarthestPoints(index, 30, {}).outputs[0];
+    const TensorView layout = ops::FarthestPoints({ops::searched(index), 30}).outputs[0];
     Tensor samples(DType::int32, {layout.shape.begin(), layout.shape.begin() + layout.rank});
     farthest_points(index, samples.on(device()), 0, workspace.execution);
     expect_same_bits(samples, samples_of(call, 30, {}, Device::cpu(),

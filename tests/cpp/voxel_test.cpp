@@ -66,8 +66,11 @@ TEST_P(Voxels, SitesAndPooledValuesMatchTheReference) {
     Tensor features = small_integers(random, dtype, {rows, channels});
     const VoxelPoolOptions options{static_cast<Reduce>(trial), kind() % 8 >= 4};
     const TensorView indices(outputs.voxel_of_point.data, DType::int32, {rows}, device());
-    const std::vector<reference::Sum> values = reference::voxel_pool(
-        {features.on({}), {expected.of_points.data(), DType::int32, {rows}}, capacity, options});
+    const std::vector<reference::Sum> values =
+        reference::voxel_pool(ops::VoxelPool({features.on({}),
+                                              {expected.of_points.data(), DType::int32, {rows}},
+                                              capacity,
+                                              options.reduce}));
     const TensorView given = features.on(device());
     Tensor out(dtype, {capacity, channels});
     const Workspace workspace(device(),
@@ -77,7 +80,7 @@ TEST_P(Voxels, SitesAndPooledValuesMatchTheReference) {
 
     if (options.reduce >= Reduce::sum) continue;
     Tensor winners(DType::int32, {capacity, channels});
-    run_plan(prepare(ops::VoxelPool(given, indices, capacity, options, true)),
+    run_plan(prepare(ops::VoxelPool({given, indices, capacity, options.reduce, {}, true})),
              {{out.on(device()).data, nullptr, winners.on(device()).data}});
     winners.fetch();
     std::vector<int> lowest(values.size(), -1);
@@ -153,11 +156,12 @@ TEST_P(SparseConv, ValuesAndWeightGradientsAreExact) {
 
   std::vector<reference::Pair> pairs = reference::pairs_between(read, written, window);
   const SparseConvOptions options{Activation{kind() % 2}, kind() / 6 % 3 == 2};
-  ops::PairTables tables{map.data().of_outputs, map.data().of_inputs};
+  ops::PairTables<TensorView> tables{map.data().of_outputs, map.data().of_inputs,
+                                     window.submanifold};
   if (options.inverse) {
     for (reference::Pair& pair : pairs) std::swap(pair.input, pair.output);
     std::swap(read, written);
-    tables = {tables.read, tables.written, window.submanifold};
+    tables = {tables.read, tables.written, window.submanifold, window.submanifold};
   }
   const std::int64_t taps = window.kernel[0] * window.kernel[1] * window.kernel[2];
   ops::PairTables shapes = tables;  // for the references
@@ -178,7 +182,12 @@ TEST_P(SparseConv, ValuesAndWeightGradientsAreExact) {
   };
   const auto blank = [&] { return Tensor(dtype, {std::ssize(written), filters}); };
 
-  auto expected = reference::sparse_conv({inputs_on({}), shapes, options.activation}, pairs);
+  const auto call_of = [&](const SparseConvInputs& in, const ops::PairTables<TensorView>& table) {
+    return ops::SparseConv(
+        {in.features, in.weight, in.bias, in.residual, table, options.activation});
+  };
+
+  auto expected = reference::sparse_conv(call_of(inputs_on({}), shapes), pairs);
   for (std::int64_t i = 0; i < std::ssize(expected); ++i) {
     const bool cut = options.activation == Activation::relu && expected[i].value < 0;
     if (cut || written[i / filters][0] < 0) expected[i].value = 0;
@@ -188,7 +197,7 @@ TEST_P(SparseConv, ValuesAndWeightGradientsAreExact) {
   sparse_conv(inputs, map, out.on(device()), options,
               Workspace(device(), sparse_conv_workspace_size(inputs, map, options)).execution);
   expect_exact(out, expected);
-  const ops::SparseConv call(inputs, tables, options.activation);
+  const ops::SparseConv call = call_of(inputs, tables);
   if (device().is_cuda()) {
     // On two multiprocessors, warps have several groups each.
     Limits limits = limits_of(gpu_as(0));
@@ -208,10 +217,12 @@ TEST_P(SparseConv, ValuesAndWeightGradientsAreExact) {
     }
   }
 
-  expected = reference::weight_gradient({features.on({}), residual.on({}), shapes}, pairs);
+  expected = reference::weight_gradient(
+      ops::SparseWeightGradient({features.on({}), residual.on({}), shapes}), pairs);
   Tensor slopes(dtype, {filters, taps, channels});
-  run_plan(prepare(ops::SparseWeightGradient(features.on(device()), residual.on(device()), tables)),
-           {{slopes.on(device()).data}});
+  run_plan(
+      prepare(ops::SparseWeightGradient({features.on(device()), residual.on(device()), tables})),
+      {{slopes.on(device()).data}});
   expect_exact(slopes, expected);
 }
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import vicino
+import vicino.nn
 
 
 def pytest_addoption(parser):
@@ -106,6 +107,13 @@ def data_dependent_sizes():
 @pytest.fixture
 def fused_calls(monkeypatch):
     """Has an entry for each forward call of the fused MLP."""
-    calls, run = [], vicino._core.grouped_mlp
-    monkeypatch.setattr(vicino._core, "grouped_mlp", lambda *given: calls.append(1) or run(*given))
+    calls, run = [], vicino._mlp.fused
+
+    def counted(*arguments, **options):
+        if (values := run(*arguments, **options)) is not None:
+            calls.append(1)
+        return values
+
+    for module in (vicino._mlp, vicino._pointnet):
+        monkeypatch.setattr(module, "fused", counted)
     return calls

@@ -7,9 +7,10 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+from torch.testing._internal.optests import aot_autograd_check
 
 import vicino
-from vicino._torch import conv, points
+from vicino._torch.operator import OPERATORS, TABLES
 
 
 @pytest.fixture(autouse=True)
@@ -102,6 +103,17 @@ def test_a_graph_uses_the_sorted_index(device):
         compiled(vicino.PointIndex(xyz, 0.3), queries, 0.4, 5)
 
 
+def opcheck(name, **arguments):
+    operator = OPERATORS[name]
+    arguments, checks = tuple(operator.arguments(arguments)), {}
+    if name == "knn":
+        # opcheck's last part needs a float as the first result, so it gets them in reverse.
+        checks["test_utils"] = "test_schema", "test_autograd_registration", "test_faketensor"
+        aot_autograd_check(lambda *given: operator.op(*given)[::-1], arguments, {}, dynamic=True)
+    verdicts = torch.library.opcheck(operator.op, arguments, **checks)
+    assert set(verdicts.values()) == {"SUCCESS"}
+
+
 @pytest.mark.parametrize("packed", [False, True])
 def test_opcheck_of_the_point_operators(device, packed):
     xyz, queries, features = scene(device)
@@ -109,25 +121,29 @@ def test_opcheck_of_the_point_operators(device, packed):
     if packed:
         xyz, queries, features = (t[0].detach().requires_grad_() for t in (xyz, queries, features))
         tables = None, None, *torch.tensor([[0, 20, 60], [0, 4, 9]], device=device)
-    indices, squares = points.knn(xyz.detach(), queries.detach(), 3, None, *tables)
+    batch = dict(zip(TABLES, tables, strict=True))
+    indices, squares = vicino.knn(xyz.detach(), queries.detach(), 3, **batch)
     weights = torch.rand_like(squares, requires_grad=True)
     rows = torch.rand(*indices.shape, 4, device=device, requires_grad=True)
-    for operator, *arguments in [
-        (points.pool, xyz, queries, features, True, 0.4, "max", None, True),
-        (points.pool, xyz, queries, features, False, 0.4, "min", None, True),
-        (points.pool, xyz, queries, features, False, 0.4, "mean", 3, False),
-        (points.ball_query, xyz, queries, 0.4, 5, True),
-        (points.radius_search, xyz, queries, 0.4, True),
-        (points.nearest, xyz, queries, 3),
-        (points.farthest_points, xyz, 5, 0, None, 1e10, False),
-        (points.gather, features, indices, None, False),
-        (points.gather, features, indices, squares, True),
-        (points.gather, features, indices, weights, False),
-        (points.gather_backward, rows, features.shape, indices, None, False),
+    shared = batch | {"points": xyz, "queries": queries, "features": features, "radius": 0.4}
+    shared |= {"indices": indices, "with_counts": True}
+    for name, arguments in [
+        ("ball_pool", {"with_winners": True}),
+        ("ball_pool", {"reduce": "min"}),
+        (
+            "ball_pool",
+            {"reduce": "mean", "max_neighbors": 3, "closed": False, "with_counts": False},
+        ),
+        ("ball_query", {"max_neighbors": 5}),
+        ("radius_search", {}),
+        ("knn", {"k": 3}),
+        ("farthest_points", {"count": 5, "ceiling": 1e10}),
+        ("group", {}),
+        ("group", {"weights": squares, "by_distance": True}),
+        ("group", {"weights": weights}),
+        ("group_backward", {"gradient": rows, "shape": features.shape}),
     ]:
-        assert set(torch.library.opcheck(operator.op, (*arguments, *tables)).values()) == {
-            "SUCCESS"
-        }
+        opcheck(name, **shared | arguments)
 
 
 @pytest.mark.parametrize(
@@ -139,10 +155,15 @@ def test_opcheck_of_conv2d(device, shape, channels_last):
     if channels_last:
         x = x.movedim(-3, -1).clone(memory_format=torch.contiguous_format).movedim(-1, -3)
     weight, bias = torch.rand(5, shape[-3], 2, 3, device=device), torch.rand(5, device=device)
-    tensors = [tensor.requires_grad_() for tensor in (x, weight, bias)]
-    geometry = ([2, 1], [1, 2], [1, 2]) if channels_last else ([1, 1], None, [1, 1])
-    arguments = *tensors, None, *geometry, 1, None, False, None, 0.0, None, "auto"
-    assert set(torch.library.opcheck(conv.convolution.op, arguments).values()) == {"SUCCESS"}
+    x, weight, bias = (tensor.requires_grad_() for tensor in (x, weight, bias))
+    window = {"stride": [2, 1], "padding": [1, 2], "dilation": [1, 2]}
+    opcheck(
+        "conv2d",
+        x=x,
+        weight=weight,
+        bias=bias,
+        **window if channels_last else {"same_padding": True},
+    )
 
 
 @pytest.mark.parametrize("config", [None, vicino.ConvConfig(64, 64, 16, 1, 256)])

@@ -18,7 +18,7 @@ import torch, vicino
 from vicino._core import ConvCall
 x, weight = (torch.ones(s, device="cuda").half().permute(0, 3, 1, 2)
              for s in [(1, 9, 9, 16), (8, 1, 1, 16)])
-chosen = lambda: ConvCall(x, weight, None, 1, 0, 1, 1, None, None).chosen()
+chosen = lambda: ConvCall(x, weight).chosen()
 """
 
 

@@ -99,7 +99,7 @@ def test_numpy_without_a_batch_axis_or_without_images():
         ({"weight": np.zeros((6, 4, 3, 3), np.float32)}, ValueError, r"must be \(C, F / groups"),
         ({"groups": 3}, ValueError, "C a multiple of groups"),
         ({"output_padding": 1}, ValueError, "output_padding is 1"),
-        ({"output_padding": None}, TypeError, "output_padding is None"),
+        ({"output_padding": None}, TypeError, "output_padding is of type NoneType"),
         ({"padding": 4}, ValueError, "leaves nothing of an output that is 7 high"),
         ({"padding": "same"}, ValueError, "padding is 'same'"),
         ({"stride": 65}, ValueError, "stride is 65"),

@@ -105,7 +105,7 @@ def test_feature_propagation_interpolates_inside_its_mlp(
     ]
     exact = copy.deepcopy(layer).double()
     expected = [exact(*t[:2], t[2].double(), t[3].double(), **batch) for t, batch in calls]
-    monkeypatch.delattr(vicino._core, "interpolate")
+    monkeypatch.delattr(vicino._pointnet, "interpolate")
     tolerance = max(4 * torch.finfo(dtype).eps, 1e-5)
     for (tensors, batch), values in zip(calls, expected, strict=True):
         assert_close(layer(*tensors, **batch).double(), values, rtol=tolerance, atol=tolerance)

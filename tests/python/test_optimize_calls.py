@@ -15,6 +15,7 @@ from torch.testing import assert_close
 import vicino
 from optimized import Net, assert_same, checked, trained, unit, where  # noqa: F401
 from vicino._optimize import programs
+from vicino._optimize.layers import Convolution
 
 
 @pytest.fixture
@@ -296,8 +297,8 @@ def test_what_is_refused():
 @pytest.mark.long
 def test_the_backend_follows_the_weights(x, monkeypatch):
     torch.compiler.reset()
-    calls, run = [], vicino._core.ConvCall
-    monkeypatch.setattr(vicino._core, "ConvCall", lambda *given: calls.append(1) or run(*given))
+    calls, run = [], Convolution.in_vicino
+    monkeypatch.setattr(Convolution, "in_vicino", lambda *given: calls.append(1) or run(*given))
     models = [net(lambda m, x: m.a(x) if x.mean() > 0 else m.b(x), x) for _ in range(2)]
     for model in models:
         fast = torch.compile(model, backend="vicino")

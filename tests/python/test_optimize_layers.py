@@ -146,7 +146,10 @@ def test_max_pool(device, dtype, window):
     for ceil in (False, True):
         expected = functional.max_pool2d(whole[:, 8:], *window, ceil_mode=ceil)
         out = torch.empty_like(expected, memory_format=torch.channels_last)
-        vicino._core.max_pool2d(whole[:, 8:], *window, out)
+        size, stride, padding = window
+        vicino._ops.eager.max_pool2d(
+            whole[:, 8:], size=size, stride=stride, padding=padding, out=out
+        )
         torch.testing.assert_close(out, expected, rtol=0, atol=0, equal_nan=True)
 
 

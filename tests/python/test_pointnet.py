@@ -55,7 +55,7 @@ def test_values_and_gradients(device, training, mlp, channels):
 def test_the_fold_is_accurate_far_from_the_origin_and_groups_nothing(
     device, monkeypatch, dtype, shift
 ):
-    monkeypatch.setattr("vicino._pointnet.group", None)
+    monkeypatch.setattr("vicino._pointnet.on_groups", None)
     layer = trained(SetAbstraction(None, 0.3, 16, 4, [8])).to(device).eval()
     points = torch.rand(2, 300, 3, dtype=dtype, device=device) + shift
     points[:, 0] = 1e20

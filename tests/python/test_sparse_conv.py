@@ -206,13 +206,14 @@ def test_a_gpu_gives_the_cpus_integers_on_a_large_scene(channels, filters, windo
 
 FRAMES = """
 import os, pathlib, numpy as np, vicino
-from vicino._core import sparse_conv, tune_sparse_conv, upload
+from vicino._core import SparseConvCall, upload
+from vicino._ops import eager
 def layer(count):
     sites = np.insert(np.indices((1, 100, count // 100)).reshape(3, -1).T, 0, 0, axis=1)
     pairs = vicino.SparseMap(upload(sites.astype("i"), 0), 3, submanifold=True)
     x, weight = (upload(np.ones(size, "e"), 0) for size in [(count, 64), (64, 27, 64)])
-    assert sparse_conv(x, weight, None, None, *pairs._pairs(False), None, 0).numpy().max() == 9 * 64
-    return x, weight, *pairs._pairs(False)
+    assert eager.sparse_conv(x, weight, **pairs._pairs(False)).numpy().max() == 9 * 64
+    return SparseConvCall(x, weight, **pairs._pairs(False))
 files = lambda kind: len(list(pathlib.Path(os.environ["VICINO_CACHE_DIR"], kind).glob("*")))
 """
 
@@ -222,9 +223,9 @@ def test_one_compile_and_one_tuning_serve_frames_of_any_size(run_python, tmp_pat
     code = """
 layer(300)
 before = files("kernels")
-arguments = layer(40_000)
+call = layer(40_000)
 assert files("kernels") == before
-trials, stored = tune_sparse_conv(*arguments, lambda *_: None)
+trials, stored = call.tune( lambda *_: None)
 assert stored and len(trials) > 1 and {trial.verdict for trial in trials} == {"right"}
 """
     run_python(FRAMES + code, VICINO_CACHE_DIR=str(tmp_path))
@@ -237,7 +238,7 @@ def test_a_rehearsal_compiles_a_layers_kernels_for_every_size(run_python, tmp_pa
     code = """
 pairs = vicino.SparseMap(upload(np.zeros((1, 4), "i"), 0), 3, submanifold=True)
 x, weight = (upload(np.ones(size, "e"), 0) for size in [(1, 64), (64, 27, 64)])
-vicino._core.rehearse(lambda: sparse_conv(x, weight, None, None, *pairs._pairs(False), None, 0))
+vicino._core.rehearse(lambda: eager.sparse_conv(x, weight, **pairs._pairs(False)))
 before = files("kernels")
 layer(40_000)
 print(files("kernels") - before)
@@ -298,7 +299,7 @@ sites, _ = vicino.voxelize(rng.random((60_000, 3)), 0.02)
 pairs = vicino.SparseMap(sites, 3, stride=2)
 x = rng.random((len(sites), 8), np.float32)
 out = vicino.sparse_conv(x, rng.random((8, 3, 3, 3, 8), np.float32), pairs)
-slopes = vicino._core.sparse_weight_gradient(x, out, *pairs._tables, False)
+slopes = vicino._ops.eager.sparse_weight_gradient(x, out, **pairs._pairs(False))
 print(hashlib.sha1(b"".join(a.tobytes() for a in (sites, pairs.sites, out, slopes))).hexdigest())
 """
     assert run_python(code, OMP_NUM_THREADS="1") == run_python(code, OMP_NUM_THREADS="5")

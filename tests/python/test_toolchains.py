@@ -86,7 +86,7 @@ def test_a_future_gpu_is_planned_for_as_it_describes_itself(machine, run_python)
     code = """
 from vicino import _core
 x, weight = (_core.describe(s, "float16", 0) for s in [(8, 64, 56, 56), (64, 64, 3, 3)])
-configs = _core.ConvCall(x, weight, None, 1, 1, 1, 1, None, None).configs(None)
+configs = _core.ConvCall(x, weight, padding=1).configs(None)
 print(max(2 * (c.block_m + c.block_n) * c.block_k * c.stages for c in configs), configs[0].loop)
 """
     assert run_python(code, **machine(170, 15000, (15, 0))) == "36864 mma"

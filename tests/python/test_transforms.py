@@ -110,18 +110,18 @@ TABLE = {
     "radius_search": plain(
         lambda *t: vicino.radius_search(*t, 2.0), SEARCH, set(), operator="radius_search"
     ),
-    "radius_search as torch_cluster's": plain(as_edges, SEARCH, set(), operator="batch_rows"),
+    "radius_search as torch_cluster's": plain(as_edges, SEARCH, set(), operator="batch_edges"),
     "ball_query on a packed batch": plain(as_batch_rows, SEARCH, set(), operator="size_offsets"),
     "knn": plain(lambda *t: vicino.knn(*t, 3), SEARCH, operator="knn"),
     "knn within": plain(
         lambda *t: vicino.knn(*t, 3, max_distance=0.3)[1].clamp(max=1),
         SEARCH,
-        operator="knn_within",
+        operator="knn",
     ),
     "knn by the L1 norm": plain(
         lambda points, queries: pytorch3d.knn_points(queries, points, norm=1, K=3).dists,
         SEARCH,
-        operator="manhattan_neighbours",
+        operator="knn",
     ),
     "chamfer": plain(vicino.chamfer, SEARCH, operator="knn"),
     "normals": plain(
@@ -133,23 +133,23 @@ TABLE = {
     "farthest_points": plain(
         lambda t: vicino.farthest_points(t, 6), [POINTS], set(), operator="farthest_points"
     ),
-    "group": plain(grouped, [FEATURES], operator="gather"),
-    "interpolate": plain(vicino.interpolate, POOL, operator="gather"),
+    "group": plain(grouped, [FEATURES], operator="group"),
+    "interpolate": plain(vicino.interpolate, POOL, operator="group"),
     "interpolate short": plain(
-        lambda *t: vicino.interpolate(*t, point_lengths=[2, 0]), POOL, operator="gather"
+        lambda *t: vicino.interpolate(*t, point_lengths=[2, 0]), POOL, operator="group"
     ),
     "lift": plain(with_holes, [(2, 5, 6)], operator="lift"),
     "conv2d": plain(
         lambda *t: vicino.conv2d(*t, padding=1, activation="silu"),
         [IMAGE, WEIGHT, (4,)],
         dtype=torch.float32,
-        operator="convolve",
+        operator="conv2d",
     ),
     "conv_transpose2d": plain(
         lambda *t: vicino.conv_transpose2d(*t, 2, 1, 1, activation="silu"),
         [IMAGE, (3, 4, 3, 3), (4,)],
         dtype=torch.float32,
-        operator="convolve",
+        operator="conv_transpose2d",
     ),
     "voxelize": plain(
         lambda t: vicino.voxelize(t, 0.3, capacity=40), [POINTS], set(), operator="voxelize"
@@ -167,7 +167,7 @@ TABLE = {
     ),
     "PointIndex": Row(on_an_index, [QUERIES, FEATURES], operator="knn"),
     "BallPool": Row(lambda: nn.BallPool(2, 0.5, reduce="min"), POOL, ONCE, operator="ball_pool"),
-    "Conv2d": Row(lambda: nn.Conv2d(3, 4, 3), [IMAGE], dtype=torch.float32, operator="convolve"),
+    "Conv2d": Row(lambda: nn.Conv2d(3, 4, 3), [IMAGE], dtype=torch.float32, operator="conv2d"),
     "SetAbstraction": Row(
         lambda: nn.SetAbstraction(5, 0.5, 4, 2, [4, 3]).eval(),
         [POINTS, FEATURES],

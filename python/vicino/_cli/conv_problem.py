@@ -2,6 +2,7 @@
 
 import argparse
 
+from vicino._configs import ConvConfig
 from vicino._core import ConvCall, describe
 
 
@@ -29,7 +30,13 @@ def add_problem_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def conv_call(options: argparse.Namespace, *, bias: bool = False, ordinal: int = 0) -> ConvCall:
+def conv_call(
+    options: argparse.Namespace,
+    *,
+    bias: bool = False,
+    ordinal: int = 0,
+    config: ConvConfig | None = None,
+) -> ConvCall:
     """On channels-last tensors that have no memory behind them."""
     n, c, h, w, f, k, stride, dilation, padding = integers(
         options.shape, "--shape", "N,C,H,W,F,K,S,D,P"
@@ -37,5 +44,12 @@ def conv_call(options: argparse.Namespace, *, bias: bool = False, ordinal: int =
     x, weight = (describe(shape, options.dtype, ordinal) for shape in ([n, c, h, w], [f, c, k, k]))
     addend = describe([f], "int32" if options.dtype == "int8" else options.dtype, ordinal)
     return ConvCall(
-        x, weight, addend if bias else None, stride, padding, dilation, 1, options.activation, None
+        x,
+        weight,
+        bias=addend if bias else None,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        activation=options.activation,
+        config=config,
     )

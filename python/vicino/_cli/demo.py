@@ -9,6 +9,7 @@ from vicino._cli.picture import draw
 from vicino._core import PoolCall
 from vicino._device import add_device_argument, choose_device
 from vicino._files import check_output, replacing
+from vicino._points import ball_pool
 from vicino._street import street_sweep
 
 RADIUS = 0.4
@@ -32,21 +33,22 @@ def run(options: argparse.Namespace) -> None:
     print(f"Scene    a generated LiDAR sweep of {len(points):,} points, each also a query")
 
     on_device = device.put(points)
-    call = PoolCall(on_device, on_device, device.put(features), RADIUS)
-    pooled, counts = (device.get(array) for array in call.pool(2))
+    arrays = on_device, on_device, device.put(features)
+    pooled, counts = map(device.get, ball_pool(*arrays, RADIUS, return_counts=True))
     print(
         f"Pooling  the maximum of {CHANNELS} channels within {RADIUS} m, "
         f"{counts.mean():.0f} neighbours on average"
     )
 
     sample = rng.choice(len(points), CHECKED, replace=False)
-    expected, expected_counts = PoolCall(points, points[sample], features, RADIUS).reference()
+    some = PoolCall(points, points[sample], features, radius=RADIUS, with_counts=True)
+    expected, expected_counts, _ = some.reference()
     wrong = (pooled[sample] != expected).any(1) | (counts[sample] != expected_counts)
     if wrong.any():
         raise RuntimeError(f"{wrong.sum()} of {CHECKED:,} queries differ from the reference")
     print(f"Check    {CHECKED:,} random queries equal the brute-force reference exactly")
 
-    seconds = call.seconds(5 if device.ordinal is None else 100)
+    seconds = PoolCall(*arrays, radius=RADIUS).seconds(5 if device.ordinal is None else 100)
     print(f"Time     {seconds * 1e3:.3g} ms a call on {device.name}, index build included")
 
     with replacing(options.picture) as file:

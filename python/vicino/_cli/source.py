@@ -25,4 +25,4 @@ def read_config(text: str) -> ConvConfig:
 
 def run(options: argparse.Namespace) -> None:
     config = None if options.config is None else read_config(options.config)
-    print(conv_call(options).source(config, arch_number(options.arch)), end="")
+    print(conv_call(options, config=config).source(arch_number(options.arch)), end="")

@@ -17,8 +17,9 @@ from vicino._optimize.graphs import (
     value_of,
 )
 from vicino._optimize.layers import Convolution, Linear, SparseConvolution, Weights
-from vicino._torch.conv import Window, pair
+from vicino._torch.conv import pair
 
+CONVOLUTIONS = {"convolution", "vicino::conv2d", "vicino::conv_transpose2d"}
 NORMS = {
     "native_batch_norm",
     "_native_batch_norm_legit",
@@ -155,7 +156,10 @@ def convolution_chain(node: Node, constants: Constants, may_grow: bool = True) -
     given = arguments_of(node)
     chain = Chain(node, constants[given["weight"]], constants[given["bias"]], constants)
     if given.get("activation") is not None or given.get("residual") is not None:
-        chain.residual, chain.activation = given["residual"], (given["activation"], given["slope"])
+        chain.residual, chain.activation = (
+            given["residual"],
+            (given["activation"], given["negative_slope"]),
+        )
     elif may_grow:
         chain.take_norms()
         chain.take_epilogue()
@@ -166,14 +170,14 @@ def fuse_image(node: Node, constants: Constants, tf32: bool) -> Fused | None:
     given, result = arguments_of(node), value_of(node)
     if result.dim() != 4 or not is_static(result) or not result.is_floating_point():
         return None
-    extra = given["output_padding"] if given.get("transposed", True) else None
-    padding = given["padding"]
-    if padding is None or given.get("tile") is not None or result.numel() == 0:
+    if given.get("same_padding") or given.get("config") is not None or result.numel() == 0:
         return None
     chain = convolution_chain(node, constants)
-    geometry = pair(given["stride"]), pair(padding), pair(given["dilation"]), given["groups"]
-    window = Window(*geometry, None if extra is None else pair(extra))
-    weights = chain.weights(None if extra is None else window.groups)
+    transposed = given.get("transposed", "output_padding" in given)
+    sides = "stride", "padding", "dilation", *(["output_padding"] if transposed else [])
+    window: Any = {name: list(map(int, pair(given[name]))) for name in sides}
+    window["groups"] = given["groups"]
+    weights = chain.weights(given["groups"] if transposed else None)
     layer = Convolution(weights, window, given.get("tf32", tf32), result.shape)
     return chain, layer, (node.args[0], chain.residual)
 
@@ -206,10 +210,10 @@ def fuse(module: GraphModule, constants: Constants, tf32: bool) -> Counter[str]:
         name, fused = name_of(node), None
         if constants.has(node):
             continue
-        if name in {"convolution", "vicino::convolve"} and constants.has(*node.args[1:3]):
-            fused = fuse_image(node, constants, tf32)
-        elif name == "vicino::sparse_conv" and constants.has(*node.args[1:3]):
-            fused = fuse_sparse(node, constants)
+        given = arguments_of(node) if name in {*CONVOLUTIONS, "vicino::sparse_conv"} else None
+        if given is not None and constants.has(given["weight"], given["bias"]):
+            is_dense = name in CONVOLUTIONS
+            fused = fuse_image(node, constants, tf32) if is_dense else fuse_sparse(node, constants)
         elif name in {"mm", "addmm"} and constants.has(*node.args[:-2], node.args[-1]):
             fused = fuse_linear(node, constants)
         if fused is None:

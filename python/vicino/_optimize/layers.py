@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import Module, functional
 
 from vicino import _core
+from vicino._ops import eager
 from vicino._optimize.state import version_of
-from vicino._torch.conv import Window
 
 NO_KERNEL = "Vicino has no kernel for it here"
 SMALL_LAYER = 2e7  # operations; under this, any kernel takes little more than its launch
@@ -32,7 +32,7 @@ class Weights(NamedTuple):
     weight: Tensor
     bias: Tensor | None
     activation: str | None
-    slope: float
+    negative_slope: float
 
 
 def new_image(shape: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -103,35 +103,31 @@ class Dense(Module):
 class Convolution(Dense):
     """Its result is channels-last."""
 
-    def __init__(self, weights: Weights, window: Window, tf32: bool, shape: Any) -> None:
+    def __init__(self, weights: Weights, window: dict[str, Any], tf32: bool, shape: Any) -> None:
+        """`window` has an output padding only if the convolution is transposed."""
         super().__init__(weights, window)
-        self.tf32, self.shape = tf32, tuple(shape)
-
-    def call(self, x: Tensor, residual: Tensor | None) -> _core.ConvCall:
-        weight, bias, activation, slope = self.weights
-        stride, padding, dilation, groups, extra = self.window
-        options = stride, padding, dilation, groups, activation, residual, slope, self.tf32
-        return _core.ConvCall(x, weight, bias, *options, extra)
+        self.transposed, self.shape = "output_padding" in window, tuple(shape)
+        self.operator = _core.operators["conv_transpose2d" if self.transposed else "conv2d"]
+        self.arguments = weights._asdict() | window | {"tf32": tf32}
 
     def in_vicino(self, x: Tensor, residual: Tensor | None, out: Tensor | None = None) -> Tensor:
         out = new_image(self.shape, x.dtype, x.device) if out is None else out
-        self.call(x, residual).run(None, out, self.kept)
+        self.operator.run(x, residual=residual, out=out, kept=self.kept, **self.arguments)
         return out
 
     def sums_in_torch(self, x: Tensor) -> Tensor:
-        stride, padding, dilation, groups, extra = self.window
-        window: Any = stride, padding, dilation, extra is not None, extra or [0, 0], groups
-        return torch.convolution(x, self.weights.weight, self.weights.bias, *window)
+        window = {"output_padding": [0, 0], "transposed": self.transposed} | self.window
+        return torch.convolution(x, self.weights.weight, self.weights.bias, **window)
 
     def refusal(self, x: Tensor, residual: Tensor | None) -> str | None:
         try:
-            call = self.call(x, residual)
-            call.check(None)
+            self.operator.check(x, residual=residual, **self.arguments)
         except (TypeError, ValueError) as error:
             return str(error)
-        if not x.is_cuda or self.window.output_padding or call.operations() < SMALL_LAYER:
+        if not x.is_cuda or self.transposed:
             return None
-        chosen = call.chosen()
+        call = _core.ConvCall(x, residual=residual, **self.arguments)
+        chosen = None if call.operations() < SMALL_LAYER else call.chosen()
         return "Vicino has no fast kernel for it" if chosen and chosen.loop == "direct" else None
 
 
@@ -139,13 +135,13 @@ class Linear(Dense):
     """To Vicino, its rows are a line of pixels."""
 
     def in_vicino(self, x: Tensor, residual: Tensor | None, out: Tensor | None = None) -> Tensor:
-        weight, bias, activation, slope = self.weights
+        weight = self.weights.weight
         if not 0 < len(x) <= LONGEST_AXIS:
             return self.in_torch(x, residual)
         out = x.new_empty(len(x), len(weight))
         line, added, result = (None if t is None else t.T[:, None] for t in (x, residual, out))
-        options = 1, 0, 1, 1, activation, added, slope
-        _core.ConvCall(line, weight[..., None, None], bias, *options).run(None, result, self.kept)
+        layer: Any = self.weights._asdict() | {"weight": weight[..., None, None]}
+        eager.conv2d(line, residual=added, out=result, kept=self.kept, **layer)
         return out
 
     def sums_in_torch(self, x: Tensor) -> Tensor:
@@ -163,10 +159,8 @@ class SparseConvolution(Module):
         self.weights, self.mirrored = weights, mirrored
 
     def forward(self, x: Tensor, residual: Tensor | None, written: Tensor, read: Tensor) -> Any:
-        weight, bias, *activation = self.weights
-        return _core.sparse_conv(
-            x, weight, bias, residual, written, read, self.mirrored, *activation
-        )
+        pairs: Any = {"written": written, "read": read, "mirrored": self.mirrored}
+        return eager.sparse_conv(x, residual=residual, **pairs, **self.weights._asdict())
 
 
 class MaxPool(Module):
@@ -176,5 +170,6 @@ class MaxPool(Module):
 
     def forward(self, x: Tensor) -> Tensor:
         out = new_image(self.shape, x.dtype, x.device)
-        _core.max_pool2d(x, *self.window, out)
+        size, stride, padding = self.window
+        eager.max_pool2d(x, size=size, stride=stride, padding=padding, out=out)
         return out

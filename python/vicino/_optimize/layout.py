@@ -26,7 +26,8 @@ TAKE_ANY_STRIDES = frozenset(
     mean sum amax argmax max _softmax batch_norm native_layer_norm mm addmm bmm convolution
     hardtanh hardswish hardsigmoid leaky_relu gelu silu mish elu _prelu_kernel constant_pad_nd
     reflection_pad2d replication_pad2d max_pool2d_with_indices avg_pool2d _adaptive_avg_pool2d
-    upsample_nearest2d upsample_bilinear2d upsample_bicubic2d vicino::convolve""".split()  # noqa: SIM905
+    upsample_nearest2d upsample_bilinear2d upsample_bicubic2d vicino::conv2d
+    vicino::conv_transpose2d""".split()  # noqa: SIM905
 )
 
 

@@ -1,6 +1,6 @@
-"""One definition of an operator, for eager autograd, torch's dispatcher and torch.func."""
+"""An operator of the C++ registry, for eager autograd, torch's dispatcher and torch.func."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,12 +8,15 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.autograd import forward_ad
 
+from vicino import _core
 from vicino._watch import is_traced
 
 LIBRARY = torch.library.Library("vicino", "DEF")  # type: ignore[no-untyped-call]
+TABLES = "point_lengths", "query_lengths", "point_offsets", "query_offsets"
 
-Keep = Callable[..., Sequence[Any]]
-Backward = Callable[..., Sequence[Tensor | None]]
+Named = dict[str, Any]  # arguments, results or gradients
+Keep = Callable[[Named, Named], Named]
+Backward = Callable[[Named, Named, set[str]], Named]
 
 
 def transforms() -> set[str]:
@@ -30,42 +33,100 @@ def needs_gradient(tensor: Any) -> bool:
     return tensor.requires_grad or (tensor.is_floating_point() and bool(transforms()))
 
 
-def unknown_size() -> Any:
-    """In a fake: a size that only the data can tell."""
-    return torch.library.get_ctx().new_dynamic_size()
-
-
 def has_tangent(tensor: Tensor) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 
 
+def without(named: Named, *names: str) -> Named:
+    return {name: value for name, value in named.items() if name not in names}
+
+
+def named_tables(tables: Sequence[Any]) -> Named:
+    """Lengths and offsets as tensors."""
+    return {
+        name: table if table is None or isinstance(table, Tensor) else torch.tensor(table)
+        for name, table in zip(TABLES, tables, strict=True)
+    }
+
+
 class Operator:
-    """Traced calls go through `torch.ops.vicino`. Eager ones do not.
+    """Takes the arguments of the eager function. Traced calls go through `torch.ops.vicino`."""
 
-    `keep(output, *arguments)` picks what the gradient needs. `backward(needed, *output_gradients,
-    *kept)` returns the gradients of the first arguments. Results that are `discrete`, such as
-    indices, do not move with their inputs.
-    """
-
-    def __init__(
-        self, schema: str, run: Callable[..., Any], fake: Callable[..., Any], discrete: bool = False
-    ) -> None:
-        self.name = schema.partition("(")[0]
-        self.run = run
-        self.discrete = discrete
-        self.keep: Keep = lambda *_: ()
+    def __init__(self, name: str, core: _core.Operator) -> None:
+        self.name, self.core, self.discrete, self.outputs = name, core, core.discrete, core.outputs
+        parameters = [parameter for parameter in core.parameters if parameter.torch_type]
+        self.defaults = {parameter.name: parameter.default for parameter in parameters}
+        self.names = list(self.defaults)
+        self.keep: Keep = lambda _arguments, _results: {}
         self.backward: Backward = self.refuse
-        LIBRARY.define(schema)  # type: ignore[no-untyped-call]
-        LIBRARY.impl(self.name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-        # torch.library.register_autograd would drop a tangent without a word.
-        LIBRARY.impl(self.name, self.at_autograd, "Autograd")  # type: ignore[no-untyped-call]
-        self.op = getattr(torch.ops.vicino, self.name).default
-        torch.library.register_fake(self.op, fake, lib=LIBRARY)
 
-        self.eager = self.function(forward=self.saving(run))
+        listed = ", ".join(f"{parameter.torch_type} {parameter.name}" for parameter in parameters)
+        library: Any = LIBRARY
+        library.define(f"{name}({listed}) -> ({', '.join(['Tensor'] * len(self.outputs))})")
+        library.impl(name, self.kernel(core.run), "CompositeExplicitAutograd")
+        # torch.library.register_autograd would drop a tangent without a word.
+        library.impl(name, self.at_autograd, "Autograd")
+        self.op = getattr(torch.ops.vicino, name).default
+        torch.library.register_fake(self.op, self.kernel(core.fake), lib=LIBRARY)
+
+        self.eager = self.function(forward=self.saving(core.run))
         self.dispatched = self.function(forward=self.saving(self.below_autograd))
         # torch.func needs this form, which is several times slower to call.
         self.transformable = self.function(forward=self.forward, setup_context=self.save)
+
+    def __call__(self, *leading: Any, tables: Sequence[Any] | None = None, **named: Any) -> Any:
+        for name in named:
+            if name not in self.defaults:
+                raise TypeError(f"{self.name} has no argument {name}")
+        if tables is not None:
+            named = {**named, **named_tables(tables)}
+        return self.on({**dict(zip(self.names, leading, strict=False)), **named})
+
+    def on(self, named: Mapping[str, Any], **changes: Any) -> Any:
+        """Call it on those of `named` that it takes, such as the arguments of another operator."""
+        arguments = self.arguments({**named, **changes})
+        if not is_traced(*arguments):
+            return self.core.run(*arguments) if self.discrete else self.eager.apply(*arguments)
+        if not self.discrete and transforms() & {"Grad", "Jvp"}:
+            return self.transformable.apply(*arguments)
+        return self.forward(*arguments)
+
+    def arguments(self, named: Mapping[str, Any]) -> list[Any]:
+        return [named.get(name, default) for name, default in self.defaults.items()]
+
+    def named_results(self, output: Any) -> Named:
+        return dict(zip(self.outputs, [output] if len(self.outputs) == 1 else output, strict=True))
+
+    def again(self, arguments: Named, **changes: Any) -> Named:
+        """For a call that was traced without gradients, and so lacks a result that they need."""
+        with torch.no_grad():
+            return self.named_results(self.forward(*self.arguments(arguments | changes)))
+
+    def gradient(
+        self, keep: Keep = lambda arguments, _: arguments
+    ) -> Callable[[Backward], Backward]:
+        """`keep(arguments, results)` picks what the gradient needs.
+
+        `backward(kept, gradients, needed)` gets the results' gradients and the names of the
+        arguments that need one, and returns theirs.
+        """
+
+        def register(backward: Backward) -> Backward:
+            self.keep, self.backward = keep, backward
+            return backward
+
+        return register
+
+    def kernel(self, run: Callable[..., Any]) -> Callable[..., Any]:
+        def with_all_results(*arguments: Any) -> Any:
+            """A torch operator always has all its results. Those not asked for are empty."""
+            output = run(*arguments)
+            if len(self.outputs) == 1:
+                return output
+            first, *others = output
+            return first, *(first.new_empty(0) if other is None else other for other in others)
+
+        return with_all_results
 
     def function(self, **methods: Callable[..., Any]) -> Any:
         methods |= {"backward": self.differentiate, "jvp": self.refuse_tangent}
@@ -79,13 +140,6 @@ class Operator:
             return output
 
         return forward
-
-    def __call__(self, *arguments: Any) -> Any:
-        if not is_traced(*arguments):
-            return self.run(*arguments) if self.discrete else self.eager.apply(*arguments)
-        if not self.discrete and transforms() & {"Grad", "Jvp"}:
-            return self.transformable.apply(*arguments)
-        return self.op(*arguments)
 
     def forward(self, *arguments: Any) -> Any:
         return self.op(*arguments)
@@ -107,14 +161,7 @@ class Operator:
             )
         return self.dispatched.apply(*arguments)
 
-    def gradient(self, keep: Keep) -> Callable[[Backward], Backward]:
-        def register(backward: Backward) -> Backward:
-            self.keep, self.backward = keep, backward
-            return backward
-
-        return register
-
-    def refuse(self, *_: Any) -> Sequence[Tensor]:
+    def refuse(self, *_: Any) -> Named:
         raise NotImplementedError(f"vicino::{self.name} has no gradient of its own")
 
     def refuse_tangent(self, *_: Any) -> None:
@@ -123,15 +170,20 @@ class Operator:
         )
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        kept = self.keep(output, *inputs)
+        kept = self.keep(dict(zip(self.names, inputs, strict=False)), self.named_results(output))
+        tensors = {name: value for name, value in kept.items() if isinstance(value, Tensor)}
         ctx.set_materialize_grads(False)  # or integer outputs would get tensors of zeros
-        ctx.save_for_backward(*(item if isinstance(item, Tensor) else None for item in kept))
-        ctx.others = [None if isinstance(item, Tensor) else item for item in kept]
+        ctx.save_for_backward(*tensors.values())
+        ctx.tensor_names, ctx.others = list(tensors), kept | dict.fromkeys(tensors)
 
     def differentiate(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        if all(gradient is None for gradient in gradients):
-            return (None,) * len(ctx.needs_input_grad)
-        pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
-        kept = [other if tensor is None else tensor for tensor, other in pairs]
-        results = self.backward(ctx.needs_input_grad, *gradients, *kept)
-        return (*results, *[None] * (len(ctx.needs_input_grad) - len(results)))
+        wanted = list(zip(self.names, ctx.needs_input_grad, strict=False))
+        found: Named = {}
+        if any(gradient is not None for gradient in gradients):
+            kept = ctx.others | dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True))
+            of_results = dict(zip(self.outputs, gradients, strict=True))
+            found = self.backward(kept, of_results, {name for name, needs in wanted if needs})
+        return tuple(found.get(name) if needs else None for name, needs in wanted)
+
+
+OPERATORS = {name: Operator(name, core) for name, core in _core.operators.items() if core.in_torch}

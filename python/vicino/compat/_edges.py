@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from vicino import _points
+from vicino.compat import _calls
 from vicino.compat._packed import Pair
 
 
 def in_balls(pair: Pair, radius: float, most: int, ignore_same_index: bool) -> Tensor:
     width = min(most + ignore_same_index, len(pair.points))
-    indices, _ = pair.search(_points.ball_query, radius, width, closed=False)
+    indices, _ = pair.search(_calls.ball_query, radius, width)
     return pair.edges(indices, None, most, ignore_same_index)
 
 
@@ -22,12 +22,12 @@ def unit(rows: Tensor) -> Tensor:
 def to_nearest(pair: Pair, k: int, cosine: bool) -> Tensor:
     if cosine:  # between unit vectors, the squared distance is 2 - 2 cos
         pair = pair._replace(points=unit(pair.points), queries=unit(pair.queries))
-    indices, squares = pair.search(_points.knn, min(k, len(pair.points)))
+    indices, squares = pair.search(_calls.knn, min(k, len(pair.points)))
     return pair.edges(indices, squares, k)
 
 
 def nearest_rows(pair: Pair) -> Tensor:
-    indices, _ = pair.search(_points.knn, 1)
+    indices, _ = pair.search(_calls.knn, 1)
     if (indices < 0).any():
         raise ValueError("a row of x has no nearest: it is not finite, or its cloud of y is empty")
     return pair.in_batch(indices)[:, 0].long()

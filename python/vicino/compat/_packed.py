@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from vicino import _points
-from vicino._torch.packed import batch_rows, size_offsets
+from vicino._watch import operators
+from vicino.compat import _calls
 
 
 def from_ends(one: Tensor, other: Tensor) -> Sequence[Tensor]:
     """The offsets of two batches with as many clouds."""
-    both: Tensor = size_offsets(one, other, True)
+    both: Tensor = operators(one, other).size_offsets(one, other, are_ends=True)
     return both.unbind(1)
 
 
 def from_counts(one: Tensor, other: Tensor) -> Sequence[Tensor]:
-    both: Tensor = size_offsets(one, other, False)
+    both: Tensor = operators(one, other).size_offsets(one, other)
     return both.unbind(1)
 
 
@@ -44,16 +44,22 @@ class Pair(NamedTuple):
         indices, more = function(*clouds, *arguments, **options, **tables)
         return indices, more
 
+    def batch(self) -> dict[str, Any]:
+        tables = {"point_offsets": self.point_offsets, "query_offsets": self.query_offsets}
+        return {"point_count": self.points.shape[0], **tables}
+
     def in_batch(self, indices: Tensor, squares: Tensor | None = None) -> Tensor:
         """int32 rows of the batch. They are -1 for none, and from a squared distance of 1e10 on."""
-        rows: Tensor = batch_rows(indices, squares, *self[2:], None, False)
+        rows: Tensor = operators(indices).batch_rows(indices, squares=squares, **self.batch())
         return rows
 
     def edges(
         self, indices: Tensor, squares: Tensor | None, most: int, drops_own_row: bool = False
     ) -> Tensor:
         """Each query and the first `most` of those rows that exist, as int64 (2, E)."""
-        both: Tensor = batch_rows(indices, squares, *self[2:], most, drops_own_row)
+        both: Tensor = operators(indices).batch_edges(
+            indices, squares=squares, most=most, drops_own_row=drops_own_row, **self.batch()
+        )
         return both
 
 
@@ -62,8 +68,8 @@ def sample_each(points: Tensor, offsets: Tensor, counts: Tensor, **options: Any)
     wanted = counts.tolist()
     if min(wanted, default=0) < 0:
         raise ValueError(f"a cloud is to have {min(wanted)} samples; it needs 0 or more")
-    indices: Tensor = _points.sample(
-        points.detach(), max(wanted, default=0), ends_at_duplicates=True, offsets=offsets, **options
+    indices: Tensor = _calls.sample(
+        points.detach(), max(wanted, default=0), point_offsets=offsets, **options
     )
     # None of this waits for the GPU, which is still sampling.
     rows = indices.clamp(min=0) + offsets[:-1, None].long()

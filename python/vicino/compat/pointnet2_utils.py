@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from vicino import _points
+from vicino.compat import _calls
 from vicino.compat._coordinates import as_float32, check_clouds
 
 __all__ = [
@@ -26,7 +26,7 @@ def furthest_point_sample(xyz: Tensor, npoint: int) -> Tensor:
     eligible = squares >= 1e-3  # as a float32, 1e-3 is just above the true number
     candidates = xyz.masked_fill(~eligible, torch.nan)
     candidates[:, :1] = xyz[:, :1]
-    indices: Tensor = _points.sample(candidates, npoint, ceiling=1e10, ends_at_duplicates=True)
+    indices: Tensor = _calls.sample(candidates, npoint, ceiling=1e10)
     return indices.where(indices >= 0, eligible.byte().argmax(1).int())
 
 
@@ -43,21 +43,21 @@ def grouping_operation(features: Tensor, idx: Tensor) -> Tensor:
 def ball_query(radius: float, nsample: int, xyz: Tensor, new_xyz: Tensor) -> Tensor:
     """(B, S, nsample) indices in open balls, padded with the first. An empty ball gives zeros."""
     check_clouds(3, xyz=xyz, new_xyz=new_xyz)
-    indices: Tensor = _points.ball_query(xyz, new_xyz, as_float32(radius), nsample, closed=False)[0]
+    indices: Tensor = _calls.ball_query(xyz, new_xyz, as_float32(radius), nsample)[0]
     return indices.maximum(indices[..., :1].clamp(min=0))  # they ascend
 
 
 def three_nn(unknown: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
     """The distances, not squared, and the indices of each unknown point's 3 nearest known ones."""
     check_clouds(3, unknown=unknown, known=known)
-    indices, squares = _points.knn(known.detach(), unknown.detach(), 3)
+    indices, squares = _calls.knn(known.detach(), unknown.detach(), 3)
     return squares.sqrt(), indices.clamp(min=0)
 
 
 def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     """(B, C, M) features, and (B, N, 3) indices and weights, give (B, C, N)."""
     weight = weight.detach().to(torch.promote_types(weight.dtype, torch.float32))
-    sums: Tensor = _points.gather(features.mT.contiguous(), idx, weight.contiguous())
+    sums: Tensor = _calls.weighted_sums(features.mT.contiguous(), idx, weight)
     return sums.mT.contiguous()
 
 

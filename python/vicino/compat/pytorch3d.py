@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from vicino import _points
+from vicino.compat import _calls
 from vicino.compat._coordinates import as_float32, check_clouds
 
 __all__ = ["ball_query", "knn_gather", "knn_points", "sample_farthest_points"]
@@ -33,12 +34,11 @@ def ball_query(
 ) -> KNN:
     """The first K points of p2 in the open ball round each of p1, padded with -1 and zeros."""
     check_clouds(3, p1=p1, p2=p2)
-    indices, _ = _points.ball_query(
+    indices, _ = _calls.ball_query(
         p2,
         p1,
         as_float32(radius),
         K,
-        closed=False,
         point_lengths=lengths2,
         query_lengths=lengths1,
     )
@@ -62,11 +62,9 @@ def knn_points(
     if norm not in {1, 2}:
         raise ValueError(f"norm is {norm}; it must be 1 or 2")
     check_clouds(3, p1=p1, p2=p2)
-    if norm == 1:
-        tables = lengths2, lengths1, None, None
-        indices, dists = _points.in_torch("manhattan_knn", p2, p1, K, tables=tables)
-    else:
-        indices, dists = _points.knn(p2, p1, K, point_lengths=lengths2, query_lengths=lengths1)
+    indices, dists = _calls.knn(
+        p2, p1, K, point_lengths=lengths2, query_lengths=lengths1, manhattan=norm == 1
+    )
     idx = indices.clamp(min=0).long()
     return KNN(
         dists.where(indices >= 0, 0), idx, knn_gather(p2, idx, lengths2) if return_nn else None
@@ -119,13 +117,12 @@ def sample_farthest_points(
         starts = torch.randint(size, (clouds,), device=device)
     elif random_start_point:
         starts = (sizes * torch.rand(clouds, device=device)).long()
-    indices = _points.sample(
+    indices = _calls.sample(
         points,
         most,
         starts=starts,
         ceiling=1e10,
-        ends_at_duplicates=True,
-        lengths=None if lengths is None else lengths.long(),
+        point_lengths=None if lengths is None else lengths.long(),
     )
     idx = indices.long().clamp(min=0).where(torch.arange(most, device=device) < counts[:, None], -1)
     return _points.group(points, idx), idx

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vicino._torch.packed import cloud_offsets
+from vicino._watch import operators
 from vicino.compat import _edges
 from vicino.compat._coordinates import check_clouds
 from vicino.compat._packed import Pair, sample_each
@@ -28,7 +28,8 @@ def _offsets(batch_size: int | None, **sides: tuple[Tensor, Tensor | None]) -> l
                 f"for each of {len(rows)} points"
             )
         batches.append(batch if batch.dtype == torch.int32 else batch.long())
-    offsets: Tensor = cloud_offsets(batches[0], (*batches, None)[1], batch_size)
+    first, second, *_ = *batches, None
+    offsets: Tensor = operators(first).cloud_offsets(first, batch_y=second, batch_size=batch_size)
     missing = [name for name, (_, given) in sides.items() if given is None]
     if 0 < len(missing) < len(sides) and (used := int(torch.cat(batches).max()) + 1) > 1:
         raise ValueError(f"{missing[0]} is missing; a batch of {used} clouds needs it")

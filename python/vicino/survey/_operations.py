@@ -10,6 +10,7 @@ import numpy as np
 from vicino import _core
 from vicino._device import worker_device
 from vicino._index import PointIndex
+from vicino._ops import eager
 from vicino._points import ball_pool
 from vicino.io._scan import Array, output_names
 from vicino.survey._pieces import Piece, Reach, nearest_beyond
@@ -138,8 +139,13 @@ class Normals(Operation):
         device = worker_device(self.device)
         source = device.put(points)
         centres = source if queries is points else device.put(queries)
-        results = _core.normals_and_reaches(
-            source, centres, self.radius, self.k, self.viewpoint, (None,) * 4
+        results = eager.normals(
+            source,
+            centres,
+            radius=self.radius,
+            k=self.k,
+            viewpoint=self.viewpoint,
+            with_reaches=True,
         )
         normals, curvature, reaches = map(device.get, results)
         return np.column_stack([normals, curvature]), reaches

@@ -19,7 +19,7 @@ ListTensors padded_lists(const Buffers& buffers, int width) {
 
 }  // namespace
 
-void ops::add_list_allocation(Prepared& call, int lists, int width,
+void ops::add_list_allocation(Prepared& call, int lists,
                               const std::function<i64*(const Buffers&)>& offsets_in) {
   call.launch({instantiate("balls/offsets.cuh", offset_warps, "OffsetParams",
                            {{"sum_offsets", 32 * offset_warps}})},
@@ -29,17 +29,15 @@ void ops::add_list_allocation(Prepared& call, int lists, int width,
     i64 total = 0;
     cuda::copy_and_wait(&total, offsets_in(buffers) + lists, sizeof(total),
                         buffers.execution.stream);
-    buffers.outputs[0] = buffers.allocate(width * total);
+    buffers.outputs[0] = buffers.allocate(total);
   });
 }
 
-ops::BallQuery::BallQuery(const Points& points, const vicino::Clouds& queries, double radius,
-                          std::int64_t width, bool closed) {
-  const CheckedPair pair(points, queries);
-  search =
-      search_problem(points, pair, radius, closed, check_size(width, "max_neighbors", 1, max_rows));
-  device = pair.points.xyz.device;
-  outputs = layouts(pair.queries.xyz, width);
+ops::BallQuery::BallQuery(const Args<TensorView>& args) {
+  const CheckedPair pair(args.search, *this);
+  search = search_problem(pair, args.radius, args.closed,
+                          check_size(args.max_neighbors, "max_neighbors", 1, max_rows));
+  outputs = layouts(args);
 }
 
 void ops::BallQuery::on_cpu(Buffers& buffers) const {
@@ -55,12 +53,9 @@ Prepared ops::BallQuery::plan_as(const Limits& limits, BallChoice choice) const 
   return call;
 }
 
-ops::RadiusSearch::RadiusSearch(const Points& points, const vicino::Clouds& queries, double radius,
-                                bool closed) {
-  const CheckedPair pair(points, queries);
-  search = search_problem(points, pair, radius, closed, {});
-  device = pair.points.xyz.device;
-  outputs = layouts(pair.queries.xyz, 0);
+ops::RadiusSearch::RadiusSearch(const Args<TensorView>& args) {
+  search = search_problem({args.search, *this}, args.radius, args.closed, {});
+  outputs = layouts(args);
 }
 
 void ops::RadiusSearch::on_cpu(Buffers& buffers) const {
@@ -80,8 +75,7 @@ Prepared ops::RadiusSearch::plan_as(const Limits& limits, BallChoice choice) con
   choice.scan |= queries == 0;  // which needs no workspace, as ball_search_workspace_size says
   const BallPlan balls(call, search, limits, choice);
   balls.collect(lists, false, ragged);
-  add_list_allocation(call, queries, 1,
-                      [](const Buffers& buffers) { return buffers.output<i64>(1); });
+  add_list_allocation(call, queries, [](const Buffers& buffers) { return buffers.output<i64>(1); });
   const auto sorted = [=](const Buffers& buffers) {
     ListTensors tensors = ragged(buffers);
     if (!choice.scan) tensors.longest = 1024;
@@ -94,13 +88,15 @@ Prepared ops::RadiusSearch::plan_as(const Limits& limits, BallChoice choice) con
 
 std::size_t ball_search_workspace_size(const Points& points, const vicino::Clouds& queries,
                                        double radius, const BallOptions& options) {
-  return prepare(ops::BallQuery(points, queries, radius, 1, options.closed)).workspace;
+  return prepare(ops::BallQuery({ops::search_of(points, queries), radius, 1, options.closed}))
+      .workspace;
 }
 
 void ball_query(const Points& points, const vicino::Clouds& queries, double radius,
                 const BallQueryOutputs& outputs, const BallOptions& options,
                 const Execution& execution) {
-  ops::BallQuery call(points, queries, radius, ops::columns_of(outputs.indices), options.closed);
+  ops::BallQuery call(
+      {ops::search_of(points, queries), radius, ops::columns_of(outputs.indices), options.closed});
   call.bind(0, outputs.indices, "outputs.indices");
   if (outputs.counts) call.bind(1, *outputs.counts, "outputs.counts");
   run(call, execution);
@@ -109,7 +105,7 @@ void ball_query(const Points& points, const vicino::Clouds& queries, double radi
 void radius_search(const Points& points, const vicino::Clouds& queries, double radius,
                    const RadiusSearchOutputs& outputs, const BallOptions& options,
                    const Execution& execution) {
-  ops::RadiusSearch call(points, queries, radius, options.closed);
+  ops::RadiusSearch call({ops::search_of(points, queries), radius, options.closed});
   call.bind(1, outputs.offsets, "outputs.offsets");
   if (!outputs.allocate_indices)
     fail_value("outputs.allocate_indices is empty; it must be a function");

@@ -9,32 +9,60 @@
 namespace vicino::ops {
 
 // Turns the lists' sizes, from the second offset on, into offsets. It then waits for their total,
-// and allocates the first output with `width` elements for each.
-void add_list_allocation(Prepared& call, int lists, int width,
+// and allocates the first output for it.
+void add_list_allocation(Prepared& call, int lists,
                          const std::function<kernels::i64*(const Buffers&)>& offsets_in);
 
+template <class View>
+struct BallQueryArgs {
+  Search<View> search;
+  double radius;
+  SizeOf<View> max_neighbors;
+  bool closed = true;
+  VICINO_FIELDS(BallQueryArgs, search, radius, max_neighbors, closed)
+};
+
 struct BallQuery final : BallOperator {
-  BallQuery(const Points& points, const vicino::Clouds& queries, double radius, std::int64_t width,
-            bool closed);
+  template <class View>
+  using Args = BallQueryArgs<View>;
+  static constexpr OpInfo info{
+      .name = "ball_query", .outputs = {"indices", "counts"}, .discrete = true};
+
+  explicit BallQuery(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& queries, const SizeOf<View>& width) {
-    return {per_row(queries, {width}, DType::int32), per_row(queries, {}, DType::int32)};
+  static std::vector<View> layouts(const Args<View>& args) {
+    const View& queries = args.search.queries;
+    return {per_row(queries, {args.max_neighbors}, DType::int32),
+            per_row(queries, {}, DType::int32)};
   }
 
   void on_cpu(Buffers& buffers) const override;
   Prepared plan_as(const Limits& limits, BallChoice choice) const override;
 };
 
-// Its outputs are the indices, which it gets from Buffers::allocate, and their offsets.
+template <class View>
+struct RadiusSearchArgs {
+  Search<View> search;
+  double radius;
+  bool closed = true;
+  VICINO_FIELDS(RadiusSearchArgs, search, radius, closed)
+};
+
 struct RadiusSearch final : BallOperator {
-  RadiusSearch(const Points& points, const vicino::Clouds& queries, double radius, bool closed);
+  template <class View>
+  using Args = RadiusSearchArgs<View>;
+  static constexpr OpInfo info{
+      .name = "radius_search", .outputs = {"indices", "offsets"}, .discrete = true};
+
+  explicit RadiusSearch(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& queries, const SizeOf<View>& total) {
+  static std::vector<View> layouts(const Args<View>& args) {
+    const View& queries = args.search.queries;
     const SizeOf<View> rows =
         size_from_end(queries, 2) * (queries.rank == 3 ? queries.shape[0] : 1);
-    return {layout(queries, 0, {total}, DType::int32),
+    return {layout(queries, 0, {unknown_size<View>()}, DType::int32),
             layout(queries, 0, {rows + 1}, DType::int64)};
   }
 

@@ -6,20 +6,27 @@ namespace vicino {
 
 using namespace kernels;
 
-ops::BallPool::BallPool(const Points& points, const vicino::Clouds& queries,
-                        const TensorView& features, double radius, const PoolOptions& options,
-                        PoolResults results)
-    : feature_type(kernel_type(features.dtype)),
-      reduction(check_choice<Reduction>(options.reduce, Reduce::mean, "reduce", "Reduce")),
-      deterministic(options.deterministic) {
-  const CheckedPair pair(points, queries);
-  channels = check_features(features, pair.points.xyz);
-  if (results == PoolResults::winners && adds(reduction))
-    fail_value("a sum or a mean has no winners");
-  search = search_problem(points, pair, radius, options.closed, options.max_neighbors);
-  this->features = rows_of(features, pair.points.clouds.batch.packed);
-  device = features.device;
-  outputs = layouts(pair.queries.xyz, features, results);
+ops::Pooling<TensorView> ops::pooling_of(const Points& points, const vicino::Clouds& queries,
+                                         double radius, const PoolOptions& options) {
+  return {.search = search_of(points, queries),
+          .radius = radius,
+          .reduce = options.reduce,
+          .max_neighbors = options.max_neighbors,
+          .closed = options.closed,
+          .deterministic = {options.deterministic}};
+}
+
+ops::BallPool::BallPool(const Args<TensorView>& args)
+    : feature_type(kernel_type(args.features.dtype)),
+      reduction(check_choice<Reduction>(args.pooling.reduce, Reduce::mean, "reduce", "Reduce")),
+      deterministic(adds(reduction) && args.pooling.deterministic.is_on()) {
+  const Pooling<TensorView>& pooling = args.pooling;
+  const CheckedPair pair(pooling.search, *this);
+  channels = check_features(args.features, pair.points.xyz);
+  if (args.with_winners && adds(reduction)) fail_value("a sum or a mean has no winners");
+  search = search_problem(pair, pooling.radius, pooling.closed, pooling.max_neighbors);
+  features = rows_of(args.features, pair.points.clouds.batch.packed);
+  outputs = layouts(args);
 }
 
 static PoolTensors tensors_of(const Rows& features, const Buffers& buffers) {
@@ -77,11 +84,10 @@ Prepared ops::BallPool::plan_reading(const Limits& limits, BallChoice choice, bo
   const CollectorConfig collector{.what = outputs.size() == 3 ? Collect::winners : Collect::values,
                                   .rows = row_config(rows, outputs[0].data),
                                   .reproducible = false};
-  const bool in_order = deterministic && adds(reduction);
-  if (choice.spread && collector.splits() && !in_order) {
+  if (choice.spread && collector.splits() && !deterministic) {
     add_spread_scan(call, search, limits, collector, tensors_for);
   } else {
-    BallPlan(call, search, limits, choice, true).collect(collector, in_order, tensors_for);
+    BallPlan(call, search, limits, choice, true).collect(collector, deterministic, tensors_for);
   }
   return call;
 }
@@ -89,13 +95,16 @@ Prepared ops::BallPool::plan_reading(const Limits& limits, BallChoice choice, bo
 std::size_t ball_pool_workspace_size(const Points& points, const vicino::Clouds& queries,
                                      const TensorView& features, double radius,
                                      const PoolOptions& options) {
-  return prepare(ops::BallPool(points, queries, features, radius, options)).workspace;
+  return prepare(ops::BallPool({ops::pooling_of(points, queries, radius, options), features}))
+      .workspace;
 }
 
 void ball_pool(const Points& points, const vicino::Clouds& queries, const TensorView& features,
                double radius, const PoolOutputs& outputs, const PoolOptions& options,
                const Execution& execution) {
-  ops::BallPool call(points, queries, features, radius, options, ops::PoolResults::counts);
+  ops::BallPool call({.pooling = ops::pooling_of(points, queries, radius, options),
+                      .features = features,
+                      .with_counts = true});
   call.bind(0, outputs.values, "outputs.values");
   if (outputs.counts) call.bind(1, *outputs.counts, "outputs.counts");
   // A workspace of 64 bytes a row serves every call, if more slowly.

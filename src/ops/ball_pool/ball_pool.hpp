@@ -16,21 +16,46 @@ struct PoolProblem {
 
 namespace ops {
 
-// Each includes those before it. A winner is the row of the whole batch that a maximum or a minimum
-// came from, which its gradient needs.
-enum class PoolResults { values, counts, winners };
+// What pooling and its gradient both need to know.
+template <class View>
+struct Pooling {
+  Search<View> search;
+  double radius;
+  Reduce reduce = Reduce::max;
+  Maybe<SizeOf<View>> max_neighbors{};
+  bool closed = true;
+  Deterministic deterministic{};
+  VICINO_FIELDS(Pooling, search, radius, reduce, max_neighbors, closed, deterministic)
+};
+
+template <class View>
+struct PoolArgs {
+  Pooling<View> pooling;
+  View features;
+  bool with_counts = false;
+  // A winner is the row of the whole batch that a maximum or a minimum came from. The gradient
+  // needs them, and the counts, which come with them.
+  bool with_winners = false;
+  VICINO_FIELDS(PoolArgs, pooling, features, with_counts, with_winners)
+};
+
+Pooling<TensorView> pooling_of(const Points& points, const vicino::Clouds& queries, double radius,
+                               const PoolOptions& options);
 
 struct BallPool final : BallOperator {
-  BallPool(const Points& points, const vicino::Clouds& queries, const TensorView& features,
-           double radius, const PoolOptions& options, PoolResults results = PoolResults::values);
+  template <class View>
+  using Args = PoolArgs<View>;
+  static constexpr OpInfo info{.name = "ball_pool", .outputs = {"values", "counts", "winners"}};
+
+  explicit BallPool(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& queries, const View& features, PoolResults results) {
-    const auto& channels = size_from_end(features, 1);
-    std::vector views{per_row(queries, {channels}, features.dtype)};
-    if (results >= PoolResults::counts) views.push_back(per_row(queries, {}, DType::int32));
-    if (results == PoolResults::winners)
-      views.push_back(per_row(queries, {channels}, DType::int32));
+  static std::vector<View> layouts(const Args<View>& args) {
+    const View& queries = args.pooling.search.queries;
+    const auto& channels = size_from_end(args.features, 1);
+    std::vector views{per_row(queries, {channels}, args.features.dtype)};
+    if (args.with_counts || args.with_winners) views.push_back(per_row(queries, {}, DType::int32));
+    if (args.with_winners) views.push_back(per_row(queries, {channels}, DType::int32));
     return views;
   }
 
@@ -55,13 +80,31 @@ struct BallPool final : BallOperator {
   bool may_copy = true;
 };
 
-// Its output is the features' gradient. A GPU's queries send that with atomics, or else its points
-// fetch it, by a search among the queries.
+template <class View>
+struct PoolGradientArgs {
+  Pooling<View> pooling;
+  View gradient;  // of the values
+  View counts;
+  Maybe<View> winners{};  // of a maximum or a minimum
+  VICINO_FIELDS(PoolGradientArgs, pooling, gradient, counts, winners)
+};
+
+// On a GPU, either the queries send the features' gradient with atomics, or the points fetch it, by
+// a search among the queries.
 struct PoolGradient final : Operator {
-  // `forward` has the results that training keeps. Its features stand only for their shape and
-  // type. A sum or a mean ignores `winners`. All three tensors are contiguous.
-  PoolGradient(BallPool forward, const TensorView& features, const TensorView& of_values,
-               const TensorView& counts, const TensorView& winners);
+  template <class View>
+  using Args = PoolGradientArgs<View>;
+  static constexpr OpInfo info{.name = "ball_pool_backward",
+                               .outputs = {"of_features"},
+                               .contiguous = {"gradient", "counts", "winners"}};
+
+  explicit PoolGradient(const Args<TensorView>& args);
+
+  template <class View>
+  static std::vector<View> layouts(const Args<View>& args) {
+    return {per_row(args.pooling.search.among.points, {size_from_end(args.gradient, 1)},
+                    args.gradient.dtype)};
+  }
 
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& limits) const override;

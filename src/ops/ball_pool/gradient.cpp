@@ -36,19 +36,26 @@ CollectorConfig shares(const PoolGradient& call, Collect what) {
           call.forward.deterministic};
 }
 
+// The forward call, checked again. Its features stand only for their shape and type.
+BallPool forward_of(const PoolGradientArgs<TensorView>& args) {
+  return BallPool({.pooling = args.pooling,
+                   .features = stand_in(PoolGradient::layouts(args)[0]),
+                   .with_counts = true});
+}
+
 }  // namespace
 
-PoolGradient::PoolGradient(BallPool forward, const TensorView& features,
-                           const TensorView& of_values, const TensorView& counts,
-                           const TensorView& winners)
-    : forward(std::move(forward)) {
-  BallPool& pool = this->forward;
-  pool.bind(0, of_values, "the gradient");
-  pool.bind(1, counts, "counts");
-  Buffers kept{{of_values.data, counts.data}};
+PoolGradient::PoolGradient(const Args<TensorView>& args) : forward(forward_of(args)) {
+  BallPool& pool = forward;
+  pool.deterministic = args.pooling.deterministic.is_on();
+  pool.bind(0, args.gradient, "the gradient");
+  pool.bind(1, args.counts, "counts");
+  Buffers kept{{args.gradient.data, args.counts.data}};
   if (!adds(pool.reduction)) {
+    if (!args.winners) fail_value("winners is missing; a maximum's or minimum's gradient needs it");
+    const TensorView& winners = *args.winners;
     kept.outputs[2] =
-        check_contiguous(winners, "winners", per_row(of_values, {pool.channels}, DType::int32));
+        check_contiguous(winners, "winners", per_row(args.gradient, {pool.channels}, DType::int32));
     if (std::bit_cast<u64>(winners.data) % 16 != 0)
       fail_value("winners must be aligned to 16 bytes");
   }
@@ -59,7 +66,8 @@ PoolGradient::PoolGradient(BallPool forward, const TensorView& features,
               .wanted_cap = no_cap,
               .index = std::nullopt};
   device = pool.device;
-  outputs = {per_row(features, {pool.channels}, features.dtype)};
+  tables = pool.tables;
+  outputs = layouts(args);
 }
 
 void PoolGradient::on_cpu(Buffers& buffers) const {

@@ -69,16 +69,16 @@ Outputs outputs_of(const Layer& layer, std::span<const TensorView> tensors) {
                                                                 : Outputs::strided;
 }
 
-Packing packing_for(const ConvProblem& problem, const ConvInputs& inputs) {
+Packing packing_for(const ConvProblem& problem, const Operands& args) {
   const Layer& layer = problem.layer;
   const ConvParams& params = problem.params;
   const std::int64_t stride = params.x.strides.x;
   const bool whole_chunks = layer.channels % layer.chunk_channels() == 0;
   const bool x_fits = stride >= layer.groups * layer.channels && stride <= max_size &&
                       stride % layer.chunk_channels() == 0 &&
-                      has_pixels_every(params.x, sizes_of(inputs.x), stride);
+                      has_pixels_every(params.x, sizes_of(args.x), stride);
   const bool weight_fits =
-      !layer.transposed && has_pixels_every(params.weight, inputs.weight.shape, layer.channels);
+      !layer.transposed && has_pixels_every(params.weight, args.weight.shape, layer.channels);
   return {!whole_chunks || !x_fits, !whole_chunks || !weight_fits};
 }
 
@@ -95,10 +95,29 @@ Finish check_finish(Activation activation, double negative_slope, bool bias, boo
   return finish;
 }
 
-void check_operands(const ConvInputs& inputs, const ConvOptions& options, bool transposed) {
-  const TensorView& x = inputs.x;
-  const TensorView& weight = inputs.weight;
-  const std::int64_t groups = options.groups;
+static Operands operands_of(const ConvInputs& inputs, const ConvOptions& options) {
+  return {inputs.x,           inputs.weight,          inputs.bias,      inputs.residual,
+          options.stride,     options.padding,        options.dilation, options.groups,
+          options.activation, options.negative_slope, options.tf32};
+}
+
+ConvArgs<TensorView> conv_of(const ConvInputs& inputs, const ConvOptions& options,
+                             const std::optional<ConvConfig>& config) {
+  if (options.output_padding != Sides{}) fail_value("output_padding is only for conv_transpose2d");
+  return {operands_of(inputs, options), options.same_padding, config};
+}
+
+ConvTransposeArgs<TensorView> conv_transpose_of(const ConvInputs& inputs,
+                                                const ConvOptions& options) {
+  if (options.same_padding)
+    fail_value("padding is 'same'; conv_transpose2d needs one integer or two");
+  return {operands_of(inputs, options), options.output_padding};
+}
+
+void check_operands(const Operands& args, bool transposed) {
+  const TensorView& x = args.x;
+  const TensorView& weight = args.weight;
+  const std::int64_t groups = args.groups;
   check_tensor(x, "x", x.device, "x");
   check_tensor(weight, "weight", x.device, "x");
   if (x.dtype == DType::float64 || (!is_floating(x.dtype) && x.dtype != DType::int8)) {
@@ -126,63 +145,62 @@ void check_operands(const ConvInputs& inputs, const ConvOptions& options, bool t
                " a multiple of groups");
   }
   for (int axis = 0; axis < 2; ++axis) {
-    check_option("stride", options.stride[axis], 1);
-    check_option("dilation", options.dilation[axis], 1);
-    check_option("padding", options.padding[axis], 0);
+    check_option("stride", args.stride[axis], 1);
+    check_option("dilation", args.dilation[axis], 1);
+    check_option("padding", args.padding[axis], 0);
     check_option("the dilated filter's size",
-                 (weight.shape[2 + axis] - 1) * options.dilation[axis] + 1, 1);
+                 (weight.shape[2 + axis] - 1) * args.dilation[axis] + 1, 1);
   }
 }
 
-void check_totals(const ConvInputs& inputs, std::int64_t height, std::int64_t width,
+void check_totals(const Operands& args, std::int64_t height, std::int64_t width,
                   std::int64_t filters) {
-  const Sizes sizes = sizes_of(inputs.x);
-  const TensorView& weight = inputs.weight;
+  const Sizes sizes = sizes_of(args.x);
+  const TensorView& weight = args.weight;
   const double pixels = 1.0 * std::max<std::int64_t>(sizes[0], 1) * height * width;
   if (pixels > max_pixels || pixels * std::max(sizes[1], filters) > max_elements ||
       filters > max_size || filters * weight.shape[2] * weight.shape[3] > max_pixels) {
-    fail_value("x has shape ", shape_of(inputs.x), " and weight ", shape_of(weight),
+    fail_value("x has shape ", shape_of(args.x), " and weight ", shape_of(weight),
                "; the limits are ", max_pixels, " padded pixels or taps, and ", max_elements,
                " elements");
   }
 }
 
-void check_epilogue(const ConvInputs& inputs, const ConvOptions& options, TensorView& output,
-                    const std::optional<TensorView>& into) {
-  check_finish(options.activation, options.negative_slope, false, false);
-  if (output.dtype == DType::int32 && (inputs.residual || options.activation > Activation::relu)) {
-    fail_value(inputs.residual ? "residual" : "this activation",
+void check_epilogue(const Operands& args, TensorView& output) {
+  check_finish(args.activation, args.negative_slope, false, false);
+  if (output.dtype == DType::int32 && (args.residual || args.activation > Activation::relu)) {
+    fail_value(args.residual ? "residual" : "this activation",
                " cannot be used with int8, which takes only an int32 bias and ReLU");
   }
-  if (inputs.bias) {
-    check_like(*inputs.bias, "bias",
+  if (args.bias) {
+    check_like(*args.bias, "bias",
                TensorView(nullptr, output.dtype, {size_from_end(output, 3)}, output.device), "x");
   }
-  if (inputs.residual) check_like(*inputs.residual, "residual", output, "x");
-  if (!into) return;
-  check_like(*into, "out", output, "x");
-  output = *into;
+  if (args.residual) check_like(*args.residual, "residual", output, "x");
+  if (!args.out) return;
+  check_like(*args.out, "out", output, "x");
+  output = *args.out;
 }
 
-ConvProblem problem_for(Layer layer, const ConvInputs& inputs, const TensorView& out,
-                        const ConvOptions& options, std::array<std::int64_t, 2> before) {
+ConvProblem problem_for(Layer layer, const Operands& args, const TensorView& out,
+                        std::array<std::int64_t, 2> before) {
   const auto narrow = [](std::int64_t size) { return static_cast<int>(size); };
-  const Sizes in = sizes_of(inputs.x);
-  const Sizes weight = inputs.weight.shape;
-  layer.type = kernel_type(inputs.x.dtype);
-  layer.groups = narrow(options.groups);
-  layer.channels = narrow(in[1] / options.groups);
+  const Sizes in = sizes_of(args.x);
+  const Sizes weight = args.weight.shape;
+  layer.type = kernel_type(args.x.dtype);
+  layer.groups = narrow(args.groups);
+  layer.channels = narrow(in[1] / args.groups);
   layer.filters = narrow(layer.transposed ? weight[1] * layer.spread_y * layer.spread_x
-                                          : weight[0] / options.groups);
-  layer.finish = check_finish(options.activation, options.negative_slope, inputs.bias.has_value(),
-                              inputs.residual.has_value());
-  const std::array results{out, inputs.residual.value_or(out)};
+                                          : weight[0] / args.groups);
+  layer.finish = check_finish(args.activation, args.negative_slope, args.bias.has_value(),
+                              args.residual.has_value());
+  const std::array results{out, args.residual.value_or(out)};
   layer.outputs = outputs_of(layer, results);
 
   ConvProblem problem{};
   problem.layer = layer;
-  problem.device = inputs.x.device;
-  problem.tf32 = options.tf32 && layer.type == Type::float32;
+  problem.device = args.x.device;
+  problem.tf32 = args.tf32 && layer.type == Type::float32;
   ConvParams& params = problem.params;
   params.extent = {narrow(in[0]),
                    narrow(in[2]),
@@ -191,47 +209,44 @@ ConvProblem problem_for(Layer layer, const ConvInputs& inputs, const TensorView&
                    narrow(size_from_end(out, 1) / layer.spread_x),
                    narrow(before[0]),
                    narrow(before[1])};
-  params.x = image_of(inputs.x);
-  params.weight = image_of(inputs.weight);
+  params.x = image_of(args.x);
+  params.weight = image_of(args.weight);
   if (layer.transposed) std::swap(params.weight.strides.image, params.weight.strides.channel);
-  if (inputs.bias) params.bias = {inputs.bias->data, {0, inputs.bias->strides[0], 0, 0}};
-  if (inputs.residual) params.residual = image_of(*inputs.residual);
+  if (args.bias) params.bias = {args.bias->data, {0, args.bias->strides[0], 0, 0}};
+  if (args.residual) params.residual = image_of(*args.residual);
   params.out = image_of(out);
-  problem.packing = packing_for(problem, inputs);
+  problem.packing = packing_for(problem, args);
   return problem;
 }
 
-Conv2d::Conv2d(const ConvInputs& inputs, const ConvOptions& options,
-               const std::optional<ConvConfig>& config, const std::optional<TensorView>& into)
-    : config(config) {
-  check_operands(inputs, options, false);
+Conv2d::Conv2d(const Args<TensorView>& conv) : config(conv.config), kept(conv.layer.kept) {
+  const Operands& args = conv.layer;
+  check_operands(args, false);
   Layer layer{};
   std::array<std::int64_t, 2> before{};
   std::array<std::int64_t, 2> padded{};
   for (int axis = 0; axis < 2; ++axis) {
     Axis& own = axis == 0 ? layer.y : layer.x;
-    own = {static_cast<int>(inputs.weight.shape[2 + axis]), static_cast<int>(options.stride[axis]),
-           static_cast<int>(options.dilation[axis])};
-    if (options.same_padding && (own.stride != 1 || options.padding[axis] != 0)) {
+    own = {static_cast<int>(args.weight.shape[2 + axis]), static_cast<int>(args.stride[axis]),
+           static_cast<int>(args.dilation[axis])};
+    if (conv.same_padding && (own.stride != 1 || args.padding[axis] != 0)) {
       fail_value("padding 'same' needs stride 1, and no other padding; stride is ", own.stride);
     }
-    if (options.output_padding[axis] != 0)
-      fail_value("output_padding is only for conv_transpose2d");
-    const std::int64_t padding = options.same_padding ? own.span(1) - 1 : 2 * options.padding[axis];
+    const std::int64_t padding = conv.same_padding ? own.span(1) - 1 : 2 * args.padding[axis];
     before[axis] = padding / 2;
-    padded[axis] = size_from_end(inputs.x, 2 - axis) + padding;
+    padded[axis] = size_from_end(args.x, 2 - axis) + padding;
     if (padded[axis] < own.span(1)) {
       fail_value("x is ", padded[axis], axis == 0 ? " high" : " wide",
                  " with its padding, but weight covers ", own.span(1),
                  "; x must be at least as large");
     }
   }
-  check_totals(inputs, padded[0], padded[1], inputs.weight.shape[0]);
+  check_totals(args, padded[0], padded[1], args.weight.shape[0]);
 
-  device = inputs.x.device;
-  outputs = layouts(inputs.x, inputs.weight, options);
-  check_epilogue(inputs, options, outputs[0], into);
-  problem = problem_for(layer, inputs, outputs[0], options, before);
+  device = args.x.device;
+  outputs = layouts(conv);
+  check_epilogue(args, outputs[0]);
+  problem = problem_for(layer, args, outputs[0], before);
   // The CPU needs no plan, but refuses a configuration that a GPU would.
   if (config && !device.is_cuda() && !is_idle())
     conv::plan_conv(problem, *config, limits_without_gpu(90));

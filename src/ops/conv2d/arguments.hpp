@@ -5,18 +5,19 @@
 
 namespace vicino::ops {
 
-void check_operands(const ConvInputs& inputs, const ConvOptions& options, bool transposed);
+using Operands = Convolved<TensorView>;
+
+void check_operands(const Operands& args, bool transposed);
 
 // `height` and `width` are of the larger image, with its padding.
-void check_totals(const ConvInputs& inputs, std::int64_t height, std::int64_t width,
+void check_totals(const Operands& args, std::int64_t height, std::int64_t width,
                   std::int64_t filters);
 
-// Replaces `output` by `into`, if there is one.
-void check_epilogue(const ConvInputs& inputs, const ConvOptions& options, TensorView& output,
-                    const std::optional<TensorView>& into);
+// Replaces `output` by the caller's, if there is one.
+void check_epilogue(const Operands& args, TensorView& output);
 
 // `layer` has only its axes, and how it is transposed. `before` is the padding at the top and left.
-ConvProblem problem_for(kernels::Layer layer, const ConvInputs& inputs, const TensorView& out,
-                        const ConvOptions& options, std::array<std::int64_t, 2> before);
+ConvProblem problem_for(kernels::Layer layer, const Operands& args, const TensorView& out,
+                        std::array<std::int64_t, 2> before);
 
 }  // namespace vicino::ops

@@ -92,29 +92,29 @@ std::vector<ConvConfig> ops::Conv2d::configs(std::optional<int> arch) const {
 }
 
 TensorView conv2d_output(const ConvInputs& inputs, const ConvOptions& options) {
-  return ops::Conv2d(inputs, options).outputs[0];
+  return ops::Conv2d(ops::conv_of(inputs, options)).outputs[0];
 }
 
 std::size_t conv2d_workspace_size(const ConvInputs& inputs, const ConvOptions& options,
                                   const std::optional<ConvConfig>& config) {
-  return prepare(ops::Conv2d(inputs, options, config)).workspace;
+  return prepare(ops::Conv2d(ops::conv_of(inputs, options, config))).workspace;
 }
 
 void conv2d(const ConvInputs& inputs, const TensorView& out, const ConvOptions& options,
             const std::optional<ConvConfig>& config, const Execution& execution) {
-  ops::Conv2d call(inputs, options, config);
+  ops::Conv2d call(ops::conv_of(inputs, options, config));
   ops::bind_image(call, out);
   run(call, execution);
 }
 
 std::vector<ConvConfig> conv_configs(const ConvInputs& inputs, const ConvOptions& options,
                                      std::optional<int> arch) {
-  return ops::Conv2d(inputs, options).configs(arch);
+  return ops::Conv2d(ops::conv_of(inputs, options)).configs(arch);
 }
 
 ConvTuning tune_conv2d(const ConvInputs& inputs, const ConvOptions& options,
                        const TuningProgress& progress) {
-  return ops::Conv2d(inputs, options).tune(progress);
+  return ops::Conv2d(ops::conv_of(inputs, options)).tune(progress);
 }
 
 }  // namespace vicino

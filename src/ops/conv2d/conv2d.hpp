@@ -107,21 +107,64 @@ View output_for(const View& x, const SizeOf<View>& filters, const SizeOf<View>& 
 // As `bind`, for an output that need not be contiguous.
 void bind_image(Operator& call, const TensorView& out);
 
-// With `into`, it writes there, whatever its strides.
+using Sides = std::array<std::int64_t, 2>;  // y, x
+
+// The arguments that both kinds of convolution have.
+template <class View>
+struct Convolved {
+  View x, weight;
+  Maybe<View> bias{}, residual{};
+  Sides stride{1, 1}, padding{}, dilation{1, 1};
+  std::int64_t groups = 1;
+  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  bool tf32 = false;
+  Into<View> out{};  // with any strides
+  cpu::KeptWeights* kept = nullptr;
+  VICINO_FIELDS(Convolved, x, weight, bias, residual, stride, padding, dilation, groups, activation,
+                negative_slope, tf32, out, kept)
+
+  // The input pixels that the window covers along an axis.
+  SizeOf<View> span(int axis) const { return (weight.shape[2 + axis] - 1) * dilation[axis] + 1; }
+};
+
+template <class View>
+struct ConvArgs {
+  Convolved<View> layer;
+  bool same_padding = false;
+  Maybe<ConvConfig> config{};
+  VICINO_FIELDS(ConvArgs, layer, same_padding, config)
+};
+
+template <class View>
+struct ConvTransposeArgs {
+  Convolved<View> layer;
+  std::array<SizeOf<View>, 2> output_padding{};  // an input gradient's varies with the image's size
+  VICINO_FIELDS(ConvTransposeArgs, layer, output_padding)
+};
+
+// From the public API's forms.
+ConvArgs<TensorView> conv_of(const ConvInputs& inputs, const ConvOptions& options,
+                             const std::optional<ConvConfig>& config = {});
+ConvTransposeArgs<TensorView> conv_transpose_of(const ConvInputs& inputs,
+                                                const ConvOptions& options);
+
 struct Conv2d final : Operator {
-  Conv2d(const ConvInputs& inputs, const ConvOptions& options,
-         const std::optional<ConvConfig>& config = {}, const std::optional<TensorView>& into = {});
+  template <class View>
+  using Args = ConvArgs<View>;
+  static constexpr OpInfo info{.name = "conv2d", .outputs = {"values"}};
+
+  explicit Conv2d(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& x, const View& weight, const ConvOptions& options) {
+  static std::vector<View> layouts(const Args<View>& args) {
+    const Convolved<View>& layer = args.layer;
     const auto out_size = [&](int axis) -> SizeOf<View> {
-      if (options.same_padding) return size_from_end(x, 2 - axis);
-      const auto window = (weight.shape[2 + axis] - 1) * options.dilation[axis] + 1;
-      return (size_from_end(x, 2 - axis) + 2 * options.padding[axis] - window) /
-                 options.stride[axis] +
-             1;
+      const SizeOf<View>& size = size_from_end(layer.x, 2 - axis);
+      if (args.same_padding) return size;
+      return (size + 2 * layer.padding[axis] - layer.span(axis)) / layer.stride[axis] + 1;
     };
-    return {output_for(x, weight.shape[0], out_size(0), out_size(1))};
+    return {output_for(layer.x, layer.weight.shape[0], out_size(0), out_size(1))};
   }
 
   void on_cpu(Buffers& buffers) const override;
@@ -145,19 +188,20 @@ struct Conv2d final : Operator {
 // Its outputs fall into phases, by their remainders modulo the stride. Each phase is a convolution
 // of stride 1 with some of the taps, in reverse, so no inserted zero is ever multiplied.
 struct ConvTranspose2d final : Operator {
-  ConvTranspose2d(const ConvInputs& inputs, const ConvOptions& options,
-                  const std::optional<TensorView>& into = {});
-
-  // The output padding is given apart, since an input gradient's varies with the image's size.
   template <class View>
-  static std::vector<View> layouts(const View& x, const View& weight, const ConvOptions& options,
-                                   const std::array<SizeOf<View>, 2>& output_padding) {
+  using Args = ConvTransposeArgs<View>;
+  static constexpr OpInfo info{.name = "conv_transpose2d", .outputs = {"values"}};
+
+  explicit ConvTranspose2d(const Args<TensorView>& args);
+
+  template <class View>
+  static std::vector<View> layouts(const Args<View>& args) {
+    const Convolved<View>& layer = args.layer;
     const auto out_size = [&](int axis) -> SizeOf<View> {
-      return (size_from_end(x, 2 - axis) - 1) * options.stride[axis] +
-             (weight.shape[2 + axis] - 1) * options.dilation[axis] + output_padding[axis] +
-             (1 - 2 * options.padding[axis]);
+      return (size_from_end(layer.x, 2 - axis) - 1) * layer.stride[axis] + layer.span(axis) +
+             args.output_padding[axis] - 2 * layer.padding[axis];
     };
-    return {output_for(x, weight.shape[1] * options.groups, out_size(0), out_size(1))};
+    return {output_for(layer.x, layer.weight.shape[1] * layer.groups, out_size(0), out_size(1))};
   }
 
   void on_cpu(Buffers& buffers) const override;
@@ -167,9 +211,7 @@ struct ConvTranspose2d final : Operator {
   // For a GPU, `merged` makes one of the phases of windows that tile the output.
   std::vector<ConvProblem> parts(bool merged) const;
 
-  ConvInputs inputs;
-  ConvOptions options;
-  cpu::KeptWeights* kept = nullptr;
+  Args<TensorView> args;
 };
 
 }  // namespace ops

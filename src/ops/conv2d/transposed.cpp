@@ -42,63 +42,61 @@ void take_every(TensorView& image, int axis, std::int64_t first, std::int64_t st
 
 }  // namespace
 
-ops::ConvTranspose2d::ConvTranspose2d(const ConvInputs& inputs, const ConvOptions& options,
-                                      const std::optional<TensorView>& into)
-    : inputs(inputs), options(options) {
-  check_operands(inputs, options, true);
-  if (options.same_padding)
-    fail_value("padding is 'same'; conv_transpose2d needs one integer or two");
+ops::ConvTranspose2d::ConvTranspose2d(const Args<TensorView>& args) : args(args) {
+  const Operands& operands = args.layer;
+  check_operands(operands, true);
   std::array<std::int64_t, 2> whole{};
   for (int axis = 0; axis < 2; ++axis) {
-    const int stride = check_size(options.stride[axis], "stride", 1, max_stride);
-    const std::int64_t dilation = options.dilation[axis];
-    whole[axis] = check_size(options.output_padding[axis], "output_padding", 0,
+    const int stride = check_size(operands.stride[axis], "stride", 1, max_stride);
+    const std::int64_t dilation = operands.dilation[axis];
+    whole[axis] = check_size(args.output_padding[axis], "output_padding", 0,
                              std::max<i64>(stride, dilation) - 1) +
-                  (size_from_end(inputs.x, 2 - axis) - 1) * stride +
-                  (inputs.weight.shape[2 + axis] - 1) * dilation + 1;
-    if (whole[axis] <= 2 * options.padding[axis]) {
-      fail_value("padding is ", options.padding[axis],
+                  (size_from_end(operands.x, 2 - axis) - 1) * stride +
+                  (operands.weight.shape[2 + axis] - 1) * dilation + 1;
+    if (whole[axis] <= 2 * operands.padding[axis]) {
+      fail_value("padding is ", operands.padding[axis],
                  ", which leaves nothing of an output that is ", whole[axis],
                  axis == 0 ? " high" : " wide", "; it must be under half of that");
     }
   }
-  check_totals(inputs, whole[0], whole[1], inputs.weight.shape[1] * options.groups);
-  device = inputs.x.device;
-  outputs = layouts(inputs.x, inputs.weight, options, options.output_padding);
-  check_epilogue(inputs, options, outputs[0], into);
+  check_totals(operands, whole[0], whole[1], operands.weight.shape[1] * operands.groups);
+  device = operands.x.device;
+  outputs = layouts(args);
+  check_epilogue(operands, outputs[0]);
 }
 
 std::vector<ConvProblem> ops::ConvTranspose2d::parts(bool merged) const {
+  const Operands& operands = args.layer;
   std::array<Axis, 2> whole{};
   for (int axis = 0; axis < 2; ++axis) {
-    whole[axis] = {static_cast<int>(inputs.weight.shape[2 + axis]),
-                   static_cast<int>(options.stride[axis]),
-                   static_cast<int>(options.dilation[axis])};
+    whole[axis] = {static_cast<int>(operands.weight.shape[2 + axis]),
+                   static_cast<int>(operands.stride[axis]),
+                   static_cast<int>(operands.dilation[axis])};
     merged &= whole[axis].taps == whole[axis].stride && whole[axis].dilation == 1 &&
-              options.padding[axis] == 0 && options.output_padding[axis] == 0;
+              operands.padding[axis] == 0 && args.output_padding[axis] == 0;
   }
   Layer layer{};
   layer.transposed = true;
-  if (merged && options.groups == 1) {
+  if (merged && operands.groups == 1) {
     layer.y = layer.x = {1, 1, 1};
     layer.spread_y = whole[0].stride;
     layer.spread_x = whole[1].stride;
-    return {problem_for(layer, inputs, outputs[0], options, {})};
+    return {problem_for(layer, operands, outputs[0], {})};
   }
 
   std::vector<ConvProblem> problems;
   for (int number = 0; number < whole[0].stride * whole[1].stride; ++number) {
     const std::array firsts{number / whole[1].stride, number % whole[1].stride};
-    ConvInputs own = inputs;
+    Operands of_phase = operands;
     TensorView out = outputs[0];
     std::array<std::int64_t, 2> before{};
     for (int axis = 0; axis < 2; ++axis) {
-      const Phase phase = phase_of(firsts[axis], whole[axis], options.padding[axis]);
+      const Phase phase = phase_of(firsts[axis], whole[axis], operands.padding[axis]);
       const i64 stride = whole[axis].stride;
       const i64 count = ceil_div<i64>(size_from_end(out, 2 - axis) - firsts[axis], stride);
-      take_every(own.weight, axis, phase.last_tap, -phase.tap_step, phase.axis.taps);
+      take_every(of_phase.weight, axis, phase.last_tap, -phase.tap_step, phase.axis.taps);
       take_every(out, axis, firsts[axis], stride, count);
-      if (own.residual) take_every(*own.residual, axis, firsts[axis], stride, count);
+      if (of_phase.residual) take_every(*of_phase.residual, axis, firsts[axis], stride, count);
       (axis == 0 ? layer.y : layer.x) = phase.axis;
       before[axis] = phase.before;
     }
@@ -107,7 +105,7 @@ std::vector<ConvProblem> ops::ConvTranspose2d::parts(bool merged) const {
       layer.y = {0, 1, 1};
       layer.x = {1, 1, 1};
     }
-    problems.push_back(problem_for(layer, own, out, options, before));
+    problems.push_back(problem_for(layer, of_phase, out, before));
     problems.back().out_offset = std::bit_cast<i64>(out.data) - std::bit_cast<i64>(outputs[0].data);
   }
   return problems;
@@ -118,7 +116,8 @@ void ops::ConvTranspose2d::on_cpu(Buffers& buffers) const {
   // A small output lacks some phases, so a part is known by its first tap.
   for (const ConvProblem& part : parts(false)) {
     const auto tap =
-        std::bit_cast<i64>(part.params.weight.data) - std::bit_cast<i64>(inputs.weight.data);
+        std::bit_cast<i64>(part.params.weight.data) - std::bit_cast<i64>(args.layer.weight.data);
+    cpu::KeptWeights* kept = args.layer.kept;
     cpu::conv2d(part.layer, part.writing_to(buffers), *cpu::supported_loops().front(),
                 kept != nullptr && part.layer.taps() > 0 ? &kept->of_part(tap) : nullptr);
   }
@@ -143,16 +142,16 @@ std::vector<Prepared> ops::ConvTranspose2d::every_plan(const Limits& limits) con
 }
 
 TensorView conv_transpose2d_output(const ConvInputs& inputs, const ConvOptions& options) {
-  return ops::ConvTranspose2d(inputs, options).outputs[0];
+  return ops::ConvTranspose2d(ops::conv_transpose_of(inputs, options)).outputs[0];
 }
 
 std::size_t conv_transpose2d_workspace_size(const ConvInputs& inputs, const ConvOptions& options) {
-  return prepare(ops::ConvTranspose2d(inputs, options)).workspace;
+  return prepare(ops::ConvTranspose2d(ops::conv_transpose_of(inputs, options))).workspace;
 }
 
 void conv_transpose2d(const ConvInputs& inputs, const TensorView& out, const ConvOptions& options,
                       const Execution& execution) {
-  ops::ConvTranspose2d call(inputs, options);
+  ops::ConvTranspose2d call(ops::conv_transpose_of(inputs, options));
   ops::bind_image(call, out);
   run(call, execution);
 }

@@ -80,21 +80,18 @@ void add_teams(Prepared& call, const SampleParams& params, const RoundsConfig& c
 
 }  // namespace
 
-ops::FarthestPoints::FarthestPoints(const Points& points, std::int64_t count,
-                                    const SampleOptions& options) {
-  const CheckedClouds source = check_points(points);
+ops::FarthestPoints::FarthestPoints(const Args<TensorView>& args) {
+  const CheckedClouds source = check_points(args.among, *this);
   const Batch& batch = source.clouds.batch;
-  device = source.xyz.device;
   problem = {{}, kernel_type(source.xyz.dtype), source.trees};
   SampleParams& params = problem.params;
   params.points = source.clouds;
-  params.count = check_size(count, "count", 0, max_rows);
-  params.start = check_size(options.start, "start", 0, std::max(batch.capacity - 1, 0));
-  params.ceiling = options.ceiling;
-  params.floor = options.ends_at_duplicates ? 0 : -1;
-  if (!(options.ceiling > 0))
-    fail_value("the ceiling is ", options.ceiling, "; it must be above 0");
-  if (const auto& starts = options.starts) {
+  params.count = check_size(args.count, "count", 0, max_rows);
+  params.start = check_size(args.start, "start", 0, std::max(batch.capacity - 1, 0));
+  params.ceiling = args.ceiling;
+  params.floor = args.ends_at_duplicates ? 0 : -1;
+  if (!(args.ceiling > 0)) fail_value("the ceiling is ", args.ceiling, "; it must be above 0");
+  if (const auto& starts = args.starts) {
     check_like(*starts, "starts", {nullptr, DType::int64, {batch.clouds}, device}, "points");
     params.starts = {.table = starts->data,
                      .table_stride = starts->strides[0],
@@ -104,8 +101,7 @@ ops::FarthestPoints::FarthestPoints(const Points& points, std::int64_t count,
                      .packed = false,
                      .wide_table = true};
   }
-  const vicino::Clouds clouds = clouds_of(points);
-  outputs = layouts(source.xyz, clouds.offsets() ? &*clouds.offsets() : nullptr, count);
+  outputs = layouts(args);
 }
 
 SampleProblem ops::FarthestPoints::writing_to(const Buffers& buffers) const {
@@ -174,12 +170,12 @@ Prepared ops::FarthestPoints::plan_wide() const {
 }
 
 std::size_t farthest_points_workspace_size(const Points& points) {
-  return prepare(ops::FarthestPoints(points, 1, {})).workspace;
+  return prepare(ops::FarthestPoints({.among = ops::searched(points), .count = 1})).workspace;
 }
 
 void farthest_points(const Points& points, const TensorView& indices, std::int64_t start,
                      const Execution& execution) {
-  ops::FarthestPoints call(points, ops::columns_of(indices), {.start = start});
+  ops::FarthestPoints call({ops::searched(points), ops::columns_of(indices), start});
   call.bind(0, indices, "indices");
   run(call, execution);
 }

@@ -17,23 +17,31 @@ struct SampleProblem {
 
 namespace ops {
 
-// All but `start` are other libraries' habits, for the drop-ins.
-struct SampleOptions {
-  std::int64_t start = 0;
-  std::optional<TensorView> starts{};  // int64, for each cloud; replaces `start`
+template <class View>
+struct SampleArgs {
+  Searched<View> among;
+  SizeOf<View> count;
+  SizeOf<View> start = 0;
+  // The rest are other libraries' habits, for the adapters.
+  Maybe<View> starts{};  // int64, for each cloud; replaces `start`
   double ceiling = std::numeric_limits<double>::infinity();  // greater squared distances tie
   bool ends_at_duplicates = false;  // give -1 once every point coincides with a sample
+  VICINO_FIELDS(SampleArgs, among, count, start, starts, ceiling, ends_at_duplicates)
 };
 
 struct FarthestPoints final : Operator {
-  FarthestPoints(const Points& points, std::int64_t count, const SampleOptions& options);
-
-  // `offsets` is null unless the batch is packed.
   template <class View>
-  static std::vector<View> layouts(const View& points, const View* offsets,
-                                   const SizeOf<View>& count) {
-    if (offsets == nullptr) return {layout(points, points.rank - 2, {count}, DType::int32)};
-    return {layout(points, 0, {offsets->shape[0] - 1, count}, DType::int32)};
+  using Args = SampleArgs<View>;
+  static constexpr OpInfo info{.name = "farthest_points", .outputs = {"indices"}, .discrete = true};
+
+  explicit FarthestPoints(const Args<TensorView>& args);
+
+  template <class View>
+  static std::vector<View> layouts(const Args<View>& args) {
+    const View& points = args.among.points;
+    const Maybe<View>& offsets = args.among.point_offsets;
+    if (!offsets) return {layout(points, points.rank - 2, {args.count}, DType::int32)};
+    return {layout(points, 0, {offsets->shape[0] - 1, args.count}, DType::int32)};
   }
 
   void on_cpu(Buffers& buffers) const override;

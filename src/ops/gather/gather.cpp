@@ -12,18 +12,18 @@ namespace {
 using namespace kernels;
 
 // The indices as (B,Q,K) or (Q,K), with their batch.
-vicino::Clouds with_index_axes(const vicino::Clouds& features, const vicino::Clouds& indices) {
-  TensorView view = indices.xyz();
-  const int rank = features.xyz().rank;
-  const bool row_a_cloud = features.offsets() && !indices.offsets() && view.rank == 2;
+vicino::Clouds with_index_axes(const TensorView& features, const ops::Lookup<TensorView>& lookup) {
+  TensorView view = lookup.indices;
+  const int rank = features.rank;
+  const bool row_a_cloud = lookup.point_offsets && !lookup.query_offsets && view.rank == 2;
   if (view.rank == rank - 1 || row_a_cloud) {
     view.shape[view.rank] = view.strides[view.rank] = 1;
     ++view.rank;
   } else if (view.rank != rank) {
     fail_value("indices has shape ", shape_of(view), ", but features has shape ",
-               shape_of(features.xyz()), "; indices must have as many axes, or one fewer");
+               shape_of(features), "; indices must have as many axes, or one fewer");
   }
-  return ops::in_batch_of(indices, view);
+  return ops::in_batch(view, lookup.query_lengths, lookup.query_offsets, ops::index_names);
 }
 
 void check_same_clouds(const Batch& points, const Batch& queries, const TensorView& indices) {
@@ -115,37 +115,51 @@ Rows ops::contiguous_rows(const Batch& batch, int channels) {
           channels, 1};
 }
 
-ops::Gather::Gather(const vicino::Clouds& features, const vicino::Clouds& indices,
-                    const std::optional<TensorView>& weights, bool by_distance) {
-  const TensorView& rows = features.xyz();
-  const TensorView& given = indices.xyz();
-  const CheckedClouds source = check_clouds(features, feature_names);
+ops::GatherArgs<TensorView> ops::gather_of(const vicino::Clouds& features,
+                                           const vicino::Clouds& indices) {
+  return {features.xyz(),
+          {.indices = indices.xyz(),
+           .point_lengths = features.lengths(),
+           .query_lengths = indices.lengths(),
+           .point_offsets = features.offsets(),
+           .query_offsets = indices.offsets()}};
+}
+
+ops::Gather::Gather(const Args<TensorView>& args) {
+  const TensorView& rows = args.features;
+  const Lookup<TensorView>& lookup = args.lookup;
+  const TensorView& indices = lookup.indices;
+  const CheckedClouds source =
+      check_clouds(in_batch(rows, lookup.point_lengths, lookup.point_offsets, feature_names),
+                   feature_names, this);
   const int channels = check_features(rows, rows);
-  check_tensor(given, "indices", rows.device, "features");
-  check_integers(given, "indices");
-  const CheckedClouds members = check_rows(with_index_axes(features, indices), index_names);
-  check_same_clouds(source.clouds.batch, members.clouds.batch, given);
+  check_tensor(indices, "indices", rows.device, "features");
+  check_integers(indices, "indices");
+  const CheckedClouds members = check_rows(with_index_axes(rows, lookup), index_names, this);
+  check_same_clouds(source.clouds.batch, members.clouds.batch, indices);
 
   problem = {.params = {.points = source.clouds.batch,
                         .queries = members.clouds.batch,
                         .features = source.clouds.xyz,
                         .indices = members.clouds.xyz,
-                        .wide_indices = given.dtype == DType::int64,
+                        .wide_indices = indices.dtype == DType::int64,
                         .width = check_size(columns_of(members.xyz), "the last axis of indices", 0,
                                             max_rows),
                         .weights = nullptr,
                         .channels = channels,
                         .rows = nullptr,
-                        .marks_missing = false},
+                        .marks_missing = args.marks_missing},
              .type = kernel_type(rows.dtype)};
-  if (weights) {
-    const TensorView needed = layout(given, given.rank, {}, scalar_of(weights->dtype));
+  if (const auto& weights = lookup.weights) {
+    if (members.xyz.rank > rows.rank)
+      fail_value("query_offsets is missing; a weighted sum over a packed batch needs it");
+    const TensorView needed = layout(indices, indices.rank, {}, scalar_of(weights->dtype));
     problem.params.weights = check_contiguous(*weights, "weights", needed);
-    problem.weighting = by_distance ? Weighting::inverse_distance : Weighting::given;
+    problem.weighting = lookup.by_distance ? Weighting::inverse_distance : Weighting::given;
     problem.weight_type = kernel_type(needed.dtype);
   }
   device = rows.device;
-  outputs = layouts(rows, weights ? members.xyz : given, weights.has_value());
+  outputs = layouts(args);
 }
 
 void ops::Gather::on_cpu(Buffers& buffers) const {
@@ -162,13 +176,15 @@ Prepared ops::Gather::plan(const Limits& /*limits*/) const {
   return call;
 }
 
-ops::GatherGradient::GatherGradient(Gather forward, const TensorView& features,
-                                    const TensorView& of_output, bool deterministic)
-    : problem(forward.problem), deterministic(deterministic) {
-  forward.bind(0, of_output, "the gradient");
-  problem.params.rows = of_output.data;
+ops::GatherGradient::GatherGradient(const Args<TensorView>& args)
+    : deterministic(args.deterministic.is_on()) {
+  outputs = layouts(args);
+  Gather forward({stand_in(outputs[0]), args.lookup});
+  forward.bind(0, args.gradient, "the gradient");
+  problem = forward.problem;
+  problem.params.rows = args.gradient.data;
   device = forward.device;
-  outputs = {layout(features, features.rank, {}, features.dtype)};
+  tables = forward.tables;
 }
 
 void ops::GatherGradient::on_cpu(Buffers& buffers) const {
@@ -192,7 +208,7 @@ Prepared ops::GatherGradient::plan(const Limits& /*limits*/) const {
 
 void group(const vicino::Clouds& features, const vicino::Clouds& indices, const TensorView& out,
            const Execution& execution) {
-  ops::Gather call(features, indices);
+  ops::Gather call(ops::gather_of(features, indices));
   call.bind(0, out, "out");
   run(call, execution);
 }

@@ -37,16 +37,42 @@ std::size_t add_transposition(Prepared& call, const kernels::Batch& batch,
 // The strides of either copy.
 kernels::Rows contiguous_rows(const kernels::Batch& batch, int channels);
 
-// `group`, or with weights the sum over each query's group.
+// Which rows are gathered.
+template <class View>
+struct Lookup {
+  View indices;
+  Maybe<View> weights{};     // float32 or float64, and shaped like the indices
+  bool by_distance = false;  // the weights are squared distances, to weight as `interpolate` does
+  Maybe<View> point_lengths{}, query_lengths{}, point_offsets{}, query_offsets{};
+  VICINO_FIELDS(Lookup, indices, weights, by_distance, point_lengths, query_lengths, point_offsets,
+                query_offsets)
+};
+
+template <class View>
+struct GatherArgs {
+  View features;
+  Lookup<View> lookup;
+  bool marks_missing = false;  // index -1 gives NaN, and not zeros
+  VICINO_FIELDS(GatherArgs, features, lookup, marks_missing)
+};
+
+GatherArgs<TensorView> gather_of(const vicino::Clouds& features, const vicino::Clouds& indices);
+
+// With weights, it gives the weighted sum over each query's group.
 struct Gather final : Operator {
-  // Weights are float32 or float64, contiguous, and shaped like the indices. With `by_distance`,
-  // they are squared distances, weighted as by `interpolate`.
-  Gather(const vicino::Clouds& features, const vicino::Clouds& indices,
-         const std::optional<TensorView>& weights = {}, bool by_distance = false);
+  template <class View>
+  using Args = GatherArgs<View>;
+  static constexpr OpInfo info{.name = "group", .outputs = {"values"}, .contiguous = {"weights"}};
+
+  explicit Gather(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& features, const View& indices, bool weighted) {
-    return {layout(indices, indices.rank - weighted, {size_from_end(features, 1)}, features.dtype)};
+  static std::vector<View> layouts(const Args<View>& args) {
+    const View& indices = args.lookup.indices;
+    // Indices may lack the axis of K, and then there is nothing to sum over.
+    const bool sums = args.lookup.weights && indices.rank == args.features.rank;
+    return {layout(indices, indices.rank - sums, {size_from_end(args.features, 1)},
+                   args.features.dtype)};
   }
 
   void on_cpu(Buffers& buffers) const override;
@@ -55,10 +81,27 @@ struct Gather final : Operator {
   GatherProblem problem;  // without its rows
 };
 
-// Its output is the features' gradient. `features` stand only for their shape and type.
+template <class View>
+struct GatherGradientArgs {
+  View gradient;  // of the values
+  Lookup<View> lookup;
+  std::vector<SizeOf<View>> shape;  // of the features
+  Deterministic deterministic{};
+  VICINO_FIELDS(GatherGradientArgs, gradient, lookup, shape, deterministic)
+};
+
 struct GatherGradient final : Operator {
-  GatherGradient(Gather forward, const TensorView& features, const TensorView& of_output,
-                 bool deterministic);
+  template <class View>
+  using Args = GatherGradientArgs<View>;
+  static constexpr OpInfo info{
+      .name = "group_backward", .outputs = {"of_features"}, .contiguous = {"gradient", "weights"}};
+
+  explicit GatherGradient(const Args<TensorView>& args);
+
+  template <class View>
+  static std::vector<View> layouts(const Args<View>& args) {
+    return {layout_of(args.gradient, 0, args.shape, args.gradient.dtype)};
+  }
 
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& limits) const override;
@@ -67,8 +110,25 @@ struct GatherGradient final : Operator {
   bool deterministic;
 };
 
+template <class View>
+struct InterpolateArgs {
+  Search<View> search;
+  View features;
+  VICINO_FIELDS(InterpolateArgs, search, features)
+};
+
+// torch sees its two steps, knn and group, since its gradients need what lies between them.
 struct Interpolate final : Operator {
-  Interpolate(const CheckedPair& pair, const TensorView& features);
+  template <class View>
+  using Args = InterpolateArgs<View>;
+  static constexpr OpInfo info{.name = "interpolate", .outputs = {"values"}, .in_torch = false};
+
+  explicit Interpolate(const Args<TensorView>& args);
+
+  template <class View>
+  static std::vector<View> layouts(const Args<View>& args) {
+    return {per_row(args.search.queries, {size_from_end(args.features, 1)}, args.features.dtype)};
+  }
 
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& /*limits*/) const override {

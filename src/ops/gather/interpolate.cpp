@@ -5,8 +5,10 @@ namespace vicino {
 
 using namespace kernels;
 
-ops::Interpolate::Interpolate(const CheckedPair& pair, const TensorView& features)
-    : nearest(pair, 3) {
+ops::Interpolate::Interpolate(const Args<TensorView>& args)
+    : nearest({.search = args.search, .k = 3}) {
+  const CheckedPair pair(args.search, *this);
+  const TensorView& features = args.features;
   const int channels = check_features(features, pair.points.xyz);
   const bool packed = pair.points.clouds.batch.packed;
   problem = {.params = {.points = pair.points.clouds.batch,
@@ -22,8 +24,7 @@ ops::Interpolate::Interpolate(const CheckedPair& pair, const TensorView& feature
              .type = kernel_type(features.dtype),
              .weighting = Weighting::inverse_distance,
              .weight_type = pair.types().scalar()};
-  device = features.device;
-  outputs = Gather::layouts(features, nearest.outputs[0], true);
+  outputs = layouts(args);
 }
 
 static void connect(GatherParams& params, const Buffers& of_nearest, void* out) {
@@ -60,12 +61,12 @@ Prepared ops::Interpolate::plan_as(bool with_tree) const {
 
 std::size_t interpolate_workspace_size(const Points& points, const vicino::Clouds& queries,
                                        const TensorView& features) {
-  return prepare(ops::Interpolate({points, queries}, features)).workspace;
+  return prepare(ops::Interpolate({ops::search_of(points, queries), features})).workspace;
 }
 
 void interpolate(const Points& points, const vicino::Clouds& queries, const TensorView& features,
                  const TensorView& out, const Execution& execution) {
-  ops::Interpolate call({points, queries}, features);
+  ops::Interpolate call({ops::search_of(points, queries), features});
   call.bind(0, out, "out");
   run(call, execution);
 }

@@ -168,11 +168,11 @@ void vicino::ops::GroupedMlp::on_cpu(Buffers& buffers) const {
   const i64 count = element_count(outputs[0]);
   std::vector<float> statistics(mlp.shape.statistics());
   MlpWeights own = mlp;
-  own.statistics = results == MlpResults::values ? statistics.data() : buffers.output<float>(1);
+  own.statistics = with_statistics ? buffers.output<float>(1) : statistics.data();
   const bool in_place = mlp.shape.type == Type::float32;
-  const Buffer<float> sums(results == MlpResults::winners || in_place ? 0 : count);
+  const Buffer<float> sums(with_winners || in_place ? 0 : count);
   Winners winners{in_place ? buffers.output<float>(0) : sums.data(), nullptr};
-  if (results == MlpResults::winners) winners = Winners::in(buffers.output(2), count);
+  if (with_winners) winners = Winners::in(buffers.output(2), count);
 
   MlpTiles tiles(*this, own);
   Extremes extremes(tiles, own, winners);

@@ -9,18 +9,11 @@ namespace {
 
 using namespace kernels;
 using Optional = std::optional<TensorView>;
+using Inputs = ops::MlpArgs<TensorView>;
 
 constexpr int max_width = 1 << 14;
 
-ops::MlpViews<TensorView> views_of(const MlpInputs& inputs) {
-  const auto pointer = [](const Optional& tensor) { return tensor ? &*tensor : nullptr; };
-  return {pointer(inputs.indices), pointer(inputs.features), pointer(inputs.points),
-          pointer(inputs.queries), pointer(inputs.query_features)};
-}
-
-Grouping grouping_of(const MlpInputs& inputs) {
-  if (!inputs.features && !inputs.points)
-    fail_value("features and points are both missing; give one or both");
+Grouping grouping_of(const Inputs& inputs) {
   if (inputs.indices && inputs.queries.has_value() != inputs.points.has_value())
     fail_value(inputs.points ? "queries" : "points", " is missing; relative positions need both");
   if (inputs.indices) return Grouping::listed;
@@ -39,10 +32,9 @@ int check_columns(const Optional& tensor, const char* name, const TensorView& li
   return ops::check_size(columns, "the size of a last axis", 0, ops::max_rows);
 }
 
-Groups check_groups(const MlpInputs& inputs, Device device, bool interpolates) {
+Groups check_groups(const Inputs& inputs, Device device) {
+  const TensorView& source = inputs.of_points();
   const Grouping grouping = grouping_of(inputs);
-  const ops::MlpViews views = views_of(inputs);
-  const TensorView& source = *views.of_points();
   const char* name = inputs.features ? "features" : "points";
   ops::check_tensor(source, name, device, "parameters");
   if (source.rank != 2 && source.rank != 3)
@@ -51,7 +43,7 @@ Groups check_groups(const MlpInputs& inputs, Device device, bool interpolates) {
   const i64 points = source.shape[source.rank - 2];
   i64 queries = grouping == Grouping::single ? points : 1;
   i64 cap = grouping == Grouping::single ? 1 : points;
-  if (interpolates) queries = inputs.queries.value().shape[source.rank - 2];
+  if (inputs.nearest) queries = inputs.nearest->shape[source.rank - 2];
   if (inputs.indices) {
     const TensorView& indices = *inputs.indices;
     ops::check_integers(indices, "indices");
@@ -103,17 +95,18 @@ FeatureRows feature_rows(const Optional& tensor, const char* name, int rows) {
           strides.column_stride};
 }
 
-void add_layers(MlpWeights& weights, const Mlp& mlp) {
+void add_layers(MlpWeights& weights, const Inputs& mlp) {
   if (!is_floating(mlp.dtype) || mlp.dtype == DType::float64)
     fail_type("dtype is ", mlp.dtype, "; it must be float16, bfloat16 or float32");
   MlpShape& shape = weights.shape;
   shape.type = kernel_type(mlp.dtype);
-  shape.depth = ops::check_size(std::ssize(mlp.layers), "the number of layers", 1, max_layers);
+  shape.depth = ops::check_size(std::ssize(mlp.widths), "the number of layers", 1, max_layers);
   ops::check_size(i64{shape.step_columns()} + shape.features + shape.query_features,
                   "the number of channels", 1, max_width);
   for (int l = 0; l < shape.depth; ++l) {
-    const auto [width, slope, epsilon] = mlp.layers[l];
-    shape.filters[l] = ops::check_size(width, "a layer's width", 1, max_width);
+    const double slope = mlp.slopes.at(l);
+    const double epsilon = mlp.epsilons.at(l);
+    shape.filters[l] = ops::check_size(mlp.widths[l], "a layer's width", 1, max_width);
     if (!(slope >= 0) || !(epsilon >= 0) || !std::isfinite(static_cast<float>(slope + epsilon))) {
       fail_value("layer ", l, " has the slope ", slope, " and the epsilon ", epsilon,
                  "; both must be finite, and 0 or more");
@@ -132,38 +125,77 @@ void add_layers(MlpWeights& weights, const Mlp& mlp) {
       mlp.parameters, "parameters", ops::layout(mlp.parameters, 0, {count}, DType::float32)));
 }
 
-}  // namespace
-
-ops::GroupedMlp::GroupedMlp(const MlpInputs& inputs, const Mlp& given, MlpResults results,
-                            u32 batch, const std::optional<GatherProblem>& nearest)
-    : inputs(inputs), nearest(nearest), results(results), tf32(given.tf32) {
-  device = given.parameters.device;
-  check_tensor(given.parameters, "parameters", device, "parameters");
-  groups = check_groups(inputs, device, nearest.has_value());
-  const MlpViews views = views_of(inputs);
-  mlp.shape.positions = inputs.points.has_value();
-  mlp.shape.features =
-      check_columns(inputs.features, "features", *views.of_points(), groups.points);
-  mlp.shape.query_features =
-      check_columns(inputs.query_features, "query_features", *views.of_points(), groups.queries);
-  features = feature_rows(inputs.features, "features", groups.points);
-  query_features = feature_rows(inputs.query_features, "query_features", groups.queries);
-  add_layers(mlp, given);
-  mlp.batch = batch;
-  outputs = layouts(views, given.layers, given.dtype, results);
+// The forward call, with its outputs bound, and the values' gradient in place of the values.
+ops::GroupedMlp forward_of(const ops::MlpGradientArgs<TensorView>& args) {
+  if (args.forward.nearest)
+    fail_value("an MLP that interpolates its features has no fused gradient");
+  Inputs inputs = args.forward;
+  inputs.with_winners = true;
+  ops::GroupedMlp forward(inputs);
+  forward.bind(0, args.gradient, "the gradient");
+  forward.bind(1, args.statistics, "statistics");
+  forward.bind(2, args.winners, "winners");
+  forward.mlp.statistics = static_cast<float*>(args.statistics.data);
+  return forward;
 }
 
-ops::GroupedMlpGradient::GroupedMlpGradient(const GroupedMlp& forward, InputSums wanted,
-                                            bool deterministic)
-    : forward(forward), wanted(wanted), deterministic(deterministic) {
-  const MlpShape& shape = forward.mlp.shape;
+}  // namespace
+
+ops::MlpArgs<TensorView> ops::mlp_of(const MlpInputs& inputs, const Mlp& mlp) {
+  Inputs args{.parameters = mlp.parameters,
+              .features = inputs.features,
+              .query_features = inputs.query_features,
+              .points = inputs.points,
+              .queries = inputs.queries,
+              .indices = inputs.indices,
+              .position_scale = inputs.position_scale,
+              .dtype = mlp.dtype,
+              .tf32 = {mlp.tf32}};
+  for (const auto& [width, slope, epsilon] : mlp.layers) {
+    args.widths.push_back(width);
+    args.slopes.push_back(slope);
+    args.epsilons.push_back(epsilon);
+  }
+  return args;
+}
+
+ops::GroupedMlp::GroupedMlp(const Args<TensorView>& args)
+    : with_statistics(args.with_statistics || args.with_winners), with_winners(args.with_winners) {
+  device = args.parameters.device;
+  tf32 = args.dtype == DType::float32 && device.is_cuda() ? args.tf32.is_on() : args.tf32.value;
+  check_tensor(args.parameters, "parameters", device, "parameters");
+  groups = check_groups(args, device);
+  if (args.nearest) {
+    if (groups.grouping != Grouping::single || !args.squared_distances ||
+        columns_of(*args.nearest) != Blend::size) {
+      fail_value("nearest must be knn's result for k = 3, with its distances and its queries");
+    }
+    const Gather gather({args.of_points(),
+                         {.indices = *args.nearest,
+                          .weights = args.squared_distances,
+                          .by_distance = true,
+                          .point_offsets = args.point_offsets,
+                          .query_offsets = args.query_offsets}});
+    nearest = gather.problem;
+    tables = gather.tables;
+  }
+  mlp.shape.positions = args.points.has_value();
+  mlp.shape.features = check_columns(args.features, "features", args.of_points(), groups.points);
+  mlp.shape.query_features =
+      check_columns(args.query_features, "query_features", args.of_points(), groups.queries);
+  features = feature_rows(args.features, "features", groups.points);
+  query_features = feature_rows(args.query_features, "query_features", groups.queries);
+  add_layers(mlp, args);
+  mlp.batch = static_cast<u32>(args.takes_batch);
+  outputs = layouts(args);
+}
+
+ops::GroupedMlpGradient::GroupedMlpGradient(const Args<TensorView>& args)
+    : forward(forward_of(args)), wanted(args.wanted), deterministic(args.deterministic.is_on()) {
   device = forward.device;
-  this->forward.mlp.statistics = static_cast<float*>(forward.outputs[1].data);
-  outputs = layouts(
-      views_of(forward.inputs),
-      TensorView(nullptr, DType::float32, {shape.first_parameter(shape.depth)}, device), wanted);
-  this->wanted.of_features &= shape.step_place() > 0;
-  this->wanted.of_coordinates &= shape.positions;
+  outputs = layouts(args);
+  wanted.of_features &= forward.mlp.shape.step_place() > 0;
+  wanted.of_coordinates &= forward.mlp.shape.positions;
 }
 
 InputGradients ops::input_gradients(const std::vector<TensorView>& outputs,
@@ -176,12 +208,12 @@ InputGradients ops::input_gradients(const std::vector<TensorView>& outputs,
 }
 
 std::size_t grouped_mlp_workspace_size(const MlpInputs& inputs, const Mlp& mlp) {
-  return prepare(ops::GroupedMlp(inputs, mlp)).workspace;
+  return prepare(ops::GroupedMlp(ops::mlp_of(inputs, mlp))).workspace;
 }
 
 void grouped_mlp(const MlpInputs& inputs, const Mlp& mlp, const TensorView& out,
                  const Execution& execution) {
-  ops::GroupedMlp call(inputs, mlp);
+  ops::GroupedMlp call(ops::mlp_of(inputs, mlp));
   call.bind(0, out, "out");
   run(call, execution);
 }

@@ -1,6 +1,8 @@
 // An MLP on each neighbour's row, and the maximum over each group, with no grouped tensor.
 #pragma once
 
+#include <numeric>
+
 #include "call/prepared.hpp"
 #include "mlp/params.hpp"
 #include "ops/gather/gather.hpp"
@@ -8,72 +10,110 @@
 
 namespace vicino::ops {
 
-enum class MlpResults { values, statistics, winners };  // each includes those before
-
-// What decides the outputs' shapes. Absent tensors are null.
+// The tensors are those of MlpInputs, and the lists have an entry for each layer.
 template <class View>
-struct MlpViews {
-  const View *indices, *features, *points, *queries, *query_features;
+struct MlpArgs {
+  View parameters;
+  Maybe<View> features{}, query_features{}, points{}, queries{}, indices{};
+  // With these two results of knn, each query has one row, of the features that it interpolates. A
+  // packed batch also needs the search's offsets.
+  Maybe<View> nearest{}, squared_distances{}, point_offsets{}, query_offsets{};
+  std::vector<std::int64_t> widths{};
+  std::vector<double> slopes{}, epsilons{};
+  std::int64_t takes_batch = 0;  // a bit for each layer whose norm takes the batch's statistics
+  double position_scale = 1;
+  DType dtype = DType::float32;
+  AllowsTf32 tf32{};
+  bool with_statistics = false;  // the rows of kernels::Statistic
+  bool with_winners = false;     // with the statistics; only the same device's gradient reads them
+  VICINO_FIELDS(MlpArgs, parameters, features, query_features, points, queries, indices, nearest,
+                squared_distances, point_offsets, query_offsets, widths, slopes, epsilons,
+                takes_batch, position_scale, dtype, tf32, with_statistics, with_winners)
 
-  // The first with a row for each point, and for each query.
-  const View* of_points() const { return features != nullptr ? features : points; }
-  const View* of_queries() const { return indices != nullptr ? indices : queries; }
+  // The first tensor with a row for each point.
+  const View& of_points() const {
+    if (features) return *features;
+    if (!points) fail_value("features and points are both missing; give one or both");
+    return *points;
+  }
 };
 
-// Its outputs are the values, the rows of kernels::Statistic, and the winners, which only the same
-// device's gradient can read.
+MlpArgs<TensorView> mlp_of(const MlpInputs& inputs, const Mlp& mlp);
+
 struct GroupedMlp final : Operator {
-  // `batch` has a bit for each layer that takes the batch's statistics. With `nearest`, whose
-  // search has run, each query has one row, of the features that it interpolates. That call has no
-  // gradient.
-  GroupedMlp(const MlpInputs& inputs, const Mlp& mlp, MlpResults results = MlpResults::values,
-             kernels::u32 batch = 0, const std::optional<GatherProblem>& nearest = {});
+  template <class View>
+  using Args = MlpArgs<View>;
+  static constexpr OpInfo info{
+      .name = "grouped_mlp",
+      .outputs = {"values", "statistics", "winners"},
+      .contiguous = {"parameters", "points", "queries", "indices", "squared_distances"}};
+
+  explicit GroupedMlp(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const MlpViews<View>& given, const std::vector<MlpLayer>& layers,
-                                   DType dtype, MlpResults results) {
-    const auto for_queries = [&](std::int64_t width, DType type) {
-      if (given.of_queries() != nullptr) return per_row(*given.of_queries(), {width}, type);
-      return layout(*given.of_points(), given.of_points()->rank - 2, {1, width}, type);
+  static std::vector<View> layouts(const Args<View>& args) {
+    const View& source = args.of_points();
+    const Maybe<View>& of_queries = args.indices ? args.indices : args.queries;
+    const std::int64_t width = args.widths.at(args.widths.size() - 1);
+    const auto for_queries = [&](DType type) {
+      return of_queries ? per_row(*of_queries, {width}, type)
+                        : layout(source, source.rank - 2, {1, width}, type);
     };
-    const View values = for_queries(layers.back().width, dtype);
-    if (results == MlpResults::values) return {values};
-    std::int64_t filters = 0;
-    for (const MlpLayer& layer : layers) filters += layer.width;
-    return {values,
-            layout(values, 0, {static_cast<int>(kernels::Statistic::end), filters}, DType::float32),
-            for_queries(results == MlpResults::winners ? layers.back().width : 0, DType::int64)};
+    std::vector views{for_queries(args.dtype)};
+    if (args.with_statistics || args.with_winners) {
+      const std::int64_t filters = std::reduce(args.widths.begin(), args.widths.end());
+      views.push_back(
+          layout(source, 0, {static_cast<int>(kernels::Statistic::end), filters}, DType::float32));
+    }
+    if (args.with_winners) views.push_back(for_queries(DType::int64));
+    return views;
   }
 
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& limits) const override;
 
-  MlpInputs inputs;
   kernels::MlpWeights mlp{};  // without its statistics
   kernels::Groups groups{};
   kernels::FeatureRows features{}, query_features{};
   std::optional<GatherProblem> nearest;
-  MlpResults results;
+  bool with_statistics, with_winners;
   bool tf32;
 };
 
-// Its outputs are the gradients of the parameters, the features, the query features, the points and
-// the queries. One that is not wanted, or has no input, is empty.
+template <class View>
+struct MlpGradientArgs {
+  MlpArgs<View> forward;
+  View gradient;  // of the values
+  View statistics, winners;
+  kernels::InputSums wanted{};
+  Deterministic deterministic{};
+  VICINO_FIELDS(MlpGradientArgs, forward, gradient, statistics, winners, wanted, deterministic)
+};
+
+// Each output is the gradient of the argument of its name. It is empty if that is absent, or if it
+// is not wanted.
 struct GroupedMlpGradient final : Operator {
-  // `forward` has its outputs bound, with the values' gradient in place of the values.
-  GroupedMlpGradient(const GroupedMlp& forward, kernels::InputSums wanted, bool deterministic);
+  template <class View>
+  using Args = MlpGradientArgs<View>;
+  static constexpr OpInfo info{
+      .name = "grouped_mlp_backward",
+      .outputs = {"parameters", "features", "query_features", "points", "queries"},
+      .contiguous = {"parameters", "points", "queries", "indices", "gradient", "statistics",
+                     "winners"}};
+
+  explicit GroupedMlpGradient(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const MlpViews<View>& given, const View& parameters,
-                                   kernels::InputSums wanted) {
-    const auto like = [&](const View* input, bool is_wanted) {
-      if (input == nullptr || !is_wanted) return layout(parameters, 0, {0}, DType::float32);
+  static std::vector<View> layouts(const Args<View>& args) {
+    const MlpArgs<View>& forward = args.forward;
+    const auto like = [&](const Maybe<View>& input, bool is_wanted) {
+      if (!input || !is_wanted) return layout(forward.parameters, 0, {0}, DType::float32);
       return layout(*input, input->rank, {}, input->dtype);
     };
-    return {like(&parameters, true), like(given.features, wanted.of_features),
-            like(given.query_features, wanted.of_features),
-            like(given.points, wanted.of_coordinates),
-            like(given.queries, wanted.of_coordinates && given.points != nullptr)};
+    return {like(forward.parameters, true), like(forward.features, args.wanted.of_features),
+            like(forward.query_features, args.wanted.of_features),
+            like(forward.points, args.wanted.of_coordinates),
+            like(forward.queries, args.wanted.of_coordinates && forward.points)};
   }
 
   void on_cpu(Buffers& buffers) const override;

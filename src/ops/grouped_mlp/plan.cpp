@@ -34,7 +34,7 @@ MlpKind kind_of(const ops::GroupedMlp& call, const Limits& limits, bool reproduc
   Multiplier multiplier = Multiplier::fma;
   if (limits.has_mma(type) || (type == Type::float32 && call.tf32 && limits.has_tf32()))
     multiplier = limits.has_wgmma() ? Multiplier::wgmma : Multiplier::mma;
-  return {type, multiplier, call.results == ops::MlpResults::winners, reproducible};
+  return {type, multiplier, call.with_winners, reproducible};
 }
 
 // The passes read them in place only if they are as a copy would be.
@@ -116,7 +116,7 @@ class Planner {
     const bool copies_queries =
         needs_copy(forward_.query_features, shape_.query_features, groups.clouds, kind_);
     const bool has_copies = forward_.mlp.batch != 0;
-    const bool own_statistics = forward_.results == ops::MlpResults::values;
+    const bool own_statistics = !forward_.with_statistics;
     const i64 rows = granules_ * granule_rows;
     const i64 maxima = element_count(forward_.outputs[0]);
     const i64 norms = shape_.first_norm(shape_.depth);
@@ -272,10 +272,11 @@ Prepared ops::GroupedMlp::plan(const Limits& limits) const {
   for (int layer = 0; layer <= last; ++layer) {
     if (layer == last || mlp.takes_batch(layer)) passes.push_back(planner.pass_for(layer));
   }
-  planner.reserve(passes, [results = results](const Buffers& buffers, MlpParams& params) {
+  planner.reserve(passes, [statistics = with_statistics, winners = with_winners](
+                              const Buffers& buffers, MlpParams& params) {
     params.values = buffers.output(0);
-    if (results != MlpResults::values) params.mlp.statistics = buffers.output<float>(1);
-    if (results == MlpResults::winners) params.maxima = buffers.output(2);
+    if (statistics) params.mlp.statistics = buffers.output<float>(1);
+    if (winners) params.maxima = buffers.output(2);
   });
 
   planner.add_preparation();

@@ -10,10 +10,10 @@ static NearestParams with_results(NearestParams params, const Buffers& buffers) 
   return params;
 }
 
-ops::Knn::Knn(const CheckedPair& pair, std::int64_t k, double max_distance)
-    : problem(nearest_problem(pair, k, max_distance)) {
-  device = pair.points.xyz.device;
-  outputs = layouts(pair.points.xyz, pair.queries.xyz, k);
+ops::Knn::Knn(const Args<TensorView>& args)
+    : problem(nearest_problem({args.search, *this}, args.k, args.max_distance.value_or(INFINITY))) {
+  problem.manhattan = args.manhattan;
+  outputs = layouts(args);
 }
 
 NearestProblem ops::Knn::writing_to(const Buffers& buffers) const {
@@ -52,17 +52,14 @@ Prepared ops::Knn::plan_as(bool with_tree) const {
 }
 
 std::size_t knn_workspace_size(const Points& points, const vicino::Clouds& queries) {
-  return prepare(ops::Knn({points, queries}, 1)).workspace;
-}
-
-void knn(const Points& points, const vicino::Clouds& queries, const KnnOutputs& outputs,
-         const Execution& execution) {
-  knn(points, queries, infinity<double>(), outputs, execution);
+  return prepare(ops::Knn({.search = ops::search_of(points, queries), .k = 1})).workspace;
 }
 
 void knn(const Points& points, const vicino::Clouds& queries, double max_distance,
          const KnnOutputs& outputs, const Execution& execution) {
-  ops::Knn call({points, queries}, ops::columns_of(outputs.indices), max_distance);
+  ops::Knn call({.search = ops::search_of(points, queries),
+                 .k = ops::columns_of(outputs.indices),
+                 .max_distance = max_distance});
   call.bind(0, outputs.indices, "outputs.indices");
   call.bind(1, outputs.squared_distances, "outputs.squared_distances");
   run(call, execution);

@@ -5,13 +5,27 @@
 namespace vicino {
 namespace ops {
 
+template <class View>
+struct KnnArgs {
+  Search<View> search;
+  SizeOf<View> k;
+  Maybe<double> max_distance{};
+  bool manhattan = false;  // distances are sums of magnitudes, and not squared
+  VICINO_FIELDS(KnnArgs, search, k, max_distance, manhattan)
+};
+
 struct Knn final : Operator {
-  Knn(const CheckedPair& pair, std::int64_t k, double max_distance = INFINITY);
+  template <class View>
+  using Args = KnnArgs<View>;
+  static constexpr OpInfo info{.name = "knn", .outputs = {"indices", "distances"}};
+
+  explicit Knn(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& points, const View& queries, const SizeOf<View>& k) {
-    return {per_row(queries, {k}, DType::int32),
-            per_row(queries, {k}, scalar_of(points.dtype, queries.dtype))};
+  static std::vector<View> layouts(const Args<View>& args) {
+    const View& queries = args.search.queries;
+    return {per_row(queries, {args.k}, DType::int32),
+            per_row(queries, {args.k}, scalar_of(args.search.among.points.dtype, queries.dtype))};
   }
 
   void on_cpu(Buffers& buffers) const override;

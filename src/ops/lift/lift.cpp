@@ -9,7 +9,8 @@ namespace vicino {
 
 using namespace kernels;
 
-ops::Lift::Lift(const TensorView& depth, const Intrinsics& intrinsics, double scale) {
+ops::Lift::Lift(const Args<TensorView>& args) {
+  const auto& [depth, fx, fy, cx, cy, scale] = args;
   check_tensor(depth, "depth", depth.device, "depth");
   if (depth.rank < 2 || depth.rank > 3) {
     fail_value("depth has shape ", shape_of(depth), "; it must be (H, W) or (B, H, W)");
@@ -26,7 +27,6 @@ ops::Lift::Lift(const TensorView& depth, const Intrinsics& intrinsics, double sc
   if (1.0 * std::max<std::int64_t>(images, 1) * height * width > max_rows) {
     fail_value("depth has shape ", shape_of(depth), "; the limit is ", max_rows, " in all");
   }
-  const auto [fx, fy, cx, cy] = intrinsics;
   if (!std::isnormal(fx) || !std::isnormal(fy) || !std::isfinite(cx) || !std::isfinite(cy)) {
     fail_value("intrinsics is fx ", fx, ", fy ", fy, ", cx ", cx, ", cy ", cy,
                "; all must be finite, and the focal lengths not 0");
@@ -35,7 +35,7 @@ ops::Lift::Lift(const TensorView& depth, const Intrinsics& intrinsics, double sc
     fail_value("scale is ", scale, "; it must be finite and above 0");
 
   device = depth.device;
-  outputs = layouts(depth);
+  outputs = layouts(args);
   type = kernel_type(depth.dtype);
   params = {.depth = depth.data,
             .image_stride = depth.strides[0],
@@ -74,13 +74,11 @@ Prepared ops::Lift::plan(const Limits& /*limits*/) const {
   return call;
 }
 
-TensorView lift_output(const TensorView& depth) {
-  return ops::Lift(depth, {1, 1, 0, 0}, 1).outputs[0];
-}
+TensorView lift_output(const TensorView& depth) { return ops::Lift({depth}).outputs[0]; }
 
 void lift(const TensorView& depth, const Intrinsics& intrinsics, double scale,
           const TensorView& points, const Execution& execution) {
-  ops::Lift call(depth, intrinsics, scale);
+  ops::Lift call({depth, intrinsics.fx, intrinsics.fy, intrinsics.cx, intrinsics.cy, scale});
   call.bind(0, points, "points");
   run(call, execution);
 }

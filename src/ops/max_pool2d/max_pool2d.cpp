@@ -10,8 +10,10 @@ namespace vicino {
 
 using namespace kernels;
 
-ops::MaxPool2d::MaxPool2d(const TensorView& x, Pair size, Pair stride, Pair padding,
-                          const TensorView& out) {
+ops::MaxPool2d::MaxPool2d(const Args<TensorView>& args) {
+  if (!args.out) fail_value("out is missing; max_pool2d takes its output's size from it");
+  const TensorView& x = args.x;
+  const TensorView& out = *args.out;
   check_tensor(x, "x", x.device, "x");
   check_tensor(out, "out", x.device, "x");
   const int chunk = chunk_bytes / size_of(x.dtype);
@@ -36,9 +38,12 @@ ops::MaxPool2d::MaxPool2d(const TensorView& x, Pair size, Pair stride, Pair padd
                "; both must be channels-last, of one type, and in whole chunks");
   }
   const auto axis = [&](int i) {
-    return Axis{check_size(size[i], "size", 1, 1024), check_size(stride[i], "stride", 1, 1024), 1};
+    return Axis{check_size(args.size[i], "size", 1, 1024),
+                check_size(args.stride[i], "stride", 1, 1024), 1};
   };
-  const auto pad = [&](int i) { return check_size(padding[i], "padding", 0, size[i] / 2); };
+  const auto pad = [&](int i) {
+    return check_size(args.padding[i], "padding", 0, args.size[i] / 2);
+  };
   const auto narrow = [](std::int64_t value) { return static_cast<int>(value); };
   device = x.device;
   outputs = {out};

@@ -4,29 +4,26 @@ namespace vicino {
 
 using namespace kernels;
 
-ops::Normals::Normals(const Points& points, const vicino::Clouds& queries,
-                      const NormalsOptions& options)
-    : viewpoint(options.viewpoint) {
-  const CheckedPair pair(points, queries);
+ops::Normals::Normals(const Args<TensorView>& args) : viewpoint(args.viewpoint) {
+  const CheckedPair pair(args.search, *this);
   if (pair.points.clouds.axes != 3) {
     fail_value("points has shape ", shape_of(pair.points.xyz), "; normals need 3 coordinates");
   }
-  if (!options.radius && !options.k) {
+  if (!args.radius && !args.k) {
     fail_value(
         "radius and k are both missing; give one or both, to say which points are neighbours");
   }
   if (viewpoint && !std::ranges::all_of(*viewpoint, is_finite<double>)) {
     fail_value("viewpoint has a NaN or infinite coordinate; it must be a point");
   }
-  if (options.radius) ball = search_problem(points, pair, *options.radius, true, {});
-  nearest = nearest_problem(pair, options.k.value_or(1), options.radius.value_or(INFINITY));
-  if (options.k) {
+  if (args.radius) ball = search_problem(pair, *args.radius, true, {});
+  nearest = nearest_problem(pair, args.k.value_or(1), args.radius.value_or(INFINITY));
+  if (args.k) {
     ball.reset();
   } else {
     nearest.params.k = 0;
   }
-  device = pair.points.xyz.device;
-  outputs = layouts(pair.points.xyz, pair.queries.xyz);
+  outputs = layouts(args);
 }
 
 NormalsParams ops::Normals::writing_to(const Buffers& buffers) const {
@@ -54,12 +51,13 @@ Prepared ops::Normals::plan_as(bool with_tree) const {
 }
 
 std::size_t normals_workspace_size(const Points& points, const vicino::Clouds& queries) {
-  return prepare(ops::Normals(points, queries, {.k = 3})).workspace;
+  return prepare(ops::Normals({.search = ops::search_of(points, queries), .k = 3})).workspace;
 }
 
 void normals(const Points& points, const vicino::Clouds& queries, const NormalsOutputs& outputs,
              const NormalsOptions& options, const Execution& execution) {
-  ops::Normals call(points, queries, options);
+  ops::Normals call(
+      {ops::search_of(points, queries), options.radius, options.k, options.viewpoint});
   call.bind(0, outputs.normals, "outputs.normals");
   if (outputs.curvature) call.bind(1, *outputs.curvature, "outputs.curvature");
   run(call, execution);

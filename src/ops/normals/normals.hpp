@@ -5,14 +5,30 @@
 
 namespace vicino::ops {
 
-// A caller may add a third output like the second, for NormalsParams::reaches.
+template <class View>
+struct NormalsArgs {
+  Search<View> search;
+  Maybe<double> radius{};
+  Maybe<SizeOf<View>> k{};
+  Maybe<std::array<double, 3>> viewpoint{};
+  bool with_reaches = false;  // see NormalsParams::reaches
+  VICINO_FIELDS(NormalsArgs, search, radius, k, viewpoint, with_reaches)
+};
+
 struct Normals final : Operator {
-  Normals(const Points& points, const vicino::Clouds& queries, const NormalsOptions& options);
+  template <class View>
+  using Args = NormalsArgs<View>;
+  static constexpr OpInfo info{.name = "normals", .outputs = {"normals", "curvature", "reaches"}};
+
+  explicit Normals(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& points, const View& queries) {
-    const DType scalar = scalar_of(points.dtype, queries.dtype);
-    return {per_row(queries, {3}, scalar), per_row(queries, {}, scalar)};
+  static std::vector<View> layouts(const Args<View>& args) {
+    const View& queries = args.search.queries;
+    const DType scalar = scalar_of(args.search.among.points.dtype, queries.dtype);
+    std::vector views(args.with_reaches ? 3 : 2, per_row(queries, {}, scalar));
+    views[0] = per_row(queries, {3}, scalar);
+    return views;
   }
 
   void on_cpu(Buffers& buffers) const override;

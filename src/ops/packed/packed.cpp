@@ -12,9 +12,6 @@ namespace {
 
 using namespace kernels;
 
-// A call with no elements in its output would not run.
-constexpr std::int64_t unknown_size = 1;
-
 enum Step { check_numbers, find_offsets, write_rows, count_edges, write_edges };
 
 cuda::KernelRef kernel_of(Step step) {
@@ -42,15 +39,64 @@ Batch table_of(const TensorView& vector, const char* name, Device device) {
   return table;
 }
 
+NeighbourRows check_neighbours(const ops::PackedNeighbours<TensorView>& args, Operator& call) {
+  const TensorView& indices = args.indices;
+  call.device = indices.device;
+  ops::check_integers(indices, "indices");
+  if (!args.point_offsets || !args.query_offsets)
+    fail_value("a packed batch needs both point_offsets and query_offsets");
+  const auto batch_of = [&](const TensorView& rows, const TensorView& offsets, const auto& names) {
+    return ops::check_rows(vicino::Clouds::packed(rows, offsets), names, &call).clouds.batch;
+  };
+  NeighbourRows job{};
+  job.points =
+      batch_of(ops::stand_in(ops::layout(indices, 0, {args.point_count, 1}, DType::float32)),
+               *args.point_offsets, ops::feature_names);
+  job.queries = batch_of(indices, *args.query_offsets, ops::index_names);
+  if (job.points.clouds != job.queries.clouds) {
+    fail_value("point_offsets has ", job.points.clouds + 1, " entries, but query_offsets has ",
+               job.queries.clouds + 1);
+  }
+  job.width =
+      ops::check_size(ops::columns_of(indices), "the number of neighbours", 0, ops::max_rows);
+  job.indices = ops::check_contiguous(indices, "indices", indices);
+  job.wide_indices = indices.dtype == DType::int64;
+  if (const auto& squares = args.squares) {
+    job.squares = ops::check_contiguous(
+        *squares, "squares", ops::layout(indices, 2, {}, ops::scalar_of(squares->dtype)));
+    job.double_squares = squares->dtype == DType::float64;
+  }
+  return job;
+}
+
+// Calls `visit(query, its cloud of points)` on the CPU's threads.
+template <class Visit>
+void for_each_query(const NeighbourRows& job, Visit visit) {
+  cpu::parallel_each(job.queries.rows, ceil_div(1 << 14, job.width + 1),
+                     [&](int query) { visit(query, job.cloud_for(query)); });
+}
+
+// A warp for each query. A list of edges has its offsets at the start of the workspace.
+void add_step(Prepared& call, Step step, const NeighbourRows& checked) {
+  call.launch(kernel_of(step),
+              {ceil_div(checked.queries.rows, packed_threads / 32), packed_threads},
+              [checked](const Buffers& buffers) {
+                NeighbourRows job = checked;
+                job.offsets = buffers.scratch<i64>(0);
+                job.out = buffers.output(0);
+                return job;
+              });
+}
+
 }  // namespace
 
-ops::CloudOffsets::CloudOffsets(const TensorView& first, const std::optional<TensorView>& second,
-                                std::optional<std::int64_t> clouds)
-    : has_second_(second.has_value()), clouds_(clouds) {
-  device = first.device;
-  job_.sides[0] = table_of(first, second ? "batch_x" : "batch", device);
-  if (second) job_.sides[1] = table_of(*second, "batch_y", device);
-  outputs = layouts(first, unknown_size);
+ops::CloudOffsets::CloudOffsets(const Args<TensorView>& args)
+    : has_second_(args.batch_y.has_value()), clouds_(args.batch_size) {
+  device = args.batch.device;
+  job_.sides[0] = table_of(args.batch, has_second_ ? "batch_x" : "batch", device);
+  if (args.batch_y) job_.sides[1] = table_of(*args.batch_y, "batch_y", device);
+  outputs = layouts<TensorView>({args.batch});  // it is allocated after the checks
+  runs_when_empty = true;
 }
 
 int ops::CloudOffsets::finish_checks(const CloudNumbers::Summary (&summaries)[2],
@@ -109,7 +155,8 @@ Prepared ops::CloudOffsets::plan(const Limits& limits) const {
   return call;
 }
 
-ops::SizeOffsets::SizeOffsets(const TensorView& first, const TensorView& second, bool are_ends) {
+ops::SizeOffsets::SizeOffsets(const Args<TensorView>& args) {
+  const auto& [first, second, are_ends] = args;
   device = first.device;
   const char* name = are_ends ? "offset" : "a batch's counts";
   job_ = {{table_of(first, name, device), table_of(second, name, device)}, are_ends, nullptr};
@@ -117,7 +164,7 @@ ops::SizeOffsets::SizeOffsets(const TensorView& first, const TensorView& second,
     fail_value("the batches have ", first.shape[0], " and ", second.shape[0],
                " clouds; they must be equal");
   }
-  outputs = layouts(first);
+  outputs = layouts(args);
 }
 
 void ops::SizeOffsets::on_cpu(Buffers& buffers) const {
@@ -140,14 +187,17 @@ Prepared ops::SizeOffsets::plan(const Limits& /*limits*/) const {
   return call;
 }
 
-ops::FillBalls::FillBalls(const TensorView& found, bool marks_empty) {
+ops::FillBalls::FillBalls(const Args<TensorView>& args) {
+  const TensorView& found = args.found;
   device = found.device;
-  outputs = {layout(found, found.rank, {}, DType::int32)};
+  outputs = layouts(args);
+  if (!args.out) fail_value("out is missing; fill_balls works in place");
+  bind(0, *args.out, "idx");
   job_ = {.found = static_cast<const int*>(check_contiguous(found, "the balls", outputs[0])),
           .indices = nullptr,
           .elements = element_count(found),
           .width = check_size(columns_of(found), "nsample", 1, max_rows),
-          .marks_empty = marks_empty};
+          .marks_empty = args.marks_empty};
 }
 
 BallFilling ops::FillBalls::writing_to(const Buffers& buffers) const {
@@ -169,82 +219,58 @@ Prepared ops::FillBalls::plan(const Limits& /*limits*/) const {
   return call;
 }
 
-ops::BatchRows::BatchRows(const TensorView& indices, const std::optional<TensorView>& squares,
-                          const TensorView& point_offsets, const TensorView& query_offsets,
-                          const std::optional<EdgeOptions>& edges)
-    : lists_edges_(edges.has_value()) {
-  device = indices.device;
-  job_.queries =
-      check_rows(vicino::Clouds::packed(indices, query_offsets), index_names).clouds.batch;
-  job_.points = table_of(point_offsets, "point_offsets", device);
-  if (job_.points.rows != job_.queries.clouds + 1) {
-    fail_value("point_offsets has ", job_.points.rows, " entries, but query_offsets has ",
-               job_.queries.clouds + 1);
-  }
-  job_.points.packed = true;
-  job_.points.capacity = max_rows;
-  job_.width = check_size(columns_of(indices), "the number of neighbours", 0, max_rows);
-  job_.indices =
-      static_cast<const int*>(check_contiguous(indices, "indices", layouts(indices, nullptr)[0]));
-  if (squares) {
-    job_.squares =
-        check_contiguous(*squares, "squares", layout(indices, 2, {}, scalar_of(squares->dtype)));
-    job_.double_squares = squares->dtype == DType::float64;
-  }
-  job_.drops_own_row = edges && edges->drops_own_row;
-  job_.most = edges ? static_cast<int>(std::clamp<std::int64_t>(edges->most, 0, job_.width)) : 0;
-  outputs = layouts(indices, edges ? &unknown_size : nullptr);
+ops::BatchRows::BatchRows(const Args<TensorView>& args) : job_(check_neighbours(args, *this)) {
+  outputs = layouts(args);
 }
 
 void ops::BatchRows::on_cpu(Buffers& buffers) const {
-  NeighbourRows job = job_;
-  const auto for_each_query = [&](auto visit) {
-    cpu::parallel_each(job.queries.rows, ceil_div(1 << 14, job.width + 1),
-                       [&](int query) { visit(query, job.first_row_for(query)); });
-  };
-  if (!lists_edges_) {
-    return for_each_query([&](int query, int first_row) {
-      int* out = buffers.output<int>(0) + i64{query} * job.width;
-      for (int slot = 0; slot < job.width; ++slot) out[slot] = job.row_at(query, first_row, slot);
-    });
-  }
-  const cpu::Buffer<i64> offsets(job.queries.rows + 1);
-  job.offsets = offsets.data();
-  offsets[0] = 0;
-  for_each_query([&](int query, int first_row) {
-    int count = 0;
-    for (int slot = 0; slot < job.width; ++slot) count += job.row_at(query, first_row, slot) >= 0;
-    offsets[query + 1] = std::min(count, job.most);
-  });
-  std::partial_sum(job.offsets, job.offsets + job.queries.rows + 1, job.offsets);
-  job.out = buffers.allocate(2 * offsets[job.queries.rows]);
-  for_each_query([&](int query, int first_row) {
-    for (int slot = 0, number = 0; slot < job.width && number < job.most; ++slot) {
-      if (const int row = job.row_at(query, first_row, slot); row >= 0)
-        job.write_edge(query, number++, row);
-    }
+  for_each_query(job_, [&](int query, const Cloud& cloud) {
+    int* out = buffers.output<int>(0) + i64{query} * job_.width;
+    for (int slot = 0; slot < job_.width; ++slot) out[slot] = job_.row_at(query, cloud, slot);
   });
 }
 
 Prepared ops::BatchRows::plan(const Limits& /*limits*/) const {
   Prepared call = blank();
-  const int queries = job_.queries.rows;
-  const std::size_t offsets = call.reserve(lists_edges_ ? queries + 1 : 0, sizeof(i64));
-  const auto offsets_in = [=](const Buffers& buffers) { return buffers.scratch<i64>(offsets); };
-  const auto add = [&](Step step) {
-    call.launch(kernel_of(step), {ceil_div(queries, packed_threads / 32), packed_threads},
-                [=, given = job_](const Buffers& buffers) {
-                  NeighbourRows job = given;
-                  job.offsets = offsets_in(buffers);
-                  job.out = buffers.output(0);
-                  return job;
-                });
-  };
-  if (lists_edges_) {
-    add(count_edges);
-    add_list_allocation(call, queries, 2, offsets_in);
-  }
-  add(lists_edges_ ? write_edges : write_rows);
+  add_step(call, write_rows, job_);
+  return call;
+}
+
+ops::BatchEdges::BatchEdges(const Args<TensorView>& args)
+    : job_(check_neighbours(args.neighbours, *this)) {
+  job_.drops_own_row = args.drops_own_row;
+  job_.most = static_cast<int>(std::clamp<std::int64_t>(args.most, 0, job_.width));
+  outputs = layouts(args);
+  runs_when_empty = true;
+}
+
+void ops::BatchEdges::on_cpu(Buffers& buffers) const {
+  NeighbourRows job = job_;
+  const cpu::Buffer<i64> offsets(job.queries.rows + 1);
+  job.offsets = offsets.data();
+  offsets[0] = 0;
+  for_each_query(job, [&](int query, const Cloud& cloud) {
+    int count = 0;
+    for (int slot = 0; slot < job.width; ++slot) count += job.row_at(query, cloud, slot) >= 0;
+    offsets[query + 1] = std::min(count, job.most);
+  });
+  std::partial_sum(job.offsets, job.offsets + job.queries.rows + 1, job.offsets);
+  job.out = buffers.allocate(offsets[job.queries.rows]);
+  for_each_query(job, [&](int query, const Cloud& cloud) {
+    for (int slot = 0, number = 0; slot < job.width && number < job.most; ++slot) {
+      if (const int row = job.row_at(query, cloud, slot); row >= 0)
+        job.write_edge(query, number++, row);
+    }
+  });
+}
+
+Prepared ops::BatchEdges::plan(const Limits& /*limits*/) const {
+  Prepared call = blank();
+  call.reserve(job_.queries.rows + 1, sizeof(i64));
+  add_step(call, count_edges, job_);
+  add_list_allocation(call, job_.queries.rows,
+                      [](const Buffers& buffers) { return buffers.scratch<i64>(0); });
+  add_step(call, write_edges, job_);
   return call;
 }
 

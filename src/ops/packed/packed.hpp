@@ -6,15 +6,26 @@
 
 namespace vicino::ops {
 
-// From one or two sorted vectors of cloud numbers to their offsets, (clouds + 1, 2). It waits for
-// the GPU, and gets its output from Buffers::allocate.
+template <class View>
+struct CloudOffsetsArgs {
+  View batch;  // each row's cloud, sorted
+  Maybe<View> batch_y{};
+  Maybe<SizeOf<View>> batch_size{};
+  VICINO_FIELDS(CloudOffsetsArgs, batch, batch_y, batch_size)
+};
+
+// From one or two vectors of cloud numbers to their offsets, (clouds + 1, 2). It waits for the GPU.
 struct CloudOffsets final : Operator {
-  CloudOffsets(const TensorView& first, const std::optional<TensorView>& second,
-               std::optional<std::int64_t> clouds);
+  template <class View>
+  using Args = CloudOffsetsArgs<View>;
+  static constexpr OpInfo info{.name = "cloud_offsets", .outputs = {"offsets"}, .discrete = true};
+
+  explicit CloudOffsets(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& numbers, const SizeOf<View>& entries) {
-    return {layout(numbers, 0, {entries, 2}, DType::int64)};
+  static std::vector<View> layouts(const Args<View>& args) {
+    const SizeOf<View> entries = args.batch_size ? *args.batch_size + 1 : unknown_size<View>();
+    return {layout(args.batch, 0, {entries, 2}, DType::int64)};
   }
 
   void on_cpu(Buffers& buffers) const override;
@@ -29,13 +40,24 @@ struct CloudOffsets final : Operator {
   std::optional<std::int64_t> clouds_;
 };
 
+template <class View>
+struct SizeOffsetsArgs {
+  View first, second;
+  bool are_ends = false;
+  VICINO_FIELDS(SizeOffsetsArgs, first, second, are_ends)
+};
+
 // The same from two vectors of the clouds' sizes or ends, with no wait.
 struct SizeOffsets final : Operator {
-  SizeOffsets(const TensorView& first, const TensorView& second, bool are_ends);
+  template <class View>
+  using Args = SizeOffsetsArgs<View>;
+  static constexpr OpInfo info{.name = "size_offsets", .outputs = {"offsets"}, .discrete = true};
+
+  explicit SizeOffsets(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& sizes) {
-    return CloudOffsets::layouts(sizes, sizes.shape[0] + 1);
+  static std::vector<View> layouts(const Args<View>& args) {
+    return {layout(args.first, 0, {args.first.shape[0] + 1, 2}, DType::int64)};
   }
 
   void on_cpu(Buffers& buffers) const override;
@@ -45,9 +67,27 @@ struct SizeOffsets final : Operator {
   kernels::CloudSizes job_{};
 };
 
-// Its output, which the caller binds, keeps what it held for empty balls.
+template <class View>
+struct FillBallsArgs {
+  View found;  // by ball_query
+  Into<View> out{};
+  bool marks_empty = false;
+  VICINO_FIELDS(FillBallsArgs, found, out, marks_empty)
+};
+
+// For empty balls, `out` keeps what it held.
 struct FillBalls final : Operator {
-  FillBalls(const TensorView& found, bool marks_empty);
+  template <class View>
+  using Args = FillBallsArgs<View>;
+  static constexpr OpInfo info{
+      .name = "fill_balls", .outputs = {"indices"}, .in_torch = false, .contiguous = {"found"}};
+
+  explicit FillBalls(const Args<TensorView>& args);
+
+  template <class View>
+  static std::vector<View> layouts(const Args<View>& args) {
+    return {layout(args.found, args.found.rank, {}, DType::int32)};
+  }
 
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& limits) const override;
@@ -58,30 +98,69 @@ struct FillBalls final : Operator {
   kernels::BallFilling job_{};
 };
 
-struct EdgeOptions {
-  std::int64_t most;  // of one query
-  bool drops_own_row;
+// A search's results on a packed batch.
+template <class View>
+struct PackedNeighbours {
+  View indices;
+  Maybe<View> squares{};  // with these, a neighbour at a squared distance of 1e10 or more is none
+  Maybe<View> point_offsets, query_offsets;  // both are needed
+  SizeOf<View> point_count;
+  VICINO_FIELDS(PackedNeighbours, indices, squares, point_offsets, query_offsets, point_count)
 };
 
-// Counts a search's indices through the whole batch. With `edges`, it lists the neighbours that
-// exist, as int64 queries and then as many rows, waits for the GPU and allocates likewise.
+// Counts the indices through the whole batch.
 struct BatchRows final : Operator {
-  BatchRows(const TensorView& indices, const std::optional<TensorView>& squares,
-            const TensorView& point_offsets, const TensorView& query_offsets,
-            const std::optional<EdgeOptions>& edges);
+  template <class View>
+  using Args = PackedNeighbours<View>;
+  static constexpr OpInfo info{.name = "batch_rows",
+                               .outputs = {"rows"},
+                               .discrete = true,
+                               .contiguous = {"indices", "squares"}};
+
+  explicit BatchRows(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& indices, const SizeOf<View>* listed) {
-    if (listed != nullptr) return {layout(indices, 0, {*listed}, DType::int64)};
-    return {layout(indices, 2, {}, DType::int32)};
+  static std::vector<View> layouts(const Args<View>& args) {
+    return {layout(args.indices, 2, {}, DType::int32)};
   }
 
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& limits) const override;
 
  private:
-  kernels::NeighbourRows job_{};
-  bool lists_edges_;
+  kernels::NeighbourRows job_;
+};
+
+template <class View>
+struct BatchEdgesArgs {
+  PackedNeighbours<View> neighbours;
+  SizeOf<View> most;  // of one query
+  bool drops_own_row = false;
+  VICINO_FIELDS(BatchEdgesArgs, neighbours, most, drops_own_row)
+};
+
+// Lists the neighbours that exist, as queries and rows of the whole batch. It waits for the GPU.
+struct BatchEdges final : Operator {
+  template <class View>
+  using Args = BatchEdgesArgs<View>;
+  static constexpr OpInfo info{.name = "batch_edges",
+                               .outputs = {"edges"},
+                               .discrete = true,
+                               .contiguous = {"indices", "squares"},
+                               .counted_axis = 1};
+
+  explicit BatchEdges(const Args<TensorView>& args);
+
+  template <class View>
+  static std::vector<View> layouts(const Args<View>& args) {
+    return {layout(args.neighbours.indices, 0, {2, unknown_size<View>()}, DType::int64)};
+  }
+
+  void on_cpu(Buffers& buffers) const override;
+  Prepared plan(const Limits& limits) const override;
+
+ private:
+  kernels::NeighbourRows job_;
 };
 
 }  // namespace vicino::ops

@@ -31,17 +31,17 @@ void keep(PointIndex::Data& data, const ops::CheckedClouds& points) {
 
 }  // namespace
 
-ops::BuildIndex::BuildIndex(const vicino::Clouds& points, std::optional<double> radius, bool copies)
-    : copies(copies) {
-  check_radius(radius.value_or(0));
-  source = check_clouds(points, point_names);
+ops::BuildIndex::BuildIndex(const Args<TensorView>& args) : copies(args.copies) {
+  const double radius = args.radius.value_or(0);
+  check_radius(radius);
+  source = check_points(args.source, *this);
   types = {kernel_type(source.xyz.dtype), kernel_type(source.xyz.dtype)};
-  device = source.xyz.device;
-  data->radius = radius;
+  runs_when_empty = true;
+  data->radius = args.radius;
   // Its queries are not known. It is sized for a typical share of its points.
   const int rows = source.clouds.batch.rows;
-  data->shape = grid_shape(ball_limit(radius.value_or(0), true, types.scalar()), types.scalar(),
-                           rows, rows / 4);
+  data->shape =
+      grid_shape(ball_limit(radius, true, types.scalar()), types.scalar(), rows, rows / 4);
 }
 
 void ops::BuildIndex::on_cpu(Buffers& /*buffers*/) const {
@@ -105,9 +105,13 @@ Prepared ops::BuildIndex::plan(const Limits& /*limits*/) const {
   return call;
 }
 
+static ops::BuildIndex copying_build(const vicino::Clouds& points, std::optional<double> radius) {
+  return ops::BuildIndex({.source = ops::searched(points), .radius = radius, .copies = true});
+}
+
 std::size_t PointIndex::storage_size(const vicino::Clouds& points) {
-  return std::max(prepare(ops::BuildIndex(points, 1, true)).workspace,
-                  prepare(ops::BuildIndex(points, {}, true)).workspace);
+  return std::max(prepare(copying_build(points, 1)).workspace,
+                  prepare(copying_build(points, {})).workspace);
 }
 
 static auto built(const ops::BuildIndex& call, const Execution& execution) {
@@ -116,13 +120,21 @@ static auto built(const ops::BuildIndex& call, const Execution& execution) {
 }
 
 PointIndex::PointIndex(const vicino::Clouds& points, double radius, const Execution& execution)
-    : data_(built({points, radius, true}, execution)) {}
+    : data_(built(copying_build(points, radius), execution)) {}
 
 PointIndex::PointIndex(const vicino::Clouds& points, const Execution& execution)
-    : data_(built({points, std::nullopt, true}, execution)) {}
+    : data_(built(copying_build(points, {}), execution)) {}
 
 double PointIndex::radius() const { return data_->radius.value_or(INFINITY); }
 
-vicino::Clouds PointIndex::points() const { return ops::clouds_of(*this); }
+vicino::Clouds PointIndex::points() const {
+  const TensorView& xyz = data_->points.xyz;
+  const Batch& batch = data_->points.clouds.batch;
+  if (batch.table == nullptr) return xyz;
+  TensorView table(batch.table, batch.wide_table ? DType::int64 : DType::int32,
+                   {batch.table_size()}, xyz.device);
+  table.strides[0] = batch.table_stride;
+  return batch.packed ? vicino::Clouds::packed(xyz, table) : vicino::Clouds::padded(xyz, table);
+}
 
 }  // namespace vicino

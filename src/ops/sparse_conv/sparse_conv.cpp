@@ -25,11 +25,9 @@ int check_matrix(const TensorView& rows, const char* name, const TensorView& tab
   return ops::check_size(rows.shape[1], "the number of channels", 1, max_width);
 }
 
-int taps_in(const TensorView& table) {
-  return static_cast<int>(ops::taps_of(table.shape[0], table.device.is_cuda()));
-}
+int taps_in(const TensorView& table) { return static_cast<int>(ops::taps_of(table)); }
 
-Pairs check_tables(const ops::PairTables& tables) {
+Pairs check_tables(const ops::PairTables<TensorView>& tables) {
   for (const TensorView& table : {tables.written, tables.read}) {
     ops::check_tensor(table, "the map", tables.written.device, "the map");
     if (table.dtype != DType::int32 || table.rank != 2 || table.shape[0] > max_width ||
@@ -49,20 +47,22 @@ Pairs check_tables(const ops::PairTables& tables) {
 
 ops::SparseConv call_for(const SparseConvInputs& inputs, const SparseMap& map,
                          const SparseConvOptions& options) {
-  ops::PairTables tables{map.data().of_outputs, map.data().of_inputs,
-                         options.inverse && map.data().submanifold};
+  ops::PairTables<TensorView> tables{.written = map.data().of_outputs,
+                                     .read = map.data().of_inputs,
+                                     .submanifold = map.data().submanifold,
+                                     .mirrored = options.inverse && map.data().submanifold};
   if (options.inverse) std::swap(tables.written, tables.read);
-  return {inputs, tables, options.activation, options.negative_slope};
+  return ops::SparseConv({inputs.features, inputs.weight, inputs.bias, inputs.residual, tables,
+                          options.activation, options.negative_slope});
 }
 
 }  // namespace
 
-ops::SparseConv::SparseConv(const SparseConvInputs& inputs, const PairTables& tables,
-                            Activation activation, double negative_slope) {
-  const auto& [features, weight, bias, residual] = inputs;
-  const Pairs pairs = check_tables(tables);
-  const int channels = check_matrix(features, "features", tables.read);
-  const std::int64_t taps = taps_in(tables.written);
+ops::SparseConv::SparseConv(const Args<TensorView>& args) {
+  const auto& [features, weight, bias, residual, map, activation, negative_slope] = args;
+  const Pairs pairs = check_tables(map);
+  const int channels = check_matrix(features, "features", map.read);
+  const std::int64_t taps = taps_in(map.written);
   const std::int64_t filters = weight.shape[0];
   check_like(weight, "weight", layout(features, 0, {filters, taps, channels}, features.dtype),
              "features");
@@ -73,15 +73,15 @@ ops::SparseConv::SparseConv(const SparseConvInputs& inputs, const PairTables& ta
       .taps = static_cast<int>(taps),
       .finish = check_finish(activation, negative_slope, bias.has_value(), residual.has_value())};
   device = features.device;
-  outputs = layouts(weight, tables.written);
+  outputs = layouts(args);
   params = {.pairs = pairs,
             .features = strided(features),
             .weight = {strided(weight), weight.strides[1]},
             .bias = {},
             .residual = {},
             .out = nullptr};
-  schedule = Schedule::after(static_cast<int*>(tables.written.data), pairs.rows, layer.taps);
-  mirrored = tables.mirrored;
+  schedule = Schedule::after(static_cast<int*>(map.written.data), pairs.rows, layer.taps);
+  mirrored = map.mirrored;
   if (bias) {
     check_like(*bias, "bias", layout(weight, 1, {}, weight.dtype), "features");
     params.bias = {bias->data, 0, bias->strides[0]};
@@ -98,14 +98,13 @@ void ops::SparseConv::on_cpu(Buffers& buffers) const {
   cpu::sparse_conv(layer, own);
 }
 
-ops::SparseWeightGradient::SparseWeightGradient(const TensorView& features,
-                                                const TensorView& of_output,
-                                                const PairTables& tables) {
-  const Pairs pairs = check_tables(tables);
+ops::SparseWeightGradient::SparseWeightGradient(const Args<TensorView>& args) {
+  const auto& [features, of_output, map] = args;
+  const Pairs pairs = check_tables(map);
   layer = {.type = kernel_type(features.dtype),
-           .channels = check_matrix(features, "features", tables.read),
-           .filters = check_matrix(of_output, "the gradient", tables.written),
-           .taps = taps_in(tables.written),
+           .channels = check_matrix(features, "features", map.read),
+           .filters = check_matrix(of_output, "the gradient", map.written),
+           .taps = taps_in(map.written),
            .finish = {}};
   check_like(of_output, "the gradient", layout(of_output, 2, {}, features.dtype), "features");
   params = {.pairs = pairs,
@@ -113,7 +112,7 @@ ops::SparseWeightGradient::SparseWeightGradient(const TensorView& features,
             .of_output = strided(of_output),
             .out = nullptr};
   device = features.device;
-  outputs = layouts(features, of_output, layer.taps);
+  outputs = layouts(args);
 }
 
 void ops::SparseWeightGradient::on_cpu(Buffers& buffers) const {

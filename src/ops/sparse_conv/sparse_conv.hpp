@@ -15,19 +15,41 @@ inline constexpr int sparse_static_bytes = 3072;
 namespace ops {
 
 // The tables of SitePairs, for the sites that are written and for those that are read.
+template <class View>
 struct PairTables {
-  TensorView written;
-  TensorView read;
-  bool mirrored = false;  // the first one's taps are the weight's in the opposite order
+  View written, read;
+  bool submanifold = false;  // they are one table, which the inputs read with mirrored taps
+  bool mirrored = false;     // the taps of `written` are the weight's in the opposite order
+  VICINO_FIELDS(PairTables, written, read, submanifold, mirrored)
+};
+
+// On a GPU, a table of pairs is followed by its schedule.
+template <class View>
+SizeOf<View> taps_of(const View& table) {
+  return table.device.is_cuda() ? kernels::Schedule::taps_in(table.shape[0]) : table.shape[0];
+}
+
+template <class View>
+struct SparseConvArgs {
+  View features, weight;
+  Maybe<View> bias{}, residual{};
+  PairTables<View> map;
+  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  VICINO_FIELDS(SparseConvArgs, features, weight, bias, residual, map, activation, negative_slope)
 };
 
 struct SparseConv final : Operator {
-  SparseConv(const SparseConvInputs& inputs, const PairTables& tables, Activation activation,
-             double negative_slope = 0.01);
+  template <class View>
+  using Args = SparseConvArgs<View>;
+  static constexpr OpInfo info{.name = "sparse_conv", .outputs = {"values"}};
+
+  explicit SparseConv(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& weight, const View& written) {
-    return {layout(weight, 0, {written.shape[1], weight.shape[0]}, weight.dtype)};
+  static std::vector<View> layouts(const Args<View>& args) {
+    const View& weight = args.weight;
+    return {layout(weight, 0, {args.map.written.shape[1], weight.shape[0]}, weight.dtype)};
   }
 
   void on_cpu(Buffers& buffers) const override;
@@ -48,14 +70,28 @@ struct SparseConv final : Operator {
   bool mirrored;
 };
 
+template <class View>
+struct SparseWeightGradientArgs {
+  View features;
+  View gradient;  // of the values
+  PairTables<View> map;
+  VICINO_FIELDS(SparseWeightGradientArgs, features, gradient, map)
+};
+
 // Its sums have the same bits on every run.
 struct SparseWeightGradient final : Operator {
-  SparseWeightGradient(const TensorView& features, const TensorView& of_output,
-                       const PairTables& tables);
+  template <class View>
+  using Args = SparseWeightGradientArgs<View>;
+  static constexpr OpInfo info{.name = "sparse_weight_gradient", .outputs = {"of_weight"}};
+
+  explicit SparseWeightGradient(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& features, const View& of_output, std::int64_t taps) {
-    return {layout(features, 0, {of_output.shape[1], taps, features.shape[1]}, features.dtype)};
+  static std::vector<View> layouts(const Args<View>& args) {
+    const View& features = args.features;
+    return {layout(features, 0,
+                   {args.gradient.shape[1], taps_of(args.map.written), features.shape[1]},
+                   features.dtype)};
   }
 
   void on_cpu(Buffers& buffers) const override;

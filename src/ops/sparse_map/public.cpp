@@ -13,14 +13,20 @@ class Builder {
         owns_(!sites.device.is_cuda() || !(options.submanifold || options.capacity)) {
     map.sites = sites;
     map.shape = options.shape;
+    const ops::Windowed<TensorView> window{sites,           options.kernel,   options.stride,
+                                           options.padding, options.dilation, options.shape};
+    std::optional<TensorView> output_sites;
     if (!options.submanifold) {
-      const ops::WindowSites call(sites, options);
+      const ops::WindowSites call({window, options.capacity});
       const std::vector<TensorView> found = run(prepare(call));
-      map.sites = found[0];
+      output_sites = map.sites = found[0];
       map.needed = found[1];
       map.shape = call.shape;
+    } else if (options.capacity.value_or(sites.shape[0]) != sites.shape[0]) {
+      fail_value("capacity is ", *options.capacity, ", but a submanifold map keeps its ",
+                 sites.shape[0], " sites; leave it out");
     }
-    const std::vector<TensorView> tables = run(prepare(ops::SitePairs(sites, map.sites, options)));
+    const std::vector<TensorView> tables = run(prepare(ops::SitePairs({window, output_sites})));
     map.of_outputs = tables[0];
     map.of_inputs = tables[options.submanifold ? 0 : 1];
     map.submanifold = options.submanifold;

@@ -6,8 +6,9 @@ namespace vicino {
 namespace {
 
 using namespace kernels;
+using Window = ops::Windowed<TensorView>;
 
-SiteWindow check_window(const SparseMapOptions& options, bool backwards) {
+SiteWindow check_window(const Window& options, bool submanifold, bool backwards) {
   SiteWindow window{};
   window.backwards = backwards;
   for (int axis = 0; axis < 3; ++axis) {
@@ -16,7 +17,7 @@ SiteWindow check_window(const SparseMapOptions& options, bool backwards) {
     window.padding[axis] = ops::check_size(options.padding[axis], "padding", 0, max_step);
     const int dilation = ops::check_size(options.dilation[axis], "dilation", 1, max_step);
     window.set_dilation(axis, dilation);
-    if (!options.submanifold) continue;
+    if (!submanifold) continue;
     const int centre = window.size[axis] / 2 * dilation;
     if (window.size[axis] % 2 == 0 || window.stride[axis] != 1 ||
         (window.padding[axis] != 0 && window.padding[axis] != centre)) {
@@ -39,7 +40,7 @@ std::int64_t check_candidates(const SiteRows& sites, const SiteWindow& window) {
   return count;
 }
 
-std::optional<Cells> shape_across(const SparseMapOptions& options, bool backwards) {
+std::optional<Cells> shape_across(const Window& options, bool backwards) {
   if (!options.shape) return {};
   Cells shape;
   for (int axis = 0; axis < 3; ++axis) {
@@ -90,12 +91,12 @@ std::size_t slots_of(const MapPairs& job) {
   return job.outputs.table.size() + job.inputs.table.size() + 2;
 }
 
-MapConfig config_of(const SparseMapOptions& options) {
+MapConfig config_of(const Window& options, bool submanifold) {
   const auto axis = [&](int i) {
     return Axis{static_cast<int>(options.kernel[i]), static_cast<int>(options.stride[i]),
                 static_cast<int>(options.dilation[i])};
   };
-  return {axis(0), axis(1), axis(2), options.submanifold};
+  return {axis(0), axis(1), axis(2), submanifold};
 }
 
 // The last four are those of SitePairs, and any before them are those of WindowSites.
@@ -118,20 +119,18 @@ const cuda::Module& steps_of(const MapConfig& config) {
 
 }  // namespace
 
-ops::WindowSites::WindowSites(const TensorView& sites, const SparseMapOptions& options,
-                              bool backwards) {
-  const SiteRows rows = check_sites(sites, options.shape);
-  const SiteWindow window = check_window(options, backwards);
-  shape = shape_across(options, backwards);
+ops::WindowSites::WindowSites(const Args<TensorView>& args) {
+  const SiteRows rows = check_sites(args.window.sites, args.window.shape);
+  const SiteWindow window = check_window(args.window, false, args.backwards);
+  shape = shape_across(args.window, args.backwards);
   cells = {.source = {rows, window, check_shape(shape)},
            .candidates = check_candidates(rows, window),
            .most = std::int64_t{rows.count} * window.most_met(),
            .capacity = {}};
-  if (options.capacity) cells.capacity = check_size(*options.capacity, "capacity", 0, max_rows);
-  config = config_of(options);
-  config.submanifold = false;
-  device = sites.device;
-  outputs = layouts(sites, options.capacity.value_or(0));
+  if (args.capacity) cells.capacity = check_size(*args.capacity, "capacity", 0, max_rows);
+  config = config_of(args.window, false);
+  device = args.window.sites.device;
+  outputs = layouts(args);
 }
 
 Prepared ops::WindowSites::plan(const Limits& /*limits*/) const {
@@ -140,35 +139,29 @@ Prepared ops::WindowSites::plan(const Limits& /*limits*/) const {
   return call;
 }
 
-ops::SitePairs::SitePairs(const TensorView& input_sites,
-                          const std::optional<TensorView>& output_sites,
-                          const SparseMapOptions& options) {
-  const SiteRows from = check_sites(input_sites, options.shape);
-  const SiteWindow window = check_window(options, false);
+ops::SitePairs::SitePairs(const Args<TensorView>& args) {
+  const bool submanifold = !args.output_sites;
+  const SiteRows from = check_sites(args.window.sites, args.window.shape);
+  const SiteWindow window = check_window(args.window, submanifold, false);
+  device = args.window.sites.device;
   SiteRows to = from;
-  if (!options.submanifold) {
-    check_tensor(output_sites.value(), "the output's sites", input_sites.device, "sites");
-    to = check_sites(*output_sites, shape_across(options, false));
-  } else if (options.capacity.value_or(from.count) != from.count) {
-    fail_value("capacity is ", *options.capacity, ", but a submanifold map keeps its ", from.count,
-               " sites; leave it out");
+  if (args.output_sites) {
+    check_tensor(*args.output_sites, "the output's sites", device, "sites");
+    to = check_sites(*args.output_sites, shape_across(args.window, false));
   }
   // Most searches of the outputs' table fail, and a vacant slot ends those at once.
-  pairs = {
-      .inputs = {from, table_for(options.submanifold ? 0 : from.count, 3, from.count), nullptr},
-      .outputs = {to, table_for(to.count, options.submanifold ? 8 : 4, to.count), nullptr},
-      .window = window,
-      .submanifold = options.submanifold};
-  config = config_of(options);
-  device = input_sites.device;
-  outputs = layouts(input_sites, options.submanifold ? nullptr : &*output_sites, window.taps(),
-                    device.is_cuda());
+  pairs = {.inputs = {from, table_for(submanifold ? 0 : from.count, 3, from.count), nullptr},
+           .outputs = {to, table_for(to.count, submanifold ? 8 : 4, to.count), nullptr},
+           .window = window,
+           .submanifold = submanifold};
+  config = config_of(args.window, submanifold);
+  outputs = layouts(args);
 }
 
 void ops::SitePairs::on_cpu(Buffers& buffers) const {
   const cpu::Buffer<u32> slots(slots_of(pairs));
   cpu::fill(slots.data(), 0xff, slots_of(pairs) * sizeof(u32));
-  for (const int side : {0, 1}) {
+  for (int side = 0; side < (pairs.submanifold ? 1 : 2); ++side) {
     const std::size_t bytes = element_count(outputs[side]) * sizeof(int);
     cpu::prefer_huge_pages(buffers.output(side), bytes);
     cpu::fill(buffers.output(side), 0xff, bytes);

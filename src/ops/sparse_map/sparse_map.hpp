@@ -9,14 +9,37 @@
 namespace vicino {
 namespace ops {
 
-// The output sites of a strided map, and the number that is needed. With `backwards`, they are all
-// the input sites that `sites` would read.
+// What both calls of a map know: its input sites, and a window with conv3d's meanings.
+template <class View>
+struct Windowed {
+  View sites;
+  Cells kernel{}, stride{1, 1, 1}, padding{}, dilation{1, 1, 1};
+  Maybe<Cells> shape{};  // of the input
+  VICINO_FIELDS(Windowed, sites, kernel, stride, padding, dilation, shape)
+};
+
+template <class View>
+struct WindowSitesArgs {
+  Windowed<View> window;
+  Maybe<SizeOf<View>> capacity{};
+  bool backwards = false;  // find all the input sites that `sites` would read, as outputs
+  VICINO_FIELDS(WindowSitesArgs, window, capacity, backwards)
+};
+
+// The output sites of a strided map, and the number that is needed.
 struct WindowSites final : Operator {
-  WindowSites(const TensorView& sites, const SparseMapOptions& options, bool backwards = false);
+  template <class View>
+  using Args = WindowSitesArgs<View>;
+  static constexpr OpInfo info{
+      .name = "window_sites", .outputs = {"sites", "needed"}, .discrete = true};
+
+  explicit WindowSites(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& given, const SizeOf<View>& found) {
-    return {layout(given, 0, {found, 4}, DType::int32), layout(given, 0, {}, DType::int32)};
+  static std::vector<View> layouts(const Args<View>& args) {
+    const View& sites = args.window.sites;
+    return {layout(sites, 0, {or_unknown<View>(args.capacity), 4}, DType::int32),
+            layout(sites, 0, {}, DType::int32)};
   }
 
   void on_cpu(Buffers& buffers) const override { cells.on_cpu(buffers); }
@@ -27,22 +50,34 @@ struct WindowSites final : Operator {
   kernels::MapConfig config;
 };
 
-// For each tap and output site the input's row, and for each tap and input site the output's. A
-// submanifold map has no sites of its own, and needs only the first table. On a GPU, each table
-// is followed by its schedule.
+template <class View>
+struct SitePairsArgs {
+  Windowed<View> window;
+  Maybe<View> output_sites{};  // without them, the map is submanifold
+  VICINO_FIELDS(SitePairsArgs, window, output_sites)
+};
+
+// The kernel map (spconv's indice pairs): for each tap and output site the input's row, and for
+// each tap and input site the output's. A submanifold map needs only the first table. On a GPU,
+// each table is followed by its schedule.
 struct SitePairs final : Operator {
-  SitePairs(const TensorView& input_sites, const std::optional<TensorView>& output_sites,
-            const SparseMapOptions& options);
+  template <class View>
+  using Args = SitePairsArgs<View>;
+  static constexpr OpInfo info{
+      .name = "site_pairs", .outputs = {"of_outputs", "of_inputs"}, .discrete = true};
+
+  explicit SitePairs(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& inputs, const View* outputs, std::int64_t taps,
-                                   bool on_gpu) {
-    const std::int64_t lines = on_gpu ? kernels::Schedule::lines_for(taps) : taps;
-    const auto table = [&](const SizeOf<View>& rows) {
-      return layout(inputs, 0, {lines, rows}, DType::int32);
+  static std::vector<View> layouts(const Args<View>& args) {
+    const View& inputs = args.window.sites;
+    const std::int64_t taps = args.window.kernel[0] * args.window.kernel[1] * args.window.kernel[2];
+    const std::int64_t lines = inputs.device.is_cuda() ? kernels::Schedule::lines_for(taps) : taps;
+    const auto table = [&](const View& sites) {
+      return layout(inputs, 0, {lines, sites.shape[0]}, DType::int32);
     };
-    if (outputs == nullptr) return {table(inputs.shape[0]), table(0)};
-    return {table(outputs->shape[0]), table(inputs.shape[0])};
+    if (!args.output_sites) return {table(inputs)};
+    return {table(*args.output_sites), table(inputs)};
   }
 
   void on_cpu(Buffers& buffers) const override;

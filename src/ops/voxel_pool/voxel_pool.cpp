@@ -12,18 +12,38 @@ namespace vicino {
 
 using namespace kernels;
 
-ops::VoxelPool::VoxelPool(const TensorView& features, const TensorView& voxel_of_point,
-                          std::int64_t count, const VoxelPoolOptions& options, bool with_winners)
-    : with_winners(with_winners) {
+// A batch's rows as one list. Any other tensor is left for the checks to refuse.
+static TensorView without_batch(TensorView tensor, int rank, const char* name) {
+  if (tensor.rank != rank + 1) return tensor;
+  auto& shape = tensor.shape;
+  auto& strides = tensor.strides;
+  if (shape[0] > 1 && shape[1] > 1 && strides[0] != shape[1] * strides[1])
+    fail_value(name, " has gaps between its clouds; each must follow the one before in memory");
+  strides = {strides[shape[1] > 1 ? 1 : 0], strides[2]};
+  shape = {shape[0] * shape[1], shape[2]};
+  tensor.rank = rank;
+  return tensor;
+}
+
+ops::VoxelPool::VoxelPool(const Args<TensorView>& args) : with_winners(args.with_winners) {
+  TensorView features = args.features;
+  TensorView voxel_of_point = args.voxel_of_point;
+  if (features.rank == 3 && features.shape[0] == voxel_of_point.shape[0]) {
+    features = without_batch(features, 2, "features");
+    voxel_of_point = without_batch(voxel_of_point, 1, "voxel_of_point");
+  }
+  const std::int64_t count = args.count;
   check_tensor(voxel_of_point, "voxel_of_point", features.device, "features");
   check_integers(voxel_of_point, "voxel_of_point");
   if (features.rank != 2 || voxel_of_point.rank != 1 ||
       features.shape[0] != voxel_of_point.shape[0]) {
-    fail_value("features has shape ", shape_of(features), ", and voxel_of_point ",
-               shape_of(voxel_of_point), "; they must be (N, C) and (N)");
+    fail_value("features has shape ", shape_of(args.features), ", and voxel_of_point ",
+               shape_of(args.voxel_of_point),
+               "; they must be (N, C) and (N), or (B, P, C) and (B, P)");
   }
-  const auto reduction = check_choice<Reduction>(options.reduce, Reduce::mean, "reduce", "Reduce");
-  config = {{kernel_type(features.dtype), options.deterministic && adds(reduction)}, reduction};
+  const auto reduction = check_choice<Reduction>(args.reduce, Reduce::mean, "reduce", "Reduce");
+  config = {{kernel_type(features.dtype), adds(reduction) && args.deterministic.is_on()},
+            reduction};
   params = {.features = strided(features),
             .indices = strided(voxel_of_point),
             .wide_indices = voxel_of_point.dtype == DType::int64,
@@ -34,7 +54,7 @@ ops::VoxelPool::VoxelPool(const TensorView& features, const TensorView& voxel_of
             .winners = nullptr,
             .scatter = {}};
   device = features.device;
-  outputs = layouts(features, count, with_winners);
+  outputs = layouts(args);
   for (int row = 0; !device.is_cuda() && row < params.rows; ++row) {
     if (const i64 index = params.raw_index(row); index < -1 || index >= count) {
       fail_value("voxel_of_point holds ", index, ", but count is ", count,
@@ -96,7 +116,8 @@ Prepared ops::VoxelPool::plan(const Limits& /*limits*/) const {
                 });
   };
   call.steps.emplace_back(
-      [=, voxels = params.voxels, winners = element_count(outputs[2])](Buffers& buffers) {
+      [=, voxels = params.voxels,
+       winners = with_winners ? element_count(outputs[0]) : 0](Buffers& buffers) {
         cuda::fill(counts_in(buffers), 0, voxels * sizeof(int), buffers.execution.stream);
         cuda::fill(buffers.output(2), 0xff, winners * sizeof(int), buffers.execution.stream);
       });
@@ -109,12 +130,15 @@ Prepared ops::VoxelPool::plan(const Limits& /*limits*/) const {
 
 std::size_t voxel_pool_workspace_size(const TensorView& features, const TensorView& voxel_of_point,
                                       std::int64_t count, const VoxelPoolOptions& options) {
-  return prepare(ops::VoxelPool(features, voxel_of_point, count, options)).workspace;
+  return prepare(ops::VoxelPool(
+                     {features, voxel_of_point, count, options.reduce, {options.deterministic}}))
+      .workspace;
 }
 
 void voxel_pool(const TensorView& features, const TensorView& voxel_of_point, const TensorView& out,
                 const VoxelPoolOptions& options, const Execution& execution) {
-  ops::VoxelPool call(features, voxel_of_point, out.shape[0], options);
+  ops::VoxelPool call(
+      {features, voxel_of_point, out.shape[0], options.reduce, {options.deterministic}});
   call.bind(0, out, "out");
   run(call, execution);
 }

@@ -6,19 +6,32 @@
 
 namespace vicino::ops {
 
-// Its outputs are the values, the rows in each voxel, and for each value the lowest row that holds
-// it, or -1. Unless they are wanted, those winners have no channels.
+template <class View>
+struct VoxelPoolArgs {
+  View features, voxel_of_point;
+  SizeOf<View> count;
+  Reduce reduce = Reduce::mean;
+  Deterministic deterministic{};
+  bool with_winners = false;  // for each value, the lowest row that holds it, or -1
+  VICINO_FIELDS(VoxelPoolArgs, features, voxel_of_point, count, reduce, deterministic, with_winners)
+};
+
 struct VoxelPool final : Operator {
-  VoxelPool(const TensorView& features, const TensorView& voxel_of_point, std::int64_t count,
-            const VoxelPoolOptions& options, bool with_winners = false);
+  template <class View>
+  using Args = VoxelPoolArgs<View>;
+  static constexpr OpInfo info{.name = "voxel_pool", .outputs = {"values", "counts", "winners"}};
+
+  explicit VoxelPool(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& features, const SizeOf<View>& count,
-                                   bool with_winners) {
+  static std::vector<View> layouts(const Args<View>& args) {
+    const View& features = args.features;
     const SizeOf<View>& channels = size_from_end(features, 1);
-    return {layout(features, 0, {count, channels}, features.dtype),
-            layout(features, 0, {count}, DType::int32),
-            layout(features, 0, {count, with_winners ? channels : 0}, DType::int32)};
+    std::vector views{layout(features, 0, {args.count, channels}, features.dtype),
+                      layout(features, 0, {args.count}, DType::int32)};
+    if (args.with_winners)
+      views.push_back(layout(features, 0, {args.count, channels}, DType::int32));
+    return views;
   }
 
   void on_cpu(Buffers& buffers) const override;

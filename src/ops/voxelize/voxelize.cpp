@@ -6,9 +6,8 @@ namespace vicino {
 
 using namespace kernels;
 
-ops::Voxelize::Voxelize(const vicino::Clouds& points, const VoxelGrid& grid,
-                        std::optional<std::int64_t> capacity) {
-  const CheckedClouds checked = check_clouds(points, point_names);
+ops::Voxelize::Voxelize(const Args<TensorView>& args) {
+  const CheckedClouds checked = check_points(args.source, *this);
   if (checked.clouds.axes != 3) {
     fail_value("points has shape ", shape_of(checked.xyz), "; voxels need 3 coordinates");
   }
@@ -17,26 +16,25 @@ ops::Voxelize::Voxelize(const vicino::Clouds& points, const VoxelGrid& grid,
                       .type = kernel_type(checked.xyz.dtype),
                       .size = {},
                       .origin = {},
-                      .bounds = check_shape(grid.shape)},
+                      .bounds = check_shape(args.shape)},
            .candidates = rows,
            .most = rows,
            .capacity = {}};
-  if (capacity) cells.capacity = check_size(*capacity, "capacity", 0, max_rows);
+  if (args.capacity) cells.capacity = check_size(*args.capacity, "capacity", 0, max_rows);
 
   const DType scalar = scalar_of(checked.xyz.dtype);
   const auto rounded = [&](double value) {
     return scalar == DType::float64 ? value : static_cast<float>(value);
   };
   for (int axis = 0; axis < 3; ++axis) {
-    const double size = cells.source.size[axis] = grid.size[axis];
-    const double origin = cells.source.origin[axis] = grid.origin[axis];
+    const double size = cells.source.size[axis] = args.size[axis];
+    const double origin = cells.source.origin[axis] = args.origin[axis];
     if (!(rounded(size) > 0) || std::isinf(rounded(size)))
       fail_value("size has ", size, "; it must be finite and above 0 in ", scalar);
     if (!std::isfinite(rounded(origin)))
       fail_value("origin has ", origin, "; it must be finite in ", scalar);
   }
-  device = checked.xyz.device;
-  outputs = layouts(checked.xyz, capacity.value_or(0));
+  outputs = layouts(args);
 }
 
 void ops::Voxelize::on_cpu(Buffers& buffers) const {
@@ -63,12 +61,13 @@ Prepared ops::Voxelize::plan(const Limits& /*limits*/) const {
 }
 
 std::size_t voxelize_workspace_size(const vicino::Clouds& points) {
-  return prepare(ops::Voxelize(points, {{1, 1, 1}}, 0)).workspace;
+  return prepare(ops::Voxelize({.source = ops::searched(points), .capacity = 0})).workspace;
 }
 
 void voxelize(const vicino::Clouds& points, const VoxelGrid& grid, const VoxelOutputs& outputs,
               const Execution& execution) {
-  ops::Voxelize call(points, grid, outputs.sites.shape[0]);
+  ops::Voxelize call(
+      {ops::searched(points), grid.size, grid.origin, grid.shape, outputs.sites.shape[0]});
   call.bind(0, outputs.sites, "outputs.sites");
   call.bind(1, outputs.needed, "outputs.needed");
   call.bind(2, outputs.voxel_of_point, "outputs.voxel_of_point");

@@ -1,16 +1,31 @@
 #pragma once
 
+#include "points/search.hpp"
 #include "voxels/distinct.hpp"
 
 namespace vicino::ops {
 
-// Its outputs are the sites, the number that is needed, and each point's site.
+template <class View>
+struct VoxelizeArgs {
+  Searched<View> source;
+  std::array<double, 3> size{1, 1, 1}, origin{};
+  Maybe<Cells> shape{};
+  Maybe<SizeOf<View>> capacity{};
+  VICINO_FIELDS(VoxelizeArgs, source, size, origin, shape, capacity)
+};
+
 struct Voxelize final : Operator {
-  Voxelize(const vicino::Clouds& points, const VoxelGrid& grid,
-           std::optional<std::int64_t> capacity);
+  template <class View>
+  using Args = VoxelizeArgs<View>;
+  static constexpr OpInfo info{
+      .name = "voxelize", .outputs = {"sites", "needed", "voxel_of_point"}, .discrete = true};
+
+  explicit Voxelize(const Args<TensorView>& args);
 
   template <class View>
-  static std::vector<View> layouts(const View& points, const SizeOf<View>& sites) {
+  static std::vector<View> layouts(const Args<View>& args) {
+    const View& points = args.source.points;
+    const SizeOf<View> sites = or_unknown<View>(args.capacity);
     return {layout(points, 0, {sites, 4}, DType::int32), layout(points, 0, {}, DType::int32),
             per_row(points, {}, DType::int32)};
   }

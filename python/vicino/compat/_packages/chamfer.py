@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from vicino import _points
+from vicino.compat import _calls
 from vicino.compat._coordinates import check_clouds
 
 __all__ = ["backward", "forward"]
@@ -12,7 +12,7 @@ def forward(xyz1: Tensor, xyz2: Tensor) -> list[Tensor]:
     """Each side's squared distances to the other, and then each side's int32 indices."""
     check_clouds(3, xyz1=xyz1, xyz2=xyz2)
     a, b = xyz1.detach(), xyz2.detach()
-    searches = _points.knn(b, a, 1), _points.knn(a, b, 1)
+    searches = _calls.knn(b, a, 1), _calls.knn(a, b, 1)
     distances = [squares[..., 0].clone() for _, squares in searches]
     return [*distances, *(indices[..., 0].clamp(min=0) for indices, _ in searches)]
 

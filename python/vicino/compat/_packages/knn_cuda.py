@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from vicino import _points
+from vicino.compat import _calls
 from vicino.compat._coordinates import check_clouds
 
 __all__ = ["KNN"]
@@ -26,5 +26,5 @@ class KNN(torch.nn.Module):
         check_clouds(3, ref=points, query=queries)
         if self.k > points.shape[1]:
             raise ValueError(f"k is {self.k}, but ref has only {points.shape[1]} points")
-        indices, squares = _points.knn(points, queries, self.k)
+        indices, squares = _calls.knn(points, queries, self.k)
         return turned(squares.sqrt()).contiguous(), turned(indices.clamp(min=0).long()).contiguous()

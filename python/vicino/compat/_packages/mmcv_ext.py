@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from vicino import _points
+from vicino.compat import _calls
 from vicino.compat._coordinates import as_float32, check_clouds
 from vicino.compat._packages import pointnet2_batch as batch
 from vicino.compat._packages import pointnet2_stack as stack
@@ -74,7 +75,7 @@ def stack_ball_query_forward(*tensors: Tensor, max_radius: float, nsample: int) 
 
 @batch.wrapper
 def knn_forward(xyz: Tensor, new_xyz: Tensor, idx: Tensor, dist2: Tensor) -> None:
-    indices, squares = _points.knn(xyz, new_xyz, idx.shape[2])
+    indices, squares = _calls.knn(xyz, new_xyz, idx.shape[2])
     idx.copy_(indices.where(squares < 1e10, 0))
     dist2.copy_(squares.clamp(max=1e10))
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vicino import _points
+from vicino.compat import _calls
 from vicino.compat import pointnet2_utils as utils
 from vicino.compat._coordinates import check_clouds
 from vicino.compat._packages import mmcv_ext, pointnet2_stack
@@ -63,7 +63,7 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
     clouds = xyz, xyz if center_xyz is None else center_xyz
     points, queries = (cloud.detach().mT if transposed else cloud.detach() for cloud in clouds)
     check_clouds(3, xyz=points, center_xyz=queries)
-    indices, squares = _points.knn(points, queries, k)
+    indices, squares = _calls.knn(points, queries, k)
     found: Tensor = indices.where(squares < 1e10, 0).mT.contiguous()
     return found
 

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vicino import _core, _points
+from vicino._ops import eager
 from vicino._watch import is_traced
+from vicino.compat import _calls
 from vicino.compat._coordinates import as_float32, check_clouds
 from vicino.compat._packages import pointnet2_ext as ext
 
@@ -46,7 +47,7 @@ def adding(gradient: Callable[..., Tensor]) -> Callable[..., None]:
 def fill_balls(idx: Tensor, found: Tensor, marks_empty: bool = False) -> None:
     """A short ball repeats its first index. An empty one keeps its row, or starts with -1."""
     if not is_traced(idx, found) and idx.dtype == torch.int32 and idx.is_contiguous():
-        _core.fill_balls(idx, found.contiguous(), marks_empty)
+        eager.fill_balls(found, out=idx, marks_empty=marks_empty)
         return
     filled = found.maximum(found[..., :1])  # indices ascend, so the first is the least
     idx.copy_(filled.where(filled >= 0, idx))
@@ -58,7 +59,7 @@ def ball_query_wrapper(
     b: int, n: int, m: int, radius: float, nsample: int, new_xyz: Tensor, xyz: Tensor, idx: Tensor
 ) -> None:
     check_clouds(3, xyz=xyz, new_xyz=new_xyz)
-    fill_balls(idx, _points.ball_query(xyz, new_xyz, as_float32(radius), nsample, closed=False)[0])
+    fill_balls(idx, _calls.ball_query(xyz, new_xyz, as_float32(radius), nsample)[0])
 
 
 @wrapper

@@ -6,8 +6,7 @@ Callers wrap these in autograd functions, whose results must be no views.
 import torch
 from torch import Tensor
 
-from vicino import _points
-from vicino.compat import pointnet2_utils
+from vicino.compat import _calls, pointnet2_utils
 from vicino.compat._coordinates import check_clouds
 
 __all__ = [
@@ -29,7 +28,7 @@ gather_points = pointnet2_utils.gather_operation
 def sample_all(xyz: Tensor, count: int) -> Tensor:
     """As the later extensions do, which skip no point near the origin."""
     check_clouds(3, xyz=xyz)
-    indices: Tensor = _points.sample(xyz.detach(), count, ceiling=1e10, ends_at_duplicates=True)
+    indices: Tensor = _calls.sample(xyz.detach(), count, ceiling=1e10)
     return indices.clamp(min=0)
 
 
@@ -54,7 +53,7 @@ group_points_grad = gather_points_grad
 def three_nn(unknown: Tensor, known: Tensor) -> list[Tensor]:
     """Squared distances, and indices."""
     check_clouds(3, unknown=unknown, known=known)
-    indices, squares = _points.knn(known.detach(), unknown.detach(), 3)
+    indices, squares = _calls.knn(known.detach(), unknown.detach(), 3)
     return [squares, indices.clamp(min=0)]
 
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from vicino import _points
+from vicino.compat import _calls
 from vicino.compat._coordinates import as_float32
 from vicino.compat._packages.pointnet2_batch import (
     farthest_point_sampling_wrapper,
@@ -30,9 +30,7 @@ def pair_of(queries: Tensor, query_counts: Tensor, points: Tensor, counts: Tenso
 def ball_query_wrapper(b: int, m: int, radius: float, nsample: int, *tensors: Tensor) -> None:
     """Indices count within a cloud. An empty ball starts with -1."""
     *clouds, idx = tensors
-    found, _ = pair_of(*clouds).search(
-        _points.ball_query, as_float32(radius), nsample, closed=False
-    )
+    found, _ = pair_of(*clouds).search(_calls.ball_query, as_float32(radius), nsample)
     fill_balls(idx, found, marks_empty=True)
 
 
@@ -70,14 +68,14 @@ def three_nn_wrapper(*tensors: Tensor) -> None:
     """Indices count through the batch."""
     *clouds, dist2, idx = tensors
     pair = pair_of(*clouds)
-    indices, squares = pair.search(_points.knn, 3)
+    indices, squares = pair.search(_calls.knn, 3)
     dist2.copy_(squares)
     idx.copy_(pair.in_batch(indices.clamp(min=0)))
 
 
 @wrapper
 def three_interpolate_wrapper(features: Tensor, idx: Tensor, weight: Tensor, out: Tensor) -> None:
-    out.copy_(_points.gather(features, idx, weight.contiguous()))
+    out.copy_(_calls.weighted_sums(features, idx, weight))
 
 
 @wrapper

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from vicino import _points
+from vicino.compat import _calls
 from vicino.compat._coordinates import check_clouds
 from vicino.compat._packed import Pair, from_ends, sample_each
 
@@ -32,7 +33,7 @@ def knn_query(
         new_xyz, new_offset = xyz, offset
     check_clouds(2, xyz=xyz, new_xyz=new_xyz)
     pair = Pair(xyz, new_xyz, *from_ends(offset, new_offset))
-    indices, squares = pair.search(_points.knn, nsample)
+    indices, squares = pair.search(_calls.knn, nsample)
     return pair.in_batch(indices, squares), squares.clamp(max=1e10).sqrt()
 
 
@@ -83,7 +84,7 @@ def interpolation(
     wide = feat.to(torch.promote_types(feat.dtype, torch.float32))
     weights = (distances + 1e-8).reciprocal().to(wide.dtype)
     rows = idx.where(idx >= 0, len(feat) - 1)
-    sums: Tensor = _points.gather(wide, rows, weights / weights.sum(1, True))
+    sums: Tensor = _calls.weighted_sums(wide, rows, weights / weights.sum(1, True))
     return sums
 
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from vicino import _points
+from vicino.compat import _calls
 from vicino.compat._coordinates import check_clouds
 
 __all__ = ["distCUDA2"]
@@ -11,5 +11,5 @@ __all__ = ["distCUDA2"]
 def distCUDA2(points: Tensor) -> Tensor:
     """The mean squared distance to the 3 nearest other points, of which duplicates count."""
     check_clouds(2, points=points)
-    squares: Tensor = _points.knn(points.detach(), points.detach(), 4)[1]
+    squares: Tensor = _calls.knn(points.detach(), points.detach(), 4)[1]
     return squares[:, 1:].sum(1) / 3

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch._jit_internal import is_scripting
 
-from vicino._torch.voxels import pool
+from vicino._watch import operators
 
 __all__ = [
     "gather_coo",
@@ -116,7 +116,9 @@ def scatter_mean(
 
 
 def extreme_rows(src: Tensor, index: Tensor, count: int, how: str) -> tuple[Tensor, Tensor]:
-    values, _, winners = pool(src.reshape(len(src), -1), index, count, how, True)
+    values, _, winners = operators(src, index).voxel_pool(
+        src.reshape(len(src), -1), index, count=count, reduce=how, with_winners=True
+    )
     shape = count, *src.shape[1:]
     return values.view(shape), winners.long().where(winners >= 0, len(src)).view(shape)
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from vicino._voxels import SparseMap, calls_for
+from vicino._voxels import SparseMap
+from vicino._watch import operators
 from vicino.compat.spconv.pytorch.core import SparseConvTensor
 from vicino.compat.spconv.pytorch.modules import SparseModule
 
@@ -42,7 +43,7 @@ class Pairs(NamedTuple):
         (inputs, shape), (outputs, _) = sides[:: -1 if self.transposed else 1]
         inputs, outputs = (pad(sites, (0, lacking)) for sites in (inputs, outputs))
         made = SparseMap.__new__(SparseMap)
-        made._link(inputs, None if self.is_subm else outputs, window, shape + ones, None)
+        made._link(inputs, None if self.is_subm else outputs, **named(window), shape=shape + ones)
         return self._replace(map=made)
 
 
@@ -50,10 +51,16 @@ class TransposedMap(SparseMap):
     """From all the sites that the given ones would read, which are its `sites`, to those."""
 
     def __init__(self, sites: Tensor, window: list[list[int]], shape: list[int]) -> None:
-        self.sites, self._needed = calls_for(sites).window_sites(sites, *window, shape, None, True)
+        self.sites, self._needed = operators(sites).window_sites(
+            sites, **named(window), shape=shape, backwards=True
+        )
         sides = zip(shape, *window, strict=True)
         self.shape = tuple((n - 1) * s - 2 * p + d * (k - 1) + 1 for n, k, s, p, d in sides)
-        self._link(self.sites, sites, window, list(self.shape), None)
+        self._link(self.sites, sites, **named(window), shape=list(self.shape))
+
+
+def named(window: list[list[int]]) -> Any:
+    return dict(zip(("kernel", "stride", "padding", "dilation"), window, strict=True))
 
 
 def per_axis(value: Any, ndim: int, name: str) -> list[int]:

@@ -1,0 +1,38 @@
+// Every operator. One that is listed here gets its Python function, its torch operator and its type
+// stub, and the tests of bad values then ask for its cases.
+#pragma once
+
+#include "ops/ball_lists/ball_lists.hpp"
+#include "ops/ball_pool/ball_pool.hpp"
+#include "ops/conv2d/conv2d.hpp"
+#include "ops/farthest_points/farthest_points.hpp"
+#include "ops/gather/gather.hpp"
+#include "ops/grouped_mlp/grouped_mlp.hpp"
+#include "ops/knn/knn.hpp"
+#include "ops/lift/lift.hpp"
+#include "ops/max_pool2d/max_pool2d.hpp"
+#include "ops/normals/normals.hpp"
+#include "ops/packed/packed.hpp"
+#include "ops/sparse_conv/sparse_conv.hpp"
+#include "ops/sparse_map/sparse_map.hpp"
+#include "ops/voxel_pool/voxel_pool.hpp"
+#include "ops/voxelize/voxelize.hpp"
+
+namespace vicino::ops {
+
+template <class... Ops>
+struct OperatorList {
+  // Calls `visit.template operator()<Op>()` for each.
+  template <class Visit>
+  static void for_each(Visit visit) {
+    (visit.template operator()<Ops>(), ...);
+  }
+};
+
+using Registry = OperatorList<BallPool, PoolGradient, BallQuery, RadiusSearch, Knn, Normals,
+                              FarthestPoints, Gather, GatherGradient, Interpolate, Lift, GroupedMlp,
+                              GroupedMlpGradient, Conv2d, ConvTranspose2d, MaxPool2d, Voxelize,
+                              VoxelPool, WindowSites, SitePairs, SparseConv, SparseWeightGradient,
+                              CloudOffsets, SizeOffsets, FillBalls, BatchRows, BatchEdges>;
+
+}  // namespace vicino::ops
