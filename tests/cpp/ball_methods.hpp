@@ -17,13 +17,13 @@ struct Method {
   bool scan;
   bool spread = false;
   bool sieve = false;
-  int part = BallChoice{}.part;
+  int shard_size = BallChoice{}.shard_size;
 
   BallChoice choice(const SearchProblem& search) const {
     BallChoice choice = choose_method(search, limits, scan);
     choice.spread = spread;
     choice.sieve = sieve;
-    choice.part = part;
+    choice.shard_size = shard_size;
     return choice;
   }
   void run(const BallOperator& call, const Buffers& buffers) const {
@@ -47,7 +47,7 @@ void for_each_method(const BallOperator& call, Check check) {
         check(Method{nullptr, limits, scan});
         if (!scan && params.cap == kernels::no_cap) {
           SCOPED_TRACE("small parts");
-          check(Method{.on_cpu = nullptr, .limits = limits, .scan = false, .part = 8});
+          check(Method{.on_cpu = nullptr, .limits = limits, .scan = false, .shard_size = 8});
         }
         if (!scan || params.points.wide() || params.points.batch.packed) continue;
         SCOPED_TRACE("sieve");
