@@ -1,4 +1,4 @@
-// The cost model that ranks plans.
+// The cost model that ranks plans, in cycles. docs/internals/cost-models.md explains it.
 #include <algorithm>
 #include <cmath>
 
@@ -9,60 +9,95 @@ namespace {
 
 using namespace kernels;
 
-// Rates are for one multiprocessor and one cycle.
-constexpr double shared_rate = 128;  // bytes
-constexpr double memory_rate = 12;
-constexpr double cluster_rate = 13;
-constexpr double tma_share = 1 / 1.06;  // of the rate of L2
-constexpr double load_latency = 900;    // cycles
-constexpr double launch_cycles = 3000;
+// benchmarks/fit_cost_model.py reads and fits these, so keep them as one `double` to a line.
+// A rate is in bytes for each cycle of one multiprocessor.
+struct Costs {
+  double shared_rate = 128;
+  double memory_rate = 12;
+  double l2_peak_rate = 64;
+  double l2_busy_rate = 48;  // when all multiprocessors read
+  double load_latency_cycles = 900;
+  double launch_cycles = 3000;
+  double direct_fmas_per_cycle = 8;
+  double direct_term_cycles = 100;  // the latency of each term of one output
+  double depthwise_output_instructions = 3;
+  double depthwise_load_instructions = 5;
+  double depthwise_weight_instructions = 12;  // to stage one in shared memory
+  double depthwise_setup_instructions = 150;
+  double depthwise_exposed_share = 0.3;  // of the shorter of compute and memory time
+  double grouped_block_cycles = 2500;
+  double tiled_step_cycles = 200;
+  double tiled_block_cycles = 2500;
+  double tiled_accumulator_cycles = 12;  // in the epilogue, for each of a thread's
+  double stem_pixel_cycles = 6;          // for a warp to load a pixel in each lane
+  double stem_exposed_warps = 4;         // so few resident warps double the time
+  double stem_weight_rate = 30;
+  double stem_turn_cycles = 500;
+  double tma_slowdown = 1.06;  // beside plain loads from L2
+  double hopper_refill_latencies = 1.5;
+  double hopper_exposed_share = 0.1;  // of the shared-memory and L2 times
+  double hopper_tile_cycles = 300;
+  double hopper_chunk_store_cycles = 6;  // these three are for each pixel of a tile
+  double hopper_element_store_cycles = 20;
+  double hopper_drain_cycles = 4;
+  double hopper_first_patch_rate = 40;
+  double split_k_cycles = 200;
+  double split_k_rate = 13;
 
-// Bytes from L2, when `busy` of the GPU's multiprocessors are reading.
-double l2_rate(double busy) { return std::min(64.0, 48 / busy); }
+  // `busy` is the share of the GPU's multiprocessors that are reading.
+  double l2_rate(double busy) const { return std::min(l2_peak_rate, l2_busy_rate / busy); }
+};
 
-// Blocks that run at once. A cluster stays within one group of about 16 multiprocessors, and a GPU
-// is a few multiprocessors short of whole groups.
+// Blocks that run at once. A cluster stays within one GPC of about 16 multiprocessors, and a GPU is
+// a few multiprocessors short of whole GPCs.
 double room_for_clusters(int size, const Limits& limits) {
   return limits.multiprocessors * (size <= 2 ? 1 : (16 - 16 % size) / 17.5);
 }
 
-// Multiply-adds.
+// Multiply-adds for each cycle of one multiprocessor.
 double math_rate(const Tile& tile, const Limits& limits) {
   if (tile.multiplier == Multiplier::fma) return limits.fma_rate;
   return limits.mma_rate * 2.0 / size_of(tile.type);
 }
 
-double cycles(const DirectConv& kernel, const Extent& extent, const Limits& limits) {
+double cycles(const DirectConv& kernel, const Extent& extent, const Limits& limits,
+              const Costs& c) {
   const double products = 1.0 * extent.out_pixels() * kernel.layer.all_filters() *
                           kernel.layer.taps() * kernel.layer.channels;
-  return products / 8 / limits.multiprocessors +
-         100.0 * kernel.layer.taps() * kernel.layer.channels;
+  return products / c.direct_fmas_per_cycle / limits.multiprocessors +
+         c.direct_term_cycles * kernel.layer.taps() * kernel.layer.channels;
 }
 
-// It is bound by its instructions, of which a multiprocessor issues four warps' in a cycle, or by
-// memory. A block's own time counts once, or more if few are resident.
-double cycles(const DepthwiseConv& kernel, const Extent& extent, const Limits& limits) {
+// The kernel is bound by memory or by instruction issue, which is four warps a cycle. A block's
+// latency counts once.
+double cycles(const DepthwiseConv& kernel, const Extent& extent, const Limits& limits,
+              const Costs& c) {
   const Layer& layer = kernel.layer;
   const double each = std::ceil(1.0 * kernel.blocks(extent) / limits.multiprocessors);
   const double outputs = 1.0 * kernel.rows * kernel.columns * kernel.width;
   const double loads = 1.0 * kernel.input_rows() * kernel.input_columns();
   const double staged = std::ceil(1.0 * kernel.channels * layer.taps() / kernel.threads);
-  const double instructions =
-      outputs * (layer.taps() + 3) + loads * (kernel.width + 5) + 12 * staged + 150;
-  // Unless channels are the input's outer axis, short runs of them waste parts of sectors.
+  const double instructions = outputs * (layer.taps() + c.depthwise_output_instructions) +
+                              loads * (kernel.width + c.depthwise_load_instructions) +
+                              c.depthwise_weight_instructions * staged +
+                              c.depthwise_setup_instructions;
+  // Unless channels are the input's outer axis, short runs of them waste some of each 32-byte
+  // sector.
   const double run = kernel.channels * size_of(layer.type);
   const double waste = kernel.channels == 1 ? 1 : (std::ceil(run / 32) * 32 + 16) / run;
   const double read = loads * kernel.threads * kernel.width * size_of(layer.type) * waste;
-  const double work = each * (instructions * kernel.threads / 128 + read / shared_rate);
+  const double work = each * (instructions * kernel.threads / 128 + read / c.shared_rate);
   // Memory is a little faster where a block has whole pixels.
   const bool is_cut = kernel.channels > 1 && kernel.channels < layer.groups;
   const double moving = (1.0 * extent.in_pixels() + extent.out_pixels()) * layer.groups *
-                        size_of(layer.type) * (is_cut ? 1 + 2 / run : 1) / memory_rate /
+                        size_of(layer.type) * (is_cut ? 1 + 2 / run : 1) / c.memory_rate /
                         limits.multiprocessors;
-  return std::max(work, moving) + 0.3 * std::min(work, moving) + instructions + 2 * load_latency;
+  return std::max(work, moving) + c.depthwise_exposed_share * std::min(work, moving) +
+         instructions + 2 * c.load_latency_cycles;
 }
 
-double cycles(const GroupedConv& kernel, const Extent& extent, const Limits& limits) {
+double cycles(const GroupedConv& kernel, const Extent& extent, const Limits& limits,
+              const Costs& c) {
   const Tile& tile = kernel.tile;
   const auto blocks = static_cast<double>(kernel.blocks(extent));
   const double each = std::ceil(blocks / limits.multiprocessors);
@@ -71,12 +106,12 @@ double cycles(const GroupedConv& kernel, const Extent& extent, const Limits& lim
   const double reads = 2.0 * tile.m * tile.n * kernel.layer.taps() * kernel.layer.x.stride +
                        1.0 * kernel.patch_at() * tile.m / tile.warp_m();
   const double work =
-      reads / shared_rate +
-      kernel.shared_bytes() / l2_rate(std::min(1.0, blocks / limits.multiprocessors));
-  return each * work + std::ceil(each / resident) * 2500 / std::sqrt(resident);
+      reads / c.shared_rate +
+      kernel.shared_bytes() / c.l2_rate(std::min(1.0, blocks / limits.multiprocessors));
+  return each * work + std::ceil(each / resident) * c.grouped_block_cycles / std::sqrt(resident);
 }
 
-double cycles(const TiledConv& kernel, const Extent& extent, const Limits& limits) {
+double cycles(const TiledConv& kernel, const Extent& extent, const Limits& limits, const Costs& c) {
   const Tile& tile = kernel.tile;
   const auto blocks = static_cast<double>(kernel.blocks(extent));
   const double each = std::ceil(blocks / limits.multiprocessors);
@@ -90,18 +125,19 @@ double cycles(const TiledConv& kernel, const Extent& extent, const Limits& limit
   const double reads = warps * (tile.warp_m() + tile.warp_n()) * tile.row_bytes();
   const double work =
       std::max({1.0 * tile.m * tile.n * tile.k / math_rate(tile, limits),
-                (reads + tile.stage_bytes()) / shared_rate,
-                tile.stage_bytes() / l2_rate(std::min(1.0, blocks / limits.multiprocessors))});
+                (reads + tile.stage_bytes()) / c.shared_rate,
+                tile.stage_bytes() / c.l2_rate(std::min(1.0, blocks / limits.multiprocessors))});
   // What a block waits for, the other resident blocks can fill. Turing prefetches one step only.
   const int ahead = std::min(tile.stages - 1, limits.has_async_copies() ? 8 : 1);
   const double stall =
-      200 + (ahead == 0 ? load_latency : std::max(0.0, load_latency / ahead - work));
-  const double ends = 2500 + 12.0 * tile.sums_per_thread();
+      c.tiled_step_cycles +
+      (ahead == 0 ? c.load_latency_cycles : std::max(0.0, c.load_latency_cycles / ahead - work));
+  const double ends = c.tiled_block_cycles + c.tiled_accumulator_cycles * tile.sums_per_thread();
   const double waiting = kernel.steps() * stall + ends;
   return each * kernel.steps() * work + std::ceil(each / resident) * waiting / std::sqrt(resident);
 }
 
-double cycles(const StemConv& kernel, const Extent& extent, const Limits& limits) {
+double cycles(const StemConv& kernel, const Extent& extent, const Limits& limits, const Costs& c) {
   const Tile& tile = kernel.tile;
   const double tiles = 1.0 * kernel.tiles_down(extent) * kernel.tiles_across();
   const double each = std::ceil(tiles / limits.multiprocessors);
@@ -109,15 +145,18 @@ double cycles(const StemConv& kernel, const Extent& extent, const Limits& limits
   const double warps = tile.threads / 32.0;
   const double math =
       std::max(1.0 * tile.m * tile.n * tile.k / math_rate(tile, limits),
-               warps * (tile.warp_m() + tile.warp_n()) * tile.row_bytes() / shared_rate);
-  const double moving = warps * (6.0 * kernel.pixels_per_thread() + tile.sums_per_thread() / 2.0);
+               warps * (tile.warp_m() + tile.warp_n()) * tile.row_bytes() / c.shared_rate);
+  const double moving =
+      warps * (c.stem_pixel_cycles * kernel.pixels_per_thread() + tile.sums_per_thread() / 2.0);
   // With few warps resident, loads and stores no longer hide behind the others' products.
-  const double exposed = 1 + 4 / (kernel.resident_blocks() * warps);
-  return each * (kernel.steps() * math + moving) * exposed + resident * kernel.patch_at() / 30 +
-         std::ceil(each / resident) * 500;
+  const double exposed = 1 + c.stem_exposed_warps / (kernel.resident_blocks() * warps);
+  return each * (kernel.steps() * math + moving) * exposed +
+         resident * kernel.patch_at() / c.stem_weight_rate +
+         std::ceil(each / resident) * c.stem_turn_cycles;
 }
 
-double cycles(const HopperConv& kernel, const Extent& extent, const Limits& limits) {
+double cycles(const HopperConv& kernel, const Extent& extent, const Limits& limits,
+              const Costs& c) {
   const auto blocks = static_cast<int>(kernel.blocks(extent, limits.multiprocessors));
   const double turns =
       ceil_div(kernel.tiles_down(extent), blocks / kernel.splits / kernel.tiles_across());
@@ -130,41 +169,54 @@ double cycles(const HopperConv& kernel, const Extent& extent, const Limits& limi
   const double loaded = patches + (kernel.keeps_weights() ? weights / turns : weights);
 
   const double tensor = products * pixels / 2;
-  const double shared = (products * (64 + pixels) * 32 + loaded + 4 * pixels * 128) / shared_rate;
-  const double l2 =
-      loaded / tma_share / l2_rate(std::min(1.0, 1.0 * blocks / limits.multiprocessors));
+  const double shared = (products * (64 + pixels) * 32 + loaded + 4 * pixels * 128) / c.shared_rate;
+  const double l2 = loaded / (1 / c.tma_slowdown) /
+                    c.l2_rate(std::min(1.0, 1.0 * blocks / limits.multiprocessors));
   // A slot is refilled only once the step after it has begun.
   const int slots =
       kernel.has_halo() ? kernel.weight_slots : std::min(kernel.weight_slots, kernel.patch_slots);
-  const double latency =
-      kernel.keeps_weights() ? 0 : kernel.steps() * 1.5 * load_latency / (slots - 1);
+  const double latency = kernel.keeps_weights() ? 0
+                                                : kernel.steps() * c.hopper_refill_latencies *
+                                                      c.load_latency_cycles / (slots - 1);
   // Each turn of a gather waits for its loads. The patches of phases can run out as weights do.
   const int places = kernel.patches() * kernel.patch_bytes() / kernel.row_bytes;
   double patch_wait = 0;
   if (kernel.gathers) {
-    patch_wait = ceil_div(places, kernel.gathering_threads) * 1.5 * load_latency;
+    patch_wait = ceil_div(places, kernel.gathering_threads) * c.hopper_refill_latencies *
+                 c.load_latency_cycles;
   } else if (kernel.has_halo() && kernel.block_patches() > 1) {
-    patch_wait = 1.5 * load_latency / std::max(kernel.patch_slots - 1, 1);
+    patch_wait =
+        c.hopper_refill_latencies * c.load_latency_cycles / std::max(kernel.patch_slots - 1, 1);
   }
-  const double storing = kernel.stores_by_tma() ? 0 : pixels * (kernel.stages_outputs() ? 6 : 20);
+  const double storing = kernel.stores_by_tma()
+                             ? 0
+                             : pixels * (kernel.stages_outputs() ? c.hopper_chunk_store_cycles
+                                                                 : c.hopper_element_store_cycles);
   const double tile = std::max({tensor, shared, l2, latency, kernel.patch_loads() * patch_wait}) +
-                      0.1 * (shared + l2) + 300 + storing;
+                      c.hopper_exposed_share * (shared + l2) + c.hopper_tile_cycles + storing;
   const double sent = 128 * pixels * sizeof(float) * (kernel.splits - 1) / kernel.splits;
-  const double exchange = sent == 0 ? 0 : 200 + sent / cluster_rate;
-  return waves * (turns * tile + exchange + (kernel.gathers ? patch_wait : 0) + 4 * pixels +
-                  kernel.patches() * kernel.patch_bytes() / 40.0);
+  const double exchange = sent == 0 ? 0 : c.split_k_cycles + sent / c.split_k_rate;
+  return waves * (turns * tile + exchange + (kernel.gathers ? patch_wait : 0) +
+                  c.hopper_drain_cycles * pixels +
+                  kernel.patches() * kernel.patch_bytes() / c.hopper_first_patch_rate);
+}
+
+double cycles(const ConvProblem& problem, const ConvPlan& plan, const Limits& limits,
+              const Costs& c) {
+  const Packed packed = plan_packing(problem.layer, plan.packing, problem.params, nullptr);
+  const double packing = plan.packs() ? c.launch_cycles + 2.0 * packed.pack.bytes() /
+                                                              c.memory_rate / limits.multiprocessors
+                                      : 0;
+  return packing +
+         std::visit(
+             [&](const auto& kernel) { return cycles(kernel, packed.conv.extent, limits, c); },
+             plan.kernel);
 }
 
 }  // namespace
 
 double estimated_cycles(const ConvProblem& problem, const ConvPlan& plan, const Limits& limits) {
-  const Packed packed = plan_packing(problem.layer, plan.packing, problem.params, nullptr);
-  const double packing = plan.packs() ? launch_cycles + 2.0 * packed.pack.bytes() / memory_rate /
-                                                            limits.multiprocessors
-                                      : 0;
-  return packing +
-         std::visit([&](const auto& kernel) { return cycles(kernel, packed.conv.extent, limits); },
-                    plan.kernel);
+  return cycles(problem, plan, limits, Costs{});
 }
 
 }  // namespace vicino::conv

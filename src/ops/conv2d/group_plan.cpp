@@ -1,4 +1,4 @@
-// The loops for layers of many small groups.
+// Plans the depthwise and the grouped kernel, for layers of many small groups.
 #include <algorithm>
 #include <bit>
 #include <climits>
@@ -58,7 +58,11 @@ PlanOrReason plan_depthwise(const ConvProblem& problem, const ConvConfig& config
   while (config.block_n % width != 0) width /= 2;
   if (config.block_n < 1 || config.block_n / width > config.threads)
     return concat("has an odd size; block_n must be from 1 to ", width * config.threads);
-  const DepthwiseConv kernel{layer, rows, width, config.block_n, config.threads};
+  const DepthwiseConv kernel{.layer = layer,
+                             .rows = rows,
+                             .width = width,
+                             .channels = config.block_n,
+                             .threads = config.threads};
   if (std::max(kernel.input_rows(), kernel.input_columns()) > max_span)
     return concat("gives a thread more than ", max_span,
                   " pixels of input along one axis. Use the direct loop.");
@@ -86,12 +90,12 @@ PlanOrReason plan_grouped(const ConvProblem& problem, const ConvConfig& config,
            "threads";
   }
   GroupedConv kernel{
-      layer,
-      {layer.type, Multiplier::mma, config.block_m, config.block_n, 16, 1, config.threads},
-      false};
+      .layer = layer,
+      .tile = {layer.type, Multiplier::mma, config.block_m, config.block_n, 16, 1, config.threads},
+      .short_taps = false};
   if (!kernel.pairs()) return if_it_fits(problem, config, problem.packing, kernel, limits);
 
-  // Packing pads each group to a chunk. That does no harm to a weight, but would part the pairs.
+  // Packing pads each group to a chunk. That does no harm to a weight, but would split the pairs.
   const Strides& x = params.x.strides;
   if (!has_runs_of(params.x, layer.type, chunk_bytes) || x.x <= 0 || x.x > INT_MAX ||
       x.y != params.extent.width * x.x)
@@ -99,7 +103,7 @@ PlanOrReason plan_grouped(const ConvProblem& problem, const ConvConfig& config,
   kernel.short_taps =
       !layer.transposed && std::bit_cast<u64>(params.weight.data) % chunk_bytes == 0 &&
       params.weight.strides == Strides::channels_last(layer.channels, layer.y.taps, layer.x.taps);
-  return if_it_fits(problem, config, {false, !kernel.short_taps}, kernel, limits);
+  return if_it_fits(problem, config, {.x = false, .weight = !kernel.short_taps}, kernel, limits);
 }
 
 std::vector<ConvConfig> group_configs(const ConvProblem& problem) {

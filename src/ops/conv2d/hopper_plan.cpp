@@ -12,6 +12,9 @@ using namespace kernels;
 constexpr int max_box = 256;  // TMA's limit on each side of a box
 constexpr int gathering_block = HopperConv::threads - 32 + HopperConv::gathering_threads;
 constexpr int max_patch_slots = 8;
+constexpr int max_halo_slots = 4;
+constexpr int max_usual_stages = 18;  // of weights
+constexpr int slot_barrier_bytes = 16;
 constexpr int max_splits = 8;  // the largest cluster that every Hopper GPU runs
 
 // Why these loops cannot run this problem with any tile, or null.
@@ -22,7 +25,7 @@ const char* why_not_hopper(const ConvProblem& problem, const Limits& limits) {
   if (size_of(layer.type) != 2 && !problem.tf32)
     return "takes only float16, bfloat16, and float32 with tf32=True";
   if (layer.groups != 1) return "takes only one group";
-  // A part of a transposed convolution may start or end anywhere.
+  // A phase of a transposed convolution may start or end anywhere.
   const MapSpec range = as_im2col({}, layer.y, layer.x, extent);
   const auto is_far = [](int corner) { return corner < -128 || corner > 127; };
   if (!layer.y.suits_tma(extent.pad_top) || !layer.x.suits_tma(extent.pad_left) ||
@@ -128,22 +131,22 @@ PlanOrReason plan_hopper(const ConvProblem& problem, const ConvConfig& config,
     return limits.lacks_shared(kernel.shared_bytes(), "fewer stages or a smaller tile");
   }
   // Patches get the memory that is left, as far as it helps.
-  const int slot_bytes = kernel.patches() * kernel.patch_room() + 16;
-  kernel.patch_slots = std::min(kernel.has_halo() ? 4 : max_patch_slots,
+  const int slot_bytes = kernel.patches() * kernel.patch_room() + slot_barrier_bytes;
+  kernel.patch_slots = std::min(kernel.has_halo() ? max_halo_slots : max_patch_slots,
                                 2 + (limits.shared_bytes - kernel.shared_bytes()) / slot_bytes);
   if (splits > 1) kernel.patch_slots = std::min(kernel.patch_slots, kernel.patch_loads());
-  return ConvPlan{
-      config,
-      {problem.packing.x && !kernel.gathers, problem.packing.weight && !kernel.transposed_weights},
-      kernel};
+  return ConvPlan{config,
+                  {.x = problem.packing.x && !kernel.gathers,
+                   .weight = problem.packing.weight && !kernel.transposed_weights},
+                  kernel};
 }
 
 namespace {
 
-// Gives it the most stages that fit. Streamed weights leave patches as many slots, unless the
-// patches have halos, and last for many steps. Split sums are only for tiles that are too few.
+// Gives the weights the most stages that fit. Streamed weights leave the patches as many slots,
+// unless those have halos and so last for many steps. Split-K must fit in one wave.
 bool choose_stages(ConvConfig& config, const ConvProblem& problem, const Limits& limits) {
-  for (config.stages = 18; config.stages >= 2; --config.stages) {
+  for (config.stages = max_usual_stages; config.stages >= 2; --config.stages) {
     const PlanOrReason result = plan_hopper(problem, config, limits);
     const auto* plan = std::get_if<ConvPlan>(&result);
     if (plan == nullptr) continue;
@@ -178,12 +181,12 @@ std::vector<ConvConfig> hopper_configs(const ConvProblem& problem, const Limits&
       if (!can_split(problem.layer, splits)) continue;
       for (const int filters : {128, 64}) {
         for (int rows = 32; rows >= 1; --rows) {
-          ConvConfig config{rows * strip_width * 128 / filters,
-                            filters,
-                            splits * step_channels(problem.layer),
-                            0,
-                            threads,
-                            loop};
+          ConvConfig config{.block_m = rows * strip_width * 128 / filters,
+                            .block_n = filters,
+                            .block_k = splits * step_channels(problem.layer),
+                            .stages = 0,
+                            .threads = threads,
+                            .loop = loop};
           if (choose_stages(config, problem, limits)) configs.push_back(config);
         }
       }

@@ -1,4 +1,4 @@
-// Which tiles a sparse layer can run on. They depend on the layer alone.
+// The tiles that a sparse layer can run on, best guess first, by fixed rules and no cost model.
 #include <bit>
 
 #include "ops/sparse_conv/sparse_conv.hpp"
@@ -8,12 +8,28 @@ namespace {
 
 using namespace kernels;
 
+constexpr int registers_per_sm = 65536;
+
+struct NarrowShape {
+  int max_filters;  // of a block
+  int threads;
+  int row_registers;  // that a thread has for gathered rows
+};
+
+struct WideShape {
+  int rows;         // of a tile
+  int max_filters;  // likewise
+  int threads;
+  int resident;  // blocks on a multiprocessor
+};
+
 class Candidates {
  public:
   Candidates(const SparseLayer& layer, const Limits& limits) : layer_(layer), limits_(limits) {}
 
-  // With weights that stay in shared memory.
-  void add_narrow(int widest, int threads, int row_registers) {
+  // A tile for narrow.cuh, whose weights stay in shared memory.
+  void add_narrow(NarrowShape shape) {
+    const auto [widest, threads, row_registers] = shape;
     if (!limits_.has_mma(layer_.type)) return;
     const int k = layer_.channels <= 16 ? 16 : round_up(layer_.channels, 32);
     const int n = std::min<int>(widest, std::max(std::bit_ceil<u32>(layer_.filters), 16U));
@@ -21,14 +37,16 @@ class Candidates {
     const SparseTiles config{layer_,
                              {layer_.type, Multiplier::mma, group_rows, n, k, in_flight, threads}};
     // Each slice of the filters gathers the rows again.
-    if (in_flight > 0 && layer_.filters <= 2 * n && n / 2 + row_registers + 16 <= 65536 / threads &&
+    if (in_flight > 0 && layer_.filters <= 2 * n &&
+        n / 2 + row_registers + 16 <= registers_per_sm / threads &&
         config.shared_bytes() + sparse_static_bytes <= limits_.shared_bytes) {
       add(config.tile);
     }
   }
 
-  // With as many stages as leave room for `resident` blocks on a multiprocessor.
-  void add_wide(int m, int widest, int threads, int resident) {
+  // A tile for wide.cuh or hopper.cuh, with as many stages as leave room for `resident` blocks.
+  void add_wide(WideShape shape) {
+    const auto [m, widest, threads, resident] = shape;
     const bool mma = limits_.has_mma(layer_.type);
     const bool wgmma = mma && limits_.has_wgmma();
     const int row_bytes = round_up(layer_.channels * size_of(layer_.type), 64);
@@ -46,7 +64,8 @@ class Candidates {
         most_stages, (limits_.shared_bytes / resident - sparse_static_bytes) / tile.stage_bytes());
     if (tile.stages >= (wgmma ? 3 : 2) && tile.warps_cover_it() &&
         tile.sums_per_thread() + 32 <=
-            std::min(65536 / ((threads + (wgmma ? gathering_threads : 0)) * resident), 192)) {
+            std::min(registers_per_sm / ((threads + (wgmma ? gathering_threads : 0)) * resident),
+                     192)) {
       add(tile);
     }
   }
@@ -67,19 +86,23 @@ class Candidates {
 std::vector<Tile> ops::sparse_tiles(const SparseLayer& layer, const Limits& limits, bool few_rows) {
   Candidates all(layer, limits);
   const bool wgmma = limits.has_wgmma() && limits.has_mma(layer.type);
-  if (layer.channels <= 16 && layer.filters <= 32) all.add_narrow(32, 1024, 24);
-  if (layer.channels <= 32 && layer.filters <= 32) all.add_narrow(32, 768, 32);
-  if (few_rows) all.add_wide(64, 64, 128, 2);
-  if (layer.channels <= 32 || !wgmma) all.add_narrow(64, 512, 64);
+  if (layer.channels <= 16 && layer.filters <= 32)
+    all.add_narrow({.max_filters = 32, .threads = 1024, .row_registers = 24});
+  if (layer.channels <= 32 && layer.filters <= 32)
+    all.add_narrow({.max_filters = 32, .threads = 768, .row_registers = 32});
+  if (few_rows) all.add_wide({.rows = 64, .max_filters = 64, .threads = 128, .resident = 2});
+  if (layer.channels <= 32 || !wgmma)
+    all.add_narrow({.max_filters = 64, .threads = 512, .row_registers = 64});
   if (wgmma) {
-    if (layer.filters <= 64) all.add_wide(128, 64, 256, 2);
-    all.add_wide(256, 128, 512, 1);
-    all.add_wide(128, 256, 256, 1);
-    all.add_wide(128, 128, 256, 1);
-    all.add_wide(64, 128, 128, 2);
+    if (layer.filters <= 64)
+      all.add_wide({.rows = 128, .max_filters = 64, .threads = 256, .resident = 2});
+    all.add_wide({.rows = 256, .max_filters = 128, .threads = 512, .resident = 1});
+    all.add_wide({.rows = 128, .max_filters = 256, .threads = 256, .resident = 1});
+    all.add_wide({.rows = 128, .max_filters = 128, .threads = 256, .resident = 1});
+    all.add_wide({.rows = 64, .max_filters = 128, .threads = 128, .resident = 2});
   } else {
-    all.add_wide(128, 128, 128, 2);
-    all.add_wide(64, 128, 128, 1);
+    all.add_wide({.rows = 128, .max_filters = 128, .threads = 128, .resident = 2});
+    all.add_wide({.rows = 64, .max_filters = 128, .threads = 128, .resident = 1});
   }
   return all.tiles;
 }
