@@ -1,4 +1,4 @@
-// From a ball's candidates in the grid to lists of the points that it keeps.
+// Turns a ball's candidates in the grid into lists of hits. See docs/internals/balls.md.
 #pragma once
 
 #include "balls/ball_walk.cuh"
@@ -38,17 +38,17 @@ VICINO_DEVICE void hits_in_order(const Walk& start, int cloud_size, int cap, Que
   }
 }
 
-// The same lists, without the grid. Returns whether it finished: under a cap that the queue can
-// keep, it gives up after `patience` points, and has then used nothing.
+// Makes the same lists by scanning the cloud, and returns whether it finished. It gives up after
+// `scan_limit` points, before any call of `use`, if the queue can hold the cap.
 template <class T, class Scalar, class Queue, class Use>
 VICINO_DEVICE bool hits_of_whole_cloud(const SearchParams& search, const Ball<Scalar>& ball,
-                                       int patience, Queue queue, Use use) {
+                                       int scan_limit, Queue queue, Use use) {
   constexpr int in_flight = 2;
   const Cloud cloud{ball.cloud_id, ball.first_row, ball.cloud_size};
   for (int first = 0, left = search.cap; first < cloud.size && left > 0;) {
     for (; first < cloud.size && queue.size() < left && queue.has_room_for(32 * in_flight);
          first += 32 * in_flight) {
-      if (first >= patience) return false;
+      if (first >= scan_limit) return false;
       Point<Scalar> points[in_flight];
       VICINO_UNROLL
       for (int i = 0; i < in_flight; ++i) {
@@ -71,14 +71,14 @@ VICINO_DEVICE bool hits_of_whole_cloud(const SearchParams& search, const Ball<Sc
 
 // How many of a cloud's first points to test before turning to the grid.
 template <GridConfig config>
-VICINO_DEVICE int patience_for(int cap, int candidates, int cloud_size) {
+VICINO_DEVICE int scan_limit_for(int cap, int candidates, int cloud_size) {
   constexpr int most_kept = config.queue / 2;
   if (config.cap == CapMethod::in_order && cap > most_kept) {
-    // Most candidates miss, so `repeats` overstates the traversals several times.
+    // Most candidates miss, so `repeats` overstates the number of traversals several times.
     const i64 repeats = (min(cap, candidates) - 1) / most_kept;
     return repeats * candidates > 8 * i64{cloud_size} ? no_index : 0;
   }
-  // A ball that may hold much of its cloud is likely to fill up at once.
+  // A ball that may hold much of its cloud probably reaches its cap among the first points.
   const int few = 8 * cap + 64;
   const bool likely = candidates > 4 * few && i64{few} * candidates >= i64{cap} * cloud_size;
   return config.skips_crowds && likely ? few : 0;
@@ -94,8 +94,8 @@ VICINO_DEVICE void for_each_hit_list(const SearchParams& search, const GridAcces
   static_assert(config.queue / 2 >= Walk::batch);
   if constexpr (config.cap == CapMethod::in_order || config.skips_crowds) {
     using T = Stored<config.coordinates.points>;
-    const int patience = patience_for<config>(search.cap, end, ball.cloud_size);
-    if (patience > 0 && hits_of_whole_cloud<T>(search, ball, patience, queue, use)) return;
+    const int scan_limit = scan_limit_for<config>(search.cap, end, ball.cloud_size);
+    if (scan_limit > 0 && hits_of_whole_cloud<T>(search, ball, scan_limit, queue, use)) return;
   }
   const Walk start(ball, grid, begin, end);
   if constexpr (config.cap == CapMethod::in_order) {

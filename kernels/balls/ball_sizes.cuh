@@ -1,5 +1,5 @@
-// Lets two kernels agree on which of them delivers a maximum's gradient. Only the GPU knows how
-// large the balls were: fetching costs by the neighbour, and sending by the query.
+// Gathering a maximum's gradient beats scattering it only when balls are small. The host does not
+// know their sizes, so it launches both kernels. Each reads the counts, and one of them exits.
 #pragma once
 
 #include "balls/collector_params.hpp"
@@ -7,7 +7,7 @@
 
 namespace vicino::kernels {
 
-// Every warp looks at the same 32 queries.
+// Every warp samples the same 32 queries, so both kernels reach the same decision.
 VICINO_DEVICE bool balls_are_small(const BallSizes& sizes) {
   constexpr int break_even = 16;  // neighbours, as measured on an H100
   const u32 fraction = (lane_id() + 1U) * 0x9e3779b1U;

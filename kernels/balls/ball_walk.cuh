@@ -7,7 +7,7 @@
 
 namespace vicino::kernels {
 
-// A query and its candidates, which are numbered through its runs. Lives in shared memory.
+// A query, and the runs of sorted points that are its candidates. It lives in shared memory.
 template <class Scalar>
 struct Ball {
   struct alignas(8) Run {
@@ -20,21 +20,21 @@ struct Ball {
   int first_row;  // of the points' cloud
   int cloud_size;
   int cloud_id;
-  const void* source;      // the collector's
+  const void* source;      // what the collector's `source` returned
   Run runs[max_runs + 2];  // the spare two keep neighbouring balls in different banks
 
-  // One thread's work. Returns the number of candidates.
-  VICINO_DEVICE int look_up(const GridLookup& grid, const Record<Scalar>& of, const Cloud& in,
+  // One thread calls this. Returns the number of candidates.
+  VICINO_DEVICE int look_up(const GridLookup& grid, const Record<Scalar>& record, const Cloud& in,
                             double ball_limit) {
     int total = 0;
-    if (of.point.valid()) {
+    if (record.point.valid()) {
       Run* run = runs;
-      grid.for_each_run(in.id, of.point, [&](int begin, int end) {
+      grid.for_each_run(in.id, record.point, [&](int begin, int end) {
         if (begin < end) *run++ = {total + end - begin, begin - total};
         total += end - begin;
       });
     }
-    query = of;
+    query = record;
     limit = static_cast<Scalar>(ball_limit);
     first_row = in.first_row;
     cloud_size = in.size;
@@ -105,8 +105,9 @@ class BallWalk {
     }
   }
 
-  // None of the last `tested` candidates was below the bound. If they were all in one crowd, they
-  // spanned more than one of its cells, and so the rest of the crowd is above the bound too.
+  // None of the last `tested` candidates was below the bound. A crowded bucket is sorted by row,
+  // into cells of fewer points than that. So if all were in one bucket, the rest of it can be
+  // skipped.
   VICINO_DEVICE void leave_crowd(int tested) {
     const int last = next_ - 1 + from_lane(run_.shift, 31);
     const u32 bucket =

@@ -1,4 +1,4 @@
-// From points that a warp has marked with bits to the lists that a collector takes.
+// Turns a warp's bit masks of points into the index lists that a collector takes.
 #pragma once
 
 #include "balls/collectors.cuh"

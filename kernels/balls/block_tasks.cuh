@@ -24,7 +24,7 @@ struct BlockTasks {
   u32 split;  // a bit for each heavy query; the i-th of them has slot i
   u32 next;
 
-  // One warp's work, with a query in each lane where one `exists`. A barrier must follow.
+  // One warp calls this, with a query in each lane where one `exists`. A barrier must follow.
   VICINO_DEVICE void plan(int warps, int slots, bool exists, int candidates, int piece) {
     bool heavy = candidates > piece;
     // If slots are short, split only queries above an even share, of which there are fewer.
@@ -43,15 +43,15 @@ struct BlockTasks {
     }
   }
 
-  // -1 if the slot is unused.
+  // Returns -1 if the slot is unused.
   VICINO_DEVICE int query_in_slot(int slot) const {
     const bool heavy = (split >> lane_id() & 1) != 0;
     return __ffs(ballot(heavy && __popc(split & lanes_below()) == slot)) - 1;
   }
 };
 
-// A warp's way through the tasks. Warps take them in turn, so that neighbouring queries run at the
-// same time and find each other's rows in the cache.
+// Hands the block's tasks to its warps in order, so that neighbouring queries run at the same time
+// and find each other's feature rows in the cache.
 class TaskCursor {
  public:
   VICINO_DEVICE TaskCursor(BlockTasks& tasks, int piece)

@@ -1,4 +1,4 @@
-// What the host and the device agree on for the collectors, which take in the points of a ball.
+// The collectors' configurations and parameters. collectors.cuh defines the interface.
 #pragma once
 
 #include "gather/scatter.hpp"
@@ -51,15 +51,15 @@ VICINO_ENUM(Collect, values, winners, sent_shares, fetched_shares, indices);
 struct CollectorConfig {
   Collect what;
   RowConfig rows;
-  bool reproducible;  // of sent shares
+  bool reproducible;  // whether the scattered gradient is summed in an order-independent way
   VICINO_FIELDS(CollectorConfig, what, rows, reproducible)
 
-  // Whether warps can share a query.
+  // Whether several warps can split one query between them.
   VICINO_INLINE constexpr bool splits() const {
     return what != Collect::winners || rows.type != Type::float64;
   }
 
-  // Room for the partial results of a shared query, and a count of its parts.
+  // Bytes for the partial results of a split query, and for a count of its finished shards.
   VICINO_INLINE constexpr int partials_bytes() const {
     const int each = what == Collect::winners ? 12 : (rows.type == Type::float64 ? 8 : 4);
     return each * rows.slice_channels() + 16;
@@ -75,13 +75,13 @@ struct PoolTensors {
   int* winners;  // likewise; for each value, a row of the whole batch, or no_index
 };
 
-// The forward pass's counts, or null if no kernel is to decline its work.
+// The forward pass's neighbour counts, or null if only one gradient kernel is launched.
 struct BallSizes {
   const int* counts;
   int queries;
 };
 
-// In these three, `gradient` is that of the values, and contiguous.
+// In the next three structs, `gradient` is contiguous, and is that of the pooled values.
 struct SendTensors {
   const void* gradient;
   const int* counts;
@@ -93,7 +93,7 @@ struct FetchTensors {
   const int* counts;
   const int* winners;
   void* sums;
-  BallSizes sizes;  // the grid writes zeros unless the balls are small
+  BallSizes sizes;  // unless the balls are small, the gathering kernel only writes zeros
 };
 
 struct WinnerParams {
@@ -103,7 +103,7 @@ struct WinnerParams {
   int channels;
   int points;
   ScatterParams scatter;
-  BallSizes sizes;  // nothing is sent if the balls are small
+  BallSizes sizes;  // if the balls are small, the scattering kernel exits
 };
 
 inline constexpr int winner_threads = 256;

@@ -18,16 +18,16 @@ VICINO_DEVICE int look_up_query(const GridParams<Tensors>& params, int number, B
   if (params.grid.sorted_queries != nullptr) {
     query = static_cast<const Record<Scalar>*>(params.grid.sorted_queries)[number];
   }
-  const Cloud own = queries.batch.cloud_at(query.row);
+  const Cloud query_cloud = queries.batch.cloud_at(query.row);
   if (params.grid.sorted_queries == nullptr) {
-    query.point = queries.point<Scalar, Stored<config.coordinates.queries>>(own, number);
+    query.point = queries.point<Scalar, Stored<config.coordinates.queries>>(query_cloud, number);
   }
-  const Cloud cloud = params.search.points.batch.cloud(own.id);
+  const Cloud cloud = params.search.points.batch.cloud(query_cloud.id);
   ball.source = Collector<config.collector>::source(params.tensors, cloud);
   return ball.look_up(params.grid.lookup, query, cloud, params.search.limit);
 }
 
-// In shared memory.
+// A block's shared memory.
 template <GridConfig config>
 struct GridBlock {
   using Partials = typename Collector<config.collector>::Partials;
@@ -38,13 +38,13 @@ struct GridBlock {
 
   Ball<Stored<config.coordinates.scalar()>> balls[32];
   BlockTasks tasks;
-  BallPart part;  // a helper's
-  int skipped;    // candidates before that
+  BallShard shard;  // of a helper block
+  int skipped;      // the ball's candidates before that shard
   Partials slots[slot_count];
   alignas(16) int queues[config.warps][config.queue];
 };
 
-// One warp's work. A helper has a part of one ball, or nothing.
+// One warp looks up the block's queries. A helper block gets one shard of a ball, or nothing.
 template <GridConfig config, class Tensors>
 VICINO_DEVICE void plan_block(const GridParams<Tensors>& params, GridBlock<config>& shared,
                               bool helps) {
@@ -54,18 +54,18 @@ VICINO_DEVICE void plan_block(const GridParams<Tensors>& params, GridBlock<confi
   auto& ball = shared.balls[lane_id()];
   int query = blockIdx.x * grid.queries_per_block + lane_id();
   bool exists = lane_id() < grid.queries_per_block && query < params.search.queries.batch.rows;
-  BallPart part{};
+  BallShard shard{};
   if (helps) {
-    part = helpers.wait_for_part();
-    query = part.query;
+    shard = helpers.wait_for_shard();
+    query = shard.query;
     exists = lane_id() == 0 && query >= 0;
   }
   int candidates = exists ? look_up_query<config>(params, query, ball) : 0;
   if (helps) {
-    const Stretch share = exists ? helpers.share_of(part, candidates) : Stretch{};
+    const Stretch share = exists ? helpers.range_of(shard, candidates) : Stretch{};
     candidates = share.end - share.begin;
     if (lane_id() == 0) {
-      shared.part = part;
+      shared.shard = shard;
       shared.skipped = share.begin;
     }
   } else if (config.helped && helpers.offer(query, candidates)) {
@@ -87,8 +87,8 @@ VICINO_DEVICE void grid_balls(const GridParams<Tensors>& params) {
   using Pool = Collector<config.collector>;
   constexpr bool splits = GridBlock<config>::splits;
   __shared__ GridBlock<config> shared;
-  GridBlock<config>& own = *pinned_shared(&shared);
-  auto& [balls, tasks, part, skipped, slots, queues] = own;
+  GridBlock<config>& pinned = *pinned_shared(&shared);
+  auto& [balls, tasks, shard, skipped, slots, queues] = pinned;
   const Tensors& tensors = params.tensors;
   const GridAccess& grid = params.grid;
 
@@ -99,7 +99,7 @@ VICINO_DEVICE void grid_balls(const GridParams<Tensors>& params) {
   const int warp = warp_id();
   if (splits && warp < GridBlock<config>::slot_count) Pool::open(slots[warp]);
   follow_previous_kernel();
-  if (warp == 0) plan_block<config>(params, own, helps);
+  if (warp == 0) plan_block<config>(params, pinned, helps);
   __syncthreads();
 
   int* queue = pinned_shared(queues[warp]);
@@ -113,7 +113,7 @@ VICINO_DEVICE void grid_balls(const GridParams<Tensors>& params) {
         params.search, grid, ball, offset + task.begin, offset + task.end, queue,
         [&](const int* indices, int size) { pool.add(tensors, ball.source, indices, size); });
     if (helps) {
-      pool.merge_into(helpers.partials(part));
+      pool.merge_into(helpers.partials(shard));
     } else if (splits && task.slot >= 0) {
       pool.merge_into(slots[task.slot]);
     } else {
@@ -123,10 +123,10 @@ VICINO_DEVICE void grid_balls(const GridParams<Tensors>& params) {
 
   if (helps) {
     __syncthreads();
-    if (warp > 0 || part.query < 0 || !helpers.finish(part)) return;
+    if (warp > 0 || shard.query < 0 || !helpers.finish(shard)) return;
     Pool pool;
     pool.begin(tensors, balls[0].query.row, balls[0].first_row);
-    return pool.store(helpers.partials(part), tensors, balls[0].query.row);
+    return pool.store(helpers.partials(shard), tensors, balls[0].query.row);
   }
   if (!splits || tasks.split == 0) return;
   __syncthreads();

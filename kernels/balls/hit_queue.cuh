@@ -112,8 +112,8 @@ class HitQueue {
     if (mine != no_index) indices_[rank] = mine;
   }
 
-  // Every pair is put in ascending order, so places past the end can be left out. Pairs within 32
-  // places are ordered in registers.
+  // A bitonic sort whose comparators all point the same way, so places past the end can be left
+  // out. Pairs within 32 places are ordered in registers.
   VICINO_DEVICE void sort_bitonic() {
     for_each_group([](int& index) {
       VICINO_UNROLL

@@ -23,10 +23,11 @@ VICINO_DEVICE void list_one(const GridParams<ListTensors>& params, int row) {
   const SearchParams& search = params.search;
   __syncthreads();
   if (threadIdx.x == 0) {
-    const Cloud own = search.queries.batch.cloud_at(row);
-    const Record<Scalar> query{search.queries.point<Scalar, Stored<types.queries>>(own, row), row};
-    candidates =
-        ball.look_up(params.grid.lookup, query, search.points.batch.cloud(own.id), search.limit);
+    const Cloud query_cloud = search.queries.batch.cloud_at(row);
+    const Record<Scalar> query{
+        search.queries.point<Scalar, Stored<types.queries>>(query_cloud, row), row};
+    candidates = ball.look_up(params.grid.lookup, query, search.points.batch.cloud(query_cloud.id),
+                              search.limit);
   }
   marks[threadIdx.x] = {};
   __syncthreads();

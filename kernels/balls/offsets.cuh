@@ -1,4 +1,4 @@
-// Turns the sizes of ragged lists into their offsets, in place, in one block.
+// An in-place prefix sum by one block, which turns the sizes of ragged lists into their offsets.
 #pragma once
 
 #include "balls/collector_params.hpp"

@@ -7,7 +7,7 @@
 
 namespace vicino::kernels {
 
-// For the reversed search, in which each point finds the queries whose balls it is in.
+// Gathers the gradient, without atomics: each point searches for the queries whose balls hold it.
 template <RowConfig config>
 class ShareFetcher : public RowPool<config.summed()> {
   using Pool = RowPool<config.summed()>;
@@ -93,7 +93,7 @@ class ShareFetcher : public RowPool<config.summed()> {
   int first_query_;
 };
 
-// Adds a query's share to each of its points, with atomics.
+// Scatters the gradient: a query adds its share to each of its points, with atomics.
 template <CollectorConfig config>
 class ShareSender {
   using Lanes = RowLanes<config.rows>;

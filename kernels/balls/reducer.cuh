@@ -10,7 +10,7 @@ template <Reduction reduction, class Value>
 struct Reducer {
   static constexpr bool adds = kernels::adds(reduction);
 
-  // A value in the form that atomics combine. Extrema use integers whose maximum is the result.
+  // The type that atomics combine. Maxima and minima become integer keys, for atomicMax.
   using Shared = Choose<adds, Value, Bits<Value>>;
 
   VICINO_DEVICE static Value identity() {

@@ -1,4 +1,4 @@
-// How a warp shares out feature rows, for the slice of channels in blockIdx.y.
+// How feature rows are laid over a warp's lanes, for the slice of channels in blockIdx.y.
 #pragma once
 
 #include "balls/collector_params.hpp"
@@ -51,7 +51,7 @@ struct RowLanes {
     }
   }
 
-  // This lane's part of one row of a contiguous tensor.
+  // Loads this lane's channels of one row of a contiguous tensor.
   VICINO_DEVICE static void load_row(const void* tensor, int row, Value (&values)[depth][width]) {
     const Feature* start = static_cast<const Feature*>(tensor) + i64{row} * config.channels;
     Vector loaded[depth] = {};
@@ -85,7 +85,7 @@ struct RowLanes {
   }
 
  private:
-  // This lane's part of a cloud's features.
+  // This lane's channels of a cloud's features.
   struct Source {
     const Feature* start;
     i64 row_stride;

@@ -1,6 +1,5 @@
-// Searches balls in small clouds, in one launch: a warp tests every point against a few queries.
-// Unless they are wide, the ball must be finite, so that the test itself rejects invalid points and
-// queries.
+// Brute-force ball search for small clouds: a warp tests every point against a few queries. In up
+// to three dimensions the radius must be finite, so that the distance test rejects invalid points.
 #pragma once
 
 #include "balls/bit_lists.cuh"
@@ -38,7 +37,7 @@ VICINO_DEVICE void test_round(const T* start, const Clouds& all, int size,
   }
 }
 
-// The same for wide points, from `first` on.
+// The same for points of more than three coordinates, from `first` on.
 template <ScanConfig config, int n>
 VICINO_DEVICE void test_wide_round(const SearchParams& search, const Cloud& cloud, int first,
                                    const QueryGroup& group, u32 (&hits)[n]) {
@@ -81,16 +80,16 @@ VICINO_DEVICE void scan_balls(const ScanParams<Tensors>& params) {
   // The warp's queries are usually in one cloud. Each pass serves those in the same one.
   for (int done = 0; done < rows;) {
     const QueryGroup group(search.queries.batch, first_row + done, rows - done);
-    const Cloud& own = group.own;
     const int members = group.members;
     Point<Scalar> queries[n];
     VICINO_UNROLL
     for (int q = 0; q < n; ++q) {
-      queries[q] = q < members ? search.queries.point<Scalar, QueryType>(own, first_row + done + q)
-                               : Point<Scalar>::invalid();
+      queries[q] = q < members
+                       ? search.queries.point<Scalar, QueryType>(group.cloud, first_row + done + q)
+                       : Point<Scalar>::invalid();
     }
 
-    const Cloud cloud = search.points.batch.cloud(own.id);
+    const Cloud cloud = search.points.batch.cloud(group.cloud.id);
     const PointType* start = search.points.xyz.start_of<PointType>(cloud);
     Collector<config.collector> pools[n];
     VICINO_UNROLL

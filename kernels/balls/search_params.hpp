@@ -1,4 +1,4 @@
-// What the host and the device agree on for a search of balls, whatever is collected from them.
+// The configurations and parameters of the ball searches, for any collector.
 #pragma once
 
 #include "balls/collector_params.hpp"
@@ -8,8 +8,7 @@ namespace vicino::kernels {
 
 inline constexpr int queue_capacity = 256;  // neighbours that a warp lists before collecting them
 inline constexpr int long_queue_capacity = 1024;  // for caps above half of that
-inline constexpr int grid_crowd =
-    512;  // fuller buckets are worth putting in the order of their rows
+inline constexpr int grid_crowd = 512;            // a fuller bucket is worth sorting by row
 inline constexpr int no_cap = 0x7fffffff;
 
 struct ScanConfig {
@@ -30,8 +29,8 @@ struct SieveConfig {
   CoordinateTypes coordinates;
   CollectorConfig collector;
   int warps;
-  int parts;  // of a round's points, so that one's rows stay in the cache
-  VICINO_FIELDS(SieveConfig, coordinates, collector, warps, parts)
+  int passes;  // over a round's points, so that each pass's feature rows stay in the cache
+  VICINO_FIELDS(SieveConfig, coordinates, collector, warps, passes)
 };
 
 // How the grid kernel finds the lowest indices under a cap:
@@ -43,8 +42,8 @@ struct GridConfig {
   CoordinateTypes coordinates;
   CollectorConfig collector;
   CapMethod cap;
-  int queue;          // its capacity
-  bool skips_crowds;  // their rows are in order, so it leaves them once it has the lowest
+  int queue;          // the hit queue's capacity
+  bool skips_crowds;  // crowded buckets are sorted by row, so a capped walk can leave early
   bool helped;        // see helpers.cuh
   int warps;
   int resident_blocks;  // on one multiprocessor; limits the registers
@@ -64,7 +63,7 @@ template <class Tensors>
 struct ScanParams {
   SearchParams search;
   Tensors tensors;
-  GridShape slabs{};  // for a sieve, as is the next
+  GridShape slabs{};  // this field and the next are only for the sieve
   int queries_per_block = 0;
 };
 
@@ -78,9 +77,9 @@ struct SpreadParams {
 
 inline constexpr int long_list_threads = 1024;
 
-inline constexpr int most_parts = 32;  // of one ball
+inline constexpr int most_shards = 32;  // of one ball
 
-struct alignas(8) BallPart {
+struct alignas(8) BallShard {
   int query;
   u16 first;  // of its ball's helpers
   u16 count;
@@ -89,10 +88,10 @@ struct alignas(8) BallPart {
 struct HelperParams {
   int first_block;
   int count;
-  int part;      // its candidates; a ball with over twice as many is shared
-  u64* tally;    // a zero
-  u64* parts;    // a zero for each helper
-  void* totals;  // for every two
+  int shard_size;  // in candidates; a ball with over twice as many is split
+  u64* tally;      // starts as zero
+  u64* shards;     // one for each helper; they start as zeros
+  void* totals;    // one for every two helpers
 };
 
 struct GridAccess {

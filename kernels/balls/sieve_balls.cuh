@@ -1,6 +1,6 @@
-// Searches balls in small clouds that have many queries, in one launch. Each axis is cut into slabs
-// a quarter of the radius wide, numbered modulo 32. For each slab, a block notes with a bit which
-// points are within four slabs of it. A query tests only those that pass on all three axes.
+// Ball search for small clouds with many queries. Each axis is cut into slabs a quarter of the
+// radius wide, numbered modulo 32. A block builds a bit mask of the points within four slabs of
+// each slab, and a query tests only the points in all three of its masks.
 //
 // The ball must be finite, and the batch not packed.
 #pragma once
@@ -23,7 +23,7 @@ VICINO_DEVICE u32 transposed_bits(u32 word) {
   return word;
 }
 
-// Five bits for each axis.
+// Packs the point's slab on each axis into five bits.
 template <class Scalar>
 VICINO_DEVICE u32 slabs_of(const GridShape& grid, const Point<Scalar>& point) {
   const auto slab = [&](Scalar x) {
@@ -32,19 +32,19 @@ VICINO_DEVICE u32 slabs_of(const GridShape& grid, const Point<Scalar>& point) {
   return slab(point.x) | slab(point.y) << 5 | slab(point.z) << 10;
 }
 
-// One round of a cloud's points, in shared memory. They are collected in `parts`, each of which has
-// a stretch of every lane's bits.
-template <class Scalar, int parts>
+// One round of a cloud's points, in shared memory. They are collected in `passes`, each of which
+// takes `stretch` of every lane's 32 bits.
+template <class Scalar, int passes>
 struct Sieve {
-  static constexpr int stretch = 32 / parts;
-  static_assert(stretch * parts == 32);
+  static constexpr int stretch = 32 / passes;
+  static_assert(stretch * passes == 32);
 
   Point<Scalar> points[scan_round];
   u32 near[3][32][33];  // by axis, slab and lane
 
-  VICINO_DEVICE static int first_of(int lane, int part) { return (32 * part + lane) * stretch; }
+  VICINO_DEVICE static int first_of(int lane, int pass) { return (32 * pass + lane) * stretch; }
 
-  // One warp's work: the points that `lane` will have bits for.
+  // One warp calls this, to add the 32 points that `lane` will have bits for.
   template <class PointAt>
   VICINO_DEVICE void fill(int lane, const GridShape& grid, PointAt point_at) {
     const int index = first_of(lane, lane_id() / stretch) + lane_id() % stretch;
@@ -58,11 +58,11 @@ struct Sieve {
     }
   }
 
-  VICINO_DEVICE u32 candidates(u32 slabs, int part) const {
+  VICINO_DEVICE u32 candidates(u32 slabs, int pass) const {
     const int lane = lane_id();
     const u32 all =
         near[0][slabs % 32][lane] & near[1][slabs / 32 % 32][lane] & near[2][slabs / 1024][lane];
-    return all >> part * stretch & ~0U >> (32 - stretch);
+    return all >> pass * stretch & ~0U >> (32 - stretch);
   }
 
   // Leaves the queue's hits at its front, in order, and returns their number.
@@ -87,7 +87,7 @@ struct Sieve {
 template <SieveConfig config, class Tensors>
 VICINO_DEVICE void sieve_balls(const ScanParams<Tensors>& params) {
   using Scalar = Stored<config.coordinates.scalar()>;
-  using Points = Sieve<Scalar, config.parts>;
+  using Points = Sieve<Scalar, config.passes>;
   constexpr int n = sieve_queries;
   constexpr int capacity = 128;
   struct Shared {
@@ -112,7 +112,7 @@ VICINO_DEVICE void sieve_balls(const ScanParams<Tensors>& params) {
   follow_previous_kernel(params);
 
   const Cloud cloud = search.points.batch.cloud(id);
-  const Point<Scalar> own = search.queries.point<Scalar, Stored<config.coordinates.queries>>(
+  const Point<Scalar> query = search.queries.point<Scalar, Stored<config.coordinates.queries>>(
       batch.cloud(id), row_of(lane_id() % n));
   Collector<config.collector> pools[n];
   VICINO_UNROLL
@@ -127,17 +127,17 @@ VICINO_DEVICE void sieve_balls(const ScanParams<Tensors>& params) {
             cloud, cloud.first_row + done + index);
       });
     }
-    const u32 slabs = slabs_of(params.slabs, own);
+    const u32 slabs = slabs_of(params.slabs, query);
     __syncthreads();
 #pragma unroll 1
-    for (int part = 0; part < config.parts; ++part) {
+    for (int pass = 0; pass < config.passes; ++pass) {
       VICINO_UNROLL
       for (int q = 0; q < n; ++q) {
         if (!has(q)) continue;
-        collect_bits<capacity>(params, cloud, done + Points::first_of(lane_id(), part),
-                               sieve.candidates(from_lane(slabs, q), part), queue, pools[q],
+        collect_bits<capacity>(params, cloud, done + Points::first_of(lane_id(), pass),
+                               sieve.candidates(from_lane(slabs, q), pass), queue, pools[q],
                                [&](int size) {
-                                 return sieve.keep_hits(queue, size, from_lane(own, q),
+                                 return sieve.keep_hits(queue, size, from_lane(query, q),
                                                         static_cast<Scalar>(search.limit));
                                });
       }

@@ -1,5 +1,5 @@
-// Pools a handful of balls with the whole GPU. Each warp tests a part of a query's cloud, and
-// their results meet in global memory, between one launch that opens it and one that stores it.
+// Pools a handful of balls with the whole GPU. Each warp scans a range of a query's cloud, and the
+// results meet in global memory. One launch before initializes that, and one after stores it.
 #pragma once
 
 #include "balls/scan_balls.cuh"
@@ -14,14 +14,14 @@ struct SpreadBall {
   static_assert(sizeof(Partials) <= config.collector.partials_bytes());
 
   Partials& partials;
-  Cloud own;
+  Cloud query_cloud;
   Cloud cloud;
   Pool pool;
 
   VICINO_DEVICE explicit SpreadBall(const SpreadParams& params)
       : partials(static_cast<Partials*>(params.partials)[blockIdx.x * gridDim.y + blockIdx.y]),
-        own(params.scan.search.queries.batch.cloud_at(blockIdx.x)),
-        cloud(params.scan.search.points.batch.cloud(own.id)) {
+        query_cloud(params.scan.search.queries.batch.cloud_at(blockIdx.x)),
+        cloud(params.scan.search.points.batch.cloud(query_cloud.id)) {
     pool.begin(params.scan.tensors, blockIdx.x, cloud.first_row);
   }
 };
@@ -45,7 +45,8 @@ VICINO_DEVICE void spread_balls(const SpreadParams& params) {
   const SearchParams& search = params.scan.search;
   SpreadBall<config> ball(params);
   const Cloud& cloud = ball.cloud;
-  const Point<Scalar> query[1]{search.queries.point<Scalar, QueryType>(ball.own, blockIdx.x)};
+  const Point<Scalar> query[1]{
+      search.queries.point<Scalar, QueryType>(ball.query_cloud, blockIdx.x)};
   const PointType* start = search.points.xyz.start_of<PointType>(cloud);
   for (int first = (blockIdx.z * config.warps + warp) * scan_round; first < cloud.size;
        first += gridDim.z * config.warps * scan_round) {

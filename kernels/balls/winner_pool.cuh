@@ -1,5 +1,5 @@
-// The collector of a maximum or minimum that will need a gradient. Beside each result it writes its
-// winner: the lowest row that holds the result or a NaN. Both zeros are equal.
+// The collector of a maximum or minimum that will need a gradient. Beside each result it writes the
+// argmax, or winner: the lowest row that holds the result or a NaN. +0 and -0 count as equal.
 #pragma once
 
 #include "balls/row_pool.cuh"
@@ -74,7 +74,7 @@ class WinnerPool : public RowPool<config> {
   }
 
  private:
-  // The greatest key is the winner's. A double would not fit, so those never meet.
+  // The winner has the greatest key. A double would not fit, so float64 queries are never split.
   VICINO_DEVICE static i64 key_of(float value, int index) {
     const i64 rank = Reducer<config.reduction, float>::to_shared(value == 0 ? 0 : value);
     return rank << 32 | (no_index - index);

@@ -1,4 +1,4 @@
-// The gradient of pooled maxima and minima: each element goes to its winner.
+// Scatters the gradient of pooled maxima and minima: each element goes to its argmax or argmin.
 #pragma once
 
 #include "balls/ball_sizes.cuh"
@@ -6,8 +6,8 @@
 
 namespace vicino::kernels {
 
-// Atomics cost by the 32-byte sector that a warp's instruction touches, so adjacent lanes take
-// adjacent channels. What is read once is marked so, which leaves the cache to the sums.
+// An atomic's cost follows the 32-byte sectors that the warp touches, so adjacent lanes take
+// adjacent channels. Streaming loads (__ldcs) leave the cache to the gradient being summed.
 template <ScatterConfig config>
 VICINO_DEVICE void send_tile(const WinnerParams& params, i64 first) {
   using Feature = Stored<config.type>;

@@ -80,12 +80,12 @@ VICINO_DEVICE void depthwise_conv(const ConvParams& params) {
   const u32 block = block_from_the_end();
   const int first_channel = block % config.tiles_across() * config.channels;
   const int channel = threadIdx.x % config.lanes() * config.width;
-  const u32 own_tile = threadIdx.x / config.lanes();
+  const u32 local_tile = threadIdx.x / config.lanes();
   const Pixel tile =
-      Pixel::numbered(block / config.tiles_across() * config.block_tiles() + own_tile,
+      Pixel::numbered(block / config.tiles_across() * config.block_tiles() + local_tile,
                       constant<config>().bands(extent), DepthwiseConv::strips(extent));
   const Pixel out{tile.image, tile.y * config.rows, tile.x * config.columns};
-  const bool exists = own_tile < config.block_tiles() && tile.image < extent.images &&
+  const bool exists = local_tile < config.block_tiles() && tile.image < extent.images &&
                       first_channel + channel < layer.groups;
 
   follow_previous_kernel();

@@ -21,7 +21,7 @@ class ElementEpilogue {
 
   VICINO_DEVICE void store(const Pixel& origin, const HopperSums<config>& sums) const {
     constexpr int rows = config.pixels() / strip_width;
-    // No load can pass a store, so a few rows' residuals come together.
+    // The compiler cannot move a load above a store, so several rows' residuals are loaded first.
     constexpr int at_once = config.layer.finish.residual ? 4 : 1;
     VICINO_UNROLL
     for (int first = 0; first < rows; first += at_once) {

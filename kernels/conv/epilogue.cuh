@@ -7,8 +7,8 @@
 
 namespace vicino::kernels {
 
-// For layers that stand between two dense ones, which run from the first pixel to the last. Each of
-// the three then starts with what the one before has left in the cache.
+// Reverses the tile order of a layer between two dense ones, which run from the first pixel to the
+// last. Each of the three then starts with what the one before has left in L2.
 VICINO_DEVICE u32 block_from_the_end() { return gridDim.x - 1 - blockIdx.x; }
 
 // For `count` adjacent filters of any pixel. Those past the last of `span` filters are dropped.

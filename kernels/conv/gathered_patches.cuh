@@ -42,8 +42,9 @@ VICINO_DEVICE void gather_pixel(const ConvParams& params, const Pixel& at, int f
     Pack<u32, 4> packed;
     VICINO_UNROLL
     for (int w = 0; w < 4; ++w) {
-      const u32* own = words + (4 * chunk + w) * (count / 32);
-      packed.at[w] = layer.type == Type::float32 ? to_tf32(own[0]) : own[0] | own[1] << 16;
+      const u32* channels = words + (4 * chunk + w) * (count / 32);
+      packed.at[w] =
+          layer.type == Type::float32 ? to_tf32(channels[0]) : channels[0] | channels[1] << 16;
     }
     shared_at<Pack<u32, 4>>(patch + swizzled(place, chunk, chunks)) = packed;
   }

@@ -51,23 +51,24 @@ VICINO_DEVICE void load_grouped_weights(const void* weight, int first) {
 
 template <GroupedConv config>
 VICINO_DEVICE void multiply_groups(Sums<config.tile, false>& sums) {
-  using Part = Sums<config.tile, false>;
+  using Accumulators = Sums<config.tile, false>;
   constexpr GroupedConv shape = config;
   constexpr Layer layer = config.layer;
   using T = Stored<layer.type>;
   constexpr int together = layer.tap_chunks();  // fragments of filters that read the same pixels
   const u32 lane = lane_id();
-  const u32 windows = dynamic_shared() + shape.patch_at() + 2 * Part::first_column() +
-                      shape.bytes_to((Part::first_row() + lane % 16) / 8 * layer.y.stride,
+  const u32 windows = dynamic_shared() + shape.patch_at() + 2 * Accumulators::first_column() +
+                      shape.bytes_to((Accumulators::first_row() + lane % 16) / 8 * layer.y.stride,
                                      lane % 8 * layer.x.stride);
-  const u32 filters = dynamic_shared() + (Part::first_column() + lane / 4) * shape.filter_bytes() +
+  const u32 filters = dynamic_shared() +
+                      (Accumulators::first_column() + lane / 4) * shape.filter_bytes() +
                       lane % (shape.pairs() ? 2 : 4) * 4;
-  // In a pair, each group has two lanes of four, for both its channels and its sums. Each is
+  // In a pair, each group has two lanes of four, for both its channels and its results. Each is
   // multiplied with the other's channels zeroed.
   const bool in_second = shape.pairs() && lane % 4 >= 2;
   VICINO_UNROLL
-  for (int first = 0; first < Part::across; first += together) {
-    float of_second[Part::down][4] = {};
+  for (int first = 0; first < Accumulators::across; first += together) {
+    float of_second[Accumulators::down][4] = {};
     VICINO_UNROLL
     for (int k = 0; k < layer.k_chunks(); k += 2) {
       const bool whole = k + 1 < layer.k_chunks();
@@ -80,7 +81,7 @@ VICINO_DEVICE void multiply_groups(Sums<config.tile, false>& sums) {
                            (k + n / together) * shape.k_bytes());
       }
       VICINO_UNROLL
-      for (int i = 0; i < Part::down; ++i) {
+      for (int i = 0; i < Accumulators::down; ++i) {
         u32 pixels[4], second[4];
         load_matrices(pixels, windows + chunk + first * chunk_bytes +
                                   shape.bytes_to(2 * i * layer.y.stride, 0));
@@ -96,7 +97,7 @@ VICINO_DEVICE void multiply_groups(Sums<config.tile, false>& sums) {
       }
     }
     VICINO_UNROLL
-    for (int n = 0; n < 4 * Part::down; ++n) {
+    for (int n = 0; n < 4 * Accumulators::down; ++n) {
       float& sum = sums.fragments[n / 4][first][n % 4];
       sum = in_second ? of_second[n / 4][n % 4] : sum;
     }

@@ -1,6 +1,6 @@
-// Convolution on Hopper: persistent blocks, in which two warps load by TMA and two warp groups
-// multiply by wgmma. The groups never wait for each other, so one's epilogue overlaps the other's
-// products.
+// Warp-specialized convolution on Hopper. In each persistent block, two producer warps load by TMA,
+// and two consumer warp groups multiply by wgmma. The groups never wait for each other, so one's
+// epilogue overlaps the other's main loop.
 #pragma once
 
 #include "conv/element_epilogue.cuh"

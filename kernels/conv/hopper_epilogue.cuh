@@ -1,6 +1,6 @@
-// A warp group's epilogue. Its sums have filters down and pixels across, so they are transposed
-// into shared memory. TMA stores a dense output from there while the next tile is computed. For any
-// other, each lane moves the chunks that it gives the transposition the addresses of.
+// A warp group's epilogue. Filters are M and pixels are N, so stmatrix transposes the accumulators
+// into shared memory. TMA stores a dense output from there while the next tile is computed. For
+// other outputs, each lane copies the chunks whose addresses it gave to stmatrix.
 #pragma once
 
 #include "conv/hopper_tiles.cuh"
@@ -85,18 +85,18 @@ class HopperEpilogue {
  private:
   VICINO_DEVICE static bool leads() { return threadIdx.x % 128 == 0; }
 
-  VICINO_DEVICE static u32 own_filter() {
+  VICINO_DEVICE static u32 lane_filter() {
     return HopperSums<config>::first_row() + lane_id() / 8 % 2 * 8;
   }
   VICINO_DEVICE u32 first_chunk() const {
     const u32 lane = lane_id();
-    return patch_ + swizzled(lane / 16 * 8 + lane % 8, own_filter() / 8, 8);
+    return patch_ + swizzled(lane / 16 * 8 + lane % 8, lane_filter() / 8, 8);
   }
 
   // Calls `visit(address in shared memory, address in the image)` for this lane's chunks.
   template <class Visit>
   VICINO_DEVICE void for_each_chunk(const Image& image, const Pixel& origin, Visit visit) const {
-    const int filter = first_filter_ + own_filter();
+    const int filter = first_filter_ + lane_filter();
 #pragma unroll 2
     for (int pixel = 0; pixel < config.pixels(); pixel += 16) {
       const Pixel window = constant<config>().window(params_.conv.extent, origin,

@@ -2,7 +2,7 @@
 //
 // Weights are wgmma's A and pixels its B, whose size can be any multiple of 8. Each of two warp
 // groups computes 64 filters of one patch of pixels. They share either the patch or the filters.
-// Where tiles are too few to fill the GPU, the blocks of a cluster share out one tile's channels.
+// Where tiles are too few to fill the GPU, a cluster splits one tile's channels (split-K).
 #pragma once
 
 #include "conv/params.hpp"
@@ -56,7 +56,7 @@ struct HopperConv {
   int images;   // in a halo patch. Several need `rows` to cover an image's height.
   int weight_slots;
   int patch_slots;
-  int splits;               // blocks that share a tile
+  int splits;               // split-K blocks for each tile
   bool gathers;             // patches come by plain loads, from any strides
   bool transposed_weights;  // read in place, with filters adjacent and taps in reverse
   VICINO_FIELDS(HopperConv, layer, loader, filters, rows, images, weight_slots, patch_slots, splits,
@@ -89,7 +89,7 @@ struct HopperConv {
   VICINO_INLINE constexpr Tile tile() const {
     return {layer.type, Multiplier::wgmma, 64, pixels(), step_channels(), weight_slots, 128};
   }
-  // What one block sums.
+  // The K range of one block, in 128-byte blocks of channels.
   VICINO_INLINE constexpr int channel_blocks() const {
     return ceil_div(layer.channels, step_channels()) / splits;
   }
@@ -117,7 +117,7 @@ struct HopperConv {
   }
 
   // Shared memory holds, in order: weight slots, patch slots, outputs and barriers. The outputs are
-  // two patches, or every block's sums for the finished rows.
+  // two patches, or every split's accumulators for the finished rows.
   VICINO_INLINE constexpr int weight_bytes() const { return filters * row_bytes; }
   VICINO_INLINE constexpr int patch_bytes() const {
     return row_bytes * (has_halo() ? halo_width() * halo_height() * images : pixels());
@@ -180,8 +180,8 @@ struct HopperConv {
     return {is_inside ? at.image : -1, at.y, at.x};
   }
 
-  // Blocks stay resident. Each keeps its filters, and takes tiles of pixels in turn. But a cluster
-  // takes only one tile.
+  // Blocks are persistent: each keeps its filters, and takes tiles of pixels in turn. With split-K,
+  // a cluster takes only one tile.
   VICINO_INLINE constexpr i64 blocks(const Extent& extent, int multiprocessors) const {
     if (splits > 1) return i64{splits} * tiles_across() * tiles_down(extent);
     return tiles_across() * clamp(multiprocessors / tiles_across(), 1, tiles_down(extent));
@@ -220,21 +220,21 @@ HopperParams kernel_params(const HopperConv& config, const ConvParams& params, E
                      layer.type == Type::float32);
   };
 
-  // Without a halo, a patch is a part of one long row of pixels.
+  // Without a halo, a patch is a run of one long row of pixels.
   const Pixel long_row{1, 1, extent.out_pixels()};
-  const Pixel part{1, 1, config.pixels()};
+  const Pixel run{1, 1, config.pixels()};
   const auto output = [&](const Image& image) {
     if (!config.stores_by_tma()) return TensorMap{};
     const Pixel sizes{extent.images, extent.out_height, extent.out_width};
     const Pixel strip{config.images, config.pitch(), strip_width};
     return encode(map(image, layer.filters, config.has_halo() ? sizes : long_row,
-                      config.has_halo() ? strip : part));
+                      config.has_halo() ? strip : run));
   };
 
   const Pixel halo{config.images, config.halo_height(), config.halo_width()};
   const Pixel whole{extent.images, extent.height, extent.width};
   MapSpec x = map(params.x, layer.channels, config.loader == PatchKind::flat ? long_row : whole,
-                  config.has_halo() ? halo : part);
+                  config.has_halo() ? halo : run);
   if (config.loader == PatchKind::im2col) x = as_im2col(x, layer.y, layer.x, extent);
   if (config.has_halo()) x = as_lattice(x, layer.y, layer.x);
   return {config.gathers ? TensorMap{} : encode(x), encode(weight_map(config, params.weight)),

@@ -10,7 +10,7 @@ namespace vicino::kernels {
 template <HopperConv config>
 using HopperSums = Sums<config.tile(), false>;
 
-// Of a thread's two filters.
+// Loads the bias of this thread's two filters.
 template <HopperConv config>
 VICINO_DEVICE void load_bias(float (&bias)[2], const ConvParams& params, int first_filter) {
   VICINO_UNROLL
@@ -36,13 +36,13 @@ struct HopperTiles {
   VICINO_DEVICE static Barrier epilogue_barrier(int group) {
     return {barriers() + 16 * (config.weight_slots + config.patch_slots) + 8 * group};
   }
-  VICINO_DEVICE static int part() { return blockIdx.x % config.splits; }  // its rank in the cluster
+  VICINO_DEVICE static int split() { return blockIdx.x % config.splits; }  // the cluster rank
   VICINO_DEVICE static int first() { return blockIdx.x / (config.splits * config.tiles_across()); }
   VICINO_DEVICE static int first_filter() {
     return blockIdx.x / config.splits % config.tiles_across() * config.filters;
   }
   VICINO_DEVICE static int first_channel(int block) {
-    return (part() * config.channel_blocks() + block) * config.step_channels();
+    return (split() * config.channel_blocks() + block) * config.step_channels();
   }
 
   template <class Visit>
@@ -60,7 +60,7 @@ struct HopperTiles {
         extent, min(tile * config.patches() + patch, constant<config>().patch_count(extent) - 1));
   }
 
-  // A producer's whole work.
+  // The whole loop of the weights' producer warp.
   VICINO_DEVICE void load_weights() {
     constexpr Layer layer = config.layer;
     const auto load_all = [&](int) {

@@ -14,7 +14,7 @@ struct Packing {
   VICINO_FIELDS(Packing, x, weight)
 };
 
-// One tensor's part of the work.
+// The repacking of one tensor.
 struct Repacking {
   Image from;
   void* to;

@@ -1,6 +1,6 @@
-// What the host and the device agree on for convolution.
+// The configurations and parameters of the convolution kernels.
 //
-// As a matrix product, rows are output pixels, columns are a group's filters, and k runs over the
+// As an implicit GEMM, M is the output pixels, N is a group's filters, and K runs over the
 // filter's taps and, within a tap, over the group's channels, padded to whole chunks.
 #pragma once
 
@@ -47,7 +47,7 @@ struct Layer {
   Axis y, x;
   Finish finish;
   Outputs outputs;
-  // A part of a transposed convolution. Its weight has all the channels, and one group's filters.
+  // One phase of a transposed convolution. Its weight has all channels, and one group's filters.
   bool transposed = false;
   // Where such a weight's windows do not overlap, its taps are further filters of a 1x1 layer, and
   // each window's results spread over this many pixels.
@@ -105,7 +105,7 @@ struct ConvParams {
   Image x, weight, bias, residual, out;  // the bias has only a channel stride
 };
 
-// Each kernel of verify.cuh reads a part of this.
+// Each kernel of verify.cuh reads only some of these fields.
 struct VerifyParams {
   ConvParams conv;
   void* buffer;  // to fill

@@ -1,6 +1,6 @@
-// The epilogue of a cluster whose blocks each hold a part of one tile's sums. Every block finishes
-// some of the tile's rows of eight pixels, one in each turn. A thread sends its sums to the thread
-// of the same number there, which adds the parts in a fixed order.
+// The split-K epilogue: a reduce-scatter through distributed shared memory. Rows of eight pixels
+// are dealt to the cluster's blocks. A thread sends its accumulators to the thread of the same
+// number in the row's block, which adds the splits in a fixed order.
 #pragma once
 
 #include "conv/hopper_tiles.cuh"
@@ -17,15 +17,15 @@ class SplitEpilogue {
   static constexpr int turns = config.finished_rows();
 
  public:
-  // Make it before the products, which then hide its loads.
+  // Construct it before the main loop, which then hides its loads.
   VICINO_DEVICE SplitEpilogue(const ConvParams& params, const Pixel& origin, int first_filter)
       : params_(params), filter_(first_filter + HopperSums<config>::row(0)) {
-    const int my_rows = ceil_div(rows - Tiles::part(), config.splits);
+    const int my_rows = ceil_div(rows - Tiles::split(), config.splits);
     if (threadIdx.x == 0)
       arrived().arrive_expecting(my_rows * (config.splits - 1) * config.sums_row_bytes);
     VICINO_UNROLL
     for (int i = 0; i < 2 * turns; ++i) {
-      const int row = i / 2 * config.splits + Tiles::part();
+      const int row = i / 2 * config.splits + Tiles::split();
       windows_[i / 2][i % 2] =
           constant<config>().window(params.extent, origin, row, lane_id() % 4 * 2 + i % 2);
     }
@@ -40,8 +40,8 @@ class SplitEpilogue {
     VICINO_UNROLL
     for (int row = 0; row < rows; ++row) {
       const auto fragment = bit_cast<Fragment>(sums.fragments[0][row]);
-      const u32 place = inbox(row / config.splits, Tiles::part());
-      if (row % config.splits == Tiles::part()) {
+      const u32 place = inbox(row / config.splits, Tiles::split());
+      if (row % config.splits == Tiles::split()) {
         shared_at<Fragment>(place) = fragment;  // sending is slow, even to oneself
       } else {
         send_to_block(row % config.splits, place, fragment, arrived());
@@ -54,8 +54,8 @@ class SplitEpilogue {
     for (int turn = 0; turn < turns; ++turn) {
       if (windows_[turn][0].image < 0) continue;
       VICINO_UNROLL
-      for (int part = 0; part < config.splits; ++part) {
-        const Fragment fragment = shared_at<Fragment>(inbox(turn, part));
+      for (int split = 0; split < config.splits; ++split) {
+        const Fragment fragment = shared_at<Fragment>(inbox(turn, split));
         VICINO_UNROLL
         for (int i = 0; i < 4; ++i) totals[turn].at[i] += fragment.at[i];
       }
@@ -68,9 +68,9 @@ class SplitEpilogue {
 
  private:
   VICINO_DEVICE static Barrier arrived() { return Tiles::epilogue_barrier(0); }
-  VICINO_DEVICE static u32 inbox(int turn, int part) {
+  VICINO_DEVICE static u32 inbox(int turn, int split) {
     return dynamic_shared() + config.outputs_at() +
-           (turn * config.splits + part) * config.sums_row_bytes + threadIdx.x * sizeof(Fragment);
+           (turn * config.splits + split) * config.sums_row_bytes + threadIdx.x * sizeof(Fragment);
   }
 
   // Calls `visit(turn, place in the fragment, the image's element)` for this thread's outputs.

@@ -76,7 +76,7 @@ struct StemConv {
   }
   VICINO_INLINE constexpr int tiles_across() const { return ceil_div(layer.filters, tile.n); }
 
-  // Blocks stay resident. Each keeps its filters, and takes tiles of pixels in turn.
+  // Blocks are persistent: each keeps its filters, and takes tiles of pixels in turn.
   VICINO_INLINE constexpr int blocks(const Extent& extent, int multiprocessors) const {
     return tiles_across() *
            clamp(multiprocessors * resident_blocks() / tiles_across(), 1, tiles_down(extent));

@@ -1,4 +1,4 @@
-// Convolution as an implicit matrix product. One block a tile.
+// Convolution as an implicit GEMM. Each block computes one tile.
 #pragma once
 
 #include "conv/epilogue.cuh"

@@ -1,4 +1,4 @@
-// The autotuner's kernels: make inputs, and compute the right answer plainly.
+// The autotuner's kernels, which make its inputs and compute the reference result.
 #pragma once
 
 #include "conv/plain.hpp"

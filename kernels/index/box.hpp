@@ -1,4 +1,4 @@
-// Bounding boxes, and the two orders that the searches without a radius keep their points in.
+// Axis-aligned bounding boxes, and the (distance, index) orders of knn and of sampling.
 #pragma once
 
 #include "index/clouds.hpp"

@@ -1,6 +1,6 @@
-// Sorts the buckets that hold too many points, each by one block. A crowd is cut into cells of its
-// own tight box, so the cells follow the points wherever they are. Coincident points, and all of a
-// grid's, are cut by their rows. A cell that is still crowded joins the queue.
+// Sorts each overfull bucket, or crowd, further with one block. The crowd is cut into cells of its
+// tight bounding box, in Morton order. Coincident points, and all crowds of a hashed grid, are cut
+// by row instead. A cell that is still overfull goes back into the work queue.
 #pragma once
 
 #include "index/sort_params.hpp"
@@ -11,7 +11,7 @@
 
 namespace vicino::kernels {
 
-// The crowd's records are written: by this block before a barrier, or by the end of this launch.
+// The records must be complete: written by this block before a barrier, or by the launch's end.
 VICINO_DEVICE void push_crowd(const Crowds& crowds, int begin, int end) {
   const int slot = atomicAdd(&crowds.counters->pushed, 1);
   if (slot >= crowds.capacity) return;
@@ -20,7 +20,7 @@ VICINO_DEVICE void push_crowd(const Crowds& crowds, int begin, int end) {
   publish(&crowds.queue[slot].end, end);
 }
 
-// Empty once all are done. It waits only for blocks that are running.
+// Returns an empty range once all crowds are done. Only running blocks hold unfinished ones.
 VICINO_DEVICE Stretch next_crowd(const Crowds& crowds) {
   const int slot = atomicAdd(&crowds.counters->drawn, 1);
   while (slot < crowds.capacity) {
@@ -97,7 +97,7 @@ class CrowdSort {
     shared_.places[threadIdx.x] = {};
     const Cells cells = find_cells();
 
-    // The records are read again from the points, so their rows are all that needs a copy.
+    // The coordinates are read again from the input, so only the rows need a copy.
     const auto record_at = [&](int place) { return records_[place]; };
     for_each(record_at, [&](int place, const Record<Scalar>& record) {
       const int cell = cells.of(record);

@@ -1,12 +1,12 @@
-// The order of a cloud's points along a Z curve, which puts points that are close in space close
-// in memory. Results never depend on it; only speed does.
+// Morton order (the Z curve), which puts points that are close in space close in memory. Results
+// never depend on it; only speed does. docs/internals/nearest.md has a drawing.
 #pragma once
 
 #include "index/box.hpp"
 
 namespace vicino::kernels {
 
-// Places in the sorted points.
+// A half-open range of the sorted points.
 struct Stretch {
   int begin;
   int end;
@@ -25,15 +25,15 @@ struct CurveBuckets {
     return bits;
   }
 
-  // Holds all of a cloud's valid points, and perhaps some of other clouds.
+  // The range that holds all of a cloud's valid points, and perhaps some of other clouds.
   VICINO_INLINE Stretch stretch(const int* starts, const Cloud& cloud) const {
     const int first = before(cloud.first_row);
     return {starts[first], starts[first + (1 << bits(cloud))]};
   }
 };
 
-// Halves a box again and again, each time across its cells' longest side. Points outside the box
-// join the cells at its faces.
+// A Morton code whose every bit halves the cells' longest side, so that cells stay nearly cubic.
+// Points outside the box join the cells at its faces.
 struct CurveFrame {
   double origin[3];
   double scale[3];  // from a length to 32-bit fixed point

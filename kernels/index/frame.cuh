@@ -1,4 +1,4 @@
-// Chooses the box that a cloud's curve runs through.
+// Chooses the box that a cloud's Morton codes divide.
 #pragma once
 
 #include "index/sort_params.hpp"
@@ -29,8 +29,8 @@ VICINO_DEVICE void trim(double& low, double& high, Scalar my_low, Scalar my_high
   high = lesser<double>(warp_max(my_high), usual_high + margin);
 }
 
-// One block's work. Lane i of all its warps together bounds 32 points from all over the cloud, and
-// the frame follows the typical lane, so that far outliers cannot squeeze the cloud into one cell.
+// One block calls this. Lane i of all its warps bounds 32 points from all over the cloud. The frame
+// follows the median lane, so that far outliers cannot squeeze the cloud into one cell.
 template <SortConfig config>
 VICINO_DEVICE void find_frame(const SortParams& params, int id) {
   using Scalar = Stored<config.types.scalar()>;

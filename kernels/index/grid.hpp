@@ -1,8 +1,8 @@
 // The hashed grid's arithmetic: which bucket holds a point, and which buckets a ball can reach.
 //
-// Cells are cubes, slightly wider than the radius. A line of cells
-// along x maps to consecutive buckets, starting at a hash of (cloud, y, z), so a ball is covered by
-// at most nine spans of buckets. Sorted by bucket, the points of a span are one run of memory.
+// This is spatial hashing (Teschner et al., 2003), with cubic cells slightly wider than the radius.
+// A line of cells along x maps to consecutive buckets, from a hash of (cloud, y, z) on. So at most
+// nine spans of buckets cover a ball, and the sorted points of a span are one run of memory.
 #pragma once
 
 #include "index/clouds.hpp"
@@ -79,20 +79,20 @@ struct GridShape {
     return bucket(cloud, at, 0, 0, cell(at.x));
   }
 
-  // The buckets of one of the nine lines around `centre` that lie within `reach` units of it.
-  VICINO_INLINE Span span(int cloud, const Position& centre, int reach, int line) const {
-    return span(cloud, centre, reach, line % 3 - 1, line / 3 - 1);
+  // The buckets of one of the nine lines around `centre` that lie within `radius` units of it.
+  VICINO_INLINE Span span(int cloud, const Position& centre, int radius, int line) const {
+    return span(cloud, centre, radius, line % 3 - 1, line / 3 - 1);
   }
 
-  VICINO_INLINE Span span(int cloud, const Position& centre, int reach, int dy, int dz) const {
-    const int rest = reach * reach - squared_gap(centre.y, dy) - squared_gap(centre.z, dz);
-    const int reaches = ~(rest >> 31);  // as a mask, since a branch would be unpredictable
-    const int half = static_cast<int>(rough_root(static_cast<float>(rest & reaches))) + 1;
+  VICINO_INLINE Span span(int cloud, const Position& centre, int radius, int dy, int dz) const {
+    const int rest = radius * radius - squared_gap(centre.y, dy) - squared_gap(centre.z, dz);
+    const int touches = ~(rest >> 31);  // as a mask, since a branch would be unpredictable
+    const int half = static_cast<int>(rough_root(static_cast<float>(rest & touches))) + 1;
     const int inside = static_cast<int>(centre.x & (cell_units - 1));
     const int first = (inside - half) >> cell_bits;
     const int size = ((inside + half) >> cell_bits) - first + 1;
     return {bucket(cloud, centre, dy, dz, cell(centre.x) + first),
-            static_cast<u32>(size & reaches)};
+            static_cast<u32>(size & touches)};
   }
 
   // To the nearest position in the cell `step` cells along.
@@ -107,7 +107,7 @@ struct GridShape {
 struct GridLookup {
   GridShape shape;
   const int* starts;  // for each bucket and one past the last, its first sorted point
-  int reach;          // the radius in units, with room for rounding; under cell_units
+  int radius;         // in units, with room for rounding; under cell_units
 
   // Calls `visit(begin, end)` for each run of sorted points that may lie in the ball. Runs are
   // disjoint, and many are empty. They may also hold far points, and points of other clouds.
@@ -119,7 +119,7 @@ struct GridLookup {
     u32 wrapped = 0;
     VICINO_UNROLL
     for (int line = 0; line < ball_lines; ++line) {
-      const Span span = shape.span(cloud, centre, reach, line);
+      const Span span = shape.span(cloud, centre, radius, line);
       const u32 stop = span.first + span.size;
       const bool wraps = stop > shape.buckets();
       wrapped = wraps ? stop - shape.buckets() : wrapped;
@@ -135,7 +135,7 @@ struct GridLookup {
 
 // Orders queries so that those close in space are close in time, and share cached rows. Any order
 // gives the same results. Clouds keep their order; in a cloud, cubes of cells are hashed to slots,
-// and a cube's 2x2x2 blocks of cells follow a Z curve.
+// and a cube's 2x2x2 blocks of cells are in Morton order.
 struct QueryOrder {
   int cube_bits;  // a cube is 2^cube_bits blocks a side
   int row_shift;  // 2^row_shift queries a bucket, on average

@@ -5,8 +5,9 @@
 
 namespace vicino::kernels {
 
-// Each block publishes its total plus one (`totals` start as zeros, which mean "not yet"), and adds
-// up those of the blocks launched before it. So the work is quadratic in the blocks.
+// Each block publishes its total plus one (0 in `totals` means "not yet"), and adds up those of all
+// lower blocks, so the work is quadratic. The spin assumes that blocks start in the order of
+// blockIdx, which CUDA does not promise: see docs/internals/synchronization.md.
 template <int warps>
 VICINO_DEVICE int sum_of_earlier_blocks(int total, volatile int* totals, int (&scratch)[warps]) {
   if (threadIdx.x == 0) totals[blockIdx.x] = total + 1;

@@ -1,5 +1,5 @@
-// Sorts points into the grid or along a curve, and queries into a cache-friendly order:
-// clear, count, sum, place, and perhaps sort the crowds.
+// A counting sort of points, by grid bucket or Morton code, and of queries, for the cache. Its
+// launches clear, count, prefix-sum, place, and perhaps sort the crowded buckets.
 #pragma once
 
 #include "index/crowds.cuh"
@@ -9,7 +9,7 @@
 
 namespace vicino::kernels {
 
-// One block a tile. For a curve, further blocks find the clouds' frames meanwhile.
+// One block clears each tile. For Morton order, further blocks find the clouds' frames meanwhile.
 template <SortConfig config>
 VICINO_DEVICE void clear_table(const SortParams& params) {
   follow_previous_kernel();

@@ -1,5 +1,4 @@
-// What the host and the device agree on for the counting sort that builds the grid, or
-// puts points along a curve.
+// The parameters of the counting sort, which builds the hashed grid or makes a Morton order.
 #pragma once
 
 #include "index/curve.hpp"
@@ -11,8 +10,7 @@ inline constexpr int sort_threads = 256;
 inline constexpr int prefix_threads = 512;
 inline constexpr int prefix_tile = prefix_threads * 8;  // table entries a block
 inline constexpr int crowd_threads = 1024;
-inline constexpr int unsorted_limit =
-    96;  // points that a sorted crowd leaves together in any order
+inline constexpr int unsorted_limit = 96;  // points that a crowd's cell may leave unsorted
 
 struct SortConfig {
   CoordinateTypes types;
@@ -32,7 +30,7 @@ struct alignas(8) Ticket {
   int place;
 };
 
-// The buckets that are sorted further. The counters and the queue start as zeros.
+// The work queue of overfull buckets, which are sorted further. It starts as zeros.
 struct Crowds {
   struct Counters {
     int pushed;

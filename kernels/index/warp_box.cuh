@@ -1,4 +1,4 @@
-// Boxes and points across a warp.
+// Shuffles and warp reductions of points and boxes.
 #pragma once
 
 #include "index/box.hpp"
@@ -16,7 +16,7 @@ VICINO_DEVICE Neighbour<Scalar> from_lane(const Neighbour<Scalar>& neighbour, in
   return {from_lane(neighbour.distance, lane), from_lane(neighbour.index, lane)};
 }
 
-// Of squared distances, or -1. As integers they keep their order, which one instruction can find.
+// The warp's maximum of squared distances or -1, taken on their bits by one integer reduction.
 template <class Scalar>
 VICINO_DEVICE Scalar greatest_distance(Scalar mine) {
   return bit_cast<Scalar>(warp_max(bit_cast<Bits<Scalar>>(mine)));

@@ -8,19 +8,19 @@ namespace vicino::kernels {
 
 // Consecutive queries of one cloud, which a warp serves together.
 struct QueryGroup {
-  Cloud own;
+  Cloud cloud;
   int first_row;
   int members;  // none if the first row is padding
 
   // As many as possible of the `rows` from `first_row` on.
   VICINO_DEVICE QueryGroup(const Batch& queries, int first_row, int rows)
-      : own(queries.cloud_at(first_row)),
+      : cloud(queries.cloud_at(first_row)),
         first_row(first_row),
-        members(own.holds(first_row) ? min(rows, own.first_row + own.size - first_row) : 0) {}
+        members(cloud.holds(first_row) ? min(rows, cloud.first_row + cloud.size - first_row) : 0) {}
 };
 
-// A warp's own shared memory. Rows are read with a lane on each axis, and added up with a lane on
-// each point, since the sum must run in axis order.
+// One warp's tile in shared memory, which transposes the points: loads have a lane on each axis, to
+// coalesce, and sums have a lane on each point, since they must run in axis order.
 template <CoordinateTypes types, int n, bool manhattan = false>
 struct WideTile {
   using Scalar = Stored<types.scalar()>;
@@ -33,7 +33,7 @@ struct WideTile {
                              const Clouds& all_queries, const QueryGroup& group,
                              Scalar (&distances)[n]) {
     const int lane = lane_id();
-    const int first_query = group.first_row - group.own.first_row;
+    const int first_query = group.first_row - group.cloud.first_row;
     VICINO_UNROLL
     for (int q = 0; q < n; ++q) {
       distances[q] = first + lane < cloud.size && q < group.members ? 0 : not_a_number<Scalar>();
@@ -49,15 +49,15 @@ struct WideTile {
       VICINO_UNROLL
       for (int q = 0; q < n; ++q) {
         queries[lane].at[q] = all_queries.coordinate<Scalar, Stored<types.queries>>(
-            group.own, first_query + min(q, group.members - 1), axis);
+            group.cloud, first_query + min(q, group.members - 1), axis);
       }
       __syncwarp();
 #pragma unroll 8
       for (int i = 0; i < min(32, all_points.axes - done); ++i) {
-        const Pack<Scalar, n> theirs = queries[i];
+        const Pack<Scalar, n> coordinates = queries[i];
         VICINO_UNROLL
         for (int q = 0; q < n; ++q) {
-          const Scalar step = points[lane][i] - theirs.at[q];
+          const Scalar step = points[lane][i] - coordinates.at[q];
           distances[q] += manhattan ? fabs(step) : step * step;
         }
       }

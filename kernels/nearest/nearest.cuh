@@ -1,4 +1,4 @@
-// The k nearest points. One warp a query, and one walk for each 32 neighbours.
+// The k nearest points. A warp takes one query, and walks the tree once for each 32 neighbours.
 #pragma once
 
 #include "nearest/nearest_list.cuh"
@@ -16,9 +16,9 @@ struct WarpQuery {
   Point<Scalar> point;
 
   VICINO_DEVICE WarpQuery(const NearestParams& params, int row) {
-    const Cloud own = params.queries.batch.cloud_at(row);
-    point = params.queries.point<Scalar, Stored<types.queries>>(own, row);
-    cloud = params.points.batch.cloud(own.id);
+    const Cloud query_cloud = params.queries.batch.cloud_at(row);
+    point = params.queries.point<Scalar, Stored<types.queries>>(query_cloud, row);
+    cloud = params.points.batch.cloud(query_cloud.id);
   }
 };
 

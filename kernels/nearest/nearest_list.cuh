@@ -1,4 +1,4 @@
-// A warp's list of the nearest points that it has been offered.
+// A warp's top-k selection, in the manner of WarpSelect (Johnson, Douze and Jegou, 2017).
 #pragma once
 
 #include "index/warp_box.cuh"
@@ -13,7 +13,7 @@ class NearestList {
   static constexpr int worth_merging = 16;
 
  public:
-  // In shared memory, and the warp's own.
+  // One for each warp, in shared memory.
   struct Queue {
     Item items[worth_merging + 32];
   };
@@ -22,7 +22,7 @@ class NearestList {
   VICINO_DEVICE NearestList(int wanted, Queue& queue, Scalar limit = infinity<Scalar>())
       : wanted_(wanted), queue_(queue), none_{limit, no_index} {}
 
-  // Neither knows of queued points until `finish`.
+  // These two ignore queued points until `finish`.
   VICINO_DEVICE const Item& mine() const { return mine_; }
   VICINO_DEVICE const Item& last() const { return last_; }
 
@@ -40,12 +40,12 @@ class NearestList {
     if (queued_ > 0) merge_queued();
   }
 
-  // Takes in another list. The nearer of each pair from opposite ends form a bitonic sequence.
-  VICINO_DEVICE void merge(const Item& theirs) {
+  // Merges another sorted list. The minima of pairs from opposite ends form a bitonic sequence.
+  VICINO_DEVICE void merge(const Item& other) {
     if (last_.index == no_index && from_lane(mine_.index, 0) == no_index) {
-      mine_ = theirs;
+      mine_ = other;
     } else {
-      const Item opposite = from_lane(theirs, 31 - lane_id());
+      const Item opposite = from_lane(other, 31 - lane_id());
       if (opposite.nearer_than(mine_)) mine_ = opposite;
       sort_bitonic(mine_, 32);
     }
@@ -67,7 +67,7 @@ class NearestList {
     merge(item);
   }
 
-  // Within each group of so many lanes.
+  // The bitonic merge, within each group of so many lanes.
   VICINO_DEVICE static void sort_bitonic(Item& item, int lanes) {
     VICINO_UNROLL
     for (int step = lanes / 2; step > 0; step /= 2) order_pair(item, step, step);

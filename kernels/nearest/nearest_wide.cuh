@@ -21,7 +21,7 @@ VICINO_DEVICE void find_nearest_wide(const NearestParams& params) {
   int row = (blockIdx.x * wide_warps + warp) * n;
   for (const int end = min(row + n, params.queries.batch.rows); row < end;) {
     const QueryGroup group(params.queries.batch, row, end - row);
-    const Cloud cloud = params.points.batch.cloud(group.own.id);
+    const Cloud cloud = params.points.batch.cloud(group.cloud.id);
     const int served = max(group.members, 1);
     Neighbour<Scalar> floors[n];
     VICINO_UNROLL

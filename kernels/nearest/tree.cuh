@@ -1,4 +1,4 @@
-// Builds the tree over the sorted points, two levels a launch.
+// Builds the BVH over the Morton-sorted points, bottom up and two levels a launch.
 #pragma once
 
 #include "index/sort_params.hpp"

@@ -1,7 +1,7 @@
-// What the host and the device agree on for knn.
+// The parameters of knn, and its tree: a 32-ary linear BVH (Lauterbach et al., 2009).
 //
-// Points are sorted along a curve. A leaf is 32 consecutive points, and a node of each further
-// level is 32 consecutive nodes of the one below, so a warp tests all of a node's children at once.
+// Points are in Morton order. A leaf is 32 consecutive points, and a node of each further level is
+// 32 consecutive nodes of the one below, so a warp tests all of a node's children at once.
 #pragma once
 
 #include "index/curve.hpp"
@@ -35,7 +35,7 @@ struct Tree {
 
 struct TreeParams {
   Tree tree;
-  const int* sorted;  // how many points were
+  const int* sorted;  // the number of sorted points
   int level;          // the lower of the two whose nodes to find
 };
 

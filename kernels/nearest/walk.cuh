@@ -27,14 +27,14 @@ struct TreeWalk {
   const Tree& tree;
   Search& search;
   Stretch stretch = tree.buckets.stretch(tree.starts, search.cloud);
-  int own_leaf = 0;
+  int home_leaf = 0;
 
   VICINO_DEVICE void run() {
     if (stretch.begin >= stretch.end) return;
     const int bucket = tree.buckets.before(search.cloud.first_row) +
                        cell_by_warp(tree.frames[search.cloud.id], search.query);
-    own_leaf = clamp(tree.starts[bucket], stretch.begin, stretch.end - 1) / 32;
-    visit<-1>(32 * own_leaf);
+    home_leaf = clamp(tree.starts[bucket], stretch.begin, stretch.end - 1) / 32;
+    visit<-1>(32 * home_leaf);
     visit<tree_levels - 1>(stretch.begin >> node_bits(tree_levels - 1));
   }
 
@@ -53,7 +53,7 @@ struct TreeWalk {
       const bool real = level < tree.levels;
       int key = real || lane_id() > 0 ? no_index : 0;
       Neighbour<Scalar> best_case = Neighbour<Scalar>::within_all();
-      if (real && exists && (level > 0 || node != own_leaf)) {
+      if (real && exists && (level > 0 || node != home_leaf)) {
         const auto [box, lowest_row] = static_cast<const Node<Scalar>*>(tree.nodes[level])[node];
         best_case = {box.gap(search.query), lowest_row - search.cloud.first_row};
         key = coarse(level > 0 ? best_case.distance + off_centre(box) : best_case.distance) |
@@ -69,7 +69,7 @@ struct TreeWalk {
     }
   }
 
-  // Of several boxes that hold the query, the one that is most about it should come first.
+  // Breaks ties between boxes that hold the query: the one whose centre is nearest comes first.
   VICINO_DEVICE Scalar off_centre(const Box<Scalar>& box) const {
     const Point<Scalar> centre{box.low.x / 2 + box.high.x / 2, box.low.y / 2 + box.high.y / 2,
                                box.low.z / 2 + box.high.z / 2};

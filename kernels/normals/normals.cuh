@@ -1,5 +1,5 @@
-// Normals. A warp adds up the moments of a query's neighbours as it finds them, for a few queries
-// in turn. Then one warp solves for all of the block's queries, a lane each.
+// Normals by PCA. A warp accumulates the moments of a query's neighbours as it finds them, for a
+// few queries in turn. Then one warp solves the block's eigenproblems, one in each lane.
 #pragma once
 
 #include "nearest/nearest.cuh"
@@ -7,7 +7,7 @@
 
 namespace vicino::kernels {
 
-// What a search leaves for the solver, in shared memory. Steps count from the first neighbour.
+// What a search leaves for the solver, in shared memory. Offsets are from the first neighbour.
 template <class Scalar>
 struct Neighbourhood {
   Moments moments;
@@ -24,8 +24,8 @@ VICINO_DEVICE double totals_of_eight(double (&values)[8]) {
     const bool upper = (lane_id() & 4 * half) != 0;
     VICINO_UNROLL
     for (int i = 0; i < half; ++i) {
-      const double given = upper ? values[i] : values[half + i];
-      values[i] = (upper ? values[half + i] : values[i]) + from_partner(given, 4 * half);
+      const double sent = upper ? values[i] : values[half + i];
+      values[i] = (upper ? values[half + i] : values[i]) + from_partner(sent, 4 * half);
     }
   }
   values[0] += from_partner(values[0], 2);

@@ -55,7 +55,8 @@ struct Symmetric3 {
   }
 };
 
-// The unit eigenvector of the least eigenvalue, for a matrix whose trace is 1.
+// The unit eigenvector of the least eigenvalue, for a matrix whose trace is 1. Compare
+// Eberly, "A Robust Eigensolver for 3x3 Symmetric Matrices".
 //
 // Shifted and scaled, the eigenvalues are the roots of t^3 - 3t = det. One of the outer two is far
 // from the others, so it and its vector are well conditioned. If that is the greatest, the least
@@ -101,7 +102,7 @@ struct NormalsParams {
   int queries_per_warp = 1;  // on a GPU
 };
 
-// Steps are taken from one of the points, so nothing cancels in map coordinates.
+// A step is the offset from one of the neighbours, so that large coordinates do not cancel.
 struct Moments {
   int count;
   Vector3 sum;

@@ -12,15 +12,15 @@ struct Ends {
   int low, high;
 };
 
-// Clears the lowest and the highest bit, which may be one. A loop that takes two has less to wait
-// for.
+// Clears the lowest and the highest set bit, which may be the same. Taking two hides latency.
 VICINO_DEVICE Ends take_ends(u32& bits) {
   const Ends ends{__ffs(bits) - 1, 31 - __clz(bits)};
   bits &= (bits - 1) & ~(1U << ends.high);
   return ends;
 }
 
-// An array with a row for each of a block's leaves. In global memory, teammates' rows lie between.
+// An array with a row for each of a block's leaves. In global memory, other blocks' rows lie
+// between.
 template <class T>
 struct ByLeaf {
   T* first;
@@ -32,14 +32,14 @@ struct ByLeaf {
 template <class Scalar>
 struct Contender {
   Neighbour<Scalar> rank;
-  Reach<Scalar> reach;
+  Sphere<Scalar> sphere;
 };
 
 template <RoundsConfig config>
 struct Field {
   using Scalar = Widened<Stored<config.type>>;
   static constexpr int warps = config.threads / 32;
-  // Leaves that a warp works on together. With few warps, each waits on its own instructions.
+  // Leaves that a warp updates together. With few warps, latency must be hidden within each.
   static constexpr int at_once = warps > 16 || sizeof(Scalar) > 4 ? 1 : 2;
 
   int leaves;
@@ -80,9 +80,9 @@ struct Field {
     }
   }
 
-  // A sample reaches its own leaf, which so learns that it was taken. The first is the only one
-  // that is not marked beforehand. `near` is the warp's room for those that reach its box.
-  VICINO_DEVICE void approach(const Reach<Scalar>* samples, int count, int unmarked_row,
+  // Lowers the distances by the new samples. `unmarked_row` is the first sample, whose -1 is not
+  // yet written. `near` is the warp's scratch list of the samples that can change its box.
+  VICINO_DEVICE void approach(const Sphere<Scalar>* samples, int count, int unmarked_row,
                               u16 (&near)[64]) {
     for (int first = 0; first < count;) {
       int listed = 0;
@@ -90,12 +90,12 @@ struct Field {
 #pragma unroll 1
       for (; first < count; first += 32) {
         const int mine = first + lane_id();
-        const bool reaches =
+        const bool is_near =
             (mine < count) &
-            (warps_box.gap(Reach<Scalar>(samples[min(mine, count - 1)]).centre) <= top);
-        const u32 some = ballot(reaches);
+            (warps_box.gap(Sphere<Scalar>(samples[min(mine, count - 1)]).centre) <= top);
+        const u32 some = ballot(is_near);
         if (listed + __popc(some) > 64) break;
-        if (reaches) near[listed + __popc(some & lanes_below())] = mine;
+        if (is_near) near[listed + __popc(some & lanes_below())] = mine;
         listed += __popc(some);
       }
       __syncwarp();
@@ -103,20 +103,20 @@ struct Field {
     }
   }
 
-  // Deals the leaves to so many groups, and returns that of this lane's.
-  VICINO_DEVICE int dealt_to(int groups) const {
-    return min(begin + lane_id(), static_cast<int>(threadIdx.x)) % groups;
+  // Deals the leaves to so many sets, and returns that of this lane's.
+  VICINO_DEVICE int dealt_to(int sets) const {
+    return min(begin + lane_id(), static_cast<int>(threadIdx.x)) % sets;
   }
 
-  // Raises a group's word to this lane's leaves' peaks.
-  VICINO_DEVICE void note_peaks(Bits<Scalar>* of_group) const {
+  // Raises a set's word to this lane's leaves' peaks.
+  VICINO_DEVICE void note_peaks(Bits<Scalar>* of_set) const {
     __syncwarp();
 #pragma unroll 1
     for (int leaf = begin + lane_id(); leaf < end; leaf += 32)
-      atomicMax(of_group, bit_cast<Bits<Scalar>>(summaries[leaf]->peak));
+      atomicMax(of_set, bit_cast<Bits<Scalar>>(summaries[leaf]->peak));
   }
 
-  // Calls `visit(place, distance)` for the contenders that reach `least`.
+  // Calls `visit(place, distance)` for the contenders whose distance is at least `least`.
   template <class Visit>
   VICINO_DEVICE void for_each_contender(Scalar least, Visit visit) const {
     constexpr int in_flight = 2 * at_once;
@@ -155,7 +155,7 @@ struct Field {
     const Scalar distance = distance_at(place);
     const Leaf<Scalar> summary = *summaries[place / 32];
     return {{distance, record.row - first_row},
-            {record.point, summary.peak_lane == place % 32 ? summary.reach : distance}};
+            {record.point, summary.peak_lane == place % 32 ? summary.influence : distance}};
   }
 
  private:
@@ -165,13 +165,13 @@ struct Field {
     int count;
   };
 
-  VICINO_DEVICE void approach_leaves(const Reach<Scalar>* samples, const u16* listed, int count,
+  VICINO_DEVICE void approach_leaves(const Sphere<Scalar>* samples, const u16* listed, int count,
                                      int unmarked_row) {
     Near near{{}, count};
     VICINO_UNROLL
     for (int half = 0; half < 2; ++half) {
       near.points[half] =
-          Reach<Scalar>(samples[listed[min(32 * half + lane_id(), count - 1)]]).centre;
+          Sphere<Scalar>(samples[listed[min(32 * half + lane_id(), count - 1)]]).centre;
     }
     Scalar highest = -1;
 #pragma unroll 1
@@ -248,28 +248,28 @@ struct Field {
       if (lane_id() > 0) continue;
       Leaf<Scalar>& to = *summaries[leaf];
       to.peak = summary[i].peak;
-      to.reach = summary[i].reach;
+      to.influence = summary[i].influence;
       to.contenders = summary[i].contenders;
       to.peak_lane = summary[i].peak_lane;
     }
   }
 
-  // The peak stands for the points that are close to it, which could not be taken beside it anyway.
-  // Otherwise they would fill the shortlists.
+  // The leaf's farthest point, its peak, stands for the points close to it. Those could not be
+  // taken in the same round anyway, and would fill the shortlists.
   VICINO_DEVICE void summarise(const Record<Scalar>& mine, Scalar distance,
                                Leaf<Scalar>& summary) const {
     const Scalar peak = greatest_distance(distance);
     const int peak_row = warp_min(distance == peak ? mine.row : no_index);
     const int peak_lane = __ffs(ballot(mine.row == peak_row)) - 1;
     const Scalar apart = squared_distance(mine.point, from_lane(mine.point, peak_lane));
-    // Within this range, nothing that matters to the reach overflows or underflows.
+    // Within this range, nothing that matters to the sphere overflows or underflows.
     const bool ordinary = (peak > Scalar{1e-25}) & (peak < Scalar{1e35});
     const bool alive = distance > floor;
     const bool covered = ordinary & alive & (lane_id() != peak_lane) & (32 * apart < peak);
     const Scalar widest = greatest_distance(covered ? apart : -1);
     const Scalar radius = rough_root(peak) + rough_root(widest);
     summary.peak = peak;
-    summary.reach = widest < 0 ? peak : radius * radius * Scalar{1.0001};  // room for rounding
+    summary.influence = widest < 0 ? peak : radius * radius * Scalar{1.0001};  // room for rounding
     summary.contenders = ballot(alive & !covered);
     summary.peak_lane = peak_lane;
   }

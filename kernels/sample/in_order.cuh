@@ -68,7 +68,7 @@ class OrderCheck {
   }
 
  private:
-  // Each warp measures the lane's point against its own share of the first `samples`. Returns the
+  // Each warp measures the lane's point against its share of the first `samples`. Returns the
   // least distance of a sample that the point would beat, if no earlier share had a nearer one.
   template <bool checks>
   VICINO_DEVICE Scalar meet(int index, int samples) const {
@@ -133,7 +133,7 @@ VICINO_DEVICE void check_order(const SampleParams& params) {
   OrderCheck<type>(params, shared).check();
 }
 
-// One block's work: writes the cloud's first indices, if the check found it in order.
+// One block calls this. It writes the cloud's first indices, if the check found it in order.
 VICINO_DEVICE bool kept_in_order(const SampleParams& params, const Cloud& cloud) {
   int* out = params.indices + i64{cloud.id} * params.count;
   if (!params.order_known || __syncthreads_or(out[0] == 0)) return false;

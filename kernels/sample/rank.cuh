@@ -2,11 +2,11 @@
 #pragma once
 
 #include "index/warp_box.cuh"
-#include "sample/team.cuh"
+#include "sample/cooperative_group.cuh"
 
 namespace vicino::kernels {
 
-// The samples before this stretch are ahead of all the block's own, and those after it behind them.
+// Samples before the returned range outrank all of this block's, and samples after it none.
 template <class Scalar, int threads>
 VICINO_DEVICE Stretch stretch_among(const Neighbour<Scalar>& mine, const Neighbour<Scalar>* samples,
                                     int total, int (&words)[threads]) {
@@ -14,16 +14,16 @@ VICINO_DEVICE Stretch stretch_among(const Neighbour<Scalar>& mine, const Neighbo
   auto* extremes = reinterpret_cast<Bits<Scalar>*>(words + 2 * warps);
   const int warp = threadIdx.x / 32, other = lane_id() % warps;
   const auto level = bit_cast<Bits<Scalar>>(mine.distance);
-  const auto own_high = warp_max(level), own_low = warp_min(level);
-  if (lane_id() < 2) extremes[lane_id() * warps + warp] = lane_id() == 0 ? own_high : own_low;
+  const auto warp_high = warp_max(level), warp_low = warp_min(level);
+  if (lane_id() < 2) extremes[lane_id() * warps + warp] = lane_id() == 0 ? warp_high : warp_low;
   __syncthreads();
   const auto high = warp_max(extremes[other]), low = warp_min(extremes[warps + other]);
   Stretch found{total, 0};
 #pragma unroll 8
   for (int i = threadIdx.x; i < total; i += threads) {
-    const auto its = bit_cast<Bits<Scalar>>(samples[i].distance);
-    if (its <= high) found.begin = min(found.begin, i);
-    if (its >= low) found.end = i + 1;
+    const auto bits = bit_cast<Bits<Scalar>>(samples[i].distance);
+    if (bits <= high) found.begin = min(found.begin, i);
+    if (bits >= low) found.end = i + 1;
   }
   found = {warp_min(found.begin), warp_max(found.end)};
   if (lane_id() < 2) words[lane_id() * warps + warp] = lane_id() == 0 ? found.begin : found.end;
@@ -61,25 +61,26 @@ VICINO_DEVICE int count_ahead(const Neighbour<Scalar>& mine, const Neighbour<Sca
   return ahead;
 }
 
-// Writes the indices of the first `wanted`. A sample's place is the number ahead of it. If the team
-// has warps to spare, several count for the same 32, and add up in `counts`.
+// A rank sort, which writes the indices of the first `wanted` samples: a sample's place is the
+// number that outrank it. Spare warps share the counting for 32 samples, through `counts`.
 template <class Scalar, int threads>
-VICINO_DEVICE void write_by_rank(const Team& team, const Neighbour<Scalar>* samples, int total,
-                                 int (&counts)[threads], int* out, int wanted) {
-  int parts = threads / 32;
-  while (parts > 1 && i64{total} * parts > 3 * team.size * threads) parts /= 2;
+VICINO_DEVICE void write_by_rank(const CooperativeGroup& group, const Neighbour<Scalar>* samples,
+                                 int total, int (&counts)[threads], int* out, int wanted) {
+  int sharers = threads / 32;
+  while (sharers > 1 && i64{total} * sharers > 3 * group.size * threads) sharers /= 2;
   const int warp = warp_id();
-  const int each = threads / parts;  // samples that a block takes at once
-  for (int first = team.rank() * each; first < total; first += team.size * each) {
-    const int own = first + warp / parts * 32;
-    const auto mine = samples[min(own + lane_id(), total - 1)];
+  const int each = threads / sharers;  // samples that a block takes at once
+  for (int first = group.rank() * each; first < total; first += group.size * each) {
+    const int warp_first = first + warp / sharers * 32;
+    const auto mine = samples[min(warp_first + lane_id(), total - 1)];
     const Stretch among = stretch_among(mine, samples, total, counts);
-    const int from = among.begin + warp % parts * 32;
-    counts[threadIdx.x] = own < total ? count_ahead(mine, samples, among.end, from, 32 * parts) : 0;
+    const int from = among.begin + warp % sharers * 32;
+    counts[threadIdx.x] =
+        warp_first < total ? count_ahead(mine, samples, among.end, from, 32 * sharers) : 0;
     __syncthreads();
-    if (warp % parts == 0 && own + lane_id() < total) {
+    if (warp % sharers == 0 && warp_first + lane_id() < total) {
       int place = among.begin;
-      for (int part = 0; part < parts; ++part) place += counts[threadIdx.x + 32 * part];
+      for (int i = 0; i < sharers; ++i) place += counts[threadIdx.x + 32 * i];
       if (place < wanted) out[place] = mine.index;
     }
     __syncthreads();

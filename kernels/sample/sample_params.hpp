@@ -1,11 +1,11 @@
-// What the host and the device agree on for farthest_points.
+// The configurations and parameters of farthest_points. docs/internals/sampling.md has the terms.
 #pragma once
 
 #include "index/sort_params.hpp"
 
 namespace vicino::kernels {
 
-// A cloud of up to so many points is sampled by one block, and a larger one by a team of them.
+// One block samples a cloud of up to so many points, and a cooperative group a larger one.
 VICINO_INLINE constexpr int small_cloud(Type type) { return type == Type::float64 ? 2048 : 4096; }
 
 struct SampleConfig {
@@ -26,7 +26,7 @@ struct SampleParams {
   double ceiling;  // greater squared distances count as this
   double floor;    // sampling ends once no point is farther than this; -1 or 0
   int* indices;
-  int small;         // the most points of a cloud that is not left to a team
+  int small;         // the most points of a cloud that one block samples
   int in_turn;       // the samples that such a cloud takes one at a time
   bool order_known;  // each small cloud's first index says whether it is in order already
 
@@ -37,30 +37,30 @@ struct SampleParams {
 };
 
 inline constexpr int order_threads = 512;
-inline constexpr int most_blocks = 256;  // in one launch of teams
+inline constexpr int most_blocks = 256;  // in one cooperative launch
 inline constexpr int most_listed = 128;  // by one block in one round
 
-// A contender is a point that may be the next sample. It may stand for others close by that rank
-// behind it. Within this squared distance, one of them could lower another point's distance.
+// A contender, which may be the next sample, also stands for close points that rank behind it. This
+// is its sphere of influence: within this squared distance, one of them could lower another's.
 template <class Scalar>
-struct alignas(16) Reach {
+struct alignas(16) Sphere {
   Point<Scalar> centre;
   Scalar distance;
 };
 
-// What a block tells its team. A cache line with two writers is slow to read.
+// A block's outgoing messages. It fills a cache line, since one with two writers is slow to read.
 struct alignas(128) Mailbox {
   static constexpr int most_pairs = 2;
   Pack<u64, 2> pairs[2][most_pairs];
 };
 
-// The contenders that a block shows its team in a round, in the words of shortlist.cuh.
+// The contenders that a block publishes in a round, encoded as shortlist.cuh describes.
 template <class Scalar>
 struct alignas(128) Shortlist {
   static constexpr int rank_words = sizeof(Neighbour<Scalar>) / 8;
-  static constexpr int reach_words = sizeof(Reach<Scalar>) / 8;
+  static constexpr int sphere_words = sizeof(Sphere<Scalar>) / 8;
 
-  Pack<u64, reach_words> reaches[most_listed];
+  Pack<u64, sphere_words> spheres[most_listed];
   Pack<u64, rank_words> bound;  // no unlisted point ranks ahead of it
   Pack<u64, rank_words> ranks[most_listed];
 };
@@ -69,8 +69,8 @@ struct alignas(128) Shortlist {
 template <class Scalar>
 struct alignas(16) Leaf {
   Box<Scalar> box;
-  Scalar peak;   // the greatest distance
-  Scalar reach;  // of the point that has it
+  Scalar peak;       // the greatest distance
+  Scalar influence;  // the squared radius of the peak's sphere of influence
   u32 contenders;
   int peak_lane;
 };
@@ -83,7 +83,7 @@ struct RoundsConfig {
 
   VICINO_INLINE constexpr int scalar_bytes() const { return type == Type::float64 ? 8 : 4; }
 
-  // The contenders of a whole team.
+  // Room for the contenders of a whole cooperative group.
   VICINO_INLINE constexpr int slots() const {
     return shared_bytes >= 32768 * scalar_bytes()
                ? 2048
@@ -96,13 +96,13 @@ struct RoundsConfig {
   }
 };
 
-// The teams' memory is in the workspace.
+// The pointers are into the workspace.
 struct RoundsParams {
   SampleParams sample;
-  int listed_alone;  // contenders of a team of one; in a larger team, each block lists fewer
+  int listed_alone;  // contenders of a lone block; in a larger group, each block lists fewer
   CurveBuckets curve;
   const int* starts;
-  void* records;     // sorted along the curve
+  void* records;     // in Morton order
   void* distances;   // one for each record
   void* leaves;      // one for each 32 records, and one for each cloud
   void* taken;       // a Neighbour for each row

@@ -1,5 +1,5 @@
-// Finds the bound that a given number of a block's contenders rank ahead of, by histograms: of the
-// distances' bits, then of ever narrower ranges of them, and among equal ones, of the indices.
+// A radix select: finds the bound that a given number of a block's contenders outrank. It makes
+// histograms of ever narrower ranges of the distances' bits, and among equal ones, of the indices.
 #pragma once
 
 #include "sample/sample_params.hpp"
@@ -26,8 +26,8 @@ struct Histogram {
 };
 
 // Selects from three quarters of `most` up to `most`, or all that are within a quarter of the
-// greatest distance. `peaks` are those of `most + 1` groups of the leaves, so no contender that is
-// nearer than all of them need be seen. All of the block's threads call it.
+// greatest distance. `peaks` are those of `most + 1` disjoint sets of leaves, so no contender that
+// is nearer than all of them need be seen. All of the block's threads call it.
 template <class Field, int threads, class Scalar = typename Field::Scalar>
 VICINO_DEVICE Selection<Scalar> select_farthest(const Field& field,
                                                 const Bits<typename Field::Scalar>* peaks, int most,

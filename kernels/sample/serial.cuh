@@ -69,7 +69,7 @@ class SerialSampler {
 
   // Takes up to `in_turn` samples, and returns their number.
   VICINO_DEVICE int run(const SampleParams& params, const Cloud& cloud, int* out) {
-    // By these, the farthest point is the first from `start` on, going round the cloud's end.
+    // These distances make the farthest point the first valid one from `start` on, wrapping round.
     const int start = params.start_in(cloud);
     points_.set_distances([&](int index) { return index >= start ? 2 : 1; });
     Pick pick = farthest();

@@ -1,9 +1,9 @@
-// How a block shows its contenders to its team. The top bit of every word is the round's stamp,
-// which alternates, so a reader knows by a word itself that it has come, and no reader waits for a
-// fence. Thus a block must write all its slots in each round, and only once all have read the last.
+// How a block publishes its contenders without a flag. The top bit of every 64-bit word is a stamp
+// that flips each round, so a reader polls the data itself, with relaxed loads. Thus a block must
+// write all its slots in each round, and only once all blocks have read the previous round's.
 //
-// Distances and reaches have no sign, which leaves room for the stamp. The other words of a reach
-// lend their top bits to the contender's rank.
+// Distances and radii have no sign, which leaves room for the stamp. A sphere's other words move
+// their top bits into the contender's rank. docs/internals/sampling.md draws the bits.
 #pragma once
 
 #include "ptx/signal.cuh"
@@ -17,7 +17,7 @@ template <int count>
 struct StampedWords {
   Pack<u64, count> words;
 
-  // It stays as it is once it has the stamp.
+  // Loads the words again, unless they have the stamp already.
   VICINO_DEVICE void poll(const Pack<u64, count>& from, u64 stamp) {
     if (!has(stamp)) words = peek(from);
   }
@@ -55,30 +55,30 @@ struct StampedRank : StampedWords<Shortlist<Scalar>::rank_words> {
 };
 
 template <class Scalar>
-struct StampedReach : StampedWords<Shortlist<Scalar>::reach_words> {
-  static constexpr int count = Shortlist<Scalar>::reach_words;
+struct StampedSphere : StampedWords<Shortlist<Scalar>::sphere_words> {
+  static constexpr int count = Shortlist<Scalar>::sphere_words;
 
-  VICINO_DEVICE Reach<Scalar> reach(const StampedRank<Scalar>& its) const {
+  VICINO_DEVICE Sphere<Scalar> sphere(const StampedRank<Scalar>& rank) const {
     Pack<u64, count> plain = this->words;
     VICINO_UNROLL
     for (int i = 0; i < count; ++i)
-      plain.at[i] = plain.at[i] & ~stamp_bit | (i + 1 < count && its.lends(i) ? stamp_bit : 0);
-    return bit_cast<Reach<Scalar>>(plain);
+      plain.at[i] = plain.at[i] & ~stamp_bit | (i + 1 < count && rank.lends(i) ? stamp_bit : 0);
+    return bit_cast<Sphere<Scalar>>(plain);
   }
 };
 
 template <class Scalar>
 VICINO_DEVICE void post_contender(Shortlist<Scalar>& list, int slot, const Neighbour<Scalar>& rank,
-                                  const Reach<Scalar>& reach, u64 stamp) {
-  constexpr int count = Shortlist<Scalar>::reach_words;
-  auto words = bit_cast<Pack<u64, count>>(reach);
+                                  const Sphere<Scalar>& sphere, u64 stamp) {
+  constexpr int count = Shortlist<Scalar>::sphere_words;
+  auto words = bit_cast<Pack<u64, count>>(sphere);
   u32 lent = 0;
   VICINO_UNROLL
   for (int i = 0; i < count; ++i) {
     if (i + 1 < count) lent |= static_cast<u32>(words.at[i] >> 63) << i;
     words.at[i] = words.at[i] & ~stamp_bit | stamp;
   }
-  post(list.reaches[slot], words);
+  post(list.spheres[slot], words);
   post(list.ranks[slot], StampedRank<Scalar>::of(rank, lent, stamp).words);
 }
 

@@ -1,4 +1,4 @@
-// Farthest-point sampling of a cloud in one block's registers. The first samples reach most of the
+// Farthest-point sampling of a cloud in one block's registers. The first samples change most of the
 // cloud, and are taken one at a time. The rest come in the rounds that rounds.cuh explains.
 #pragma once
 
@@ -7,8 +7,8 @@
 
 namespace vicino::kernels {
 
-// A round's contenders are the points that reach a threshold. It counts them for four, and takes
-// the lowest for which they fit. All of the block's threads make every call.
+// A round's contenders are the points at or above a threshold. The block counts them for four
+// thresholds, and takes the lowest that fits. All of the block's threads make every call.
 template <SampleConfig config>
 class SmallRounds {
   using Scalar = Widened<Stored<config.type>>;
@@ -26,10 +26,10 @@ class SmallRounds {
       u64 counts;  // 16 bits for each threshold
       Level top;
     } tallies[warps];
-    Reach<Scalar> reaches[room];
+    Sphere<Scalar> spheres[room];
     int indices[room];
     alignas(8) bool safe[room];
-    Reach<Scalar> samples[warps][room + 2];  // each warp makes its own list
+    Sphere<Scalar> samples[warps][room + 2];  // each warp makes its own list
     Rank taken[config.slots()];
   };
 
@@ -64,25 +64,25 @@ class SmallRounds {
   VICINO_DEVICE Level threshold(int steps) const { return max(level_ - steps * step_, lowest()); }
   VICINO_DEVICE Level level_of(int i) const { return bit_cast<Level>(points_.distances[i]); }
 
-  // Lowers `level_`. More than `room` points can reach the first threshold only if they all tie for
+  // Lowers `level_`. More than `room` points can pass the first threshold only if they all tie for
   // the top. Then those with the lowest indices contend, which are the ones that rank first.
   VICINO_DEVICE Choice choose() {
     int halves[2] = {};
     VICINO_UNROLL
     for (int n = 0; n < 4 * held; ++n)
       halves[n % 4 / 2] += level_of(n / 4) >= threshold(n % 4) ? 1 << n % 2 * 16 : 0;
-    const typename Shared::Tally own{u64(warp_sum(halves[1])) << 32 | warp_sum(halves[0]),
-                                     warp_max(bit_cast<Level>(points_.greatest()))};
-    if (lane_id() == 0) shared_.tallies[warp_] = own;
+    const typename Shared::Tally tally{u64(warp_sum(halves[1])) << 32 | warp_sum(halves[0]),
+                                       warp_max(bit_cast<Level>(points_.greatest()))};
+    if (lane_id() == 0) shared_.tallies[warp_] = tally;
     __syncthreads();
     u64 all = 0, before = 0;
     Level top = -1;
     VICINO_UNROLL
     for (int warp = 0; warp < warps; ++warp) {
-      const auto [counts, its_top] = shared_.tallies[warp];
+      const auto [counts, warp_top] = shared_.tallies[warp];
       before = warp == warp_ ? all : before;
       all += counts;
-      top = max(top, its_top);
+      top = max(top, warp_top);
     }
     const auto field = [](u64 counts, int i) {
       return static_cast<int>(counts >> 16 * i & 0xffff);
@@ -120,25 +120,25 @@ class SmallRounds {
       const bool contends = (level_of(i) >= level_) & (slot < room);
       slots[i] = contends ? slot++ : room;
       if (!contends) continue;
-      shared_.reaches[slots[i]] = {points_.records[i].point, points_.distances[i]};
+      shared_.spheres[slots[i]] = {points_.records[i].point, points_.distances[i]};
       shared_.indices[slots[i]] = points_.index(i);
     }
-    if (threadIdx.x >= choice.count && threadIdx.x < room) shared_.reaches[threadIdx.x] = {{}, -1};
+    if (threadIdx.x >= choice.count && threadIdx.x < room) shared_.spheres[threadIdx.x] = {{}, -1};
     __syncthreads();
   }
 
   VICINO_DEVICE void test(int count) const {
     const int slot = threadIdx.x / sharing;
-    const Reach<Scalar> mine = shared_.reaches[slot];
+    const Sphere<Scalar> mine = shared_.spheres[slot];
     bool blocked = slot >= count;
 #pragma unroll 1
     for (int first = 0; first < count; first += 8 * sharing) {
       VICINO_UNROLL
       for (int i = 0; i < 8; ++i) {
         const int other = first + i * sharing + threadIdx.x % sharing;
-        const Reach<Scalar> its = shared_.reaches[other];
-        blocked |= (squared_distance(mine.centre, its.centre) < its.distance) &
-                   Rank{its.distance, other}.farther_than({mine.distance, slot});
+        const Sphere<Scalar> rival = shared_.spheres[other];
+        blocked |= (squared_distance(mine.centre, rival.centre) < rival.distance) &
+                   Rank{rival.distance, other}.farther_than({mine.distance, slot});
       }
     }
     const u32 verdicts = ballot(blocked) >> lane_id() & ((1U << sharing) - 1);
@@ -147,18 +147,18 @@ class SmallRounds {
   }
 
   VICINO_DEVICE void take(const int (&slots)[held]) {
-    Reach<Scalar>* samples = shared_.samples[warp_];
+    Sphere<Scalar>* samples = shared_.samples[warp_];
     u64 safe = 0;
     int count = 0;
     VICINO_UNROLL
     for (int first = 0; first < room; first += 32) {
       const int slot = first + lane_id();
-      const Reach<Scalar> reach = shared_.reaches[slot];
-      const Rank rank{reach.distance, shared_.indices[slot]};
+      const Sphere<Scalar> sphere = shared_.spheres[slot];
+      const Rank rank{sphere.distance, shared_.indices[slot]};
       const bool is_safe = shared_.safe[slot];
       const u32 some = ballot(is_safe);
       const int place = count + __popc(some & lanes_below());
-      if (is_safe) samples[place] = reach;
+      if (is_safe) samples[place] = sphere;
       if (is_safe && warp_ == 0) shared_.taken[total_ + place] = rank;
       count += __popc(some);
       safe |= u64{some} << first;
@@ -172,11 +172,11 @@ class SmallRounds {
       points_.distances[i] = is_taken ? -1 : points_.distances[i];
     }
     total_ += count;
-    // Each pair is loaded while the one before is met.
-    Reach<Scalar> a = samples[0], b = samples[1];
+    // Each pair is loaded while the one before is applied.
+    Sphere<Scalar> a = samples[0], b = samples[1];
 #pragma unroll 1
     for (int i = 0; i < count; i += 2) {
-      const Reach<Scalar> next_a = samples[i + 2], next_b = samples[i + 3];
+      const Sphere<Scalar> next_a = samples[i + 2], next_b = samples[i + 3];
       points_.approach(a.centre);
       points_.approach(b.centre);
       a = next_a;

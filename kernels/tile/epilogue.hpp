@@ -1,4 +1,4 @@
-// What becomes of a sum before it is rounded. Activations have torch's meanings, and pass NaN on.
+// The epilogue: bias, residual and activation. Activations have torch's meanings, and pass NaN on.
 #pragma once
 
 #include "types.hpp"
@@ -48,11 +48,11 @@ VICINO_INLINE float activate(Nonlinearity activation, float value, u32 slope = u
   }
 }
 
-template <Finish parts, class Value>
+template <Finish finish, class Value>
 VICINO_INLINE Value finish_sum(Value sum, Value bias, Value residual) {
-  if constexpr (parts.bias) sum += bias;
-  if constexpr (parts.residual) sum += residual;
-  return activate(parts.activation, sum, parts.slope);
+  if constexpr (finish.bias) sum += bias;
+  if constexpr (finish.residual) sum += residual;
+  return activate(finish.activation, sum, finish.slope);
 }
 
 }  // namespace vicino::kernels

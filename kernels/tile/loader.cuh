@@ -43,7 +43,7 @@ struct TileShare {
   VICINO_DEVICE static int row(int pass) {
     return static_cast<int>(threadIdx.x / chunks) + pass * rows_per_pass;
   }
-  VICINO_DEVICE static bool takes_part() {
+  VICINO_DEVICE static bool is_active() {
     return rows_per_pass * chunks == threads || row(0) < rows_per_pass;
   }
   VICINO_DEVICE static u32 offset(int pass) {
@@ -83,7 +83,7 @@ class MatrixLoader : public ThreadLoads<tile, operand> {
   }
 
  private:
-  // It only moves bits about, so a thread's first row and a pass's offset can be mapped apart.
+  // This only permutes bits, so a thread's first row and a pass's offset can be mapped separately.
   VICINO_DEVICE static constexpr int in_matrix(int row) {
     return interleaved ? Tile::column_of(row) : row;
   }
@@ -104,13 +104,13 @@ class GatherLoader : public ThreadLoads<tile, operand, order> {
       : matrix_(matrix), first_(first), rows_(rows), row_chunks_(row_chunks), row_of_(row_of) {
     VICINO_UNROLL
     for (int pass = 0; pass < Share::passes; ++pass) {
-      if (order == Order::along_k) own_[pass] = row_of(first + Share::row(pass));
+      if (order == Order::along_k) source_rows_[pass] = row_of(first + Share::row(pass));
     }
   }
 
   VICINO_DEVICE auto chunks(int step) const {
     return [this, step](int pass) {
-      u32 row = own_[pass];
+      u32 row = source_rows_[pass];
       u32 chunk = step * tile.row_chunks() + Share::chunk();
       if constexpr (order == Order::transposed) {
         row = row_of_(step * tile.k + Share::row(pass) % tile.k);
@@ -127,7 +127,7 @@ class GatherLoader : public ThreadLoads<tile, operand, order> {
   const void* matrix_;
   u32 first_, rows_, row_chunks_;
   RowOf row_of_;
-  int own_[Share::passes] = {};
+  int source_rows_[Share::passes] = {};
 };
 
 // Loads the im2col matrix of channels-last images as A: a row for each window, with k running over
@@ -142,7 +142,7 @@ class WindowLoader : public ThreadLoads<tile, Operand::a> {
       : extent_(extent), start_(images), pixel_bytes_(pixel_bytes), tap_chunks_(tap_chunks) {
     VICINO_UNROLL
     for (int pass = 0; pass < Share::passes; ++pass) {
-      // Rows past the last window repeat it. Their sums are never stored.
+      // Rows past the last window repeat it. Their results are never stored.
       const int number = min(first_window + Share::row(pass), extent_.out_pixels() - 1);
       const Pixel out = Pixel::numbered(number, extent_.out_height, extent_.out_width);
       Corner& corner = corners_[pass];
@@ -182,7 +182,7 @@ class WindowLoader : public ThreadLoads<tile, Operand::a> {
   Corner corners_[Share::passes];
 };
 
-// One step on its way from a loader to shared memory. Other kinds of loader leave threads nothing.
+// One K step in flight to shared memory. For loaders that threads do not copy, it does nothing.
 template <class Loader, bool = Loader::by_threads>
 struct TileCopy {
   VICINO_DEVICE void start(const Loader&, int, u32) {}
@@ -195,7 +195,7 @@ class TileCopy<Loader, true> {
 
  public:
   VICINO_DEVICE void start(const Loader& loader, int step, u32 to) {
-    if (!Share::takes_part()) return;
+    if (!Share::is_active()) return;
     const auto source_of = loader.chunks(step);
     VICINO_UNROLL
     for (int pass = 0; pass < Share::passes; ++pass) {
@@ -205,7 +205,7 @@ class TileCopy<Loader, true> {
   }
 
   VICINO_DEVICE void finish(u32 to) const {
-    if (!Share::takes_part()) return;
+    if (!Share::is_active()) return;
     VICINO_UNROLL
     for (int pass = 0; pass < Share::passes; ++pass) copies_[pass].finish(to + Share::offset(pass));
   }

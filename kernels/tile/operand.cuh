@@ -1,10 +1,10 @@
-// One step of A or B, where the multiplies find it. An operand gives each what it reads:
+// One K step of A or B, in shared memory or registers. Each multiplier reads it in its own way:
 //
 //   mma    load_fragment: 16 rows of one slice
 //   fma    load_quad: four words' worth of one row
 //   wgmma  descriptor, or in registers, load_fragment
 //
-// A row comes in two parts, the thread's `first` and a constant `more`, which is a multiple of 8.
+// A row's number is the thread's `first` plus a constant `more`, which is a multiple of 8.
 #pragma once
 
 #include "ptx/math.cuh"
@@ -95,10 +95,10 @@ struct InShared {
   }
 };
 
-// The sums of one product, rounded, as the A of the next. Its columns are that product's k.
-template <class Part>
+// One product's accumulators, rounded, as the A of the next. Its N is that product's K.
+template <class Accumulators>
 class Rounded {
-  static constexpr Tile shape = Part::tile;
+  static constexpr Tile shape = Accumulators::tile;
   using T = Stored<shape.type>;
   using Pair = Pack<T, 2>;
   static_assert(shape.warp_n() == shape.n, "a warp needs whole rows; use tile.chained()");
@@ -123,8 +123,8 @@ class Rounded {
     VICINO_DEVICE void load_fragment(u32 (&words)[4], u32, int more, int slice) const {
       VICINO_UNROLL
       for (int w = 0; w < 4; ++w) {
-        words[w] = bit_cast<u32>(
-            all.pair(more / Part::row_step * 2 + w % 2, step * tile.k + 16 * slice + w / 2 * 8));
+        words[w] = bit_cast<u32>(all.pair(more / Accumulators::row_step * 2 + w % 2,
+                                          step * tile.k + 16 * slice + w / 2 * 8));
       }
     }
 
@@ -138,11 +138,11 @@ class Rounded {
     }
   };
 
-  VICINO_DEVICE explicit Rounded(const Part& sums) {
+  VICINO_DEVICE explicit Rounded(const Accumulators& sums) {
     VICINO_UNROLL
-    for (int i = 0; i < 2 * Part::down; ++i) {
+    for (int i = 0; i < 2 * Accumulators::down; ++i) {
       VICINO_UNROLL
-      for (int j = 0; j < Part::across; j += 4)
+      for (int j = 0; j < Accumulators::across; j += 4)
         pairs_[i][j / 4] = sums.template pairs<T, false>(i, j);
     }
   }
@@ -152,7 +152,7 @@ class Rounded {
     return pairs_[i][column / 32].at[column / 8 % 4];
   }
 
-  Pack<Pair, 4> pairs_[2 * Part::down][Part::across / 4];
+  Pack<Pair, 4> pairs_[2 * Accumulators::down][Accumulators::across / 4];
 };
 
 }  // namespace vicino::kernels

@@ -1,4 +1,4 @@
-// The main loop: while one stage of shared memory is multiplied, the others are being filled.
+// The multistage main loop: while one stage of shared memory is multiplied, the others are filled.
 #pragma once
 
 #include "tile/multiply.cuh"
@@ -6,7 +6,7 @@
 
 namespace vicino::kernels {
 
-// Tells the block when TMA has filled a stage. With no `bytes` to wait for, it does nothing.
+// An mbarrier for each stage, which TMA completes. With no `bytes` to wait for, it does nothing.
 template <int stages, int bytes>
 class Arrivals {
  public:
@@ -37,7 +37,7 @@ class Arrivals {
     }
   }
 
-  // Once no thread waits any more.
+  // Call it once no thread waits any more.
   VICINO_DEVICE void close() const {
     if constexpr (bytes > 0) {
       if (threadIdx.x < stages) of(threadIdx.x).invalidate();
@@ -72,7 +72,7 @@ VICINO_DEVICE auto tile_product(const LoaderA& loader_a, const LoaderB& loader_b
   Arrivals<tile.stages, LoaderA::by_tma * LoaderA::bytes + LoaderB::by_tma * LoaderB::bytes>
       arrivals;
 
-  // Steps past the last commit an empty group, so that waits count the same way throughout.
+  // Steps past the last commit an empty cp.async group, so that every wait has the same count.
   const auto load = [&](int step, int stage, auto meanwhile) {
     TileCopy<LoaderA> a;
     TileCopy<LoaderB> b;
@@ -95,7 +95,7 @@ VICINO_DEVICE auto tile_product(const LoaderA& loader_a, const LoaderB& loader_b
   // wgmma keeps one step under way while the next is issued, which costs a stage.
   constexpr int behind = tile.by_groups() && tile.stages > 2 ? 1 : 0;
   constexpr int ahead = tile.stages - 1 - behind;
-  // After it, this stage is whole, and nobody still reads the one to be filled next.
+  // Afterwards this stage is complete, and no thread still reads the one to be filled next.
   const auto wait_for = [&](int stage) {
     if constexpr (LoaderA::by_threads || LoaderB::by_threads) {
       ChunkCopy::wait<(ahead > 0 ? ahead - 1 : 0)>();
@@ -137,21 +137,21 @@ VICINO_DEVICE auto tile_product(const LoaderA& loader_a, const LoaderB& loader_b
 }
 
 // An A that is in registers already.
-template <Tile tile, class Part>
+template <Tile tile, class Accumulators>
 struct HeldLoader : Loads<tile, Operand::a, Order::along_k> {
-  Rounded<Part> rows;
+  Rounded<Accumulators> rows;
 
   VICINO_DEVICE auto operand_at(u32, int step) const {
-    return typename Rounded<Part>::template InRegisters<tile>{rows, step};
+    return typename Rounded<Accumulators>::template InRegisters<tile>{rows, step};
   }
 };
 
-// Returns the sums of an earlier product, rounded to its type, times B. Both are on chained tiles.
-template <Tile tile, class Part, class LoaderB>
-VICINO_DEVICE auto chained_product(const Part& sums, const LoaderB& loader_b) {
-  constexpr int steps = Part::tile.n / tile.k;
-  return tile_product<tile, steps>(HeldLoader<tile, Part>{{}, Rounded<Part>(sums)}, loader_b,
-                                   steps);
+// Multiplies an earlier product's accumulators, rounded to its type, by B. Both tiles are chained.
+template <Tile tile, class Accumulators, class LoaderB>
+VICINO_DEVICE auto chained_product(const Accumulators& sums, const LoaderB& loader_b) {
+  constexpr int steps = Accumulators::tile.n / tile.k;
+  return tile_product<tile, steps>(HeldLoader<tile, Accumulators>{{}, Rounded<Accumulators>(sums)},
+                                   loader_b, steps);
 }
 
 }  // namespace vicino::kernels

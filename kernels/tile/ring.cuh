@@ -1,5 +1,5 @@
 // A ring of shared-memory slots between producer threads and consumer warps. Each thread keeps its
-// own position. A slot has two barriers: one says that it is full, the other that it is free.
+// own position. A slot has two mbarriers: one says that it is full, the other that it is free.
 #pragma once
 
 #include "ptx/tma.cuh"
@@ -12,7 +12,7 @@ class Ring {
  public:
   VICINO_DEVICE Ring(u32 memory, u32 barriers) : memory_(memory), barriers_(barriers) {}
 
-  // One warp's work.
+  // One warp calls this.
   VICINO_DEVICE void init(int consumer_warps, int producer_arrivals = 1) const {
     for (int slot = lane_id(); slot < slots; slot += 32) {
       full(slot).init(producer_arrivals);

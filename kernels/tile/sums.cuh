@@ -1,4 +1,4 @@
-// A thread's part of the tile of C, in the tensor cores' layout.
+// A thread's accumulators, in the tensor cores' layout. docs/internals/tile-layer.md draws it.
 #pragma once
 
 #include "ptx/convert.hpp"
@@ -7,29 +7,29 @@
 
 namespace vicino::kernels {
 
-// Among each four lanes, lane t's part p becomes lane p's part t.
+// A 4 x 4 transposition among each four lanes: lane t's value v becomes lane v's value t.
 template <class T>
-VICINO_DEVICE void transpose_among_four(T (&parts)[4]) {
+VICINO_DEVICE void transpose_among_four(T (&values)[4]) {
   VICINO_UNROLL
   for (int bit = 1; bit <= 2; ++bit) {
     VICINO_UNROLL
     for (int low = 0; low < 4; ++low) {
       if ((low & bit) != 0) continue;
       using Word = Choose<sizeof(T) == 8, u64, u32>;
-      const Word a = bit_cast<Word>(parts[low]);
-      const Word b = bit_cast<Word>(parts[low + bit]);
-      // Masks, since the compiler would turn a choice between parts into an index into memory.
+      const Word a = bit_cast<Word>(values[low]);
+      const Word b = bit_cast<Word>(values[low + bit]);
+      // These are masks, since the compiler would turn a select into an index into local memory.
       const Word upper = (lane_id() & bit) != 0 ? ~Word{0} : 0;
       const Word sent = (a & upper) | (b & ~upper);
       const Word change = sent ^ from_partner(sent, bit);
-      parts[low] = bit_cast<T>(a ^ (change & upper));
-      parts[low + bit] = bit_cast<T>(b ^ (change & ~upper));
+      values[low] = bit_cast<T>(a ^ (change & upper));
+      values[low + bit] = bit_cast<T>(b ^ (change & ~upper));
     }
   }
 }
 
-// A fragment is 16 x 8 sums, of which a lane holds two adjacent ones in each of two rows. With
-// `interleaved`, the rows of B were loaded in the order of Tile::column_of.
+// A fragment is 16 x 8 accumulators, of which a lane holds two adjacent ones in each of two rows.
+// With `interleaved`, the rows of B were loaded in the order of Tile::column_of.
 template <Tile shape, bool interleaved = true>
 struct Sums {
   static_assert(shape.warps_cover_it(),
@@ -47,7 +47,7 @@ struct Sums {
   Value fragments[down][across][4] = {};
   u32 group_row = shape.by_groups() && shape.threads > 128 ? warp_id() / 4U * down * 64 : 0;
 
-  // Where this warp's part starts. Each warp group may have a tile of its own.
+  // Where this warp's sub-tile starts. Each warp group may have a separate tile.
   VICINO_DEVICE static u32 first_row() {
     if constexpr (shape.by_groups())
       return (shape.threads == 128 ? 0 : threadIdx.x / 128 * down * 64) + threadIdx.x / 32 % 4 * 16;
@@ -62,7 +62,7 @@ struct Sums {
     return static_cast<int>(first_row()) + i / 2 * row_step + i % 2 * 8 + lane_id() / 4;
   }
 
-  // Replaces each sum by `change(row, column, sum)`.
+  // Replaces each accumulator by `change(row, column, sum)`.
   template <class Change>
   VICINO_DEVICE void apply(Change change) {
     VICINO_UNROLL
@@ -91,7 +91,7 @@ struct Sums {
     return result;
   }
 
-  // Deals the sums out in runs of eight columns, as T. `at_column(column)` returns a function,
+  // Visits the results in runs of eight columns, as T. `at_column(column)` returns a function,
   // which is called with (row, values) for each of this thread's runs that start in that column.
   template <class T = Value, class AtColumn>
   VICINO_DEVICE void for_each_run(AtColumn at_column) const {

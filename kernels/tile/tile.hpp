@@ -17,7 +17,7 @@ enum class Operand { a, b };
 // How an operand lies in memory: as rows along k, or transposed, with a row for each k.
 enum class Order { along_k, transposed };
 
-// Where a chunk lies among rows of `chunks` chunks. The same chunk of eight consecutive rows falls
+// The XOR swizzle of a chunk in rows of `chunks`. The same chunk of eight consecutive rows falls
 // into eight different groups of banks, and so do eight consecutive chunks. For rows of 32, 64 and
 // 128 bytes, these are also the swizzles of TMA and wgmma.
 VICINO_INLINE constexpr u32 swizzled(u32 row, u32 chunk, u32 chunks) {
@@ -43,12 +43,12 @@ struct Tile {
   VICINO_INLINE constexpr int shared_bytes() const { return stages * stage_bytes(); }
   VICINO_INLINE constexpr int sums_per_thread() const { return m * n / threads; }
 
-  // For a product whose sums are the next one's A.
+  // For a product whose accumulators are the next one's A.
   VICINO_INLINE constexpr Tile chained() const {
     return {type, multiplier, m, n, k, stages, threads, true};
   }
 
-  // Warps split C into parts that are as square as can be, and at least 16 x 32.
+  // Warps split C into sub-tiles that are as square as can be, and at least 16 x 32.
   VICINO_INLINE constexpr int warp_n() const {
     if (whole_rows || by_groups()) return n;
     int columns = n;

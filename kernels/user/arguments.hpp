@@ -1,4 +1,4 @@
-// What the host and a user's kernel agree on.
+// How the host passes arguments to a user's kernel.
 #pragma once
 
 #include "tile/tile.hpp"

@@ -1,4 +1,4 @@
-// From the host's arguments to a call of the user's function, and from its parameters to the host.
+// Calls the user's function with the host's arguments, and reports its parameter types to the host.
 #pragma once
 
 #include "ptx/launch.cuh"
@@ -44,7 +44,7 @@ auto signature_of(void (*)(Parameters...))
 template <class Signature>
 __global__ void vicino_signature() {}
 
-// Overlaps the previous kernel, since the maps are in this one's own parameters.
+// This may overlap the previous kernel, since the tensor maps are kernel parameters.
 template <class... Parameters>
 VICINO_DEVICE void prefetch_maps(const KernelArguments& all, void (*)(Parameters...)) {
   constexpr int maps = (0 + ... + (parameter_of<Parameters>().box_rows > 0));

@@ -1,4 +1,4 @@
-// Writing a tile's sums to a matrix.
+// Writes a tile's accumulators to a matrix, through the epilogue.
 #pragma once
 
 #include "tile/epilogue.hpp"
@@ -12,18 +12,18 @@ struct Absent {
 
 // out = activation(sums + bias + residual), rounded once. The tile starts at (top, left), and what
 // lies outside `out` is dropped. The bias is a Tensor of one axis, and the residual is like `out`.
-template <Nonlinearity activation = Nonlinearity::none, class T, class Part, class Bias = Absent,
-          class Residual = Absent>
-VICINO_DEVICE void store(const Tensor<T, 2>& out, int top, int left, Part sums,
+template <Nonlinearity activation = Nonlinearity::none, class T, class Accumulators,
+          class Bias = Absent, class Residual = Absent>
+VICINO_DEVICE void store(const Tensor<T, 2>& out, int top, int left, Accumulators sums,
                          const Bias& bias = {}, const Residual& residual = {}) {
-  using Value = typename Part::Value;
+  using Value = typename Accumulators::Value;
   static_assert(same<Widened<T>, Value> && sizeof(T) > 1,
                 "float sums go to a float of up to 32 bits, and int sums to int");
   static_assert(same<Value, float> || activation <= Nonlinearity::relu, "integers have only ReLU");
   sums.apply([&](int row, int column, Value sum) {
-    constexpr Finish parts{activation, !same<Bias, Absent>, !same<Residual, Absent>};
-    return finish_sum<parts, Value>(sum, bias.get(left + column),
-                                    residual.get(top + row, left + column));
+    constexpr Finish finish{activation, !same<Bias, Absent>, !same<Residual, Absent>};
+    return finish_sum<finish, Value>(sum, bias.get(left + column),
+                                     residual.get(top + row, left + column));
   });
 
   using Run = Pack<T, 8>;

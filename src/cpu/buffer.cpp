@@ -17,7 +17,7 @@ constexpr std::size_t most_kept = 64 << 20;
 constexpr std::size_t huge_page = 2 << 20;
 constexpr std::align_val_t alignment{64};  // so that no vector straddles two cache lines
 
-// Nobody waits for its lock: in a forked child, a thread that no longer exists may hold it.
+// Callers only try its lock: in a forked child, a thread that no longer exists may hold it.
 struct Spares {
   struct Spare {
     void* memory;

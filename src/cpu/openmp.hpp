@@ -1,5 +1,5 @@
 // The process's OpenMP runtime, found at first use. Sharing torch's threads, instead of linking a
-// second runtime, keeps two teams from spinning on the same cores.
+// second runtime, keeps two thread pools from spinning on the same cores.
 #pragma once
 
 namespace vicino::cpu {

@@ -57,8 +57,8 @@ struct alignas(64) Share {
   int end;
 };
 
-// The threads of one parallel_for.
-struct Team {
+// One call of parallel_for, as OpenMP's thread pool runs it. Threads steal from other shares.
+struct ParallelLoop {
   std::vector<Share> shares;
   const std::function<void(int, int)>& task;
   Interruptible* call;
@@ -96,7 +96,7 @@ struct Team {
     helper_left.notify_one();
   }
 
-  // In OpenMP's own barrier, nobody would poll. Most waits are too short to sleep through.
+  // No thread would poll for Ctrl-C in OpenMP's barrier. Spin first, since most waits are short.
   void poll_until_alone() {
     using namespace std::chrono;
     for (const auto end = steady_clock::now() + 200us; steady_clock::now() < end;) {
@@ -143,13 +143,14 @@ void parallel_for(int tasks, int threads, const std::function<void(int, int)>& t
     }
     return;
   }
-  Team team{std::vector<Share>(threads), task, caller.call};
+  ParallelLoop loop{std::vector<Share>(threads), task, caller.call};
   for (int i = 0; i < threads; ++i) {
-    team.shares[i].next = static_cast<int>(1LL * tasks * i / threads);
-    team.shares[i].end = static_cast<int>(1LL * tasks * (i + 1) / threads);
+    loop.shares[i].next = static_cast<int>(1LL * tasks * i / threads);
+    loop.shares[i].end = static_cast<int>(1LL * tasks * (i + 1) / threads);
   }
-  openmp().parallel([](void* own) { static_cast<Team*>(own)->work(); }, &team, threads, 0);
-  if (team.failure) std::rethrow_exception(team.failure);
+  openmp().parallel([](void* state) { static_cast<ParallelLoop*>(state)->work(); }, &loop, threads,
+                    0);
+  if (loop.failure) std::rethrow_exception(loop.failure);
 }
 
 Interruptible::Interruptible(void (*poll)())

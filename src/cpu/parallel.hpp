@@ -1,4 +1,4 @@
-// Threads.
+// Parallel loops on OpenMP's thread pool, which a caller can interrupt.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 namespace vicino::cpu {
 
-// OpenMP's setting, or 1 in a forked child, where OpenMP's threads are gone and a team would hang.
+// OpenMP's setting, or 1 in a forked child, where the thread pool is gone and a loop would hang.
 int max_threads();
 
 // How many threads to use for `items` of work, of which it takes `grain` to pay for one.
@@ -37,7 +37,7 @@ class Interruptible {
 void check_interrupt();
 
 // Calls `task(number, thread)` for each number under `tasks`, and passes on the first exception.
-// Each thread starts on its own run of numbers, and then helps the others. So neighbouring tasks,
+// Each thread starts on its own run of numbers, and then steals from others. So neighbouring tasks,
 // and the same task of the next pass, mostly find their data in one core's cache.
 void parallel_for(int tasks, int threads, const std::function<void(int, int)>& task);
 
@@ -48,8 +48,8 @@ void parallel_each(Index count, int step, Visit visit) {
                [&](int task, int) {
                  const Index first = Index{task} * step;
                  const Index end = std::min(count, first + step);
-                 const Visit own = visit;  // a copy, which its stores cannot alias
-                 for (Index i = first; i < end; ++i) own(i);
+                 const Visit copy = visit;  // which the visitor's stores cannot alias
+                 for (Index i = first; i < end; ++i) copy(i);
                });
 }
 

@@ -19,7 +19,7 @@ struct Run {
   int end;
 };
 
-// Points by their places, an array an axis. Whole vectors can be read past the last.
+// Points in sorted order, as a struct of arrays. Whole vectors can be read past the last.
 template <class Scalar>
 struct Columns {
   const Scalar* x;
@@ -98,7 +98,7 @@ struct PointLoops {
                  int* places);
   int (*keep)(const Scalar* all, Run, Scalar limit, Scalar* distances, int* places);
 
-  // The mask of the boxes within one limit, and of those nearer than their own.
+  // The mask of the boxes within one limit, and of those nearer than a limit for each box.
   kernels::u32 (*boxes_within)(const Boxes<Scalar>&, const Point&, Scalar limit, Scalar* gaps);
   kernels::u32 (*boxes_nearer)(const Boxes<Scalar>&, const Point&, const Scalar* limits);
 

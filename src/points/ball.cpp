@@ -35,12 +35,12 @@ double ball_limit(double radius, bool closed, Type scalar) {
 }
 
 kernels::GridShape grid_shape(double limit, Type scalar, int points, int queries) {
-  // A bucket costs its clearing and summing. Each query pays for the strangers that share its
-  // buckets, points / buckets in each. The total is least near the geometric mean.
+  // Every bucket must be cleared and summed, and every query tests the far points that hash into
+  // its buckets, points / buckets in each. The total is least near the geometric mean.
   const auto balance = static_cast<unsigned long long>(5 * std::sqrt(1.0 * points * queries));
   const int bits = std::clamp(static_cast<int>(std::bit_width(balance)) - 1,
                               kernels::min_bucket_bits, max_bucket_bits);
-  // The margin keeps a ball's reach, rounding included, under one cell.
+  // The margin keeps a ball's radius, rounding included, under one cell.
   return {.cells_per_length = 1 / (true_radius(limit, scalar) * 1.002), .bucket_bits = bits};
 }
 

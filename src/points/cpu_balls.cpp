@@ -48,7 +48,7 @@ Buffer<Record<Scalar>> list_queries(const SearchProblem& problem,
   return list;
 }
 
-// One thread's work on consecutive queries. Each query goes through four stages, and each stage
+// Serves consecutive queries on one thread, in a software pipeline of four stages. Each stage
 // prefetches for the next, which runs after other queries have had their turn.
 template <class Scalar>
 class alignas(64) Pipeline {
@@ -93,12 +93,12 @@ class alignas(64) Pipeline {
   };
 
   void locate(const Record<Scalar>& query, Stage& ball) {
-    if (!own_.holds(query.row)) own_ = params_.queries.batch.cloud_at(query.row);
+    if (!query_cloud_.holds(query.row)) query_cloud_ = params_.queries.batch.cloud_at(query.row);
     ball.query = query.point;
-    ball.found = {query.row, params_.points.batch.cloud(own_.id), {}};
+    ball.found = {query.row, params_.points.batch.cloud(query_cloud_.id), {}};
     if (!lookup_ || !query.point.valid()) return;
-    ball.starts = lookup_->starts + i64{own_.id} * table_stride_;
-    loops_.find_spans(*lookup_, own_.id, lookup_->shape.position(query.point), ball.spans);
+    ball.starts = lookup_->starts + i64{query_cloud_.id} * table_stride_;
+    loops_.find_spans(*lookup_, query_cloud_.id, lookup_->shape.position(query.point), ball.spans);
     for (int line = 0; line < ball_lines; ++line) {
       __builtin_prefetch(ball.starts + ball.spans.firsts[line]);
     }
@@ -166,7 +166,7 @@ class alignas(64) Pipeline {
   Collector& collector_;
   std::optional<GridLookup> lookup_;
   int table_stride_ = 0;
-  Cloud own_{};
+  Cloud query_cloud_{};
   std::vector<Stage> balls_;
 };
 
@@ -180,16 +180,16 @@ void search_wide(const SearchProblem& problem, const std::vector<WideCloud<Scala
   const Buffer<Scalar> queries(most * axes);
   std::vector hits(most, Hits<Scalar>(params, loops));
   for (int row = rows.begin, count = 0; row < rows.end; row += count) {
-    const Cloud own = params.queries.batch.cloud_at(row);
-    const Cloud cloud = params.points.batch.cloud(own.id);
-    count = clamp(std::min(rows.end, own.first_row + own.size) - row, 1, most);
+    const Cloud query_cloud = params.queries.batch.cloud_at(row);
+    const Cloud cloud = params.points.batch.cloud(query_cloud.id);
+    count = clamp(std::min(rows.end, query_cloud.first_row + query_cloud.size) - row, 1, most);
     for (int q = 0; q < count; ++q) {
-      read_wide(params.queries, problem.coordinates.queries, own, row + q - own.first_row,
-                &queries[q * axes], 1);
+      read_wide(params.queries, problem.coordinates.queries, query_cloud,
+                row + q - query_cloud.first_row, &queries[q * axes], 1);
       hits[q].start({}, cloud.size);
     }
-    clouds[own.id].measure(
-        queries.data(), count, {0, own.holds(row) ? cloud.size : 0}, loops.of<Scalar>(),
+    clouds[query_cloud.id].measure(
+        queries.data(), count, {0, query_cloud.holds(row) ? cloud.size : 0}, loops.of<Scalar>(),
         [&](int q, Run run, const Scalar* all) { hits[q].add_measured(run, all); });
     for (int q = 0; q < count; ++q) collector.collect({row + q, cloud, hits[q].finish()}, thread);
   }
@@ -204,8 +204,8 @@ std::optional<GridShape> choose_grid(const SearchProblem& problem) {
   for (int id = 0; id < points.clouds; ++id) {
     pairs += i64{points.cloud(id).size} * queries.cloud(id).size;
   }
-  // What a grid costs for each point and each query, in distance tests.
-  if (pairs <= i64{64} * points.rows + i64{512} * queries.rows) return std::nullopt;
+  constexpr i64 point_cost = 64, query_cost = 512;  // of a grid, in distance tests
+  if (pairs <= point_cost * points.rows + query_cost * queries.rows) return std::nullopt;
   return grid_shape(problem.params.limit, problem.coordinates.scalar(), points.rows, queries.rows);
 }
 
@@ -227,15 +227,15 @@ void BallSearch::prepare(State<Scalar>& state, const Grid* index) {
     state.wide.resize(batch.clouds);
     for_each_cloud(
         batch.clouds, threads(), 1.0 / threads(), [&](int id) { return batch.cloud(id).size; },
-        [&](int id, int own) {
-          state.wide[id] = {points, problem.coordinates.points, batch.cloud(id), own};
+        [&](int id, int cloud_threads) {
+          state.wide[id] = {points, problem.coordinates.points, batch.cloud(id), cloud_threads};
         });
   } else if (index == nullptr && problem.trees) {
     state.trees = problem.trees->in<Scalar>().data();
     order = choose_grid(problem);
   } else {
     if (index == nullptr)
-      index = &own_grid_.emplace(build_grid(points, problem.coordinates, choose_grid(problem)));
+      index = &built_grid_.emplace(build_grid(points, problem.coordinates, choose_grid(problem)));
     state.grid = &std::get<GridOf<Scalar>>(*index);
     order = state.grid->shape;
   }

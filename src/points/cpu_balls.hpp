@@ -22,7 +22,7 @@ struct Ball {
 // Several threads call one collector at once.
 class Collector {
  public:
-  // Comes a little before `collect` for the same ball.
+  // A chance to prefetch, a little before `collect` gets the same ball.
   virtual void prefetch(const Ball& /*ball*/, int /*thread*/) {}
   virtual void collect(const Ball& ball, int thread) = 0;
 
@@ -65,7 +65,7 @@ class BallSearch {
   template <class Scalar>
   void prepare(State<Scalar>& state, const Grid* index);
 
-  std::optional<Grid> own_grid_;
+  std::optional<Grid> built_grid_;
   std::variant<State<float>, State<double>> state_;
 };
 

@@ -164,25 +164,26 @@ class TreeSearch {
   bool is_guess_ = false;
 };
 
-int rows_of(const Batch& queries, const Cloud& own) {
-  return queries.packed ? own.size : queries.capacity;
+int rows_of(const Batch& queries, const Cloud& query_cloud) {
+  return queries.packed ? query_cloud.size : queries.capacity;
 }
 
 // Each query is the point of its own index.
-bool searches_itself(const NearestProblem& problem, const Cloud& cloud, const Cloud& own) {
+bool searches_itself(const NearestProblem& problem, const Cloud& cloud, const Cloud& query_cloud) {
   const Rows& points = problem.params.points.xyz;
   const Rows& queries = problem.params.queries.xyz;
   return problem.coordinates.points == problem.coordinates.queries && points.data == queries.data &&
-         points.offset_of(cloud) == queries.offset_of(own) && cloud.size == own.size &&
-         points.row_stride == queries.row_stride && points.column_stride == queries.column_stride;
+         points.offset_of(cloud) == queries.offset_of(query_cloud) &&
+         cloud.size == query_cloud.size && points.row_stride == queries.row_stride &&
+         points.column_stride == queries.column_stride;
 }
 
 template <class Scalar>
 void search_tree(const NearestProblem& problem, const KdTree<Scalar>& tree, int id, int threads,
                  const VectorLoops& loops, const Use<Scalar>& use) {
   const NearestParams& params = problem.params;
-  const Cloud own = params.queries.batch.cloud(id);
-  const int rows = rows_of(params.queries.batch, own);
+  const Cloud query_cloud = params.queries.batch.cloud(id);
+  const int rows = rows_of(params.queries.batch, query_cloud);
   const int step = std::clamp(rows / (8 * threads), 1, 1024);
   const auto in_tasks = [&](int count, auto work) {
     parallel_for(ceil_div(count, step), threads, [&](int task, int) {
@@ -191,23 +192,23 @@ void search_tree(const NearestProblem& problem, const KdTree<Scalar>& tree, int 
     });
   };
   // A tree's order puts close queries one after another, which pays for a tree of their own.
-  const bool itself = searches_itself(problem, params.points.batch.cloud(id), own);
-  const bool in_order = itself || own.size >= std::max(256, tree.size / 16);
+  const bool itself = searches_itself(problem, params.points.batch.cloud(id), query_cloud);
+  const bool in_order = itself || query_cloud.size >= std::max(256, tree.size / 16);
   if (in_order) {
     const auto other = itself ? KdTree<Scalar>()
-                              : KdTree<Scalar>(params.queries, problem.coordinates.queries, own,
-                                               search_leaf, threads);
+                              : KdTree<Scalar>(params.queries, problem.coordinates.queries,
+                                               query_cloud, search_leaf, threads);
     const KdTree<Scalar>& order = itself ? tree : other;
     in_tasks(order.size, [&, queries = order.columns()](auto& search, int begin, int end) {
       for (int place = begin; place < end; ++place) {
-        use(search.find(own.first_row + queries.indices[place], queries.point(place)));
+        use(search.find(query_cloud.first_row + queries.indices[place], queries.point(place)));
       }
     });
     if (order.size == rows) return;
   }
   in_tasks(rows, [&](auto& search, int begin, int end) {
-    for_each_row<Scalar>(params.queries, problem.coordinates.queries, own.first_row + begin,
-                         own.first_row + end,
+    for_each_row<Scalar>(params.queries, problem.coordinates.queries, query_cloud.first_row + begin,
+                         query_cloud.first_row + end,
                          [&](const Cloud&, int row, const Point<Scalar>& query) {
                            if (!in_order || !query.valid()) use(search.find(row, query));
                          });
@@ -219,8 +220,8 @@ void search_wide(const NearestProblem& problem, int id, int threads,
                  const PointLoops<Scalar>& loops, const Use<Scalar>& use) {
   using Wide = WideCloud<Scalar>;
   const NearestParams& params = problem.params;
-  const Cloud own = params.queries.batch.cloud(id);
-  const int rows = rows_of(params.queries.batch, own);
+  const Cloud query_cloud = params.queries.batch.cloud(id);
+  const int rows = rows_of(params.queries.batch, query_cloud);
   const Wide cloud(params.points, problem.coordinates.points, params.points.batch.cloud(id),
                    threads, problem.manhattan);
   constexpr int step = 32;
@@ -231,7 +232,7 @@ void search_wide(const NearestProblem& problem, int id, int threads,
     const int count = std::min(Wide::most_queries, rows - first);
     const Buffer<Scalar> queries(count * cloud.axes);
     for (int q = 0; q < count; ++q) {
-      read_wide(params.queries, problem.coordinates.queries, own, first + q,
+      read_wide(params.queries, problem.coordinates.queries, query_cloud, first + q,
                 &queries[q * cloud.axes], 1);
       lists[thread][q].start(static_cast<Scalar>(params.limit));
     }
@@ -247,7 +248,7 @@ void search_wide(const NearestProblem& problem, int id, int threads,
         });
     for (int q = 0; q < count; ++q) {
       lists[thread][q].select();
-      use(lists[thread][q].found(own.first_row + first + q, {}, {}));
+      use(lists[thread][q].found(query_cloud.first_row + first + q, {}, {}));
     }
   });
 }
@@ -263,13 +264,14 @@ void find_nearest(const NearestProblem& problem, const VectorLoops& loops, const
   const auto weight = [&](int id) {
     return points.batch.cloud(id).size / 16.0 + queries.cloud(id).size;
   };
-  for_each_cloud(queries.clouds, threads, 0.5 / threads, weight, [&](int id, int own) {
+  for_each_cloud(queries.clouds, threads, 0.5 / threads, weight, [&](int id, int cloud_threads) {
     if (rows_of(queries, queries.cloud(id)) == 0) return;
-    if (problem.measures_all()) return search_wide(problem, id, own, loops.of<Scalar>(), use);
-    if (kept != nullptr) return search_tree(problem, (*kept)[id], id, own, loops, use);
+    if (problem.measures_all())
+      return search_wide(problem, id, cloud_threads, loops.of<Scalar>(), use);
+    if (kept != nullptr) return search_tree(problem, (*kept)[id], id, cloud_threads, loops, use);
     const KdTree<Scalar> tree(points, problem.coordinates.points, points.batch.cloud(id),
-                              search_leaf, own);
-    search_tree(problem, tree, id, own, loops, use);
+                              search_leaf, cloud_threads);
+    search_tree(problem, tree, id, cloud_threads, loops, use);
   });
 }
 

@@ -1,4 +1,4 @@
-// Adding up gradients on several threads, without atomics and in a fixed order.
+// A scatter-add of gradients on several threads, without atomics and in a fixed order.
 #pragma once
 
 #include <algorithm>

@@ -17,8 +17,8 @@ namespace vicino::cpu {
 // clouds. Rows that it gives -1 are left out. This calls `put(place, row, point)` for the others,
 // and returns the start of each bucket and the total. A place may first be put zeros.
 //
-// Rows are first dealt into a few hundred parts by their buckets' high bits. Each part is then
-// sorted by one thread, within its cache.
+// A radix pass first deals the rows into a few hundred bins, by their buckets' high bits. One
+// thread then sorts each bin, within its cache.
 template <class Scalar, class FindBuckets, class Put>
 Buffer<int> sort_rows(const kernels::Clouds& clouds, kernels::Type type, int buckets,
                       FindBuckets find_buckets, Put put) {
@@ -30,7 +30,7 @@ Buffer<int> sort_rows(const kernels::Clouds& clouds, kernels::Type type, int buc
   const int rows = clouds.batch.rows;
   const int threads = threads_for(rows, 4096);
   const int shift = std::max(10, static_cast<int>(std::bit_width(buckets - 1U)) - 8);
-  const int parts = kernels::ceil_div(buckets, 1 << shift);
+  const int bins = kernels::ceil_div(buckets, 1 << shift);
   const auto share_start = [&](int share) {
     return static_cast<int>(1LL * rows * share / threads);
   };
@@ -55,23 +55,22 @@ Buffer<int> sort_rows(const kernels::Clouds& clouds, kernels::Type type, int buc
                              ids[row - first] = cloud.id;
                            });
       find_buckets(first, Columns<Scalar>{x, y, z, ids}, count, row_buckets + first);
-      // Sensors emit neighbours one after another, and one counter would wait for itself.
+      // Sensors emit neighbours one after another, and increments of one counter would serialize.
       for (int i = 0; i < count; ++i) {
         if (const int bucket = row_buckets[first + i]; bucket >= 0)
           ++counts[i % 4][bucket >> shift];
       }
     }
-    for (int part = 0; part < parts; ++part) {
-      cursors[share].push_back(counts[0][part] + counts[1][part] + counts[2][part] +
-                               counts[3][part]);
+    for (int bin = 0; bin < bins; ++bin) {
+      cursors[share].push_back(counts[0][bin] + counts[1][bin] + counts[2][bin] + counts[3][bin]);
     }
   });
 
-  std::vector<int> part_starts(parts + 1);
+  std::vector<int> bin_starts(bins + 1);
   int total = 0;
-  for (int part = 0; part < parts; ++part) {
-    for (std::vector<int>& cursor : cursors) total += std::exchange(cursor[part], total);
-    part_starts[part + 1] = total;
+  for (int bin = 0; bin < bins; ++bin) {
+    for (std::vector<int>& cursor : cursors) total += std::exchange(cursor[bin], total);
+    bin_starts[bin + 1] = total;
   }
 
   constexpr int ahead = 8;  // the processor does not follow so many streams by itself
@@ -91,11 +90,11 @@ Buffer<int> sort_rows(const kernels::Clouds& clouds, kernels::Type type, int buc
 
   Buffer<int> starts(buckets + 1);
   starts[buckets] = total;
-  parallel_for(parts, threads, [&](int part, int) {
-    int* first = &starts[part << shift];
-    int* last = &starts[std::min(buckets, (part + 1) << shift)];
-    const int begin = part_starts[part];
-    const int end = part_starts[part + 1];
+  parallel_for(bins, threads, [&](int bin, int) {
+    int* first = &starts[bin << shift];
+    int* last = &starts[std::min(buckets, (bin + 1) << shift)];
+    const int begin = bin_starts[bin];
+    const int end = bin_starts[bin + 1];
     std::fill(first, last, 0);
     for (int i = begin; i < end; ++i) ++starts[items[i].bucket];
     // Memory arrives much sooner in order than for the scattered stores below.

@@ -26,57 +26,53 @@ constexpr int totals_room = 1 << 17;  // bytes, whatever the features are
 
 struct BlockShape {
   int warps;
-  int resident;  // on one multiprocessor
-  int rows_in_flight;
+  int resident;   // blocks on one multiprocessor
+  int row_loads;  // that a lane has in flight
 };
 
-// It loads a row of winners beside each row of the gradient.
+// Such a collector loads a row of winners beside each row of the gradient.
 bool fetches_wins(const CollectorConfig& collector) {
   return collector.what == Collect::fetched_shares && !adds(collector.rows.reduction);
 }
 
-// The others take twice the registers, if a warp has several queries.
+// Collectors that are not light take twice the registers, if a warp has several queries.
 bool is_light(const CollectorConfig& collector) {
   const auto& [what, rows, reproducible] = collector;
   return what != Collect::sent_shares && !fetches_wins(collector) &&
          (what != Collect::winners || rows.type == Type::float32);
 }
 
-// With many queries, time goes with the warps in flight: small blocks, and few registers where they
+// With many queries, occupancy sets the time. So use small blocks, and few registers where they
 // suffice.
 BlockShape shape_for_many(const CollectorConfig& collector, Type scalar, bool in_order) {
   const auto& [what, rows, reproducible] = collector;
   const bool lean = what != Collect::sent_shares && what != Collect::indices && !in_order &&
                     scalar == Type::float32 && rows.type == Type::float32 && rows.dense &&
                     rows.vectors_per_lane() == 1;
-  if (fetches_wins(collector)) return {8, lean ? 5 : 4, 2};
-  if (!lean) return {8, 4, 4};
+  if (fetches_wins(collector)) return {.warps = 8, .resident = lean ? 5 : 4, .row_loads = 2};
+  if (!lean) return {.warps = 8, .resident = 4, .row_loads = 4};
   // A load covers only one of these rows, so each warp needs more of them in flight.
-  if (rows.lanes_per_row() == 32) return {4, 9, 6};
-  if (what == Collect::fetched_shares) return {4, 12, 2};
-  return {8, what == Collect::values ? 5 : 4, 4};
+  if (rows.lanes_per_row() == 32) return {.warps = 4, .resident = 9, .row_loads = 6};
+  if (what == Collect::fetched_shares) return {.warps = 4, .resident = 12, .row_loads = 2};
+  return {.warps = 8, .resident = what == Collect::values ? 5 : 4, .row_loads = 4};
 }
 
-// With few, it goes with the heaviest block: large blocks, and small pieces. A lane has 64
-// registers, which allow more loads in flight unless a row takes several.
+// With few queries, the slowest block sets the time. So use large blocks and small pieces. A lane
+// then has 64 registers, which allow more loads in flight unless a row takes several.
 BlockShape shape_for_few(const CollectorConfig& collector) {
   const auto& [what, rows, reproducible] = collector;
-  if (what == Collect::sent_shares) return {16, 2, 4};
-  if (fetches_wins(collector)) return {32, 1, 2};
-  return {32, 1, what == Collect::values && rows.vectors_per_lane() <= 2 ? 8 : 4};
+  if (what == Collect::sent_shares) return {.warps = 16, .resident = 2, .row_loads = 4};
+  if (fetches_wins(collector)) return {.warps = 32, .resident = 1, .row_loads = 2};
+  const bool short_rows = what == Collect::values && rows.vectors_per_lane() <= 2;
+  return {.warps = 32, .resident = 1, .row_loads = short_rows ? 8 : 4};
 }
 
 }  // namespace
 
 bool scan_is_faster(const SearchParams& params) {
   if (params.points.wide()) return true;
-  const Batch& points = params.points.batch;
-  const i64 queries = params.queries.batch.rows;
-  const i64 typical = points.rows / std::max(points.clouds, 1);
-  // A packed batch's sizes are on the device. One cloud might hold nearly all of its points.
-  const bool worst_case_is_bearable = points.capacity * queries <= i64{1} << 30;
-  if (points.packed && !worst_case_is_bearable) return false;
-  return typical <= 1024 || (typical <= 2048 && typical * queries <= 32 << 20);
+  return brute_force_wins(params.points.batch, params.queries.batch.rows,
+                          {.always_points = 1024, .at_most_points = 2048, .pairs = 32 << 20});
 }
 
 BallChoice choose_method(const SearchProblem& search, const Limits& limits,
@@ -102,7 +98,7 @@ std::vector<BallChoice> every_method(const SearchProblem& search) {
   for (const bool scan : {false, true}) {
     for (const bool many : {false, true}) {
       for (const int cap : {search.wanted_cap, no_cap})
-        choices.push_back({scan || search.params.points.wide(), many, cap});
+        choices.push_back({.scan = scan || search.params.points.wide(), .many = many, .cap = cap});
     }
   }
   if (search.params.points.wide()) return choices;
@@ -164,7 +160,7 @@ BallPlan::Kernel BallPlan::sieve_kernel(const CollectorConfig& collector) const 
   const SieveConfig config{.coordinates = search_.coordinates,
                            .collector = collector,
                            .warps = is_small ? 32 : 16,
-                           .parts = row_bytes > 256 ? 4 : (row_bytes > 128 ? 2 : 1)};
+                           .passes = row_bytes > 256 ? 4 : (row_bytes > 128 ? 2 : 1)};
   const Batch& queries = search_.params.queries.batch;
   const int blocks = std::max({ceil_div(queries.capacity, config.warps * sieve_queries),
                                multiprocessors_ / std::max(queries.clouds, 1), 1});
@@ -189,13 +185,14 @@ BallPlan::Kernel BallPlan::grid_kernel(CollectorConfig collector, bool in_order)
                          : shape_for_few(collector);
   const bool helped =
       totals_ && !capped && !in_order && collector.splits() && collector.rows.slices() == 1;
-  // Idle ones take time too, which shows beside one wave.
+  // Idle helpers take time too, which shows when the queries fill only one wave.
   const int helpers = std::min({helped ? (choice_.in_waves ? 4 : 1) * multiprocessors_ : 0,
                                 most_helpers, totals_room / collector.partials_bytes() * 2});
-  // With no heavy block to wait for, one can work while the other looks its queries up.
-  if (helped && choice_.in_waves) block = {16, 2, block.rows_in_flight};
-  if (queue == long_queue_capacity) block = {8, 4, 4};
-  collector.rows.in_flight = block.rows_in_flight;
+  // Helpers leave no slow block, so two blocks can overlap one's lookups with the other's work.
+  if (helped && choice_.in_waves)
+    block = {.warps = 16, .resident = 2, .row_loads = block.row_loads};
+  if (queue == long_queue_capacity) block = {.warps = 8, .resident = 4, .row_loads = 4};
+  collector.rows.in_flight = block.row_loads;
   const GridConfig config{
       .coordinates = search_.coordinates,
       .collector = collector,
@@ -275,14 +272,14 @@ std::function<GridAccess(const Buffers&)> BallPlan::access_for(int queries_per_b
 
 std::function<HelperParams(const Buffers&)> BallPlan::helpers_for(const Kernel& grid) const {
   if (grid.helpers == 0) return [](const Buffers&) { return HelperParams{}; };
-  return [sort = sort_, totals = totals_.value(), part = choice_.part, blocks = grid.shape.blocks,
-          count = grid.helpers](const Buffers& buffers) {
+  return [sort = sort_, totals = totals_.value(), shard_size = choice_.shard_size,
+          blocks = grid.shape.blocks, count = grid.helpers](const Buffers& buffers) {
     auto* zeros = reinterpret_cast<u64*>(sort->spare_zeros(buffers));
     return HelperParams{.first_block = blocks - count,
                         .count = count,
-                        .part = part,
+                        .shard_size = shard_size,
                         .tally = zeros,
-                        .parts = zeros + 1,
+                        .shards = zeros + 1,
                         .totals = buffers.scratch(totals)};
   };
 }

@@ -5,20 +5,20 @@
 
 namespace vicino {
 
-// All that a search's kernels owe to its sizes.
+// Everything about a search's kernels that depends on its sizes.
 struct BallChoice {
-  bool scan;  // rather than a grid; it needs a finite limit, or wide points, which need it
-  bool many;  // queries
+  bool scan;  // instead of a grid; it needs a finite radius, and wide points always use it
+  bool many;  // whether there are many queries
   int cap;
   bool spread = false;    // the queries are too few to fill the GPU, so add_spread_scan is faster
   bool sieve = false;     // a scan that skips most points; the batch must not be packed
   bool in_waves = false;  // there are more queries than the GPU takes at once
-  int part = 2048;        // candidates, of a ball that several blocks pool
+  int shard_size = 2048;  // candidates for each block, where several pool one ball
 };
 
 bool scan_is_faster(const kernels::SearchParams& params);
 
-// Unless `scan` says, it takes the faster method.
+// Takes the faster method, unless `scan` forces one.
 BallChoice choose_method(const SearchProblem& search, const Limits& limits,
                          std::optional<bool> scan = {});
 std::vector<BallChoice> every_method(const SearchProblem& search);
@@ -38,7 +38,7 @@ class BallPlan {
     using Tensors = decltype(tensors_for(Buffers{}));
     const kernels::SearchParams& params = search_.params;
     if (choice_.scan) {
-      // A few lists alone do not repay a sieve.
+      // A few index lists do not repay building the sieve's masks.
       const bool sieves =
           choice_.sieve && (choice_.many || collector.what != kernels::Collect::indices);
       const Kernel scan = sieves ? sieve_kernel(collector) : scan_kernel(collector);
@@ -68,7 +68,7 @@ class BallPlan {
     cuda::KernelRef kernel;
     cuda::LaunchShape shape;
     int queries_per_block;
-    int helpers = 0;  // the last blocks
+    int helpers = 0;  // blocks at the end of the grid
   };
 
   Kernel scan_kernel(const kernels::CollectorConfig& collector) const;
@@ -83,7 +83,7 @@ class BallPlan {
   int multiprocessors_;
   BallChoice choice_;
   std::optional<SortPlan> sort_;  // none for a scan, or if the grid exists and the queries are few
-  std::optional<std::size_t> totals_;  // the helpers', if there may be any
+  std::optional<std::size_t> totals_;  // the helper blocks' memory, if there may be any
 };
 
 // Pools balls without a cap or a grid. The collector must be one that splits.

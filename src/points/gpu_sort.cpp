@@ -93,4 +93,12 @@ void SortPlan::add_launches(Prepared& call) const {
   }
 }
 
+bool brute_force_wins(const Batch& points, i64 queries, BruteForceLimits limits) {
+  // A packed batch's sizes are on the device. One cloud might hold nearly all of its points.
+  if (points.packed && points.capacity * queries > i64{1} << 30) return false;
+  const i64 typical = points.rows / std::max(points.clouds, 1);
+  return typical <= limits.always_points ||
+         (typical <= limits.at_most_points && typical * queries <= limits.pairs);
+}
+
 }  // namespace vicino

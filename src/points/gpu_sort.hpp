@@ -1,4 +1,4 @@
-// The GPU's counting sort: its sizes, its part of the workspace and its launches.
+// The host side of the GPU's counting sort: its sizes, workspace and launches.
 #pragma once
 
 #include "call/prepared.hpp"
@@ -6,6 +6,15 @@
 #include "points/search.hpp"
 
 namespace vicino {
+
+// Where testing every pair beats sorting the points first, as measured on an H100.
+struct BruteForceLimits {
+  int always_points;   // in a typical cloud
+  int at_most_points;  // likewise, if the pairs are few enough
+  int pairs;           // of a query and a point
+};
+
+bool brute_force_wins(const kernels::Batch& points, kernels::i64 queries, BruteForceLimits limits);
 
 struct CurveOptions {
   int crowd;            // a bucket of more points than this is sorted further
@@ -15,13 +24,13 @@ struct CurveOptions {
 
 class SortPlan {
  public:
-  // Into a grid. `points` is null if that grid exists, and `queries` has no rows if they are taken
-  // as they come. Buckets of more than `crowd` points are put in the order of their rows.
+  // Sorts into a hashed grid. `points` is null if that grid exists, and `queries` has no rows if
+  // they keep their order. Buckets of more than `crowd` points are sorted by row.
   SortPlan(Prepared& call, kernels::CoordinateTypes types, const kernels::GridShape& grid,
            const kernels::Clouds* points, const kernels::Clouds& queries, int crowd,
            int spare_zeros = 0);
 
-  // Along a curve.
+  // Sorts into Morton order.
   SortPlan(Prepared& call, kernels::CoordinateTypes types, const kernels::Clouds& points,
            const CurveOptions& options);
 

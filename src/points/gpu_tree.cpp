@@ -50,13 +50,8 @@ TreeFor add_tree(Prepared& call, CoordinateTypes types, const kernels::Clouds& p
 }
 
 bool needs_tree(const NearestProblem& problem) {
-  const Batch& points = problem.params.points.batch;
-  const i64 queries = problem.params.queries.batch.rows;
-  // A packed batch's sizes are on the device. One cloud might hold nearly all of its points.
-  const i64 typical = points.rows / std::max(points.clouds, 1);
-  const bool bearable = !points.packed || points.capacity * queries <= i64{1} << 30;
-  const bool small = typical <= 512 || (typical <= 4096 && typical * queries <= 16 << 20);
-  return !small || !bearable;
+  return !brute_force_wins(problem.params.points.batch, problem.params.queries.batch.rows,
+                           {.always_points = 512, .at_most_points = 4096, .pairs = 16 << 20});
 }
 
 TreeFor tree_of(Prepared& call, const NearestProblem& problem) {

@@ -99,7 +99,7 @@ class Builder {
   };
 
   // A child that is still to be built.
-  struct Part {
+  struct Subtree {
     int parent;
     int child;
     int depth;
@@ -141,9 +141,9 @@ class Builder {
     const auto count_cells = [&](auto cell_of) {
       each([&](Share& share) {
         unsigned char* cells = cells_.data();
-        const auto own = cell_of;  // a copy, which stores of bytes cannot alias
+        const auto copy = cell_of;  // which stores of bytes cannot alias
         for (int i = share.run.begin, end = share.run.end; i < end; ++i) {
-          ++share.counts[cells[i] = own(i, from[i].point)];
+          ++share.counts[cells[i] = copy(i, from[i].point)];
         }
       });
     };
@@ -199,40 +199,40 @@ class Builder {
     const std::size_t number = nodes.size();
     nodes.push_back(split({&share, 1}, run.begin, depth, box));
     for (int child = 0; child < nodes[number].children; ++child) {
-      const Run own = nodes[number].run(child);
-      nodes[number].nodes[child] = is_leaf(own) ? 0 : static_cast<int>(nodes.size());
-      const Box<Scalar> inner = finish(own, depth + 1, nodes);
+      const Run child_run = nodes[number].run(child);
+      nodes[number].nodes[child] = is_leaf(child_run) ? 0 : static_cast<int>(nodes.size());
+      const Box<Scalar> inner = finish(child_run, depth + 1, nodes);
       nodes[number].set(child, inner);
     }
     return box;
   }
 
-  // Large parts are split by all threads together. Then each small one is built by one.
+  // All threads split the large subtrees together. Then one thread builds each small one.
   void build(std::span<Share> shares, int threads) {
     std::vector<Node>& nodes = tree_.nodes;
-    std::vector<Part> parts;
-    const auto add_node = [&](std::span<Share> own, int begin, int depth) {
+    std::vector<Subtree> subtrees;
+    const auto add_node = [&](std::span<Share> run_shares, int begin, int depth) {
       Box<Scalar> box;
-      nodes.push_back(split(own, begin, depth, box));
+      nodes.push_back(split(run_shares, begin, depth, box));
       for (int child = 0; child < nodes.back().children; ++child) {
-        parts.push_back({static_cast<int>(nodes.size()) - 1, child, depth + 1});
+        subtrees.push_back({static_cast<int>(nodes.size()) - 1, child, depth + 1});
       }
       return box;
     };
     add_node(shares, 0, 0);
-    std::vector<Part> small;
-    while (!parts.empty()) {
-      const Part part = parts.back();
-      parts.pop_back();
-      const Run run = nodes[part.parent].run(part.child);
+    std::vector<Subtree> small;
+    while (!subtrees.empty()) {
+      const Subtree subtree = subtrees.back();
+      subtrees.pop_back();
+      const Run run = nodes[subtree.parent].run(subtree.child);
       if (threads == 1 || run.end - run.begin <= std::max(tree_.size / (3 * threads), 16384)) {
-        small.push_back(part);
+        small.push_back(subtree);
         continue;
       }
-      nodes[part.parent].nodes[part.child] = static_cast<int>(nodes.size());
-      std::vector own = shares_of(run, threads);
-      const Box<Scalar> box = add_node(own, run.begin, part.depth);
-      nodes[part.parent].set(part.child, box);
+      nodes[subtree.parent].nodes[subtree.child] = static_cast<int>(nodes.size());
+      std::vector run_shares = shares_of(run, threads);
+      const Box<Scalar> box = add_node(run_shares, run.begin, subtree.depth);
+      nodes[subtree.parent].set(subtree.child, box);
     }
 
     std::vector<std::vector<Node>> branches(small.size());
@@ -263,14 +263,14 @@ class Builder {
     return box_of(from, run);
   }
 
-  void graft(const std::vector<Part>& parts, const std::vector<std::vector<Node>>& branches) {
+  void graft(const std::vector<Subtree>& subtrees, const std::vector<std::vector<Node>>& branches) {
     std::vector<Node>& nodes = tree_.nodes;
     std::size_t total = nodes.size();
     for (const auto& branch : branches) total += branch.size();
     nodes.reserve(total);
-    for (std::size_t i = 0; i < parts.size(); ++i) {
+    for (std::size_t i = 0; i < subtrees.size(); ++i) {
       const auto root = static_cast<int>(nodes.size());
-      if (!branches[i].empty()) nodes[parts[i].parent].nodes[parts[i].child] = root;
+      if (!branches[i].empty()) nodes[subtrees[i].parent].nodes[subtrees[i].child] = root;
       for (const Node& node : branches[i]) {
         for (int& number : nodes.emplace_back(node).nodes) number += number == 0 ? 0 : root;
       }

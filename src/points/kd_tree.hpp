@@ -1,4 +1,4 @@
-// A tree of one cloud's valid points, for the searches that have no radius to size a grid by.
+// A k-d tree of one cloud's valid points, for the searches that have no radius to size a grid by.
 //
 // Each node cuts the tight box round its own points, so the tree follows where the points are, and
 // not the cloud's extent. It has up to 16 children, whose boxes are tested together.
@@ -13,7 +13,7 @@ namespace vicino::cpu {
 
 template <class Scalar>
 struct KdTree {
-  // All by child.
+  // Each array has an entry for each child.
   struct Node : Boxes<Scalar> {
     int lowest[fan_out];     // index; it lets a search skip duplicates, which lose every tie
     int nodes[fan_out];      // 0 for a leaf
@@ -39,7 +39,7 @@ struct KdTree {
 extern template struct KdTree<float>;
 extern template struct KdTree<double>;
 
-// For all searches but sampling, which likes larger ones.
+// The points in a leaf, for all searches but sampling, which is faster with larger leaves.
 inline constexpr int search_leaf = 48;
 
 }  // namespace vicino::cpu

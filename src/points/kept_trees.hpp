@@ -26,8 +26,8 @@ class KeptTrees {
     const int threads = cpu::threads_for(batch.rows, 2048);
     cpu::for_each_cloud(
         batch.clouds, threads, 1.0 / threads, [&](int id) { return batch.cloud(id).size; },
-        [&](int id, int own) {
-          trees[id] = {points_, type_, batch.cloud(id), cpu::search_leaf, own};
+        [&](int id, int cloud_threads) {
+          trees[id] = {points_, type_, batch.cloud(id), cpu::search_leaf, cloud_threads};
         });
     return kept = std::move(trees);
   }

@@ -1,4 +1,4 @@
-// What the point operators' references, which work by brute force on the CPU, share.
+// Shared code of the point operators' brute-force references.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace vicino::reference {
 
-// An element that others add up in an order of their own. Their error goes with its `magnitude`.
+// A sum that fast paths add up in another order. Their rounding error scales with `magnitude`.
 struct Sum {
   long double value = 0;
   long double magnitude = 0;
@@ -45,7 +45,7 @@ std::vector<std::vector<Scalar>> read_all(const kernels::Clouds& clouds, kernels
   return points;
 }
 
-// Or the L1 norm.
+// The squared distance, or the L1 norm.
 template <class Scalar>
 Scalar squared_distance(const std::vector<Scalar>& a, const std::vector<Scalar>& b,
                         bool manhattan = false) {

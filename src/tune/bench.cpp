@@ -135,7 +135,7 @@ std::vector<Outcome> Bench::race(int candidates, const std::function<Prepared(in
 
   verify_all("verifying");
   set_inputs(true);
-  // There and back, so that the GPU's slowing down under load favours nobody.
+  // Times them forwards and then backwards, so that thermal throttling favours no candidate.
   for (int turn = 0; turn < 2 * candidates; ++turn) {
     const int i = std::min(turn, 2 * candidates - 1 - turn);
     attempt(outcomes[i], [&] { outcomes[i].microseconds += microseconds(calls[i], buffers) / 2; });

@@ -1,4 +1,4 @@
-// The autotuner. It races any prepared calls that should give the same outputs.
+// The autotuner. It verifies and times any prepared calls that should give the same outputs.
 #pragma once
 
 #include "call/prepared.hpp"
@@ -22,7 +22,7 @@ class Bench {
   explicit Bench(const cuda::Gpu& gpu);
 
   // Returns the memory that the caller must fill with the right values. Each candidate's output
-  // starts as rubbish, or else as a copy of `start`.
+  // starts poisoned, or else as a copy of `start`.
   void* add_output(const TensorView& layout, Tolerance tolerance = {}, const void* start = nullptr);
 
   // Queues a kernel that loops over its work.

@@ -55,19 +55,19 @@ Comparison compare(const TensorView& result, const TensorView& expected, Toleran
     constexpr i64 step = 1 << 16;
     const auto* got = static_cast<const T*>(result.data);
     const i64 size = std::ssize(wanted);
-    std::vector<Comparison> parts(ceil_div(size, step));
-    cpu::parallel_each(std::ssize(parts), 4, [&](i64 number) {
-      Comparison part;
+    std::vector<Comparison> chunks(ceil_div(size, step));
+    cpu::parallel_each(std::ssize(chunks), 4, [&](i64 number) {
+      Comparison chunk;
       for (i64 i = number * step; i < std::min(size, (number + 1) * step); ++i) {
-        add_element(part, i, got[i], wanted[i], tolerance);
+        add_element(chunk, i, got[i], wanted[i], tolerance);
       }
-      parts[number] = part;
+      chunks[number] = chunk;
     });
     Comparison all;
-    for (const Comparison& part : parts) {
-      all = {all.mismatches + part.mismatches, all.first ? all.first : part.first,
-             std::max(all.max_error, part.max_error), all.mean_error + part.mean_error / size,
-             std::max(all.max_relative_error, part.max_relative_error)};
+    for (const Comparison& chunk : chunks) {
+      all = {all.mismatches + chunk.mismatches, all.first ? all.first : chunk.first,
+             std::max(all.max_error, chunk.max_error), all.mean_error + chunk.mean_error / size,
+             std::max(all.max_relative_error, chunk.max_relative_error)};
     }
     return all;
   });

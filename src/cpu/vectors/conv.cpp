@@ -5,7 +5,7 @@
 namespace vicino::cpu {
 namespace {
 
-// The tile's sums fill the registers, but for those that hold the operands.
+// The tile's accumulators take all the vector registers that the operands leave.
 constexpr int lanes = vector_bytes / 4;
 constexpr int vectors = 2;
 constexpr int pixels = vector_registers == 32 ? 12 : 6;

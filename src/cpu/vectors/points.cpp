@@ -46,7 +46,7 @@ struct SetBits {
 };
 constexpr SetBits set_bits;
 
-// Stores the lanes that `mask` names, one after another, and then rubbish.
+// Stores the lanes that `mask` names, one after another, and then arbitrary values.
 template <class T, class V>
 void store_chosen(T* to, V values, u32 mask) {
   constexpr int lanes = sizeof(V) / sizeof(T);
@@ -109,9 +109,9 @@ int search(const RunSearch<Scalar>& arguments, int* indices) {
   const auto test = [&](int at) { return at_most(distances_at(at), ball.limit - Whole<Scalar>{}); };
   int found = 0;
   const auto note = [&](int at, u32 hits) {
-    const auto own = load<Vector<u32, lanes>>(ball.points.indices + at) - ball.first;
-    hits &= below<Scalar>(own, ball.bound);
-    store_chosen(indices + found, own, hits);
+    const auto relative = load<Vector<u32, lanes>>(ball.points.indices + at) - ball.first;
+    hits &= below<Scalar>(relative, ball.bound);
+    store_chosen(indices + found, relative, hits);
     found += count_of(hits);
   };
   for (int run = 0; run < ball.run_count; ++run) {
@@ -146,9 +146,9 @@ template <class Scalar>
 Whole<Scalar> gaps_of(const Boxes<Scalar>& boxes, int at, const Point<Scalar>& point) {
   using V = Whole<Scalar>;
   const auto along = [&](int axis, Scalar coordinate) {
-    const V own = coordinate - V{};
-    return lesser(greater(own, load<V>(boxes.low[axis] + at)), load<V>(boxes.high[axis] + at)) -
-           own;
+    const V splat = coordinate - V{};
+    return lesser(greater(splat, load<V>(boxes.low[axis] + at)), load<V>(boxes.high[axis] + at)) -
+           splat;
   };
   return squared_length(along(0, point.x), along(1, point.y), along(2, point.z));
 }
@@ -181,15 +181,15 @@ void rank(const Scalar* distances, const int* indices, int count, int* ranks) {
   using Words = Whole<Bits<Scalar>>;
   using Ints = Vector<int, lanes>;
   for (int at = 0; at < count; at += 2 * lanes) {
-    const Words own[]{load<Words>(distances + at), load<Words>(distances + at + lanes)};
-    const Words own_indices[]{__builtin_convertvector(load<Ints>(indices + at), Words),
+    const Words keys[]{load<Words>(distances + at), load<Words>(distances + at + lanes)};
+    const Words key_indices[]{__builtin_convertvector(load<Ints>(indices + at), Words),
                               __builtin_convertvector(load<Ints>(indices + at + lanes), Words)};
     Words nearer[2]{};
     for (int other = 0; other < count; ++other) {
       const Words distance = Words{} + bit_cast<Bits<Scalar>>(distances[other]);
       for (int v = 0; v < 2; ++v) {
-        const Words theirs = own_indices[v] > indices[other] ? distance - 1 : distance;
-        nearer[v] = theirs < own[v] ? nearer[v] + 1 : nearer[v];
+        const Words rival = key_indices[v] > indices[other] ? distance - 1 : distance;
+        nearer[v] = rival < keys[v] ? nearer[v] + 1 : nearer[v];
       }
     }
     for (int v = 0; v < 2; ++v) {
@@ -316,11 +316,11 @@ void sort_by_rank(const int* indices, int count, int* out) {
 void find_spans(const GridLookup& grid, int cloud, const Position& centre, Spans& spans) {
   static constexpr int dy[16]{-1, 0, 1, -1, 0, 1, -1, 0, 1};
   static constexpr int dz[16]{-1, -1, -1, 0, 0, 0, 1, 1, 1};
-  const GridLookup own = grid;
+  const GridLookup lookup = grid;
   const Position at = centre;
 #pragma omp simd
   for (int line = 0; line < round_up(ball_lines, lanes_of<int>); ++line) {
-    const Span span = own.shape.span(cloud, at, own.reach, dy[line], dz[line]);
+    const Span span = lookup.shape.span(cloud, at, lookup.radius, dy[line], dz[line]);
     spans.firsts[line] = span.size == 0 ? 0 : span.first;
     spans.stops[line] = span.size == 0 ? 0 : span.first + span.size;
   }
@@ -330,13 +330,13 @@ template <class Scalar>
 void find_buckets(const GridShape& grid, int stride, const Columns<Scalar>& points, int count,
                   int* __restrict buckets) {
   const GridShape shape = grid;
-  const Columns<Scalar> own = points;
+  const Columns<Scalar> columns = points;
   for (int i = 0; i < count; ++i) {
-    const Scalar x = own.x[i], y = own.y[i], z = own.z[i];
+    const Scalar x = columns.x[i], y = columns.y[i], z = columns.z[i];
     const bool valid = (x - x) + (y - y) + (z - z) == 0;  // NOLINT(misc-redundant-expression)
     const u32 bucket =
-        shape.bucket(own.indices[i], {shape.position(x), shape.position(y), shape.position(z)});
-    buckets[i] = (own.indices[i] * stride + static_cast<int>(bucket)) | (valid ? 0 : -1);
+        shape.bucket(columns.indices[i], {shape.position(x), shape.position(y), shape.position(z)});
+    buckets[i] = (columns.indices[i] * stride + static_cast<int>(bucket)) | (valid ? 0 : -1);
   }
 }
 

@@ -20,8 +20,8 @@ class RowReducer final : public Collector {
         element_size_(size_of(problem.feature_type)),
         recent_(search.threads()) {}
 
-  // Only rows that the last few balls have not had, and only their first lines: more would push
-  // each other out, and a long reduction fetches its own. A small cloud stays in the cache.
+  // Prefetches only the first lines of rows that the last few balls did not have: more would evict
+  // each other, and a long reduction prefetches for itself. A small cloud stays in the cache.
   void prefetch(const Ball& ball, int thread) override {
     constexpr int line = 64;
     constexpr int most_lines = 64;

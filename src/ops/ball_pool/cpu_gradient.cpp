@@ -29,8 +29,8 @@ void add_to_winners(const PoolProblem& problem, const Feature* gradient, Widened
     const i64 first = task / groups * width;
     const i64 end = std::min(channels, first + width);
     for (int id = task % groups; id < queries.clouds; id += groups) {
-      const Cloud own = queries.cloud(id);
-      for (i64 row = own.first_row; row < own.first_row + own.size; ++row) {
+      const Cloud query_cloud = queries.cloud(id);
+      for (i64 row = query_cloud.first_row; row < query_cloud.first_row + query_cloud.size; ++row) {
         if (row % 1024 == 0) check_interrupt();
         for (i64 c = first; c < end; ++c) {
           const auto winner = static_cast<u32>(winners[row * channels + c]);

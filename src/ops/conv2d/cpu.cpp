@@ -120,9 +120,9 @@ class Convolution {
 
 void conv2d(const Layer& layer, const ConvParams& params, const VectorLoops& loops,
             PackedWeight* kept) {
-  PackedWeight own;
+  PackedWeight temporary;
   with_conv_types(layer.type, [&]<class T, class Out>(T, Out) {
-    Convolution<T, Out>(layer, params, *loops.conv, kept != nullptr ? *kept : own).run();
+    Convolution<T, Out>(layer, params, *loops.conv, kept != nullptr ? *kept : temporary).run();
   });
 }
 

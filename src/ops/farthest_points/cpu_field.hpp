@@ -54,18 +54,18 @@ class DistanceField {
   // Threads may work on the leaves of different nodes at once. Nodes above are not told.
   void approach(int node, int child, int place, const kernels::Point<Scalar>& sample) {
     const Run run = tree.nodes[node].run(child);
-    Peaks& own = peaks[node];
-    Scalar* distances = &distances_[std::size_t(own.leaves[child]) * vector_slack];
+    Peaks& children = peaks[node];
+    Scalar* distances = &distances_[std::size_t(children.leaves[child]) * vector_slack];
     const int size = run.end - run.begin;
-    if (std::isnan(own.distances[child])) {
+    if (std::isnan(children.distances[child])) {
       std::fill(std::fill_n(distances, size, ceiling_), distances + padded(size), -1);
-      own.places[child] = run.begin;
+      children.places[child] = run.begin;
     }
     if (place >= run.begin && place < run.end) distances[place - run.begin] = -1;
     loops.approach(points, run, sample, distances);
-    if (distances[own.places[child] - run.begin] == own.distances[child]) return;
+    if (distances[children.places[child] - run.begin] == children.distances[child]) return;
     const int best = loops.farthest(distances, points.indices + run.begin, size);
-    own.set(child, {{distances[best], points.indices[run.begin + best]}, run.begin + best});
+    children.set(child, {{distances[best], points.indices[run.begin + best]}, run.begin + best});
   }
 
  private:
@@ -85,18 +85,19 @@ class DistanceField {
   }
 
   Peak take_below(int node, int place, const kernels::Point<Scalar>& sample) {
-    Peaks& own = peaks[node];
-    const kernels::u32 holder = kernels::u32{own.places[own.farthest] == place} << own.farthest;
+    Peaks& children = peaks[node];
+    const kernels::u32 holder = kernels::u32{children.places[children.farthest] == place}
+                                << children.farthest;
     for (kernels::u32 left = reached(node, sample) | holder; left != 0; left &= left - 1) {
       const int child = std::countr_zero(left);
-      if (own.leaves[child] >= 0) {
+      if (children.leaves[child] >= 0) {
         approach(node, child, place, sample);
       } else {
-        own.set(child, take_below(tree.nodes[node].nodes[child], place, sample));
+        children.set(child, take_below(tree.nodes[node].nodes[child], place, sample));
       }
     }
-    own.farthest = loops.farthest(own.distances, own.indices, fan_out);
-    return own[own.farthest];
+    children.farthest = loops.farthest(children.distances, children.indices, fan_out);
+    return children[children.farthest];
   }
 
   Scalar ceiling_;

@@ -1,9 +1,5 @@
-// Exact farthest-point sampling, many samples at a time.
-//
-// Rank the points by falling distance, then by rising index. A point p is safe if no point q ahead
-// of it is nearer to p than q's own distance. No earlier sample can then change p's distance, and
-// taking p now changes no point ahead of it. So each round takes all the safe points among the
-// leaves' peaks, out of turn, and sorting the samples by rank restores the serial order.
+// Exact farthest-point sampling in rounds, which docs/internals/sampling.md explains. Each round
+// takes all the safe points among the leaves' peaks, and a sort by rank restores the serial order.
 #include <algorithm>
 
 #include "cpu/parallel.hpp"
@@ -164,21 +160,23 @@ class Rounds {
   void take_safe(std::size_t group, Mail& mail) const {
     for (std::size_t i = group * fan_out; i < std::min(list_.size(), (group + 1) * fan_out); ++i) {
       const Leaf& leaf = list_[i];
-      const Visit own{leaf.node, leaf.child, leaf.peak.place, field_.points.point(leaf.peak.place)};
-      if (!is_safe(leaf, own.sample)) continue;
+      const Visit visit{leaf.node, leaf.child, leaf.peak.place,
+                        field_.points.point(leaf.peak.place)};
+      if (!is_safe(leaf, visit.sample)) continue;
       mail.taken.push_back(leaf.peak);
       // At distance 0 it reaches no leaf, but must still be marked in its own.
-      leaf.peak.distance > 0 ? post(0, own, mail) : mail.visits[own.node % owners()].push_back(own);
+      leaf.peak.distance > 0 ? post(0, visit, mail)
+                             : mail.visits[visit.node % owners()].push_back(visit);
     }
   }
 
-  void post(int node, const Visit& own, Mail& mail) const {
-    for (u32 left = field_.reached(node, own.sample); left != 0; left &= left - 1) {
+  void post(int node, const Visit& visit, Mail& mail) const {
+    for (u32 left = field_.reached(node, visit.sample); left != 0; left &= left - 1) {
       const int child = std::countr_zero(left);
       if (field_.peaks[node].leaves[child] >= 0) {
-        mail.visits[node % owners()].push_back({node, child, own.place, own.sample});
+        mail.visits[node % owners()].push_back({node, child, visit.place, visit.sample});
       } else {
-        post(field_.tree.nodes[node].nodes[child], own, mail);
+        post(field_.tree.nodes[node].nodes[child], visit, mail);
       }
     }
   }

@@ -1,4 +1,5 @@
-// The blocks that sample one cloud together. The GPU runs them all at once.
+// The blocks that sample one cloud together. They spin on each other, which is safe because a
+// cooperative launch makes all blocks resident at once.
 #pragma once
 
 #include "index/warp_box.cuh"
@@ -7,7 +8,7 @@
 
 namespace vicino::kernels {
 
-// It has a barrier, and another must come before `of_warps` is written again.
+// It contains a barrier, and another must come before `of_warps` is written again.
 template <class Scalar, int warps>
 VICINO_DEVICE Neighbour<Scalar> farthest_of_block(const Neighbour<Scalar>& mine,
                                                   Neighbour<Scalar> (&of_warps)[warps]) {
@@ -17,7 +18,7 @@ VICINO_DEVICE Neighbour<Scalar> farthest_of_block(const Neighbour<Scalar>& mine,
   return farthest_of_warp(of_warps[lane_id() % warps]);
 }
 
-struct Team {
+struct CooperativeGroup {
   int first_block;
   int size;
   int* arrivals = nullptr;
@@ -26,7 +27,7 @@ struct Team {
   u32 messages = 0;
 
   // Blocks are spread evenly over the rows. A cloud between two of them borrows the first.
-  VICINO_DEVICE static Team of(const RoundsParams& params, const Cloud& cloud) {
+  VICINO_DEVICE static CooperativeGroup of(const RoundsParams& params, const Cloud& cloud) {
     const Batch& batch = params.sample.points.batch;
     const auto block_at = [&](int row) {
       return static_cast<int>(i64{row} * gridDim.x / max(batch.rows, 1));
@@ -39,7 +40,7 @@ struct Team {
   VICINO_DEVICE int rank() const { return blockIdx.x - first_block; }
   VICINO_DEVICE bool has_this_block() const { return rank() >= 0 && rank() < size; }
 
-  // A barrier of all its threads.
+  // A barrier for all threads of the group, with release and acquire at GPU scope.
   VICINO_DEVICE void sync() {
     __syncthreads();
     if (size == 1) return;
@@ -52,21 +53,21 @@ struct Team {
     __syncthreads();
   }
 
-  // Each block sends the first `words` of its last thread's message. Thread i returns that of block
-  // i, if there is one, and otherwise its own. Each word carries the message's number, so nothing
-  // waits for a fence. A barrier of the block must come before the next call.
+  // An all-gather of the first `words` of each block's last thread's message. Thread i returns
+  // block i's, or its argument if there is no such block. Each 64-bit word carries the sequence
+  // number, so relaxed accesses suffice. A block barrier must come before the next call.
   template <class Message>
-  VICINO_DEVICE Message exchange(const Message& own, int words = sizeof(Message) / 4) {
+  VICINO_DEVICE Message exchange(const Message& message, int words = sizeof(Message) / 4) {
     struct Words {
       u32 at[sizeof(Message) / 4];
     };
     constexpr int most = sizeof(Words) / 4, pairs = ceil_div(most, 2);
     static_assert(pairs <= Mailbox::most_pairs);
-    if (size == 1) return own;
-    auto pieces = bit_cast<Words>(own);
+    if (size == 1) return message;
+    auto pieces = bit_cast<Words>(message);
     ++messages;
     const u64 number = u64{messages} << 32;
-    // A block can be one message ahead of another.
+    // A block can be one message ahead of another, so the mailbox is double-buffered.
     const auto box_of = [&](int rank) { return mail[first_block + rank].pairs[messages % 2]; };
     VICINO_UNROLL
     for (int i = 0; i < pairs; ++i) {
