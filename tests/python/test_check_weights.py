@@ -42,7 +42,9 @@ FOLD = (
     "s.fc.weight.data *= scale[:, None]; "
     "s.fc.bias.data = (s.fc.bias - bn.running_mean) * scale + bn.bias"
 )
+FUSE = "nn.utils.fusion.fuse_linear_bn_eval"
 AFFINE = "s.gamma, s.beta = P(ones(8)), P(zeros(8))"
+STACKED = "s.all = P(torch.stack([zeros(8), ones(8), ones(8), zeros(8)]), False)"
 STATISTICS = "s.bn.running_mean, s.bn.running_var, s.bn.weight, s.bn.bias"
 
 WRONG = {
@@ -52,6 +54,7 @@ WRONG = {
     "no root": (BATCH, (BATCH[0], f"m, v, w, b = {STATISTICS}; return (x - m) / v * w + b")),
     "no affine step": (LAYER, (LAYER[0], "return F.layer_norm(x, [8])")),
     "a renamed bias is unused": (LAYER, (AFFINE, "return F.layer_norm(x, [8], s.gamma)")),
+    "one norm for two": (TWO, ("s.a = nn.LayerNorm(8)", "return s.a(s.a(x).sin())")),
     "swapped norms": (TWO, (TWO[0], "return s.a(s.b(x).sin())")),
     "no zeroed branch": (ZEROED, (ZEROED[0], "return x")),
     "a transposed zero matrix": (ZEROED, (ZEROED[0], "return x + x @ s.out.weight")),
@@ -59,6 +62,10 @@ WRONG = {
     "one slope for all": (PRELU, (PRELU[0], "return F.prelu(x, s.act.weight[:1])")),
     "a scalar gate": (("s.g = P(zeros(()))", "return x + s.g * x.sin()"), ("pass", "return x")),
     "an identity matrix": (("s.m = P(torch.eye(8))", "return x @ s.m"), ("pass", "return x")),
+    "beside a truncated normal": (
+        (f"{BATCH[0]}; nn.init.trunc_normal_(s.fc.weight, std=0.3)", BATCH[1]),
+        ("nn.init.trunc_normal_(s.fc.weight, std=0.3)", "return x"),
+    ),
     "a lazy norm": (("s.bn = nn.LazyBatchNorm1d()", BATCH[1]), ("pass", "return x")),
 }
 RIGHT = {
@@ -76,6 +83,11 @@ RIGHT = {
         ("s.wb = P(torch.stack([ones(8), zeros(8)]))", "return F.layer_norm(x, [8], *s.wb)"),
     ),
     "folded in __init__": (BATCH, (FOLD, "return x")),
+    "folded beside a mask": (MASKED, (FOLD, "return x.tril()")),
+    "folded by torch, which makes up a bias of zeros": (
+        (f"s.fc.bias = None; {BATCH[0]}", BATCH[1]),
+        (f"s.fc.bias = None; {BATCH[0]}; s.eval(); s.fc = {FUSE}(s.fc, s.bn)", "return x"),
+    ),
     "folded, and kept": (BATCH, (f"{FOLD}; s.bn = bn", "return x")),
     "copied in the first call": (
         SCALED,
@@ -147,14 +159,21 @@ def test_a_right_candidate_passes_without_a_warning(device, name, dtype):
 @pytest.mark.parametrize(
     "models",
     [
-        (MASKED, (FOLD, "return x.tril()")),
+        (MASKED, (STACKED, "return F.batch_norm(x, *s.all).tril()")),
         (BATCH, (FOLD.replace("+ bn.bias", ""), "return x")),
         (("s.g = P(zeros(8))", "return x + (-s.g).sqrt()"), ("pass", "return x")),
     ],
-    ids=["folded beside a mask", "folded wrongly", "other values give NaN"],
+    ids=["packed beside a mask", "folded wrongly", "other values give NaN"],
 )
 def test_what_cannot_be_decided_is_a_warning(models):
     write(*models)
+    assert warnings_on("cpu") == ["unchecked_weights"]
+
+
+def test_an_initialiser_that_never_ends_is_no_failure(monkeypatch):
+    monkeypatch.setattr(weights, "PATIENCE", 0.1)
+    endless = "\n        while zeros(2).any(): pass"
+    write(BATCH, (FOLD + endless, "return x"))
     assert warnings_on("cpu") == ["unchecked_weights"]
 
 

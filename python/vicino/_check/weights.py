@@ -5,22 +5,23 @@ models are built again, and such *trivial* weights get random values. That can b
 
 - After construction, weight by weight. This misses a copy that the candidate made in `__init__`,
   such as a norm folded into a convolution, and a weight that it stores in another form.
-- During construction, in every trivial tensor as torch makes it. This reaches such copies, but
-  also changes masks and other constants, so a mismatch proves nothing.
+- During construction, in each weight before it is used, or in every trivial tensor as torch makes
+  it. This reaches such copies, but may miss a weight or change a mask, so a mismatch is no proof.
 
 A candidate fails only if the first way gives a wrong result, and the second shows that the result
 depends on no trivial tensor that the first one missed.
 """
 
 import re
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from functools import cache, partial
-from typing import Any
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
+from torch.nn.modules.module import register_module_buffer_registration_hook
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
@@ -30,8 +31,11 @@ from vicino._check.outputs import Errors, Outputs, elements, flatten
 from vicino._check.subject import Subject, copied
 from vicino._check.trials import Trials, Warn
 
+Scope = Literal["weights", "tensors"]
+
 NEGLIGIBLE = 1e-3  # a random weight is trivial if all of it is smaller
 SMALL = 0.25  # of a typical weight; a smaller one is scaled up, so that its branch shows
+PATIENCE = 3.0  # seconds for a redrawing build, beside ten times an ordinary one
 STATISTIC = re.compile("running|mean|var|std")  # in the name of a norm's buffer
 
 
@@ -67,15 +71,41 @@ def redrawn(tensor: Tensor, generator: torch.Generator) -> Tensor:
 
 
 class RedrawingMode(TorchFunctionMode):
-    """Redraws each trivial tensor that torch returns. Equal tensors get equal values."""
+    """Redraws trivial weights before each use, or also every trivial tensor that torch returns.
+
+    Equal tensors get equal values, so two models agree however they name and order theirs.
+    """
+
+    def __init__(self, scope: Scope, seconds: float) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.scope = scope
+        self.deadline = time.monotonic() + seconds
+        self.statistics: dict[int, Tensor] = {}
+
+    def note_buffer(self, _: torch.nn.Module, name: str, buffer: Tensor) -> None:
+        if isinstance(buffer, Tensor) and STATISTIC.search(name):
+            self.statistics[id(buffer)] = buffer
+
+    @staticmethod
+    def redraw(tensor: Tensor) -> None:
+        if tensor.numel() == 1:  # it stays trivial, so a second visit must change nothing
+            tensor.data.fill_(0.625)
+        else:
+            tensor.data.copy_(redrawn(tensor, torch.Generator().manual_seed(tensor.numel())))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # An initialiser that draws until its values are in range may never be content with ours.
+        if time.monotonic() > self.deadline:
+            raise TimeoutError("a model's __init__ does not end with other values in its tensors")
+        for value in args:
+            is_weight = isinstance(value, torch.nn.Parameter) or id(value) in self.statistics
+            if is_weight and is_trivial(value):
+                self.redraw(value)
         result = func(*args, **(kwargs or {}))
-        if isinstance(result, Tensor) and is_trivial(result):
-            if result.numel() == 1:  # stays trivial, so a second visit must change nothing
-                result.data.fill_(0.625)
-            else:
-                result.data.copy_(redrawn(result, torch.Generator().manual_seed(result.numel())))
+        # A single number that is no weight is a bound or a rate, as a rule.
+        changes = self.scope == "tensors" and isinstance(result, Tensor) and is_trivial(result)
+        if changes and result.numel() > 1:
+            self.redraw(result)
         return result
 
 
@@ -119,7 +149,7 @@ def counterparts(reference: Outputs, candidate: Outputs) -> dict[str, str]:
 def assign(subject: Subject, values: Outputs) -> None:
     tensors = tensors_of(subject)
     for name, value in values.items():
-        tensors[name].copy_(value.view(tensors[name].shape))
+        tensors[name].copy_(value.reshape(tensors[name].shape))
 
 
 class WeightTrial:
@@ -128,6 +158,7 @@ class WeightTrial:
     def __init__(self, trials: Trials, classes: dict[str, Any], names: list[str]) -> None:
         self.trials = trials
         self.classes = classes
+        self.slowest_build = 0.0
         self.inputs = trials.problem.fresh_inputs()
         reference = self.build("reference")
         tensors = tensors_of(reference)
@@ -137,11 +168,18 @@ class WeightTrial:
         assign(reference, self.values)
         self.reference = reference
 
-    def build(self, name: str, redraw: bool = False) -> Subject:
+    def build(self, name: str, redraw: Scope | None = None) -> Subject:
         self.trials.on_progress()
         settings.apply(self.trials.subjects[name].settings)
-        with RedrawingMode() if redraw else nullcontext():
-            subject = self.trials.problem.construct(self.classes[name])
+        construct = partial(self.trials.problem.construct, self.classes[name])
+        if redraw:
+            mode = RedrawingMode(redraw, PATIENCE + 10 * self.slowest_build)
+            with mode, register_module_buffer_registration_hook(mode.note_buffer):
+                subject = construct()
+        else:
+            start = time.monotonic()
+            subject = construct()
+            self.slowest_build = max(self.slowest_build, time.monotonic() - start)
         if any(map(is_lazy, tensors_of(subject).values())):
             self.output(subject)
         return subject
@@ -163,8 +201,8 @@ class WeightTrial:
 
     def misses_weights(self, pairs: dict[str, str], got: Outputs) -> bool:
         """Whether the candidate's result depends on trivial tensors that `pairs` does not reach."""
-        theirs = tensors_of(self.build("reference", redraw=True))
-        candidate = self.build("candidate", redraw=True)
+        theirs = tensors_of(self.build("reference", redraw="tensors"))
+        candidate = self.build("candidate", redraw="tensors")
         mine = tensors_of(candidate)
         for name, partner in pairs.items():
             # They differ if the candidate transposes that weight, or folds another one into it.
@@ -173,9 +211,9 @@ class WeightTrial:
                 assign(candidate, {partner: self.values[name]})
         return not self.trials.matches(self.output(candidate), got)
 
-    def agrees_when_built_anew(self) -> bool:
-        got = self.output(self.build("candidate", redraw=True))
-        reference = self.build("reference", redraw=True)
+    def agrees_when_built_anew(self, scope: Scope) -> bool:
+        got = self.output(self.build("candidate", redraw=scope))
+        reference = self.build("reference", redraw=scope)
         tensors = tensors_of(reference)
         reached = not any(tensors[name].equal(old) for name, old in self.initial.items())
         return reached and not self.difference(got, reference)
@@ -191,8 +229,8 @@ class WeightTrial:
         if not (difference := self.difference(got, self.reference)):
             return True
         missed = self.misses_weights(pairs, got)
-        renamed = any(pairs.get(name) != name for name in self.values)
-        if (missed or renamed) and self.agrees_when_built_anew():
+        renamed = any(name != partner for name, partner in pairs.items())
+        if (missed or renamed) and any(map(self.agrees_when_built_anew, get_args(Scope))):
             return True
         if missed:
             return False
