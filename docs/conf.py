@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 
 project, release = "Vicino", vicino.__version__
 root_doc = "docs/index"
-include_patterns = ["*.md", "docs/**"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**"]
 exclude_patterns = [".*", "build", "dist"]
 extensions = ["breathe", "myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"

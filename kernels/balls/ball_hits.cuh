@@ -38,8 +38,8 @@ VICINO_DEVICE void hits_in_order(const Walk& start, int cloud_size, int cap, Que
   }
 }
 
-// Makes the same lists by scanning the cloud, and returns whether it finished. It gives up after
-// `scan_limit` points, before any call of `use`, if the queue can hold the cap.
+// Makes the same lists by scanning the cloud, and returns whether it finished. Under a cap that the
+// queue can hold, it gives up after `scan_limit` points, before any call of `use`.
 template <class T, class Scalar, class Queue, class Use>
 VICINO_DEVICE bool hits_of_whole_cloud(const SearchParams& search, const Ball<Scalar>& ball,
                                        int scan_limit, Queue queue, Use use) {

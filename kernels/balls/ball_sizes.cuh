@@ -1,5 +1,5 @@
 // Gathering a maximum's gradient beats scattering it only when balls are small. The host does not
-// know their sizes, so it launches both kernels. Each reads the counts, and one of them exits.
+// know their sizes, so it launches both kernels. Each reads the counts, and only one does the work.
 #pragma once
 
 #include "balls/collector_params.hpp"

@@ -106,8 +106,7 @@ class BallWalk {
   }
 
   // None of the last `tested` candidates was below the bound. A crowded bucket is sorted by row,
-  // into cells of fewer points than that. So if all were in one bucket, the rest of it can be
-  // skipped.
+  // into cells of fewer points than that. So if all were in one bucket, its rest can be skipped.
   VICINO_DEVICE void leave_crowd(int tested) {
     const int last = next_ - 1 + from_lane(run_.shift, 31);
     const u32 bucket =

@@ -41,9 +41,9 @@ class Hits {
       run.begin = std::lower_bound(indices + run.begin, indices + run.end, first) - indices;
     }
     for (int step = 32; run.begin < run.end && indices[run.begin] - first < bound_;) {
-      const Run chunk{run.begin, std::min(run.end, run.begin + step)};
-      add(points, first, {&chunk, 1}, step);
-      run.begin = chunk.end;
+      const Run range{run.begin, std::min(run.end, run.begin + step)};
+      add(points, first, {&range, 1}, step);
+      run.begin = range.end;
       step = std::min(step + std::max(step / 64 * 32, 32), 1024);
     }
   }

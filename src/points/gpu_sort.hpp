@@ -7,7 +7,7 @@
 
 namespace vicino {
 
-// Where testing every pair beats sorting the points first, as measured on an H100.
+// Where testing every pair beats sorting the points first.
 struct BruteForceLimits {
   int always_points;   // in a typical cloud
   int at_most_points;  // likewise, if the pairs are few enough

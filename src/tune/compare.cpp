@@ -55,19 +55,19 @@ Comparison compare(const TensorView& result, const TensorView& expected, Toleran
     constexpr i64 step = 1 << 16;
     const auto* got = static_cast<const T*>(result.data);
     const i64 size = std::ssize(wanted);
-    std::vector<Comparison> chunks(ceil_div(size, step));
-    cpu::parallel_each(std::ssize(chunks), 4, [&](i64 number) {
-      Comparison chunk;
+    std::vector<Comparison> partials(ceil_div(size, step));
+    cpu::parallel_each(std::ssize(partials), 4, [&](i64 number) {
+      Comparison partial;
       for (i64 i = number * step; i < std::min(size, (number + 1) * step); ++i) {
-        add_element(chunk, i, got[i], wanted[i], tolerance);
+        add_element(partial, i, got[i], wanted[i], tolerance);
       }
-      chunks[number] = chunk;
+      partials[number] = partial;
     });
     Comparison all;
-    for (const Comparison& chunk : chunks) {
-      all = {all.mismatches + chunk.mismatches, all.first ? all.first : chunk.first,
-             std::max(all.max_error, chunk.max_error), all.mean_error + chunk.mean_error / size,
-             std::max(all.max_relative_error, chunk.max_relative_error)};
+    for (const Comparison& partial : partials) {
+      all = {all.mismatches + partial.mismatches, all.first ? all.first : partial.first,
+             std::max(all.max_error, partial.max_error), all.mean_error + partial.mean_error / size,
+             std::max(all.max_relative_error, partial.max_relative_error)};
     }
     return all;
   });

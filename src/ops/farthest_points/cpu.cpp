@@ -60,8 +60,8 @@ void sample_wide(const SampleProblem& problem, const Cloud& cloud, std::span<int
     read(out[i] = next.index);
     distances[next.index] = -1;
     parallel_for(static_cast<int>(peaks.size()), threads, [&](int task, int) {
-      const Run chunk{task * step, std::min(cloud.size, (task + 1) * step)};
-      points.measure(sample.data(), 1, chunk, loops, [&](int, Run run, const Scalar* to_sample) {
+      const Run range{task * step, std::min(cloud.size, (task + 1) * step)};
+      points.measure(sample.data(), 1, range, loops, [&](int, Run run, const Scalar* to_sample) {
         Neighbour<Scalar> peak{-1, no_index};
         for (int at = run.begin; at < run.end; ++at) {
           const Scalar now = to_sample[at - run.begin];
