@@ -48,4 +48,12 @@ struct Execution {
   std::size_t workspace_size = 0;
 };
 
+/// Waits for all work on a GPU, and throws if a call was given a bad value there, such as an index
+/// that is out of range. Without this, the next call on that GPU throws. For the CPU it does
+/// nothing.
+void synchronize(Device device);
+
+/// The same for every GPU that Vicino has used.
+void synchronize();
+
 }  // namespace vicino

@@ -23,6 +23,17 @@ struct GatherItem {
   VICINO_DEVICE Members members() const { return {launch.gather, static_cast<int>(query_row)}; }
   VICINO_DEVICE int slot() const { return static_cast<int>(row - query_row * launch.gather.width); }
 
+  // The row's first thread reports for all. It does so last, so that no load waits behind it.
+  VICINO_DEVICE void check_indices(const Members& members) const {
+    if ((threadIdx.x & ((1 << launch.lane_bits) - 1)) != 0 || !members.own.holds(members.query_row))
+      return;
+    const int first = weighted ? 0 : slot();
+    for (int k = first; k < (weighted ? launch.gather.width : first + 1); ++k) {
+      launch.reporter.check_index(launch.gather.raw_index(members.own, members.query_row, k),
+                                  members.cloud.size);
+    }
+  }
+
   // Calls `visit(channel, vector)` for each of its vectors in the row.
   template <class Visit>
   VICINO_DEVICE void for_each_vector(Visit visit) const {
@@ -60,6 +71,7 @@ VICINO_DEVICE void gather_rows(const GatherLaunch& launch) {
       missing.at[w] = launch.gather.missing<typename Item::Feature>();
     item.for_each_vector(
         [&](int channel, Vector& out) { out = index < 0 ? missing : load(index, channel); });
+    if (index < 0) item.check_indices(members);
   } else {
     item.for_each_vector([&](int channel, Vector& out) {
       Value sums[config.vector] = {};
@@ -77,6 +89,7 @@ VICINO_DEVICE void gather_rows(const GatherLaunch& launch) {
         result.at[w] = narrow<typename Item::Feature>(sums[w]);
       out = result;
     });
+    item.check_indices(members);
   }
 }
 

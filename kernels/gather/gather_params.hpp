@@ -1,6 +1,7 @@
 // Gathering feature rows by index, alone or as weighted sums, as every back end sees it.
 #pragma once
 
+#include "checks/reporter.hpp"
 #include "gather/scatter.hpp"
 #include "index/clouds.hpp"
 
@@ -85,6 +86,7 @@ struct GatherLaunch {
   GatherParams gather;
   int lane_bits;  // 2^lane_bits threads share an output row
   ScatterParams scatter;
+  Reporter reporter;
 };
 
 }  // namespace vicino::kernels

@@ -69,14 +69,32 @@ struct GranuleRun {
   int begin, end;
 };
 
+// Of a granule that lacks a member. Its indices were just read, so they come from the cache.
+VICINO_DEVICE void check_indices(const MlpParams& params, int number, const Granule& granule) {
+  const Groups& groups = params.groups;
+  if (groups.grouping != Grouping::listed) return;
+  const int first = groups.cap == 1 ? 0 : granule.in_group * granule_rows;
+  const int count =
+      groups.cap == 1 ? groups.all_queries() - number * granule_rows : groups.cap - first;
+  i64 bad = -1;
+  VICINO_UNROLL
+  for (int i = 0; i < granule_rows; ++i) {
+    const i64 index = groups.index(granule.query(0), first + min(i, count - 1));
+    if (index < -1 || index >= groups.points) bad = index;
+  }
+  params.reporter.check_index(bad, groups.points);
+}
+
 VICINO_DEVICE void count_granules(const MlpParams& params) {
   __shared__ int scratch[mlp_threads / 32];
   const GranuleRun run(params);
   int count = 0;
   for (int number = run.begin + threadIdx.x; number < run.end; number += mlp_threads) {
-    const int members = Granule(params.groups, number).members();
+    const Granule granule(params.groups, number);
+    const int members = granule.members();
     if (params.list.copies != nullptr) params.list.members[number] = static_cast<i8>(members);
     count += members > 0 ? 1 : 0;
+    if (members < granule_rows && !params.backward) check_indices(params, number, granule);
   }
   count = block_sum(count, scratch).total;
   if (threadIdx.x == 0) params.list.counts[blockIdx.x] = count;

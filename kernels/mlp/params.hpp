@@ -210,6 +210,7 @@ struct MlpParams {
   char* gradients;  // of a hidden layer's norm: a row of squares for each tile
   int gradient_units;
   ScatterParams scatter;
+  Reporter reporter;
 
   // What the last pass left for this layer: a part from each team, as [team][unit][quad][thread].
   int layer;

@@ -15,6 +15,7 @@ VICINO_DEVICE int for_each_neighbour(const NeighbourRows& job, int query, Visit 
   int count = 0;
   for (int slot = lane_id(); slot - lane_id() < job.width; slot += 32) {
     const int row = job.row_at(query, cloud, slot);
+    if (row < 0) job.reporter.check_index(job.index(query, slot), cloud.size);
     const u32 lanes = ballot(row >= 0);
     visit(slot, row, count + __popc(lanes & lanes_below()));
     count += __popc(lanes);

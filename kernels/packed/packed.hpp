@@ -1,6 +1,7 @@
 // Other libraries' forms of packed batches and of neighbours, as every back end computes them.
 #pragma once
 
+#include "checks/reporter.hpp"
 #include "index/clouds.hpp"
 
 namespace vicino::kernels {
@@ -75,6 +76,7 @@ struct NeighbourRows {
   int most;      // edges of one query
   i64* offsets;  // of the queries' edges
   void* out;
+  Reporter reporter;
 
   VICINO_INLINE Cloud cloud_for(int query) const {
     return points.cloud(queries.cloud_at(query).id);

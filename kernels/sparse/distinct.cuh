@@ -31,8 +31,13 @@ VICINO_DEVICE void insert_cells(const Distinct<PointCells>& job) {
   const int row = blockIdx.x * threads + threadIdx.x;
   if (row >= job.source.rows()) return;
   job.site_of_row[row] = -1;
-  job.source.for_each(row,
-                      [&](u32 number, const Site& site) { job.insert(job.source, number, site); });
+  const Site site = job.source.raw(row);
+  if (!site.exists()) return;
+  if (job.source.bounds.holds(site)) {
+    job.insert(job.source, row, site);
+  } else if (!job.source.bounds.is_a_shape()) {
+    job.reporter.report(BadValue::far_point, row);
+  }
 }
 
 template <int threads>

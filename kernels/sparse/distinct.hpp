@@ -7,6 +7,7 @@
 //   assign   gives each point the place of its site
 #pragma once
 
+#include "checks/reporter.hpp"
 #include "index/clouds.hpp"
 #include "sparse/site_window.hpp"
 
@@ -99,6 +100,8 @@ struct Distinct {
   bool padded;            // `sites` has that many rows, however few are needed
   int* site_of_row;       // for points only; `insert` leaves slots in it, or -1
   int* totals = nullptr;  // on a GPU, a zero for each block that counts
+
+  Reporter reporter{};
 
   // `cells` is the source, or a faster form of it.
   template <class Cells>

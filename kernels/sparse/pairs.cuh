@@ -17,7 +17,10 @@ VICINO_DEVICE void insert_sites(const MapParams& params) {
   if (row >= side.rows.sites.count) return;
   const Site site = side.rows.sites.checked(row);
   side.checked[row] = bit_cast<Pack<int, 4>>(site);
-  side.rows.insert(site, row);
+  const int other = side.rows.insert(site, row);
+  if (other >= 0) params.reporter.report(BadValue::repeated_site, max(row, other));
+  if (const int cloud = site.exists() ? -1 : side.rows.sites.raw(row).cloud; cloud != -1)
+    params.reporter.report(cloud < 0 ? BadValue::negative_cloud : BadValue::outside_site, row);
 }
 
 // The rows of the sites along a line from `first` on. Their slots are loaded together, and then

@@ -17,9 +17,11 @@ struct MapSide {
 
   VICINO_INLINE int& pair(int tap, int row) const { return pairs[i64{tap} * sites.count + row]; }
 
-  VICINO_INLINE void insert(const Site& site, int row) const {
-    if (site.exists() && table.insert(sites, site, row).before != SiteTable::vacant)
-      lower_word(distinct, 0);
+  // Returns another row that has the same site, if one was there before, and otherwise -1.
+  VICINO_INLINE int insert(const Site& site, int row) const {
+    const u32 other = site.exists() ? table.insert(sites, site, row).before : SiteTable::vacant;
+    if (other != SiteTable::vacant) lower_word(distinct, 0);
+    return static_cast<int>(other);
   }
 
   // Whether no earlier row has this one's site.

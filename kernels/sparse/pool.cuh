@@ -23,6 +23,8 @@ VICINO_DEVICE void for_each_feature(const VoxelPoolParams& params, Visit visit) 
     if (const int voxel = params.voxel_of(row); voxel >= 0) {
       visit(row, channel, i64{voxel} * params.channels + channel,
             widen(params.features.at<Feature>(row, channel)));
+    } else if (const i64 index = params.raw_index(row); channel == 0 && index != -1) {
+      params.reporter.report(BadValue::voxel, index);
     }
   });
 }

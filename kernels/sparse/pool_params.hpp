@@ -2,6 +2,7 @@
 #pragma once
 
 #include "balls/collector_params.hpp"
+#include "checks/reporter.hpp"
 #include "sparse/matrix.hpp"
 
 namespace vicino::kernels {
@@ -24,6 +25,7 @@ struct VoxelPoolParams {
   int* counts;
   int* winners;  // may be null
   ScatterParams scatter;
+  Reporter reporter{};
 
   VICINO_INLINE i64 raw_index(int row) const {
     return wide_indices ? indices.at<i64>(row, 0) : indices.at<int>(row, 0);

@@ -15,6 +15,7 @@
 // be left unwritten. So no tile may span two stretches.
 #pragma once
 
+#include "checks/reporter.hpp"
 #include "sparse/pairs.hpp"
 #include "tile/window.hpp"
 
@@ -105,6 +106,7 @@ struct MapParams {
 
   Side sides[2];  // the outputs', and then the inputs'
   int padding[3];
+  Reporter reporter;
 };
 
 }  // namespace vicino::kernels

@@ -37,6 +37,7 @@ struct Bounds {
   int low;  // on every axis
   int end[3];
 
+  VICINO_INLINE bool is_a_shape() const { return low == 0; }  // and not just the limit
   VICINO_INLINE bool holds(int axis, int cell) const { return cell >= low && cell < end[axis]; }
   VICINO_INLINE bool holds(const Site& site) const {
     return holds(0, site.cell[0]) && holds(1, site.cell[1]) && holds(2, site.cell[2]);

@@ -1,5 +1,6 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -56,6 +57,17 @@ void bind_system(nb::module_& module) {
       return cuda::Bundle::make(sources, arch, progress).bytes();
     }();
     return nb::bytes(bytes.data(), bytes.size());
+  });
+  module.def(
+      "synchronize",
+      [](std::optional<int> ordinal) {
+        const nb::gil_scoped_release unlocked;
+        ordinal ? synchronize(Device::cuda(*ordinal)) : synchronize();
+      },
+      nb::arg().none());
+  module.def("raise_bad_value", [](int ordinal) {
+    const Device device = Device::cuda(ordinal);
+    cuda::raise_bad_value(cuda::gpu(device), torch::current_stream(device));
   });
   module.def("rehearse", rehearse);
   module.def("is_watched", torch::is_watched);

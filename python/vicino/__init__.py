@@ -23,6 +23,7 @@ from vicino._points import (
     normals,
     radius_search,
 )
+from vicino._synchronize import synchronize
 from vicino._voxels import SparseMap, sparse_conv, tune_sparse_conv, voxel_pool, voxelize
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "optimize",
     "radius_search",
     "sparse_conv",
+    "synchronize",
     "tune_conv2d",
     "tune_sparse_conv",
     "voxel_pool",

@@ -10,7 +10,7 @@ from torch.nn.functional import linear, pad
 
 from vicino._mlp import fused, layers_of, on_groups
 from vicino._points import ball_pool, ball_query, farthest_points, interpolate
-from vicino._rows import Groups, is_valid, with_padding_marked, within_lengths
+from vicino._rows import Groups, is_valid, with_padding_marked
 from vicino._torch.operator import TABLES
 from vicino._watch import is_traced, operators
 
@@ -190,7 +190,7 @@ class SetAbstraction(torch.nn.Module):
                 f"features has shape {came}; it must be {shape}, with in_channels last"
             )
         if point_lengths is not None:
-            points = with_padding_marked(points, point_lengths)
+            points = with_padding_marked(points, point_lengths=point_lengths)
         centres = self.centres_of(points)
         pooled = [scale(points, centres, features) for scale in self.scales]
         return centres, pooled[0] if len(pooled) == 1 else torch.cat(pooled, -1)
@@ -239,7 +239,7 @@ class FeaturePropagation(torch.nn.Module):
         at_once = at_once and set(batch) <= set(TABLES)
         rows = None if at_once else interpolate(points, queries, features, **batch)
         if (lengths := batch.get("query_lengths")) is not None:
-            queries = queries.where(within_lengths(queries, lengths, "query_lengths"), torch.nan)
+            queries = with_padding_marked(queries, query_lengths=lengths)
         channels = features.shape[-1]
         if query_features is not None:
             if query_features.shape[:-1] != queries.shape[:-1]:

@@ -9,8 +9,8 @@ from torch.nn import Module
 from torch.nn.functional import linear
 from torch.nn.modules import module as everyones
 
-from vicino._points import farthest_points, group
-from vicino._watch import is_traced
+from vicino._points import group
+from vicino._watch import is_traced, operators
 
 NORMS = nn.BatchNorm1d, nn.BatchNorm2d
 
@@ -19,22 +19,19 @@ def is_valid(points: Tensor) -> Tensor:
     return points.isfinite().all(-1, keepdim=True)
 
 
-def within_lengths(points: Tensor, lengths: Any, name: str) -> Tensor:
-    """(B, P, 1): whether each row comes before its cloud's length."""
-    given = torch.as_tensor(lengths)
-    if points.dim() != 3 or given.shape != points.shape[:1]:
+def with_padding_marked(points: Tensor, **lengths: Any) -> Any:
+    """A copy with NaN in each row past its cloud's length.
+
+    `lengths` is `point_lengths` or `query_lengths`, as the caller knows them.
+    """
+    ((name, values),) = lengths.items()
+    if points.dim() != 3:
         raise ValueError(
-            f"{name} has shape {tuple(given.shape)}, and its clouds {tuple(points.shape)}; "
-            "it needs one entry for each cloud of a (B, N, 3) batch"
+            f"{name} came with clouds of shape {tuple(points.shape)}; it needs a (B, N, 3) batch"
         )
-    rows = torch.arange(points.shape[-2], device=points.device)
-    return (rows < given.to(points.device)[:, None]).unsqueeze(-1)
-
-
-def with_padding_marked(points: Tensor, lengths: Any) -> Tensor:
-    if not is_traced(points):
-        farthest_points(points, 0, point_lengths=lengths)  # checks the lengths
-    return points.where(within_lengths(points, lengths, "point_lengths"), torch.nan)
+    rows = torch.arange(points.shape[1], device=points.device).expand(points.shape[:2])
+    tables = values if name == "point_lengths" else None, values, None, None
+    return operators(points).group(points, rows, tables=tables, marks_missing=True)
 
 
 def is_plain(layer: Module, kind: type[Module]) -> bool:

@@ -38,16 +38,21 @@ std::string Entry::attributes() const {
 
 cuda::Program write_program(const char* header, const std::string& config, const char* params,
                             std::initializer_list<Entry> entries, int shared_bytes) {
-  cuda::Program program{concat("#include \"", header, "\"\nusing namespace vicino::kernels;\n",
-                               "constexpr auto config = ", config, ";\n"),
-                        {},
-                        shared_bytes};
+  const bool checks = std::ranges::any_of(entries, &Entry::checks_batches);
+  cuda::Program program{
+      concat(checks ? "#include \"checks/batches.cuh\"\n" : "", "#include \"", header,
+             "\"\nusing namespace vicino::kernels;\n", "constexpr auto config = ", config, ";\n"),
+      {},
+      shared_bytes};
   for (const Entry& entry : entries) {
     const std::string& name = program.kernels.emplace_back(concat("vicino_", entry.function));
-    program.source +=
-        concat("extern \"C\" __global__ ", entry.attributes(), "\nvoid ", name,
-               "(const __grid_constant__ ", entry.params != nullptr ? entry.params : params,
-               " params) { ", entry.function, "<config>(params); }\n");
+    const char* type = entry.params != nullptr ? entry.params : params;
+    program.source += concat("extern \"C\" __global__ ", entry.attributes(), "\nvoid ", name,
+                             "(const __grid_constant__ ");
+    program.source += entry.checks_batches
+                          ? concat("Checked<", type, "> call) {\n  check_batches(call.checks);\n  ",
+                                   entry.function, "<config>(call.params);\n}\n")
+                          : concat(type, " params) { ", entry.function, "<config>(params); }\n");
   }
   return program;
 }

@@ -43,8 +43,16 @@ struct Entry {
   int cluster = 1;               // blocks
   const char* params = nullptr;  // its own type of them, if it differs from the others'
 
+  bool checks_batches = false;
+
   std::string attributes() const;
 };
+
+// The kernel first checks its call's lengths and offsets. Every plan that reads any has one such.
+inline Entry checking(Entry entry) {
+  entry.checks_batches = true;
+  return entry;
+}
 
 // Each entry becomes a kernel named vicino_FUNCTION, which takes one struct of type `params`.
 cuda::Program write_program(const char* header, const std::string& config, const char* params,

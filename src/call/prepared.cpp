@@ -61,8 +61,13 @@ Buffers Prepared::buffers(const Execution& execution) const {
 void Prepared::run(Buffers buffers, const cuda::Gpu* gpu) const {
   ops::check_workspace(buffers.execution, workspace);
   std::optional<cuda::ContextScope> scope;
-  if (device.is_cuda() && !steps.empty()) {
-    scope.emplace(*(gpu = gpu != nullptr ? gpu : &cuda::gpu(device)));
+  kernels::BatchChecks batch_checks = checks;
+  void* stream = buffers.execution.stream;
+  if (device.is_cuda() && (!steps.empty() || cuda::has_driver())) {
+    if (gpu == nullptr) gpu = &cuda::gpu(device);
+    cuda::raise_bad_value(*gpu, stream);
+    scope.emplace(*gpu, cuda::ContextScope::Green::kept);
+    buffers.reporter = batch_checks.reporter = cuda::reporter_for(*gpu, checks.reporter.operation);
     if (const auto missing = missing_modules(); !missing.empty())
       cuda::load_together(missing, *gpu);
     if (standby != nullptr) standby->on(*gpu);
@@ -70,10 +75,11 @@ void Prepared::run(Buffers buffers, const cuda::Gpu* gpu) const {
   for (const auto& step : steps) {
     if (const auto* action = std::get_if<Action>(&step)) {
       (*action)(buffers);
+      if (scope) cuda::raise_bad_value(*gpu, stream);  // the action may have waited
     } else if (const auto& launch = std::get<Launch>(step); launch.shape.blocks > 0) {
       Launch::Params params;
-      launch.write_params(buffers, params);
-      cuda::launch(launch.kernel, launch.shape, &params, *gpu, buffers.execution.stream);
+      launch.write_params(buffers, batch_checks, params);
+      cuda::launch(launch.kernel, launch.shape, &params, *gpu, stream);
     }
   }
 }
@@ -89,7 +95,11 @@ Prepared plan_on_device(const Operator& call) {
     return {call.device, call.outputs};
   }
   // Without a driver a program can still size its workspaces, and fails only when it runs.
-  return call.plan(cuda::has_driver() ? limits_of(cuda::gpu(call.device)) : limits_of(90));
+  Prepared prepared =
+      call.plan(cuda::has_driver() ? limits_of(cuda::gpu(call.device)) : limits_of(90));
+  for (const BatchTable& table : call.tables)
+    prepared.checks.tables[prepared.checks.count++] = table.values;
+  return prepared;
 }
 
 }  // namespace vicino

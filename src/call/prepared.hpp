@@ -12,7 +12,8 @@
 #include "call/description.hpp"
 #include "call/instantiate.hpp"
 #include "call/limits.hpp"
-#include "index/clouds.hpp"
+#include "checks/batches.hpp"
+#include "cuda/bad_values.hpp"
 
 namespace vicino {
 
@@ -20,7 +21,7 @@ using ops::max_outputs;
 
 // A batch's lengths or offsets, as one of a call's arguments.
 struct BatchTable {
-  kernels::Batch batch;
+  kernels::BatchChecks::Table values;
   const char* name;
   Device device;
 };
@@ -30,6 +31,8 @@ struct Buffers {
   std::array<void*, max_outputs> outputs{};  // null for one that is not wanted
   Execution execution{};
   std::function<void*(std::int64_t)> allocate{};  // the first output, once it is counted
+
+  kernels::Reporter reporter{};  // for bad values, on a GPU
 
   template <class T = void>
   T* output(int number) const {
@@ -44,12 +47,12 @@ struct Buffers {
 
 struct Launch {
   struct alignas(128) Params {
-    std::byte bytes[1280];
+    std::byte bytes[1408];
   };
 
   cuda::KernelRef kernel;
   cuda::LaunchShape shape;  // with no blocks, it is skipped
-  std::function<void(const Buffers&, Params&)> write_params;
+  std::function<void(const Buffers&, const kernels::BatchChecks&, Params&)> write_params;
 };
 
 // Any other step: a fill, a wait, or on the CPU, the whole operator.
@@ -63,17 +66,21 @@ struct Prepared {
 
   const cuda::Module* standby = nullptr;  // loaded with its own, for later calls of other sizes
 
+  kernels::BatchChecks checks{};  // its reporter gets its word when the call runs
+
   // Adds an array to the workspace, and returns its offset.
   std::size_t reserve(std::size_t count, std::size_t item_size);
 
   // `params_for(buffers)` returns the kernel's argument.
   template <class ParamsFor>
   void launch(cuda::KernelRef kernel, const cuda::LaunchShape& shape, const ParamsFor& params_for) {
-    steps.emplace_back(
-        Launch{kernel, shape, [params_for](const Buffers& buffers, Launch::Params& to) {
-                 static_assert(sizeof(params_for(buffers)) <= sizeof(to));
-                 new (&to) auto(params_for(buffers));
-               }});
+    const auto write = [params_for](const Buffers& buffers, const kernels::BatchChecks& checks,
+                                    Launch::Params& to) {
+      using Checked = kernels::Checked<std::remove_cvref_t<decltype(params_for(buffers))>>;
+      static_assert(sizeof(Checked) <= sizeof(to));
+      new (&to) Checked{params_for(buffers), checks};
+    };
+    steps.emplace_back(Launch{kernel, shape, write});
   }
 
   std::vector<const Launch*> launches() const;
@@ -84,7 +91,8 @@ struct Prepared {
   // On the outputs that the caller gave.
   Buffers buffers(const Execution& execution) const;
 
-  // A GPU's steps are queued, on its own GPU unless another is named.
+  // A GPU's steps are queued, on its own GPU unless another is named. It throws for a bad value
+  // that an earlier call has left there.
   void run(Buffers buffers, const cuda::Gpu* gpu = nullptr) const;
 };
 
@@ -128,7 +136,9 @@ Prepared plan_on_device(const Operator& call);
 
 template <class Op>
 Prepared prepare(const Op& call) {
+  static const int operation = cuda::number_operation(Op::info.name);
   Prepared prepared = plan_on_device(call);
+  prepared.checks.reporter.operation = operation;
   if (!call.device.is_cuda() && !call.is_idle()) {
     prepared.steps.emplace_back([call](Buffers& buffers) { call.on_cpu(buffers); });
   }

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "cuda/gpu.hpp"
+#include "cuda/bad_values.hpp"
 #include "cuda/stream.hpp"
 
 namespace vicino {
@@ -10,8 +10,10 @@ namespace {
 
 void copy(void* to, const void* from, const DeviceBuffer& buffer, void* stream) {
   if (buffer.data() == nullptr) return;
-  const cuda::ContextScope scope(cuda::gpu(buffer.device()));
+  const cuda::Gpu& gpu = cuda::gpu(buffer.device());
+  const cuda::ContextScope scope(gpu, cuda::ContextScope::Green::kept);
   cuda::copy_and_wait(to, from, buffer.size(), stream);
+  cuda::raise_bad_value(gpu, stream);
 }
 
 }  // namespace

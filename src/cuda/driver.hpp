@@ -46,6 +46,15 @@ struct Driver {
   VICINO_FUNCTION(cuTensorMapEncodeTiled);
   VICINO_FUNCTION(cuTensorMapEncodeIm2col);
   VICINO_FUNCTION(cuMemcpyAsync);
+  VICINO_FUNCTION(cuMemHostRegister);
+  VICINO_FUNCTION(cuMemHostGetDevicePointer);
+  VICINO_FUNCTION(cuStreamIsCapturing);
+  VICINO_FUNCTION(cuCtxGetDevice);
+  // Null before CUDA 12.4, which has no green contexts.
+  decltype(::cuStreamGetGreenCtx)* green_context_of =
+      reinterpret_cast<decltype(green_context_of)>(dlsym(library, "cuStreamGetGreenCtx"));
+  decltype(::cuGreenCtxGetDevResource)* green_resource =
+      reinterpret_cast<decltype(green_resource)>(dlsym(library, "cuGreenCtxGetDevResource"));
   // By its first name: the headers' choice needs a CUDA 12.8 driver.
   CUresult (*elapsed_time)(float*, CUevent, CUevent) =
       find_function<CUresult(float*, CUevent, CUevent)>(library, "cuEventElapsedTime");

@@ -23,6 +23,14 @@ const std::vector<std::unique_ptr<Gpu>>& all_gpus() {
   return gpus;
 }
 
+// Null for a stream of any other context.
+CUgreenCtx green_context_of(void* stream) {
+  CUgreenCtx context = nullptr;
+  const auto find = driver().green_context_of;
+  return find != nullptr && find(static_cast<CUstream>(stream), &context) == CUDA_SUCCESS ? context
+                                                                                          : nullptr;
+}
+
 }  // namespace
 
 Gpu::Gpu(int ordinal) : Chip{}, ordinal(ordinal) {
@@ -58,6 +66,21 @@ CUcontext Gpu::context() const {
   return context;
 }
 
+int Gpu::multiprocessors_of(void* stream) const {
+  CUgreenCtx context = green_context_of(stream);
+  if (context == nullptr) return multiprocessors;
+  CUdevResource resource{};
+  check(driver().green_resource(context, &resource, CU_DEV_RESOURCE_TYPE_SM),
+        "reading a green context's size");
+  return static_cast<int>(resource.sm.smCount);
+}
+
+bool Gpu::has_current_green_context() const {
+  CUdevice current = 0;
+  return green_context_of(nullptr) != nullptr &&
+         driver().cuCtxGetDevice(&current) == CUDA_SUCCESS && current == handle_;
+}
+
 int gpu_count() { return static_cast<int>(all_gpus().size()); }
 
 const Gpu& gpu(Device device) {
@@ -67,10 +90,11 @@ const Gpu& gpu(Device device) {
   return *all_gpus()[device.ordinal];
 }
 
-ContextScope::ContextScope(const Gpu& gpu) {
+ContextScope::ContextScope(const Gpu& gpu, Green green) {
   CUcontext current = nullptr;
   check(driver().cuCtxGetCurrent(&current), "reading the CUDA context");
   if (current == gpu.context()) return;
+  if (green == Green::kept && current != nullptr && gpu.has_current_green_context()) return;
   check(driver().cuCtxPushCurrent(gpu.context()), "entering the GPU's context");
   pushed_ = true;
 }

@@ -18,6 +18,12 @@ class Gpu : public Chip {
   // The primary context, which torch and the CUDA runtime use too. It is kept until exit.
   CUcontext context() const;
 
+  // A stream of a green context has only some of them.
+  int multiprocessors_of(void* stream) const;
+
+  // Whether the thread's current context is a green context of this GPU.
+  bool has_current_green_context() const;
+
   int ordinal;
   std::string name;
   int multiprocessors;
@@ -36,7 +42,11 @@ const Gpu& gpu(Device device);
 // Makes a GPU's context current on this thread, and puts the caller's back afterwards.
 class ContextScope {
  public:
-  explicit ContextScope(const Gpu& gpu);
+  // A green context has a default stream of its own, which the caller's null stream then means. So
+  // work is queued within it. Kernels and memory belong to the primary context, which outlives it.
+  enum class Green { replaced, kept };
+
+  explicit ContextScope(const Gpu& gpu, Green green = Green::replaced);
   ~ContextScope();
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;

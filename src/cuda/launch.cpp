@@ -4,23 +4,11 @@
 
 #include "cpu/parallel.hpp"
 #include "cuda/compiler.hpp"
+#include "cuda/stream.hpp"
 #include "tile/encode_map.hpp"
 
 namespace vicino::cuda {
 namespace {
-
-// While any stream is being captured, the driver refuses calls that might wait, unless the thread
-// says that they have nothing to do with the graph.
-class OutsideCapture {
- public:
-  OutsideCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
-  ~OutsideCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
-  OutsideCapture(const OutsideCapture&) = delete;
-  OutsideCapture& operator=(const OutsideCapture&) = delete;
-
- private:
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
-};
 
 Target target_for(const Gpu& gpu) {
   check_supported(gpu);
@@ -101,8 +89,10 @@ void launch(KernelRef kernel, const LaunchShape& shape, const void* params, cons
   CUlaunchAttribute together{};
   together.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
   together.value.cooperative = 1;
+  const int blocks =
+      shape.together ? std::min(shape.blocks, gpu.multiprocessors_of(stream)) : shape.blocks;
   const CUlaunchConfig config{
-      .gridDimX = static_cast<unsigned>(shape.blocks),
+      .gridDimX = static_cast<unsigned>(blocks),
       .gridDimY = static_cast<unsigned>(shape.slices),
       .gridDimZ = static_cast<unsigned>(shape.layers),
       .blockDimX = static_cast<unsigned>(shape.threads),

@@ -53,9 +53,11 @@ struct KernelRef {
 struct LaunchShape {
   int blocks;
   int threads;
-  int slices = 1;         // gridDim.y
-  int layers = 1;         // gridDim.z
-  bool together = false;  // all blocks run at once, and so may wait for each other
+  int slices = 1;  // gridDim.y
+  int layers = 1;  // gridDim.z
+  // A cooperative launch: all blocks run at once, and so may wait for each other. It gets at most a
+  // block for each multiprocessor of its stream, so the kernel must work with fewer than `blocks`.
+  bool together = false;
   // It starts on an idle GPU. Otherwise a few long blocks may all land on the first
   // multiprocessors that the kernel before leaves room on.
   bool spreads = false;

@@ -8,6 +8,19 @@
 
 namespace vicino::cuda {
 
+// While any stream is being captured, the driver refuses calls that might wait, unless the thread
+// says that they have nothing to do with the graph.
+class OutsideCapture {
+ public:
+  OutsideCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  ~OutsideCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
 void fill(void* memory, unsigned char byte, std::size_t size, void* stream);
 
 // Between any two kinds of memory, after the work on `stream`.

@@ -24,7 +24,7 @@ void check_lengths(const kernels::Batch& batch, const char* name) {
 }
 
 void check_offsets(const kernels::Batch& batch, const CloudNames& names) {
-  const char* name = names.offsets;
+  const char* name = names.offsets();
   if (batch.raw_entry(0) != 0 || batch.raw_entry(batch.clouds) != batch.rows) {
     fail_value(name, " runs from ", batch.raw_entry(0), " to ", batch.raw_entry(batch.clouds),
                "; it must run from 0 to ", batch.rows, ", the number of ", names.xyz);
@@ -74,7 +74,7 @@ int check_features(const TensorView& features, const TensorView& points) {
 Clouds in_batch(const TensorView& rows, const Maybe<TensorView>& lengths,
                 const Maybe<TensorView>& offsets, const CloudNames& names) {
   if (lengths && offsets) {
-    fail_value(names.lengths, " and ", names.offsets,
+    fail_value(names.lengths(), " and ", names.offsets(),
                " were both given; a batch is padded or packed");
   }
   if (offsets) return Clouds::packed(rows, *offsets);
@@ -97,7 +97,7 @@ static kernels::Batch check_batch(const Clouds& clouds, const CloudNames& names)
                kernels::max_axes, " coordinates");
   }
   const bool packed = clouds.offsets().has_value();
-  const char* table_name = packed ? names.offsets : names.lengths;
+  const char* table_name = packed ? names.offsets() : names.lengths();
   const std::optional<TensorView>& table = table_of(clouds);
   const std::int64_t capacity = xyz.shape[xyz.rank - 2];
   std::int64_t count = xyz.rank == 3 ? xyz.shape[0] : 1;
@@ -141,8 +141,14 @@ CheckedClouds check_rows(const Clouds& clouds, const CloudNames& names, Operator
   const TensorView& xyz = clouds.xyz();
   check_tensor(xyz, names.xyz, xyz.device, names.xyz);
   const kernels::Batch batch = check_batch(clouds, names);
-  if (const std::optional<TensorView>& table = table_of(clouds); table && call != nullptr)
-    call->tables.push_back({batch, batch.packed ? names.offsets : names.lengths, table->device});
+  if (const std::optional<TensorView>& table = table_of(clouds); table && call != nullptr) {
+    using enum kernels::BadValue;
+    const auto lengths = names.of_queries ? query_lengths : point_lengths;
+    const auto offsets = names.of_queries ? query_offsets : point_offsets;
+    call->tables.push_back({{batch, batch.packed ? offsets : lengths},
+                            batch.packed ? names.offsets() : names.lengths(),
+                            table->device});
+  }
   const auto axes = static_cast<int>(std::min<std::int64_t>(columns_of(xyz), max_rows));
   return {{batch, rows_of(xyz, batch.packed), axes}, xyz};
 }
@@ -157,7 +163,7 @@ void check_same_batch(const CheckedClouds& points, const CheckedClouds& queries)
   const kernels::Batch& of_points = points.clouds.batch;
   const kernels::Batch& of_queries = queries.clouds.batch;
   if (of_points.packed != of_queries.packed) {
-    fail_value(of_points.packed ? query_names.offsets : point_names.offsets,
+    fail_value(of_points.packed ? query_names.offsets() : point_names.offsets(),
                " is missing; a packed batch needs both point_offsets and query_offsets");
   }
   if (points.xyz.rank != queries.xyz.rank) {
@@ -170,8 +176,8 @@ void check_same_batch(const CheckedClouds& points, const CheckedClouds& queries)
   }
   if (of_points.clouds != of_queries.clouds) {
     const bool packed = of_points.packed;
-    fail_value(packed ? query_names.offsets : query_names.xyz, " has a batch of ",
-               of_queries.clouds, ", but ", packed ? point_names.offsets : point_names.xyz,
+    fail_value(packed ? query_names.offsets() : query_names.xyz, " has a batch of ",
+               of_queries.clouds, ", but ", packed ? point_names.offsets() : point_names.xyz,
                " has a batch of ", of_points.clouds, "; they must be equal");
   }
 }

@@ -18,15 +18,17 @@ inline constexpr std::int64_t max_channels = 1 << 20;
 
 struct CloudNames {
   const char* xyz;
-  const char* lengths;
-  const char* offsets;
+  bool of_queries;
   const char* columns = nullptr;  // stands for their number, unless they are coordinates
+
+  const char* lengths() const { return of_queries ? "query_lengths" : "point_lengths"; }
+  const char* offsets() const { return of_queries ? "query_offsets" : "point_offsets"; }
 };
 
-inline constexpr CloudNames point_names{"points", "point_lengths", "point_offsets"};
-inline constexpr CloudNames query_names{"queries", "query_lengths", "query_offsets"};
-inline constexpr CloudNames feature_names{"features", "point_lengths", "point_offsets", "C"};
-inline constexpr CloudNames index_names{"indices", "query_lengths", "query_offsets", "K"};
+inline constexpr CloudNames point_names{"points", false};
+inline constexpr CloudNames query_names{"queries", true};
+inline constexpr CloudNames feature_names{"features", false, "C"};
+inline constexpr CloudNames index_names{"indices", true, "K"};
 
 struct CheckedClouds {
   kernels::Clouds clouds;
@@ -37,6 +39,12 @@ struct CheckedClouds {
 void check_floating(const TensorView& tensor, const char* name);
 void check_integers(const TensorView& tensor, const char* name);
 void check_radius(double radius, const char* name = "radius");
+
+inline void check_index(std::int64_t index, const kernels::Cloud& cloud) {
+  if (index >= -1 && index < cloud.size) return;
+  fail_value("indices holds ", index, ", but cloud ", cloud.id, " has ", cloud.size,
+             " points; an index must be below that, or -1 for none");
+}
 
 // It has a row for each of the points. Returns its channels.
 int check_features(const TensorView& features, const TensorView& points);

@@ -148,7 +148,7 @@ BallPlan::Kernel BallPlan::scan_kernel(const CollectorConfig& collector) const {
                           .in_flight = many ? 4 : 16};
   const int each = config.warps * config.queries_per_warp;
   return {{instantiate("balls/scan_balls.cuh", config, scan_params.at(static_cast<int>(what)),
-                       {{"scan_balls", 32 * config.warps}})},
+                       {checking({"scan_balls", 32 * config.warps})})},
           {ceil_div(search_.params.queries.batch.rows, each), 32 * config.warps, rows.slices()},
           each};
 }
@@ -166,7 +166,7 @@ BallPlan::Kernel BallPlan::sieve_kernel(const CollectorConfig& collector) const 
                                multiprocessors_ / std::max(queries.clouds, 1), 1});
   const int each = std::max(ceil_div(queries.capacity, blocks), 1);
   return {{instantiate("balls/sieve_balls.cuh", config, scan_params.at(static_cast<int>(what)),
-                       {{"sieve_balls", 32 * config.warps}})},
+                       {checking({"sieve_balls", 32 * config.warps})})},
           {queries.clouds * ceil_div(queries.capacity, each), 32 * config.warps, rows.slices()},
           each};
 }
@@ -211,7 +211,7 @@ BallPlan::Kernel BallPlan::grid_kernel(CollectorConfig collector, bool in_order)
   const int each = clamp(ceil_div(queries, waves * multiprocessors_), 1, most);
   return {
       {instantiate("balls/grid_balls.cuh", config, grid_params.at(static_cast<int>(collector.what)),
-                   {{"grid_balls", 32 * block.warps, block.resident}})},
+                   {checking({"grid_balls", 32 * block.warps, block.resident})})},
       {ceil_div(queries, each) + helpers, 32 * block.warps, collector.rows.slices()},
       each,
       helpers};
@@ -240,7 +240,7 @@ void add_spread_scan(Prepared& call, const SearchProblem& search, const Limits& 
                           .in_flight = 8};
   const cuda::Module& steps = instantiate(
       "balls/spread_balls.cuh", config, "SpreadParams",
-      {{"open_balls", 32}, {"spread_balls", 32 * spread_warps, 3}, {"close_balls", 32}});
+      {checking({"open_balls", 32}), {"spread_balls", 32 * spread_warps, 3}, {"close_balls", 32}});
   const int queries = search.params.queries.batch.rows;
   const int slices = collector.rows.slices();
   const int layers = std::clamp(ceil_div(search.params.points.batch.capacity, 1024 * spread_warps),

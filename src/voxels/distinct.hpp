@@ -54,6 +54,7 @@ struct DistinctSites {
       auto own = job_on(buffers, buffers.scratch<u32>(table), buffers.scratch<u32>(firsts),
                         buffers.scratch<int>(before));
       own.totals = buffers.scratch<int>(totals);
+      own.reporter = buffers.reporter;
       return own;
     };
     ops::add_clearing(call, before - table, [=](const Buffers& buffers) {

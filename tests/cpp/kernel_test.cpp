@@ -72,7 +72,7 @@ TEST(UserKernel, ArgumentsBecomeALaunch) {
             std::tuple(3, 2, 1));
   Launch::Params bytes;
   int elsewhere = 0;
-  launch.write_params({{&elsewhere}}, bytes);
+  launch.write_params({{&elsewhere}}, {}, bytes);
   KernelArguments all;
   std::memcpy(&all, &bytes, sizeof(all));
   EXPECT_EQ(all.values[0].sizes[3], 64);

@@ -198,6 +198,7 @@ NOT_OPERATORS = {
     "TileConfig",
     "conv_configs",
     "optimize",
+    "synchronize",
     "tune_conv2d",
     "tune_sparse_conv",
 }

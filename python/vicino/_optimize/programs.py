@@ -155,7 +155,10 @@ class Programs:
             return fallback(str(error))
         if _core.is_watched(*tensors):
             return fallback(None)
-        is_captured = any(t.is_cuda for t in tensors) and torch.cuda.is_current_stream_capturing()
+        gpu = next((tensor.get_device() for tensor in tensors if tensor.is_cuda), None)
+        if gpu is not None:
+            _core.raise_bad_value(gpu)  # a replay makes no call that would
+        is_captured = gpu is not None and torch.cuda.is_current_stream_capturing()
         if is_captured:
             found = self.known.get((form, self.inputs_of(tensors), settings_for(tensors)))
         else:

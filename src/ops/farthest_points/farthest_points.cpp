@@ -33,7 +33,7 @@ void add_small(Prepared& call, SampleParams params, Type type) {
   // Rounds start to pay after some dozens of samples, and must then repay their sort.
   params.in_turn = params.count <= 128 ? params.count : (config.warps == 4 ? 64 : 32);
   call.launch({instantiate("sample/small.cuh", config, "SampleParams",
-                           {{"sample_small", config.threads()}})},
+                           {checking({"sample_small", config.threads()})})},
               {.blocks = params.points.batch.clouds,
                .threads = config.threads(),
                .spreads = params.order_known},
@@ -60,7 +60,7 @@ void add_teams(Prepared& call, const SampleParams& params, const RoundsConfig& c
       call.reserve(points.rows / 32 + points.clouds + 1, sizeof(Leaf<Scalar>));
   const std::size_t taken = call.reserve(points.rows, sizeof(Neighbour<Scalar>));
   call.launch({instantiate("sample/rounds.cuh", config, "RoundsParams",
-                           {{"sample_in_rounds", config.threads}}, config.shared_bytes)},
+                           {checking({"sample_in_rounds", config.threads})}, config.shared_bytes)},
               {.blocks = blocks, .threads = config.threads, .together = true},
               [=](const Buffers& buffers) {
                 const SortParams sorted = sort.params(buffers);
@@ -161,7 +161,7 @@ Prepared ops::FarthestPoints::plan_wide() const {
   const std::size_t distances =
       call.reserve(points.rows, size_of(scalar_of(public_type(problem.type))));
   call.launch({instantiate("sample/sample_wide.cuh", problem.type, "WideSampleParams",
-                           {{"sample_wide", wide_sample_threads}})},
+                           {checking({"sample_wide", wide_sample_threads})})},
               {points.clouds, wide_sample_threads},
               [=, params = problem.params](const Buffers& buffers) {
                 return WideSampleParams{with_results(params, buffers), buffers.scratch(distances)};

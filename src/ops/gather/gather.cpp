@@ -46,10 +46,7 @@ void check_index_values(const GatherParams& params) {
     if (row % 4096 == 0) cpu::check_interrupt();
     const Members members{params, row};
     for (int k = 0; members.own.holds(row) && k < params.width; ++k) {
-      const i64 index = params.raw_index(members.own, row, k);
-      if (index >= -1 && index < members.cloud.size) continue;
-      fail_value("indices holds ", index, ", but cloud ", members.cloud.id, " has ",
-                 members.cloud.size, " points; an index must be below that, or -1 for none");
+      ops::check_index(params.raw_index(members.own, row, k), members.cloud);
     }
   }
 }
@@ -63,15 +60,16 @@ void add_launch(Prepared& call, const GatherProblem& problem, int vector, bool r
                             reproducible};
   const int lane_bits = std::min<int>(5, std::bit_width(problem.params.channels / vector - 1U));
   const i64 blocks = ceil_div<i64>(problem.output_rows() << lane_bits, gather_threads);
-  call.launch({instantiate("gather/gather.cuh", config, "GatherLaunch",
-                           {{"gather_rows", gather_threads}, {"spread_rows", gather_threads}}),
-               direction},
-              {static_cast<int>(blocks), gather_threads},
-              [=, params = problem.params](const Buffers& buffers) {
-                GatherLaunch launch{params, lane_bits, {}};
-                launch_for(buffers, launch);
-                return launch;
-              });
+  call.launch(
+      {instantiate("gather/gather.cuh", config, "GatherLaunch",
+                   {checking({"gather_rows", gather_threads}), {"spread_rows", gather_threads}}),
+       direction},
+      {static_cast<int>(blocks), gather_threads},
+      [=, params = problem.params](const Buffers& buffers) {
+        GatherLaunch launch{params, lane_bits, {}, buffers.reporter};
+        launch_for(buffers, launch);
+        return launch;
+      });
 }
 
 }  // namespace

@@ -190,6 +190,7 @@ class Planner {
       params.gradients = buffers.scratch<char>(at.gradients);
       params.norm_parts = buffers.scratch<Floats4>(at.norm_parts);
       params.weight_parts = buffers.scratch<Floats4>(at.weight_parts);
+      params.reporter = buffers.reporter;
       change(buffers, params);
       return params;
     });

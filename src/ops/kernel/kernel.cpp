@@ -116,9 +116,11 @@ namespace {
 
 // Its arguments can be checked only once it is compiled, so `plan` does that.
 struct UserCall final : Operator {
+  static constexpr ops::OpInfo info{.name = "Kernel", .outputs = {}};
   UserCall(Kernel::Data& kernel, const KernelCall& call, const std::optional<TileConfig>& tile)
       : kernel(kernel), call(call) {
     device = user::device_of(call, kernel.source.function);
+    runs_when_empty = true;  // its outputs are known only once it is planned
     config = tile ? *tile : kernel.chosen(call, cuda::gpu(device));
   }
 

@@ -36,11 +36,11 @@ void ops::Knn::add_launches(Prepared& call, bool with_tree,
   if (wide) {
     call.launch(
         {instantiate("nearest/nearest_wide.cuh", WideConfig{problem.coordinates, problem.manhattan},
-                     "NearestParams", {{"find_nearest_wide", 32 * wide_warps}})},
+                     "NearestParams", {checking({"find_nearest_wide", 32 * wide_warps})})},
         {ceil_div(queries, wide_warps * wide_queries), 32 * wide_warps}, params_for);
   } else {
     call.launch({instantiate("nearest/nearest.cuh", NearestConfig{problem.coordinates, with_tree},
-                             "NearestParams", {{"find_nearest", 32 * tree_warps, 8}})},
+                             "NearestParams", {checking({"find_nearest", 32 * tree_warps, 8})})},
                 one_warp_each(queries), params_for);
   }
 }

@@ -39,7 +39,7 @@ Prepared ops::Normals::plan_as(bool with_tree) const {
   const int queries = nearest.params.queries.batch.rows;
   const int each = std::clamp(queries >> 14, 1, most_normals_per_warp);
   call.launch({instantiate("normals/normals.cuh", config, "NormalsParams",
-                           {{"find_normals", 32 * tree_warps, ball ? 4 : 8}})},
+                           {checking({"find_normals", 32 * tree_warps, ball ? 4 : 8})})},
               one_warp_each(ceil_div(queries, each)),
               [tree_for, each, *this](const Buffers& buffers) {
                 NormalsParams params = writing_to(buffers);

@@ -20,8 +20,8 @@ cuda::KernelRef kernel_of(Step step) {
           ? instantiate("packed/offsets.cuh", packed_threads, "CloudNumbers",
                         {{"check_numbers", packed_threads}, {"find_offsets", packed_threads}})
           : instantiate("packed/neighbours.cuh", packed_threads, "NeighbourRows",
-                        {{"write_rows", packed_threads},
-                         {"count_edges", packed_threads},
+                        {checking({"write_rows", packed_threads}),
+                         checking({"count_edges", packed_threads}),
                          {"write_edges", packed_threads}});
   return {module, step <= find_offsets ? step : step - write_rows};
 }
@@ -69,6 +69,13 @@ NeighbourRows check_neighbours(const ops::PackedNeighbours<TensorView>& args, Op
   return job;
 }
 
+// The same as NeighbourRows::row_at, but it refuses an index that is out of range.
+int checked_row(const NeighbourRows& job, int query, const Cloud& cloud, int slot) {
+  const int row = job.row_at(query, cloud, slot);
+  if (row < 0) ops::check_index(job.index(query, slot), cloud);
+  return row;
+}
+
 // Calls `visit(query, its cloud of points)` on the CPU's threads.
 template <class Visit>
 void for_each_query(const NeighbourRows& job, Visit visit) {
@@ -84,6 +91,7 @@ void add_step(Prepared& call, Step step, const NeighbourRows& checked) {
                 NeighbourRows job = checked;
                 job.offsets = buffers.scratch<i64>(0);
                 job.out = buffers.output(0);
+                job.reporter = buffers.reporter;
                 return job;
               });
 }
@@ -226,7 +234,7 @@ ops::BatchRows::BatchRows(const Args<TensorView>& args) : job_(check_neighbours(
 void ops::BatchRows::on_cpu(Buffers& buffers) const {
   for_each_query(job_, [&](int query, const Cloud& cloud) {
     int* out = buffers.output<int>(0) + i64{query} * job_.width;
-    for (int slot = 0; slot < job_.width; ++slot) out[slot] = job_.row_at(query, cloud, slot);
+    for (int slot = 0; slot < job_.width; ++slot) out[slot] = checked_row(job_, query, cloud, slot);
   });
 }
 
@@ -251,7 +259,7 @@ void ops::BatchEdges::on_cpu(Buffers& buffers) const {
   offsets[0] = 0;
   for_each_query(job, [&](int query, const Cloud& cloud) {
     int count = 0;
-    for (int slot = 0; slot < job.width; ++slot) count += job.row_at(query, cloud, slot) >= 0;
+    for (int slot = 0; slot < job.width; ++slot) count += checked_row(job, query, cloud, slot) >= 0;
     offsets[query + 1] = std::min(count, job.most);
   });
   std::partial_sum(job.offsets, job.offsets + job.queries.rows + 1, job.offsets);

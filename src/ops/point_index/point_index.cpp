@@ -89,7 +89,7 @@ Prepared ops::BuildIndex::plan(const Limits& /*limits*/) const {
                });
     call.launch(
         {instantiate("index/copy_table.cuh", sort_threads, "TableCopy",
-                     {{"copy_table", sort_threads}})},
+                     {checking({"copy_table", sort_threads})})},
         {ceil_div(batch.table_size(), sort_threads), sort_threads},
         [=](const Buffers& buffers) { return TableCopy{batch, buffers.scratch<int>(table)}; });
   }

@@ -56,7 +56,7 @@ std::optional<Cells> shape_across(const Window& options, bool backwards) {
   return shape;
 }
 
-// A GPU treats such rows as padding.
+// The search for pairs has marked these rows as padding.
 void refuse_lost_sites(const MapSide& side) {
   for (int row = 0; row < side.sites.count; ++row) {
     if (side.pair(0, row) != padding_row) continue;
@@ -69,7 +69,7 @@ void refuse_lost_sites(const MapSide& side) {
       fail_value(start, ", and so is sites[", side.table.find(side.sites, site),
                  "]; no site may come twice");
     }
-    if (bounds.low < 0) fail_value(start, "; cells must be within ", cell_limit, " of 0");
+    if (!bounds.is_a_shape()) fail_value(start, "; cells must be within ", cell_limit, " of 0");
     fail_value(start, ", outside the shape ",
                ops::text_of(Cells{bounds.end[0], bounds.end[1], bounds.end[2]}));
   }
@@ -198,7 +198,8 @@ Prepared ops::SitePairs::plan(const Limits& /*limits*/) const {
                              .by_bin = buffers.scratch<MapParams::Ticket>(tickets) + first};
     };
     const auto& [a, b, c] = job.window.padding;
-    return MapParams{{side_of(job.outputs, 0), side_of(job.inputs, sides - 1)}, {a, b, c}};
+    return MapParams{
+        {side_of(job.outputs, 0), side_of(job.inputs, sides - 1)}, {a, b, c}, buffers.reporter};
   };
 
   const cuda::Module& steps = steps_of(config);

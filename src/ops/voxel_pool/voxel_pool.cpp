@@ -55,6 +55,7 @@ ops::VoxelPool::VoxelPool(const Args<TensorView>& args) : with_winners(args.with
             .scatter = {}};
   device = features.device;
   outputs = layouts(args);
+  runs_when_empty = device.is_cuda() && params.rows > 0;  // to check the indices
   for (int row = 0; !device.is_cuda() && row < params.rows; ++row) {
     if (const i64 index = params.raw_index(row); index < -1 || index >= count) {
       fail_value("voxel_of_point holds ", index, ", but count is ", count,
@@ -112,6 +113,7 @@ Prepared ops::VoxelPool::plan(const Limits& /*limits*/) const {
                   own.counts = counts_in(buffers);
                   own.winners = buffers.output<int>(2);
                   own.scatter = sums_for(buffers);
+                  own.reporter = buffers.reporter;
                   return own;
                 });
   };

@@ -40,7 +40,7 @@ ops::Voxelize::Voxelize(const Args<TensorView>& args) {
 void ops::Voxelize::on_cpu(Buffers& buffers) const {
   cells.on_cpu(buffers);
   const PointCells& source = cells.source;
-  if (source.bounds.low == 0) return;
+  if (source.bounds.is_a_shape()) return;
   // Without a shape, no valid point may be dropped.
   for (int row = 0; row < source.rows(); ++row) {
     if (buffers.output<int>(2)[row] >= 0 || source.bounds.holds(source.raw(row))) continue;
@@ -53,7 +53,7 @@ Prepared ops::Voxelize::plan(const Limits& /*limits*/) const {
   Prepared call = blank();
   const cuda::Module& steps =
       instantiate("sparse/distinct.cuh", site_threads, "Distinct<PointCells>",
-                  {{"insert_cells", site_threads},
+                  {checking({"insert_cells", site_threads}),
                    {"count_firsts", count_threads},
                    {"write_cells", site_threads}});
   cells.add_to(call, steps, 1);

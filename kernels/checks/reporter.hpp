@@ -1,0 +1,57 @@
+// How a kernel reports a value that the CPU would have refused. It stays in bounds, and writes one
+// word of mapped host memory, which the host reads at its next call. A right call never touches it.
+#pragma once
+
+#include "types.hpp"
+
+namespace vicino::kernels {
+
+// Each names an argument and what is wrong with it. The report's number is an entry of a table, the
+// value of an index, or a row.
+enum class BadValue {
+  none,
+  point_lengths,
+  query_lengths,
+  point_offsets,
+  query_offsets,
+  index,
+  voxel,
+  negative_cloud,
+  outside_site,
+  repeated_site,
+  far_point
+};
+
+// One word, so that a plain store writes it whole: it needs no atomic operation across the bus.
+struct Report {
+  static constexpr i64 largest = (i64{1} << 47) - 1;
+
+  u64 word;
+
+  VICINO_INLINE static Report of(BadValue what, int operation, i64 number) {
+    return {static_cast<u64>(clamp(number, -largest, largest)) << 16 |
+            static_cast<u64>(operation) << 8 | static_cast<u64>(what)};
+  }
+
+  VICINO_INLINE BadValue what() const { return static_cast<BadValue>(word & 0xff); }
+  VICINO_INLINE int operation() const { return static_cast<int>(word >> 8 & 0xff); }
+  VICINO_INLINE i64 number() const { return static_cast<i64>(word) >> 16; }
+};
+
+struct Reporter {
+  u64* word = nullptr;
+  int operation = 0;
+
+  // An earlier kernel's report stays. Of one kernel's, any may be the one that does.
+  VICINO_INLINE void report(BadValue what, i64 number) const {
+    volatile u64* flag = word;
+    if (*flag == 0) *flag = Report::of(what, operation, number).word;
+  }
+
+  // An index is one of `count` rows, or -1 for none.
+  VICINO_INLINE void check_index(i64 index, int count) const {
+    if (index < -1 || index >= count) report(BadValue::index, index);
+  }
+};
+
+}  // namespace vicino::kernels

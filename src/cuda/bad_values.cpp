@@ -1,0 +1,168 @@
+#include "cuda/bad_values.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <bit>
+#include <cstdio>
+#include <deque>
+#include <mutex>
+#include <vector>
+
+#include "base/tensor.hpp"
+#include "cuda/stream.hpp"
+#include "sparse/sites.hpp"
+
+namespace vicino::cuda {
+namespace {
+
+using kernels::BadValue;
+using kernels::Report;
+using kernels::u64;
+
+// Both are kept until exit, when other threads may still call.
+std::mutex& mutex = *new std::mutex;
+std::vector<const char*>& operations = *new std::vector{"an operator"};
+
+std::string what_was_wrong(const Report& report) {
+  const kernels::i64 number = report.number();
+  const auto lengths = [&](const char* name) {
+    return concat(name, '[', number, "] is out of range; it must be from 0 to the padded size");
+  };
+  const auto offsets = [&](const char* name) {
+    return concat(name, '[', number,
+                  "] is wrong; offsets must run from 0 to the number of rows, and not decrease");
+  };
+  const std::string site = concat("sites[", number, ']');
+  switch (report.what()) {
+    case BadValue::point_lengths: return lengths("point_lengths");
+    case BadValue::query_lengths: return lengths("query_lengths");
+    case BadValue::point_offsets: return offsets("point_offsets");
+    case BadValue::query_offsets: return offsets("query_offsets");
+    case BadValue::index:
+      return concat("indices holds ", number,
+                    "; an index must be below its cloud's number of points, or -1 for none");
+    case BadValue::voxel:
+      return concat("voxel_of_point holds ", number,
+                    "; an index must be below count, or -1 for none");
+    case BadValue::negative_cloud:
+      return site + " has a negative cloud; a cloud is 0 or more, or -1 for padding";
+    case BadValue::outside_site:
+      return concat(site,
+                    " is outside the shape or the batch; without a shape, cells must be within ",
+                    kernels::cell_limit, " of 0");
+    case BadValue::repeated_site: return site + " repeats an earlier row; no site may come twice";
+    default:
+      return concat("point ", number, " is over ", kernels::cell_limit,
+                    " cells from the origin; use a nearer origin or a larger size, or drop such "
+                    "points with a shape");
+  }
+}
+
+// A page of our own, which stays readable at exit even if the program has reset the GPU.
+struct Flag {
+  std::once_flag once;
+  std::atomic<u64*> on_host = nullptr;
+  u64* on_gpu = nullptr;
+  pid_t process = 0;  // a forked child does not inherit the page
+
+  bool is_set() const {
+    u64* word = on_host.load(std::memory_order_acquire);
+    return word != nullptr && std::atomic_ref(*word).load(std::memory_order_relaxed) != 0;
+  }
+
+  // Empty if there is no report, or if another thread has taken it.
+  std::string take(Device device) const {
+    const Report report{std::atomic_ref(*on_host.load()).exchange(0)};
+    if (report.word == 0) return "";
+    const std::lock_guard lock(mutex);
+    return concat(
+        "in a call of ", operations.at(report.operation()), " on ", device, ", ",
+        what_was_wrong(report),
+        ". The GPU found that after the call had returned, so its results are not to be used");
+  }
+};
+
+std::deque<Flag>& flags() {
+  static auto& all = *new std::deque<Flag>(gpu_count());
+  return all;
+}
+
+std::atomic<bool> any_flag = false;
+
+// The driver's own handler was registered before this one, and so runs after it.
+void print_uncollected() {
+  for (int ordinal = 0; ordinal < gpu_count(); ++ordinal) {
+    const Flag& flag = flags()[ordinal];
+    if (flag.process != getpid()) continue;
+    if (driver().cuCtxPushCurrent(gpu(Device::cuda(ordinal)).context()) == CUDA_SUCCESS) {
+      driver().cuCtxSynchronize();
+      driver().cuCtxPopCurrent(nullptr);
+    }
+    if (const std::string message = flag.take(Device::cuda(ordinal)); !message.empty())
+      (void)std::fprintf(stderr, "vicino: %s\n", message.c_str());
+  }
+}
+
+void map_flag(Flag& flag, const Gpu& gpu) {
+  const char* action = "mapping host memory for the GPU";
+  const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  void* page = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) throw std::bad_alloc();
+  const ContextScope scope(gpu);
+  const OutsideCapture outside_capture;
+  check(driver().cuMemHostRegister(page, size,
+                                   CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_PORTABLE),
+        action);
+  CUdeviceptr address = 0;
+  check(driver().cuMemHostGetDevicePointer(&address, page, 0), action);
+  flag.on_gpu = std::bit_cast<u64*>(address);
+  flag.process = getpid();
+  flag.on_host.store(static_cast<u64*>(page), std::memory_order_release);
+  if (!any_flag.exchange(true)) (void)std::atexit(print_uncollected);
+}
+
+}  // namespace
+
+int number_operation(const char* name) {
+  const std::lock_guard lock(mutex);
+  operations.push_back(name);
+  return static_cast<int>(operations.size()) - 1;
+}
+
+kernels::Reporter reporter_for(const Gpu& gpu, int operation) {
+  Flag& flag = flags()[gpu.ordinal];
+  if (flag.on_host.load(std::memory_order_acquire) == nullptr)
+    std::call_once(flag.once, [&] { map_flag(flag, gpu); });
+  return {flag.on_gpu, operation};
+}
+
+void raise_bad_value(const Gpu& gpu, void* stream) {
+  const Flag& flag = flags()[gpu.ordinal];
+  if (!flag.is_set()) return;
+  const ContextScope scope(gpu, ContextScope::Green::kept);
+  const OutsideCapture outside_capture;
+  auto* queue = static_cast<CUstream>(stream);
+  CUstreamCaptureStatus capture{};
+  if (driver().cuStreamIsCapturing(queue, &capture) == CUDA_SUCCESS &&
+      capture == CU_STREAM_CAPTURE_STATUS_NONE)
+    check(driver().cuStreamSynchronize(queue), "waiting for the GPU");
+  if (const std::string message = flag.take(Device::cuda(gpu.ordinal)); !message.empty())
+    fail_value(message);
+}
+
+}  // namespace vicino::cuda
+
+void vicino::synchronize(Device device) {
+  if (!device.is_cuda()) return;
+  const cuda::Gpu& gpu = cuda::gpu(device);
+  const cuda::ContextScope scope(gpu);
+  cuda::check(cuda::driver().cuCtxSynchronize(), "waiting for the GPU");
+  cuda::raise_bad_value(gpu, nullptr);
+}
+
+void vicino::synchronize() {
+  for (int ordinal = 0; cuda::any_flag && ordinal < cuda::gpu_count(); ++ordinal) {
+    if (cuda::flags()[ordinal].on_host != nullptr) synchronize(Device::cuda(ordinal));
+  }
+}
