@@ -50,7 +50,7 @@ std::size_t voxel_pool_workspace_size(const TensorView& features, const TensorVi
 void voxel_pool(const TensorView& features, const TensorView& voxel_of_point, const TensorView& out,
                 const VoxelPoolOptions& options = {}, const Execution& execution = {});
 
-/// The window has conv3d's meanings.
+/// The window has conv3d's meanings. Its sides go up to 32, and its taps up to 4,096.
 struct SparseMapOptions {
   Cells kernel;
   Cells stride{1, 1, 1};

@@ -18,7 +18,8 @@ VICINO_DEVICE void insert_sites(const MapParams& params) {
   const Site site = side.rows.sites.checked(row);
   side.checked[row] = bit_cast<Pack<int, 4>>(site);
   const int other = side.rows.insert(site, row);
-  if (other >= 0) params.reporter.report(BadValue::repeated_site, max(row, other));
+  if (other >= 0 && !side.rows.may_repeat)
+    params.reporter.report(BadValue::repeated_site, max(row, other));
   if (const int cloud = site.exists() ? -1 : side.rows.sites.raw(row).cloud; cloud != -1)
     params.reporter.report(cloud < 0 ? BadValue::negative_cloud : BadValue::outside_site, row);
 }
@@ -76,7 +77,9 @@ VICINO_DEVICE u32 link_plane(const MapParams& params, int row, int a) {
   const MapParams::Side& other = params.sides[of_output ? 1 : 0];
   const DenseSites sites{side.checked};
   const Site own = sites.raw(row);
-  const bool is_site = side.rows.is_first(sites, own, row) & own.exists();
+  const int earlier = side.rows.earlier_row(sites, own, row);
+  if (a == 0 && side.rows.may_repeat) side.rows.earlier[row] = earlier;
+  const bool is_site = own.exists() & (side.rows.may_repeat | (earlier < 0));
   const MetTaps<config.a, of_output> planes(own.cell[0], params.padding[0]);
   const MetTaps<config.b, of_output> lines(own.cell[1], params.padding[1]);
   const MetTaps<config.c, of_output> taps(own.cell[2], params.padding[2]);
@@ -92,6 +95,8 @@ VICINO_DEVICE u32 link_plane(const MapParams& params, int row, int a) {
     VICINO_UNROLL
     for (int& one : found) one = missing;
     if (is_site & planes.meets(a) & lines.has(i)) find_along(other, first, taps, found);
+    if (config.submanifold && is_site && a == size.a / 2 && i == size.b / 2)
+      found[size.c / 2 % taps.most] = row;
     VICINO_UNROLL
     for (int n = 0; n < lines.period * size.c; ++n) {
       const int b = i * lines.period + n / size.c, c = n % size.c;

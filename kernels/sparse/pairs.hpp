@@ -15,6 +15,9 @@ struct MapSide {
   int* pairs;               // [tap][row]: the other side's row
   u32* distinct = nullptr;  // it starts as `vacant`, and becomes 0 if a site comes twice
 
+  bool may_repeat = false;
+  int* earlier = nullptr;  // then, for each row: see SitePairs
+
   VICINO_INLINE int& pair(int tap, int row) const { return pairs[i64{tap} * sites.count + row]; }
 
   // Returns another row that has the same site, if one was there before, and otherwise -1.
@@ -24,10 +27,11 @@ struct MapSide {
     return static_cast<int>(other);
   }
 
-  // Whether no earlier row has this one's site.
+  // The first row that has this one's site, if that is another row, and otherwise -1.
   template <class Source>
-  VICINO_INLINE bool is_first(const Source& source, const Site& site, int row) const {
-    return *distinct != 0 || table.find(source, site) == row;
+  VICINO_INLINE int earlier_row(const Source& source, const Site& site, int row) const {
+    const int first = *distinct != 0 || !site.exists() ? row : table.find(source, site);
+    return first == row ? -1 : first;
   }
 };
 

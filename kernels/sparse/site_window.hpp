@@ -10,7 +10,8 @@
 
 namespace vicino::kernels {
 
-inline constexpr int max_side = 7;
+inline constexpr int max_side = 32;       // a block that links sites has a warp for each plane
+inline constexpr int max_taps = 4096;     // kernels keep a few bytes of shared memory for each
 inline constexpr int max_step = 1 << 16;  // of strides, padding and dilation
 
 // Of a site or a tap.

@@ -10,7 +10,7 @@ from torch.nn.functional import linear
 from torch.nn.modules import module as everyones
 
 from vicino._points import group
-from vicino._watch import is_traced, operators
+from vicino._watch import may_wait, operators
 
 NORMS = nn.BatchNorm1d, nn.BatchNorm2d
 
@@ -138,14 +138,12 @@ def on_rows(layers: Sequence[Module], values: Tensor, valid: Tensor) -> Tensor:
 
     rows = values.flatten(0, -2)
     mixing = [layer for layer in layers if not is_row_wise(layer)]
-    may_wait = not is_traced(rows) and not (
-        rows.is_cuda and torch.cuda.is_current_stream_capturing()
-    )
-    if not mixing or (may_wait and valid.all()):
+    waits = may_wait(rows)
+    if not mixing or (waits and valid.all()):
         rows = through(rows)
     else:
         kept = valid.expand(*values.shape[:-1], 1).reshape(-1, 1)
-        if may_wait or not all(any(is_plain(layer, kind) for kind in NORMS) for layer in mixing):
+        if waits or not all(any(is_plain(layer, kind) for kind in NORMS) for layer in mixing):
             places = kept[:, 0].nonzero()[:, 0]
             some = through(rows[places])
             rows = some.new_zeros(len(rows), some.shape[1]).index_copy(0, places, some)

@@ -97,7 +97,7 @@ class SparseMap:
 
     Args:
         sites: int32 rows (cloud, i, j, k), with no row twice. A cloud of -1 is padding.
-        kernel: One side or three, each up to 7.
+        kernel: One side or three, each up to 32, with up to 4,096 taps in all.
         stride: As in conv3d.
         padding: Likewise.
         dilation: Likewise.
@@ -143,12 +143,16 @@ class SparseMap:
                 "leave it out"
             )
 
-    def _link(self, inputs: Any, outputs: Any, **window: Any) -> None:
+    def _link(self, inputs: Any, outputs: Any, **window: Any) -> Any:
+        """Make the tables. Return the operator's `earlier`, if its sites may repeat."""
         self._kernel, self._submanifold = tuple(window["kernel"]), outputs is None
-        of_outputs, of_inputs = operators(inputs).site_pairs(inputs, output_sites=outputs, **window)
+        of_outputs, of_inputs, earlier = operators(inputs).site_pairs(
+            inputs, output_sites=outputs, **window
+        )
         self._tables = of_outputs, of_outputs if self._submanifold else of_inputs
+        return earlier
 
-    def _pairs(self, inverse: bool) -> dict[str, Any]:
+    def _pairs(self, inverse: bool, _features: Any = None) -> dict[str, Any]:
         """The arguments that give this map to a convolution."""
         written, read = self._tables[::-1] if inverse else self._tables
         mirrored = self._submanifold and bool(inverse)
@@ -217,7 +221,7 @@ def sparse_conv(
         residual=residual,
         activation=activation,
         negative_slope=negative_slope,
-        **map._pairs(inverse),
+        **map._pairs(inverse, features),
     )
 
 

@@ -40,6 +40,13 @@ def in_torch() -> Operators:
     return watched
 
 
+def may_wait(tensor: Any) -> bool:
+    """Whether Python may read its values: it is not being traced, nor captured in a CUDA graph."""
+    return not is_traced(tensor) and not (
+        tensor.is_cuda and sys.modules["torch"].cuda.is_current_stream_capturing()
+    )
+
+
 def is_autocast(tensor: Any) -> bool:
     if (torch := sys.modules.get("torch")) is None or not isinstance(tensor, torch.Tensor):
         return False

@@ -15,6 +15,7 @@
 #include "ops/packed/packed.hpp"
 #include "ops/sparse_conv/sparse_conv.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
+#include "ops/to_dense/to_dense.hpp"
 #include "ops/voxel_pool/voxel_pool.hpp"
 #include "ops/voxelize/voxelize.hpp"
 
@@ -33,6 +34,6 @@ using Registry = OperatorList<BallPool, PoolGradient, BallQuery, RadiusSearch, K
                               FarthestPoints, Gather, GatherGradient, Interpolate, Lift, GroupedMlp,
                               GroupedMlpGradient, Conv2d, ConvTranspose2d, MaxPool2d, Voxelize,
                               VoxelPool, WindowSites, SitePairs, SparseConv, SparseWeightGradient,
-                              CloudOffsets, SizeOffsets, FillBalls, BatchRows, BatchEdges>;
+                              ToDense, CloudOffsets, SizeOffsets, FillBalls, BatchRows, BatchEdges>;
 
 }  // namespace vicino::ops

@@ -16,6 +16,7 @@
 #include "ops/point_index/point_index.hpp"
 #include "ops/sparse_conv/sparse_conv.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
+#include "ops/to_dense/to_dense.hpp"
 #include "ops/voxel_pool/voxel_pool.hpp"
 #include "ops/voxelize/voxelize.hpp"
 #include "primitives.hpp"
@@ -124,6 +125,8 @@ TEST_P(Compile, VoxelKernels) {
                                   static_cast<Reduce>(variant % 4),
                                   {variant % 3 > 0}})
                       .plan(limits));
+  expect_compiles(
+      ops::ToDense({features, described({1000, 4}, DType::int32), {4, 4, 4}}).plan(limits));
   // Convolution has no float64, and the kernels for sites have no type.
   if (dtype == DType::float64) {
     const TensorView sites = described({1000, 4}, DType::int32);

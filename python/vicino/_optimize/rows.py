@@ -18,7 +18,6 @@ from vicino._optimize.graphs import (
     is_static,
     name_of,
     output_of,
-    replace,
     tensors_of,
     value_of,
 )
@@ -27,6 +26,7 @@ from vicino._optimize.nesting import NotCaptured
 FEWEST_SITES = 2  # that a traced graph may assume
 FINDS_SITES = {"vicino::voxelize", "vicino::window_sites"}
 READS_SITES = {*FINDS_SITES, "vicino::site_pairs"}
+SKIPS_MARKED_ROWS = {"vicino::voxel_pool": "voxel_of_point", "vicino::to_dense": "sites"}
 COPIES = {"alias", "detach", "clone", "_to_copy"}
 ROW_BY_ROW = {
     *COPIES,
@@ -102,29 +102,8 @@ def keeps_mark(node: Node, marked: set[Node]) -> bool:
     return name in {*COPIES, "unbind"} and after.dtype in (torch.int32, torch.int64)
 
 
-def put_rows(grid: Tensor, indices: Sequence[Tensor], values: Tensor, padded: bool) -> Tensor:
-    """For `dense()`. Padding writes the first row once more."""
-    if padded:
-        rows = torch.arange(len(values), device=values.device).where(indices[0] >= 0, 0)
-        indices, values = [index[rows] for index in indices], values[rows]
-    return grid.index_put(tuple(indices), values)
-
-
-def is_dense(node: Node, marked: set[Node]) -> bool:
-    if name_of(node) != "index_put":
-        return False
-    grid, indices, values, accumulates = arguments_of(node).values()
-    if accumulates or None in indices or varies(grid) or indices[0] not in marked:
-        return False
-    symbols = {symbol_of(value_of(one)) for one in (*indices, values)}
-    has_rows = value_of(values).dim() == value_of(grid).dim() - len(indices) + 1
-    return len(symbols) == 1 and has_rows and all(value_of(one).dim() == 1 for one in indices)
-
-
-def check(module: GraphModule) -> list[Node]:
-    """Return the nodes that make a dense grid."""
+def check(module: GraphModule) -> None:
     marked = {node for node in module.graph.nodes if node.op == "placeholder" and varies(node)}
-    grids = []
     for node in module.graph.nodes:
         name = name_of(node)
         varying = list(filter(varies, node.all_input_nodes))
@@ -133,8 +112,9 @@ def check(module: GraphModule) -> list[Node]:
         if name in READS_SITES:
             is_right = marked.issuperset(varying)
             marked.add(node)
-        elif name == "vicino::voxel_pool":
-            is_right = node.args[1] in marked or not varies(node.args[1])
+        elif name in SKIPS_MARKED_ROWS:
+            marks = arguments_of(node)[SKIPS_MARKED_ROWS[name]]
+            is_right = marks in marked or not varies(marks)
         elif name == "call_module" or not (tensors_of(node) or name == "_local_scalar_dense"):
             is_right = True  # our own layers; or sizes, whose readers are judged in turn
         elif name.startswith("new_") and not varies(node):
@@ -143,13 +123,10 @@ def check(module: GraphModule) -> list[Node]:
             is_right = True
             if keeps_mark(node, marked):
                 marked.add(node)
-        elif is_right := is_dense(node, marked):
-            grids.append(node)
         elif (is_right := is_row_wise(node, varying)) and keeps_mark(node, marked):
             marked.add(node)
         if not is_right:
             raise NotCaptured(f"{name} depends on a size that only the data can tell")
-    return grids
 
 
 def finders_in(module: GraphModule) -> list[Node]:
@@ -173,7 +150,8 @@ def allow_padding(module: GraphModule, of_inputs: Sequence[int | None]) -> list[
     Counts of rows are numbered: first the inputs' own, and then the sets'. `of_inputs` gives each
     input's number, if its rows vary, and the result gives the outputs'.
     """
-    graph, finders, grids = module.graph, finders_in(module), check(module)
+    check(module)
+    graph, finders = module.graph, finders_in(module)
     placeholders = [node for node in graph.nodes if node.op == "placeholder"]
     pairs = zip(placeholders, of_inputs, strict=True)
     numbers = {symbol_of(value_of(node)): number for node, number in pairs if number is not None}
@@ -192,10 +170,6 @@ def allow_padding(module: GraphModule, of_inputs: Sequence[int | None]) -> list[
         node.update_arg(list(arguments_of(node)).index("capacity"), capacity)
     with graph.inserting_before(output_of(module)):
         graph.call_function(report_sizes, (room, *sizes))
-    for node in grids:
-        with graph.inserting_before(node):
-            padded = graph.call_function(operator.is_not, (room, None))
-        replace(node, put_rows, *node.args[:3], padded)
     return [numbers.get(symbol_of(value_of(node))) for node in results]
 
 

@@ -45,16 +45,40 @@ def sparse_conv(features: Tensor, weight: Tensor, **options: Any) -> Any:
     )
 
 
+def is_site(table: Tensor) -> Tensor:
+    return table[0, :, None] != PADDING_ROW
+
+
 def feature_gradient(pairs: Named, gradient: Tensor, weight: Tensor) -> Any:
-    """A convolution on the map's other table, with the weight's first and last axes exchanged."""
-    return convolution(
+    """A convolution on the map's other table, with the weight's first and last axes exchanged.
+
+    Where sites repeat, all rows of a cell have read the same neighbours, so their gradients are
+    added up first. Only a cell's first row has been read, so the others get none. The exception is
+    the centre tap of a submanifold map, at which each row has read itself.
+    """
+    earlier_written, earlier_read = pairs["earlier_written"], pairs["earlier_read"]
+    of_centre = None
+    if earlier_read is not None and pairs["submanifold"]:
+        centre = weight.shape[1] // 2
+        of_centre = gradient.where(is_site(pairs["written"]), 0) @ weight[:, centre]
+        weight = weight.select_scatter(torch.zeros_like(weight[:, centre]), 1, centre)
+    if earlier_written is not None:
+        of_repeats, _, _ = pool(gradient, earlier_written, count=gradient.shape[0], reduce="sum")
+        gradient = gradient + of_repeats
+    found = convolution(
         gradient,
         weight.transpose(0, 2),
+        residual=of_centre,
         written=pairs["read"],
         read=pairs["written"],
         submanifold=pairs["submanifold"],
         mirrored=pairs["submanifold"] and not pairs["mirrored"],
+        earlier_written=earlier_read,
+        earlier_read=earlier_written,
     )
+    if earlier_read is None:
+        return found
+    return found.where(earlier_read[:, None] < 0, 0 if of_centre is None else of_centre)
 
 
 @convolution.gradient(lambda arguments, _results: without(arguments, "bias", "residual"))
@@ -63,7 +87,7 @@ def conv_gradient(kept: Named, gradients: Named, needed: set[str]) -> Named:
         raise NotImplementedError("vicino::sparse_conv has no gradient through a fused activation")
     gradient, found = gradients["values"], {}
     if needed & {"bias", "residual"}:
-        found["residual"] = gradient = gradient.where(kept["written"][0, :, None] != PADDING_ROW, 0)
+        found["residual"] = gradient = gradient.where(is_site(kept["written"]), 0)
     if "bias" in needed:
         found["bias"] = gradient.sum(0)
     if "features" in needed:
@@ -81,3 +105,13 @@ def second_gradient(kept: Named, gradients: Named, needed: set[str]) -> Named:
     if "gradient" in needed:
         found["gradient"] = convolution.on(kept, weight=weight)
     return found
+
+
+@OPERATORS["to_dense"].gradient(
+    lambda arguments, results: without(arguments | results, "features", "grid")
+)
+def dense_gradient(kept: Named, gradients: Named, _needed: set[str]) -> Named:
+    written = kept["written"][:, None] != 0
+    grid = gradients["grid"].mT if kept["channels_first"] else gradients["grid"]
+    sites = kept["sites"].where(written, 0).long().unbind(1)
+    return {"features": grid.unflatten(1, kept["shape"])[sites].where(written, 0)}

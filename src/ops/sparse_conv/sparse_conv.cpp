@@ -31,8 +31,8 @@ Pairs check_tables(const ops::PairTables<TensorView>& tables) {
   for (const TensorView& table : {tables.written, tables.read}) {
     ops::check_tensor(table, "the map", tables.written.device, "the map");
     if (table.dtype != DType::int32 || table.rank != 2 || table.shape[0] > max_width ||
-        taps_in(table) < 1 || taps_in(table) > max_side * max_side * max_side ||
-        table.shape[1] > ops::max_rows || !is_contiguous(table)) {
+        taps_in(table) < 1 || taps_in(table) > max_taps || table.shape[1] > ops::max_rows ||
+        !is_contiguous(table)) {
       fail_value("the map has a table of ", table.dtype, " and shape ", shape_of(table),
                  "; it must come from SparseMap");
     }

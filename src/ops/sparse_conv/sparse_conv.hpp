@@ -20,7 +20,10 @@ struct PairTables {
   View written, read;
   bool submanifold = false;  // they are one table, which the inputs read with mirrored taps
   bool mirrored = false;     // the taps of `written` are the weight's in the opposite order
-  VICINO_FIELDS(PairTables, written, read, submanifold, mirrored)
+  // SitePairs' `earlier`, for the side whose sites repeat. The tables say all that a convolution
+  // needs, but its transpose, which is the features' gradient, is then no convolution.
+  Maybe<View> earlier_written{}, earlier_read{};
+  VICINO_FIELDS(PairTables, written, read, submanifold, mirrored, earlier_written, earlier_read)
 };
 
 // On a GPU, a table of pairs is followed by its schedule.

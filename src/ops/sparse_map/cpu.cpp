@@ -24,7 +24,9 @@ u64 phase_of(const Divided& parts) {
 Site site_or_mark(const MapSide& side, int row, int taps) {
   if (row >= side.sites.count) return Site::padding();
   const Site site = side.sites.checked(row);
-  if (site.exists() && side.is_first(side.sites, site, row)) return site;
+  const int earlier = side.earlier_row(side.sites, site, row);
+  if (side.may_repeat) side.earlier[row] = earlier;
+  if (site.exists() && earlier < 0) return site;
   for (int tap = 0; tap < taps; ++tap) side.pair(tap, row) = padding_row;
   return Site::padding();
 }
@@ -140,6 +142,17 @@ class Strip {
   PerRow<int> selected_, hits_, others_;  // lookups
 };
 
+// Once the first rows have their pairs, the rows that repeat them get the same.
+void copy_to_repeats(const MapPairs& job, const MapSide& side) {
+  if (!side.may_repeat || *side.distinct != 0) return;
+  const int taps = job.window.taps();
+  parallel_each(side.sites.count, 4096, [&](int row) {
+    const int first = side.earlier[row];
+    for (int tap = 0; first >= 0 && tap < taps; ++tap)
+      side.pair(tap, row) = job.submanifold && tap == taps / 2 ? row : side.pair(tap, first);
+  });
+}
+
 }  // namespace
 
 void find_pairs(const MapPairs& job) {
@@ -159,6 +172,8 @@ void find_pairs(const MapPairs& job) {
     Strip rows(job, number * strip);
     for (const int tap : taps) rows.join(tap);
   });
+  copy_to_repeats(job, job.outputs);
+  if (!job.submanifold) copy_to_repeats(job, job.inputs);
 }
 
 }  // namespace vicino::cpu

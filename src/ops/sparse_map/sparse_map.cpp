@@ -27,6 +27,10 @@ SiteWindow check_window(const Window& options, bool submanifold, bool backwards)
     }
     window.padding[axis] = centre;
   }
+  if (window.taps() > max_taps) {
+    fail_value("kernel is ", ops::text_of(options.kernel), ", which has ", window.taps(),
+               " taps; the limit is ", max_taps);
+  }
   return window;
 }
 
@@ -42,11 +46,13 @@ std::int64_t check_candidates(const SiteRows& sites, const SiteWindow& window) {
 
 std::optional<Cells> shape_across(const Window& options, bool backwards) {
   if (!options.shape) return {};
+  ops::check_shape(options.shape);
   Cells shape;
   for (int axis = 0; axis < 3; ++axis) {
     const std::int64_t cells = (*options.shape)[axis];
+    const std::int64_t dilation = backwards ? 1 : options.dilation[axis];
     const std::int64_t overhang =
-        options.dilation[axis] * (options.kernel[axis] - 1) + 1 - 2 * options.padding[axis];
+        dilation * (options.kernel[axis] - 1) + 1 - 2 * options.padding[axis];
     shape[axis] = backwards ? (cells - 1) * options.stride[axis] + overhang
                             : (cells - overhang + options.stride[axis]) / options.stride[axis];
     if (shape[axis] > 0) continue;
@@ -83,6 +89,7 @@ MapPairs with_memory(MapPairs job, u32* slots, const Buffers& buffers) {
   job.inputs.pairs = buffers.output<int>(1);
   job.outputs.distinct = job.inputs.table.slots + job.inputs.table.size();
   job.inputs.distinct = job.outputs.distinct + 1;
+  job.outputs.earlier = job.inputs.earlier = buffers.output<int>(2);
   if (job.submanifold) job.inputs = job.outputs;
   return job;
 }
@@ -99,7 +106,9 @@ MapConfig config_of(const Window& options, bool submanifold) {
   return {axis(0), axis(1), axis(2), submanifold};
 }
 
-// The last four are those of SitePairs, and any before them are those of WindowSites.
+// Both calls of a map share one module. In a strided map, the kernels of WindowSites come first.
+constexpr int window_sites_kernels = 3;
+
 const cuda::Module& steps_of(const MapConfig& config) {
   const int linking = config.linking_threads();
   const Entry insert{"insert_sites", site_threads};
@@ -120,7 +129,7 @@ const cuda::Module& steps_of(const MapConfig& config) {
 }  // namespace
 
 ops::WindowSites::WindowSites(const Args<TensorView>& args) {
-  const SiteRows rows = check_sites(args.window.sites, args.window.shape);
+  const SiteRows rows = check_sites(args.window.sites, {});
   const SiteWindow window = check_window(args.window, false, args.backwards);
   shape = shape_across(args.window, args.backwards);
   cells = {.source = {rows, window, check_shape(shape)},
@@ -154,6 +163,10 @@ ops::SitePairs::SitePairs(const Args<TensorView>& args) {
            .outputs = {to, table_for(to.count, submanifold ? 8 : 4, to.count), nullptr},
            .window = window,
            .submanifold = submanifold};
+  if (args.inputs_repeat && args.outputs_repeat)
+    fail_value("only one side of a map may repeat its sites");
+  pairs.inputs.may_repeat = args.inputs_repeat;
+  pairs.outputs.may_repeat = args.outputs_repeat || (submanifold && args.inputs_repeat);
   config = config_of(args.window, submanifold);
   outputs = layouts(args);
 }
@@ -203,7 +216,7 @@ Prepared ops::SitePairs::plan(const Limits& /*limits*/) const {
   };
 
   const cuda::Module& steps = steps_of(config);
-  const int first = static_cast<int>(steps.program.kernels.size()) - 4;
+  const int first = config.submanifold ? 0 : window_sites_kernels;
   const auto over_rows = [&](int each, int threads) {
     return cuda::LaunchShape{ceil_div(pairs.rows(), each), threads, sides};
   };

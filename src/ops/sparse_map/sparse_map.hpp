@@ -22,11 +22,14 @@ template <class View>
 struct WindowSitesArgs {
   Windowed<View> window;
   Maybe<SizeOf<View>> capacity{};
-  bool backwards = false;  // find all the input sites that `sites` would read, as outputs
+  // Find all the input sites that `sites` would read, as outputs. Their shape is that of spconv's
+  // transposed convolution, which leaves the dilation out.
+  bool backwards = false;
   VICINO_FIELDS(WindowSitesArgs, window, capacity, backwards)
 };
 
-// The output sites of a strided map, and the number that is needed.
+// The output sites of a strided map, and the number that is needed. The shape bounds only those: it
+// is SitePairs that refuses an input outside it.
 struct WindowSites final : Operator {
   template <class View>
   using Args = WindowSitesArgs<View>;
@@ -54,17 +57,21 @@ template <class View>
 struct SitePairsArgs {
   Windowed<View> window;
   Maybe<View> output_sites{};  // without them, the map is submanifold
-  VICINO_FIELDS(SitePairsArgs, window, output_sites)
+  // For the adapters, one side's sites may repeat. Each of its rows then has its own pairs, and is
+  // its own centre tap in a submanifold map, but a pair that leads to a cell names its first row.
+  bool inputs_repeat = false, outputs_repeat = false;
+  VICINO_FIELDS(SitePairsArgs, window, output_sites, inputs_repeat, outputs_repeat)
 };
 
 // The kernel map (spconv's indice pairs): for each tap and output site the input's row, and for
 // each tap and input site the output's. A submanifold map needs only the first table. On a GPU,
-// each table is followed by its schedule.
+// each table is followed by its schedule. If a side may repeat, `earlier` has an entry for each of
+// its rows: the first row of its cell if that is another one, and otherwise -1.
 struct SitePairs final : Operator {
   template <class View>
   using Args = SitePairsArgs<View>;
   static constexpr OpInfo info{
-      .name = "site_pairs", .outputs = {"of_outputs", "of_inputs"}, .discrete = true};
+      .name = "site_pairs", .outputs = {"of_outputs", "of_inputs", "earlier"}, .discrete = true};
 
   explicit SitePairs(const Args<TensorView>& args);
 
@@ -73,11 +80,17 @@ struct SitePairs final : Operator {
     const View& inputs = args.window.sites;
     const std::int64_t taps = args.window.kernel[0] * args.window.kernel[1] * args.window.kernel[2];
     const std::int64_t lines = inputs.device.is_cuda() ? kernels::Schedule::lines_for(taps) : taps;
-    const auto table = [&](const View& sites) {
-      return layout(inputs, 0, {lines, sites.shape[0]}, DType::int32);
+    const auto table = [&](const SizeOf<View>& rows) {
+      return layout(inputs, 0, {lines, rows}, DType::int32);
     };
-    if (!args.output_sites) return {table(inputs)};
-    return {table(*args.output_sites), table(inputs)};
+    const View& outputs = args.output_sites ? *args.output_sites : inputs;
+    std::vector views{table(outputs.shape[0])};
+    const bool repeats = args.inputs_repeat || args.outputs_repeat;
+    if (args.output_sites || repeats)
+      views.push_back(table(args.output_sites ? inputs.shape[0] : 0));
+    if (repeats)
+      views.push_back(layout(args.outputs_repeat ? outputs : inputs, 1, {}, DType::int32));
+    return views;
   }
 
   void on_cpu(Buffers& buffers) const override;

@@ -1,7 +1,7 @@
 """`spconv.pytorch`."""
 
 from vicino.compat.spconv.core import ConvAlgo
-from vicino.compat.spconv.pytorch import conv, modules, utils
+from vicino.compat.spconv.pytorch import conv, functional, modules, tables, utils
 from vicino.compat.spconv.pytorch.conv import (
     SparseConv2d,
     SparseConv3d,
@@ -16,10 +16,7 @@ from vicino.compat.spconv.pytorch.conv import (
 )
 from vicino.compat.spconv.pytorch.core import SparseConvTensor
 from vicino.compat.spconv.pytorch.modules import (
-    AddTable,
-    ConcatTable,
     Identity,
-    JoinTable,
     SparseBatchNorm,
     SparseIdentity,
     SparseModule,
@@ -35,6 +32,7 @@ from vicino.compat.spconv.pytorch.pool import (
     SparseMaxPool2d,
     SparseMaxPool3d,
 )
+from vicino.compat.spconv.pytorch.tables import AddTable, ConcatTable, JoinTable
 
 __all__ = [
     "AddTable",
@@ -66,6 +64,8 @@ __all__ = [
     "SubMConv4d",
     "ToDense",
     "conv",
+    "functional",
     "modules",
+    "tables",
     "utils",
 ]

@@ -4,10 +4,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from vicino._voxels import SparseMap
-from vicino._watch import operators
+from vicino.compat.spconv.pytorch._map import LayerMap, Window
 from vicino.compat.spconv.pytorch.core import SparseConvTensor
 from vicino.compat.spconv.pytorch.modules import SparseModule
 
@@ -17,7 +15,7 @@ MOST_SITES = "max_num_voxels_during_training"  # a buffer in checkpoints
 class Pairs(NamedTuple):
     """An entry of `indice_dict`, with spconv's names."""
 
-    map: Any  # a SparseMap, or None in the result of an optimized model
+    map: Any  # a LayerMap, or None in the result of an optimized model
     indices: Tensor
     out_indices: Tensor
     spatial_shape: list[int]
@@ -31,36 +29,8 @@ class Pairs(NamedTuple):
 
     def relinked(self) -> "Pairs":
         """With its map."""
-        lacking = 3 - len(self.ksize)
-        ones = [1] * lacking
-        window = [
-            self.ksize + ones,
-            self.stride + ones,
-            self.padding + [0] * lacking,
-            self.dilation + ones,
-        ]
-        sides = [(self.indices, self.spatial_shape), (self.out_indices, self.out_spatial_shape)]
-        (inputs, shape), (outputs, _) = sides[:: -1 if self.transposed else 1]
-        inputs, outputs = (pad(sites, (0, lacking)) for sites in (inputs, outputs))
-        made = SparseMap.__new__(SparseMap)
-        made._link(inputs, None if self.is_subm else outputs, **named(window), shape=shape + ones)
-        return self._replace(map=made)
-
-
-class TransposedMap(SparseMap):
-    """From all the sites that the given ones would read, which are its `sites`, to those."""
-
-    def __init__(self, sites: Tensor, window: list[list[int]], shape: list[int]) -> None:
-        self.sites, self._needed = operators(sites).window_sites(
-            sites, **named(window), shape=shape, backwards=True
-        )
-        sides = zip(shape, *window, strict=True)
-        self.shape = tuple((n - 1) * s - 2 * p + d * (k - 1) + 1 for n, k, s, p, d in sides)
-        self._link(self.sites, sites, **named(window), shape=list(self.shape))
-
-
-def named(window: list[list[int]]) -> Any:
-    return dict(zip(("kernel", "stride", "padding", "dilation"), window, strict=True))
+        window = Window(**{name: getattr(self, name) for name in Window._fields})
+        return self._replace(map=LayerMap(window, self.indices, self.out_indices, distinct=False))
 
 
 def per_axis(value: Any, ndim: int, name: str) -> list[int]:
@@ -88,28 +58,19 @@ class Windowed(SparseModule):
     def new_pairs(self, x: SparseConvTensor) -> Pairs:
         if len(x.spatial_shape) != self.ndim:
             raise ValueError(f"spatial_shape is {x.spatial_shape}; this layer has {self.ndim} axes")
-        lacking = 3 - self.ndim
-        ones = [1] * lacking
-        sites = pad(x.indices, (0, lacking)) if lacking else x.indices
-        kernel, dilation, shape = (
-            self.kernel_size + ones,
-            self.dilation + ones,
-            x.spatial_shape + ones,
+        stride, padding = (
+            ([1] * self.ndim, [0] * self.ndim) if self.subm else (self.stride, self.padding)
         )
-        stride, padding = self.stride + ones, self.padding + [0] * lacking
-        options: dict[str, Any] = {"stride": stride, "padding": padding}
-        if self.transposed:
-            made: SparseMap = TransposedMap(sites, [kernel, stride, padding, dilation], shape)
-        else:
-            options = {"submanifold": True} if self.subm else options
-            made = SparseMap(sites, kernel, dilation=dilation, shape=shape, **options)
-        found = x.indices if self.subm else made.sites[:, : 1 + self.ndim].contiguous()
+        window = Window(
+            self.kernel_size, stride, padding, self.dilation, self.subm, self.transposed
+        )
+        found, shape = window.output_of(x.indices, x.spatial_shape)
         if self.record_voxel_count:
-            getattr(self, MOST_SITES).clamp_(min=len(found))
-        shapes = x.spatial_shape, list(made.shape or ())[: self.ndim]
-        window = self.kernel_size, self.dilation
-        steps = ([1] * self.ndim, [0] * self.ndim) if self.subm else (self.stride, self.padding)
-        return Pairs(made, x.indices, found, *shapes, *window, self.subm, self.transposed, *steps)
+            getattr(self, MOST_SITES).clamp_(min=found.shape[0])
+        # Only a gradient gains from distinct sites. A map that assumes them still checks them.
+        distinct = x.distinct_indices is x.indices and torch.is_grad_enabled()
+        made = LayerMap(window, x.indices, found, distinct)
+        return Pairs(made, x.indices, found, x.spatial_shape, shape, **window._asdict())
 
     def check_reuse(self, pairs: Pairs, x: SparseConvTensor) -> None:
         start = f"indice_key {self.indice_key!r} is that of a layer with"
@@ -144,6 +105,9 @@ class Windowed(SparseModule):
                 out.indice_dict[self.indice_key] = pairs
         if self.inverse:
             out.indices, out.spatial_shape = pairs.indices, pairs.spatial_shape
+            out.distinct_indices = pairs.indices if pairs.map.earlier is None else None
         else:
             out.indices, out.spatial_shape = pairs.out_indices, pairs.out_spatial_shape
+            if not self.subm or pairs.map.earlier is None:
+                out.distinct_indices = pairs.out_indices
         return pairs, out

@@ -8,6 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from vicino._watch import operators
+from vicino.compat.spconv.pytorch._map import in_three_axes
+
 __all__ = ["SparseConvTensor"]
 
 
@@ -40,6 +43,7 @@ class SparseConvTensor:
         self.batch_size, self.grid, self.voxel_num = batch_size, grid, voxel_num
         self.indice_dict = {} if indice_dict is None else indice_dict
         self.benchmark = benchmark
+        self.distinct_indices: Tensor | None = None  # `indices`, if a layer knows that none repeats
 
     @classmethod
     def from_dense(cls, x: Tensor) -> "SparseConvTensor":
@@ -67,12 +71,19 @@ class SparseConvTensor:
         return math.prod(self.spatial_shape)
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        channels, cells = self.features.shape[1], self.spatial_shape
-        shape = [channels, *cells] if channels_first else [*cells, channels]
-        grid = self.features.new_zeros([self.batch_size, *shape])
-        last = grid.movedim(1, -1) if channels_first else grid
-        last.index_put_(self.indices.to(grid.device, torch.int64).unbind(1), self.features)
-        return grid
+        """A cell gets its first row. A site outside the shape raises `ValueError`."""
+        features, cells = self.features, self.spatial_shape
+        if len(cells) > 3:
+            raise NotImplementedError(f"Vicino's spconv has 1 to 3 axes, and not {len(cells)}")
+        grid, _ = operators(features).to_dense(
+            features if features.is_floating_point() else features.long(),
+            in_three_axes(self.indices.to(features.device, torch.int32)),
+            shape=[*cells, *[1] * (3 - len(cells))],
+            batch_size=self.batch_size,
+            channels_first=bool(channels_first),
+        )
+        dense: Tensor = grid.unflatten(2 if channels_first else 1, cells).to(features.dtype)
+        return dense
 
     def minus(self) -> "SparseConvTensor":
         return self.replace_feature(-self.features)

@@ -1,19 +1,14 @@
 """`spconv.pytorch.modules`, with the layers that only rearrange sparse tensors."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from vicino.compat.spconv.pytorch.core import SparseConvTensor
 
 __all__ = [
-    "AddTable",
-    "ConcatTable",
     "Identity",
-    "JoinTable",
     "SparseBatchNorm",
     "SparseIdentity",
     "SparseModule",
@@ -100,22 +95,3 @@ class SparseSequential(SparseModule):
 class ToDense(SparseModule):
     def forward(self, x: SparseConvTensor) -> Tensor:
         return x.dense()
-
-
-class ConcatTable(SparseModule):
-    def add(self, module: nn.Module) -> "ConcatTable":
-        self.add_module(str(len(self._modules)), module)
-        return self
-
-    def forward(self, input: Any) -> list[Any]:
-        return [layer(input) for layer in self._modules.values() if layer is not None]
-
-
-class JoinTable(SparseModule):
-    def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
-        return input[0].replace_feature(torch.cat([x.features for x in input], 1))
-
-
-class AddTable(SparseModule):
-    def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
-        return input[0].replace_feature(torch.stack([x.features for x in input]).sum(0))

@@ -41,7 +41,10 @@ class Pool(Windowed):
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         pairs, out = self.follow(input)
         readers = pairs.map._tables[1][: math.prod(self.kernel_size)].T
-        rows, taps = (readers >= 0).nonzero().unbind(1)
+        is_read = readers >= 0
+        if pairs.map.earlier is not None:
+            is_read &= pairs.map.earlier[:, None] < 0
+        rows, taps = is_read.nonzero().unbind(1)
         members = group(input.features, rows), readers[rows, taps]
         out.features = voxel_pool(*members, out.indices.shape[0], reduce=self.reduce)
         return out
