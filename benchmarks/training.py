@@ -1,4 +1,4 @@
-"""Time ball pooling's gradient, the folded SetAbstraction, and a whole PointNet++.
+"""Time ball pooling's gradient, and a whole PointNet++.
 
 Prints Markdown tables in microseconds. Results are compared before they are timed.
 """
@@ -18,9 +18,7 @@ from models import Classifier
 from scenes import Case
 from table import print_row
 from timing import eager_time, graph_time, wall_time
-from vicino._check.cost import peak_bytes
 from vicino._device import add_device_argument, choose_device
-from vicino.nn import SetAbstraction, grouped_mlp
 
 CAP = 32
 
@@ -65,31 +63,6 @@ def grouped_form(
         rows = torch.cat([rows, features[clouds, indices]], -1)
     out: Tensor = scale.mlp(rows.flatten(0, 2)).view(*indices.shape, -1).max(2).values
     return out
-
-
-@torch.no_grad()
-def fold_row(case: Case, device: torch.device) -> dict[str, str]:
-    points, queries, features = (torch.from_numpy(array).to(device) for array in case[:3])
-    channels = features.shape[2]
-    scale: Any = (
-        SetAbstraction(None, case.radius, CAP, channels, [channels]).to(device).eval().scales[0]
-    )
-
-    def fused() -> Tensor:
-        indices = vicino.ball_query(points, queries, case.radius, CAP)[0]
-        return grouped_mlp(scale.mlp, indices, features, points=points, queries=queries)
-
-    calls: dict[str, Any] = {
-        "Folded": partial(scale.folded, points, queries, features),
-        "Fused": fused,
-    }
-    expect_close("the folded layer", calls["Folded"](), fused())
-    row = {}
-    for name, call in calls.items():
-        call()
-        row[name] = f"{(graph_time if device.type == 'cuda' else wall_time)(call):,.0f}"
-        row[f"{name}, MB"] = f"{peak_bytes(call, device) / 1e6:,.1f}"
-    return row
 
 
 class OwnSearches(torch_peers.Plain):
@@ -159,10 +132,9 @@ def main() -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
 
-    for title, measure in {"Ball pooling": gradient_row, "One layer": fold_row}.items():
-        print(f"\n{title} on {chosen.name}, in microseconds:\n")
-        for number, (name, case) in enumerate(scenes.chosen_cases(options)):
-            print_row({"Case": name} | measure(case, device), heading=number == 0)
+    print(f"\nBall pooling on {chosen.name}, in microseconds:\n")
+    for number, (name, case) in enumerate(scenes.chosen_cases(options)):
+        print_row({"Case": name} | gradient_row(case, device), heading=number == 0)
     print(f"\nPointNet++ on {chosen.name}, in microseconds:\n")
     rows = (
         row

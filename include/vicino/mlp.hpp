@@ -38,6 +38,9 @@ struct MlpInputs {
   std::optional<TensorView> queries{};         ///< (B,Q,3), of the same type
   std::optional<TensorView> query_features{};  ///< (B,Q,D)
   double position_scale = 1;                   ///< multiplies the relative positions
+  bool relative = false;  ///< subtract the query's features from each neighbour's, as EdgeConv does
+  /// For a packed batch, as in the search that gave the indices. Tensors then have no batch axis.
+  std::optional<TensorView> point_offsets{}, query_offsets{};
 };
 
 std::size_t grouped_mlp_workspace_size(const MlpInputs& inputs, const Mlp& mlp);

@@ -174,6 +174,8 @@ class Backward {
                 (is_step ? point_features + place - step_place : place),
             upper * scale, lower * scale);
       }
+      if (shape.relative && place < query_place)
+        add(first_query + team_.table().queries[row] * query_width + place, -upper, -lower);
       if (step_place + wanted.coordinates() > query_place && place >= query_place) {
         const float signed_scale = is_step ? -scale : 1;
         add(first_query + team_.table().queries[row] * query_width +

@@ -94,10 +94,11 @@ struct MlpPass {
   bool single;  // each group has one row, and a granule is eight groups
   bool blends;  // a row's features are interpolated
   bool wide_xyz;
+  Type stored;  // of the ChunkedRows
   InputSums inputs;
   PassLayout layout;
-  VICINO_FIELDS(MlpPass, kind, shape, backward, pools, batch, single, blends, wide_xyz, inputs,
-                layout)
+  VICINO_FIELDS(MlpPass, kind, shape, backward, pools, batch, single, blends, wide_xyz, stored,
+                inputs, layout)
 
   VICINO_INLINE constexpr int layer() const { return shape.depth - 1; }
   VICINO_INLINE constexpr int team_threads() const { return layout.groups * group_threads; }
@@ -164,10 +165,12 @@ struct RowList {
   }
 };
 
-// Features as the passes read them: contiguous rows of whole chunks, in the MLP's type.
+// Features as the passes read them: contiguous rows of whole chunks, in the MLP's type. Relative
+// features that this type would round are kept `unrounded`, in float32, with the same padding.
 struct ChunkedRows {
   FeatureRows given;
   void* chunks;  // the given ones, or a copy
+  bool unrounded;
 };
 
 // The gradient of one maximum's norm, and the row that it goes to.

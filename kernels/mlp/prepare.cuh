@@ -93,11 +93,17 @@ VICINO_DEVICE void copy_features(const ChunkedRows& features, int rows, int chan
     const int first = static_cast<int>(number - i64{row} * chunks) * chunk;
     const i64 start = given.start_of(row);
     const auto copy = [&](Type type) {
-      static_cast<uint4*>(features.chunks)[number] = rounded_chunk<kind>([&](int i) {
+      const auto value_at = [&](int i) {
         const i64 at = start + min(first + i, channels - 1) * given.column_stride;
         const float value = AnyFloats{given.values.data, type}.get(at);
         return first + i < channels ? value : 0;
-      });
+      };
+      if (features.unrounded) {
+        for (int i = 0; i < chunk; ++i)
+          static_cast<float*>(features.chunks)[number * chunk + i] = value_at(i);
+      } else {
+        static_cast<uint4*>(features.chunks)[number] = rounded_chunk<kind>(value_at);
+      }
     };
     given.values.type == Type::float32 ? copy(Type::float32) : copy(given.values.type);
   });

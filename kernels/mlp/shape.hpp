@@ -32,7 +32,11 @@ struct MlpShape {
   int depth;
   int filters[max_layers];
   u32 leaky;  // a bit for each layer whose slope is not 0
-  VICINO_FIELDS(MlpShape, type, positions, features, query_features, depth, filters, leaky)
+  // A row has its neighbour's features less its query's. They are subtracted before they are
+  // rounded or multiplied, so the row is as exact far from the origin as at it.
+  bool relative;
+  VICINO_FIELDS(MlpShape, type, positions, features, query_features, depth, filters, leaky,
+                relative)
 
   VICINO_INLINE constexpr int step_columns() const { return positions ? 3 : 0; }
   VICINO_INLINE constexpr int channels(int layer) const {

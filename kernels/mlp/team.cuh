@@ -240,12 +240,16 @@ class Team {
     constexpr int query_place = shape.query_place();
     constexpr int step_place = shape.step_place();
     constexpr int places = shape.places(0);
-    if constexpr (pass.blends) {
-      interpolate<query_place>(Blend::of<Scalar>(params.nearest, row.query));
+    if constexpr (shape.relative) {
+      subtract<query_place>(row);
     } else {
-      gather<0, query_place>(params.features.chunks, row.point);
+      if constexpr (pass.blends) {
+        interpolate<query_place>(Blend::of<Scalar>(params.nearest, row.query));
+      } else {
+        gather<0, query_place>(params.features.chunks, row.point);
+      }
+      gather<query_place, step_place>(params.query_features.chunks, row.query);
     }
-    gather<query_place, step_place>(params.query_features.chunks, row.query);
     if (places % (2 * chunk) != 0 && leads_row()) gathered_chunk(places) = uint4{};
     ChunkCopy::commit();
     next_row_ = listed(of_tile + teams());
@@ -267,6 +271,26 @@ class Team {
                        OwnSquare::offset(own_row(), place % unit_size),
                    from + column);
       }
+    }
+  }
+
+  // The neighbour's features less the query's, and then the query's. Each part has `width` places.
+  template <int width>
+  VICINO_DEVICE void subtract(const GroupedRow& row) const {
+    using Chunk = Pack<Stored<pass.stored>, chunk>;
+    const auto* of_point =
+        static_cast<const Chunk*>(params.features.chunks) + i64{row.point} * (width / chunk);
+    const auto* of_query =
+        static_cast<const Chunk*>(params.query_features.chunks) + i64{row.query} * (width / chunk);
+#pragma unroll 4
+    for (int turn = 0; turn < ceil_div(width, lanes * chunk); ++turn) {
+      const int number = turn * lanes + threadIdx.x % lanes;
+      if (number * chunk >= width) break;
+      const Chunk neighbour = of_point[number], centre = of_query[number];
+      gathered_chunk(number * chunk) = rounded_chunk<pass.kind>(
+          [&](int i) { return widen(neighbour.at[i]) - widen(centre.at[i]); });
+      gathered_chunk(width + number * chunk) =
+          rounded_chunk<pass.kind>([&](int i) { return widen(centre.at[i]); });
     }
   }
 

@@ -76,6 +76,21 @@ def type_for(weight: Tensor, groups: Groups) -> torch.dtype | None:
     return weight.dtype if all(dtype == weight.dtype for dtype in given) else None
 
 
+def check_widths(weights: Sequence[Tensor], groups: Groups) -> None:
+    """The operator sees only the parameters' total, which wrong widths can match by chance."""
+    parts = [t.shape[-1] for t in (groups.features, groups.query_features) if t is not None]
+    came = sum(parts) + (0 if groups.points is None else 3)
+    for number, weight in enumerate(weights):
+        if weight.shape[1] != came:
+            source = (
+                "the layer before it gives" if number else "a row of positions and features has"
+            )
+            raise ValueError(
+                f"layer {number} of the MLP takes {weight.shape[1]} channels, but {source} {came}"
+            )
+        came = weight.shape[0]
+
+
 def update_running_statistics(layers: Sequence[Layer], statistics: Tensor) -> None:
     """In two launches, if the norms agree on their momentum."""
     widths = [layer.dense.weight.shape[0] for layer in layers]
@@ -112,14 +127,10 @@ def fused(mlp: Module, groups: Groups, relative: bool = False, search: Any = Non
     if layers is None or transforms():
         return None
     weights = [layer.dense.weight for layer in layers]
+    check_widths(weights, groups)
     if (dtype := type_for(weights[0], groups)) is None:
         return None
     features, query_features, points, queries, indices, position_scale = groups
-    if relative:
-        # The first layer is linear: A (f - q) + B q = A f + (B - A) q.
-        first, count = weights[0].float(), features.shape[-1]
-        own = first[:, -count:] - first[:, -2 * count : -count]
-        weights[0] = torch.cat([first[:, :-count], own], 1)
     vectors = [part for pair in zip(layers, weights, strict=True) for part in vectors_of(*pair)]
     scalar = torch.float32
     if any(tensor is not None and tensor.dtype == torch.float64 for tensor in (points, queries)):
@@ -154,6 +165,7 @@ def fused(mlp: Module, groups: Groups, relative: bool = False, search: Any = Non
         epsilons=[0.0 if norm is None else norm.eps for norm in norms],
         takes_batch=sum(1 << number for number, takes in enumerate(batch) if takes),
         position_scale=position_scale,
+        relative=relative,
         dtype=dtype,
         with_statistics=any(batch),
         **interpolation,

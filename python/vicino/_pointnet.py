@@ -6,13 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, pad
 
-from vicino._mlp import fused, layers_of, on_groups
-from vicino._points import ball_pool, ball_query, farthest_points, interpolate
-from vicino._rows import Groups, is_valid, with_padding_marked
+from vicino._mlp import fused, on_groups
+from vicino._points import ball_query, farthest_points, interpolate
+from vicino._rows import Groups, with_padding_marked
 from vicino._torch.operator import TABLES
-from vicino._watch import is_traced, operators
+from vicino._watch import operators
 
 
 def shared_mlp(in_channels: int, widths: Sequence[int]) -> torch.nn.Sequential:
@@ -28,26 +27,6 @@ def shared_mlp(in_channels: int, widths: Sequence[int]) -> torch.nn.Sequential:
             torch.nn.ReLU(inplace=True),
         ]
     return torch.nn.Sequential(*layers)
-
-
-def middle_of(points: Tensor) -> Tensor:
-    """The median of a few hundred valid points on each axis, which outliers cannot move."""
-    size = points.shape[-2]
-    some = points.detach().index_select(
-        -2, torch.arange(0, size, size // 256 + 1, device=points.device)
-    )
-    valid = is_valid(some)
-    ordered = pad(some.where(valid, torch.inf), (0, 0, 0, 1), value=torch.inf).sort(-2).values
-    place = valid.sum(-2, keepdim=True) // 2
-    return ordered.gather(-2, place.expand(*place.shape[:-1], 3)).nan_to_num(posinf=0)
-
-
-def add_positions(sums: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
-    """In place, and not as a matrix product, which autocast or TF32 would round."""
-    add = Tensor.addcmul if is_traced(sums) else Tensor.addcmul_
-    for axis in range(3):
-        sums = add(sums, positions[..., axis, None], weights[:, axis])
-    return sums
 
 
 class Scale(torch.nn.Module):
@@ -71,54 +50,11 @@ class Scale(torch.nn.Module):
         self.unit = radius if normalize and radius else 1.0
         self.mlp: Any = shared_mlp(3 + in_channels, widths)
 
-    def folds(self, points: int, centres: int) -> bool:
-        """The fold's work grows with the cloud, and the fused form's with the balls."""
-        if len(self.mlp) != 3 or self.mlp[1].training or centres * self.max_neighbors <= 8 * points:
-            return False
-        if (layers := layers_of(self.mlp)) is None:
-            return False
-        dense, norm, slope = layers[0]
-        whole_norm = norm is not None and norm.running_var is not None and norm.bias is not None
-        return whole_norm and slope == 0 and dense.bias is None
-
     def forward(self, points: Tensor, centres: Tensor, features: Tensor | None) -> Tensor:
         if self.radius is None:
             return on_groups(self.mlp, Groups(features, None, points, None, None))
-        if self.folds(points.shape[-2], centres.shape[-2]):
-            return self.folded(points, centres, features)
         indices = ball_query(points, centres, self.radius, self.max_neighbors)[0]
         return on_groups(self.mlp, Groups(features, None, points, centres, indices, 1 / self.unit))
-
-    def folded(self, points: Tensor, centres: Tensor, features: Tensor | None) -> Tensor:
-        """max relu(Wf f + Wp (p - q) + b) = relu(max (Wf f + Wp p) - Wp q + b)."""
-        first, norm, _ = self.mlp
-        exact = torch.promote_types(first.weight.dtype, torch.float32)
-        gain = norm.weight * (norm.running_var.to(exact) + norm.eps).rsqrt()
-        weights = first.weight * gain[:, None]
-        of_position = weights[:, :3] / self.unit
-        origin = middle_of(points).to(torch.promote_types(points.dtype, exact))
-        near_points = (points - origin).where(is_valid(points), 0).to(exact)
-        near_centres = (centres - origin).where(is_valid(centres), 0).to(exact)
-
-        if features is None:
-            features = first.weight.new_empty(*points.shape[:-1], 0)
-        elif torch.is_grad_enabled():
-            features = features.where(is_valid(points), 0)  # or padding would reach a gradient
-        products = linear(features, weights[:, 3:].to(first.weight.dtype))
-        dtype = products.dtype
-        pooled, counts = ball_pool(
-            points,
-            centres,
-            add_positions(products.to(exact), near_points, of_position),
-            self.radius,
-            max_neighbors=self.max_neighbors,
-            return_counts=True,
-        )
-        del products
-        out = add_positions(
-            pooled + (norm.bias - gain * norm.running_mean), near_centres, -of_position
-        )
-        return out.masked_fill_((counts == 0).unsqueeze(-1), 0).relu_().to(dtype)
 
     def extra_repr(self) -> str:
         return f"radius={self.radius}, max_neighbors={self.max_neighbors}"

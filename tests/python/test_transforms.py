@@ -173,7 +173,7 @@ TABLE = {
         [POINTS, FEATURES],
         operator="ball_query",
     ),
-    "SetAbstraction folded": Row(
+    "SetAbstraction of one layer": Row(
         lambda: nn.SetAbstraction(None, 0.5, 9, 2, [4]).eval(),
         [POINTS, FEATURES],
         ONCE,

@@ -61,7 +61,7 @@ def written_out(arguments: Named) -> Tensor:
         weights = weights_by_distance(nearest, arguments["squared_distances"])
         groups = groups._replace(features=group.on(arguments, indices=nearest, weights=weights))
     indices, valid = groups.filled()
-    grouped = groups.rows(indices, valid, torch.float32).float()
+    grouped = groups.rows(indices, valid, torch.float32, arguments["relative"]).float()
     rows, kept = grouped.flatten(0, -2), valid.expand(*grouped.shape[:-1], 1).reshape(-1, 1)
     parameters = arguments["parameters"]
     layers = zip(arguments["widths"], arguments["slopes"], arguments["epsilons"], strict=True)

@@ -187,13 +187,22 @@ class Backward {
 
     const int channels = mlp_.shape.channels(0);
     const int width = padded_width(part.channels);
-    const Panels transposed(mlp_.weight(0) + part.first_column, part.channels, first.filters, 1,
-                            channels);
+    const float* weight = mlp_.weight(0) + part.first_column;
+    std::vector<float> columns(i64{first.filters} * part.channels);
+    // A query's features also enter each of its rows' differences, whose columns come just before.
+    const bool subtracts = mlp_.shape.relative && part.end == &GroupedRow::query;
+    for (i64 f = 0; f < first.filters; ++f) {
+      for (i64 c = 0; c < part.channels; ++c) {
+        const float* at = weight + f * channels + c;
+        columns[f * part.channels + c] = *at - (subtracts ? at[-part.channels] : 0);
+      }
+    }
+    const Panels transposed(columns.data(), part.channels, first.filters, 1, part.channels);
     WeightParts of_weight(Tasks(static_cast<int>(part.used.size())).size, first.filters,
                           part.channels);
     part.for_each([&](int task, int place, const RowBlock& values) {
       const RowBlock of_sums{of_products(place), values.count, first.width};
-      of_weight.add(task, of_sums, values);
+      if (part.is_multiplied) of_weight.add(task, of_sums, values);
       if (of_features.data == nullptr) return;
       const Buffer<float> result(tile_rows * width);
       transposed.multiply(of_sums, result.data());
@@ -204,7 +213,7 @@ class Backward {
         }
       });
     });
-    of_weight.write(of_parameters_ + part.first_column, channels);
+    if (part.is_multiplied) of_weight.write(of_parameters_ + part.first_column, channels);
   }
 
   template <class Visit>

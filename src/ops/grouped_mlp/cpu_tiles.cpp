@@ -40,7 +40,9 @@ std::vector<Blend> blends_of(const GatherProblem& nearest, std::span<const Group
 DenseLayer::DenseLayer(const MlpWeights& mlp, int number)
     : number(number),
       filters(mlp.shape.filters[number]),
-      channels(number == 0 ? mlp.shape.step_columns() : mlp.shape.channels(number)),
+      channels(number > 0
+                   ? mlp.shape.channels(number)
+                   : mlp.shape.step_columns() + (mlp.shape.relative ? mlp.shape.features : 0)),
       width(padded_width(filters)),
       slope(mlp.slopes[number]),
       weights(mlp.weight(number), filters, channels, mlp.shape.channels(number), 1),
@@ -59,7 +61,11 @@ void DenseLayer::read_norms(const MlpWeights& mlp) {
 Projection::Projection(const MlpWeights& mlp, std::span<const GroupedRow> rows,
                        int GroupedRow::* end, const FeatureRows& features, int all_rows,
                        int first_column, int channels)
-    : end(end), first_column(first_column), channels(channels), places(all_rows, -1) {
+    : end(end),
+      first_column(first_column),
+      channels(channels),
+      is_multiplied(!mlp.shape.relative || end == &GroupedRow::query),
+      places(all_rows, -1) {
   for (const GroupedRow& row : rows) places[row.*end] = 0;
   for (int row = 0; row < all_rows; ++row) {
     if (places[row] < 0) continue;
@@ -79,7 +85,7 @@ Projection::Projection(const MlpWeights& mlp, std::span<const GroupedRow> rows,
           values[i * channels + c] = static_cast<float>(widen(from[c * features.column_stride]));
       }
     });
-    weights.multiply(block, &products[first * width]);
+    if (is_multiplied) weights.multiply(block, &products[first * width]);
   });
 }
 
@@ -96,7 +102,7 @@ void Projection::for_each(const std::function<void(int, int, const RowBlock&)>& 
 }
 
 MlpTiles::RowTile::RowTile(const MlpTiles& all) : all_(all) {
-  inputs.emplace_back(tile_rows * 3);
+  inputs.emplace_back(tile_rows * std::max(all.layers[0].channels, 1));
   for (const DenseLayer& layer : all.layers) {
     sums.emplace_back(tile_rows * layer.width);
     if (&layer != &all.layers.back()) inputs.emplace_back(tile_rows * layer.width);
@@ -105,7 +111,7 @@ MlpTiles::RowTile::RowTile(const MlpTiles& all) : all_(all) {
 
 RowBlock MlpTiles::RowTile::inputs_of(int layer) const {
   return {inputs[layer].data(), static_cast<int>(rows.size()),
-          layer == 0 ? 3 : all_.layers[layer - 1].width};
+          layer == 0 ? all_.layers[0].channels : all_.layers[layer - 1].width};
 }
 
 RowBlock MlpTiles::RowTile::sums_of(int layer) const {
@@ -115,15 +121,25 @@ RowBlock MlpTiles::RowTile::sums_of(int layer) const {
 void MlpTiles::RowTile::gather() {
   const Groups& groups = all_.groups;
   const DenseLayer& first = all_.layers[0];
-  for (std::size_t i = 0; first.channels > 0 && i < rows.size(); ++i) {
+  for (std::size_t i = 0; groups.point_xyz != nullptr && i < rows.size(); ++i) {
     const Point<float> step = groups.wide_xyz
                                   ? Ends<double>::of(groups, rows[i]).step(groups.position_scale)
                                   : Ends<float>::of(groups, rows[i]).step(groups.position_scale);
-    std::memcpy(&inputs[0][3 * i], &step, sizeof(step));
+    std::memcpy(&inputs[0][i * first.channels], &step, sizeof(step));
+  }
+  if (!all_.projections.empty() && !all_.projections.front().is_multiplied) {
+    const Projection& of_points = all_.projections.front();
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const float* neighbour = of_points.values_of(rows[i]);
+      const float* centre = all_.projections.back().values_of(rows[i]);
+      float* to = &inputs[0][i * first.channels + of_points.first_column];
+#pragma omp simd
+      for (int c = 0; c < of_points.channels; ++c) to[c] = neighbour[c] - centre[c];
+    }
   }
   first.weights.multiply(inputs_of(0), sums[0].data());
   for (const Projection& part : all_.projections) {
-    for (std::size_t i = 0; i < rows.size(); ++i) {
+    for (std::size_t i = 0; part.is_multiplied && i < rows.size(); ++i) {
       const Blend blend = all_.blends.empty() || part.end == &GroupedRow::query
                               ? Blend{{rows[i].*part.end, -1, -1}, {1}}
                               : all_.blends[first_row + i];

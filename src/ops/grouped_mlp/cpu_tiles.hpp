@@ -43,6 +43,8 @@ struct DenseLayer {
 };
 
 // The first layer is linear, so it meets each point's features only once, and each query's.
+// Relative features are the exception: their two products would cancel, and lose accuracy. So each
+// row gets its own difference, as an input of the first DenseLayer.
 struct Projection {
   // `end` is the end of a row that has these features, and `first_column` their place in the
   // weight.
@@ -53,8 +55,13 @@ struct Projection {
   // Calls `visit(task, first, block)` with tiles of `values`.
   void for_each(const std::function<void(int, int, const RowBlock&)>& visit) const;
 
+  const float* values_of(const GroupedRow& row) const {
+    return &values[kernels::i64{places[row.*end]} * channels];
+  }
+
   int GroupedRow::* end;
   int first_column, channels;
+  bool is_multiplied;       // false for relative features
   std::vector<int> used;    // the features' rows that any group has. No other is read.
   std::vector<int> places;  // of each row, in that list
   Buffer<float> values, products;

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "cpu/buffer.hpp"
+#include "ops/packed/packed.hpp"
 #include "points/clouds.hpp"
 
 namespace vicino {
@@ -149,6 +151,7 @@ ops::MlpArgs<TensorView> ops::mlp_of(const MlpInputs& inputs, const Mlp& mlp) {
               .queries = inputs.queries,
               .indices = inputs.indices,
               .position_scale = inputs.position_scale,
+              .relative = inputs.relative,
               .dtype = mlp.dtype,
               .tf32 = {mlp.tf32}};
   for (const auto& [width, slope, epsilon] : mlp.layers) {
@@ -183,6 +186,12 @@ ops::GroupedMlp::GroupedMlp(const Args<TensorView>& args)
   mlp.shape.features = check_columns(args.features, "features", args.of_points(), groups.points);
   mlp.shape.query_features =
       check_columns(args.query_features, "query_features", args.of_points(), groups.queries);
+  mlp.shape.relative = args.relative;
+  if (args.relative && (!args.indices || mlp.shape.features == 0 ||
+                        mlp.shape.features != mlp.shape.query_features)) {
+    fail_value("features has ", mlp.shape.features, " channels and query_features ",
+               mlp.shape.query_features, "; relative features need as many, and indices");
+  }
   features = feature_rows(args.features, "features", groups.points);
   query_features = feature_rows(args.query_features, "query_features", groups.queries);
   add_layers(mlp, args);
@@ -207,15 +216,48 @@ InputGradients ops::input_gradients(const std::vector<TensorView>& outputs,
   return {output(1), output(2), output(3), output(4)};
 }
 
+// For a packed batch: the call that counts its indices through all clouds, which then are one.
+static std::optional<ops::BatchRows> rows_of_batch(const MlpInputs& inputs, const Inputs& args) {
+  if (!inputs.point_offsets && !inputs.query_offsets) return std::nullopt;
+  if (!inputs.indices) fail_value("indices is missing; a packed batch needs them");
+  return ops::BatchRows({.indices = *inputs.indices,
+                         .point_offsets = inputs.point_offsets,
+                         .query_offsets = inputs.query_offsets,
+                         .point_count = args.of_points().shape[0]});
+}
+
+// They come first in the workspace.
+static std::size_t bytes_of_rows(const std::optional<ops::BatchRows>& rows) {
+  return rows ? round_up<std::size_t>(element_count(rows->outputs[0]) * sizeof(int), 128) : 0;
+}
+
 std::size_t grouped_mlp_workspace_size(const MlpInputs& inputs, const Mlp& mlp) {
-  return prepare(ops::GroupedMlp(ops::mlp_of(inputs, mlp))).workspace;
+  const Inputs args = ops::mlp_of(inputs, mlp);
+  const std::size_t rows = bytes_of_rows(rows_of_batch(inputs, args));
+  return prepare(ops::GroupedMlp(args)).workspace + (mlp.parameters.device.is_cuda() ? rows : 0);
 }
 
 void grouped_mlp(const MlpInputs& inputs, const Mlp& mlp, const TensorView& out,
                  const Execution& execution) {
-  ops::GroupedMlp call(ops::mlp_of(inputs, mlp));
+  Inputs args = ops::mlp_of(inputs, mlp);
+  Execution rest = execution;
+  cpu::Buffer<char> on_host;
+  if (std::optional<ops::BatchRows> rows = rows_of_batch(inputs, args)) {
+    const std::size_t bytes = bytes_of_rows(rows);
+    if (rows->device.is_cuda()) {
+      ops::check_workspace(execution, grouped_mlp_workspace_size(inputs, mlp));
+      rest = {execution.stream, static_cast<char*>(execution.workspace) + bytes,
+              execution.workspace_size - bytes};
+    } else {
+      on_host = cpu::Buffer<char>(bytes);
+    }
+    rows->outputs[0].data = rows->device.is_cuda() ? execution.workspace : on_host.data();
+    run(*rows, rest);
+    args.indices = rows->outputs[0];
+  }
+  ops::GroupedMlp call(args);
   call.bind(0, out, "out");
-  run(call, execution);
+  run(call, rest);
 }
 
 }  // namespace vicino

@@ -22,13 +22,14 @@ struct MlpArgs {
   std::vector<double> slopes{}, epsilons{};
   std::int64_t takes_batch = 0;  // a bit for each layer whose norm takes the batch's statistics
   double position_scale = 1;
+  bool relative = false;
   DType dtype = DType::float32;
   AllowsTf32 tf32{};
   bool with_statistics = false;  // the rows of kernels::Statistic
   bool with_winners = false;     // with the statistics; only the same device's gradient reads them
   VICINO_FIELDS(MlpArgs, parameters, features, query_features, points, queries, indices, nearest,
                 squared_distances, point_offsets, query_offsets, widths, slopes, epsilons,
-                takes_batch, position_scale, dtype, tf32, with_statistics, with_winners)
+                takes_batch, position_scale, relative, dtype, tf32, with_statistics, with_winners)
 
   // The first tensor with a row for each point.
   const View& of_points() const {

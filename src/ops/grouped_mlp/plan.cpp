@@ -37,13 +37,22 @@ MlpKind kind_of(const ops::GroupedMlp& call, const Limits& limits, bool reproduc
   return {type, multiplier, call.with_winners, reproducible};
 }
 
+// Whether the passes read features that are not yet rounded to their type: see ChunkedRows.
+bool reads_unrounded(const ops::GroupedMlp& call, const MlpKind& kind) {
+  return call.mlp.shape.relative &&
+         (kind.type == Type::float32 || call.features.values.type != kind.type ||
+          call.query_features.values.type != kind.type);
+}
+
 // The passes read them in place only if they are as a copy would be.
-bool needs_copy(const FeatureRows& given, int channels, int clouds, const MlpKind& kind) {
-  return channels > 0 && (given.values.type != kind.type || kind.tf32() ||
-                          channels * size_of(kind.type) % chunk_bytes != 0 ||
-                          given.column_stride != 1 || given.row_stride != channels ||
-                          (clouds > 1 && given.cloud_stride != i64{given.rows} * channels) ||
-                          std::bit_cast<u64>(given.values.data) % chunk_bytes != 0);
+bool needs_copy(const FeatureRows& given, int channels, int clouds, const MlpKind& kind,
+                bool unrounded) {
+  return channels > 0 &&
+         (given.values.type != (unrounded ? Type::float32 : kind.type) ||
+          (kind.tf32() && !unrounded) || channels * size_of(kind.type) % chunk_bytes != 0 ||
+          given.column_stride != 1 || given.row_stride != channels ||
+          (clouds > 1 && given.cloud_stride != i64{given.rows} * channels) ||
+          std::bit_cast<u64>(given.values.data) % chunk_bytes != 0);
 }
 
 class Planner {
@@ -71,6 +80,7 @@ class Planner {
                  .blends = forward_.nearest.has_value(),
                  .wide_xyz = forward_.nearest ? forward_.nearest->weight_type == Type::float64
                                               : shape_.positions && forward_.groups.wide_xyz,
+                 .stored = stored_type(),
                  .inputs = inputs,
                  .layout = {}};
     // What a pass does not read is left out, so that more calls share its program.
@@ -111,16 +121,17 @@ class Planner {
       if (backward_) norm_parts = std::max(norm_parts, i64{sized.teams()} * gradient_units);
     }
 
+    const bool unrounded = reads_unrounded(forward_, kind_);
     const bool copies_features =
-        needs_copy(forward_.features, shape_.features, groups.clouds, kind_);
+        needs_copy(forward_.features, shape_.features, groups.clouds, kind_, unrounded);
     const bool copies_queries =
-        needs_copy(forward_.query_features, shape_.query_features, groups.clouds, kind_);
+        needs_copy(forward_.query_features, shape_.query_features, groups.clouds, kind_, unrounded);
     const bool has_copies = forward_.mlp.batch != 0;
     const bool own_statistics = !forward_.with_statistics;
     const i64 rows = granules_ * granule_rows;
     const i64 maxima = element_count(forward_.outputs[0]);
     const i64 norms = shape_.first_norm(shape_.depth);
-    const int size = size_of(shape_.type);
+    const int size = size_of(stored_type());
     const Memory at{
         .statistics = call.reserve(own_statistics ? shape_.statistics() : 0, sizeof(float)),
         .maxima = call.reserve(kind_.winners ? 0 : maxima, sizeof(u32)),
@@ -164,8 +175,9 @@ class Planner {
     known.jobs = jobs_;
     known.mlp = forward_.mlp;
     known.groups = groups;
-    known.features = {forward_.features, forward_.features.values.data};
-    known.query_features = {forward_.query_features, forward_.query_features.values.data};
+    known.features = {forward_.features, forward_.features.values.data, unrounded};
+    known.query_features = {forward_.query_features, forward_.query_features.values.data,
+                            unrounded};
     if (forward_.nearest) known.nearest = forward_.nearest->params;
     known.backward = backward_;
     known.gradient_units = gradient_units;
@@ -242,6 +254,8 @@ class Planner {
 
  private:
   using ParamsFor = std::function<MlpParams(const Buffers&)>;
+
+  Type stored_type() const { return reads_unrounded(forward_, kind_) ? Type::float32 : kind_.type; }
 
   void add(cuda::KernelRef kernel, const cuda::LaunchShape& shape, int layer, int parts,
            const SumsFor& sums = {}) {
@@ -321,7 +335,8 @@ Prepared ops::GroupedMlpGradient::plan(const Limits& limits) const {
       const i64 elements = wanted.query_start(shape, groups.all_points(), groups.all_queries());
       const SumsFor sums =
           add_scratch_sums(planner.call, {Type::float32, deterministic}, elements,
-                           i64{groups.queries} * round_up(groups.cap, granule_rows) + unit_size,
+                           (i64{groups.queries} * round_up(groups.cap, granule_rows) + unit_size) *
+                               (shape.relative ? 2 : 1),
                            [&](const SumsFor& own) { planner.add_pass(sized, own); });
       const auto blocks = std::min<i64>(ceil_div<i64>(elements, 4 * mlp_threads), 1 << 16);
       planner.add_finish(Planner::input_gradients, {static_cast<int>(blocks), mlp_threads}, 0, 0,
