@@ -79,6 +79,7 @@ struct PoolOptions {
   std::optional<std::int64_t> max_neighbors{};  ///< keep only this many, the lowest indices
   bool closed = true;                           ///< whether a point at the radius is inside
   bool deterministic = false;                   ///< sums have the same bits on every run
+  double empty = 0;                             ///< the value of a ball without points
 };
 
 /// Contiguous tensors, shaped like the queries but for the last axis.
@@ -92,8 +93,8 @@ std::size_t ball_pool_workspace_size(const Points& points, const Clouds& queries
                                      const TensorView& features, double radius,
                                      const PoolOptions& options = {});
 
-/// For each query, reduces the features of the points within `radius`. An empty ball gives zeros.
-/// On a GPU the work is queued on the stream, with no allocation and no wait.
+/// For each query, reduces the features of the points within `radius`. /// On a GPU the work is
+/// queued on the stream, with no allocation and no wait.
 void ball_pool(const Points& points, const Clouds& queries, const TensorView& features,
                double radius, const PoolOutputs& outputs, const PoolOptions& options = {},
                const Execution& execution = {});

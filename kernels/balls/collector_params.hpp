@@ -73,6 +73,14 @@ struct PoolTensors {
   void* values;
   int* counts;   // may be null
   int* winners;  // likewise; for each value, a row of the whole batch, or no_index
+  u64 empty;     // its first bytes are the value of an empty ball, in the features' type
+
+  template <class T>
+  VICINO_INLINE T empty_value() const {
+    T value;
+    memcpy(&value, &empty, sizeof(T));
+    return value;
+  }
 };
 
 // The forward pass's neighbour counts, or null if only one gradient kernel is launched.

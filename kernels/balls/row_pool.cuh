@@ -80,7 +80,8 @@ class RowPool {
       typename Lanes::Vector result;
       VICINO_UNROLL
       for (int w = 0; w < Lanes::width; ++w) {
-        result.at[w] = narrow<Feature>(Op::finish(values_[d][w], count_));
+        result.at[w] = count_ == 0 ? tensors.template empty_value<Feature>()
+                                   : narrow<Feature>(Op::finish(values_[d][w], count_));
       }
       if (lane_id() < Lanes::lanes && Lanes::in_row(d)) {
         *reinterpret_cast<decltype(result)*>(row + Lanes::channel(d)) = result;

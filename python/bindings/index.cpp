@@ -46,6 +46,10 @@ const Index* Index::of(const TensorView& points) {
 void bind_index(nb::module_& module) {
   nb::class_<Index>(module, "Index")
       .def(nb::init<const nb::args&, const nb::kwargs&>())
+      .def_static("check",
+                  [](const nb::args& arguments, const nb::kwargs& keywords) {
+                    const KeptCall<ops::BuildIndex> build(arguments, keywords);
+                  })
       .def_ro("table", &Index::table);
 }
 

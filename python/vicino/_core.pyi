@@ -40,6 +40,8 @@ class _Call:
 
 class Index(_Call):
     table: Any
+    @staticmethod
+    def check(*arguments: Any, **named: Any) -> None: ...
 
 class PoolCall(_Call):
     launches: int

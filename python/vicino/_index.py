@@ -2,6 +2,7 @@
 
 import sys
 import zlib
+from contextlib import nullcontext
 from typing import Any
 
 from vicino import _core
@@ -51,17 +52,22 @@ class PointIndex:
         point_lengths: Any = None,
         point_offsets: Any = None,
     ) -> None:
+        if not is_traced(points):
+            # Before the points are copied, which for too many could take minutes.
+            _core.Index.check(
+                points, radius=radius, point_lengths=point_lengths, point_offsets=point_offsets
+            )
+        self._keep(points, radius, point_lengths, point_offsets)
+
+    def _keep(self, points: Any, radius: float | None, lengths: Any, offsets: Any) -> None:
         self._radius = radius
         self._sorted: _core.Index | None = None
-        given = points, point_lengths, point_offsets
         if is_traced(points):
-            self._points, self._lengths, self._offsets = map(snapshot, given)
-        elif is_tensor(points):
-            with sys.modules["torch"].inference_mode(False):  # so that training can keep it
-                self._points, self._lengths, self._offsets = map(snapshot, given)
-                self._sort()
-        else:
-            self._points, self._lengths, self._offsets = map(snapshot, given)
+            self._points, self._lengths, self._offsets = map(snapshot, (points, lengths, offsets))
+            return
+        # Outside inference mode, so that training can keep it.
+        with sys.modules["torch"].inference_mode(False) if is_tensor(points) else nullcontext():
+            self._points, self._lengths, self._offsets = map(snapshot, (points, lengths, offsets))
             self._sort()
 
     @property
@@ -82,7 +88,9 @@ class PointIndex:
     def _sort(self) -> None:
         """The library finds the result by the snapshot's address, in torch's graphs too."""
         tables = self._lengths, None, self._offsets, None
-        self._sorted = _core.Index(self._points, radius=self._radius, tables=tables)
+        self._sorted = _core.Index(
+            self._points, radius=self._radius, tables=tables, may_have_three_points=True
+        )
         table = self._sorted.table
         if is_tensor(self._points) and is_ndarray(table):
             table = sys.modules["torch"].from_numpy(table)
@@ -120,9 +128,7 @@ class PointIndex:
             version, stored, points, radius, lengths, offsets = state
             whole = version == FORMAT and stored == checksum(points, radius, lengths, offsets)
             if whole:
-                PointIndex.__init__(
-                    self, points, radius, point_lengths=lengths, point_offsets=offsets
-                )
+                self._keep(points, radius, lengths, offsets)
         except (AttributeError, TypeError, ValueError):
             whole = False
         if not whole:

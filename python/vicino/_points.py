@@ -19,6 +19,7 @@ def ball_pool(
     reduce: str = "max",
     max_neighbors: int | None = None,
     closed: bool = True,
+    empty: float = 0.0,
     return_counts: bool = False,
     point_lengths: Any = None,
     query_lengths: Any = None,
@@ -27,8 +28,8 @@ def ball_pool(
 ) -> Any:
     """For each query, reduce the features of the points within `radius` of it.
 
-    Takes NumPy arrays or torch tensors, with any strides, and returns the same kind. An empty ball
-    gives zeros. Points and queries with a NaN or infinite coordinate are in no ball.
+    Takes NumPy arrays or torch tensors, with any strides, and returns the same kind. Points and
+    queries with a NaN or infinite coordinate are in no ball.
 
     Args:
         points: (B, P, 3) or (P, 3) coordinates, or a `PointIndex`. In place of 3, there may be
@@ -39,9 +40,10 @@ def ball_pool(
         reduce: "max", "min", "sum" or "mean".
         max_neighbors: Keep only this many points of a ball, those with the lowest indices.
         closed: Whether a point at exactly the radius is inside.
+        empty: The value of a ball without points, such as NaN.
         return_counts: Also return the number of points kept, as int32.
         point_lengths: For a padded batch, the B clouds' sizes.
-        query_lengths: Likewise. Queries past their cloud's length give zeros.
+        query_lengths: Likewise. Queries past their cloud's length have empty balls.
         point_offsets: For a packed (N, 3) batch, the B + 1 bounds of the clouds.
         query_offsets: Likewise. A packed batch needs both.
 
@@ -59,6 +61,7 @@ def ball_pool(
         reduce=reduce,
         max_neighbors=max_neighbors,
         closed=bool(closed),
+        empty=empty,
         with_counts=bool(return_counts),
         tables=tables,
     )

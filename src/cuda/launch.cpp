@@ -19,15 +19,20 @@ Target target_for(const Gpu& gpu) {
 std::string image_of(const Program& program, const Gpu& gpu) {
   const Bundle* bundle = current_bundle();
   if (bundle != nullptr) {
-    const std::string why = bundle->mismatch(gpu, driver_version());
+    std::string why = bundle->mismatch(gpu, driver_version());
     const auto found = bundle->cubins.find(stamped(program.source));
     if (why.empty() && found != bundle->cubins.end()) return found->second;
     try {
       compiler_info();
     } catch (const Error& error) {
-      fail_runtime("VICINO_BUNDLE does not serve ", program.kernels.front(), ": ",
-                   why.empty() ? "no such call was recorded, or its kernel has changed since" : why,
-                   ". Run `vicino precompile` again. Nor can it be compiled here: ", error.what());
+      if (why.empty() && bundle->arch != gpu.code_path) {
+        why = concat("it was made for sm_", bundle->arch, ", and this sm_", gpu.code_path,
+                     " GPU needs other kernels for some calls");
+      }
+      if (why.empty()) why = "no such call was recorded, or its kernel has changed since";
+      fail_runtime("VICINO_BUNDLE does not serve ", program.kernels.front(), ": ", why,
+                   ". Run `vicino precompile --arch sm_", gpu.code_path,
+                   "` again. Nor can it be compiled here: ", error.what());
     }
   }
   return cached_compile(program, target_for(gpu));

@@ -19,7 +19,15 @@ Search<TensorView> search_of(const Points& points, const Clouds& queries) {
 }
 
 CheckedClouds check_points(const Searched<TensorView>& args, Operator& call) {
-  call.device = args.points.device;
+  const TensorView& xyz = args.points;
+  if (!args.may_have_three_points && !args.index && !args.point_offsets && xyz.rank >= 2 &&
+      size_from_end(xyz, 2) == 3 && size_from_end(xyz, 1) > 16) {
+    fail_value("points has shape ", shape_of(xyz),
+               ", which looks like clouds with their coordinates first; ",
+               "coordinates are the last axis, so transpose it. For three points in ",
+               size_from_end(xyz, 1), " dimensions, pass them as a packed batch");
+  }
+  call.device = xyz.device;
   const CheckedClouds points =
       check_clouds(in_batch(args.points, args.point_lengths, args.point_offsets, point_names),
                    point_names, &call);

@@ -62,7 +62,9 @@ struct Searched {
   View points;
   Maybe<View> point_lengths{}, point_offsets{};
   std::optional<PointIndex> index{};  // if the points are its snapshot
-  VICINO_FIELDS(Searched, points, point_lengths, point_offsets, index)
+  bool may_have_three_points =
+      false;  // for the adapters, which cannot refuse a graph of three nodes
+  VICINO_FIELDS(Searched, points, point_lengths, point_offsets, index, may_have_three_points)
 };
 
 // The arguments that every search has.

@@ -8,7 +8,9 @@ from vicino._watch import operators
 
 
 def knn(points: Tensor, queries: Tensor, k: int, **options: Any) -> tuple[Tensor, Tensor]:
-    return operators(points, queries).knn(points, queries, k=k, **options)
+    return operators(points, queries).knn(
+        points, queries, k=k, may_have_three_points=True, **options
+    )
 
 
 def ball_query(
@@ -16,14 +18,20 @@ def ball_query(
 ) -> tuple[Tensor, Tensor]:
     """In the open ball."""
     return operators(points, queries).ball_query(
-        points, queries, radius=radius, max_neighbors=most, closed=False, **options
+        points,
+        queries,
+        radius=radius,
+        max_neighbors=most,
+        closed=False,
+        may_have_three_points=True,
+        **options,
     )
 
 
 def sample(points: Tensor, count: int, **options: Any) -> Tensor:
     """It gives -1 once only duplicates are left. The options are those of C++'s SampleArgs."""
     indices: Tensor = operators(points).farthest_points(
-        points, count=count, ends_at_duplicates=True, **options
+        points, count=count, ends_at_duplicates=True, may_have_three_points=True, **options
     )
     return indices
 

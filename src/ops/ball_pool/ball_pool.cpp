@@ -26,15 +26,20 @@ ops::BallPool::BallPool(const Args<TensorView>& args)
   if (args.with_winners && adds(reduction)) fail_value("a sum or a mean has no winners");
   search = search_problem(pair, pooling.radius, pooling.closed, pooling.max_neighbors);
   features = rows_of(args.features, pair.points.clouds.batch.packed);
+  with_stored(feature_type, [&]<class T>(T) {
+    const T value =
+        std::isnan(args.empty) ? not_a_number<T>() : narrow<T>(static_cast<Widened<T>>(args.empty));
+    std::memcpy(&empty, &value, sizeof(value));
+  });
   outputs = layouts(args);
 }
 
-static PoolTensors tensors_of(const Rows& features, const Buffers& buffers) {
-  return {features, buffers.output(0), buffers.output<int>(1), buffers.output<int>(2)};
+static PoolTensors tensors_of(const Rows& features, u64 empty, const Buffers& buffers) {
+  return {features, buffers.output(0), buffers.output<int>(1), buffers.output<int>(2), empty};
 }
 
 PoolProblem ops::BallPool::problem(const Buffers& buffers) const {
-  return {search, tensors_of(features, buffers), feature_type, channels, reduction};
+  return {search, tensors_of(features, empty, buffers), feature_type, channels, reduction};
 }
 
 void ops::BallPool::on_cpu(Buffers& buffers) const {
@@ -76,8 +81,8 @@ Prepared ops::BallPool::plan_reading(const Limits& limits, BallChoice choice, bo
   const std::size_t copy =
       a_copy ? add_transposition(call, points, features, channels, feature_type) : 0;
   const Rows rows = a_copy ? contiguous_rows(points, channels) : features;
-  const auto tensors_for = [=](const Buffers& buffers) {
-    PoolTensors tensors = tensors_of(rows, buffers);
+  const auto tensors_for = [=, empty = empty](const Buffers& buffers) {
+    PoolTensors tensors = tensors_of(rows, empty, buffers);
     if (a_copy) tensors.features.data = buffers.scratch(copy);
     return tensors;
   };
@@ -104,7 +109,8 @@ void ball_pool(const Points& points, const vicino::Clouds& queries, const Tensor
                const Execution& execution) {
   ops::BallPool call({.pooling = ops::pooling_of(points, queries, radius, options),
                       .features = features,
-                      .with_counts = true});
+                      .with_counts = true,
+                      .empty = options.empty});
   call.bind(0, outputs.values, "outputs.values");
   if (outputs.counts) call.bind(1, *outputs.counts, "outputs.counts");
   // A workspace of 64 bytes a row serves every call, if more slowly.

@@ -36,7 +36,8 @@ struct PoolArgs {
   // A winner is the row of the whole batch that a maximum or a minimum came from. The gradient
   // needs them, and the counts, which come with them.
   bool with_winners = false;
-  VICINO_FIELDS(PoolArgs, pooling, features, with_counts, with_winners)
+  double empty = 0;
+  VICINO_FIELDS(PoolArgs, pooling, features, with_counts, with_winners, empty)
 };
 
 Pooling<TensorView> pooling_of(const Points& points, const vicino::Clouds& queries, double radius,
@@ -76,6 +77,7 @@ struct BallPool final : BallOperator {
   kernels::Type feature_type;
   int channels;
   kernels::Reduction reduction;
+  kernels::u64 empty = 0;  // as PoolTensors has it
   bool deterministic;
   bool may_copy = true;
 };

@@ -55,7 +55,9 @@ class RowReducer final : public Collector {
     if (rows.count > 0) {
       reduce(rows);
     } else {
-      std::memset(rows.out, 0, channels * element_size_);
+      with_stored(problem_.feature_type, [&]<class T>(T) {
+        std::fill_n(static_cast<T*>(rows.out), channels, tensors_.empty_value<T>());
+      });
     }
     if (tensors_.winners == nullptr) return;
     rows.winners = tensors_.winners + ball.query_row * channels;

@@ -58,6 +58,7 @@ void ball_pool(const PoolProblem& problem) {
     with_stored(problem.feature_type, [&]<class T>(T) {
       static_cast<T*>(tensors.values)[at] =
           std::isnan(result) ? not_a_number<T>() : narrow<T>(static_cast<Widened<T>>(result));
+      if (terms.ball.empty()) static_cast<T*>(tensors.values)[at] = tensors.empty_value<T>();
     });
     if (tensors.counts != nullptr)
       tensors.counts[terms.query_row] = static_cast<int>(terms.ball.size());
