@@ -77,7 +77,7 @@ class RedrawingMode(TorchFunctionMode):
     """
 
     def __init__(self, scope: Scope, seconds: float) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.scope = scope
         self.deadline = time.monotonic() + seconds
         self.statistics: dict[int, Tensor] = {}
