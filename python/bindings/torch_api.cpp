@@ -11,21 +11,29 @@ nb::handle interned(const char* text) { return PyUnicode_InternFromString(text);
 
 nb::handle kept(nb::object object) { return object.release(); }
 
-// Looked up once and kept until exit, since an eager call has only a few microseconds.
+nb::handle tensor_type;  // once torch has been imported
+
+// Looked up at the first call on a tensor and kept until exit, since an eager call has only a few
+// microseconds. vicino._private has what torch does not promise to keep.
 struct Api {
-  nb::handle module;
-  nb::handle tensor_type = kept(module.attr("Tensor"));
+  nb::handle module = kept(nb::module_::import_("torch"));
+  nb::handle unpromised = kept(nb::module_::import_("vicino._private"));
   const Exchange* exchange = Exchange::of(tensor_type);
   nb::handle strided = kept(module.attr("strided"));
   nb::handle parameter_type = kept(module.attr("nn").attr("Parameter"));
-  nb::handle forward_ad = kept(module.attr("autograd").attr("forward_ad"));
   nb::handle grad_enabled = kept(module.attr("is_grad_enabled"));
-  nb::handle dispatch_modes = kept(module.attr("_C").attr("_len_torch_dispatch_stack"));
-  nb::handle function_modes = kept(module.attr("_C").attr("_is_torch_function_mode_enabled"));
-  nb::handle early_modes = kept(module.attr("_ops").attr("_len_torch_dispatch_stack_pre_dispatch"));
-  nb::handle transforms = kept(module.attr("_C").attr("_are_functorch_transforms_active"));
-  nb::handle jit_tracing = kept(module.attr("_C").attr("_is_tracing"));
-  nb::handle dual_level = interned("_current_level");
+  nb::handle dispatch_modes = kept(unpromised.attr("dispatch_modes"));
+  nb::handle function_modes = kept(unpromised.attr("function_modes"));
+  nb::handle early_modes = kept(unpromised.attr("early_modes"));
+  nb::handle transforms = kept(unpromised.attr("any_transform"));
+  nb::handle jit_tracing = kept(unpromised.attr("jit_tracing"));
+  nb::handle forward_ad = kept(unpromised.attr("forward_ad"));
+  nb::handle dual_level =
+      interned(text_of(unpromised.attr("dual_level").attr("rpartition")(".")[2]).c_str());
+  nb::handle empty_on_cpu = kept(unpromised.attr("empty_on_cpu"));
+  nb::handle empty_on_gpu = kept(unpromised.attr("empty_on_gpu"));
+  nb::handle current_gpu = kept(unpromised.attr("current_gpu"));
+  nb::handle current_stream = kept(unpromised.attr("current_stream"));
   nb::handle requires_grad = interned("requires_grad");
   nb::handle data_ptr = interned("data_ptr");
   nb::handle dtype = interned("dtype");
@@ -36,23 +44,17 @@ struct Api {
   nb::handle layout = interned("layout");
   nb::handle shape = interned("shape");
   nb::handle stride = interned("stride");
-  nb::handle allocators = kept(module.attr("_C").attr("_dynamo").attr("guards"));
-  nb::handle empty_on_cpu = kept(allocators.attr("_empty_strided_cpu"));
   std::array<nb::handle, dtypes.size()> dtype_objects{};
 };
 
 Api* api = nullptr;
 
-// What CPU builds of torch lack.
-struct CudaApi {
-  nb::handle raw_stream = kept(api->module.attr("_C").attr("_cuda_getCurrentRawStream"));
-  nb::handle current_gpu = kept(api->module.attr("_C").attr("_cuda_getDevice"));
-  nb::handle empty = kept(api->allocators.attr("_empty_strided_cuda"));
-};
-
-const CudaApi& cuda_api() {
-  static const CudaApi found;
-  return found;
+// It imports a module, and so may let other threads run. They then do the same, which is harmless.
+void find_api() {
+  Api found;
+  for (std::size_t i = 0; i < dtypes.size(); ++i)
+    found.dtype_objects[i] = kept(found.module.attr(dtypes[i].name));
+  api = new Api(found);
 }
 
 std::int64_t item(const nb::object& tuple, int i) {
@@ -75,13 +77,13 @@ Device device_of(nb::handle tensor, const char* name) {
 bool says_so(nb::handle function) { return PyObject_IsTrue(function().ptr()) == 1; }
 
 bool is_subclass(nb::handle tensor) {
-  return !tensor.type().is(api->tensor_type) && !tensor.type().is(api->parameter_type);
+  return !tensor.type().is(tensor_type) && !tensor.type().is(api->parameter_type);
 }
 
 // Modes that run before the dispatcher, as export's do, come with a function mode.
 bool has_tracer() {
   return says_so(api->dispatch_modes) || says_so(api->transforms) || says_so(api->jit_tracing) ||
-         nb::cast<int>(api->forward_ad.attr(api->dual_level)) >= 0 ||
+         api->forward_ad.is_none() || nb::cast<int>(api->forward_ad.attr(api->dual_level)) >= 0 ||
          (says_so(api->function_modes) && says_so(api->early_modes));
 }
 
@@ -92,7 +94,7 @@ DType dtype_of(nb::handle tensor, const char* name) {
 }
 
 DType dtype_from(nb::handle dtype, const char* name) {
-  is_tensor(dtype);  // finds torch
+  if (api == nullptr) unknown_dtype(name, text_of(dtype));  // no tensor has come with it
   for (std::size_t i = 0; i < dtypes.size(); ++i) {
     if (dtype.is(api->dtype_objects[i])) return dtypes[i].dtype;
   }
@@ -100,16 +102,15 @@ DType dtype_from(nb::handle dtype, const char* name) {
 }
 
 bool is_tensor(nb::handle object) {
-  if (api == nullptr) {
+  if (!tensor_type.is_valid()) {
     const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
-    if (!module.is_valid() || !nb::hasattr(module, "compiler")) return false;
-    Api found{module};
-    for (std::size_t i = 0; i < dtypes.size(); ++i) {
-      found.dtype_objects[i] = kept(module.attr(dtypes[i].name));
-    }
-    api = new Api(found);
+    if (!module.is_valid() || !nb::hasattr(module, "Tensor")) return false;
+    tensor_type = kept(module.attr("Tensor"));
   }
-  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(api->tensor_type.ptr()));
+  if (PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type.ptr())) == 0)
+    return false;
+  if (api == nullptr) find_api();
+  return true;
 }
 
 bool is_traced(const nb::args& objects) {
@@ -166,8 +167,10 @@ Array new_tensor(const Array& like, const TensorView& layout) {
   const nb::handle dtype = dtype_object(layout.dtype);
   const Device device = like.view.device;
   Array array{Array::Kind::torch, {}, layout};
-  if (!device.is_cuda() || nb::cast<int>(cuda_api().current_gpu()) == device.ordinal) {
-    array.object = (device.is_cuda() ? cuda_api().empty : api->empty_on_cpu)(sizes, strides, dtype);
+  const nb::handle empty = device.is_cuda() ? api->empty_on_gpu : api->empty_on_cpu;
+  if (!empty.is_none() &&
+      (!device.is_cuda() || nb::cast<int>(api->current_gpu()) == device.ordinal)) {
+    array.object = empty(sizes, strides, dtype);
   } else {
     array.object = like.object.attr("new_empty_strided")(sizes, strides, nb::arg("dtype") = dtype);
   }
@@ -177,15 +180,16 @@ Array new_tensor(const Array& like, const TensorView& layout) {
 }
 
 void* current_stream(Device device) {
-  return std::bit_cast<void*>(nb::cast<std::uintptr_t>(cuda_api().raw_stream(device.ordinal)));
+  if (api == nullptr) find_api();
+  return std::bit_cast<void*>(nb::cast<std::uintptr_t>(api->current_stream(device.ordinal)));
 }
 
 // From torch 2.9 on, reading the older switch raises once anyone has set the newer.
 bool allows_tf32() {
-  const nb::object switches = api->module.attr("_C");
-  if (!nb::hasattr(switches, "_get_fp32_precision_getter"))
-    return says_so(switches.attr("_get_cublas_allow_tf32"));
-  return text_of(switches.attr("_get_fp32_precision_getter")("cuda", "matmul")) == "tf32";
+  const nb::object products = api->module.attr("backends").attr("cuda").attr("matmul");
+  const nb::object precision = nb::getattr(products, "fp32_precision", nb::none());
+  return precision.is_none() ? nb::cast<bool>(products.attr("allow_tf32"))
+                             : text_of(precision) == "tf32";
 }
 
 bool wants_determinism() {

@@ -25,6 +25,7 @@ from vicino._points import (
 )
 from vicino._synchronize import synchronize
 from vicino._voxels import SparseMap, sparse_conv, tune_sparse_conv, voxel_pool, voxelize
+from vicino._with_torch import register_with_torch
 
 __all__ = [
     "ConvConfig",
@@ -57,6 +58,7 @@ __version__ = _core.version
 
 # NVRTC may come from a wheel. The current folder is no place to load a library from.
 _core.set_package_folders([Path(folder) for folder in sys.path if Path(folder).is_absolute()])
+register_with_torch()
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -28,8 +28,8 @@ def named(
 ) -> dict[str, Any]:
     """The arguments that this module's functions share, as the operators take them."""
     arguments = {"x": x, "weight": weight, "bias": bias, "residual": residual, "tf32": tf32}
-    arguments.update(stride=stride, padding=padding, dilation=dilation, groups=groups)
-    arguments.update(activation=activation, negative_slope=negative_slope)
+    arguments.update({"stride": stride, "padding": padding, "dilation": dilation, "groups": groups})
+    arguments.update({"activation": activation, "negative_slope": negative_slope})
     if isinstance(padding, str):
         if padding not in {"valid", "same"}:
             raise ValueError(f"padding is {padding!r}; it must be 'valid' or 'same'")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import Module
 
-from vicino import _core
+from vicino import _core, _private
 from vicino._ops import eager
 from vicino._rows import NORMS, Groups, class_of, is_altered, is_pointwise, leaves_of
 from vicino._torch.operator import has_tangent, needs_gradient, transforms
@@ -112,9 +112,9 @@ def update_running_statistics(layers: Sequence[Layer], statistics: Tensor) -> No
             before = by_momentum.get(norm.momentum, ([], []))
             by_momentum[norm.momentum] = before[0] + buffers, before[1] + goals
     for momentum, (buffers, goals) in by_momentum.items():
-        torch._foreach_lerp_(buffers, goals, momentum)
+        _private.lerp_each(buffers, goals, momentum)
     if counters:
-        torch._foreach_add_(counters, 1)
+        _private.add_each(counters, 1)
 
 
 def fused(mlp: Module, groups: Groups, relative: bool = False, search: Any = None) -> Any:

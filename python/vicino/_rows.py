@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import Module
 from torch.nn.functional import linear
-from torch.nn.modules import module as everyones
 
+from vicino import _private
 from vicino._points import group
 from vicino._watch import may_wait, operators
 
@@ -48,17 +48,7 @@ def class_of(layer: Module) -> type[Module]:
 
 def is_altered(layer: Module) -> bool:
     """A hook sees it, or it does not do what its class says."""
-    return bool(
-        layer._forward_hooks
-        or layer._forward_pre_hooks
-        or layer._backward_hooks
-        or layer._backward_pre_hooks
-        or everyones._global_forward_hooks
-        or everyones._global_forward_pre_hooks
-        or everyones._global_backward_hooks
-        or everyones._global_backward_pre_hooks
-        or "forward" in layer.__dict__
-    )
+    return _private.has_hook(layer) or "forward" in layer.__dict__
 
 
 def is_untouched(layer: Module, kind: type[Module]) -> bool:
@@ -81,8 +71,8 @@ def is_pointwise(layer: Any) -> bool:
 
 def is_row_wise(layer: Module) -> bool:
     """A layer of any other kind might mix its rows while it trains."""
-    if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) and layer.running_var is None:
-        return False
+    if getattr(layer, "running_var", True) is None:
+        return False  # a norm that always takes the statistics of its input
     simple = any(is_plain(layer, kind) for kind in (nn.ReLU, nn.LeakyReLU, nn.Identity))
     return not layer.training or simple or is_pointwise(layer)
 

@@ -68,6 +68,16 @@ class BallPool(torch.nn.Module):
         )
 
 
+def margins_of(layer: torch.nn.Conv2d) -> list[int]:
+    """The padding on the left, on the right, above and below."""
+    if isinstance(layer.padding, str):
+        sides = zip(layer.dilation, layer.kernel_size, strict=True)
+        totals = [d * (k - 1) if layer.padding == "same" else 0 for d, k in sides]
+    else:
+        totals = [2 * side for side in layer.padding]
+    return [side for total in totals[::-1] for side in (total // 2, total - total // 2)]
+
+
 class Conv2d(torch.nn.Conv2d):
     """`torch.nn.Conv2d` on Vicino's kernels, with a fused activation and residual.
 
@@ -94,8 +104,7 @@ class Conv2d(torch.nn.Conv2d):
     def forward(self, input: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
         padding: Any = self.padding
         if self.padding_mode != "zeros":
-            sides, padding = self._reversed_padding_repeated_twice, 0
-            input = torch.nn.functional.pad(input, sides, self.padding_mode)
+            input, padding = torch.nn.functional.pad(input, margins_of(self), self.padding_mode), 0
         out: torch.Tensor = conv2d(
             input,
             self.weight,

@@ -105,7 +105,7 @@ def test_a_graph_uses_the_sorted_index(device):
 
 def opcheck(name, **arguments):
     operator = OPERATORS[name]
-    arguments, checks = tuple(operator.arguments(arguments)), {}
+    arguments, checks = (*operator.arguments(arguments), vicino.__version__), {}
     if name == "knn":
         # opcheck's last part needs a float as the first result, so it gets them in reverse.
         checks["test_utils"] = "test_schema", "test_autograd_registration", "test_faketensor"

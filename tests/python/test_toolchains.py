@@ -12,8 +12,9 @@ ROOT = Path(__file__).parents[2]
 
 DRIVER = """
 int cuDriverGetVersion(int* version) {{ *version = {driver}; return 0; }}
+int cuMemAlloc_v2(unsigned long* memory) {{ *memory = 4096; return 0; }}
 int cuDeviceGetCount(int* count) {{ *count = 1; return 0; }}
-int cuDeviceGetAttribute(int* value, int which, int GPU) {{
+int cuDeviceGetAttribute(int* value, int which, int gpu) {{
   *value = which == 75 ? {arch} / 10 : which == 76 ? {arch} % 10 : which == 16 ? 9
          : which == 97 ? 40000 : 0;
   return 0;
@@ -102,3 +103,60 @@ def test_make_demo_installs_the_drivers_nvrtc(tmp_path, banner, extra):
     settings = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     steps = subprocess.check_output(["make", "-n", "demo"], cwd=ROOT, env=settings, text=True)
     assert f".[{extra}]" in steps
+
+
+def test_a_bundle_for_an_earlier_model_names_both_architectures(machine, run_python, tmp_path):
+    code = "import numpy as np, vicino; vicino.lift(np.ones((2, 2)), (1, 1, 0, 0))"
+    command = [
+        sys.executable,
+        "-m",
+        "vicino",
+        "precompile",
+        "--arch",
+        "sm_80",
+        "-o",
+        tmp_path / "app",
+    ]
+    subprocess.run([*command, "--", sys.executable, "-c", code], check=True, capture_output=True)
+    code = """
+from vicino import _core, _ops
+points = _core.describe([9, 3], "float32", 0)
+try:
+    _ops.eager.knn(points, points, k=1)
+except RuntimeError as error:
+    print(error)
+"""
+    settings = machine(86, 13000, (13, 0)) | {"VICINO_NVRTC": "/none"}
+    message = run_python(code, **settings, VICINO_BUNDLE=str(tmp_path / "app"))
+    assert "it was made for sm_80, and this sm_86 GPU needs other kernels" in message
+    assert "vicino precompile --arch sm_86" in message
+
+
+def test_the_switches_dump_ptx_with_line_numbers(run_python, tmp_path):
+    code = """
+from vicino import _core
+source = '#include "lift/lift.cuh"\\nusing namespace vicino::kernels;'
+source += 'extern "C" __global__ void lift(LiftParams p) { lift_pixels<Type::uint16>(p); }'
+_core.make_bundle([source], 75, max)
+"""
+    for name, line_info in (("plain", ""), ("lines", "1")):
+        run_python(code, VICINO_DUMP=str(tmp_path / name), VICINO_LINE_INFO=line_info)
+        files = {path.suffix: path.read_bytes() for path in (tmp_path / name).iterdir()}
+        assert files.keys() == {".cu", ".ptx", ".cubin"}
+        assert (b".loc" in files[".ptx"].replace(b".local", b"")) == bool(line_info)
+
+
+def test_the_log_shows_each_plan(machine):
+    code = """
+from vicino import _core
+points = _core.describe([9, 3], "float32", 0)
+_core.PoolCall(points, points, points, radius=1).launches
+"""
+    settings = os.environ | machine(80, 13000, (13, 0)) | {"VICINO_LOG": "1"}
+    log = subprocess.run(
+        [sys.executable, "-c", code], env=settings, capture_output=True, text=True, check=True
+    ).stderr
+    assert re.match(
+        r"vicino: ball_pool on cuda:0, 0 bytes of workspace\n  vicino_scan_balls of \w{16}: grid",
+        log,
+    )

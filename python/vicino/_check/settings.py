@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from vicino import _private
+
 Settings = dict[str, Any]
 Switch = tuple[Callable[[], Any], Callable[[Any], object]]
 
@@ -17,9 +19,9 @@ def attribute(owner: Any, name: str) -> Switch:
 
 def precisions() -> dict[str, Switch]:
     """From torch 2.9 on, each kind of operator has its own. Wider ones come first."""
-    if not hasattr(torch._C, "_get_fp32_precision_getter"):
+    get, put = _private.get_precision, _private.set_precision
+    if get is None or put is None:
         return {}
-    get, put = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
     kinds = [(b, op) for b in ("cuda", "mkldnn") for op in ("all", "matmul", "conv", "rnn")]
     return {
         ".".join(kind): (partial(get, *kind), partial(put, *kind))

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from vicino import _private
 from vicino._check import settings, sources
 from vicino._check.job import Job
 from vicino._check.outputs import flatten
@@ -30,11 +30,18 @@ def nothing(*_: object) -> None:
 
 
 def tensors_in(values: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+    return [leaf for leaf in _private.flatten(values)[0] if isinstance(leaf, Tensor)]
+
+
+def map_tensors(change: Any, values: Any) -> Any:
+    leaves, form = _private.flatten(values)
+    return _private.unflatten(
+        [change(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves], form
+    )
 
 
 def copied(values: Any) -> Any:
-    return tree_map_only(Tensor, torch.clone, values)
+    return map_tensors(torch.clone, values)
 
 
 class Result(NamedTuple):
@@ -113,4 +120,4 @@ class Problem:
         """Copies, in their own types."""
         if not isinstance(values, list | tuple):
             raise TypeError(f"arguments must come as a list, not as a {type(values).__name__}")
-        return list(tree_map_only(Tensor, lambda t: t.to(self.device, copy=True), values))
+        return list(map_tensors(lambda t: t.to(self.device, copy=True), values))

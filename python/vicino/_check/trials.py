@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from vicino import _private
 from vicino._check import probes
 from vicino._check.guards import Guard
 from vicino._check.job import Facts, Rejected, some
@@ -31,18 +31,18 @@ def poisoned_memory() -> Iterator[None]:
     """In deterministic mode, torch fills new tensors with NaN or the largest integer."""
     was = torch.are_deterministic_algorithms_enabled()
     lenient = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    _private.set_deterministic(True, warn_only=True)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
     finally:
-        torch._C._set_deterministic_algorithms(was, warn_only=lenient)
+        _private.set_deterministic(was, warn_only=lenient)
 
 
 def refilled(buffers: Inputs, inputs: Inputs) -> Inputs:
     """The inputs, in the old tensors wherever they fit."""
-    (old, old_form), (new, form) = tree_flatten(buffers), tree_flatten(inputs)
+    (old, old_form), (new, form) = _private.flatten(buffers), _private.flatten(inputs)
 
     def refill(buffer: Any, value: Any) -> Any:
         if not isinstance(value, Tensor):
@@ -51,7 +51,7 @@ def refilled(buffers: Inputs, inputs: Inputs) -> Inputs:
         return buffer.copy_(value) if fits and buffer.dtype == value.dtype else value.clone()
 
     partners = old if old_form == form else [None] * len(new)
-    return list(tree_unflatten(map(refill, partners, new), form))
+    return list(_private.unflatten(list(map(refill, partners, new)), form))
 
 
 def bytes_written(outputs: Outputs, inputs: Inputs, device: torch.device) -> int:

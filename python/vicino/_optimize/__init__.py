@@ -17,6 +17,6 @@ def optimize(model: Any, *example_inputs: Any, **example_keywords: Any) -> Any:
     Raises:
         RuntimeError: The result on the examples differs from the model's by more than rounding.
     """
-    from vicino._optimize.model import Optimized  # noqa: PLC0415 (it imports torch)
+    from vicino._optimize.model import optimized  # noqa: PLC0415 (it imports torch)
 
-    return Optimized(model, example_inputs, example_keywords)
+    return optimized(model, example_inputs, example_keywords)

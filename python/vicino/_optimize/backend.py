@@ -11,12 +11,11 @@ from torch.fx import GraphModule
 
 from vicino._optimize.programs import MOST_PROGRAMS, Programs
 from vicino._optimize.replay import CAPTURING
-from vicino._optimize.state import version_of
+from vicino._optimize.state import TRACING, version_of
 
 
 def is_weight(value: Any) -> bool:
-    """Dynamo marks a module's buffers."""
-    return isinstance(value, torch.nn.Parameter) or hasattr(value, "_dynamo_static_input_type")
+    return isinstance(value, torch.nn.Parameter) or TRACING.is_buffer(value)
 
 
 class Compiled:
@@ -66,4 +65,4 @@ class Compiled:
 
 
 def compile_graph(graph: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
-    return Compiled(graph, examples)
+    return graph if TRACING.missing else Compiled(graph, examples)

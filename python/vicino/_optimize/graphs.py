@@ -3,16 +3,17 @@
 import operator
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
-from torch.utils._pytree import tree_leaves
+
+from vicino._optimize.state import TRACING
+from vicino._private import flatten
 
 
 def name_of(node: Node) -> str:
     """As in "relu". Operators that are not torch's own keep their library's name."""
-    if isinstance(node.target, torch._ops.OpOverload):
-        return str(node.target._schema.name).removeprefix("aten::")
+    if isinstance(node.target, TRACING.operator_type):
+        return str(TRACING.schema_of(node.target).name).removeprefix("aten::")
     if node.op == "call_function":
         return str(getattr(node.target, "__name__", node.target))
     return str(node.op)
@@ -24,7 +25,7 @@ def has_tag(node: Node, *tags: Any) -> bool:
 
 def arguments_of(node: Any) -> dict[str, Any]:
     """An operator's, by name and with their defaults."""
-    schema = node.target._schema.arguments
+    schema = TRACING.schema_of(node.target).arguments
     given = dict(zip((argument.name for argument in schema), node.args, strict=False))
     return {**{one.name: one.default_value for one in schema}, **given, **node.kwargs}
 
@@ -35,7 +36,7 @@ def value_of(node: Node) -> Any:
 
 
 def tensors_of(node: Node) -> list[Tensor]:
-    return [value for value in tree_leaves(value_of(node)) if isinstance(value, Tensor)]
+    return [value for value in flatten(value_of(node))[0] if isinstance(value, Tensor)]
 
 
 def is_static(tensor: Tensor) -> bool:

@@ -17,6 +17,7 @@ from vicino._optimize.graphs import (
 )
 from vicino._optimize.layers import Convolution, MaxPool, new_image
 from vicino._optimize.nesting import NotCaptured
+from vicino._optimize.state import TRACING
 
 # Beside the pointwise ones, these give the same values from any strides. Every other operator gets
 # its inputs as the model laid them out.
@@ -50,7 +51,7 @@ def keep_layouts(module: GraphModule) -> None:
         moved = [source for source in node.all_input_nodes if source.meta.get("moved")]
         if moved and node.target in (
             torch.ops.aten.view.default,
-            torch.ops.aten._unsafe_view.default,
+            TRACING.unsafe_view,
         ):
             node.target = torch.ops.aten.reshape.default
         if layer is not None:

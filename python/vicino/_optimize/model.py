@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import Module
-from torch.nn.modules import module as everyones
 
 from vicino._optimize.nesting import NotCaptured, flatten, unflatten
 from vicino._optimize.programs import Differs, Programs, copy_like
-from vicino._optimize.state import HOOKS, Snapshot, copy_of
+from vicino._optimize.state import TRACING, Snapshot, copy_of
 from vicino._pointnet import FeaturePropagation, SetAbstraction
+from vicino._private import FORWARD_HOOKS, has_hook
 from vicino.compat.spconv.pytorch._window import Windowed
 
 WORTH_A_PROGRAM = nn.Conv2d, nn.ConvTranspose2d, Windowed, SetAbstraction, FeaturePropagation
@@ -46,11 +46,11 @@ class Part:
         return copy.deepcopy(self.forward, known)
 
     def original(self) -> tuple[Any, Callable[[], bool]]:
-        inner = list(self.module.modules())[1:]
-        if any(getattr(one, name) for one in inner for name in HOOKS):
-            raise NotCaptured("a module in it has a hook")
-        if everyones._global_forward_hooks or everyones._global_forward_pre_hooks:
+        if has_hook(nn.Identity(), FORWARD_HOOKS):
             raise NotCaptured("all modules have a hook")
+        _, *inner = self.module.modules()
+        if any(has_hook(one, FORWARD_HOOKS) for one in inner):
+            raise NotCaptured("a module in it has a hook")
         if self.programs.are_all_refused():  # and so changes were not looked for
             self.snapshot = Snapshot(self.module)
         # Tracing leaves fakes wherever the code stores a tensor, so it gets a copy.
@@ -120,7 +120,7 @@ class Optimized(Module):
             )
         if not arguments and not keywords:
             raise TypeError("optimize needs example inputs, as in optimize(model, x)")
-        model = getattr(model, "_orig_mod", model)  # from torch.compile
+        model = TRACING.uncompiled(model)  # from torch.compile
         if isinstance(model, Optimized):
             model = model.parts[0].module
         if (name := next((n for n, m in model.named_modules() if m.training), None)) is not None:
@@ -139,7 +139,7 @@ class Optimized(Module):
         """Make the examples' programs, and leave the examples and the copy as they were."""
         before = Snapshot(own)
         buffers = [
-            (tensor, tensor._version, tensor.clone())
+            (tensor, TRACING.version_of(tensor), tensor.clone())
             for tensor in before.tensors
             if not isinstance(tensor, nn.Parameter)
         ]
@@ -161,7 +161,7 @@ class Optimized(Module):
             if isinstance(part, Part):
                 vars(module)["forward"] = part
         for tensor, version, values in buffers:
-            if tensor._version != version:
+            if TRACING.version_of(tensor) != version:
                 tensor.copy_(values)
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
@@ -202,6 +202,20 @@ class Optimized(Module):
         return "\n".join(lines)
 
 
+class Unchanged(Module):
+    """What `optimize` returns if this torch lacks something that rewriting needs."""
+
+    def __init__(self, model: Module) -> None:
+        super().__init__()
+        self.model = copy.deepcopy(model).requires_grad_(False)
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.model(*arguments, **keywords)
+
+    def extra_repr(self) -> str:
+        return f"it runs in torch, because this torch lacks {', '.join(TRACING.missing)}"
+
+
 def copied(inputs: Any) -> Any:
     tensors: list[Tensor] = []
     try:
@@ -209,3 +223,7 @@ def copied(inputs: Any) -> Any:
     except NotCaptured:
         return inputs
     return unflatten(form, [copy_like(tensor.detach()) for tensor in tensors])
+
+
+def optimized(model: Module, arguments: Any, keywords: Any) -> Module:
+    return Unchanged(model) if TRACING.missing else Optimized(model, arguments, keywords)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import SUPPORTED_NODES
 
+from vicino._optimize.state import TRACING
 from vicino.compat.spconv.pytorch._window import Pairs
 from vicino.compat.spconv.pytorch.core import SparseConvTensor
 
@@ -45,8 +45,8 @@ def flatten(value: Any, tensors: list[Tensor]) -> Any:
         return "sequence", kind, tuple(value)
     if kind in (tuple, list, torch.Size) or (isinstance(value, tuple) and hasattr(kind, "_make")):
         return "items", kind, tuple([flatten(item, tensors) for item in value])
-    if kind in SUPPORTED_NODES:
-        items, context = SUPPORTED_NODES[kind].flatten_fn(value)
+    if kind in TRACING.containers:
+        items, context = TRACING.containers[kind].flatten_fn(value)
         return "registered", kind, flatten((context, items), tensors)
     if kind is SparseConvTensor or (dataclasses.is_dataclass(kind) and hasattr(value, "__dict__")):
         return "object", kind, flatten(vars(value), tensors)
@@ -67,7 +67,7 @@ def unflatten(form: Any, tensors: list[Tensor]) -> Any:
         return getattr(kind, "_make", kind)([unflatten(item, tensors) for item in content])
     if way == "registered":
         context, items = unflatten(content, tensors)
-        return SUPPORTED_NODES[kind].unflatten_fn(items, context)
+        return TRACING.containers[kind].unflatten_fn(items, context)
     value = object.__new__(kind)
     vars(value).update(unflatten(content, tensors))
     return value

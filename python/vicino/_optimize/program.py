@@ -25,6 +25,7 @@ from vicino._optimize.layers import (
 )
 from vicino._optimize.nesting import NotCaptured, summary_of, unflatten
 from vicino._optimize.rows import FEWEST_SITES, allow_padding, output_sizes, varies
+from vicino._optimize.state import TRACING
 from vicino._optimize.trace import Input, Traced
 
 FEWEST_STEPS = 4  # that pay for a graph's copies of its inputs and outputs
@@ -182,7 +183,7 @@ class Program:
 
     def run(self, *arguments: Any) -> list[Tensor]:
         """The graph has the autocast's conversions in it already."""
-        with torch._C._DisableAutocast():
+        with TRACING.without_autocast():
             run: Any = self.module.forward
             if self.branches and torch.cuda.is_current_stream_capturing():
                 run = Branches(self.module, self.device).run

@@ -11,6 +11,7 @@ from vicino import _core
 from vicino._optimize.nesting import NotCaptured, flatten, summary_of, unflatten
 from vicino._optimize.program import Program, TooFewSites
 from vicino._optimize.replay import CAPTURING
+from vicino._optimize.state import TRACING
 from vicino._optimize.trace import HasSites, Input, trace
 from vicino._optimize.verify import difference
 
@@ -26,8 +27,9 @@ class Differs(RuntimeError):
 
 def convolutions_use_tf32() -> bool:
     """From torch 2.9 on, reading the older switch raises once anyone has set the newer."""
-    if hasattr(torch._C, "_get_fp32_precision_getter"):
-        return bool(torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32")
+    convolutions = getattr(torch.backends.cudnn, "conv", None)
+    if convolutions is not None:
+        return bool(convolutions.fp32_precision == "tf32")
     return bool(torch.backends.cudnn.allow_tf32)
 
 
@@ -42,7 +44,7 @@ def settings_for(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
 
 def copy_like(tensor: Tensor) -> Tensor:
     """With its gaps, unless elements overlap."""
-    if torch._debug_has_internal_overlap(tensor) == 1:
+    if TRACING.overlap_of(tensor) == 1:
         return tensor.clone()
     return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
 
@@ -134,7 +136,7 @@ class Programs:
 
         expected = result_of(in_torch)
         try:
-            with torch._C._DisableAutocast():
+            with TRACING.without_autocast():
                 program = Program(traced, inputs, settings_for(tensors)[-1])
             result_of(program.start_graph)
             result = result_of(program)

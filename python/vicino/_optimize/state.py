@@ -13,9 +13,12 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from vicino._private import FORWARD_HOOKS, MODULE_HOLDERS, Tracing
+
 CONTAINERS = dict, list, set, deque, tuple
-HOOKS = "_forward_hooks", "_forward_pre_hooks"
-HOLDERS = "_parameters", "_buffers", "_modules", *HOOKS
+HOLDERS = *MODULE_HOLDERS, *FORWARD_HOOKS
+TRACING = Tracing()
+version_of = TRACING.version_of
 TORCHS_OWN = frozenset(vars(Module())) - set(HOLDERS)
 
 
@@ -45,10 +48,6 @@ def is_plain_object(value: Any) -> bool:
 
 def items_of(container: Any) -> Any:
     return container.values() if isinstance(container, dict) else container
-
-
-def version_of(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
 
 
 class Snapshot:
@@ -93,7 +92,7 @@ def copy_of(module: Module, *, own_tensors: bool) -> Module:
     known: dict[int, Any] = {}
     parts = set(map(id, module.modules()))
     for part in module.modules():
-        for hook in chain(*(getattr(part, name).values() for name in HOOKS)):
+        for hook in chain(*(getattr(part, name).values() for name in FORWARD_HOOKS)):
             if id(getattr(hook, "__self__", None)) not in parts:
                 known[id(hook)] = hook
     for tensor in Snapshot(module).tensors:
@@ -105,7 +104,7 @@ def copy_of(module: Module, *, own_tensors: bool) -> Module:
         own = copy.deepcopy(module, known)
     # A GraphModule's copy loses them.
     for theirs, ours in zip(module.modules(), own.modules(), strict=False):
-        for name in (*HOOKS, *(f"{name}_with_kwargs" for name in HOOKS)):
+        for name in (*FORWARD_HOOKS, *(f"{name}_with_kwargs" for name in FORWARD_HOOKS)):
             if not getattr(ours, name):
                 getattr(ours, name).update(getattr(theirs, name))
     return own

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
@@ -18,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from vicino._optimize.graphs import arguments_of, is_static, name_of
 from vicino._optimize.nesting import NotCaptured, flatten, summary_of, unflatten
 from vicino._optimize.rows import FEWEST_SITES, FINDS_SITES, READS_SITES
+from vicino._optimize.state import TRACING
 
 
 class Input(NamedTuple):
@@ -45,22 +44,22 @@ class Sites(TorchFunctionMode):
         self.expected = expected
 
     def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = func._schema.name if isinstance(func, torch._ops.OpOverload) else None
+        name = TRACING.schema_of(func).name if isinstance(func, TRACING.operator_type) else None
         if name in READS_SITES and not self.expected:
             raise HasSites
         result = func(*args, **(kwargs or {}))
         if name in FINDS_SITES and not is_static(result[0]):
-            torch._check(result[0].shape[0] >= FEWEST_SITES)
+            TRACING.assume(result[0].shape[0] >= FEWEST_SITES)
         return result
 
 
 def changes_a_tensor(node: Node) -> bool:
-    if not isinstance(node.target, torch._ops.OpOverload):
+    if not isinstance(node.target, TRACING.operator_type):
         return False
     # A norm's schema does not say that it moves its running statistics.
     given = arguments_of(node)
     moves_statistics = given.get("training") and given.get("running_mean") is not None
-    return bool(node.target._schema.is_mutable or moves_statistics)
+    return bool(TRACING.schema_of(node.target).is_mutable or moves_statistics)
 
 
 def fakes_of(inputs: Sequence[Input], sizes: ShapeEnv) -> list[Tensor]:
@@ -70,7 +69,7 @@ def fakes_of(inputs: Sequence[Input], sizes: ShapeEnv) -> list[Tensor]:
             # Unbacked, so that Python code which depends on it fails, and is not frozen.
             with sizes.ignore_fresh_unbacked_symbols():
                 counts[shape[0]] = sizes.create_unbacked_symint()
-            torch._check(counts[shape[0]] >= FEWEST_SITES)
+            TRACING.assume(counts[shape[0]] >= FEWEST_SITES)
     return [
         torch.empty_strided([counts.get(n, n) for n in shape], strides, dtype=dtype, device=device)
         for shape, strides, dtype, device in inputs
@@ -111,9 +110,9 @@ def trace(
         return tensors[len(given) :]
 
     sizes = ShapeEnv()
-    mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=sizes, static_shapes=True)
+    mode = TRACING.fake_mode(allow_non_fake_inputs=True, shape_env=sizes, static_shapes=True)
     # Varying sizes need it, but it also takes upsampling apart into slower steps.
-    dispatcher = enable_python_dispatcher if has_rows else nullcontext
+    dispatcher = TRACING.python_dispatcher if has_rows else nullcontext
     # Autocast would keep the fakes that it converts.
     caches = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
@@ -122,7 +121,7 @@ def trace(
             with Sites(has_rows):
                 module = make_fx(flat)(*fakes_of(inputs, sizes))
             if any(map(changes_a_tensor, module.graph.nodes)):
-                with torch._C._DisableAutocast(), Sites(has_rows):
+                with TRACING.without_autocast(), Sites(has_rows):
                     module = make_fx(without_changes(module))(*fakes_of(inputs, sizes))
     except (NotCaptured, HasSites):
         raise

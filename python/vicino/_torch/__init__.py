@@ -16,6 +16,8 @@ for front in (
     conv.conv2d,
     conv.conv_transpose2d,
     mlp.grouped_mlp,
+    voxels.voxelize,
+    voxels.window_sites,
     voxels.voxel_pool,
     voxels.sparse_conv,
 ):

@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _functorch
 from torch.autograd import forward_ad
 
-from vicino import _core
+from vicino import _core, _private
 from vicino._watch import is_traced
 
 LIBRARY = torch.library.Library("vicino", "DEF")  # type: ignore[no-untyped-call]
+VERSION = _core.version
 TABLES = "point_lengths", "query_lengths", "point_offsets", "query_offsets"
 
 Named = dict[str, Any]  # arguments, results or gradients
@@ -23,7 +23,9 @@ def transforms() -> set[str]:
     """Those of torch.func that are at work: "Grad", "Jvp", "Vmap" and "Functionalize"."""
     if torch.compiler.is_dynamo_compiling():
         return set()
-    return {level.key().name for level in _functorch.get_interpreter_stack() or ()}
+    if _private.transform_stack is None:
+        return {"Grad", "Unknown"} if _private.any_transform() else set()
+    return {level.key().name for level in _private.transform_stack() or ()}
 
 
 def needs_gradient(tensor: Any) -> bool:
@@ -62,11 +64,18 @@ class Operator:
 
         listed = ", ".join(f"{parameter.torch_type} {parameter.name}" for parameter in parameters)
         library: Any = LIBRARY
-        library.define(f"{name}({listed}) -> ({', '.join(['Tensor'] * len(self.outputs))})")
+        library.define(
+            f"{name}({listed}, str version) -> ({', '.join(['Tensor'] * len(self.outputs))})"
+        )
         library.impl(name, self.kernel(core.run), "CompositeExplicitAutograd")
-        # torch.library.register_autograd would drop a tangent without a word.
-        library.impl(name, self.at_autograd, "Autograd")
         self.op = getattr(torch.ops.vicino, name).default
+        if _private.below_autograd is not None:
+            # torch.library.register_autograd would drop a tangent in a graph without a word.
+            library.impl(name, self.at_autograd, "Autograd")
+        elif not self.discrete:
+            torch.library.register_autograd(
+                self.op, self.differentiate, setup_context=self.save, lib=LIBRARY
+            )
         torch.library.register_fake(self.op, self.kernel(core.fake), lib=LIBRARY)
 
         self.eager = self.function(forward=self.saving(core.run))
@@ -80,7 +89,7 @@ class Operator:
                 raise TypeError(f"{self.name} has no argument {name}")
         if tables is not None:
             named = {**named, **named_tables(tables)}
-        return self.on({**dict(zip(self.names, leading, strict=False)), **named})
+        return self.on({**dict(zip(self.names[: len(leading)], leading, strict=True)), **named})
 
     def on(self, named: Mapping[str, Any], **changes: Any) -> Any:
         """Call it on those of `named` that it takes, such as the arguments of another operator."""
@@ -89,6 +98,8 @@ class Operator:
             return self.core.run(*arguments) if self.discrete else self.eager.apply(*arguments)
         if not self.discrete and transforms() & {"Grad", "Jvp"}:
             return self.transformable.apply(*arguments)
+        if _private.below_autograd is None and not torch.compiler.is_dynamo_compiling():
+            self.check_tangents(arguments)
         return self.forward(*arguments)
 
     def arguments(self, named: Mapping[str, Any]) -> list[Any]:
@@ -120,7 +131,8 @@ class Operator:
     def kernel(self, run: Callable[..., Any]) -> Callable[..., Any]:
         def with_all_results(*arguments: Any) -> Any:
             """A torch operator always has all its results. Those not asked for are empty."""
-            output = run(*arguments)
+            *given, _version = arguments
+            output = run(*given)
             if len(self.outputs) == 1:
                 return output
             first, *others = output
@@ -142,19 +154,25 @@ class Operator:
         return forward
 
     def forward(self, *arguments: Any) -> Any:
-        return self.op(*arguments)
+        """The version is in the graph, so torch.compile's caches never serve an old gradient."""
+        return self.op(*arguments, VERSION)
 
     def below_autograd(self, *arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
+        with _private.below_autograd():
             return self.op(*arguments)
 
-    def at_autograd(self, *arguments: Any) -> Any:
+    def check_tangents(self, arguments: Sequence[Any]) -> list[Tensor]:
+        """Return the tensors that could have one."""
         tensors = [] if self.discrete else [a for a in arguments if isinstance(a, Tensor)]
         if any(map(has_tangent, tensors)):
             self.refuse_tangent()
+        return tensors
+
+    def at_autograd(self, *arguments: Any) -> Any:
+        tensors = self.check_tangents(arguments)
         if not torch.is_grad_enabled() or not any(tensor.requires_grad for tensor in tensors):
             return self.below_autograd(*arguments)
-        if transforms():
+        if transforms() and "Unknown" not in transforms():
             raise NotImplementedError(
                 f"torch.func cannot differentiate vicino::{self.name} in a compiled or exported "
                 "graph; apply it to the eager function"
@@ -177,7 +195,7 @@ class Operator:
         ctx.tensor_names, ctx.others = list(tensors), kept | dict.fromkeys(tensors)
 
     def differentiate(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        wanted = list(zip(self.names, ctx.needs_input_grad, strict=False))
+        wanted = list(zip([*self.names, "version"], ctx.needs_input_grad, strict=False))
         found: Named = {}
         if any(gradient is not None for gradient in gradients):
             kept = ctx.others | dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True))

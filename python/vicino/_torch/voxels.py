@@ -4,7 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from vicino import _private
 from vicino._torch.conv import with_epilogue
 from vicino._torch.operator import OPERATORS, Named, needs_gradient, without
 from vicino._torch.points import EXTREMES, group
@@ -13,6 +15,29 @@ PADDING_ROW = -2  # in a kernel map's table
 
 pool = OPERATORS["voxel_pool"]
 convolution, weight_gradient = OPERATORS["sparse_conv"], OPERATORS["sparse_weight_gradient"]
+
+
+def never_empty(sites: Tensor, options: Named) -> Tensor:
+    """In an exported program, a frame without sites gets one row of padding.
+
+    torch cannot export a batch norm on rows whose number might be 0. Under Dynamo, some versions
+    of torch say that they export when they only compile.
+    """
+    counted = options.get("capacity") is None
+    if not counted or torch.compiler.is_dynamo_compiling() or not _private.is_exporting():
+        return sites
+    rows = sites.shape[0]
+    return pad(sites, (0, 0, 0, torch.sym_max(rows, 1) - rows), value=-1)  # type: ignore[no-untyped-call]
+
+
+def voxelize(points: Tensor, **options: Any) -> Any:
+    sites, needed, voxel_of_point = OPERATORS["voxelize"](points, **options)
+    return never_empty(sites, options), needed, voxel_of_point
+
+
+def window_sites(inputs: Tensor, **options: Any) -> Any:
+    sites, needed = OPERATORS["window_sites"](inputs, **options)
+    return never_empty(sites, options), needed
 
 
 def voxel_pool(features: Tensor, voxel_of_point: Tensor, **options: Any) -> Any:

@@ -6,6 +6,7 @@ Callers wrap these in autograd functions, whose results must be no views.
 import torch
 from torch import Tensor
 
+from vicino import _private
 from vicino.compat import _calls, pointnet2_utils
 from vicino.compat._coordinates import check_clouds
 
@@ -59,7 +60,7 @@ def three_nn(unknown: Tensor, known: Tensor) -> list[Tensor]:
 
 def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     sums = pointnet2_utils.three_interpolate(features, idx, weight)
-    return sums if sums._base is None else sums.clone(memory_format=torch.contiguous_format)
+    return sums.clone(memory_format=torch.contiguous_format) if _private.may_be_view(sums) else sums
 
 
 def three_interpolate_grad(grad: Tensor, idx: Tensor, weight: Tensor, m: int) -> Tensor:

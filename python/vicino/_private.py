@@ -1,0 +1,160 @@
+"""Every private name of torch's that Vicino uses, with what happens if torch no longer has it.
+
+A missing one costs speed, and never a result. A call on NumPy arrays does not import this module.
+"""
+
+import pkgutil
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+USED: list[str] = []  # the names that were looked up
+
+
+def find(name: str, otherwise: Any = None) -> Any:
+    USED.append(name)
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        return otherwise
+
+
+def assume_so() -> bool:
+    return True
+
+
+# The bindings ask these whether a tracer is at work. If one is missing, every call is taken for
+# traced, and goes through torch's dispatcher.
+dispatch_modes = find("torch._C._len_torch_dispatch_stack", assume_so)
+function_modes = find("torch._C._is_torch_function_mode_enabled", assume_so)
+early_modes = find("torch._ops._len_torch_dispatch_stack_pre_dispatch", assume_so)
+any_transform = find("torch._C._are_functorch_transforms_active", assume_so)
+jit_tracing = find("torch._C._is_tracing", torch.jit.is_tracing)  # type: ignore[attr-defined]
+# The module, since the value changes: it is -1 outside forward-mode differentiation.
+dual_level = "torch.autograd.forward_ad._current_level"
+forward_ad = None if find(dual_level) is None else torch.autograd.forward_ad
+
+is_exporting = find("torch.compiler.is_exporting", lambda: False)  # public, from torch 2.7 on
+
+# Quicker forms of public functions. Without an allocator, the bindings call new_empty_strided.
+empty_on_cpu = find("torch._C._dynamo.guards._empty_strided_cpu")
+empty_on_gpu = find("torch._C._dynamo.guards._empty_strided_cuda")
+current_gpu = find("torch._C._cuda_getDevice", torch.cuda.current_device)
+current_stream = find(
+    "torch._C._cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
+)
+set_deterministic = find(
+    "torch._C._set_deterministic_algorithms", torch.use_deterministic_algorithms
+)
+
+
+def one_by_one(method: Callable[..., Any]) -> Callable[..., None]:
+    def call(tensors: Sequence[Tensor], others: Any, *rest: Any) -> None:
+        for number, tensor in enumerate(tensors):
+            method(tensor, others[number] if isinstance(others, list) else others, *rest)
+
+    return call
+
+
+lerp_each = find("torch._foreach_lerp_", one_by_one(Tensor.lerp_))
+add_each = find("torch._foreach_add_", one_by_one(Tensor.add_))
+
+# Without these, torch.func is always taken to be at work, and an operator's gradient is registered
+# by torch.library.register_autograd.
+transform_stack = find("torch._C._functorch.get_interpreter_stack")
+below_autograd = find("torch._C._AutoDispatchBelowAutograd")
+
+# Without these, the checker keeps only the older, coarser switches apart.
+get_precision = find("torch._C._get_fp32_precision_getter")
+set_precision = find("torch._C._set_fp32_precision_setter")
+
+# Without these, every module is taken to have a hook, and so is called as it stands.
+FORWARD_HOOKS = "_forward_hooks", "_forward_pre_hooks"
+HOOKS = *FORWARD_HOOKS, "_backward_hooks", "_backward_pre_hooks"
+everyones_hooks = {name: find(f"torch.nn.modules.module._global{name}") for name in HOOKS}
+sees_hooks = all(everyones_hooks[name] is not None and hasattr(Module(), name) for name in HOOKS)
+MODULE_HOLDERS = "_parameters", "_buffers", "_modules"
+
+
+def has_hook(module: Module, kinds: Sequence[str] = HOOKS) -> bool:
+    """One of its own, or one that all modules have."""
+    found = not sees_hooks
+    for kind in kinds:
+        found = found or bool(getattr(module, kind)) or bool(everyones_hooks[kind])
+    return found
+
+
+def may_be_view(tensor: Tensor) -> bool:
+    return getattr(tensor, "_base", tensor) is not None
+
+
+pytree = find("torch.utils._pytree")
+
+
+def flatten(tree: Any) -> tuple[list[Any], Any]:
+    """The leaves of nested containers, and a form that `unflatten` takes.
+
+    Without torch's own, only tuples, lists and dicts count as containers.
+    """
+    if hasattr(pytree, "tree_flatten") and hasattr(pytree, "tree_unflatten"):
+        return pytree.tree_flatten(tree)  # type: ignore[no-any-return]
+    if not isinstance(tree, (tuple, list, dict)):
+        return [tree], None
+    keys = list(tree) if isinstance(tree, dict) else None
+    parts = [flatten(item) for item in (tree.values() if isinstance(tree, dict) else tree)]
+    forms = [(len(leaves), form) for leaves, form in parts]
+    return [leaf for leaves, _ in parts for leaf in leaves], (type(tree), keys, forms)
+
+
+def unflatten(leaves: Sequence[Any], form: Any) -> Any:
+    if form is None:
+        return leaves[0]
+    if not isinstance(form, tuple):
+        return pytree.tree_unflatten(leaves, form)
+    (kind, keys, forms), items = form, []
+    for count, inner in forms:
+        items.append(unflatten(leaves[:count], inner))
+        leaves = leaves[count:]
+    return getattr(kind, "_make", kind)(items if keys is None else zip(keys, items, strict=True))
+
+
+class Tracing:
+    """What `optimize` needs to rewrite a model. If any is missing, the model runs as it is."""
+
+    def __init__(self) -> None:
+        first = len(USED)
+        self.operator_type = find("torch._ops.OpOverload")
+        self.fake_mode = find("torch._subclasses.fake_tensor.FakeTensorMode")
+        self.python_dispatcher = find("torch._dispatch.python.enable_python_dispatcher")
+        self.without_autocast = find("torch._C._DisableAutocast")
+        self.assume = find("torch._check")
+        self.overlap_of = find("torch._debug_has_internal_overlap")
+        self.containers = find("torch.utils._pytree.SUPPORTED_NODES")
+        self.unsafe_view = find("torch.ops.aten._unsafe_view.default")
+        self.has_schemas = find("torch.ops.aten.add.Tensor._schema")
+        self.has_versions = find("torch.Tensor._version")
+        found = zip(USED[first:], vars(self).values(), strict=False)
+        self.missing = [name for name, value in list(found) if value is None]
+        if not sees_hooks or not all(hasattr(Module(), name) for name in MODULE_HOLDERS):
+            self.missing.append("a module's hooks and parameters")
+
+    @staticmethod
+    def schema_of(operator: Any) -> Any:
+        return operator._schema
+
+    @staticmethod
+    def version_of(tensor: Tensor) -> int:
+        """How often it has been written."""
+        return 0 if tensor.is_inference() else tensor._version
+
+    @staticmethod
+    def uncompiled(model: Module) -> Module:
+        return getattr(model, "_orig_mod", model)
+
+    @staticmethod
+    def is_buffer(value: Any) -> bool:
+        """Dynamo marks a module's buffers. An unmarked one counts as an input, which is slower."""
+        return hasattr(value, "_dynamo_static_input_type")
