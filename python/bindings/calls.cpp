@@ -58,7 +58,7 @@ nb::list configs_of(const ConvCall& self, std::optional<int> arch) {
 nb::object chosen_config(const ConvCall& self) {
   const ops::Conv2d& call = self.call;
   if (!call.device.is_cuda() || call.is_idle()) return nb::none();
-  return to_python(conv::chosen_plan(call.problem, cuda::gpu(call.device)).config);
+  return to_python(conv::chosen_plan(call.problem, limits_of(cuda::gpu(call.device))).config);
 }
 
 // Multiplications and additions.

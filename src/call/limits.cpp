@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/environment.hpp"
+#include "call/tunings.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/gpu.hpp"
 
@@ -71,6 +72,7 @@ Limits limits_of(const cuda::Gpu& gpu) {
   cuda::check_supported(gpu);
   Limits limits = typical(gpu.code_path);
   limits.multiprocessors = gpu.multiprocessors;
+  limits.tunings = &Tunings::of(gpu);
   if (gpu.code_path == gpu.arch || gpu.shared_bytes < limits.shared_bytes) {
     limits.shared_bytes = gpu.shared_bytes;
   }

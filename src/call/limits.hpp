@@ -16,12 +16,17 @@ namespace vicino {
 // "tile 128x64x32 with 3 stages and 128 threads"
 std::ostream& operator<<(std::ostream& out, const TileConfig& tile);
 
+class Tunings;
+
 struct Limits {
   int arch;  // 90 for sm_90
   int multiprocessors;
   int shared_bytes;  // a block
   int fma_rate;      // multiply-adds in one cycle of a multiprocessor
   int mma_rate;      // the same for float16 on tensor cores, through mma
+  const Tunings* tunings =
+      nullptr;  // of a real GPU; without them, planners take their own best guess
+  const Limits* recording_on = nullptr;  // for a bundle: those of the GPU that the program runs on
 
   bool has_async_copies() const { return arch >= 80; }
   bool has_mma(kernels::Type type) const {

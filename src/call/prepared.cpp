@@ -16,7 +16,11 @@ namespace {
 void note_for_bundle(const Operator& call) {
   static const std::filesystem::path folder = environment("VICINO_RECORD");
   if (folder.empty()) return;
-  for (const Prepared& prepared : call.every_plan(limits_of(std::stoi(folder.filename())))) {
+  Limits limits = limits_of(std::stoi(folder.filename()));
+  std::optional<Limits> running;
+  if (call.device.is_cuda() && cuda::has_driver())
+    limits.recording_on = &running.emplace(limits_of(cuda::gpu(call.device)));
+  for (const Prepared& prepared : call.every_plan(limits)) {
     for (const Launch* launch : prepared.launches()) {
       const std::string& source = launch->kernel.module.program.source;
       const std::filesystem::path file = folder / checksum(source);

@@ -2,9 +2,9 @@
 #include <fstream>
 #include <set>
 
+#include "call/tunings.hpp"
 #include "conv_case.hpp"
 #include "cuda/disk_cache.hpp"
-#include "tune/records.hpp"
 
 namespace vicino::test {
 namespace {
@@ -189,7 +189,7 @@ TEST(TuningRecord, Version1KeepsOpening) {
   std::filesystem::create_directory(cache.path / "tuning");
   std::ofstream(cache.path / "tuning/3dc94a19365b10ec")
       << "vicino tuning 1\n3\nkey\n3bd9dc83c32ed77a\nhalo 256 128 64 4 320\n197.1 us\n";
-  EXPECT_EQ(tune::read_record("key"), (tune::Record{"halo", {256, 128, 64, 4, 320}}));
+  EXPECT_EQ(read_record("key"), (TuningRecord{"halo", {256, 128, 64, 4, 320}}));
   EXPECT_TRUE(
       key_of({}).ends_with("\nconv2d 0 1 16 16 0 0 0 1 3 1 1 3 1 1 2 9 11 7 9 0 0 "
                            "1584 1 176 16 0 144 1 48 16 0 0 0 0 0 0"));
@@ -198,14 +198,14 @@ TEST(TuningRecord, Version1KeepsOpening) {
 TEST(TuningRecord, WhatCannotBeReadIsAMiss) {
   const TemporaryFolder cache;
   const Setting setting("VICINO_CACHE_DIR", cache.path);
-  const tune::Record config{"mma", {64, 32, 32, 3, 128}};
-  ASSERT_TRUE(tune::write_record("key", config, 12.5));
-  EXPECT_EQ(tune::read_record("key"), config);
-  EXPECT_FALSE(tune::read_record("other"));
+  const TuningRecord config{"mma", {64, 32, 32, 3, 128}};
+  ASSERT_TRUE(write_record("key", config, 12.5));
+  EXPECT_EQ(read_record("key"), config);
+  EXPECT_FALSE(read_record("other"));
   cuda::Shelf{cache.path, "tuning", 2}.write("key", "mma 64 32 32 3 128");
-  EXPECT_FALSE(tune::read_record("key"));
+  EXPECT_FALSE(read_record("key"));
   cuda::Shelf{cache.path, "tuning", 1}.write("key", "mma 64");
-  EXPECT_FALSE(tune::read_record("key"));
+  EXPECT_FALSE(read_record("key"));
 }
 
 }  // namespace

@@ -58,7 +58,7 @@ TEST(GpuTuner, NeverChoosesAWrongCandidate) {
     EXPECT_EQ(std::pair(trial.verdict, trial.problem), expected.at(trial.config.stages - 1));
   }
   EXPECT_TRUE(tuning.stored);
-  EXPECT_EQ(conv::chosen_plan(problem, gpu).config.stages, 1);
+  EXPECT_EQ(conv::chosen_plan(problem, limits_of(gpu)).config.stages, 1);
   EXPECT_TRUE(fails_with(Error::Kind::runtime, "no candidate was right", [&] {
     conv::tune_plans(checked, std::span(plans).subspan(1), gpu, launch, {});
   }));

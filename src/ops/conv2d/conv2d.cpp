@@ -50,8 +50,7 @@ void ops::Conv2d::on_cpu(Buffers& buffers) const {
 }
 
 Prepared ops::Conv2d::plan(const Limits& limits) const {
-  return (config ? conv::plan_conv(problem, *config, limits)
-                 : conv::chosen_plan(problem, cuda::gpu(device)))
+  return (config ? conv::plan_conv(problem, *config, limits) : conv::chosen_plan(problem, limits))
       .launches(problem, limits, blank());
 }
 
@@ -67,9 +66,8 @@ std::vector<Prepared> conv::plans_for_bundles(const ConvProblem& problem, const 
     return std::holds_alternative<kernels::TiledConv>(plan.kernel);
   });
   if (tiled != ranked.end()) plans.push_back(tiled->launches(problem, limits, {}));
-  if (!problem.device.is_cuda()) return plans;
-  const auto same =
-      try_plan(problem, chosen_plan(problem, cuda::gpu(problem.device)).config, limits);
+  if (limits.recording_on == nullptr) return plans;
+  const auto same = try_plan(problem, chosen_plan(problem, *limits.recording_on).config, limits);
   if (const auto* plan = std::get_if<ConvPlan>(&same))
     plans.push_back(plan->launches(problem, limits, {}));
   return plans;

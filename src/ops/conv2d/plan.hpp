@@ -82,7 +82,7 @@ std::vector<Prepared> plans_for_bundles(const ConvProblem& problem, const Limits
 bool has_runs_of(const kernels::Image& image, kernels::Type type, int bytes);
 
 // The tuned plan, or else the first. It reads the disk at a problem's first call, and never tunes.
-ConvPlan chosen_plan(const ConvProblem& problem, const cuda::Gpu& gpu);
+ConvPlan chosen_plan(const ConvProblem& problem, const Limits& limits);
 
 // Everything that a timing depends on, beside the machine.
 std::string record_key(const ConvProblem& problem);

@@ -127,7 +127,7 @@ Prepared ops::ConvTranspose2d::plan(const Limits& limits) const {
   Prepared call = blank();
   bool x_is_packed = false;
   for (const ConvProblem& part : parts(true)) {
-    const conv::ConvPlan plan = conv::chosen_plan(part, cuda::gpu(device));
+    const conv::ConvPlan plan = conv::chosen_plan(part, limits);
     call = plan.launches(part, limits, std::move(call), x_is_packed);
     if (plan.packs()) x_is_packed = plan.packing.x;
   }

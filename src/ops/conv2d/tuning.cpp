@@ -2,10 +2,10 @@
 #include <bit>
 #include <map>
 
+#include "call/tunings.hpp"
 #include "ops/conv2d/plan.hpp"
 #include "tune/bench.hpp"
 #include "tune/compare_params.hpp"
-#include "tune/records.hpp"
 
 namespace vicino::conv {
 namespace {
@@ -48,11 +48,10 @@ const std::string& kernel_stamp() {
 }
 
 std::mutex chosen_mutex;
-std::map<std::pair<const cuda::Gpu*, Signature>, ConvPlan> chosen;
+std::map<std::pair<const Tunings*, Signature>, ConvPlan> chosen;
 
-ConvPlan first_choice(const ConvProblem& problem, const cuda::Gpu& gpu) {
-  const Limits limits = limits_of(gpu);
-  const cuda::Bundle* bundle = cuda::usable_bundle(gpu);
+ConvPlan first_choice(const ConvProblem& problem, const Limits& limits) {
+  const cuda::Bundle* bundle = limits.tunings->bundle();
   const auto at_hand = [&](const ConvPlan& plan) {
     return bundle == nullptr || std::ranges::all_of(plan.launches(problem, limits, {}).launches(),
                                                     [&](const Launch* launch) {
@@ -60,7 +59,7 @@ ConvPlan first_choice(const ConvProblem& problem, const cuda::Gpu& gpu) {
                                                           launch->kernel.module.program.source));
                                                     });
   };
-  if (const auto record = tune::read_record(tune::machine_of(gpu) + record_key(problem))) {
+  if (const auto record = read_record(limits.tunings->machine() + record_key(problem))) {
     const auto loop = std::ranges::find(conv_loop_names, record->method) - conv_loop_names.begin();
     const auto [m, n, k, stages, threads] = record->tile;
     const PlanOrReason tuned =
@@ -155,11 +154,12 @@ std::string record_key(const ConvProblem& problem) {
   return key;
 }
 
-ConvPlan chosen_plan(const ConvProblem& problem, const cuda::Gpu& gpu) {
-  const std::pair key(&gpu, signature_of(problem));
+ConvPlan chosen_plan(const ConvProblem& problem, const Limits& limits) {
+  if (limits.tunings == nullptr) return ranked_plans(problem, limits).front();
+  const std::pair key(limits.tunings, signature_of(problem));
   const std::lock_guard lock(chosen_mutex);
   auto found = chosen.find(key);
-  if (found == chosen.end()) found = chosen.emplace(key, first_choice(problem, gpu)).first;
+  if (found == chosen.end()) found = chosen.emplace(key, first_choice(problem, limits)).first;
   return found->second;
 }
 
@@ -182,11 +182,12 @@ ConvTuning tune_plans(
   }
   const auto [m, n, k, stages, threads, loop] = best.config;
   const std::lock_guard lock(chosen_mutex);
-  chosen.insert_or_assign({&gpu, signature_of(call.problem)}, plans[outcomes.front().candidate]);
-  tuning.stored = tune::write_record(
-      tune::machine_of(gpu) + record_key(call.problem),
-      {conv_loop_names.at(static_cast<std::size_t>(loop)), {m, n, k, stages, threads}},
-      best.microseconds);
+  chosen.insert_or_assign({&Tunings::of(gpu), signature_of(call.problem)},
+                          plans[outcomes.front().candidate]);
+  tuning.stored =
+      write_record(Tunings::of(gpu).machine() + record_key(call.problem),
+                   {conv_loop_names.at(static_cast<std::size_t>(loop)), {m, n, k, stages, threads}},
+                   best.microseconds);
   return tuning;
 }
 

@@ -3,9 +3,9 @@
 #include <bit>
 #include <cmath>
 
+#include "call/tunings.hpp"
 #include "cuda/compiler.hpp"
 #include "tune/bench.hpp"
-#include "tune/records.hpp"
 
 namespace vicino {
 namespace {
@@ -90,7 +90,7 @@ struct Kernel::Data {
 
   std::string record_key(const KernelCall& call, const cuda::Gpu& gpu) const {
     std::string key =
-        tune::machine_of(gpu) +
+        Tunings::of(gpu).machine() +
         cuda::stamped(source.program({kernel_type(source.dtype), {}, 1, 1, 1, 1, 1}).source);
     for (const std::int64_t size : size_class(call)) key += concat(' ', size);
     return key;
@@ -101,7 +101,7 @@ struct Kernel::Data {
     const std::pair key(&gpu, size_class(call));
     const std::lock_guard lock(mutex);
     if (const auto found = winners.find(key); found != winners.end()) return found->second;
-    const auto record = tune::read_record(record_key(call, gpu));
+    const auto record = read_record(record_key(call, gpu));
     return winners[key] =
                record ? record->tile : TileConfig{128, 128, 64 / size_of(source.dtype), 3, 256};
   }
@@ -202,7 +202,7 @@ TileTuning Kernel::tune(const KernelCall& call, const std::vector<TileConfig>& t
   const std::lock_guard lock(data_->mutex);
   data_->winners[{&gpu, size_class(call)}] = best.config;
   tuning.stored =
-      tune::write_record(data_->record_key(call, gpu), {"tile", best.config}, best.microseconds);
+      write_record(data_->record_key(call, gpu), {"tile", best.config}, best.microseconds);
   return tuning;
 }
 

@@ -108,10 +108,8 @@ bool ops::SparseConv::has_few_rows(const Limits& limits) const {
 // Both of a layer's kernels are loaded at its first call, so that no later frame causes a compile.
 Prepared ops::SparseConv::plan(const Limits& limits) const {
   const bool few_rows = has_few_rows(limits);
-  if (!cuda::has_driver()) return plan_as(sparse_tiles(layer, limits, few_rows).front(), limits);
-  const cuda::Gpu& gpu = cuda::gpu(device);
-  Prepared call = plan_as(chosen_tile(layer, gpu, few_rows), limits);
-  call.standby = &module_of({layer, chosen_tile(layer, gpu, !few_rows)}, limits);
+  Prepared call = plan_as(chosen_tile(layer, limits, few_rows), limits);
+  call.standby = &module_of({layer, chosen_tile(layer, limits, !few_rows)}, limits);
   return call;
 }
 

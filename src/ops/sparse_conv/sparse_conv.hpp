@@ -109,7 +109,7 @@ std::vector<kernels::Tile> sparse_tiles(const kernels::SparseLayer& layer, const
                                         bool few_rows);
 
 // The tuned one, if there is one.
-kernels::Tile chosen_tile(const kernels::SparseLayer& layer, const cuda::Gpu& gpu, bool few_rows);
+kernels::Tile chosen_tile(const kernels::SparseLayer& layer, const Limits& limits, bool few_rows);
 
 kernels::Tile weight_gradient_tile(const kernels::SparseLayer& layer, const Limits& limits);
 

@@ -1,30 +1,30 @@
 // Tuning a sparse layer, and which tile it gets otherwise.
 #include <map>
 
+#include "call/tunings.hpp"
 #include "conv/plain.hpp"
 #include "ops/sparse_conv/sparse_conv.hpp"
 #include "tune/bench.hpp"
 #include "tune/compare_params.hpp"
-#include "tune/records.hpp"
 
 namespace vicino {
 namespace {
 
 using namespace kernels;
 
-using Key = std::tuple<const cuda::Gpu*, Type, int, int, int, bool>;
+using Key = std::tuple<const Tunings*, Type, int, int, int, bool>;
 
 std::mutex chosen_mutex;
 std::map<Key, Tile> chosen;
 
 // The epilogue makes little difference, so a layer has one tuning for all.
-Key key_of(const SparseLayer& layer, const cuda::Gpu& gpu, bool few_rows) {
-  return {&gpu, layer.type, layer.channels, layer.filters, layer.taps, few_rows};
+Key key_of(const SparseLayer& layer, const Limits& limits, bool few_rows) {
+  return {limits.tunings, layer.type, layer.channels, layer.filters, layer.taps, few_rows};
 }
 
 std::string record_key(const Key& key) {
-  const auto& [gpu, type, channels, filters, taps, few_rows] = key;
-  return concat(tune::machine_of(*gpu),
+  const auto& [tunings, type, channels, filters, taps, few_rows] = key;
+  return concat(tunings->machine(),
                 cuda::stamped("#include \"sparse/hopper.cuh\"\n"
                               "#include \"sparse/narrow.cuh\"\n#include \"sparse/wide.cuh\"\n"),
                 "sparse_conv ", literal(type), ' ', channels, ' ', filters, ' ', taps, ' ',
@@ -36,21 +36,23 @@ TileConfig config_of(const Tile& tile) {
 }
 
 // A bundle holds only the planner's tiles.
-Tile first_choice(const SparseLayer& layer, const cuda::Gpu& gpu, bool few_rows) {
-  const std::vector<Tile> tiles = ops::sparse_tiles(layer, limits_of(gpu), few_rows);
-  if (cuda::usable_bundle(gpu) != nullptr) return tiles.front();
-  const auto record = tune::read_record(record_key(key_of(layer, gpu, few_rows)));
+Tile first_choice(const SparseLayer& layer, const Limits& limits, bool few_rows) {
+  const std::vector<Tile> tiles = ops::sparse_tiles(layer, limits, few_rows);
+  if (limits.tunings->bundle() != nullptr) return tiles.front();
+  const auto record = read_record(record_key(key_of(layer, limits, few_rows)));
   const auto tuned = std::ranges::find(tiles, record ? record->tile : TileConfig{}, config_of);
   return tuned != tiles.end() ? *tuned : tiles.front();
 }
 
 }  // namespace
 
-Tile ops::chosen_tile(const SparseLayer& layer, const cuda::Gpu& gpu, bool few_rows) {
-  const Key key = key_of(layer, gpu, few_rows);
+Tile ops::chosen_tile(const SparseLayer& layer, const Limits& limits, bool few_rows) {
+  if (limits.tunings == nullptr) return sparse_tiles(layer, limits, few_rows).front();
+  const Key key = key_of(layer, limits, few_rows);
   const std::lock_guard lock(chosen_mutex);
   auto found = chosen.find(key);
-  if (found == chosen.end()) found = chosen.emplace(key, first_choice(layer, gpu, few_rows)).first;
+  if (found == chosen.end())
+    found = chosen.emplace(key, first_choice(layer, limits, few_rows)).first;
   return found->second;
 }
 
@@ -100,10 +102,10 @@ TileTuning ops::SparseConv::tune(const TuningProgress& progress) const {
   if (best.verdict != ConvTrial::Verdict::right) {
     fail_runtime("tune_sparse_conv: no candidate was right. For ", best.config, ": ", best.problem);
   }
-  const Key key = key_of(layer, gpu, has_few_rows(limits));
+  const Key key = key_of(layer, limits, has_few_rows(limits));
   const std::lock_guard lock(chosen_mutex);
   chosen.insert_or_assign(key, tiles[outcomes.front().candidate]);
-  tuning.stored = tune::write_record(record_key(key), {"sparse", best.config}, best.microseconds);
+  tuning.stored = write_record(record_key(key), {"sparse", best.config}, best.microseconds);
   return tuning;
 }
 
