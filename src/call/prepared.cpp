@@ -30,6 +30,22 @@ void note_for_bundle(const Operator& call) {
   }
 }
 
+// Under VICINO_LOG. A program's source has its configuration, and VICINO_DUMP's names its checksum.
+void log_plan(const char* name, const Prepared& call) {
+  std::string text =
+      concat("vicino: ", name, " on ", call.device, ", ", call.workspace, " bytes of workspace\n");
+  for (const Launch* launch : call.launches()) {
+    const cuda::Program& program = launch->kernel.module.program;
+    const cuda::LaunchShape& shape = launch->shape;
+    if (shape.blocks == 0) continue;
+    text +=
+        concat("  ", program.kernels.at(launch->kernel.entry), " of ", checksum(program.source),
+               ": grid ", shape.blocks, 'x', shape.slices, 'x', shape.layers, ", ", shape.threads,
+               " threads, ", program.shared_bytes, " bytes of dynamic shared memory\n");
+  }
+  (void)std::fputs(text.c_str(), stderr);
+}
+
 }  // namespace
 
 std::size_t Prepared::reserve(std::size_t count, std::size_t item_size) {
@@ -88,7 +104,7 @@ void Prepared::run(Buffers buffers, const cuda::Gpu* gpu) const {
   }
 }
 
-Prepared plan_on_device(const Operator& call) {
+Prepared plan_on_device(const Operator& call, const char* name) {
   for (const BatchTable& table : call.tables) {
     if (table.device == call.device) continue;
     fail_value(table.name, " is on ", table.device, ", but its batch is on ", call.device,
@@ -103,6 +119,8 @@ Prepared plan_on_device(const Operator& call) {
       call.plan(cuda::has_driver() ? limits_of(cuda::gpu(call.device)) : limits_of(90));
   for (const BatchTable& table : call.tables)
     prepared.checks.tables[prepared.checks.count++] = table.values;
+  static const bool logs = !environment("VICINO_LOG").empty();
+  if (logs) log_plan(name, prepared);
   return prepared;
 }
 

@@ -132,12 +132,12 @@ class Operator {
 
 // Has no steps on the CPU, or if every output is empty. Under `vicino precompile`, it also notes
 // the kernels of `every_plan`.
-Prepared plan_on_device(const Operator& call);
+Prepared plan_on_device(const Operator& call, const char* name);
 
 template <class Op>
 Prepared prepare(const Op& call) {
   static const int operation = cuda::number_operation(Op::info.name);
-  Prepared prepared = plan_on_device(call);
+  Prepared prepared = plan_on_device(call, Op::info.name);
   prepared.checks.reporter.operation = operation;
   if (!call.device.is_cuda() && !call.is_idle()) {
     prepared.steps.emplace_back([call](Buffers& buffers) { call.on_cpu(buffers); });

@@ -2,8 +2,11 @@
 
 #include <nvrtc.h>
 
+#include <fstream>
 #include <memory>
 
+#include "base/checksum.hpp"
+#include "base/environment.hpp"
 #include "cuda/disk_cache.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/find_nvrtc.hpp"
@@ -75,7 +78,20 @@ std::vector<std::string> options_for(const Target& target) {
                                    "--fmad=false", "--device-as-default-execution-space"};
   // NVRTC's own cache calls cuInit, after which a forked child could not use CUDA.
   if (nvrtc().info.version >= 12090) options.emplace_back("--no-cache");
+  if (!environment("VICINO_LINE_INFO").empty()) options.emplace_back("--generate-line-info");
   return options;
+}
+
+// Under VICINO_DUMP, a program's files are named after its first kernel and its checksum.
+void dump(const Program& program, const Target& target, const char* extension,
+          std::string_view bytes) {
+  const std::filesystem::path folder = environment("VICINO_DUMP");
+  create_directories(folder);
+  const std::filesystem::path file =
+      folder / concat(program.kernels.empty() ? "program" : program.kernels.front(), '-',
+                      checksum(program.source), '-', target.name(), extension);
+  if (!(std::ofstream(file, std::ios::binary) << bytes << std::flush))
+    fail_runtime("VICINO_DUMP: ", file, " could not be written");
 }
 
 }  // namespace
@@ -118,11 +134,19 @@ std::string compile(const Program& program, const Target& target) {
                  ":\n",
                  api.read(handle, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog).c_str());
   }
-  return target.ptx ? api.read(handle, api.nvrtcGetPTXSize, api.nvrtcGetPTX)
-                    : api.read(handle, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
+  const auto ptx = [&] { return api.read(handle, api.nvrtcGetPTXSize, api.nvrtcGetPTX); };
+  std::string image =
+      target.ptx ? ptx() : api.read(handle, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
+  if (!environment("VICINO_DUMP").empty()) {
+    dump(program, target, ".cu", program.source);
+    dump(program, target, ".ptx", ptx().c_str());
+    if (!target.ptx) dump(program, target, ".cubin", image);
+  }
+  return image;
 }
 
 std::string cached_compile(const Program& program, const Target& target) {
+  if (!environment("VICINO_DUMP").empty()) return compile(program, target);  // the cache has no PTX
   return load_or_build(cache_folder(), cache_key(program, target),
                        [&] { return compile(program, target); });
 }
