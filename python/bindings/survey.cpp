@@ -46,8 +46,8 @@ const T* contiguous(const Array& array, std::initializer_list<std::int64_t> shap
 }  // namespace
 
 void bind_survey(nb::module_& module) {
-  define(module, "sort_into_leaves", [](Any given, int leaf_size) {
-    const HostPoints points(given);
+  define(module, "sort_into_leaves", [](Any object, int leaf_size) {
+    const HostPoints points(object);
     const auto [order, bounds, boxes] = [&] {
       const OutsidePython outside;
       return survey::sort_into_leaves(points.clouds, leaf_size);
@@ -57,24 +57,25 @@ void bind_survey(nb::module_& module) {
         points.copy_of(bounds, {nullptr, DType::int32, {std::ssize(bounds)}}),
         points.copy_of(boxes, {nullptr, DType::float64, {std::ssize(boxes), 2, 3}}));
   });
-  define(
-      module, "find_members", [](Any given, Any given_places, Any own, Any around, double limit) {
-        const HostPoints points(given);
-        const Array places = read_array(given_places, "places");
-        const auto* numbers = contiguous<int>(places, {points.clouds.batch.rows}, DType::int32);
-        const survey::Piece piece{*contiguous<Box>(read_array(own, "own"), {2, 3}),
-                                  *contiguous<Box>(read_array(around, "around"), {2, 3}), limit};
-        const auto [rows, owned] = [&] {
-          const OutsidePython outside;
-          return survey::find_members(points.clouds, numbers, piece);
-        }();
-        return nb::make_tuple(points.copy_of(rows, {nullptr, DType::int32, {std::ssize(rows)}}),
-                              points.copy_of(owned, {nullptr, DType::int8, {std::ssize(owned)}}));
-      });
-  define(module, "find_reached", [](Any given_boxes, Any given, Any given_radii) {
-    const HostPoints centres(given);
-    const Array boxes = read_array(given_boxes, "boxes");
-    const Array radii = read_array(given_radii, "radii");
+  define(module, "find_members",
+         [](Any object, Any places_object, Any core, Any around, double limit) {
+           const HostPoints points(object);
+           const Array places = read_array(places_object, "places");
+           const auto* numbers = contiguous<int>(places, {points.clouds.batch.rows}, DType::int32);
+           const survey::Piece piece{*contiguous<Box>(read_array(core, "core"), {2, 3}),
+                                     *contiguous<Box>(read_array(around, "around"), {2, 3}), limit};
+           const auto [rows, in_core] = [&] {
+             const OutsidePython outside;
+             return survey::find_members(points.clouds, numbers, piece);
+           }();
+           return nb::make_tuple(
+               points.copy_of(rows, {nullptr, DType::int32, {std::ssize(rows)}}),
+               points.copy_of(in_core, {nullptr, DType::int8, {std::ssize(in_core)}}));
+         });
+  define(module, "find_reached", [](Any boxes_object, Any object, Any radii_object) {
+    const HostPoints centres(object);
+    const Array boxes = read_array(boxes_object, "boxes");
+    const Array radii = read_array(radii_object, "radii");
     const std::int64_t count = boxes.view.shape[0];
     const std::span all(contiguous<Box>(boxes, {count, 2, 3}), count);
     const auto* squares = contiguous<double>(radii, {centres.clouds.batch.rows});
@@ -82,8 +83,8 @@ void bind_survey(nb::module_& module) {
       survey::find_reached(all, centres.clouds, squares, reached);
     });
   });
-  define(module, "find_firsts", [](Any given) {
-    const HostPoints points(given);
+  define(module, "find_firsts", [](Any object) {
+    const HostPoints points(object);
     return points.marks(points.clouds.batch.rows,
                         [&](std::int8_t* firsts) { survey::find_firsts(points.clouds, firsts); });
   });

@@ -45,10 +45,10 @@ Leaves sort_into_leaves(const Clouds& points, int leaf_size) {
 Members find_members(const Clouds& points, const int* places, const Piece& piece) {
   const int count = points.batch.rows;
   if (count == 0) return {};
-  // With a bit for each member's place, a member's rank is the number of bits before its own.
+  // With a bit for each member's place, a member's rank is the number of bits before that one.
   std::vector<u64> bits(*std::max_element(places, places + count) / 64 + 1);
   for_each_point(points, [&, piece](int row, const Point& point) {
-    const bool member = piece.owns(point) || piece.around.gap(point) <= piece.limit;
+    const bool member = piece.core_has(point) || piece.around.gap(point) <= piece.limit;
     bits[places[row] / 64] |= u64{member} << places[row] % 64;
   });
   std::vector<int> before(bits.size() + 1);
@@ -61,7 +61,7 @@ Members find_members(const Clouds& points, const int* places, const Piece& piece
     if ((word & bit) == 0) return;
     const int rank = before[places[row] / 64] + std::popcount(word & (bit - 1));
     members.rows[rank] = row;
-    members.own[rank] = piece.owns(point) ? 1 : 0;
+    members.in_core[rank] = piece.core_has(point) ? 1 : 0;
   });
   return members;
 }

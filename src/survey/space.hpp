@@ -21,15 +21,15 @@ struct Leaves {
 
 Leaves sort_into_leaves(const kernels::Clouds& points, int leaf_size);
 
-// A piece owns the points from `own.low` up to, but not at, `own.high`. Its margin has the others
-// within a squared distance of `around`.
+// A piece's core has the points from `core.low` up to, but not at, `core.high`. Its margin has the
+// others within a squared distance of `around`.
 struct Piece {
-  Box own;
+  Box core;
   Box around;
   double limit;
 
-  bool owns(const Point& p) const {
-    const auto& [low, high] = own;
+  bool core_has(const Point& p) const {
+    const auto& [low, high] = core;
     return (p.x >= low.x) & (p.x < high.x) & (p.y >= low.y) & (p.y < high.y) & (p.z >= low.z) &
            (p.z < high.z);
   }
@@ -38,7 +38,7 @@ struct Piece {
 // Some rows of a block, in the order of its points.
 struct Members {
   std::vector<int> rows;
-  std::vector<std::int8_t> own;  // 0 in the margin
+  std::vector<std::int8_t> in_core;  // 0 in the margin
 };
 
 // `places` tells where each of the points stands in its block. No two are equal.
