@@ -79,7 +79,13 @@ def main() -> None:
         print(f"{write_copies(options.source, options.copies, survey):,} points\n")
 
         def ours(job: str) -> list[Any]:
-            return [sys.executable, *f"-m vicino {job} --device cpu".split(), survey, "-o", out]
+            return [
+                sys.executable,
+                *f"-m vicino {job} --device cpu --overwrite".split(),
+                survey,
+                "-o",
+                out,
+            ]
 
         pool = "pool --radius 7 --features z --reduce min"
         jobs = {f"`vicino {job}`": ours(job) for job in (pool, "normals --k 17", "thin --size 6")}

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -30,6 +30,14 @@ def check_replaceable(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
         # Renaming over a file needs no permission of its own.
         if not found.st_mode & 0o222 or not os.access(path, os.W_OK):
             raise ValueError(f"{path} is read-only; allow writing, or choose another name")
+
+
+def check_new(outputs: Iterable[Path]) -> None:
+    for path in filter(Path.exists, outputs):
+        raise FileExistsError(
+            f"{path} exists. Choose another output, or replace it with --overwrite "
+            "(overwrite=True in Python)"
+        )
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 
 class Progress:
@@ -17,9 +18,19 @@ class Progress:
         self.finished = threading.Event()
         self.thread = threading.Thread(target=self.report)
 
-    def show(self, done: int, total: int, stage: str = "") -> None:
+    def show(self, done: float, total: int, stage: str = "") -> None:
         self.share = f"{stage}{done / total:.0%}, "
-        self.bar = f" [{'#' * (30 * done // total):.<30}]"
+        self.bar = f" [{'#' * int(30 * done / total):.<30}]"
+
+    def counter(self, total: int) -> Callable[[int], None]:
+        """A function that adds so many items to those that are done."""
+        done = 0
+
+        def advance(items: int) -> None:
+            nonlocal done
+            self.show(done := done + items, total)
+
+        return advance
 
     def report(self) -> None:
         start, shown, terminal = time.monotonic(), False, sys.stderr.isatty()

@@ -9,8 +9,10 @@ laspy = pytest.importorskip("laspy")
 ORIGIN = np.array([5e5, 4e6, 100])
 
 
-def write_tile(path, points, *, scale=0.01, offset=ORIGIN, form=3, extras=None, edit=None):
-    """All other bytes are random. `edit` may change the cloud before it is written."""
+def write_tile(
+    path, points, *, scale=0.01, offset=ORIGIN, form=3, extras=None, edit=None, withheld=0
+):
+    """That share of the points is withheld, and all other bytes are random. `edit` comes last."""
     header = laspy.LasHeader(version="1.2" if form < 4 else "1.4", point_format=form)
     header.scales, header.offsets = np.broadcast_to(scale, 3), offset
     header.add_extra_dims([laspy.ExtraBytesParams(n, v.dtype) for n, v in (extras or {}).items()])
@@ -20,6 +22,7 @@ def write_tile(path, points, *, scale=0.01, offset=ORIGIN, form=3, extras=None, 
     raw[:] = random.integers(0, 256, raw.shape)
     cloud.x, cloud.y, cloud.z = np.transpose(points)
     cloud.classification = random.choice([1, 2, 6, 7], len(points))
+    cloud.withheld = random.random(len(points)) < withheld
     if "gps_time" in header.point_format.dimension_names:
         cloud.gps_time = random.random(len(points))
     for name, values in (extras or {}).items():
@@ -35,6 +38,11 @@ def ground(count, seed=0, size=100):
     points = np.random.default_rng(seed).random((count, 3)) * (size, size, 1)
     points[:, 2] += 5 * np.sin(points[:, 0] / 9)
     return points + ORIGIN
+
+
+def in_system(code):
+    """An `edit` that adds a coordinate system."""
+    return lambda cloud: cloud.header.add_crs(pytest.importorskip("pyproj").CRS(code))
 
 
 def write_strips(folder, count=3000, strips=3, **options):

@@ -7,8 +7,9 @@ from PIL import Image
 
 import oracle
 from vicino import _core, ball_pool, io
-from vicino._cli import main, pool, scans
+from vicino._cli import main, scans
 from vicino._cli.picture import BACKGROUND, HEIGHT
+from vicino._progress import Progress
 from vicino.survey import _operations
 
 
@@ -22,11 +23,13 @@ def scan(tmp_path, monkeypatch):
 
 
 def run(command):
-    return main(command.split())
+    return main([*command.split(), *["--overwrite"] * command.startswith("pool")])
 
 
 def expected(table, queries, reduce="max"):
-    return oracle.ball_pool(table[:, :3], queries[:, :3], table[:, 3:], 0.1, reduce)
+    values, counts = oracle.ball_pool(table[:, :3], queries[:, :3], table[:, 3:], 0.1, reduce)
+    values[counts == 0] = np.nan
+    return values, counts
 
 
 def test_every_point_is_a_query(scan, device):
@@ -152,11 +155,35 @@ def test_long_work_goes_in_steps_and_shows_progress(scan, monkeypatch, capsys):
         return ball_pool(*arguments, **options)
 
     monkeypatch.setattr(_operations, "ball_pool", slowly)
-    monkeypatch.setattr(pool, "FIRST_STEP", 7)
-    monkeypatch.setattr(pool.Progress, "PAUSE", 0.001)
+    monkeypatch.setattr(_operations, "FIRST_STEP", 7)
+    monkeypatch.setattr(Progress, "PAUSE", 0.001)
     assert run("pool scan.bin --radius 0.1 -o out.npy") == 0
     np.testing.assert_array_equal(np.load("out.npy"), expected(scan, scan)[0])
     assert re.search(r"Pooling: \d+%", capsys.readouterr().err)
+
+
+def test_progress_moves_within_one_piece_of_a_survey(scan, monkeypatch):
+    pytest.importorskip("laspy")
+    with pytest.warns(UserWarning, match="LAS rounds"):
+        io.write("scan.las", scan[6:, :3])
+    shown = []
+    monkeypatch.setattr(_operations, "FIRST_STEP", 7)
+    monkeypatch.setattr(Progress, "show", lambda _, done, total, stage: shown.append((stage, done)))
+    assert run("pool scan.las --radius 0.1 -o out.las") == 0
+    working = shown[shown.index(("reading, ", 1)) + 1 :]
+    assert working[0] == ("", 0)
+    assert 0 < working[1][1] < working[2][1] < 1
+
+
+def test_the_scan_may_follow_the_queries(scan):
+    assert run("pool --radius 0.1 --queries 5 scan.bin -o out.npy") == 0
+    assert np.load("out.npy").shape == (5, 1)
+
+
+def test_options_for_text(tmp_path):
+    (tmp_path / "a.txt").write_bytes("x:y:z:сила\n1,234:2:3:4\n".encode("cp1251"))
+    assert run("thin a.txt --size 1 --delimiter : --decimal . --encoding cp1251 -o a.npy") == 0
+    assert np.load("a.npy").tolist() == [[1234, 2, 3, 4]]
 
 
 def test_the_demo(device, capsys, tmp_path):

@@ -118,6 +118,10 @@ def test_four_columns_need_no_telling(read, top):
     np.testing.assert_array_equal(read("a.bin", table.tobytes()).points, table[:, :3])
 
 
+def test_a_sweep_without_returns_is_no_float64(read):
+    assert read("a.bin", np.full((9, 4), np.nan, "<f4").tobytes()).points.shape == (9, 3)
+
+
 @pytest.mark.parametrize("columns", [3, 5, 6])
 def test_other_numbers_of_columns_do(read, columns):
     table = sweep(columns).astype("<f4")

@@ -33,6 +33,16 @@ SAVED = {
     "quoted decimal commas": each_line(lambda line: '"' + line.replace(";", '","') + '"', GERMAN),
     "thousands": GERMAN.replace("500000,", "500.000,").replace("5000000,", "5.000.000,"),
     "english thousands": CLEAN.replace("500000.25", '"500,000.25"'),
+    "spaces between thousands": GERMAN.replace("500000,", "500 000,").replace("1234", "1 234"),
+    "apostrophes between thousands": CLEAN.replace("500000.", "500'000."),
+    "no-break spaces between thousands": GERMAN.replace(";", " ").replace("1234", "1\u00a0234"),
+    "no-break spaces between fields": CLEAN.replace(",", "\u00a0"),
+    "a note with a line break": f'{HEAD},note\n{ROWS[0]},"kerb\ntop"\n{ROWS[1]},a\n{ROWS[2]},b',
+    "ditto marks": f'{HEAD},note\n{ROWS[0]},kerb\n{ROWS[1]},"\n{ROWS[2]},"',
+    "notes left out": f"{HEAD},note\n{ROWS[0]}\n{ROWS[1]},kerb\n{ROWS[2]}",
+    "notes of two words": f"{HEAD},note\n{ROWS[0]},kerb top\n{ROWS[1]},a\n{ROWS[2]},b".replace(
+        ",", " "
+    ),
     "semicolons": CLEAN.replace(",", ";"),
     "aligned": each_line(lambda line: "  " + line.replace(",", "   ") + " "),
     "doubled tabs": CLEAN.replace(",", "\t").replace("\t2", "\t\t2").replace("\t\t255", "\t255"),
@@ -112,6 +122,64 @@ def test_gaps_are_nan_and_no_points_is_a_scan(read):
     assert read("1 2 3").points.tolist() == [[1, 2, 3]]
 
 
+def test_spaces_between_thousands_without_a_header(read):
+    for space in " \u00a0\u202f":
+        text = f"512{space}345,125\t5{space}412{space}345,25\t312,5\n" * 3
+        assert read(text).points[0].tolist() == [512345.125, 5412345.25, 312.5]
+    assert read("512,125 345,250 312,500\n" * 3).points[0].tolist() == [512.125, 345.25, 312.5]
+
+
+@pytest.mark.parametrize(
+    "header", ["X [m],Y [m],Z [mm]", "x_m,y_m,z_mm", "X (m),Y (m),Z (mm)", "x,y,z\n[m],[m],[mm]"]
+)
+def test_z_is_converted_to_the_unit_of_x(read, header):
+    assert read(f"{header}\n1,2,3500\n").points.tolist() == [[1, 2, 3.5]]
+
+
+def test_point_numbers_with_gaps(read):
+    rows = [f"{n},{5412345.25 + n},{512345.5 - n},312.5,TOPO\n" for n in (1, 2, 100, 105, 200)]
+    with pytest.raises(ValueError, match=r"points' numbers\. Give columns"):
+        read("".join(rows))
+    scan = read("".join(rows), columns=["id", "y", "x", "z", "note"])
+    assert scan.points[0].tolist() == [512344.5, 5412346.25, 312.5]
+
+
+def test_arguments_settle_what_is_unclear(read):
+    assert read("1,234;2.5;3", decimal=".").points.tolist() == [[1234, 2.5, 3]]
+    assert read("1.234;2,5;3", decimal=",").points.tolist() == [[1234, 2.5, 3]]
+    assert read("1:2:3", delimiter=":").points.tolist() == [[1, 2, 3]]
+    assert read("x y z сила\n1 2 3 4".encode("cp1251"), encoding="cp1251").names == ["сила"]
+    with pytest.raises(ValueError, match=r"line 1 has '2\.5'"):
+        read("1;2.5;3", decimal=",")
+    with pytest.raises(ValueError, match="line 1 has '1,234,5'"):
+        read("1,234,5;2;3;4", decimal=".")
+    for options in ({"delimiter": "ab"}, {"decimal": ";"}, {"encoding": "klingon"}):
+        with pytest.raises(ValueError, match=f"{next(iter(options))} is "):
+            read(CLEAN, **options)
+
+
+def test_nanoseconds_stay_exact(read):
+    stamps = [1700000000123456789, 1700000000123456790]
+    rows = "".join(f"1 2 3 {stamp}\n" for stamp in stamps)
+    header = "FIELDS x y z t\nSIZE 4 4 4 8\nTYPE F F F U\nPOINTS 2\nDATA ascii\n"
+    for scan in (read("x y z t\n" + rows), read(header + rows, "a.pcd")):
+        assert scan.columns["t"].tolist() == stamps
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("1,2,3,4", "has 4 fields"),
+        ("1,2", "has 2 fields"),
+        ("1,2,3-4", "has '3-4'"),
+        ("1,x,3", "has 'x'"),
+    ],
+)
+def test_a_late_mistake_is_named_by_its_line(read, line, message):
+    with pytest.raises(ValueError, match=f"line 5002 {message}"):
+        read("x,y,z\n" + "1.5,2,3\n" * 5000 + line + "\n1,2,3" * 5000)
+
+
 def test_a_long_file_that_changes_late(read):
     scan = read("1;2;3;\n" * 70_000 + "1,5;2;3;\n")
     assert scan.points[-2:, 0].tolist() == [1, 1.5]
@@ -130,6 +198,8 @@ def test_a_long_file_that_changes_late(read):
         (f"x,y,z,x\n{BODY}", "several columns could be x"),
         (f"Lat,Lon,alt,i\n{BODY}", "latitudes and longitudes"),
         ("1,234;2.5;3\n", "decimal mark is unclear"),
+        ('x,y,z,n\n1,2,3,"a\nb"\n1,2,?,c\n4,5,6,d\n', "line 4 has '\\?'"),
+        ("x,y,z,n\n1,2,3,a\n1,001.5,2,3,b\n1,2,3,c\n", "line 3 has 5 fields"),
         ("1 2\n3 4\n", "three numbers"),
         ("Dear reader,\n", "three numbers"),
         (bytes(range(256)), "not text"),

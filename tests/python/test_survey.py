@@ -1,10 +1,12 @@
 """However a survey is cut, the result is that of all its points in memory."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +19,14 @@ from las_tiles import (
     column,
     command,
     ground,
+    in_system,
     laspy,
     names_in,
     records,
     write_strips,
     write_tile,
 )
-from vicino._cli import main
+from vicino._cli import main, picture
 from vicino.io._las_file import LasFile
 
 NORMALS = ["NormalX", "NormalY", "NormalZ", "Curvature"]
@@ -56,6 +59,7 @@ def write_random_survey(folder, random):
             scale=random.choice([0.25, 0.01, 0.001], 3),
             offset=ORIGIN + random.integers(-999, 999, 3),
             form=int(random.choice([0, 1, 3, 6, 8])),
+            withheld=0.3,
         )
 
 
@@ -70,19 +74,23 @@ def case(request, tmp_path):
     points = column(tmp_path / "in", "xyz")
     counts = np.ones(len(points), bool)
     if request.param % 2:
-        options += " --classes 1,2,7 --skip-classes 7 --skip-withheld"
+        options += " --classes 1,2,7 --skip-classes 7"
         counts = np.isin(column(tmp_path / "in", "classification"), [1, 2])
         counts &= column(tmp_path / "in", "withheld") == 0
+    else:
+        options += " --no-skip-withheld"
 
     class Case:
-        given, out = tmp_path / "in", tmp_path / "out"
+        source, out = tmp_path / "in", tmp_path / "out"
 
         def run(self, words):
-            assert command(words + options, self.given, to=self.out) == 0
-            assert names_in(self.out) == names_in(self.given)
+            assert command(words + options, self.source, to=self.out) == 0
+            assert names_in(self.out) == names_in(self.source)
 
     case = Case()
-    vars(case).update(random=random, points=points, counts=counts, memory=memory, client=client)
+    vars(case).update(
+        random=random, points=points, counts=counts, memory=memory, client=client, options=options
+    )
     return case
 
 
@@ -91,7 +99,7 @@ def test_pool(case):
     reduce = case.random.choice(["min", "max", "sum", "mean"])
     flat = " --flat" * int(axes == 2)
     case.run(f"pool --radius {radius} --features z,intensity --reduce {reduce}{flat}")
-    features = np.column_stack([case.points[:, 2], column(case.given, "intensity")])[case.counts]
+    features = np.column_stack([case.points[:, 2], column(case.source, "intensity")])[case.counts]
     points = case.points[:, :axes]
     expected, counts = vicino.ball_pool(
         points[case.counts], points, features, radius, reduce=str(reduce), return_counts=True
@@ -99,7 +107,7 @@ def test_pool(case):
     expected[counts == 0] = 0 if reduce == "sum" else np.nan
     found = np.column_stack([column(case.out, f"{reduce}_{name}") for name in ("z", "intensity")])
     np.testing.assert_allclose(found, expected, rtol=0 if reduce in {"min", "max"} else 1e-13)
-    for path in case.given.iterdir():
+    for path in case.source.iterdir():
         before = records(path)
         np.testing.assert_array_equal(records(case.out / path.name)[:, : before.shape[1]], before)
 
@@ -123,62 +131,207 @@ def test_normals(case):
 def test_thin(case):
     size, axes = case.random.choice([0.5, 3, 40]), case.random.choice([2, 3])
     case.run(f"thin --size {size}" + " --flat" * int(axes == 2))
-    cells = np.floor(case.points[case.counts, :axes] / size)
+    millimetres = np.rint(case.points[case.counts, :axes] * 1000).astype(int)
+    cells = millimetres // int(size * 1000)
     kept = np.zeros(len(case.points), bool)
     kept[np.flatnonzero(case.counts)[np.unique(cells, axis=0, return_index=True)[1]]] = True
-    for path in sorted(case.given.iterdir()):
+    for path in sorted(case.source.iterdir()):
         before = records(path)
-        own, kept = np.split(kept, [len(before)])
-        np.testing.assert_array_equal(records(case.out / path.name), before[own])
+        of_tile, kept = np.split(kept, [len(before)])
+        np.testing.assert_array_equal(records(case.out / path.name), before[of_tile])
 
 
 def test_apply(case):
-    def first_nearby(points, features, own):
-        first = vicino.ball_query(points[:, :2], points[own, :2], 2.0, 1)[0][:, 0]
+    def first_nearby(points, features, core):
+        first = vicino.ball_query(points[:, :2], points[core, :2], 2.0, 1)[0][:, 0]
         return {"First": features[first, 0], "user_data": (first >= 0) * 7}
 
     options = {"columns": ["Intensity"], "memory": case.memory, "scheduler": case.client}
-    vicino.survey.apply(first_nearby, case.given, case.out, margin=2, **options)
-    whole = first_nearby(case.points, column(case.given, "intensity")[:, None], slice(None))
+    vicino.survey.apply(
+        first_nearby, case.source, case.out, margin=2, skip_withheld=False, **options
+    )
+    whole = first_nearby(case.points, column(case.source, "intensity")[:, None], slice(None))
     for name, values in whole.items():
         np.testing.assert_array_equal(column(case.out, name), values)
 
 
+@pytest.mark.parametrize("case", [0, 1, 2, 8], indirect=True)
+def test_apply_drops_and_moves_points_and_hides_withheld_ones(case):
+    def crowded(points, features, core):
+        ones = np.ones((len(points), 1))
+        count = vicino.ball_pool(points, points[core], ones, 2.0, reduce="sum")[:, 0]
+        return {
+            "keep": count > 1,
+            "Z": points[core, 2] - 100,
+            "count": count,
+            "user_data": count > 2,
+        }
+
+    options = {"memory": case.memory, "scheduler": case.client}
+    vicino.survey.apply(crowded, case.source, case.out, margin=2, **options)
+    seen = column(case.source, "withheld") == 0
+    whole = crowded(case.points[seen], None, slice(None))
+    expected = {
+        "keep": np.ones(len(seen), bool),
+        "Z": case.points[:, 2].copy(),
+        "count": np.full(len(seen), np.nan),
+        "user_data": column(case.source, "user_data"),
+    }
+    for name, values in whole.items():
+        expected[name][seen] = values
+    kept = expected["keep"]
+    np.testing.assert_allclose(column(case.out, "z"), expected["Z"][kept], rtol=0, atol=1e-9)
+    for name in ("count", "user_data"):
+        np.testing.assert_array_equal(column(case.out, name), expected[name][kept])
+    np.testing.assert_array_equal(column(case.out, "X"), column(case.source, "X")[kept])
+
+
+@pytest.mark.parametrize("case", [0, 1, 2, 3, 5, 9], indirect=True)
+def test_pool_around_another_survey(case, tmp_path):
+    """The epochs' tiles share names, and only the input has the pooled column."""
+    queries, epoch = case.source, tmp_path / "epoch"
+    for number in range(2):
+        write_tile(
+            epoch / f"{number}.laz",
+            ground(700, number),
+            withheld=0.2,
+            extras={"echo": np.arange(700.0)},
+        )
+    reduce, axes = case.random.choice(["min", "max", "sum", "mean"]), case.random.choice([2, 3])
+    words = f"pool {epoch} --radius 3 --features echo,z --reduce {reduce}" + " --flat" * int(
+        axes == 2
+    )
+    assert command(f"{words}{case.options} --queries", queries, to=case.out) == 0
+    assert names_in(case.out) == names_in(queries)
+
+    points, used = column(epoch, "xyz"), np.ones(1400, bool)
+    if "--classes" in case.options:
+        used = np.isin(column(epoch, "classification"), [1, 2]) & (column(epoch, "withheld") == 0)
+    features = np.column_stack([column(epoch, "echo"), points[:, 2]])[used]
+    expected, counts = vicino.ball_pool(
+        points[used, :axes],
+        case.points[:, :axes],
+        features,
+        3,
+        reduce=str(reduce),
+        return_counts=True,
+    )
+    expected[counts == 0] = 0 if reduce == "sum" else np.nan
+    found = np.column_stack([column(case.out, f"{reduce}_{name}") for name in ("echo", "z")])
+    np.testing.assert_allclose(found, expected, rtol=1e-13)
+    for path in queries.iterdir():
+        before = records(path)
+        np.testing.assert_array_equal(records(case.out / path.name)[:, : before.shape[1]], before)
+
+    np.save(tmp_path / "queries.npy", case.points)
+    words += re.sub(r" --scheduler \S+", "", case.options)
+    assert command(f"{words} --queries", tmp_path / "queries.npy", to=tmp_path / "a.npy") == 0
+    np.testing.assert_allclose(np.load(tmp_path / "a.npy"), expected, rtol=1e-13)
+
+
+@pytest.fixture(params=["here", "dask"])
+def recipe(request, tmp_path, monkeypatch):
+    """Runs the commands and the code under a heading of the manual, in many small pieces."""
+    client = request.getfixturevalue("client") if request.param == "dask" else None
+    small = partial(vicino.survey.apply, memory="1M", scheduler=client)
+    monkeypatch.setattr(vicino.survey, "apply", small)
+    monkeypatch.chdir(tmp_path)
+    options = ["--memory", "200K", "--device", "cpu"]
+    options += ["--scheduler", client.scheduler.address] if client else []
+
+    def run(heading):
+        page = (Path(__file__).parents[2] / "docs/surveys.md").read_text()
+        section = page.partition(f"### {heading}\n")[2].partition("\n##")[0]
+        for language, code in re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL):
+            if language == "sh":
+                assert main([*code.split()[1:], *options]) == 0
+            else:
+                exec(code, {"np": np, "vicino": vicino})
+
+    return run
+
+
+def write_slope(folder, above, strips=3, seed=0):
+    """Ground of class 2 that rises by 1 in 10, and points so far `above` it, of class 6."""
+    points = ground(len(above), seed)
+    points = points[points[:, 0].argsort()]
+    points[:, 2] = 800 + (points[:, 0] - ORIGIN[0]) / 10 + above
+    for number, part in enumerate(np.array_split(np.arange(len(points)), strips)):
+        classes = np.where(above[part] == 0, 2, 6)
+        write_tile(
+            folder / f"{number}.laz",
+            points[part],
+            edit=lambda cloud, c=classes: setattr(cloud, "classification", c),
+        )
+    return column(folder, "xyz")
+
+
+def test_the_recipe_for_noise(recipe, tmp_path):
+    above = np.where(np.arange(20000) % 999 == 0, 30.0 + np.arange(20000) / 100, 0)
+    points = write_slope(tmp_path / "tiles", above)
+    recipe("Removing noise")
+    counts = (vicino.knn(points, points, 4, max_distance=2)[0] >= 0).sum(1)
+    assert (counts[above > 0] == 1).all()
+    assert (counts[above == 0] == 4).mean() > 0.99
+    np.testing.assert_array_equal(column(tmp_path / "clean", "xyz"), points[counts == 4])
+
+
+def test_the_recipe_for_heights(recipe, tmp_path):
+    above = np.where(np.arange(8000) % 3 == 0, 12.0, 0)
+    points = write_slope(tmp_path / "tiles", above)
+    recipe("Normalising heights")
+    heights = column(tmp_path / "heights", "z")
+    np.testing.assert_allclose(heights[above == 0], 0, atol=1e-9)
+    np.testing.assert_allclose(heights, above, atol=0.3)
+    np.testing.assert_array_equal(column(tmp_path / "heights", "elevation"), points[:, 2])
+
+
+def test_the_recipe_for_epochs(recipe, tmp_path):
+    old = write_slope(tmp_path / "2019", np.zeros(6000), strips=2, seed=1)
+    above = np.where(np.arange(6000) > 4000, 5.0, 0)
+    new = write_slope(tmp_path / "2024", above)
+    recipe("Comparing two epochs")
+    change = column(tmp_path / "change", "change")
+    has_old = vicino.knn(old[:, :2], new[:, :2], 1, max_distance=1.5)[0][:, 0] >= 0
+    assert 0.9 < has_old.mean() < 1
+    np.testing.assert_allclose(change, np.where(has_old, above, np.nan), atol=0.17)
+
+
 def test_a_survey_that_fits_one_worker_is_still_shared(tmp_path, client):
-    given = write_tile(tmp_path / "in.laz", ground(210_000, size=400))
+    source = write_tile(tmp_path / "in.laz", ground(210_000, size=400))
     words = "pool --radius 2 --features intensity,y --memory 1G"
-    assert command(words, given, to=tmp_path / "here.laz") == 0
+    assert command(words, source, to=tmp_path / "here.laz") == 0
     with pytest.importorskip("distributed").get_task_stream(client) as stream:
         address = client.scheduler.address
-        assert command(f"{words} --scheduler {address}", given, to=tmp_path / "shared.laz") == 0
+        assert command(f"{words} --scheduler {address}", source, to=tmp_path / "shared.laz") == 0
     kinds = [task["key"].partition("-")[0] for task in stream.data]
     assert (kinds.count("read_blocks"), kinds.count("process")) == (5, 4)
     assert (tmp_path / "shared.laz").read_bytes() == (tmp_path / "here.laz").read_bytes()
-    points = column(given, "xyz")
+    points = column(source, "xyz")
     expected = vicino.ball_pool(points, points, points[:, 1:2], 2)
     np.testing.assert_array_equal(column(tmp_path / "here.laz", "max_y"), expected[:, 0])
 
 
 def test_a_killed_worker_loses_nothing(tmp_path, client):
-    def die_once(points, features, own):
-        if points[own, 0].min() > ORIGIN[0] + 40 and not (tmp_path / "died").exists():
+    def die_once(points, features, core):
+        if points[core, 0].min() > ORIGIN[0] + 40 and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
             os.kill(os.getpid(), 9)
-        return {"twice": 2 * points[own, 2]}
+        return {"twice": 2 * points[core, 2]}
 
-    given, out = write_strips(tmp_path / "in"), tmp_path / "out"
-    vicino.survey.apply(die_once, given, out, margin=1, memory="200K", scheduler=client)
+    source, out = write_strips(tmp_path / "in"), tmp_path / "out"
+    vicino.survey.apply(die_once, source, out, margin=1, memory="200K", scheduler=client)
     assert (tmp_path / "died").exists()
-    assert names_in(out) == names_in(given)
-    np.testing.assert_array_equal(column(out, "twice"), 2 * column(given, "z"))
+    assert names_in(out) == names_in(source)
+    np.testing.assert_array_equal(column(out, "twice"), 2 * column(source, "z"))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("words", ["pool --radius 3 --features z", "normals --k 17"])
 def test_a_gpu_gives_the_same(tmp_path, words):
-    given = write_strips(tmp_path / "in")
+    source = write_strips(tmp_path / "in")
     for device in ("cpu", "cuda"):
-        rest = [str(given), "--memory", "200K", "--device", device, "-o", str(tmp_path / device)]
+        rest = [str(source), "--memory", "200K", "--device", device, "-o", str(tmp_path / device)]
         assert main([*words.split(), *rest]) == 0
     name = "max_z" if "pool" in words else "NormalZ"
     np.testing.assert_allclose(column(tmp_path / "cuda", name), column(tmp_path / "cpu", name))
@@ -195,12 +348,12 @@ def test_other_records_keep_their_bytes(tmp_path, suffix):
         cloud.evlrs = laspy.vlrs.vlrlist.VLRList([laspy.VLR("own", 7, "notes", b"\1\2" * 40000)])
 
     extras = {"Width": np.arange(99, dtype="i2")}
-    given = write_tile(tmp_path / "a.laz", ground(99), form=7, extras=extras, edit=edit)
-    data = bytearray(given.read_bytes().replace(b"cope", b"copc"))
+    source = write_tile(tmp_path / "a.laz", ground(99), form=7, extras=extras, edit=edit)
+    data = bytearray(source.read_bytes().replace(b"cope", b"copc"))
     data[179:227] = bytes(48)  # wrong bounds
-    given.write_bytes(data)
+    source.write_bytes(data)
 
-    assert command("pool --radius 9 --features width", given, to=tmp_path / f"b{suffix}") == 0
+    assert command("pool --radius 9 --features width", source, to=tmp_path / f"b{suffix}") == 0
     after = LasFile(tmp_path / f"b{suffix}")
     assert after.data_of(("LASF_Projection", 34735)) == [keys]
     assert after.data_of(("own", 7)) == [b"\1\2" * 40000]
@@ -215,31 +368,44 @@ def test_other_records_keep_their_bytes(tmp_path, suffix):
 
 def test_a_column_of_the_same_name_is_replaced(tmp_path, capsys):
     extras = {"min_z": np.zeros(50, "f4"), "after": np.arange(50, dtype="u1")}
-    given, out = write_tile(tmp_path / "a.laz", ground(50), extras=extras), tmp_path / "b.laz"
-    assert command("pool --radius 0 --features z --reduce min", given, to=out) == 0
+    source, out = write_tile(tmp_path / "a.laz", ground(50), extras=extras), tmp_path / "b.laz"
+    assert command("pool --radius 0 --features z --reduce min", source, to=out) == 0
     assert "Replaced the column min_z." in capsys.readouterr().out
-    np.testing.assert_array_equal(column(out, "min_z"), column(given, "z"), strict=True)
+    np.testing.assert_array_equal(column(out, "min_z"), column(source, "z"), strict=True)
     np.testing.assert_array_equal(column(out, "after"), extras["after"])
 
 
 @pytest.mark.parametrize("words", ["pool --radius 3", "normals --k 9", "thin --size 4"])
 def test_pictures(tmp_path, words):
-    picture = tmp_path / "out" / "map.png"
-    given = write_strips(tmp_path / "in")
-    assert command(f"{words} --picture {picture}", given, to=tmp_path / "out") == 0
-    assert len(np.unique(np.asarray(Image.open(picture)).reshape(-1, 3), axis=0)) > 50
+    path = tmp_path / "out" / "map.png"
+    source = write_strips(tmp_path / "in")
+    assert command(f"{words} --picture {path}", source, to=tmp_path / "out") == 0
+    assert len(np.unique(np.asarray(Image.open(path)).reshape(-1, 3), axis=0)) > 50
+
+
+@pytest.mark.parametrize("name", ["out", "b.npy"])
+def test_a_flat_survey_is_drawn_whole_from_above_and_to_scale(tmp_path, name):
+    points = ground(4000) * (4, 1, 1) - ORIGIN * (3, 0, 0)
+    source, path = write_tile(tmp_path / "a.laz", points), tmp_path / "map.png"
+    assert command(f"thin --size 1 --picture {path}", source, to=tmp_path / name) == 0
+    painted = (np.asarray(Image.open(path)) != picture.BACKGROUND).any(-1)
+    rows, columns = painted[: picture.HEIGHT].nonzero()
+    assert 0 < columns.min() < columns.max() < picture.WIDTH - 1
+    assert np.ptp(columns) / np.ptp(rows) == pytest.approx(4, rel=0.03)
+    bar = painted[picture.HEIGHT + 48, 600:900].sum()
+    assert bar / np.ptp(columns) * 400 == pytest.approx(50, rel=0.03)
 
 
 def test_other_formats(tmp_path):
     points = ground(500)
-    np.save(given := tmp_path / "a.npy", np.column_stack([points, np.arange(500)]))
-    assert command("normals --k 9", given, to=tmp_path / "b.ply") == 0
+    np.save(source := tmp_path / "a.npy", np.column_stack([points, np.arange(500)]))
+    assert command("normals --k 9", source, to=tmp_path / "b.ply") == 0
     scan = vicino.io.read(tmp_path / "b.ply")
-    assert scan.names == ["column4", *map(str.lower, NORMALS)]
+    assert scan.names == ["column4", "nx", "ny", "nz", "curvature"]
     np.testing.assert_array_equal(scan.features[:, 1:4], vicino.normals(points, points, k=9)[0])
-    assert command("thin --size 20", given, to=tmp_path / "b.npy") == 0
+    assert command("thin --size 20", source, to=tmp_path / "b.npy") == 0
     firsts = np.sort(np.unique(np.floor(points / 20), axis=0, return_index=True)[1])
-    np.testing.assert_array_equal(np.load(tmp_path / "b.npy"), np.load(given)[firsts])
+    np.testing.assert_array_equal(np.load(tmp_path / "b.npy"), np.load(source)[firsts])
 
 
 def test_memory_does_not_grow_with_the_survey(tmp_path):
@@ -248,8 +414,8 @@ def test_memory_does_not_grow_with_the_survey(tmp_path):
     peak += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
 
     def mebibytes(count):
-        given = write_tile(tmp_path / f"{count}.las", ground(count, size=count**0.5))
-        words = f"-m vicino pool {given} --radius 1 --features z --memory 8M --device cpu -o"
+        source = write_tile(tmp_path / f"{count}.las", ground(count, size=count**0.5))
+        words = f"-m vicino pool {source} --radius 1 --features z --memory 8M --device cpu -o"
         run = [sys.executable, *words.split(), tmp_path / f"{count}.out.las"]
         return int(subprocess.check_output([sys.executable, "-c", peak, *run]).split()[-1]) / 1024
 
@@ -260,19 +426,16 @@ def test_memory_does_not_grow_with_the_survey(tmp_path):
 
 @pytest.mark.skipif(not shutil.which("pdal"), reason="PDAL is not installed")
 def test_pdal_reads_the_output_and_finds_the_same_normals(tmp_path):
-    def edit(cloud):
-        cloud.header.add_crs(pytest.importorskip("pyproj").CRS.from_epsg(32610))
-
-    given = write_tile(tmp_path / "a.laz", ground(3000), scale=0.0001, edit=edit)
-    assert command("normals --k 17 --memory 200K", given, to=tmp_path / "b.laz") == 0
+    source = write_tile(tmp_path / "a.laz", ground(3000), scale=0.0001, edit=in_system(32610))
+    assert command("normals --k 17 --memory 200K", source, to=tmp_path / "b.laz") == 0
 
     def through_pdal(path, *options):
         out = tmp_path / "pdal.csv"
-        options += ("--readers.las.use_eb_vlr=true", "--writers.text.precision=12")
+        options += ("--writers.text.precision=12",)
         subprocess.run(["pdal", "translate", path, out, *options], check=True)
         return np.genfromtxt(out, delimiter=",", names=True)
 
-    theirs = through_pdal(given, "normal", "--filters.normal.knn=16")
+    theirs = through_pdal(source, "normal", "--filters.normal.knn=16")
     ours = through_pdal(tmp_path / "b.laz")
     assert sorted(ours.dtype.names) == sorted(theirs.dtype.names)
     for name in ours.dtype.names:

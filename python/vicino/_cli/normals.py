@@ -2,16 +2,15 @@
 
 import argparse
 import math
-from itertools import compress
-from pathlib import Path
 
 import numpy as np
 
-from vicino._cli import scans
-from vicino._device import add_device_argument
+from vicino._cli import scan_options, scans
 from vicino._progress import Progress
+from vicino.io._las import NORMALS
 from vicino.io._las_system import Systems
-from vicino.survey._operations import NORMALS, Normals, where
+from vicino.io._units import Units
+from vicino.survey._operations import Normals, where
 
 LEGEND = "the normal's z"
 
@@ -24,13 +23,12 @@ def point(setting: str) -> tuple[float, ...]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    scans.add_arguments(parser)
+    scan_options.add_arguments(parser)
     parser.add_argument("--k", type=int, help="the nearest points, with the point itself")
-    parser.add_argument("--radius", type=float, help="of the ball, in the scan's units")
+    parser.add_argument("--radius", type=float, help="of the ball, in the unit of x and y")
     parser.add_argument(
         "--viewpoint", type=point, metavar="X,Y,Z", help="that normals face (default: up)"
     )
-    add_device_argument(parser)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -42,24 +40,21 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"--k is {options.k}; it must be from 3 to 65536")
     if options.radius is not None and not options.radius >= 0:
         raise ValueError(f"--radius is {options.radius:g}; it must be 0 or more")
-    normals = Normals(
-        options.radius, options.k, options.viewpoint, scans.classes_of(options), options.device
-    )
-    if survey := scans.open_survey(options):
+
+    def normals_of(units: Units, columns: list[str]) -> Normals:
+        viewpoint = options.viewpoint and tuple(
+            units.isotropic(np.array(options.viewpoint)).tolist()
+        )
+        neighbours = scan_options.neighbours_of(options, columns)
+        return Normals(options.radius, options.k, viewpoint, neighbours, options.device)
+
+    if survey := scan_options.open_survey(options):
+        normals = normals_of(survey.units, survey.features)
         scans.run_on_survey(normals, survey, options, "NormalZ", LEGEND)
         return
-    scan = scans.read(options.scans[0], Systems(), options.columns)
+    scan = scans.read_input(options, Systems())
+    points = scan._units.isotropic(scan.points)
     with Progress("Fitting"):
-        values, _ = normals.fit(
-            where(scan.points, scans.counts_in(scan, normals.classes)), scan.points
-        )
-    names, drawn = NORMALS, values[:, 2]
-    if Path(options.output).suffix.lower() != ".npy":
-        kept = [name not in map(str.lower, NORMALS) for name in scan.names]
-        for name in compress(scan.names, np.logical_not(kept)):
-            print(f"Replaced the column {name}.")
-        names, values = (
-            [*compress(scan.names, kept), *NORMALS],
-            np.hstack([scan.features[:, np.array(kept, bool)], values]),
-        )
-    scans.write(options, scan, scan.points, names, values, drawn, LEGEND)
+        neighbours = where(points, scans.neighbours_in(scan, options))
+        values, _ = normals_of(scan._units, scan.names).fit(neighbours, points)
+    scans.write(options, scan, dict(zip(NORMALS, values.T, strict=True)), values[:, 2], LEGEND)

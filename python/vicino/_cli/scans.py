@@ -1,121 +1,69 @@
-"""What `pool`, `normals` and `thin` share: their options, a run on a survey, and one in memory."""
+"""What `pool`, `normals` and `thin` share: a run on a survey, and reading and writing one scan."""
 
 import argparse
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from vicino import io
-from vicino._cli.picture import draw
-from vicino._device import check_device_name, worker_device
-from vicino._files import check_output, replacing
+from vicino._cli.picture import draw, draw_survey
+from vicino._cli.scan_options import READ_OPTIONS, neighbours_of
+from vicino._files import replacing
 from vicino._progress import Progress
-from vicino.io import _las, _ply
+from vicino.io._fields import superseded
 from vicino.io._las_columns import Columns
 from vicino.io._las_file import LasFile
 from vicino.io._las_system import Systems
-from vicino.io._scan import Array, output_names
+from vicino.io._scan import Array
+from vicino.io._units import Units
+from vicino.io._write import ConversionWarning
 from vicino.survey import _engine
-from vicino.survey._inputs import Survey, bytes_in, is_folder, is_las
-from vicino.survey._operations import Classes, Operation
+from vicino.survey._inputs import Survey
+from vicino.survey._operations import Operation
 
 MOST_DRAWN = 400_000  # points of a survey
 
 
-def words(setting: str) -> list[str]:
-    return [word.strip().lower() for word in setting.split(",")]
-
-
-def class_numbers(setting: str) -> tuple[int, ...]:
-    if not all(word.isdecimal() and int(word) < 256 for word in words(setting)):
-        raise argparse.ArgumentTypeError(
-            f"{setting!r} is not a list of classes from 0 to 255, such as 2,6"
+def print_units(options: argparse.Namespace, units: Units) -> None:
+    for name in ("radius", "size"):
+        if (length := getattr(options, name, None)) is not None:
+            unit = units.horizontal.name if units.horizontal else "the input does not name it"
+            print(f"--{name} {length:g} is in the unit of x and y: {unit}.")
+    if units.z_scale != 1 and units.horizontal and units.vertical:
+        print(
+            f"The unit of z is the {units.vertical.name}. Distances convert it to the "
+            f"{units.horizontal.name}, and the stored values stay as they are."
         )
-    return tuple(sorted(set(map(int, words(setting)))))
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "scans",
-        type=Path,
-        nargs="+",
-        metavar="scan",
-        help="LAS and LAZ files and folders, or one PLY, PCD, .bin, NPY, NPZ, XYZ, PTS or CSV file",
-    )
-    parser.add_argument(
-        "-o", "--output", required=True, help="a folder/, or a .npy, .ply, .las or .laz file"
-    )
-    parser.add_argument(
-        "--columns",
-        metavar="N|NAME,...",
-        help="for .bin, .npy and text: what the scan's columns are",
-    )
-    parser.add_argument("--flat", action="store_true", help="measure in x and y only")
-    parser.add_argument("--classes", type=class_numbers, metavar="N,...", help="only these count")
-    parser.add_argument(
-        "--skip-classes", type=class_numbers, default=(), metavar="N,...", help="these do not count"
-    )
-    parser.add_argument("--skip-withheld", action="store_true", help="nor do withheld points")
-    parser.add_argument(
-        "--memory", metavar="SIZE", help="for each worker, such as 2G (default: 128M)"
-    )
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="of Dask, to share the work")
-    parser.add_argument("--picture", type=Path, metavar="OUT.png", help="draw the result")
-
-
-def classes_of(options: argparse.Namespace) -> Classes:
-    return Classes(options.classes, options.skip_classes, options.skip_withheld)
-
-
-def open_survey(options: argparse.Namespace) -> Survey | None:
-    """Checks the outputs. Returns None for work in memory, which is any but from LAS to LAS."""
-    first, *others = options.scans
-    queries = getattr(options, "queries", None)
-    inputs = [*options.scans, Path(queries or first)]
-    bytes_in(options.memory)
-    if "device" in options:
-        (check_device_name if options.scheduler else worker_device)(options.device)
-    if options.picture and not (
-        is_folder(options.output) and options.picture.parent == Path(options.output)
-    ):
-        check_output(options.picture, [".png"], inputs)
-    elif options.picture and options.picture.suffix.lower() != ".png":
-        raise ValueError(f"{options.picture} must end in .png")
-    if others or first.is_dir() or is_folder(options.output):
-        if queries:
-            raise ValueError("--queries takes one input, and -o FILE")
-    elif queries or not (is_las(first) and is_las(Path(options.output))):
-        check_output(Path(options.output), [".npy", ".ply", ".las", ".laz"], inputs)
-        if options.scheduler or options.memory:
-            raise ValueError(
-                "--memory and --scheduler need LAS or LAZ files in and out, and no --queries"
-            )
-        return None
-    if options.columns:
-        raise ValueError(f"columns was given, but {first} names its own")
-    return Survey(options.scans)
-
-
-def print_names(names: list[str], stored: list[str]) -> None:
-    for name, own in zip(names, stored, strict=True):
-        if not name.isascii() or len(name) > len(own):
-            print(f"{name} is stored as {own}.")
+def print_replaced(names: Iterable[str]) -> None:
+    for name in names:
+        print(f"Replaced the column {name}.")
 
 
 def listed(names: list[str]) -> str:
     return ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
 
 
+def save_picture(picture: Image.Image, path: Path) -> None:
+    with replacing(path) as file:
+        picture.save(file, "PNG")
+    print(f"Wrote {path}")
+
+
 def sample_of(paths: list[Path], step: int, name: str) -> Array:
     """x, y, z and a column, of every so many points."""
-    parts = [np.empty((0, 4))]
+    parts, random = [np.empty((0, 4))], np.random.default_rng(0)
     for columns in map(Columns, map(LasFile, paths)):
         for points in columns.las.blocks(0, columns.las.count, 200_000):
             # At random, since a fixed step would follow the scanner's pattern.
-            some = points[np.random.default_rng(0).random(len(points)) * step < 1]
+            is_chosen = random.random(len(points)) * step < 1
+            some = points[is_chosen & (columns.values(points, "withheld") == 0)]
             parts.append(np.column_stack([columns.values(some, n) for n in [*"xyz", name.lower()]]))
     return np.concatenate(parts)
 
@@ -124,11 +72,15 @@ def run_on_survey(
     operation: Operation, survey: Survey, options: argparse.Namespace, drawn: str, legend: str
 ) -> None:
     start = time.perf_counter()
-    report = _engine.run(operation, survey, options.output, options.memory, options.scheduler)
+    print_units(options, survey.units)
+    report = _engine.run(
+        operation, survey, options.output, options.overwrite, options.memory, options.scheduler
+    )
     if report.resumed:
         print(f"An earlier run had finished {report.resumed} of the {len(report.outputs)} outputs.")
-    for name in sorted(report.replaced):
-        print(f"Replaced the column {name}.")
+    print_replaced(sorted(report.replaced))
+    for note in report.notes:
+        print(note)
     names = list(operation.columns() or ())
     print(
         f"Wrote {options.output}: {report.count:,} "
@@ -137,27 +89,34 @@ def run_on_survey(
         + f", in {time.perf_counter() - start:.1f} s."
     )
     if options.picture:
-        with Progress("Drawing"), replacing(options.picture) as file:
+        with Progress("Drawing"):
             sample = sample_of(report.outputs, report.count // MOST_DRAWN + 1, drawn)
-            points = sample[:, :3]
-            title = options.scans[0].absolute().name
-            draw(points, points, sample[:, 3], title, legend, f"{report.count:,} points").save(
-                file, "PNG"
+            title, subtitle = options.scans[0].absolute().name, f"{report.count:,} points"
+            picture = draw_survey(
+                sample[:, :3], sample[:, 3], survey.units, title, legend, subtitle
             )
-        print(f"Wrote {options.picture}")
+        save_picture(picture, options.picture)
 
 
-def read(path: Path, systems: Systems, columns: str | None = None) -> io.Scan:
-    given = None if columns is None else int(columns) if columns.isdecimal() else words(columns)
+def read(path: Path, systems: Systems, options: argparse.Namespace | None) -> io.Scan:
+    """`options` say how the file is laid out."""
+    names = READ_OPTIONS if options else []
     with Progress(f"Reading {path}"):
-        scan = io.read(path, columns=given)
-    if scan._las is not None:
-        systems.add(scan._las)
+        scan = io.read(path, **{name: getattr(options, name) for name in names})
+    if scan._las is None:
+        return scan
+    systems.add(scan._las)
+    return replace(scan, _units=systems.units)
+
+
+def read_input(options: argparse.Namespace, systems: Systems) -> io.Scan:
+    scan = read(options.scans[0], systems, options)
+    print_units(options, scan._units)
     return scan
 
 
 def column_of(scan: io.Scan, option: str) -> Callable[[str], Array]:
-    columns = dict(zip([*"xyz", *scan.names], [*scan.points.T, *scan.features.T], strict=True))
+    columns = dict(zip("xyz", scan.points.T, strict=True)) | dict(scan.columns)
 
     def column(name: str) -> Array:
         if name not in columns:
@@ -168,43 +127,39 @@ def column_of(scan: io.Scan, option: str) -> Callable[[str], Array]:
     return column
 
 
-def counts_in(scan: io.Scan, classes: Classes) -> Array:
-    return classes.counts(column_of(scan, "the options for classes need"), len(scan.points))
+def neighbours_in(scan: io.Scan, options: argparse.Namespace) -> Array:
+    column = column_of(scan, "the options for classes need")
+    return neighbours_of(options, scan.names).passes(column, len(scan.points))
 
 
 def write(
     options: argparse.Namespace,
     scan: io.Scan,
-    points: Array,
-    names: list[str],
-    values: Array,
+    new: dict[str, Array],
     drawn: Array,
     legend: str,
+    backdrop: Array | None = None,
 ) -> None:
-    """A .npy file gets only the values."""
-    path = Path(options.output)
-    suffix = path.suffix.lower()
-    with ExitStack() as outputs, Progress("Writing"):
-        file = outputs.enter_context(replacing(path))
-        if suffix == ".npy":
-            np.save(file, values)
+    """Writes the scan with its new columns. A .npy file gets only those, if there are any."""
+    path, title, picture = Path(options.output), options.scans[0].absolute().name, None
+    if options.picture and scan._las:
+        subtitle = f"{len(scan.points):,} points"
+        picture = draw_survey(scan.points, drawn, scan._units, title, legend, subtitle)
+    elif options.picture:
+        picture = draw(
+            scan.points if backdrop is None else backdrop, scan.points, drawn, title, legend
+        )
+    with Progress("Writing"), warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always", ConversionWarning)
+        if path.suffix.lower() == ".npy" and new:
+            with replacing(path) as file:
+                np.save(file, np.column_stack(list(new.values())))
         else:
-            taken = [*"xyz", *(_las.standard_names() if is_las(path) else [])]
-            stored = output_names([*taken, *names], 32 if is_las(path) else 200)[len(taken) :]
-            print_names(names, stored)
-            valid = np.isfinite(points).all(1) | (suffix == ".ply")
-            if not valid.all():
-                lost = (~valid).sum()
-                print(f"LAS cannot hold NaN or infinity, so {lost:,} such queries are left out.")
-            columns = dict(zip(stored, values[valid].T, strict=True))
-            if suffix == ".ply":
-                _ply.write(file, points, columns)
-            else:
-                _las.check_writable(len(names))
-                _las.write(file, points[valid], columns, scan._las, suffix == ".laz")
-        if options.picture:
-            picture = draw(scan.points, points, drawn, options.scans[0].name, legend)
-            picture.save(outputs.enter_context(replacing(options.picture)), "PNG")
-    print(f"Wrote {path}: {values.dtype} {values.shape} of {listed(names)}")
-    if options.picture:
-        print(f"Wrote {options.picture}")
+            io.write(path, scan, new, overwrite=options.overwrite)
+            print_replaced(superseded(scan.columns, new))
+    for note in notes:
+        print(note.message)
+    added = f" with {listed(list(new))}" if new else ""
+    print(f"Wrote {path}: {len(scan.points):,} points{added}.")
+    if picture:
+        save_picture(picture, options.picture)

@@ -1,47 +1,55 @@
 """Raw float32 sweeps, and NumPy's files."""
 
+from functools import cache
+from itertools import accumulate
+from math import gcd
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
-from vicino.io._scan import (
-    AXES,
-    Array,
-    Columns,
-    Scan,
-    check_orientation,
-    names_for,
-    numbered,
-    refusing,
-    scan_of,
-)
+from vicino.io._checks import check_orientation, refusing
+from vicino.io._names import AXES, Columns, count_of, names_for, numbered
+from vicino.io._scan import Array, Scan, scan_of
 
 POINT_ARRAYS = ["points", "xyz", "vertices", "coords", "coord", "pos", "positions"]
 
+PERIODS = [4, 3, 5, 6, 7, 9, 10, 11]  # the numbers of columns that a sweep is tested for
+SAMPLE = 2048  # values; enough to tell periods apart, at a fraction of the cost of reading
 
-def check_kitti_layout(path: Path) -> None:
+
+@cache
+def phases() -> Array:
+    """A row for each column under each period, which marks that column's places in a sample."""
+    places = np.arange(SAMPLE)
+    return np.array([places % p == column for p in PERIODS for column in range(p)], np.float32)
+
+
+def check_kitti_layout(values: Array) -> None:
     """Refuse a file that plainly has another type, or another number of columns than 4."""
-    values = np.fromfile(path, "<f4", 1 << 17)
+    # This step keeps each value's column under period 4, and mixes none under the other periods.
+    step = len(values) // SAMPLE // 4 * 4 + 1
+    while gcd(step, 3 * 5 * 7 * 11) > 1:
+        step -= 4
+    values = values[::step][:SAMPLE]
+    sizes = abs(values)
     # Every other word of float64 is the low half of a number: random bits, or none.
-    low = abs(values[::2][np.isfinite(values[::2])])
-    wild = (low > 1e12) | ((low < 1e-12) & (low > 0))
-    if len(values) >= 6 and (wild.sum() > len(low) / 5 or (not low.any() and values[1::4].any())):
+    low = sizes[::2][sizes[::2] < np.inf]
+    wild = np.count_nonzero((low > 1e12) | ((low < 1e-12) & (low > 0)))
+    if len(values) >= 6 and (wild > len(low) / 5 or (not low.any() and (sizes[1::4] > 0).any())):
         raise ValueError(
             "it looks like float64, but a .bin file must be float32. Save it as .npy, "
             "or give columns if it is float32"
         )
     # Columns differ from each other. Under a wrong period they are mixed, and all look alike.
-    places = np.arange(len(values))
-    for sample in (values, abs(values)):
-        ranks = np.searchsorted(np.sort(sample), sample) / max(len(values), 1)
-        ranks -= ranks.sum() / max(len(values), 1)
-        explained = {
-            period: (np.bincount(places % period, ranks) ** 2).sum() * period
-            for period in (4, 3, 5, 6, 7, 9, 10, 11)
-        }
-        best = max(explained, key=explained.__getitem__)
-        if explained[best] - explained[4] > (ranks**2).sum() * max(50, len(values) / 50):
-            likely = next(p for p in explained if explained[p] > 0.98 * explained[best] and p != 4)
+    # So this is an analysis of variance, on logarithms, which outliers and zeros do not sway.
+    logarithms = np.log(np.fmin(np.fmax(sizes, 1e-3), 1e6) * 1e3)
+    for sample in (logarithms, np.copysign(logarithms, values)):
+        centred = sample - sample.sum() / max(len(values), 1)
+        sums = phases()[:, : len(values)] @ centred
+        explained = np.add.reduceat(sums * sums, [0, *accumulate(PERIODS[:-1])]) * PERIODS
+        if explained.max() - explained[0] > 50 * (centred @ centred) + 1:
+            likely = PERIODS[np.argmax(explained > 0.95 * explained.max())]
             raise ValueError(
                 f"it looks like {likely} columns, and not the usual 4. Give columns to say so"
             )
@@ -49,19 +57,18 @@ def check_kitti_layout(path: Path) -> None:
 
 def read_bin(path: Path, columns: Columns) -> Scan:
     known = ["intensity", "ring"] if path.name.lower().endswith(".pcd.bin") else ["intensity"]
-    count = (
-        3 + len(known) if columns is None else columns if isinstance(columns, int) else len(columns)
-    )
+    count = 3 + len(known) if columns is None else count_of(columns)
+    data = path.read_bytes()
+    values = np.frombuffer(data, "<f4", len(data) // 4)
     if columns is None and count == 4:
-        check_kitti_layout(path)
-    size = path.stat().st_size
-    if size % (4 * count) != 0:
+        check_kitti_layout(values)
+    if len(data) % (4 * count) != 0:
         raise ValueError(
-            f"its {size:,} bytes are no whole number of points with {count} float32 columns. "
+            f"its {len(data):,} bytes are no whole number of points with {count} float32 columns. "
             "It is cut short, or it has another number, which columns must give"
         )
-    table = np.fromfile(path, "<f4").reshape(-1, count)
-    return scan_of(zip(names_for(count, columns, numbered(count, known)), table.T, strict=True))
+    names = names_for(count, columns, numbered(count, known))
+    return scan_of(zip(names, values.reshape(-1, count).T, strict=True))
 
 
 def columns_in(table: Array, columns: Columns = None) -> list[tuple[str, Array]]:
@@ -74,14 +81,15 @@ def columns_in(table: Array, columns: Columns = None) -> list[tuple[str, Array]]
             "it must hold numbers, one row a point, starting with x, y and z"
         )
     count = table.shape[1]
-    check_orientation(len(table), count, columns)
+    if columns is None:
+        check_orientation(len(table), count)
     return list(zip(names_for(count, columns, numbered(count)), table.T, strict=True))
 
 
 def read_npy(path: Path, columns: Columns) -> Scan:
     with refusing(".npy"):
         # Mapping refuses a header that claims more than the file holds, without allocating it.
-        table = np.lib.format.open_memmap(path, mode="r")
+        table = np.asarray(np.lib.format.open_memmap(path, "r", max_header_size=1 << 17))
     return scan_of(columns_in(table, columns))
 
 
@@ -105,4 +113,24 @@ def read_npz(path: Path) -> Scan:
             )
         named = columns_in(arrays.pop(choices[0]))
     rows = len(named[0][1])
-    return scan_of(named + [(name, a) for name, a in arrays.items() if a.shape[:1] == (rows,)])
+    named += [(name, array) for name, array in arrays.items() if array.shape[:1] == (rows,)]
+    return scan_of(named, (f"the array {n}" for n, a in arrays.items() if a.shape[:1] != (rows,)))
+
+
+def as_records(points: Array, columns: dict[str, Array]) -> Array:
+    """A packed, little-endian structured array, which starts with x, y and z."""
+    columns = dict(zip(AXES, points.T, strict=True)) | columns
+    fields = [(name, values.dtype.newbyteorder("<")) for name, values in columns.items()]
+    records = np.empty(len(points), fields)
+    for name, values in columns.items():
+        records[name] = values
+    return records
+
+
+def write_npy(file: BinaryIO, points: Array, columns: dict[str, Array]) -> None:
+    """A plain table if that loses neither a name nor a type, and otherwise a structured array."""
+    is_plain = [*AXES, *columns] == numbered(3 + len(columns))
+    if is_plain and all(values.dtype == points.dtype for values in columns.values()):
+        np.save(file, np.column_stack([points, *columns.values()]))
+    else:
+        np.save(file, as_records(points, columns))

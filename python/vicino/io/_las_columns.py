@@ -1,14 +1,16 @@
-"""The columns of LAS points: coordinates, the format's own, and extra bytes."""
+"""The columns of LAS points: coordinates, the point format's standard fields, and extra bytes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from vicino.io._checks import library
 from vicino.io._las_file import EXTRA_BYTES, LasFile, layout
-from vicino.io._scan import SLICE, Array, distinct, library
+from vicino.io._names import AXES, distinct
+from vicino.io._scan import SLICE, Array
 
 DESCRIPTOR = layout(
     {
@@ -25,6 +27,7 @@ TYPES = [
     np.dtype("<" + code) for code in ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"]
 ]
 HAS_NO_DATA, HAS_SCALE, HAS_OFFSET = 1, 8, 16
+MOST_STEPS = 2**31 - 1  # of a coordinate, from its offset
 MOST_EXTRAS = 341  # their descriptors must fit one record
 
 
@@ -79,7 +82,7 @@ class Extra:
 
 
 def extras_of(las: LasFile) -> list[Extra]:
-    """They cover every byte after the format's own."""
+    """They cover every byte after the standard fields."""
     extras, at = [], las.format.size
     for data in las.data_of(EXTRA_BYTES) if las.length > at else []:
         for start in range(0, len(data) - DESCRIPTOR.itemsize + 1, DESCRIPTOR.itemsize):
@@ -105,8 +108,8 @@ class Columns:
         self.parts = dict(zip(self.features[len(self.standard) :], parts, strict=True))
 
     def record(self, points: Array) -> Any:
-        own = points[:, : self.las.format.size].view(self.las.format.dtype())[:, 0]
-        return library("laspy").PackedPointRecord(own, self.las.format)
+        standard = points[:, : self.las.format.size].view(self.las.format.dtype())[:, 0]
+        return library("laspy").PackedPointRecord(standard, self.las.format)
 
     def values(self, points: Array, name: str) -> Array:
         if name in self.parts:
@@ -132,18 +135,31 @@ class Columns:
 
 
 class Widening:
-    """Adds columns to points. One of the format's own is set, and an extra one is replaced."""
+    """Adds columns to points. A coordinate or a standard field is set, and an extra one replaced.
 
-    def __init__(self, columns: Columns, new: Mapping[str, np.dtype[Any]]) -> None:
+    `extent` holds the least and the greatest new x, y and z, with NaN for an axis that stays.
+    """
+
+    def __init__(
+        self,
+        columns: Columns,
+        new: Mapping[str, np.dtype[Any]],
+        extent: Array | None = None,
+        dropped: Collection[Extra] = (),
+    ) -> None:
         self.columns = columns
-        lowered = {name.lower() for name in new}
-        self.kept = [extra for extra in columns.extras if extra.name not in lowered]
+        self.scales, self.offsets = columns.las.header["scales"], columns.las.header["offsets"]
+        if extent is not None:
+            outside = (abs(extent - self.offsets) >= abs(self.scales) * MOST_STEPS).any(0)
+            self.offsets = np.where(outside, (extent / 2).sum(0).round(), self.offsets)
+        lowered = {name.lower() for name in new} - {*AXES, *columns.standard}
+        self.kept = [e for e in columns.extras if e.name not in lowered and e not in dropped]
         known = {*columns.standard, *(extra.name for extra in columns.extras)}
         self.replaced = [name for name in new if name.lower() in known]
         self.length = columns.las.format.size + sum(extra.end - extra.at for extra in self.kept)
         self.added = {}
         for name, dtype in new.items():
-            if name.lower() not in columns.standard:
+            if name.lower() not in {*AXES, *columns.standard}:
                 self.added[name] = Extra.new(name, TYPES.index(dtype) + 1, 0, self.length)
                 self.length += dtype.itemsize
         extras = [*self.kept, *self.added.values()]
@@ -151,10 +167,11 @@ class Widening:
             raise ValueError(
                 f"there are {len(extras)} extra columns; a LAS file holds at most {MOST_EXTRAS}"
             )
-        self.descriptors = b"".join(extra.descriptor for extra in extras) if new else None
+        self.is_same = not self.added and self.kept == columns.extras  # in its extra columns
+        self.descriptors = None if self.is_same else b"".join(e.descriptor for e in extras)
 
     def widen(self, points: Array, values: Mapping[str, Array]) -> Array:
-        if not values:
+        if not values and self.is_same:
             return points
         wide, at = np.empty((len(points), self.length), np.uint8), 0
         for first, end in [(0, self.columns.las.format.size), *((e.at, e.end) for e in self.kept)]:
@@ -165,9 +182,22 @@ class Widening:
         for name, column in values.items():
             if extra := self.added.get(name):
                 wide[:, extra.at : extra.end].view(column.dtype)[:, 0] = column
+            elif name.lower() in AXES:
+                self.set_coordinate(wide, "xyz".index(name.lower()), column)
             else:
                 self.set_standard(wide, name.lower(), column)
         return wide
+
+    def set_coordinate(self, points: Array, axis: int, column: Array) -> None:
+        with np.errstate(all="ignore"):
+            steps = np.rint((column.astype(np.float64) - self.offsets[axis]) / self.scales[axis])
+        if (lost := ~(abs(steps) <= MOST_STEPS)).any():
+            raise ValueError(
+                f"{'xyz'[axis]} cannot be {column[lost][0]:g}: in a LAS file with steps of "
+                f"{self.scales[axis]:g}, it must be finite and span at most "
+                f"{2 * MOST_STEPS * self.scales[axis]:g}"
+            )
+        points[:, :12].view("<i4")[:, axis] = steps
 
     def set_standard(self, points: Array, name: str, column: Array) -> None:
         record = self.columns.record(points)

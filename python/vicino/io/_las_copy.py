@@ -1,13 +1,11 @@
 """Writes a LAS or LAZ file that keeps the bytes of another's header and records."""
 
-import io
 import struct
 from collections.abc import Iterable
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from vicino import _core
 from vicino.io._las_columns import Widening
 from vicino.io._las_file import (
     COMPRESSED,
@@ -19,9 +17,8 @@ from vicino.io._las_file import (
     Record,
     known_size,
 )
-from vicino.io._scan import Array, library
-
-CHUNK = 50_000  # points; every LAZ writer's default
+from vicino.io._laz import CHUNK, Compressor
+from vicino.io._scan import Array
 
 
 class Summary(NamedTuple):
@@ -34,16 +31,8 @@ class Summary(NamedTuple):
 
 class Copy:
     def __init__(self, widening: Widening, compress: bool, chunk: int = CHUNK) -> None:
-        self.widening, self.las, self.chunk = widening, widening.columns.las, chunk
-        self.vlr: Any = None
-        if compress:
-            lazrs, own = library("lazrs"), self.las.format
-            usual = lazrs.LazVlr.new_for_compression(
-                own.id, widening.length - own.size
-            ).record_data()
-            self.vlr = lazrs.LazVlr(
-                bytes(usual[:12]) + struct.pack("<I", chunk) + bytes(usual[16:])
-            )
+        self.widening, self.las = widening, widening.columns.las
+        self.compressor = Compressor(self.las.format, widening.length, chunk) if compress else None
 
     def pack(self, points: Array) -> tuple[memoryview, Summary]:
         """All but a file's last points must come in whole chunks."""
@@ -51,12 +40,10 @@ class Copy:
         returns = np.bincount(np.asarray(record["return_number"]), minlength=16)
         axes = [np.ascontiguousarray(record.array[axis]) for axis in "XYZ"]
         summary = Summary([], returns, np.array([(axis.min(), axis.max()) for axis in axes]).T)
-        if self.vlr is None:
+        if self.compressor is None:
             return points.reshape(-1).data, summary
-        lazrs = library("lazrs")
-        data = lazrs.compress_points(self.vlr, points.reshape(-1), _core.cpu_threads() > 1)
-        summary.chunks.extend(lazrs.read_chunk_table(io.BytesIO(data), self.vlr))
-        return memoryview(data)[8 : 8 + sum(size for _, size in summary.chunks)], summary
+        data, chunks = self.compressor.compress(points)
+        return data, summary._replace(chunks=chunks)
 
     def is_kept(self, record: Record) -> bool:
         """Not those that describe how the points were stored."""
@@ -72,7 +59,8 @@ class Copy:
         kept = list(filter(self.is_kept, las.records))
         for record in kept:
             self.copy(file, record.at - len(record.head), len(record.head) + record.size)
-        new = {EXTRA_BYTES: self.widening.descriptors, LASZIP: self.vlr and self.vlr.record_data()}
+        codec = self.compressor.codec if self.compressor else None
+        new = {EXTRA_BYTES: self.widening.descriptors, LASZIP: codec}
         for (user, number), data in new.items():
             if data:
                 file.write(RECORD.pack(user.encode(), number, len(data)) + data)
@@ -86,21 +74,27 @@ class Copy:
         known = min(known_size(int(las.header["minor"])), int(las.header["size"]))
         start = bytearray(las.bytes_at(0, known).ljust(HEADER.itemsize, b"\0"))
         header = np.frombuffer(start, HEADER)[0]
-        self.copy(file, 0, int(header["size"]))
+        rest = int(header["size"]) - known  # a later version's fields, or a user's bytes
+        written = known
+        if self.widening.added and header["minor"] < 4:  # PDAL ignores extra bytes before LAS 1.4
+            header["minor"], written = 4, known_size(4)
+        header["size"], header["offsets"] = written + rest, self.widening.offsets
+        file.write(bytes(written))
+        self.copy(file, known, rest)
         header["records"] = self.write_records(file)
         header["points_at"] = file.tell()
-        header["format"] = las.format.id | (COMPRESSED if self.vlr else 0)
+        header["format"] = las.format.id | (COMPRESSED if self.compressor else 0)
         header["length"] = self.widening.length
 
-        file.write(bytes(8 if self.vlr else 0))
+        file.write(bytes(8 if self.compressor else 0))
         summaries = []
         for data, summary in parts:
             file.write(data)
             summaries.append(summary)
         table_at = file.tell()
-        if self.vlr:
+        if self.compressor:
             chunks = [chunk for summary in summaries for chunk in summary.chunks]
-            library("lazrs").write_chunk_table(file, chunks, self.vlr)
+            self.compressor.write_table(file, chunks)
 
         extended = list(filter(self.is_kept, las.extended))
         header["extended"], header["extended_at"] = len(extended), file.tell() if extended else 0
@@ -114,8 +108,8 @@ class Copy:
 
         count = describe(header, summaries, has_legacy=las.format.id < 6)
         file.seek(0)
-        file.write(start[:known])
-        if self.vlr:
+        file.write(start[:written])
+        if self.compressor:
             file.seek(int(header["points_at"]))
             file.write(struct.pack("<q", table_at))
         return count

@@ -1,15 +1,18 @@
 """A LAS or LAZ file as bytes. laspy rewrites the records that it knows, so they are read here."""
 
+import io
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
 from vicino import _core
-from vicino.io._scan import Array, check_count, library, refusing
+from vicino.io._checks import check_count, library, refusing
+from vicino.io._laz import item_versions
+from vicino.io._scan import Array
 
 
 def layout(fields: Any) -> np.dtype[np.void]:
@@ -22,7 +25,11 @@ HEADER = layout(
     {
         "signature": ("S4", 0),
         "encoding": ("<u2", 6),
+        "major": ("u1", 24),
         "minor": ("u1", 25),
+        "system": ("S32", 26),
+        "software": ("S32", 58),
+        "date": ("(2,)<u2", 90),  # the day of the year, and the year
         "size": ("<u2", 94),
         "points_at": ("<u4", 96),
         "records": ("<u4", 100),
@@ -43,7 +50,12 @@ HEADER = layout(
 RECORD, EXTENDED_RECORD = struct.Struct("<2x16sHH32x"), struct.Struct("<2x16sHQ32x")
 LASZIP, EXTRA_BYTES, WAVEFORMS = ("laszip encoded", 22204), ("LASF_Spec", 4), ("LASF_Spec", 65535)
 COMPRESSED = 0x80  # in the format
+INTERNAL_WAVEFORMS, EXTERNAL_WAVEFORMS, HAS_WKT = 2, 4, 16  # in the encoding
 LARGEST_CHUNK = 1 << 18  # points; a file with larger ones is read from its start
+
+
+def point_format(number: int) -> Any:
+    return library("laspy").PointFormat(number)
 
 
 def known_size(minor: int) -> int:
@@ -79,12 +91,15 @@ def read_records(
 
 
 class LasFile:
-    """Opening checks the header against the file's size, and reads no point."""
+    """Opening checks the header against the file's size, and reads no point.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        size = path.stat().st_size
-        with path.open("rb") as file, refusing("LAS"):
+    With `data`, those bytes are the file, whatever happens at `path` later.
+    """
+
+    def __init__(self, path: Path, data: bytes | None = None) -> None:
+        self.path, self.data = path, data
+        self.size = size = path.stat().st_size if data is None else len(data)
+        with self.open() as file, refusing("LAS"):
             start = file.read(HEADER.itemsize)
             if not start.startswith(b"LASF") or len(start) < 227:
                 raise ValueError("it has no LAS header")
@@ -99,12 +114,13 @@ class LasFile:
                 file, RECORD, int(header["size"]), int(header["records"]), self.points_at
             )
             at, count = int(header["extended_at"]), int(header["extended"])
-            if header["minor"] == 3 and header["encoding"] & 2 and header["waveforms_at"]:
+            has_waveforms = header["encoding"] & INTERNAL_WAVEFORMS and header["waveforms_at"]
+            if header["minor"] == 3 and has_waveforms:
                 at, count = int(header["waveforms_at"]), 1
             self.extended = read_records(file, EXTENDED_RECORD, at, count, size)
             self.points_end = at if count else size
             self.compressed = bool(header["format"] & 0xC0)
-            self.format = library("laspy").PointFormat(int(header["format"]) & 0x3F)
+            self.format = point_format(int(header["format"]) & 0x3F)
             if self.length < self.format.size:
                 raise ValueError(f"its points have {self.length} bytes, too few for their format")
             if (
@@ -115,9 +131,14 @@ class LasFile:
         self.count = int(header["count"] or header["legacy_count"])
         self.chunks: Array | None = None  # the first point and byte of each, and the ends
         self.check_chunks() if self.compressed else self.check_size()
+        if self.compressed and (version := max(item_versions(self.codec), default=0)) > 4:
+            raise ValueError(f"it needs version {version} of the LAZ codec; convert it with laszip")
+
+    def open(self) -> BinaryIO:
+        return self.path.open("rb") if self.data is None else io.BytesIO(self.data)
 
     def bytes_at(self, at: int, size: int) -> bytes:
-        with self.path.open("rb") as file:
+        with self.open() as file:
             file.seek(at)
             return file.read(size)
 
@@ -138,7 +159,7 @@ class LasFile:
     def check_chunks(self) -> None:
         """The decoder trusts these numbers, and ends the process if it cannot allocate them."""
         lazrs = library("lazrs")
-        with self.path.open("rb") as file, refusing("LAZ"):
+        with self.open() as file, refusing("LAZ"):
             if not (found := self.data_of(LASZIP)):
                 raise ValueError("it does not say how it is compressed")
             self.codec = found[0]
@@ -152,7 +173,7 @@ class LasFile:
                 return
             (table_at,) = struct.unpack("<q", self.bytes_at(self.points_at, 8))
             if table_at == -1:  # its writer could not seek
-                (table_at,) = struct.unpack("<q", self.bytes_at(self.path.stat().st_size - 8, 8))
+                (table_at,) = struct.unpack("<q", self.bytes_at(self.size - 8, 8))
             if not self.points_at + 8 <= table_at <= self.points_end - 8:
                 raise ValueError("it is cut short, since its table of chunks is missing")
             if struct.unpack("<4xI", self.bytes_at(table_at, 8))[0] > room // 4:
@@ -176,22 +197,26 @@ class LasFile:
 
     def blocks(self, first: int, end: int, step: int) -> Iterator[Array]:
         """The points' bytes, (step, length) at a time. So a false count takes no memory."""
-        with self.path.open("rb") as file:
+        with self.open() as file:
             file.seek(self.points_at + (0 if self.compressed else first * self.length))
-            stream: Any = None
+            stream: Any = None  # a decoder that keeps its place in the file
             block: Array
             for start in range(first, end, step):
                 stop = min(end, start + step)
+                block = np.empty((stop - start) * self.length, np.uint8)
                 with refusing("LAZ" if self.compressed else "LAS"):
                     if not self.compressed:
-                        block = np.fromfile(file, np.uint8, (stop - start) * self.length)
+                        block = block[: cast(io.BufferedIOBase, file).readinto(block.data)]
+                    elif 4 in item_versions(self.codec):  # of LAS 1.5, which lazrs lacks
+                        if stream is None:
+                            file.seek(0)
+                            (stream := library("laszip").LasUnZipper(file)).seek(first)
+                        stream.decompress_into(block)
                     elif self.chunks is not None:
                         block = self.decompress(self.chunks, start, stop)
                     else:
                         stream = stream or library("lazrs").LasZipDecompressor(file, self.codec)
-                        stream.decompress_many(
-                            block := np.empty((stop - start) * self.length, np.uint8)
-                        )
+                        stream.decompress_many(block)
                     block = block.reshape(stop - start, self.length)
                 yield block
 
@@ -205,8 +230,8 @@ class LasFile:
             part = bounds[i : i + step + 1]
             (low, at), (high, until) = part[0], part[-1]
             table = [(count, size) for count, size in np.diff(part, axis=0).tolist()]
-            own = points[low - base : high - base].reshape(-1)
-            self.unpack(self.bytes_at(at, until - at), table, own)
+            output = points[low - base : high - base].reshape(-1)
+            self.unpack(self.bytes_at(at, until - at), table, output)
         return points[start - base : stop - base]
 
     def unpack(self, data: bytes, table: list[tuple[int, int]], points: Array) -> None:
@@ -217,6 +242,6 @@ class LasFile:
         lazrs.decompress_points_with_chunk_table(data, self.codec, points, table)
         # Equal points also give zeros. But they need all those bytes when they are packed again.
         for count, size in table if bytes(512) in data else ():
-            own, points = np.split(points, [count * self.length])
-            if len(lazrs.compress_points(lazrs.LazVlr(self.codec), own, False)) < size - 128:
+            chunk, points = np.split(points, [count * self.length])
+            if len(lazrs.compress_points(lazrs.LazVlr(self.codec), chunk, False)) < size - 128:
                 raise ValueError("a stretch of its points is blank")

@@ -3,28 +3,23 @@
 import re
 import struct
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from vicino.io._scan import (
-    AXES,
-    Array,
-    Scan,
-    as_declared,
-    check_count,
-    check_rest,
-    library,
-    refusing,
-    scan_of,
-    table_of,
-    typed,
-)
+from vicino.io._arrays import as_records
+from vicino.io._checks import check_count, check_rest, library, refusing
+from vicino.io._names import AXES
+from vicino.io._numbers import as_declared, parse_points, typed
+from vicino.io._scan import Array, Scan, scan_of
 
 HEADER_END = re.compile(rb"[\r\n]DATA[ \t]+(\w+)[ \t]*(?=[\r\n]|$)")
 MOST_EXPANSION = 100  # LZF turns 3 bytes into at most 264
 MOST_ROW = 1 << 20  # bytes
+NO_VIEWPOINT = [*"0001000"]  # a translation and a quaternion
+CHANNELS = ["red", "green", "blue", "alpha"]
 
 
 class Field(NamedTuple):
@@ -36,8 +31,8 @@ class Field(NamedTuple):
         return self.dtype.itemsize * self.values
 
 
-def parse_header(lines: list[bytes]) -> tuple[list[Field], int]:
-    """The fields, and the number of points. Early versions leave out some lines."""
+def parse_header(lines: list[bytes]) -> tuple[list[Field], int, list[str]]:
+    """The fields, the number of points, and what a scan omits. Early versions lack some lines."""
     rows = filter(None, (line.decode(errors="replace").split() for line in lines))
     header = {keyword.upper(): words for keyword, *words in rows}
     names = header.get("FIELDS") or header["COLUMNS"]
@@ -59,7 +54,10 @@ def parse_header(lines: list[bytes]) -> tuple[list[Field], int]:
     )
     if count < 0:
         raise ValueError("its count is negative")
-    return [field for field in fields if field.values], count
+    unread = ["the image's rows"] * (header.get("HEIGHT", [])[:1] not in ([], ["0"], ["1"]))
+    viewpoint = [re.sub(r"\.0*$", "", word) for word in header.get("VIEWPOINT", NO_VIEWPOINT)]
+    unread += ["the viewpoint"] * (viewpoint != NO_VIEWPOINT)
+    return [field for field in fields if field.values], count, unread
 
 
 def read_text(fields: list[Field], count: int, body: bytes) -> Iterator[Array]:
@@ -69,8 +67,9 @@ def read_text(fields: list[Field], count: int, body: bytes) -> Iterator[Array]:
     # The library's own writer leaves padding out of text.
     padded = bool(lines) and len(lines[0].split()) == sum(field.values for field in fields)
     widths = [field.values if padded or field.name != "_" else 0 for field in fields]
-    parts = np.split(table_of(lines, sum(widths)), np.cumsum(widths)[:-1], 1)
-    for field, values in zip(fields, parts, strict=True):
+    columns = iter(parse_points(lines, sum(widths)))
+    for field, width in zip(fields, widths, strict=True):
+        values = np.transpose(list(islice(columns, width)))
         yield (
             values if field.name.lower() in {*AXES, "_"} else typed(field.name, values, field.dtype)
         )
@@ -106,8 +105,7 @@ def read_compressed(fields: list[Field], count: int, body: bytes) -> Iterator[Ar
 def columns_of(name: str, values: Array) -> Iterator[tuple[str, Array]]:
     if name.lower() in {"rgb", "rgba"} and values.shape[1] == 1 and values.itemsize == 4:
         blue, green, red, alpha = np.ascontiguousarray(values).view(np.uint8).T
-        colours = ["red", "green", "blue", "alpha"][: len(name)]
-        yield from zip(colours, [red, green, blue, alpha], strict=False)
+        yield from zip(CHANNELS[: len(name)], [red, green, blue, alpha], strict=False)
     elif name != "_":  # padding
         yield name, values[:, 0] if values.shape[1] == 1 else values
 
@@ -120,11 +118,44 @@ def read(path: Path) -> Scan:
     if not (end := HEADER_END.search(data)) or (encoding := end[1].lower()) not in READERS:
         raise ValueError("it has no whole PCD header")
     with refusing("PCD"):
-        fields, count = parse_header(data[: end.start()].splitlines())
+        fields, count, unread = parse_header(data[: end.start()].splitlines())
     body = data[
         end.end() + (2 if end[0][:1] == b"\n" and data.startswith(b"\r\n", end.end()) else 1) :
     ]
     pairs = zip(fields, READERS[encoding](fields, count, body), strict=True)
-    scan = scan_of(column for field, values in pairs for column in columns_of(field.name, values))
+    scan = scan_of((c for field, values in pairs for c in columns_of(field.name, values)), unread)
     declared = {field.dtype.itemsize for field in fields if field.name.lower() in AXES}
     return as_declared(scan) if encoding == b"ascii" and declared == {4} else scan
+
+
+def with_packed_colour(columns: dict[str, Array]) -> dict[str, Array]:
+    """PCL keeps the 8-bit channels of a colour in one field."""
+    if not columns.keys() >= set(CHANNELS[:3]):
+        return columns
+    shifts = {"red": 16, "green": 8, "blue": 0, "alpha": 24}
+    channels = [
+        columns[name].astype(np.uint32) << shifts[name] for name in shifts if name in columns
+    ]
+    packed = {"rgba"[: len(channels)]: np.bitwise_or.reduce(channels)}
+    return packed | {name: values for name, values in columns.items() if name not in shifts}
+
+
+def write(file: BinaryIO, points: Array, columns: dict[str, Array]) -> None:
+    """The names must be plain, and colours uint8."""
+    records = as_records(points, with_packed_colour(columns))
+    names, codes = zip(*records.dtype.descr, strict=True)
+    header = {
+        "VERSION": [0.7],
+        "FIELDS": names,
+        "SIZE": [code[2] for code in codes],
+        "TYPE": [code[1].upper() for code in codes],
+        "COUNT": [1] * len(names),
+        "WIDTH": [len(points)],
+        "HEIGHT": [1],
+        "VIEWPOINT": NO_VIEWPOINT,
+        "POINTS": [len(points)],
+        "DATA": ["binary"],
+    }
+    for keyword, words in header.items():
+        file.write(f"{keyword} {' '.join(map(str, words))}\n".encode())
+    file.write(records.view(np.uint8).data)

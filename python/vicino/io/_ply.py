@@ -8,24 +8,18 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from vicino.io._scan import (
-    AXES,
-    Array,
-    Scan,
-    as_declared,
-    check_count,
-    check_rest,
-    refusing,
-    scan_of,
-    table_of,
-    typed,
-)
+from vicino.io._arrays import as_records
+from vicino.io._checks import check_count, check_rest, refusing
+from vicino.io._names import AXES
+from vicino.io._numbers import as_declared, parse_points, typed
+from vicino.io._scan import Array, Scan, scan_of
 
 START = re.compile(rb"(?:\xef\xbb\xbf)?ply[ \t]*(\r\n|\r|\n)", re.IGNORECASE)
 END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(?=[\r\n]|$)", re.IGNORECASE)
 ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 TYPES |= {"float": "f4", "double": "f8"}
+TYPE_NAMES = {code: name for name, code in TYPES.items()}  # all that the format defines
 TYPES |= {np.dtype(code).name: code for code in [*TYPES.values(), "i8", "u8", "f2"]}
 
 
@@ -119,14 +113,14 @@ def without_lists(element: Element, line: bytes) -> bytes:
     )
 
 
-def read_text(vertices: Element, lines: list[bytes]) -> Scan:
+def read_text(vertices: Element, lines: list[bytes], unread: list[str]) -> Scan:
     scalars = vertices.scalars()
     if len(scalars) < len(vertices.properties):
         lines = [without_lists(vertices, line) for line in lines]
-    columns = zip(scalars, table_of(lines, len(scalars)).T, strict=True)
+    columns = zip(scalars, parse_points(lines, len(scalars)), strict=True)
     scan = scan_of(
-        (p.name, values if p.name.lower() in AXES else typed(p.name, values, p.dtype))
-        for p, values in columns
+        [(p.name, v if p.name.lower() in AXES else typed(p.name, v, p.dtype)) for p, v in columns],
+        unread,
     )
     declared = {p.dtype.itemsize for p in scalars if p.name.lower() in AXES}
     return as_declared(scan) if declared == {4} else scan
@@ -141,6 +135,8 @@ def read(path: Path) -> Scan:
     vertices = next((element for element in elements if element.name == "vertex"), None)
     if vertices is None or not vertices.scalars():
         raise ValueError("it has no vertices with coordinates")
+    unread = [f"the {e.count:,} {e.name}s" for e in elements if e.count and e is not vertices]
+    unread += [f"the list {p.name}" for p in vertices.properties if p.is_list]
     # Binary data may start with the bytes of a line's end, so only one is skipped.
     ending = b"\r\n" if start[1] != b"\r" and data.startswith(b"\r\n", end.end()) else b"\n"
     body = memoryview(data)[end.end() + len(ending) :]
@@ -152,23 +148,19 @@ def read(path: Path) -> Scan:
         if len(lines) < total:
             raise ValueError("it is cut short after its vertices, or its header is damaged")
         check_rest(b"".join(lines[total:]))
-        return read_text(vertices, lines[first : first + vertices.count])
+        return read_text(vertices, lines[first : first + vertices.count], unread)
     for element in elements:
         columns, body = read_binary(element, body)
         if element is vertices:
             named = list(zip([p.name for p in vertices.scalars()], columns, strict=True))
     check_rest(body)
-    return scan_of(named)
+    return scan_of(named, unread)
 
 
 def write(file: BinaryIO, points: Array, columns: dict[str, Array]) -> None:
-    """The names must be plain."""
-    columns = dict(zip("xyz", points.T, strict=True)) | columns
-    kinds = {
-        name: "double" if column.itemsize == 8 else "float" for name, column in columns.items()
-    }
+    """The names must be plain, and the types among TYPE_NAMES."""
+    records = as_records(points, columns)
     lines = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]
-    lines += [*(f"property {kind} {name}" for name, kind in kinds.items()), "end_header\n"]
-    layout = [(name, "<" + TYPES[kind]) for name, kind in kinds.items()]
-    file.write("\n".join(lines).encode())
-    file.write(np.rec.fromarrays(list(columns.values()), dtype=layout).tobytes())
+    lines += [f"property {TYPE_NAMES[code[1:]]} {name}" for name, code, *_ in records.dtype.descr]
+    file.write("\n".join([*lines, "end_header\n"]).encode())
+    file.write(records.view(np.uint8).data)

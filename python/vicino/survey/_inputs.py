@@ -1,31 +1,26 @@
-"""A survey's tiles, and where their outputs go."""
+"""A survey's tiles, as their headers describe them, and its memory budget."""
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vicino._files import check_output, check_replaceable
+from vicino.io._checks import naming
 from vicino.io._las_columns import Columns
 from vicino.io._las_file import LasFile
+from vicino.io._las_outputs import is_las, waveforms_of
 from vicino.io._las_system import Systems
-from vicino.io._scan import naming
+from vicino.io._read import check_suffix
+from vicino.io._units import Units
 
-SUFFIXES = (".las", ".laz")
+Paths = Sequence[str | os.PathLike[str]]
+
 DEFAULT_MEMORY = 128 << 20
 LEAST_MEMORY = 64 << 10
-
-
-def is_las(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
-
-
-def is_folder(output: str) -> bool:
-    return output.endswith(os.sep) or Path(output).is_dir() or not Path(output).suffix
 
 
 def bytes_in(memory: int | str | None) -> int:
@@ -41,6 +36,9 @@ def bytes_in(memory: int | str | None) -> int:
 def files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         if not is_las(path):
+            if not path.suffix:
+                path.stat()  # raises for a folder that does not exist
+            check_suffix(path)  # names a way to convert the formats that nothing here reads
             raise ValueError(
                 f"{path} is no folder, LAS or LAZ file, so it needs -o FILE and no other input"
             )
@@ -52,6 +50,15 @@ def files_in(path: Path) -> list[Path]:
     return found
 
 
+def files_of(paths: Paths) -> list[Path]:
+    files: dict[Path, Path] = {}
+    for file in (file for path in paths for file in files_in(Path(path))):
+        if file.resolve() in files:
+            raise ValueError(f"{file} is among the inputs twice; its points would count twice")
+        files[file.resolve()] = file
+    return list(files.values())
+
+
 @dataclass(frozen=True)
 class Tile:
     path: Path
@@ -59,34 +66,42 @@ class Tile:
     length: int  # of a point, in bytes
     compressed: bool
     seekable: bool
+    waveforms: Path | None  # a file beside it
+    notes: list[str]  # on what its output will lack
 
 
 class Survey:
-    """Reads only the headers."""
+    """Reads only the headers.
 
-    def __init__(self, inputs: Iterable[str | os.PathLike[str]]) -> None:
-        paths = [file for given in inputs for file in files_in(Path(given))]
-        if not paths:
+    Each of `tiles` gets an output. With `queries`, those are the queries' files, and the inputs are
+    `neighbour_tiles`, which supply the neighbours and their features.
+    """
+
+    def __init__(self, inputs: Paths, queries: Paths = ()) -> None:
+        self.systems = Systems()
+        self.dtypes: dict[str, np.dtype[Any]] = {}  # of the columns that all inputs have
+        tiles = [self.open(path, is_input=True) for path in files_of(inputs)]
+        query_tiles = [self.open(path, is_input=False) for path in files_of(queries)]
+        if not tiles:
             raise ValueError("there are no inputs")
-        self.tiles: list[Tile] = []
-        self.dtypes: dict[str, np.dtype[Any]] = {}  # of the columns that all tiles have
-        by_name: dict[str, Path] = {}
-        systems = Systems()
-        for path in paths:
-            if path.name in by_name:
-                raise ValueError(f"{by_name[path.name]} and {path} have one name, so one output")
-            by_name[path.name] = path
-            with naming(path):
-                las = LasFile(path)
-                own = Columns(las).dtypes()
-            systems.add(las)
-            known = self.dtypes if self.tiles else own
-            self.dtypes = {
-                name: np.result_type(known[name], own[name]) for name in known if name in own
-            }
-            self.tiles.append(
-                Tile(path.absolute(), las.count, las.length, las.compressed, las.seekable)
-            )
+        self.tiles, self.neighbour_tiles = (query_tiles, tiles) if queries else (tiles, [])
+        self.notes = [note for tile in self.tiles for note in tile.notes]
+
+    def open(self, path: Path, is_input: bool) -> Tile:
+        with naming(path):
+            las = LasFile(path.absolute())
+            dtypes = Columns(las).dtypes()
+        self.systems.add(las)
+        if is_input:
+            known = self.dtypes or dtypes
+            self.dtypes = {n: np.result_type(known[n], dtypes[n]) for n in known if n in dtypes}
+        notes: list[str] = []
+        waveforms = waveforms_of(las, notes)
+        return Tile(las.path, las.count, las.length, las.compressed, las.seekable, waveforms, notes)
+
+    @property
+    def units(self) -> Units:
+        return self.systems.units
 
     @property
     def count(self) -> int:
@@ -100,25 +115,10 @@ class Survey:
         """Of these columns side by side, as `vicino.io.read` would give them."""
         for name in names:
             if name not in self.dtypes:
-                whose = "the columns" if len(self.tiles) == 1 else "the columns of all tiles"
+                several = len(self.neighbour_tiles or self.tiles) > 1
+                whose = "the columns of all tiles" if several else "the columns"
                 raise ValueError(
                     f"{option} names {name!r}, but {whose} are: {', '.join(self.dtypes)}"
                 )
         involved = [*names, *self.features]
         return np.result_type(np.float32, *{self.dtypes[name] for name in involved})
-
-    def outputs(self, output: str) -> list[Path]:
-        inputs = [tile.path for tile in self.tiles]
-        target = Path(output)
-        if is_folder(output):
-            if target.exists() and not target.is_dir():
-                raise ValueError(f"{target} is a file, and not a folder")
-            paths = [target / path.name for path in inputs]
-            check_replaceable(paths, inputs)
-            return paths
-        if len(inputs) > 1:
-            raise ValueError(
-                f"there are {len(inputs)} inputs, so the output must be a folder, such as out/"
-            )
-        check_output(target, SUFFIXES, inputs)
-        return [target]

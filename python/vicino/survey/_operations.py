@@ -1,55 +1,58 @@
 """What is done to each piece. The same objects serve a scan that is whole in memory."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from vicino import _core
+from vicino import PointIndex, _core, ball_pool
 from vicino._device import worker_device
-from vicino._index import PointIndex
 from vicino._ops import eager
-from vicino._points import ball_pool
-from vicino.io._scan import Array, output_names
-from vicino.survey._pieces import Piece, Reach, nearest_beyond
+from vicino.io._las import LONGEST_NAME, NORMALS
+from vicino.io._names import output_names
+from vicino.io._scan import SLICE, Array
+from vicino.survey._pieces import Margin, Piece, nearest_beyond
 
 Values = dict[str, Array]
-NORMALS = ["NormalX", "NormalY", "NormalZ", "Curvature"]
+Search = Callable[[Array], tuple[Array, Array]]  # from queries to pooled values and counts
+
+KEEP = "keep"  # a result that says which points stay
+FIRST_STEP = 4096  # queries
+STEP_TIME = 1.0  # seconds
+EDGE_TOLERANCE = 1e-7  # cells; for the error that a large LAS offset leaves near the origin
 
 
 @dataclass(frozen=True)
-class Classes:
+class PointFilter:
     """Which points count as neighbours."""
 
     only: tuple[int, ...] | None = None
     skipped: tuple[int, ...] = ()
     skips_withheld: bool = False
 
-    def __bool__(self) -> bool:
-        return self != Classes()
-
-    def counts(self, column: Callable[[str], Array], size: int) -> Array:
-        counts = np.ones(size, bool)
+    def passes(self, column: Callable[[str], Array], size: int) -> Array:
+        mask = np.ones(size, bool)
         if self.only is not None:
-            counts &= np.isin(column("classification"), self.only)
+            mask &= np.isin(column("classification"), self.only)
         if self.skipped:
-            counts &= ~np.isin(column("classification"), self.skipped)
+            mask &= ~np.isin(column("classification"), self.skipped)
         if self.skips_withheld:
-            counts &= column("withheld") == 0
-        return counts
+            mask &= column("withheld") == 0
+        return mask
 
 
 class Operation:
     """A subclass is a dataclass, whose repr says all that its results depend on."""
 
-    classes = Classes()
+    neighbours = PointFilter()
     flat = False
+    sees_only_neighbours = False  # then the other points get no results
     features: Sequence[str] = ()
 
-    def reach(self) -> Reach:
-        return Reach(0)
+    def margin(self) -> Margin:
+        return Margin(0)
 
     def columns(self) -> dict[str, np.dtype[Any]] | None:
         """The new ones, or None if only a run can tell."""
@@ -60,12 +63,19 @@ class Operation:
         raise NotImplementedError
 
     def run(self, piece: Piece) -> tuple[Array, Values]:
-        """A mask of the own rows that stay, and their new columns."""
+        """A mask of the core's rows that stay, and their new columns."""
         raise NotImplementedError
 
 
 def where(array: Array, mask: Array) -> Array:
     return array if mask.all() else array.compress(mask, 0)
+
+
+def with_empty_balls(values: Array, counts: Array, reduce: str) -> Array:
+    """No points have no maximum, minimum or mean. Their sum is 0."""
+    if reduce != "sum":
+        values[counts == 0] = np.nan
+    return values
 
 
 @dataclass(frozen=True)
@@ -75,45 +85,60 @@ class Pool(Operation):
     features: Sequence[str] = field()  # with none, it counts
     dtype: np.dtype[Any] = field()
     flat: bool = field()
-    classes: Classes = field()
+    neighbours: PointFilter = field()
     device: str = field(repr=False)
 
-    def reach(self) -> Reach:
-        return Reach(self.radius)
+    def margin(self) -> Margin:
+        return Margin(self.radius)
 
     def names(self) -> list[str]:
         return [f"{self.reduce}_{name}" for name in self.features] or ["neighbours"]
 
     def columns(self) -> dict[str, np.dtype[Any]]:
-        return dict.fromkeys(output_names(self.names(), 32), self.dtype)
+        return dict.fromkeys(output_names(self.names(), LONGEST_NAME), self.dtype)
 
     def row_bytes(self) -> int:
         return 200 + 4 * self.dtype.itemsize * len(self.names())
 
-    def prepare(self, points: Array, features: Array) -> Callable[[Array], Array]:
-        """Returns a function of the queries."""
+    @property
+    def reduction(self) -> str:
+        return self.reduce if self.features else "sum"
+
+    def prepare(self, points: Array, features: Array) -> Search:
         device = worker_device(self.device)
-        reduce = self.reduce if self.features else "sum"
         rows = device.put(features if self.features else np.ones((len(points), 1), self.dtype))
         index = PointIndex(device.put(points), self.radius)
 
-        def pool(queries: Array) -> Array:
-            results = ball_pool(
-                index, device.put(queries), rows, self.radius, reduce=reduce, return_counts=True
+        def search(queries: Array) -> tuple[Array, Array]:
+            values, counts = ball_pool(
+                index,
+                device.put(queries),
+                rows,
+                self.radius,
+                reduce=self.reduction,
+                return_counts=True,
             )
-            values, counts = map(device.get, results)
-            if self.classes and reduce != "sum":
-                values[counts == 0] = np.nan
-            return values
+            return device.get(values), device.get(counts)
 
-        return pool
+        return search
+
+    def in_steps(self, search: Search, queries: Array, advance: Callable[[int], None]) -> Array:
+        """Each step takes about STEP_TIME, so that progress shows and Ctrl-C works."""
+        parts = [np.empty((0, len(self.names())), self.dtype)]
+        done, step = 0, FIRST_STEP
+        while len(part := queries[done : done + step]):
+            start = time.perf_counter()
+            parts.append(with_empty_balls(*search(part), self.reduction))
+            done += len(part)
+            step = 1 + int(step * min(128, STEP_TIME / (time.perf_counter() - start)))
+            advance(len(part))
+        return np.concatenate(parts)
 
     def run(self, piece: Piece) -> tuple[Array, Values]:
-        counts = piece.counts
-        pool = self.prepare(where(piece.points, counts), where(piece.features(self.dtype), counts))
-        return piece.own, dict(
-            zip(self.columns(), pool(where(piece.points, piece.own)).T, strict=True)
-        )
+        mask = piece.is_neighbour
+        search = self.prepare(where(piece.points, mask), where(piece.features(self.dtype), mask))
+        pooled = self.in_steps(search, where(piece.points, piece.core), piece.advance)
+        return piece.core, dict(zip(self.columns(), pooled.T, strict=True))
 
 
 @dataclass(frozen=True)
@@ -121,12 +146,12 @@ class Normals(Operation):
     radius: float | None
     k: int | None
     viewpoint: tuple[float, ...] | None
-    classes: Classes = field()
+    neighbours: PointFilter = field()
     device: str = field(repr=False)
 
-    def reach(self) -> Reach:
-        """k nearest points are sought beyond the piece only where they prove to reach that far."""
-        return Reach(self.radius or 0 if self.k is None else 0)
+    def margin(self) -> Margin:
+        """k nearest points are sought beyond the piece only where they may lie that far."""
+        return Margin(self.radius or 0 if self.k is None else 0)
 
     def columns(self) -> dict[str, np.dtype[Any]]:
         return dict.fromkeys(NORMALS, np.dtype(np.float64))
@@ -135,7 +160,7 @@ class Normals(Operation):
         return 400
 
     def fit(self, points: Array, queries: Array) -> tuple[Array, Array]:
-        """(Q, 4) normals and curvature, and how far each query's neighbours reach, squared."""
+        """(Q, 4) normals and curvature, and the squared distance of each farthest neighbour."""
         device = worker_device(self.device)
         source = device.put(points)
         centres = source if queries is points else device.put(queries)
@@ -147,25 +172,25 @@ class Normals(Operation):
             viewpoint=self.viewpoint,
             with_reaches=True,
         )
-        normals, curvature, reaches = map(device.get, results)
-        return np.column_stack([normals, curvature]), reaches
+        normals, curvature, squared_radii = map(device.get, results)
+        return np.column_stack([normals, curvature]), squared_radii
 
     def run(self, piece: Piece) -> tuple[Array, Values]:
         points = piece.points
-        queries = where(points, piece.own)
-        values, reaches = self.fit(where(points, piece.counts), queries)
+        queries = where(points, piece.core)
+        values, squared_radii = self.fit(where(points, piece.is_neighbour), queries)
         if self.k is not None:
             inside = np.full(len(queries), np.inf)
             for column, (low, high) in zip(queries.T, piece.region.T, strict=True):
                 inside = np.minimum(inside, np.minimum(column - low, high - column))
-            unproved = np.flatnonzero((reaches >= inside * inside) & (inside < np.inf))
+            unproved = np.flatnonzero((squared_radii >= inside * inside) & (inside < np.inf))
             # Close queries go together, since they need the same leaves.
             unproved = unproved[_core.sort_into_leaves(queries[unproved], 32)[0]]
             step = max(1, piece.capacity // (3 * self.k))
             for some in (unproved[first : first + step] for first in range(0, len(unproved), step)):
-                near = nearest_beyond(piece, queries[some], reaches[some], self.k)
+                near = nearest_beyond(piece, queries[some], squared_radii[some], self.k)
                 values[some] = self.fit(near, queries[some])[0]
-        return piece.own, dict(zip(NORMALS, values.T, strict=True))
+        return piece.core, dict(zip(NORMALS, values.T, strict=True))
 
 
 @dataclass(frozen=True)
@@ -174,73 +199,26 @@ class Thin(Operation):
 
     size: float
     flat: bool = field()
-    classes: Classes = field()
+    neighbours: PointFilter = field()
 
     def row_bytes(self) -> int:
         return 40
 
-    def firsts(self, points: Array, counts: Array) -> tuple[Array, Array]:
+    def firsts(self, points: Array, candidates: Array) -> tuple[Array, Array]:
         """The places of the points that stay, and their cells."""
-        places = np.flatnonzero(counts)
-        with np.errstate(over="ignore"):
-            cells = np.floor(where(points, counts) / np.array([self.size]))
+        places, points = np.flatnonzero(candidates), where(points, candidates)
+        # A point on a cell's edge belongs to that cell, although in floats 0.3 / 0.1 is below 3.
+        # So each point moves up by the rounding errors of its stored value and of the quotient.
+        with np.errstate(all="ignore"):
+            if points.dtype == np.float32:
+                points = points + np.spacing(abs(points)).astype(np.float64) / 2
+            cells = points / self.size
+            for part in np.split(cells, range(SLICE, len(cells), SLICE)):
+                np.floor(part + (abs(part) * 2.0**-50 + EDGE_TOLERANCE), out=part)
         if not np.isfinite(cells).all():
             raise ValueError(f"--size is {self.size:g}, too small for its coordinates")
         kept = np.flatnonzero(_core.find_firsts(cells[:, : 2 if self.flat else 3]))
         return places[kept], cells.take(kept, 0)
 
     def run(self, piece: Piece) -> tuple[Array, Values]:
-        return piece.own & _core.find_firsts(piece.points).astype(bool), {}
-
-
-@dataclass(frozen=True)
-class Function(Operation):
-    """A user's own. Pieces are whole columns of space, so it may search in two dimensions too."""
-
-    function: Callable[[Array, Array, Array], Mapping[str, Any]]
-    margin: float
-    features: Sequence[str] = field()
-    dtype: np.dtype[Any] = field()
-    flat = True
-
-    def reach(self) -> Reach:
-        return Reach(self.margin, square=True)
-
-    def columns(self) -> None:
-        return None
-
-    def row_bytes(self) -> int:
-        return 240 + 2 * self.dtype.itemsize * len(self.features)
-
-    def run(self, piece: Piece) -> tuple[Array, Values]:
-        given = self.function(
-            piece.rows["xyz"].copy(), piece.features(self.dtype), piece.own.copy()
-        )
-        if not isinstance(given, Mapping):
-            raise TypeError(
-                f"the function returned {type(given).__name__}; it must return a dict of columns"
-            )
-        values = {
-            name: checked(name, np.asarray(column), piece.own.sum())
-            for name, column in given.items()
-        }
-        if len({name.lower() for name in values}) < len(values):
-            raise ValueError(
-                f"the function returned {', '.join(values)}; names must differ in more than case"
-            )
-        return piece.own, values
-
-
-def checked(name: Any, column: Array, rows: int) -> Array:
-    if not isinstance(name, str) or not re.fullmatch(r"(?i)(?![xyz]$)[!-~][ -~]{0,31}", name):
-        raise ValueError(
-            f"the function returned a column {name!r}; "
-            "a name must have from 1 to 32 ASCII characters, and not be x, y or z"
-        )
-    if column.shape != (rows,) or column.dtype.kind not in "fiub" or column.itemsize > 8:
-        raise ValueError(
-            f"the function returned {name} as {column.dtype} of shape {column.shape}; "
-            f"it must have one number for each of the {rows} own rows"
-        )
-    stored = {"b1": "u1", "f2": "f4"}.get(code := column.dtype.str[1:], code)
-    return column.astype("<" + stored, copy=False)
+        return piece.core & _core.find_firsts(piece.points).astype(bool), {}

@@ -19,10 +19,15 @@ class Here:
 
     def start(self, stage: str, tasks: int) -> None:
         self.stage, self.done, self.total = stage, 0, max(tasks, 1)
+        self.progress.show(0, self.total, stage)
 
     def count(self, _: Any = None) -> None:
         self.done += 1
         self.progress.show(min(self.done, self.total), self.total, self.stage)
+
+    def reporter(self) -> Callable[[float], None] | None:
+        """A task calls it with the share of its work that is done."""
+        return lambda share: self.progress.show(self.done + share, self.total, self.stage)
 
     def submit(self, task: Callable[..., Any], *arguments: Any) -> Any:
         result = task(*arguments)
@@ -41,6 +46,9 @@ class OnDask(Here):
         self.futures: list[Any] = []
         # A stage ends with its last task, so there must be several for each thread.
         self.least_tasks = 6 * max(1, sum(client.nthreads().values()))
+
+    def reporter(self) -> None:
+        """Workers cannot reach the progress line, but their tasks are many and small."""
 
     def submit(self, task: Callable[..., Any], *arguments: Any) -> Any:
         # Earlier tasks first, so that tiles finish one after another.

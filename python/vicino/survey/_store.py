@@ -15,18 +15,19 @@ import numpy as np
 
 from vicino import _core
 from vicino._files import replacing
-from vicino.io._scan import AXES, SLICE, Array
+from vicino.io._scan import SLICE, Array
+from vicino.io._units import Units
 from vicino.survey._space import box_of
 
 LEAF = np.dtype([("box", "<f8", (2, 3)), ("first", "<i8"), ("end", "<i8")])
-BLOCK_SHIFT = 32  # a row's key is its block, then its place there, then whether it counts
+BLOCK_SHIFT = 32  # a row's key is its block, then its place there, then a neighbour bit
 
 
 @dataclass(frozen=True)
 class Written:
     """What the planner learns of a block."""
 
-    count: int
+    count: int  # of its rows
     box: Array
 
 
@@ -55,8 +56,10 @@ class Store:
     folder: Path
     features: tuple[tuple[str, np.dtype[Any]], ...]  # by their columns' names
     axes: int  # that distances are measured in
+    units: Units  # rows have z in the unit of x and y
     leaf_size: int
     sample_step: int
+    query_blocks: int | None = None  # with two surveys, the first so many blocks are the queries
 
     @cached_property
     def row(self) -> np.dtype[Any]:
@@ -65,11 +68,12 @@ class Store:
 
     @cached_property
     def others(self) -> list[tuple[str, np.dtype[Any]]]:
-        """The features that are no coordinates, and need fields of their own."""
-        return [feature for feature in self.features if feature[0] not in AXES]
+        """The features that need fields of their own, since they are not among the coordinates."""
+        coordinates = {"x", "y", "z"} if self.units.z_scale == 1 else {"x", "y"}
+        return [feature for feature in self.features if feature[0] not in coordinates]
 
     def features_of(self, rows: Array) -> list[Array]:
-        columns = dict(zip(AXES, rows["xyz"].T, strict=True))
+        columns = dict(zip("xyz", rows["xyz"].T, strict=True))
         columns |= {name: rows[f"f{i}"] for i, (name, _) in enumerate(self.others)}
         return [columns[name] for name, _ in self.features]
 
@@ -90,16 +94,25 @@ class Store:
         )
 
     def write_block(
-        self, block: int, records: Array, xyz: Array, counts: Array, column: Callable[[str], Array]
+        self,
+        block: int,
+        xyz: Array,
+        is_neighbour: Array,
+        column: Callable[[str], Array],
+        only_neighbours: bool,
     ) -> Written:
-        self.save("records", block, records)
-        order, bounds, boxes = _core.sort_into_leaves(xyz[:, : self.axes], self.leaf_size)
+        chosen = (
+            np.flatnonzero(is_neighbour) if only_neighbours and not is_neighbour.all() else None
+        )
+        points = xyz if chosen is None else xyz.take(chosen, 0)
+        order, bounds, boxes = _core.sort_into_leaves(points[:, : self.axes], self.leaf_size)
+        order = order if chosen is None else chosen[order]
         features = [column(name) for name, _ in self.others]
         with self.writing("rows", block) as file:
             for some in np.split(order, range(SLICE, len(order), SLICE)):
                 rows = np.empty(len(some), self.row)
                 rows["xyz"] = xyz.take(some, 0)
-                rows["key"] = 2 * some + counts.take(some) + np.int64(block << BLOCK_SHIFT)
+                rows["key"] = 2 * some + is_neighbour.take(some) + np.int64(block << BLOCK_SHIFT)
                 for i, values in enumerate(features):
                     rows[f"f{i}"] = values[some]
                 file.write(bytes_of(rows))

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from vicino._files import replacing
 
@@ -37,53 +37,79 @@ def output_folder(folder: Path) -> Iterator[None]:
             folder.rmdir()
 
 
+def try_to_lock(file: IO[str], folder: Path) -> bool:
+    """False on a file system without locks, as some Lustre, NFS and FUSE mounts are."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise ValueError(f"another run is writing the same output in {folder}") from None
+    except OSError:
+        return False
+    return True
+
+
 @contextmanager
-def scratch_folder(home: Path) -> Iterator[Path]:
+def scratch_folder(home: Path, notes: list[str]) -> Iterator[Path]:
     """A new folder in `home`, which this run alone may use. A killed run's leftovers go first."""
     home.mkdir(exist_ok=True)
     with (home / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ValueError(f"another run is writing the same output in {home.parent}") from None
-        own = home / secrets.token_hex(8)
+        is_alone = try_to_lock(lock, home.parent)
+        scratch = home / secrets.token_hex(8)
+        ended = scratch.with_suffix(".ended")
         try:
             for old in filter(Path.is_dir, list(home.iterdir())):
-                shutil.rmtree(old, ignore_errors=True)
-            own.mkdir()
-            yield own
+                if is_alone:
+                    shutil.rmtree(old, ignore_errors=True)
+                else:
+                    notes.append(f"{old} is another run's scratch. Remove it if that run is over.")
+            scratch.mkdir()
+            yield scratch
         finally:
             # Renamed, it gets no new files from tasks that are still running.
             with suppress(OSError):
-                own.rename(home / "ended")
-            shutil.rmtree(home, ignore_errors=True)
+                scratch.rename(ended)
+            shutil.rmtree(ended, ignore_errors=True)
+            if is_alone or not any(map(Path.is_dir, home.glob("*"))):
+                shutil.rmtree(home, ignore_errors=True)
 
 
 class Record:
     """Lines of JSON: the format and the job, then each finished output's name, points and stamp.
 
-    A line is added before its output appears. So an output counts only if it has that stamp, and
-    a record of another job or format counts for nothing.
+    A line is added before its output appears, so an output counts only if it has that stamp. The
+    job is a digest of the work, a space, and the maker: the version of Vicino, or a random word for
+    a user's function. The same work by another maker is done again, and may replace these outputs.
+    So may any work if the job is a single digest, as in Vicino 0.1. Only `names` are looked at.
     """
 
-    def __init__(self, folder: Path, job: str) -> None:
+    def __init__(self, folder: Path, names: set[str], work: str, maker: str) -> None:
         self.path = folder / RECORD
-        self.head = {"format": FORMAT, "job": job}
-        self.finished: dict[str, int] = {}
-        self.is_own = False
-        with suppress(FileNotFoundError, ValueError, TypeError), self.path.open("rb") as file:
-            if json.loads(file.readline()) == self.head:
+        self.head = {"format": FORMAT, "job": f"{work} {maker}"}
+        self.replaceable: dict[str, int] = {}
+        self.is_current = False  # whether those outputs are this job's, and so finished
+        self.is_rewritten = False
+        damage = FileNotFoundError, ValueError, TypeError, LookupError
+        with suppress(*damage), self.path.open("rb") as file:
+            head = json.loads(file.readline())
+            self.is_current = head == self.head
+            old_work, space, _ = str(head["job"]).partition(" ")
+            if head["format"] == FORMAT and (old_work == work or not space):
                 for name, count, stamped in map(json.loads, file):
-                    if (folder / name).is_file() and stamp(folder / name) == stamped:
-                        self.finished[name] = count
+                    path = folder / name
+                    if name in names and path.is_file() and stamp(path) == stamped:
+                        self.replaceable[name] = count
+
+    @property
+    def finished(self) -> dict[str, int]:
+        return self.replaceable if self.is_current else {}
 
     def add(self, name: str, count: int, draft: Path) -> None:
-        if not self.is_own:
+        if not self.is_rewritten:
             # Written anew, since a kill may have torn its last line.
             kept = [[n, c, stamp(self.path.parent / n)] for n, c in self.finished.items()]
             with replacing(new := draft.with_suffix(".record")) as file:
                 file.write("".join(json.dumps(line) + "\n" for line in [self.head, *kept]).encode())
             new.replace(self.path)
-            self.is_own = True
+            self.is_rewritten = True
         with self.path.open("a") as lines:
             lines.write(json.dumps([name, count, stamp(draft)]) + "\n")
