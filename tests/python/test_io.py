@@ -1,8 +1,10 @@
 """The binary formats. Files are written here, from each format's description."""
 
 import struct
+import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -195,3 +197,25 @@ def test_a_missing_reader_names_the_extra(saved, monkeypatch):
     monkeypatch.setitem(sys.modules, "lzf", None)
     with pytest.raises(ImportError, match=r"vicino\[io\]"):
         io.read(saved("a.pcd", pcd("binary_compressed")))
+
+
+@pytest.mark.parametrize(
+    ("name", "way"),
+    [
+        ("a.e57", "pdal"),
+        ("a.PTX", "pdal"),
+        ("a.bag", "pcl_ros"),
+        ("a.mcap", "rosbags"),
+        ("a.h5", "h5py"),
+    ],
+)
+def test_other_formats_get_a_way_to_convert_them(saved, name, way):
+    with pytest.raises(ValueError, match=way):
+        io.read(saved(name, b""))
+
+
+def test_the_benchmark():
+    script = Path(__file__).parents[2] / "benchmarks/reading.py"
+    options = ["--rows", "2000", "--runs", "1"]
+    table = subprocess.check_output([sys.executable, script, *options], text=True)
+    assert table.count(" points |") == 3
