@@ -109,6 +109,10 @@ def masked_norm(norm: Any, rows: Tensor, valid: Tensor) -> Tensor:
     return out.to(rows.dtype).clone()  # torch 2.4 cannot export an in-place ReLU of a cast
 
 
+def can_be_masked(layer: Module) -> bool:
+    return any(is_plain(layer, kind) for kind in NORMS) and not is_altered(layer)
+
+
 def on_rows(layers: Sequence[Module], values: Tensor, valid: Tensor) -> Tensor:
     """`valid` has a last axis of 1, and broadcasts. Other rows must be finite, and stay so."""
     # Convolutions get each row as an image of one pixel.
@@ -133,7 +137,7 @@ def on_rows(layers: Sequence[Module], values: Tensor, valid: Tensor) -> Tensor:
         rows = through(rows)
     else:
         kept = valid.expand(*values.shape[:-1], 1).reshape(-1, 1)
-        if waits or not all(any(is_plain(layer, kind) for kind in NORMS) for layer in mixing):
+        if waits or not all(map(can_be_masked, mixing)):
             places = kept[:, 0].nonzero()[:, 0]
             some = through(rows[places])
             rows = some.new_zeros(len(rows), some.shape[1]).index_copy(0, places, some)

@@ -6,6 +6,7 @@ import random
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 import vicino
 from vicino.nn import FeaturePropagation, SetAbstraction
@@ -220,3 +221,11 @@ def test_results_do_not_depend_on_the_threads():
         results.append(passes(copy.deepcopy(layer), points, features))
     torch.set_num_threads(threads)
     assert_close(*results, rtol=0, atol=0)
+
+
+def test_a_traced_training_pass_calls_the_hook_of_a_norm():
+    layer, rows = vicino.nn.SetAbstraction(4, 0.5, 4, 0, [4]), []
+    layer.scales[0].mlp[1].register_forward_hook(lambda _layer, _given, out: rows.append(len(out)))
+    with FlopCounterMode(display=False):
+        layer(torch.rand(1, 20, 3))
+    assert rows == [16]
