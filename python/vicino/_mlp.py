@@ -149,7 +149,7 @@ def fused(mlp: Module, groups: Groups, relative: bool = False, search: Any = Non
             return None
         found = nearest_three(coarse, fine, features, tables)
         interpolation = {name: found[name] for name in ("point_offsets", "query_offsets")}
-        interpolation.update(nearest=found["indices"], squared_distances=found["squares"])
+        interpolation.update({"nearest": found["indices"], "squared_distances": found["squares"]})
     calls = operators(*tensors)
     if calls is not eager and any(tensor is not None and has_tangent(tensor) for tensor in tensors):
         return None
@@ -232,6 +232,8 @@ def grouped_mlp(
             "with relative=True, they must have as many"
         )
     if point_offsets is not None or query_offsets is not None:
+        if indices.is_floating_point():
+            raise ValueError(f"indices is {indices.dtype}; it must be int32 or int64")
         count = (features if points is None else points).shape[0]  # type: ignore[union-attr]
         tables = None, None, point_offsets, query_offsets
         rows = operators(indices).batch_rows(indices, point_count=count, tables=tables)

@@ -69,7 +69,9 @@ class PoolGradient : public OnDevice {};
 template <class Check>
 void train(PoolCase& call, Tensor& of_output, bool deterministic, Device device, Check check) {
   const bool sums = call.options.reduce >= Reduce::sum;
-  const ops::BallPool checked = call.on(device, !sums);
+  ops::Pooling pooling = call.pooling_on(device);
+  const ops::BallPool checked({pooling, call.features.on(device), true, !sums});
+  pooling.deterministic = {deterministic};
   for_each_method(checked, [&](const Method& method) {
     PoolCase::Result forward = call.blank_result();
     Tensor winners = blank_like(call.queries.xyz, DType::int32, {checked.channels});
@@ -77,8 +79,6 @@ void train(PoolCase& call, Tensor& of_output, bool deterministic, Device device,
     const TensorView rows = winners.on(device);
     pool(checked, {{forward.values.on(device).data, counts.data, sums ? nullptr : rows.data}},
          method);
-    ops::Pooling pooling = call.pooling_on(device);
-    pooling.deterministic = {deterministic};
     for (const bool fetched : {false, true}) {
       SCOPED_TRACE(fetched ? "fetched" : "sent");
       Tensor result =
@@ -271,7 +271,7 @@ TEST_P(Crowds, ListsAndPoolsMatchTheReference) {
 
 VICINO_ON_EACH_DEVICE(Crowds, 5);
 
-// Lengths and offsets on a GPU cannot be checked. Whatever they hold, every output is written,
+// Whatever a GPU's lengths and offsets hold, every output is written before they are refused,
 // and compute-sanitizer sees no access outside the tensors.
 TEST(GpuBatch, WildLengthsAndOffsetsAreClampedInBalls) {
   VICINO_NEEDS_GPU();

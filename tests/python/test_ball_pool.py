@@ -229,3 +229,19 @@ def test_channel_first_features_of_any_width_and_batch(device, channels, dtype, 
 
     rows = planes.to(dtype).mT
     assert torch.equal(pool(rows, device), pool(rows.contiguous(), "cpu"))
+
+
+@pytest.mark.parametrize("size", [50, 6000])
+@pytest.mark.parametrize("reduce", ["max", "mean"])
+@pytest.mark.parametrize(
+    ("dtype", "empty"), [(np.float16, -0.1), (np.float32, np.nan), (np.float64, 0.1)]
+)
+def test_an_empty_ball_gets_the_value_that_was_asked_for(backend, size, reduce, dtype, empty):
+    points = np.random.default_rng(0).random((size, 3), np.float32)
+    features = np.ones((size, 5), dtype)
+    for queries in (np.float32([points[0], [9, 9, 9]]), np.concatenate([points, points + 9])):
+        values, counts = backend.pool(points, queries, features, 0.05, reduce=reduce, empty=empty)
+        assert (counts == 0).sum() == len(queries) // 2
+        np.testing.assert_array_equal(
+            values, np.where(counts[:, None] > 0, features[0], dtype(empty))
+        )

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import vicino
+from vicino.compat.pytorch3d import knn_points
 
 
 def zeros(*shape, dtype=np.float32):
@@ -111,3 +112,35 @@ def test_misuse_of_an_index():
         vicino.ball_pool(**indexed | {"features": zeros(2, 4, 7)})
     with pytest.raises(ValueError, match="radius is -1"):
         vicino.PointIndex(GOOD["points"], -1)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: vicino.chamfer(x, x),
+        lambda x: vicino.knn(x[0], x[0], 1),
+        lambda x: vicino.farthest_points(x, 2),
+        lambda x: vicino.ball_pool(x, x, x, 1),
+        vicino.PointIndex,
+    ],
+)
+def test_clouds_with_their_coordinates_first_are_refused(call):
+    call(torch.rand(2, 3, 16))
+    with pytest.raises(ValueError, match="coordinates are the last axis, so transpose it"):
+        call(torch.rand(2, 3, 17))
+
+
+def test_three_points_pass_in_a_packed_batch_and_in_an_adapter():
+    x = torch.rand(3, 64)
+    packed = vicino.knn(x, x, 1, point_offsets=[0, 3], query_offsets=[0, 3])[0]
+    assert (
+        packed.flatten().tolist()
+        == knn_points(x[None], x[None]).idx.flatten().tolist()
+        == [0, 1, 2]
+    )
+
+
+def test_an_index_of_too_many_points_is_refused_before_they_are_copied():
+    for points in (np.broadcast_to(np.zeros(3), (10**13, 3)), torch.zeros(3).expand(10**13, 3)):
+        with pytest.raises(ValueError, match="the limit is 1000000000"):
+            vicino.PointIndex(points)

@@ -234,6 +234,52 @@ def test_edge_conv(device, fused_calls, training, hooked):
     assert len(fused_calls) == (not hooked)
 
 
+@pytest.mark.parametrize("channels", [16, 5])
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_edge_conv_far_from_the_origin_is_as_accurate_as_written_out(
+    device, fused_calls, dtype, autocast, channels
+):
+    torch.manual_seed(0)
+    stored = torch.float32 if autocast else dtype
+    mlp = nn.Sequential(nn.Conv2d(2 * channels, 32, 1, bias=False), nn.LeakyReLU(0.2)).to(
+        device, stored
+    )
+    mlp[0].weight.data[:, channels:] = 0  # so that only the differences count
+    x = (
+        torch.randn(2, 80, channels, device=device) + (50 if stored != torch.float32 else 5000)
+    ).to(stored)
+    indices = vicino.knn(x, x, 8)[0]
+    exact = edge_conv(copy.deepcopy(mlp).double(), x.double(), indices)
+    with (
+        torch.autocast(device, dtype, autocast and dtype != torch.float32),
+        torch.backends.cudnn.flags(allow_tf32=False),
+    ):
+        results = (
+            grouped_mlp(mlp, indices, x, query_features=x, relative=True),
+            edge_conv(mlp, x, indices),
+        )
+    fused, written_out = ((result - exact).abs().mean() for result in results)
+    assert fused <= 1.5 * written_out
+    assert len(fused_calls) == 1
+
+
+def test_a_packed_batch_refuses_what_a_padded_one_does():
+    mlp, features = nn.Sequential(nn.Linear(4, 8), nn.ReLU()), torch.rand(10, 4)
+    batch = {"point_offsets": [0, 3, 10], "query_offsets": [0, 1, 2]}
+    assert grouped_mlp(mlp, torch.tensor([[2], [6]]), features, **batch).shape == (2, 8)
+    with pytest.raises(ValueError, match="indices holds 3, but cloud 0 has 3 points"):
+        grouped_mlp(mlp, torch.tensor([[3], [6]]), features, **batch)
+    with pytest.raises(ValueError, match="indices holds 4294967296"):
+        grouped_mlp(mlp, torch.tensor([[2**32], [6]]), features, **batch)
+    with pytest.raises(ValueError, match=r"indices is torch\.float32"):
+        grouped_mlp(mlp, torch.tensor([[2.0], [6.0]]), features, **batch)
+    # These widths have as many parameters as ones that fit.
+    misfit = nn.Sequential(nn.Linear(6, 4), nn.Linear(2, 4))
+    with pytest.raises(ValueError, match=r"layer 0 of the MLP takes 6 channels, but .* has 4"):
+        grouped_mlp(misfit, torch.tensor([[2], [6]]), features, **batch)
+
+
 @pytest.mark.parametrize("training", [True, False])
 def test_a_pointnext_block(device, fused_calls, training):
     """Its local aggregation, and then an inverted bottleneck and a residual."""
@@ -304,10 +350,14 @@ def test_no_neighbours_give_zeros_and_move_no_statistic(device, shape):
         ({"indices": torch.zeros(4, 2)}, TypeError, "indices is float32"),
         ({"indices": torch.zeros(1, 4, 2, dtype=torch.int64)}, ValueError, "as many axes"),
         ({"indices": None}, TypeError, "indices is of type NoneType"),
-        ({"features": torch.rand(5, 3)}, ValueError, "rows of 0 coordinates, 3 features"),
+        ({"features": torch.rand(5, 3)}, ValueError, "takes 2 channels, but a row .* has 3"),
         ({"features": None}, ValueError, "both missing"),
         ({"points": torch.rand(5, 3)}, ValueError, "need both"),
-        ({"query_features": torch.rand(3, 1)}, ValueError, r"query_features has shape \(3, 1\)"),
+        (
+            {"query_features": torch.rand(3, 1), "mlp": nn.Linear(3, 8)},
+            ValueError,
+            r"query_features has shape \(3, 1\)",
+        ),
         ({"relative": True}, ValueError, "relative=True"),
         ({"point_offsets": [0, 5]}, ValueError, "needs both"),
         ({"mlp": torch.relu}, TypeError, "must be a torch.nn.Module"),

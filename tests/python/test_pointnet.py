@@ -52,19 +52,16 @@ def test_values_and_gradients(device, training, mlp, channels):
 
 
 @pytest.mark.parametrize(("dtype", "shift"), [(torch.float32, 3000), (torch.float64, 5e6)])
-def test_the_fold_is_accurate_far_from_the_origin_and_groups_nothing(
-    device, monkeypatch, dtype, shift
-):
-    monkeypatch.setattr("vicino._pointnet.on_groups", None)
-    layer = trained(SetAbstraction(None, 0.3, 16, 4, [8])).to(device).eval()
+def test_one_layer_is_accurate_far_from_the_origin_and_from_padding(device, dtype, shift):
+    layer = trained(SetAbstraction(None, 0.3, 16, 4, [8], normalize=True)).to(device).eval()
     points = torch.rand(2, 300, 3, dtype=dtype, device=device) + shift
-    points[:, 0] = 1e20
+    points[:, 0], points[:, 100:] = 1e20, 0
     features = torch.rand(2, 300, 4, device=device)
-    expected = by_definition(layer.scales[0], points, points, features)[:, 1:]
-    assert_close(layer(points, features)[1][:, 1:], expected, atol=1e-5, rtol=1e-5)
+    expected = by_definition(layer.scales[0], points, points, features)
+    assert_close(layer(points, features)[1], expected, atol=1e-5, rtol=1e-5)
 
 
-def test_the_fold_keeps_positions_exact_under_autocast(device):
+def test_positions_stay_exact_under_autocast(device):
     layer = trained(SetAbstraction(None, 0.3, 16, 4, [8])).to(device).eval()
     points, features = torch.rand(1, 900, 3, device=device), torch.rand(1, 900, 4, device=device)
     points[:, ::3] += 200

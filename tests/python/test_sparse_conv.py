@@ -162,26 +162,25 @@ def test_padding_rows_reach_no_value_or_gradient(device, submanifold):
         assert not padded[len(plain) :].any()
 
 
-@pytest.mark.gpu
-def test_a_gpu_takes_a_repeated_or_outside_site_as_padding():
-    sites = [[0, 1, 1, 1], [0, 1, 1, 2], [0, 1, 1, 1], [0, 1, 1, 3]]
-    assert with_ones(sites, [1, 2, 4, 8], "cuda", submanifold=True, shape=3)[1] == [3, 3, 0, 0]
-    assert with_ones(sites, [1, 2, 4, 8], "cuda", shape=3) == ([[0, 0, 0, 0]], [3])
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("stride", [1, 2])
-def test_a_gpu_takes_a_repeated_or_outside_output_as_padding(stride):
-    def tables(outputs, device):
-        given = ([[0, 1, 1, 1], [0, 1, 2, 1]], outputs)
-        sites = [torch.tensor(rows, dtype=torch.int32, device=device) for rows in given]
-        window = [3] * 3, [stride] * 3, [1] * 3, [1] * 3, [4] * 3, None
-        return [table[:27].tolist() for table in vicino._core.site_pairs(*sites, *window)]
-
-    first, second, padding = [0, 1, 1, 1], [0, 0, 1, 0], [-1] * 4
-    expected = tables([first, padding, padding, second], "cpu")
-    assert {0, 1} <= {entry for line in expected[0] for entry in line}
-    assert tables([first, first, [0, 9, 0, 0], second], "cuda") == expected
+@pytest.mark.parametrize(
+    ("kernel", "stride"), [((9, 9, 9), 1), ((32, 1, 2), 1), ((1, 3, 32), 3), ((16, 16, 16), 16)]
+)
+def test_wide_kernels(device, kernel, stride):
+    torch.manual_seed(0)
+    present = torch.rand(1, 34, 17, 35) < 0.02
+    sites = present.nonzero().int().to(device)
+    sizes = (len(sites), 8), (8, *kernel, 8)
+    leaves = [torch.randint(-1, 2, size).float().requires_grad_() for size in sizes]
+    window = {"submanifold": True} if kernel == (9, 9, 9) else {"stride": stride}
+    pairs = vicino.SparseMap(sites, kernel, shape=present.shape[1:], **window)
+    grid = torch.zeros(*present.shape, 8).index_put((present,), leaves[0]).movedim(-1, 1)
+    dense = torch.conv3d(grid, leaves[1].movedim(-1, 1), None, stride, 4 * ("stride" not in window))
+    expected = dense.movedim(1, -1)[pairs.sites.cpu().unbind(1)]
+    slopes = torch.randint(-1, 2, expected.shape).float()
+    wanted = expected, *torch.autograd.grad(expected, leaves, slopes)
+    for dtype in (torch.float32, torch.float16):
+        out = vicino.sparse_conv(*(leaf.to(device, dtype) for leaf in leaves), pairs).float().cpu()
+        assert_close((out, *torch.autograd.grad(out, leaves, slopes)), wanted, rtol=0, atol=0)
 
 
 @pytest.mark.gpu
@@ -324,7 +323,8 @@ X, WEIGHT = np.ones((2, 5), np.float32), np.ones((7, 1, 1, 3, 5), np.float32)
         (lambda: vicino.SparseMap(SITES + 2**30, 3), ValueError, "cells must be within"),
         (lambda: vicino.SparseMap(SITES.astype(int), 3), TypeError, "sites is int64"),
         (lambda: vicino.SparseMap(SITES[:, 1:], 3), ValueError, r"must be \(V, 4\)"),
-        (lambda: vicino.SparseMap(SITES, 9), ValueError, "kernel is 9"),
+        (lambda: vicino.SparseMap(SITES, (1, 33, 1)), ValueError, "kernel is 33"),
+        (lambda: vicino.SparseMap(SITES, 17), ValueError, "4913 taps; the limit is 4096"),
         (lambda: vicino.SparseMap(SITES, 3, stride=0), ValueError, "stride is 0"),
         (lambda: vicino.SparseMap(SITES, 7, shape=5), ValueError, "leaves no output"),
         (lambda: vicino.SparseMap(SITES, 2, submanifold=True), ValueError, "needs odd sides"),

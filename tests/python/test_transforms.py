@@ -18,6 +18,7 @@ import vicino
 from vicino import nn
 from vicino.compat import pytorch3d, torch_cluster
 from vicino.compat._packed import Pair, from_ends
+from vicino.compat.spconv import pytorch as spconv
 
 POINTS, QUERIES, FEATURES = (2, 24, 3), (2, 5, 3), (2, 24, 2)
 SEARCH, POOL = [POINTS, QUERIES], [POINTS, QUERIES, FEATURES]
@@ -79,6 +80,12 @@ def on_sparse_maps(features, weight, bias):
     hidden = vicino.sparse_conv(features, weight, same, bias, activation="silu")
     coarse = vicino.sparse_conv(hidden, weight / 4, down, bias)
     return vicino.sparse_conv(coarse, weight / 8, down, residual=hidden, inverse=True) / 4
+
+
+def as_dense(features):
+    steps = torch.arange(6, dtype=torch.int32, device=features.device)
+    sites = torch.stack([steps % 2, steps // 3, steps % 2, steps * 0], 1)
+    return spconv.SparseConvTensor(features, sites, [2, 2, 1], 2).dense()
 
 
 class Edges(torch.nn.Module):
@@ -165,6 +172,7 @@ TABLE = {
         set(),
         operator="window_sites",
     ),
+    "dense() of repeated sites": plain(as_dense, [(6, 2)], operator="to_dense"),
     "PointIndex": Row(on_an_index, [QUERIES, FEATURES], operator="knn"),
     "BallPool": Row(lambda: nn.BallPool(2, 0.5, reduce="min"), POOL, ONCE, operator="ball_pool"),
     "Conv2d": Row(lambda: nn.Conv2d(3, 4, 3), [IMAGE], dtype=torch.float32, operator="conv2d"),
@@ -176,8 +184,7 @@ TABLE = {
     "SetAbstraction of one layer": Row(
         lambda: nn.SetAbstraction(None, 0.5, 9, 2, [4]).eval(),
         [POINTS, FEATURES],
-        ONCE,
-        operator="ball_pool",
+        operator="ball_query",
     ),
     "SetAbstraction training": Row(
         lambda: without_running_statistics(nn.SetAbstraction(30, 0.5, 4, 2, [4])),

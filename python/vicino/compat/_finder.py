@@ -98,10 +98,7 @@ MODULES = {
     "spconv.pytorch": Served("spconv.pytorch", stubs=True),
     "spconv.pytorch.identity": Served("spconv.pytorch", names=["Identity"]),
     "spconv.pytorch.ops": Served("spconv.core", stubs=True),
-    **{
-        f"spconv.pytorch.{name}": Served(None, stubs=True)
-        for name in ("functional", "hash", "spatial", "tables")
-    },
+    **{f"spconv.pytorch.{name}": Served(None, stubs=True) for name in ("hash", "spatial")},
     **{
         f"spconv.pytorch.{file.stem}": Served(f"spconv.pytorch.{file.stem}", stubs=True)
         for file in sorted(SPCONV_FILES)
