@@ -24,10 +24,6 @@ struct Scene {
   int axes;
 };
 
-double ulp_of(DType dtype) {
-  return std::array{0x1p-10, 0x1p-7, 0x1p-23, 0x1p-52}.at(static_cast<std::size_t>(dtype));
-}
-
 void fill_coordinates(Tensor& xyz, const Scene& scene, Random& random) {
   for (std::int64_t i = 0; i < xyz.size(); i += scene.axes) {
     double spread = scene.pattern == Pattern::clumps && random.below(3) > 0 ? 0.05 : 1;

@@ -34,6 +34,36 @@ void run_plan(const Prepared& call, Buffers buffers, const cuda::Gpu* gpu) {
   workspace.memory.fetch();
 }
 
+Results::Results(const Prepared& call, int counted_axis) : views(call.outputs) {
+  const auto allocate = [&](int number) {
+    TensorView& view = views[number];
+    tensors[number] = Tensor(view.dtype, {view.shape.begin(), view.shape.begin() + view.rank});
+    return (view = tensors[number].on(call.device)).data;
+  };
+  Buffers buffers;
+  for (int i = 0; i < std::ssize(views); ++i) {
+    tensors.emplace_back(DType::int32, std::vector<std::int64_t>{0});
+    buffers.outputs[i] = allocate(i);
+  }
+  buffers.allocate = [&](std::int64_t count) {
+    views[0].shape[counted_axis] = count;
+    return allocate(0);
+  };
+  run_plan(call, buffers);
+  for (Tensor& tensor : tensors) tensor.fetch();
+}
+
+double ulp_of(DType dtype) {
+  return std::array{0x1p-10, 0x1p-7, 0x1p-23, 0x1p-52}.at(static_cast<std::size_t>(dtype));
+}
+
+Tensor random_signs(Random& random, DType dtype, const std::vector<std::int64_t>& shape,
+                    Tensor::Layout layout) {
+  Tensor values(dtype, shape, layout);
+  for (std::int64_t i = 0; i < values.size(); ++i) values.set(i, random.below(3) - 1);
+  return values;
+}
+
 TemporaryFolder::TemporaryFolder() {
   std::string name = testing::TempDir() + "vicino-XXXXXX";
   path = mkdtemp(name.data());

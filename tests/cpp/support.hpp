@@ -38,11 +38,14 @@ class OnDevice : public testing::TestWithParam<std::tuple<Device, int>> {
   static int kind() { return std::get<1>(GetParam()); }
 };
 
+#define VICINO_ON_GPU(suite, kinds) \
+  INSTANTIATE_TEST_SUITE_P(         \
+      Gpu, suite, testing::Combine(testing::Values(Device::cuda()), testing::Range(0, kinds)))
+
 #define VICINO_ON_EACH_DEVICE(suite, kinds)                                                    \
   INSTANTIATE_TEST_SUITE_P(                                                                    \
       Cpu, suite, testing::Combine(testing::Values(Device::cpu()), testing::Range(0, kinds))); \
-  INSTANTIATE_TEST_SUITE_P(                                                                    \
-      Gpu, suite, testing::Combine(testing::Values(Device::cuda()), testing::Range(0, kinds)))
+  VICINO_ON_GPU(suite, kinds)
 
 class TemporaryFolder {
  public:
@@ -102,6 +105,16 @@ struct Workspace {
 // On a workspace of rubbish, and then waits.
 void run_plan(const Prepared& call, Buffers buffers, const cuda::Gpu* gpu = nullptr);
 
+// Runs a call on new outputs, and fetches them.
+struct Results {
+  std::vector<Tensor> tensors;
+  std::vector<TensorView> views;  // on the call's device
+
+  template <class Op>
+  explicit Results(const Op& call) : Results(prepare(call), Op::info.counted_axis) {}
+  Results(const Prepared& call, int counted_axis);
+};
+
 // A tensor on a GPU, for calls that never touch it.
 inline TensorView described(std::initializer_list<std::int64_t> shape,
                             DType dtype = DType::float32) {
@@ -135,6 +148,13 @@ class Random {
  private:
   std::mt19937 engine_;
 };
+
+// Values of -1, 0 and 1, whose sums and products are exact in any order.
+Tensor random_signs(Random& random, DType dtype, const std::vector<std::int64_t>& shape,
+                    Tensor::Layout layout = Tensor::Layout::dense);
+
+// The distance from 1 to the next value of a floating type.
+double ulp_of(DType dtype);
 
 // The first GPU, running another architecture's code (0 for its usual), as VICINO_ARCH would have
 // it. With few multiprocessors, resident blocks take several turns even on a small problem.
