@@ -16,6 +16,10 @@ add_compile_options(-Wall -Wextra)
 add_library(cuda SHARED cuda.cpp scheduler.cpp instructions.cpp)
 set_target_properties(cuda PROPERTIES SOVERSION 1)
 target_compile_options(cuda PRIVATE -O3 -g1 -ffp-contract=off -fno-semantic-interposition)
+# clang-tidy finds the sanitizers' headers only among GCC's.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=include OUTPUT_VARIABLE gcc_headers
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+target_compile_options(cuda PRIVATE -idirafter${gcc_headers})
 target_link_libraries(cuda PRIVATE vicino_cuda_headers Boost::context ${CMAKE_DL_LIBS})
 
 add_library(nvrtc SHARED nvrtc.cpp translate.cpp)

@@ -66,13 +66,12 @@ constexpr std::array models{Model{"sm_75", 75, false, 14, 1024, 64 << 10},
                             Model{"sm_87", 87, true, 4, 1536, 163 << 10}};
 constexpr Size memory_bytes = Size{4} << 30;
 
-const Model* const gpu =
-    std::ranges::find(models, vicino::environment("VICINO_DRIVER_GPU"), &Model::name);
-
-std::atomic<bool> started;
+std::atomic<const Model*> started_gpu;  // null before cuInit
 CUctx_st primary_context;
 thread_local std::vector<CUcontext> context_stack;
 std::mutex gpu_mutex;
+
+const Model& gpu() { return *started_gpu; }
 
 // The null, legacy and per-thread streams are small numbers, and are never captured.
 bool is_capturing(CUstream stream) {
@@ -88,7 +87,7 @@ CUresult enqueue(CUstream stream, std::function<void()> work) {
 
 template <class T>
 CUresult give(T* result, std::type_identity_t<T> value) {
-  *result = value;
+  *result = std::move(value);
   return CUDA_SUCCESS;
 }
 
@@ -105,8 +104,8 @@ bool is_cooperative(const CUlaunchConfig& config) {
 
 // An upper bound, since registers are unknown.
 Size most_resident_blocks(const CUlaunchConfig& config) {
-  return gpu->multiprocessors * std::min(gpu->threads_per_multiprocessor / config.blockDimX,
-                                         gpu->shared_bytes / std::max(config.sharedMemBytes, 1U));
+  return gpu().multiprocessors * std::min(gpu().threads_per_multiprocessor / config.blockDimX,
+                                          gpu().shared_bytes / std::max(config.sharedMemBytes, 1U));
 }
 
 }  // namespace
@@ -114,8 +113,11 @@ Size most_resident_blocks(const CUlaunchConfig& config) {
 // The GPU and its context.
 
 CUresult cuInit(unsigned) {
-  started = gpu != models.end();
-  return started ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+  const auto* model =
+      std::ranges::find(models, vicino::environment("VICINO_DRIVER_GPU"), &Model::name);
+  if (model == models.end()) return CUDA_ERROR_NO_DEVICE;
+  started_gpu = model;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuDriverGetVersion(int* version) { return give(version, 13000); }
@@ -144,7 +146,7 @@ CUresult cuGetErrorString(CUresult error, const char** text) {
 }
 
 CUresult cuDeviceGetCount(int* count) {
-  return started ? give(count, 1) : CUDA_ERROR_NOT_INITIALIZED;
+  return started_gpu != nullptr ? give(count, 1) : CUDA_ERROR_NOT_INITIALIZED;
 }
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
@@ -152,18 +154,18 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 }
 
 CUresult cuDeviceGetName(char* name, int size, CUdevice) {
-  std::snprintf(name, size, "Simulated %s", gpu->name);
+  std::snprintf(name, size, "Simulated %s", gpu().name);
   return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
   switch (which) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, gpu->arch / 10);
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, gpu->arch % 10);
-    case CU_DEVICE_ATTRIBUTE_INTEGRATED: return give(value, gpu->integrated ? 1 : 0);
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, gpu->multiprocessors);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, gpu().arch / 10);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, gpu().arch % 10);
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED: return give(value, gpu().integrated ? 1 : 0);
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, gpu().multiprocessors);
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
-      return give(value, gpu->shared_bytes);
+      return give(value, gpu().shared_bytes);
     default: return CUDA_ERROR_NOT_SUPPORTED;
   }
 }
@@ -262,7 +264,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
   if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_ERROR_NOT_SUPPORTED;
-  if (value > gpu->shared_bytes) return CUDA_ERROR_INVALID_VALUE;
+  if (value > gpu().shared_bytes) return CUDA_ERROR_INVALID_VALUE;
   return give(&function->most_dynamic_bytes, value);
 }
 
@@ -284,8 +286,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
                 .blocks = {config->gridDimX, config->gridDimY, config->gridDimZ},
                 .threads = config->blockDimX,
                 .dynamic_bytes = config->sharedMemBytes,
-                .shared_limit = static_cast<Size>(gpu->shared_bytes),
-                .resident_blocks = cooperative ? blocks : gpu->multiprocessors,
+                .shared_limit = static_cast<Size>(gpu().shared_bytes),
+                .resident_blocks = cooperative ? blocks : gpu().multiprocessors,
                 .arguments = {}};
   for (const Size* size = function->entry->argument_sizes; *size != 0; ++size) {
     auto& copy = launch.arguments.emplace_back(*size / sizeof(Launch::Chunk) + 1);

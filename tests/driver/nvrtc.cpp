@@ -36,7 +36,7 @@ constexpr const char* language =
 
 // A GPU faults on a misaligned access. Only the check of bounds sees an overrun within a struct.
 constexpr const char* checks =
-    " -g1 -fsanitize=address,alignment,bounds -fno-sanitize-recover=all"
+    " -O1 -g1 -fsanitize=address,alignment,bounds -fno-sanitize-recover=all"
     " -fno-sanitize-address-use-after-scope --param asan-use-after-return=0 --param asan-globals=0";
 
 std::string read_file(const fs::path& file) {
@@ -98,16 +98,16 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram* program) {
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* const* options) {
-  std::string flags = std::string(language) + checks;
+  // gcov needs the kernel's folder again, when the process exits and when it reports.
+  const fs::path coverage = environment("VICINO_DRIVER_COVERAGE");
+  std::string flags = std::string(language) + (coverage.empty() ? checks : " -O0 --coverage");
   for (int i = 0; i < count; ++i) {
     const std::string option = options[i];
     if (option.starts_with("--gpu-architecture=")) {
       flags += " -D__CUDA_ARCH__=" + option.substr(option.find('_') + 1) + '0';
     }
   }
-  // gcov needs the folder again, when the process exits and when it reports.
-  const fs::path coverage = environment("VICINO_DRIVER_COVERAGE");
-  flags += coverage.empty() ? " -O1 " : " -O0 --coverage ";
+  flags += ' ' + environment("VICINO_DRIVER_FLAGS");
   std::string folder = (coverage.empty() ? fs::temp_directory_path() : coverage) / "kernel-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) {
     program->log = "could not create " + folder;
@@ -115,12 +115,11 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
   }
   write_sources(*program, folder);
 
-  const std::string command = "unset LD_PRELOAD; cd '" + folder + "' && '" HOST_COMPILER "'" +
-                              flags + environment("VICINO_DRIVER_FLAGS") +
-                              " -include '" DEVICE_HEADERS
-                              "/ptx.hpp' -I kernels -pipe -shared"
-                              " -fPIC -fvisibility=hidden program.cpp '" DRIVER_LIBRARY
-                              "' -o program.so 2>log";
+  const std::string command =
+      "unset LD_PRELOAD; cd '" + folder + "' && '" HOST_COMPILER "'" + flags +
+      " -include '" DEVICE_HEADERS
+      "/ptx.hpp' -I kernels -pipe -shared"
+      " -fPIC -fvisibility=hidden program.cpp '" DRIVER_LIBRARY "' -o program.so 2>log";
   // NOLINTNEXTLINE(bugprone-command-processor): only the developer's own settings go into it
   const bool compiled = std::system(command.c_str()) == 0;
   program->log = read_file(folder + "/log");

@@ -12,12 +12,11 @@
 #include <boost/context/fiber.hpp>
 #include <boost/context/protected_fixedsize_stack.hpp>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <random>
 #include <utility>
-
-#include "base/environment.hpp"
 
 uint3 threadIdx, blockIdx, blockDim, gridDim;
 
@@ -81,8 +80,16 @@ struct Block {
   std::vector<SharedVariable> shared;
 };
 
-const std::string seed = environment("VICINO_DRIVER_SEED");
-std::minstd_rand generator(std::hash<std::string>{}(seed));
+const char* seed() noexcept {
+  const char* text = std::getenv("VICINO_DRIVER_SEED");
+  return text != nullptr ? text : "";
+}
+
+std::minstd_rand seeded_generator() noexcept {
+  return std::minstd_rand(std::hash<std::string_view>{}(seed()));
+}
+
+std::minstd_rand generator = seeded_generator();
 
 const Launch* launch = nullptr;
 Block* block = nullptr;
@@ -91,8 +98,9 @@ Thread* current = &host;
 Thread* previous = nullptr;
 int idle_turns = 0;
 
-// Fibers are reused, and never destroyed: that would unwind their stacks.
-std::vector<Thread*>& spare_threads = *new std::vector<Thread*>;
+// Threads are reused, and never deleted: that would unwind their fibers' stacks.
+std::vector<Thread*> spare_threads;
+std::vector<void*> arguments;
 
 void switch_to(Thread& next) {
   if (&next == current) return;
@@ -136,8 +144,6 @@ void release_if_complete(Barrier& barrier) {
   barrier.waiting.clear();
   barrier.votes = 0;
 }
-
-std::vector<void*> arguments;
 
 void run_kernel_and_exit() {
   launch->entry->call(arguments.data());
@@ -209,7 +215,8 @@ void take_turn() {
   if (paused == 0) fail("deadlock: threads wait at different barriers or warp instructions");
   if (++idle_turns > most_idle_turns) fail("deadlock: the running blocks only wait for a signal");
   for (auto& [address, size, saved] : block->shared) {
-    saved.assign(static_cast<char*>(address), static_cast<char*>(address) + size);
+    saved.resize(size);
+    std::memcpy(saved.data(), address, size);
   }
 }
 
@@ -261,7 +268,7 @@ void converge(void* operands, void (*execute)(const WarpOperands&)) {
 
 void fail(const char* message) {
   std::fprintf(stderr, "%s, block (%u, %u, %u), VICINO_DRIVER_SEED=%s: %s\n", launch->name.c_str(),
-               blockIdx.x, blockIdx.y, blockIdx.z, seed.c_str(), message);
+               blockIdx.x, blockIdx.y, blockIdx.z, seed(), message);
   if (current != &host) {
     std::fprintf(stderr, "in thread %u, at\n", threadIdx.x);
     __sanitizer_print_stack_trace();
@@ -292,7 +299,10 @@ void before_signal() {
   if (generator() % 8 == 0) pause();
 }
 
-void before_poll() { pause(); }
+// A loop that keeps polling is sure to pause.
+void before_poll() {
+  if (generator() % 4 == 0) pause();
+}
 
 void start_copy(void* to, const void* bytes) {
   AsyncCopy& copy = current->copies.emplace_back(AsyncCopy{to, {}, current->committed_groups});

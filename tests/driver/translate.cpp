@@ -54,20 +54,20 @@ struct Rule {
   const char* replacement;
 };
 
-const std::array rules{
-    Rule{"__shared__", std::regex(R"(extern __shared__ (?:__align__\(\d+\) )?(.+) (\w+)\[\];)"),
-         "auto* const $2 = reinterpret_cast<$1*>(::vicino::driver::dynamic_shared);"},
-    Rule{"__shared__", std::regex(R"(__shared__ ([^;]+?) (\w+)((?:\[[^;]*\])?);)"),
-         "static ::vicino::driver::Guarded<$1$3> $2_guarded; static auto& $2 = $2_guarded.value; "
-         "::vicino::driver::declare_shared(&$2, sizeof($2));"},
-    Rule{"volatile", std::regex(R"(\bvolatile (\w+)\* (\w+))"),
-         "::vicino::driver::VolatilePointer<$1> $2"},
-    // All threads then read one copy, as on a GPU.
-    Rule{"__grid_constant__", std::regex(R"(__grid_constant__ ([^()]+?) (\w+[,)]))"), "$1& $2"}};
-
 }  // namespace
 
 std::string translate(const std::string& source) {
+  static const std::array rules{
+      Rule{"__shared__", std::regex(R"(extern __shared__ (?:__align__\(\d+\) )?(.+) (\w+)\[\];)"),
+           "auto* const $2 = reinterpret_cast<$1*>(::vicino::driver::dynamic_shared);"},
+      Rule{"__shared__", std::regex(R"(__shared__ ([^;]+?) (\w+)((?:\[[^;]*\])?);)"),
+           "static ::vicino::driver::Guarded<$1$3> $2_guarded; static auto& $2 = $2_guarded.value; "
+           "::vicino::driver::declare_shared(&$2, sizeof($2));"},
+      Rule{"volatile", std::regex(R"(\bvolatile (\w+)\* (\w+))"),
+           "::vicino::driver::VolatilePointer<$1> $2"},
+      // All threads then read one copy, as on a GPU.
+      Rule{"__grid_constant__", std::regex(R"(__grid_constant__ ([^()]+?) (\w+[,)]))"), "$1& $2"}};
+
   std::istringstream lines(translate_asm(source));
   std::string out;
   for (std::string line; std::getline(lines, line); out.append(line).append("\n")) {
