@@ -29,7 +29,7 @@ namespace {
 
 constexpr std::array archs{75, 80, 86, 87, 89};
 
-// Integers wrap, any type may alias another, and no multiply and add are fused, as under NVRTC.
+// Integers wrap, any type may alias another, and no multiply and add are fused, as on a GPU.
 constexpr const char* language =
     " -std=c++20 -w -fpermissive -Wno-narrowing -fwrapv -fno-strict-aliasing -ffp-contract=off"
     " -fno-math-errno -fno-exceptions -fno-rtti -fno-threadsafe-statics";

@@ -23,12 +23,12 @@ struct alignas(16) int4 {
 namespace vicino::driver {
 
 template <class T>
-struct Hidden {
+struct Identity {
   using type = T;
 };
 
 template <class T>
-using NotDeduced = typename Hidden<T>::type;
+using NotDeduced = typename Identity<T>::type;
 
 // translate.cpp turns each static __shared__ variable into one of these.
 template <class T>
@@ -40,7 +40,15 @@ struct alignas(128) Guarded {
 
 alignas(1024) static char dynamic_shared[shared_capacity];
 
-// And each declaration `volatile T* name` into this, so that a loop on it lets other threads run.
+// The same address, hidden from the compiler, so that an offset from it may reach any variable.
+inline char* shared_origin() {
+  char* origin = dynamic_shared;
+  asm("" : "+r"(origin));
+  return origin;
+}
+
+// translate.cpp turns each declaration `volatile T* name` into this, so that a loop on it lets
+// other threads run.
 template <class T>
 struct VolatilePointer {
   T* pointer;
@@ -54,9 +62,9 @@ struct VolatilePointer {
 };
 
 template <class T>
-T* pointer_to(Hidden<T>);
+T* pointer_to(Identity<T>);
 template <class T>
-T* pointer_to(Hidden<T&>);
+T* pointer_to(Identity<T&>);
 
 template <auto kernel, Size... i>
 struct EntryOf;
@@ -64,7 +72,7 @@ struct EntryOf;
 template <class... Parameters, void (*kernel)(Parameters...), Size... i>
 struct EntryOf<kernel, i...> {
   static void call(void* const* arguments) {
-    kernel(*static_cast<decltype(pointer_to(Hidden<Parameters>{}))>(arguments[i])...);
+    kernel(*static_cast<decltype(pointer_to(Identity<Parameters>{}))>(arguments[i])...);
   }
   static constexpr Size sizes[] = {sizeof(Parameters)..., 0};
 };
@@ -91,11 +99,10 @@ inline void check_mask(unsigned mask) {
 
 // A shared address is a signed distance from the dynamic shared memory, within the same module.
 inline vicino::driver::Size __cvta_generic_to_shared(const void* pointer) {
-  return static_cast<unsigned>(static_cast<const char*>(pointer) - vicino::driver::dynamic_shared);
+  return static_cast<unsigned>(static_cast<const char*>(pointer) - vicino::driver::shared_origin());
 }
 inline void* __cvta_shared_to_generic(unsigned address) {
-  return reinterpret_cast<void*>(reinterpret_cast<long>(vicino::driver::dynamic_shared) +
-                                 static_cast<int>(address));
+  return vicino::driver::shared_origin() + static_cast<int>(address);
 }
 
 template <class T>
