@@ -73,13 +73,15 @@ sanitizers() {
   sample[memcheck]+=':*GpuConv.*/?:*GpuConv.*/1?:*GpuConv.*/2?:GpuConvConfig.*:*GpuStem.*'
   sample[memcheck]+=':*GpuTiles.*/0:*GpuTiles.*/13:*GpuTiles.*/21:*GpuHopper*/*0:*GpuLoops.*'
   sample[memcheck]+=':*GpuPrimitives.*:GpuTuner.*'
+  sample[memcheck]+=':Gpu/Lift.*/1:Gpu/MaxPool.*/0:Gpu/Packed.*/0:Gpu/ToDense.*'
+  sample[memcheck]+=':Gpu/PoolOfChannelsFirst.*/0:Gpu/GroupedMlp.*/6:Gpu/GroupedMlp.*/7'
   sample[racecheck]='Gpu/Pool.*/0:Gpu/Pool.*/2:Gpu/PoolGradient.*/0:Gpu/PoolInOrder.*/2'
   sample[racecheck]+=':Gpu/BallLists.*/2:Gpu/Crowds.*/4:Gpu/Tree.Knn*/2:Gpu/SampledCloud.*/4'
   sample[racecheck]+=':Gpu/Normals.*/1:Gpu/*InOtherDimensions.*/0:Gpu/Gather.*/5:Gpu/Voxels.*/6'
   sample[racecheck]+=':Gpu/SparseConv.*/2:Gpu/SparseConv.*/5:Gpu/SparseConv.*/8:Gpu/SparseConv.*/11'
   sample[racecheck]+=':*GpuConv.*/3:*GpuConv.*/7:*GpuConv.*/10:*GpuConv.*/18:*GpuStem.*/1'
   sample[racecheck]+=':*GpuHopper*/40:*GpuHopper.*/20:*GpuLoops.*/?:*GpuLoops.*/13:*GpuLoops.*/15'
-  sample[racecheck]+=':*GpuPrimitives.*'
+  sample[racecheck]+=':*GpuPrimitives.*:Gpu/ToDense.*/0:Gpu/GroupedMlp.Small*/6'
   selection[memcheck]='edge_conv or deterministic or cuda-1- or cuda-2- or cuda-11- or max_pool'
   selection[memcheck]+=' or inside_its_mlp'
   selection[racecheck]='(statistics and (cuda-0- or cuda-3-)) or edge_conv or (inside and dtype1)'
@@ -99,6 +101,9 @@ sanitizers() {
       python -m pytest -q tests/python/test_{compat,adapters,ball_pool}.py -m gpu \
       -k 'cluster_searches or stack or any_width_and_batch' &
   done
+  PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "memcheck of bad values and repeated sites" \
+    compute-sanitizer --error-exitcode 1 --kernel-name kns=vicino python -m pytest -q -m gpu \
+    tests/python/test_{bad_values,spconv_sites}.py -k 'not compiled' &
 }
 
 case $1 in

@@ -39,13 +39,21 @@ struct Report {
 };
 
 struct Reporter {
-  u64* word = nullptr;
+  // The first is for lengths and offsets. Bad ones can make right indices look wrong in the same
+  // kernel, so the host prefers it.
+  static constexpr int word_count = 2;
+
+  u64* words = nullptr;
   int operation = 0;
 
-  // An earlier kernel's report stays. Of one kernel's, any may be the one that does.
+  // An earlier operator's report stays. Of one kernel's, any may be the one that does.
   VICINO_INLINE void report(BadValue what, i64 number) const {
-    volatile u64* flag = word;
-    if (*flag == 0) *flag = Report::of(what, operation, number).word;
+    volatile u64* flags = words;
+    const int slot = what <= BadValue::query_offsets ? 0 : 1;
+    if (flags[slot] != 0) return;
+    const Report other{flags[1 - slot]};
+    if (other.word == 0 || other.operation() == operation)
+      flags[slot] = Report::of(what, operation, number).word;
   }
 
   // An index is one of `count` rows, or -1 for none.

@@ -10,9 +10,9 @@ namespace vicino::kernels {
 
 template <MlpPass pass>
 class Backward {
-  using Own = Team<pass>;
-  using Unit = typename Own::Unit;
-  using T = typename Own::T;
+  using PassTeam = Team<pass>;
+  using Unit = typename PassTeam::Unit;
+  using T = typename PassTeam::T;
   static constexpr MlpShape shape = pass.shape;
   static constexpr int layer = pass.layer();
   static constexpr int before = layer > 0 ? layer - 1 : 0;
@@ -24,7 +24,7 @@ class Backward {
   VICINO_DEVICE explicit Backward(const MlpParams& params) : params_(params), team_(params) {}
 
   VICINO_DEVICE void run() {
-    Parts<Own, Unit, unit_quads, pass.weight_units(), pass.layout.holds_weights> of_weight(
+    Parts<PassTeam, Unit, unit_quads, pass.weight_units(), pass.layout.holds_weights> of_weight(
         team_, params_.weight_parts);
     FilterParts<pass, input_units> of_norm(team_, params_.norm_parts);
     team_.for_each_tile([&] {
@@ -61,7 +61,7 @@ class Backward {
     VICINO_UNROLL
     for (int half = 0; half < 2; ++half) {
       norms[half] = team_.template norm<layer>(unit, half);
-      if constexpr (pass.batch) slopes[half] = params_.norm_slopes[Own::filter(unit, half)];
+      if constexpr (pass.batch) slopes[half] = params_.norm_slopes[PassTeam::filter(unit, half)];
     }
     Unit result;
     if constexpr (pass.batch) {
@@ -86,7 +86,7 @@ class Backward {
     gradient.for_each([&](int half, int granule, int i, float& sum) {
       const int row = Unit::column(granule, i);
       const i64 query = team_.table().queries[pass.single ? row : granule * granule_rows];
-      const int filter = min(Own::filter(unit, half), filters - 1);
+      const int filter = min(PassTeam::filter(unit, half), filters - 1);
       const Winner winner = params_.winners[query * filters + filter];
       sum += winner.row == first_row + row ? winner.gradient : 0;
     });
@@ -113,7 +113,7 @@ class Backward {
   // The gradient of one unit of the layer's inputs.
   VICINO_DEVICE Unit through_weight(int unit, int of_sums) const {
     constexpr i64 first = shape.first_byte(layer, true);
-    return weights_times<Own::tile, shape.slices_for(shape.filters[layer])>(
+    return weights_times<PassTeam::tile, shape.slices_for(shape.filters[layer])>(
         params_.transposed + first, unit,
         [&](int step) { return team_.template along_channels<false>(of_sums, step); });
   }
@@ -186,7 +186,7 @@ class Backward {
   }
 
   const MlpParams& params_;
-  Own team_;
+  PassTeam team_;
 };
 
 template <MlpPass pass>

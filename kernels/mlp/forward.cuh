@@ -36,15 +36,15 @@ VICINO_DEVICE void add_moments(FilterSums& moments, Unit& sums, const RowTable& 
 // The weights of a filter whose order is reversed were packed negated, so the greatest sum wins.
 template <MlpPass pass>
 class Maxima {
-  using Own = Team<pass>;
-  using Unit = typename Own::Unit;
+  using PassTeam = Team<pass>;
+  using Unit = typename PassTeam::Unit;
   using Key = MaximumKey<pass.kind.winners>;
   using Word = typename Key::Word;
   static constexpr int layer = pass.layer();
   static constexpr int granules = unit_size / granule_rows;
 
  public:
-  VICINO_DEVICE explicit Maxima(const Own& team) : team_(team) {
+  VICINO_DEVICE explicit Maxima(const PassTeam& team) : team_(team) {
     const int* queries = team.table().queries;
     const int next = (lane_id() + 1) % granules * granule_rows;
     ends_ = ballot(next == 0 || queries[next - granule_rows] != queries[next]);
@@ -90,12 +90,12 @@ class Maxima {
 
   VICINO_DEVICE void send(Word key, int row, int unit, int half) const {
     constexpr int filters = pass.shape.filters[layer];
-    if (!Own::template has_filter<layer>(unit, half)) return;
-    const i64 at = i64{team_.table().queries[row]} * filters + Own::filter(unit, half);
+    if (!PassTeam::template has_filter<layer>(unit, half)) return;
+    const i64 at = i64{team_.table().queries[row]} * filters + PassTeam::filter(unit, half);
     atomicMax(static_cast<Word*>(team_.params.maxima) + at, key);
   }
 
-  const Own& team_;
+  const PassTeam& team_;
   u32 ends_;  // a bit for each granule that is the last of its group in this tile
 };
 

@@ -7,10 +7,10 @@ namespace vicino::kernels {
 
 // What a thread adds up over all its team's tiles: a `Value` of `quads` loads for each of its
 // group's units. It is `held` in registers until the end, or else lives in global memory.
-template <class OwnTeam, class Value, int quads, int units, bool held>
+template <class PassTeam, class Value, int quads, int units, bool held>
 class Parts {
  public:
-  VICINO_DEVICE Parts(const OwnTeam& team, Floats4* parts)
+  VICINO_DEVICE Parts(const PassTeam& team, Floats4* parts)
       : team_(team),
         own_(parts + i64{team.number} * units * quads * group_threads +
              threadIdx.x % group_threads) {}
@@ -54,10 +54,10 @@ class Parts {
     }
   }
 
-  const OwnTeam& team_;
+  const PassTeam& team_;
   Floats4* own_;
   bool started_ = false;
-  Value held_[held ? ceil_div(units, OwnTeam::layout.groups) : 1] = {};
+  Value held_[held ? ceil_div(units, PassTeam::layout.groups) : 1] = {};
 };
 
 // Up to four numbers for each of a thread's two filters.

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdio>
 #include <deque>
@@ -18,6 +19,7 @@ namespace {
 
 using kernels::BadValue;
 using kernels::Report;
+using kernels::Reporter;
 using kernels::u64;
 
 // Both are kept until exit, when other threads may still call.
@@ -67,15 +69,21 @@ struct Flag {
   pid_t process = 0;  // a forked child does not inherit the page
 
   bool is_set() const {
-    u64* word = on_host.load(std::memory_order_acquire);
-    return word != nullptr && std::atomic_ref(*word).load(std::memory_order_relaxed) != 0;
+    u64* words = on_host.load(std::memory_order_acquire);
+    return words != nullptr && std::any_of(words, words + Reporter::word_count, [](u64& word) {
+             return std::atomic_ref(word).load(std::memory_order_relaxed) != 0;
+           });
   }
 
   // Empty if there is no report, or if another thread has taken it.
   std::string take(Device device) const {
-    const Report report{std::atomic_ref(*on_host.load()).exchange(0)};
-    if (report.word == 0) return "";
     const std::lock_guard lock(mutex);
+    Report report{0};
+    for (int slot = 0; slot < Reporter::word_count; ++slot) {
+      const u64 word = std::atomic_ref(on_host.load()[slot]).exchange(0);
+      if (report.word == 0) report.word = word;
+    }
+    if (report.word == 0) return "";
     return concat(
         "in a call of ", operations.at(report.operation()), " on ", device, ", ",
         what_was_wrong(report),

@@ -158,9 +158,15 @@ TEST_P(Compile, MlpKernels) {
   const auto [arch, dtype] = GetParam();
   const bool tf32 = dtype == DType::float64;
   const TensorView points = described({100, 3});
-  const MlpInputs inputs{described({100, 16}, DType::int32), described({100, 5}), points, points};
+  const TensorView features = described({100, 5});
+  const MlpInputs inputs{.indices = described({100, 16}, DType::int32),
+                         .features = features,
+                         .points = points,
+                         .queries = points,
+                         .query_features = features,
+                         .relative = arch % 2 == 0};
   const Mlp mlp{{{24}, {72, 0.2}},
-                described({24 * (8 + 4) + 72 * (24 + 4)}),
+                described({24 * (13 + 4) + 72 * (24 + 4)}),
                 tf32 ? DType::float32 : dtype,
                 tf32};
   ops::MlpArgs args = ops::mlp_of(inputs, mlp);

@@ -17,6 +17,7 @@ struct MlpSpec {
   Groups groups;
   int queries, cap, features, query_features;
   std::vector<std::int64_t> widths;
+  bool relative = false;
 };
 
 // Weights that stay in shared memory and that do not, and groups shorter and longer than a tile.
@@ -26,7 +27,9 @@ std::vector<MlpSpec> specs() {
           {DType::bfloat16, false, Groups::listed, 2, 150, 136, 16, {128, 40}},
           {DType::float32, false, Groups::whole_clouds, 1, 0, 1, 0, {64, 32}},
           {DType::float16, false, Groups::single_rows, 60, 0, 64, 70, {200}},
-          {DType::float16, false, Groups::listed, 9, 8, 8, 0, {520, 600, 70}}};
+          {DType::float16, false, Groups::listed, 9, 8, 8, 0, {520, 600, 70}},
+          {DType::float16, false, Groups::listed, 20, 6, 12, 12, {32, 24}, true},
+          {DType::float32, true, Groups::listed_with_positions, 11, 9, 5, 5, {40}, true}};
 }
 
 constexpr int clouds = 2, points = 60;
@@ -128,7 +131,12 @@ class MlpCase {
     const auto view = [&](std::optional<Tensor>& tensor) {
       return tensor ? std::optional(tensor->on(device)) : std::nullopt;
     };
-    return {view(indices_), view(features_), view(points_), view(queries_), view(query_features_)};
+    return {.indices = view(indices_),
+            .features = view(features_),
+            .points = view(points_),
+            .queries = view(queries_),
+            .query_features = view(query_features_),
+            .relative = spec_.relative};
   }
 
   Mlp mlp_on(Device device) {

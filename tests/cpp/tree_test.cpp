@@ -33,7 +33,7 @@ void for_each_knn(Device device, Check check) {
   for_each_method(device, cpu::knn, 2, plan, check);
 }
 
-// After the usual plan come lower limits for one block, with teams of few blocks and of many.
+// After the usual plan come lower limits for one block, with small and large cooperative groups.
 template <class Check>
 void for_each_sampler(Device device, Check check) {
   const auto plan = [](const ops::FarthestPoints& call, int number) {

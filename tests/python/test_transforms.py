@@ -172,7 +172,7 @@ TABLE = {
         set(),
         operator="window_sites",
     ),
-    "dense() of repeated sites": plain(as_dense, [(6, 2)], operator="to_dense"),
+    "sparse_conv to a dense grid": plain(as_dense, [(6, 2)], operator="to_dense"),
     "PointIndex": Row(on_an_index, [QUERIES, FEATURES], operator="knn"),
     "BallPool": Row(lambda: nn.BallPool(2, 0.5, reduce="min"), POOL, ONCE, operator="ball_pool"),
     "Conv2d": Row(lambda: nn.Conv2d(3, 4, 3), [IMAGE], dtype=torch.float32, operator="conv2d"),

@@ -46,14 +46,15 @@ RoundsConfig rounds_config(Type type, const Limits& limits, bool crowded) {
 }
 
 template <class Scalar>
-void add_teams(Prepared& call, const SampleParams& params, const RoundsConfig& config, int blocks) {
+void add_rounds(Prepared& call, const SampleParams& params, const RoundsConfig& config,
+                int blocks) {
   const Batch& points = params.points.batch;
   const int mail_zeros = blocks * static_cast<int>(sizeof(Mailbox) / sizeof(int));
-  const int team_zeros =
+  const int group_zeros =
       mail_zeros + blocks * static_cast<int>(sizeof(Shortlist<Scalar>) / sizeof(int));
   const SortPlan sort(
       call, {config.type, config.type}, params.points,
-      {.crowd = 4096, .shift = 3, .spare_zeros = team_zeros + points.clouds * arrival_spacing});
+      {.crowd = 4096, .shift = 3, .spare_zeros = group_zeros + points.clouds * arrival_spacing});
   sort.add_launches(call);
   static_assert(sizeof(Ticket) >= sizeof(Scalar), "the distances take the sort's tickets' place");
   const std::size_t leaves =
@@ -73,7 +74,7 @@ void add_teams(Prepared& call, const SampleParams& params, const RoundsConfig& c
                                     .leaves = buffers.scratch(leaves),
                                     .taken = buffers.scratch(taken),
                                     .shortlists = sort.spare_zeros(buffers) + mail_zeros,
-                                    .arrivals = sort.spare_zeros(buffers) + team_zeros,
+                                    .arrivals = sort.spare_zeros(buffers) + group_zeros,
                                     .mail = reinterpret_cast<Mailbox*>(sort.spare_zeros(buffers))};
               });
 }
@@ -148,9 +149,9 @@ Prepared ops::FarthestPoints::plan_as(const Limits& limits, const Choice& choice
   if (choice.small >= 0) add_small(call, params, problem.type);
   if (params.points.batch.capacity > choice.small) {
     (problem.type == Type::float64
-         ? add_teams<double>
-         : add_teams<float>)(call, params, rounds_config(problem.type, limits, choice.crowded),
-                             choice.blocks);
+         ? add_rounds<double>
+         : add_rounds<float>)(call, params, rounds_config(problem.type, limits, choice.crowded),
+                              choice.blocks);
   }
   return call;
 }

@@ -52,7 +52,7 @@ struct FarthestPoints final : Operator {
   struct Choice {
     int small;             // the most points of a cloud that one block samples; at most small_cloud
     bool checks_order;     // of those clouds
-    int blocks;            // for the teams of larger clouds; the GPU must run them all at once
+    int blocks;            // for the cooperative groups; the GPU must run them all at once
     bool crowded = false;  // they have so many points that more threads repay their longer rounds
   };
   Choice choose(const Limits& limits) const;
