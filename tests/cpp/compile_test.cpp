@@ -244,7 +244,7 @@ TEST_P(Compile, ConvolutionKernels) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Architectures, Compile,
-                         testing::Combine(testing::Values(75, 80, 86, 89, 90, 100, 110, 120),
+                         testing::Combine(testing::Values(75, 80, 86, 87, 89, 90, 100, 110, 120),
                                           testing::Values(DType::float16, DType::bfloat16,
                                                           DType::float32, DType::float64)),
                          [](const testing::TestParamInfo<Instance>& info) {
