@@ -4,7 +4,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
+# Optimized for size, as nanobind would have it, a small eager call is slower.
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE vicino vicino_internal)
 target_compile_definitions(_core PRIVATE VICINO_VERSION="${PROJECT_VERSION}")
 target_precompile_headers(_core PRIVATE <nanobind/nanobind.h> ${common_headers})

@@ -4,6 +4,8 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/vector.h>
 
+#include <memory>
+
 #include "configs.hpp"
 #include "traced.hpp"
 
@@ -32,8 +34,8 @@ class Signature {
  public:
   template <class Op>
   static const Signature& of() {
-    static const Signature& signature =
-        *new Signature(Op::info, typename Op::template Args<Traced>{});
+    using Args = typename Op::template Args<Traced>;
+    static const Signature& signature = *new Signature(Op::info, *std::make_unique<Args>());
     return signature;
   }
 
@@ -47,7 +49,7 @@ class Signature {
 
  private:
   template <class Args>
-  Signature(const ops::OpInfo& info, Args defaults) : info(info) {
+  Signature(const ops::OpInfo& info, Args& defaults) : info(info) {
     ops::for_each_argument(defaults, [&](ops::FieldName name, const auto& value) {
       describe(fields.emplace_back(Parameter{std::string(name.text())}), value);
     });
