@@ -10,13 +10,8 @@ import vicino
 import vicino.nn
 
 
-def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="skip the tests that are marked long")
-
-
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("long") and item.config.getoption("quick"):
-        pytest.skip("it is long, and this run is quick")
+
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA GPU")
 

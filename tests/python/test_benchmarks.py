@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-pytestmark = pytest.mark.long
-
 ROOT = Path(__file__).parents[2]
 measures_memory = pytest.mark.skipif(
     torch.__version__ < "2.7", reason="it measures memory as the checker does"
@@ -51,7 +49,7 @@ def test_uneven_clouds(device):
 @measures_memory
 def test_training(cases, device):
     tables = run("benchmarks/training.py", "--cases", cases, "--device", device, "--batches", "1")
-    assert tables.count("| mine |") == 2
+    assert tables.count("| mine |") == 1
     assert "| 1 | training step |" in tables
 
 

@@ -10,7 +10,6 @@ import torch
 from vicino._cli import main
 
 pytestmark = [
-    pytest.mark.long,
     pytest.mark.skipif(torch.__version__ < "2.7", reason="the checker needs torch 2.7"),
 ]
 

@@ -177,7 +177,6 @@ def test_an_initialiser_that_never_ends_is_no_failure(monkeypatch):
     assert warnings_on("cpu") == ["unchecked_weights"]
 
 
-@pytest.mark.long
 def test_the_command_reports_it_in_format_1(capsys):
     write(*WRONG["no norm at all"])
     assert main(["check", "p.py", "c.py", "--device", "cpu", "--json", "out.json"]) == 1

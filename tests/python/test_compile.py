@@ -42,7 +42,6 @@ def with_gradients(outputs, inputs):
 
 
 @pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
-@pytest.mark.long
 def test_one_graph_serves_every_size(device, compiler):
     compiled = torch.compile(everything, fullgraph=True, dynamic=True, backend=compiler)
     for number, sizes in enumerate([(2, 60, 9), (5, 200, 31)]):
@@ -272,7 +271,6 @@ dist.destroy_process_group()
 """
 
 
-@pytest.mark.long
 def test_two_ranks_under_torchrun(tmp_path):
     (tmp_path / "rank.py").write_text(RANK)
     launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]

@@ -11,8 +11,6 @@ import torch
 
 import vicino
 
-pytestmark = pytest.mark.long
-
 H100 = {"arch": 90, "multiprocessors": 132}
 LAYERS = ["camera-3x3", "camera-deep", "r50-1x1-down", "rgbd-stem", "depthwise-b1", "tf32-camera"]
 

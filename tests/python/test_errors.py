@@ -96,7 +96,7 @@ def test_mixed_devices():
     points = torch.zeros(1, 5, 3)
     with pytest.raises(ValueError, match="queries is on cpu, but points is on cuda:0"):
         vicino.ball_pool(points.cuda(), points, points.cuda(), 1)
-    with pytest.raises(ValueError, match="point_lengths is on cuda:0, but points is on cpu"):
+    with pytest.raises(ValueError, match="point_lengths is on cuda:0, but its batch is on cpu"):
         vicino.ball_pool(points, points, points, 1, point_lengths=torch.tensor([5]).cuda())
 
 

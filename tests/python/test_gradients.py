@@ -152,7 +152,6 @@ print(hashlib.sha256(b"".join(t.detach().cpu().numpy().tobytes() for t in tensor
 """
 
 
-@pytest.mark.long
 def test_deterministic_mode_gives_the_same_bits_on_any_threads(run_python, device):
     digests = {run_python(DIGEST.format(device=device), OMP_NUM_THREADS=n) for n in "125"}
     assert len(digests) == 1

@@ -294,7 +294,6 @@ def test_what_is_refused():
         vicino.optimize(model, x)
 
 
-@pytest.mark.long
 def test_the_backend_follows_the_weights(x, monkeypatch):
     torch.compiler.reset()
     calls, run = [], Convolution.in_vicino
@@ -315,7 +314,6 @@ def test_the_backend_follows_the_weights(x, monkeypatch):
     assert model.a[0][0].weight.grad is not None
 
 
-@pytest.mark.long
 @torch.no_grad()
 def test_the_backend_under_autocast(x):
     torch.compiler.reset()

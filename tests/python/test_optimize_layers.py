@@ -179,7 +179,6 @@ def test_a_unet(where):  # noqa: F811
     assert ("max pool (2)" in text) == (where == "cuda")
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small", "shufflenet_v2_x0_5"])
 def test_torchvision(device, name):
     torch.manual_seed(0)

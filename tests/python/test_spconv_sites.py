@@ -124,7 +124,6 @@ def test_the_rule_by_hand(device):
         assert out.features.flatten().tolist() == expected
 
 
-@pytest.mark.long
 def test_a_compiled_network_has_the_same_gradients(device, data_dependent_sizes):
     x = crowd(0, device)
     layers = LAYERS["submanifold"](), sp.SparseConv3d(2, 2, 2, 2, indice_key="key")

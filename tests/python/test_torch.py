@@ -51,7 +51,6 @@ def test_bfloat16_is_widened_and_autocast_narrows_nothing(device):
         assert torch.equal(vicino.ball_pool(*tensors, 0.2).cpu(), on_cpu(tensors))
 
 
-@pytest.mark.long
 def test_outputs_past_two_billion_elements(device):
     queries = torch.zeros(2**21 + 1, 3, device=device)
     queries[-1] = 1

@@ -66,7 +66,6 @@ print("lacks" in repr(fast))
         ("BelowAutograd|_global_", True),
     ],
 )
-@pytest.mark.long
 def test_a_missing_private_name_costs_no_result(run_python, hidden, optimize_lacks):
     assert run_python(WITHOUT_PRIVATE_NAMES, HIDDEN=hidden) == str(optimize_lacks)
 
@@ -114,7 +113,6 @@ class Downsample(torch.nn.Module):
 
 
 @pytest.mark.skipif(torch.__version__ < "2.8", reason="it needs sizes that depend on the data")
-@pytest.mark.long
 def test_an_export_loads_in_a_new_process_in_either_order_of_imports(run_python, tmp_path):
     torch.manual_seed(0)
     model = Downsample().eval()
@@ -137,7 +135,6 @@ print("equal")
         assert run_python(imports + code) == "equal"
 
 
-@pytest.mark.long
 def test_torchs_disk_cache_serves_no_other_versions_gradient(run_python, tmp_path):
     code = """
 import os, torch, vicino
