@@ -118,7 +118,8 @@ def unflatten(leaves: Sequence[Any], form: Any) -> Any:
     for count, inner in forms:
         items.append(unflatten(leaves[:count], inner))
         leaves = leaves[count:]
-    return getattr(kind, "_make", kind)(items if keys is None else zip(keys, items, strict=True))
+    make: Any = getattr(kind, "_make", kind)
+    return make(items if keys is None else zip(keys, items, strict=True))
 
 
 class Tracing:

@@ -26,8 +26,8 @@ def never_empty(sites: Tensor, options: Named) -> Tensor:
     counted = options.get("capacity") is None
     if not counted or torch.compiler.is_dynamo_compiling() or not _private.is_exporting():
         return sites
-    rows = sites.shape[0]
-    return pad(sites, (0, 0, 0, torch.sym_max(rows, 1) - rows), value=-1)  # type: ignore[no-untyped-call]
+    missing: Any = torch.sym_max(sites.shape[0], 1) - sites.shape[0]
+    return pad(sites, (0, 0, 0, missing), value=-1)
 
 
 def voxelize(points: Tensor, **options: Any) -> Any:
