@@ -50,8 +50,9 @@ struct Description {
 
   template <class Op>
   static Description of() {
-    static PyMethodDef method{Op::info.name, std::bit_cast<PyCFunction>(&call<Op>),
-                              METH_FASTCALL | METH_KEYWORDS, nullptr};
+    static PyMethodDef method{
+        Op::info.name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(&call<Op>)),
+        METH_FASTCALL | METH_KEYWORDS, nullptr};
     return {&Signature::of<Op>(), nb::steal(PyCFunction_New(&method, nullptr)), python::check<Op>,
             fake_run<Op>};
   }

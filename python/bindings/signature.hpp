@@ -117,7 +117,7 @@ class Signature {
     }
     to.torch_type += std::is_floating_point_v<T> ? "[]" : concat('[', count, ']');
     to.python_type = concat(to.python_type, " | Sequence[", to.python_type, ']');
-    to.fallback = items;
+    to.fallback = std::move(items);
   }
 
   template <class T>

@@ -1,5 +1,6 @@
 #include "call/instantiate.hpp"
 
+#include <algorithm>
 #include <sstream>
 
 namespace vicino {

@@ -1,5 +1,6 @@
 #include "call/tunings.hpp"
 
+#include <algorithm>
 #include <deque>
 #include <iomanip>
 #include <sstream>

@@ -22,9 +22,13 @@ using kernels::Report;
 using kernels::Reporter;
 using kernels::u64;
 
-// Both are kept until exit, when other threads may still call.
-std::mutex& mutex = *new std::mutex;
-std::vector<const char*>& operations = *new std::vector{"an operator"};
+std::mutex mutex;
+
+// Kept until exit, when other threads may still call.
+std::vector<const char*>& operations() {
+  static auto& names = *new std::vector{"an operator"};
+  return names;
+}
 
 std::string what_was_wrong(const Report& report) {
   const kernels::i64 number = report.number();
@@ -85,7 +89,7 @@ struct Flag {
     }
     if (report.word == 0) return "";
     return concat(
-        "in a call of ", operations.at(report.operation()), " on ", device, ", ",
+        "in a call of ", operations().at(report.operation()), " on ", device, ", ",
         what_was_wrong(report),
         ". The GPU found that after the call had returned, so its results are not to be used");
   }
@@ -134,8 +138,8 @@ void map_flag(Flag& flag, const Gpu& gpu) {
 
 int number_operation(const char* name) {
   const std::lock_guard lock(mutex);
-  operations.push_back(name);
-  return static_cast<int>(operations.size()) - 1;
+  operations().push_back(name);
+  return static_cast<int>(operations().size()) - 1;
 }
 
 kernels::Reporter reporter_for(const Gpu& gpu, int operation) {
