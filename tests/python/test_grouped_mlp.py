@@ -251,15 +251,12 @@ def test_edge_conv_far_from_the_origin_is_as_accurate_as_written_out(
     ).to(stored)
     indices = vicino.knn(x, x, 8)[0]
     exact = edge_conv(copy.deepcopy(mlp).double(), x.double(), indices)
-    with (
-        torch.autocast(device, dtype, autocast and dtype != torch.float32),
-        torch.backends.cudnn.flags(allow_tf32=False),
-    ):
-        results = (
-            grouped_mlp(mlp, indices, x, query_features=x, relative=True),
-            edge_conv(mlp, x, indices),
-        )
-    fused, written_out = ((result - exact).abs().mean() for result in results)
+    lowers = autocast and dtype != torch.float32
+    with torch.autocast(device, dtype, lowers), torch.backends.cudnn.flags(allow_tf32=False):
+        ours = grouped_mlp(mlp, indices, x, query_features=x, relative=True).cpu()
+    with torch.autocast("cpu", dtype, lowers):
+        theirs = edge_conv(mlp.cpu(), x.cpu(), indices.cpu())
+    fused, written_out = ((result - exact.cpu()).abs().mean() for result in (ours, theirs))
     assert fused <= 1.5 * written_out
     assert len(fused_calls) == 1
 
