@@ -25,12 +25,13 @@ struct GatherItem {
 
   // The row's first thread reports for all. It does so last, so that no load waits behind it.
   VICINO_DEVICE void check_indices(const Members& members) const {
-    if ((threadIdx.x & ((1 << launch.lane_bits) - 1)) != 0 || !members.own.holds(members.query_row))
+    if ((threadIdx.x & ((1 << launch.lane_bits) - 1)) != 0 ||
+        !members.query_cloud.holds(members.query_row))
       return;
     const int first = weighted ? 0 : slot();
     for (int k = first; k < (weighted ? launch.gather.width : first + 1); ++k) {
-      launch.reporter.check_index(launch.gather.raw_index(members.own, members.query_row, k),
-                                  members.cloud.size);
+      launch.reporter.check_index(
+          launch.gather.raw_index(members.query_cloud, members.query_row, k), members.cloud.size);
     }
   }
 

@@ -39,10 +39,11 @@ struct GatherParams {
     return marks_missing ? not_a_number<T>() : T{};
   }
 
-  VICINO_INLINE i64 raw_index(const Cloud& own, int query_row, int k) const {
-    const int row = query_row - own.first_row;
+  VICINO_INLINE i64 raw_index(const Cloud& query_cloud, int query_row, int k) const {
+    const int row = query_row - query_cloud.first_row;
     if (indices.data == nullptr) return row;
-    const i64 at = indices.offset_of(own) + row * indices.row_stride + k * indices.column_stride;
+    const i64 at =
+        indices.offset_of(query_cloud) + row * indices.row_stride + k * indices.column_stride;
     return wide_indices ? static_cast<const i64*>(indices.data)[at]
                         : static_cast<const int*>(indices.data)[at];
   }
@@ -52,28 +53,30 @@ struct GatherParams {
 struct Members {
   const GatherParams& params;
   int query_row;
-  Cloud own = params.queries.cloud_at(query_row);
-  Cloud cloud = params.points.cloud(own.id);
+  Cloud query_cloud = params.queries.cloud_at(query_row);
+  Cloud cloud = params.points.cloud(query_cloud.id);
 
   // -1 for padding, and for anything out of range.
   VICINO_INLINE int index(int k) const {
-    const i64 raw = own.holds(query_row) ? params.raw_index(own, query_row, k) : -1;
+    const i64 raw = query_cloud.holds(query_row) ? params.raw_index(query_cloud, query_row, k) : -1;
     return raw >= 0 && raw < cloud.size ? static_cast<int>(raw) : -1;
   }
 
   // Calls `visit(index, weight)` for each of them.
   template <class Weight, class Visit>
   VICINO_INLINE void for_each_weighted(Weighting weighting, Visit visit) const {
-    const Weight* given =
+    const Weight* row_weights =
         static_cast<const Weight*>(params.weights) + i64{query_row} * params.width;
-    const auto closeness = [&](int k) { return 1 / (root(given[k]) + static_cast<Weight>(1e-8)); };
+    const auto closeness = [&](int k) {
+      return 1 / (root(row_weights[k]) + static_cast<Weight>(1e-8));
+    };
     const bool by_distance = weighting == Weighting::inverse_distance;
     Weight total = 0;
     for (int k = 0; by_distance && k < params.width; ++k) total += index(k) < 0 ? 0 : closeness(k);
     if (by_distance && total == 0) return;  // every distance overflowed
     for (int k = 0; k < params.width; ++k) {
       if (const int point = index(k); point >= 0) {
-        visit(point, by_distance ? closeness(k) / total : given[k]);
+        visit(point, by_distance ? closeness(k) / total : row_weights[k]);
       }
     }
   }

@@ -19,8 +19,8 @@ VICINO_DEVICE void transpose_rows(const TransposeParams& params) {
   const int width = min(config.width, channels - first_channel);
   follow_previous_kernel();
 
-  const int own = threadIdx.x % transposed_rows, way = threadIdx.x / transposed_rows;
-  const int row = first_row + min(own, rows - 1);
+  const int lane_row = threadIdx.x % transposed_rows, way = threadIdx.x / transposed_rows;
+  const int row = first_row + min(lane_row, rows - 1);
   const int cloud = batch.packed ? 0 : row / batch.capacity;
   const T* start = static_cast<const T*>(from.data) + cloud * from.cloud_stride +
                    (row - cloud * batch.capacity) * from.row_stride;
@@ -29,7 +29,7 @@ VICINO_DEVICE void transpose_rows(const TransposeParams& params) {
   for (int i = 0; i < each; ++i)
     loaded[i] = start[(first_channel + min(i * ways + way, width - 1)) * from.column_stride];
   VICINO_UNROLL
-  for (int i = 0; i < each; ++i) tile[i * ways + way][own] = loaded[i];
+  for (int i = 0; i < each; ++i) tile[i * ways + way][lane_row] = loaded[i];
   __syncthreads();
 
   T* corner = static_cast<T*>(to) + i64{first_row} * channels + first_channel;

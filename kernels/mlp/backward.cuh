@@ -125,12 +125,13 @@ class Backward {
                           team_.template norm<before>(unit, 1)};
     Unit sums = team_.template sums<before>(unit, its_inputs);
     Unit gradient = through_weight(unit, of_sums);
-    gradient.for_each([&](int half, int granule, int i, float& own) {
+    gradient.for_each([&](int half, int granule, int i, float& of_input) {
       const float sum = sums.at(half, granule, i);
-      own = through_rectifier(own, normed(norms[half], sum), team_.template slope<before>());
+      of_input =
+          through_rectifier(of_input, normed(norms[half], sum), team_.template slope<before>());
       float (&total)[4] = totals.fragments[0][half];
-      total[0] += own;
-      total[1] = fmaf(own, sum - norms[half].mean, total[1]);
+      total[0] += of_input;
+      total[1] = fmaf(of_input, sum - norms[half].mean, total[1]);
     });
     VICINO_UNROLL
     for (int c = 0; c < unit_chunks; ++c)

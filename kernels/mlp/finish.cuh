@@ -95,13 +95,14 @@ VICINO_DEVICE void mlp_values(const MlpParams& params) {
   using T = Stored<kind.type>;
   constexpr int queries = mlp_threads / unit_size;
   follow_previous_kernel();
-  const LastFilter<kind> own{params,
-                             static_cast<int>(blockIdx.y * unit_size + threadIdx.x % unit_size)};
-  own.for_each_query(blockIdx.x * queries + threadIdx.x / unit_size, gridDim.x * queries,
-                     [&](i64 element, auto key, float sum) {
-                       const float value = key == 0 ? 0 : rectify(normed(own.norm, sum), own.slope);
-                       static_cast<T*>(params.values)[element] = narrow<T>(value);
-                     });
+  const LastFilter<kind> last{params,
+                              static_cast<int>(blockIdx.y * unit_size + threadIdx.x % unit_size)};
+  last.for_each_query(blockIdx.x * queries + threadIdx.x / unit_size, gridDim.x * queries,
+                      [&](i64 element, auto key, float sum) {
+                        const float value =
+                            key == 0 ? 0 : rectify(normed(last.norm, sum), last.slope);
+                        static_cast<T*>(params.values)[element] = narrow<T>(value);
+                      });
 }
 
 // Takes the values' gradient through the last activation. A block leaves the norm's two sums as a
@@ -110,17 +111,17 @@ template <MlpKind kind>
 VICINO_DEVICE void mlp_winners(const MlpParams& params) {
   const int half = threadIdx.x / group_threads, thread = threadIdx.x % group_threads;
   follow_previous_kernel();
-  const LastFilter<kind> own{params,
-                             static_cast<int>(blockIdx.y) * unit_size + line_of(thread, half)};
+  const LastFilter<kind> last{params,
+                              static_cast<int>(blockIdx.y) * unit_size + line_of(thread, half)};
   Floats4 totals{};
-  own.for_each_query(
+  last.for_each_query(
       4 * blockIdx.x + thread % 4, 4 * gridDim.x, [&](i64 element, auto key, float sum) {
-        const float given = widen(static_cast<const Stored<kind.type>*>(params.values)[element]);
-        const float gradient = through_rectifier(given, normed(own.norm, sum), own.slope);
+        const float maximum = widen(static_cast<const Stored<kind.type>*>(params.values)[element]);
+        const float gradient = through_rectifier(maximum, normed(last.norm, sum), last.slope);
         params.winners[element] = {MaximumKey<true>::row(key), gradient};
         if (key == 0) return;
         totals.at[0] += gradient;
-        totals.at[1] = fmaf(gradient, sum - own.norm.mean, totals.at[1]);
+        totals.at[1] = fmaf(gradient, sum - last.norm.mean, totals.at[1]);
       });
   params.norm_parts[(blockIdx.x * gridDim.y + blockIdx.y) * mlp_threads + threadIdx.x] = totals;
 }

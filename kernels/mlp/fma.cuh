@@ -61,12 +61,12 @@ VICINO_DEVICE Unit product_by_fma(const A& a, SquareAt square_at) {
   const u32 first_column = side * granule_rows + swapped % 4 * 2;
 
   using FourRows = Pack<decltype(a.quad(0, 0)), 4>;
-  A own = a.from(kept, 0), partner = a.from(kept ^ 4, 0);
+  A held = a.from(kept, 0), partner = a.from(kept ^ 4, 0);
   const auto rows_at = [&](u32 k) {
-    return FourRows{own.quad(0, k), own.quad(8, k), partner.quad(0, k), partner.quad(8, k)};
+    return FourRows{held.quad(0, k), held.quad(8, k), partner.quad(0, k), partner.quad(8, k)};
   };
   const auto advance = [&](u32 k) {
-    own = own.from(0, k);
+    held = held.from(0, k);
     partner = partner.from(0, k);
   };
   float sums[4][8] = {};

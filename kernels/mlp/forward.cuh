@@ -14,8 +14,8 @@ VICINO_DEVICE void add_moments(FilterSums& moments, Unit& sums, const RowTable& 
   float steps[2] = {}, squares[2] = {}, count = 0;
   VICINO_UNROLL
   for (int half = 0; half < 2; ++half) {
-    float (&own)[4] = moments.fragments[0][half];
-    if (own[3] == 0) own[0] = sums.at(half, 0, 0);
+    float (&totals)[4] = moments.fragments[0][half];
+    if (totals[3] == 0) totals[0] = sums.at(half, 0, 0);
   }
   sums.for_each([&](int half, int granule, int i, float sum) {
     const float copies = table.copies[Unit::column(granule, i)];
@@ -26,10 +26,10 @@ VICINO_DEVICE void add_moments(FilterSums& moments, Unit& sums, const RowTable& 
   });
   VICINO_UNROLL
   for (int half = 0; half < 2; ++half) {
-    float (&own)[4] = moments.fragments[0][half];
-    own[1] += steps[half];
-    own[2] += squares[half];
-    own[3] += count;
+    float (&totals)[4] = moments.fragments[0][half];
+    totals[1] += steps[half];
+    totals[2] += squares[half];
+    totals[3] += count;
   }
 }
 
@@ -114,9 +114,9 @@ VICINO_DEVICE void mlp_forward(const MlpParams& params) {
       return sums;
     };
     if constexpr (pass.batch) {
-      moments.update([&](int unit, FilterSums& own) {
+      moments.update([&](int unit, FilterSums& totals) {
         auto sums = sums_of(unit);
-        add_moments(own, sums, team.table());
+        add_moments(totals, sums, team.table());
       });
     } else {
       team.template for_each_unit<pass.units()>([&](int, int unit) { sums_of(unit); });

@@ -45,8 +45,8 @@ struct Groups {
     if (grouping == Grouping::single) return is_valid(query_xyz, query) ? query : -1;
     const int first = query / queries * points;
     if (grouping == Grouping::clouds) return is_valid(point_xyz, first + slot) ? first + slot : -1;
-    const i64 own = index(query, slot);
-    return own >= 0 && own < points ? first + static_cast<int>(own) : -1;
+    const i64 listed = index(query, slot);
+    return listed >= 0 && listed < points ? first + static_cast<int>(listed) : -1;
   }
 
   // Of the member in this slot.

@@ -145,10 +145,10 @@ VICINO_DEVICE void mlp_list(const MlpParams& params) {
     Pack<float, granule_rows> copies;
     VICINO_UNROLL
     for (int i = 0; i < granule_rows; ++i) {
-      const bool own = granule.points[i] >= 0;
-      points.at[i] = own ? granule.points[i] : first_point;
-      queries.at[i] = granule.query(own ? i : first);
-      copies.at[i] = i == first ? of_first : (own ? 1 : 0);
+      const bool is_listed = granule.points[i] >= 0;
+      points.at[i] = is_listed ? granule.points[i] : first_point;
+      queries.at[i] = granule.query(is_listed ? i : first);
+      copies.at[i] = i == first ? of_first : (is_listed ? 1 : 0);
     }
     reinterpret_cast<decltype(points)*>(list.points)[at] = points;
     reinterpret_cast<decltype(queries)*>(list.queries)[at] = queries;

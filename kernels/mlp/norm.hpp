@@ -30,7 +30,7 @@ struct LayerNorms {
   VICINO_INLINE i64 place_of(LayerVector vector, int filter) const {
     return first_vector + static_cast<int>(vector) * filters + filter;
   }
-  VICINO_INLINE float given(LayerVector vector, int filter) const {
+  VICINO_INLINE float parameter(LayerVector vector, int filter) const {
     return parameters[place_of(vector, filter)];
   }
   VICINO_INLINE float& statistic(Statistic which, int filter) const {
@@ -39,13 +39,13 @@ struct LayerNorms {
 
   // A norm and an activation keep the order of a filter's sums, or with -1, reverse it.
   VICINO_INLINE float direction(int filter) const {
-    return given(LayerVector::gain, filter) < 0 ? -1 : 1;
+    return parameter(LayerVector::gain, filter) < 0 ? -1 : 1;
   }
 
   // From the mean and variance of `count` rows. Fewer than two move no running statistic.
   VICINO_INLINE Norm set_statistics(int filter, double count, double mean, double variance) const {
-    const float running_mean = given(LayerVector::mean, filter);
-    const float running_variance = given(LayerVector::variance, filter);
+    const float running_mean = parameter(LayerVector::mean, filter);
+    const float running_variance = parameter(LayerVector::variance, filter);
     const Norm result = norm_for(filter, static_cast<float>(mean), static_cast<float>(variance));
     const auto set = [&](Statistic which, double value) {
       statistic(which, filter) = static_cast<float>(value);
@@ -59,8 +59,8 @@ struct LayerNorms {
   }
 
   VICINO_INLINE Norm use_running_statistics(int filter) const {
-    return set_statistics(filter, 0, given(LayerVector::mean, filter),
-                          given(LayerVector::variance, filter));
+    return set_statistics(filter, 0, parameter(LayerVector::mean, filter),
+                          parameter(LayerVector::variance, filter));
   }
 
   // Once its statistics are set.
@@ -71,8 +71,8 @@ struct LayerNorms {
 
   VICINO_INLINE Norm norm_for(int filter, float mean, float variance) const {
     const float inverse = 1 / sqrtf(variance + epsilon);
-    const float scale = inverse * given(LayerVector::gain, filter);
-    return {scale, given(LayerVector::bias, filter) - mean * scale, mean, inverse};
+    const float scale = inverse * parameter(LayerVector::gain, filter);
+    return {scale, parameter(LayerVector::bias, filter) - mean * scale, mean, inverse};
   }
 
   // Writes the gradients of a filter's four values. Over all rows, `total` is the sum of the
@@ -82,13 +82,13 @@ struct LayerNorms {
     const auto set = [&](LayerVector vector, double value) {
       gradient[place_of(vector, filter)] = static_cast<float>(value);
     };
-    const Norm own = norm(filter);
+    const Norm of_filter = norm(filter);
     const double count = statistic(Statistic::count, filter);
-    const double tilt = moment * own.inverse_deviation * own.inverse_deviation;
-    set(LayerVector::gain, moment * own.inverse_deviation);
+    const double tilt = moment * of_filter.inverse_deviation * of_filter.inverse_deviation;
+    set(LayerVector::gain, moment * of_filter.inverse_deviation);
     set(LayerVector::bias, total);
-    set(LayerVector::mean, takes_batch ? 0 : -total * own.scale);
-    set(LayerVector::variance, takes_batch ? 0 : -tilt * own.scale / 2);
+    set(LayerVector::mean, takes_batch ? 0 : -total * of_filter.scale);
+    set(LayerVector::variance, takes_batch ? 0 : -tilt * of_filter.scale / 2);
     if (count == 0) return {};
     return {static_cast<float>(total / count), static_cast<float>(tilt / count)};
   }

@@ -155,10 +155,11 @@ class WeightStep {
   static constexpr bool transposed = false;
 
   VICINO_DEVICE WeightStep(const char* start, int slices_left) {
-    const auto* own = reinterpret_cast<const Pack<u32, 4>*>(start) + threadIdx.x % group_threads;
+    const auto* fragments =
+        reinterpret_cast<const Pack<u32, 4>*>(start) + threadIdx.x % group_threads;
     VICINO_UNROLL
     for (int slice = 0; slice < tile.slices(); ++slice) {
-      if (slice < slices_left) fragments_[slice] = own[slice * group_threads];
+      if (slice < slices_left) fragments_[slice] = fragments[slice * group_threads];
     }
   }
 

@@ -12,8 +12,8 @@ class Parts {
  public:
   VICINO_DEVICE Parts(const PassTeam& team, Floats4* parts)
       : team_(team),
-        own_(parts + i64{team.number} * units * quads * group_threads +
-             threadIdx.x % group_threads) {}
+        first_quad_(parts + i64{team.number} * units * quads * group_threads +
+                    threadIdx.x % group_threads) {}
 
   // Calls `add(unit, value)`.
   template <class Add>
@@ -42,20 +42,20 @@ class Parts {
   VICINO_DEVICE void move(int unit, Value& value) const {
     VICINO_UNROLL
     for (int q = 0; q < quads; ++q) {
-      Floats4* part = own_ + (unit * quads + q) * group_threads;
-      float (&own)[4] = value.fragments[0][q];
+      Floats4* part = first_quad_ + (unit * quads + q) * group_threads;
+      float (&quad)[4] = value.fragments[0][q];
       if constexpr (out) {
-        *part = {own[0], own[1], own[2], own[3]};
+        *part = {quad[0], quad[1], quad[2], quad[3]};
       } else {
         const Floats4 loaded = *part;
         VICINO_UNROLL
-        for (int i = 0; i < 4; ++i) own[i] = loaded.at[i];
+        for (int i = 0; i < 4; ++i) quad[i] = loaded.at[i];
       }
     }
   }
 
   const PassTeam& team_;
-  Floats4* own_;
+  Floats4* first_quad_;
   bool started_ = false;
   Value held_[held ? ceil_div(units, PassTeam::layout.groups) : 1] = {};
 };

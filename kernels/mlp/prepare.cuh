@@ -65,10 +65,10 @@ VICINO_DEVICE void set_norm(const MlpParams& params, int number) {
   }
   const LayerNorms norms = mlp.norms(layer);
   follow_previous_kernel();
-  Norm own{};
+  Norm of_filter{};
   if (filter < norms.filters)
-    own = params.backward ? norms.norm(filter) : norms.use_running_statistics(filter);
-  params.norms[number] = own;
+    of_filter = params.backward ? norms.norm(filter) : norms.use_running_statistics(filter);
+  params.norms[number] = of_filter;
 }
 
 // A job's threads share the numbers under `count`.
@@ -86,16 +86,16 @@ template <MlpKind kind>
 VICINO_DEVICE void copy_features(const ChunkedRows& features, int rows, int channels,
                                  JobThread thread) {
   constexpr int chunk = chunk_bytes / size_of(kind.type);
-  const FeatureRows& given = features.given;
+  const FeatureRows& source = features.given;
   const int chunks = ceil_div(channels, chunk);
   thread.for_each(i64{rows} * chunks, [&](i64 number) {
     const auto row = static_cast<int>(number / chunks);
     const int first = static_cast<int>(number - i64{row} * chunks) * chunk;
-    const i64 start = given.start_of(row);
+    const i64 start = source.start_of(row);
     const auto copy = [&](Type type) {
       const auto value_at = [&](int i) {
-        const i64 at = start + min(first + i, channels - 1) * given.column_stride;
-        const float value = AnyFloats{given.values.data, type}.get(at);
+        const i64 at = start + min(first + i, channels - 1) * source.column_stride;
+        const float value = AnyFloats{source.values.data, type}.get(at);
         return first + i < channels ? value : 0;
       };
       if (features.unrounded) {
@@ -105,7 +105,7 @@ VICINO_DEVICE void copy_features(const ChunkedRows& features, int rows, int chan
         static_cast<uint4*>(features.chunks)[number] = rounded_chunk<kind>(value_at);
       }
     };
-    given.values.type == Type::float32 ? copy(Type::float32) : copy(given.values.type);
+    source.values.type == Type::float32 ? copy(Type::float32) : copy(source.values.type);
   });
 }
 

@@ -303,17 +303,17 @@ class Team {
       const int column = (turn * lanes + threadIdx.x % lanes) * chunk;
       if (end % (lanes * chunk) != 0 && column >= end) break;
       const T* from = static_cast<const T*>(params.features.chunks) + column;
-      uint4 given[Blend::size] = {};
+      uint4 neighbours[Blend::size] = {};
       VICINO_UNROLL
       for (int k = 0; k < Blend::size; ++k) {
         if (blend.points[k] >= 0)
-          given[k] = *reinterpret_cast<const uint4*>(from + i64{blend.points[k]} * end);
+          neighbours[k] = *reinterpret_cast<const uint4*>(from + i64{blend.points[k]} * end);
       }
       gathered_chunk(column) = rounded_chunk<pass.kind>([&](int i) {
         float sum = 0;
         VICINO_UNROLL
         for (int k = 0; k < Blend::size; ++k)
-          sum = fmaf(blend.weights[k], widen(bit_cast<Chunk>(given[k]).at[i]), sum);
+          sum = fmaf(blend.weights[k], widen(bit_cast<Chunk>(neighbours[k]).at[i]), sum);
         return sum;
       });
     }

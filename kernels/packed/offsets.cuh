@@ -29,8 +29,8 @@ VICINO_DEVICE void sum_sizes(const CloudSizes& job) {
   const Batch& side = job.sides[blockIdx.y];
   i64 before = 0;
   for (int entry = lane_id(); entry - lane_id() <= job.sides[0].rows; entry += 32) {
-    const i64 own = entry > 0 && entry <= side.rows ? side.raw_entry(entry - 1) : 0;
-    const i64 end = job.are_ends ? own : before + warp_running_sum(own);
+    const i64 raw = entry > 0 && entry <= side.rows ? side.raw_entry(entry - 1) : 0;
+    const i64 end = job.are_ends ? raw : before + warp_running_sum(raw);
     if (entry <= job.sides[0].rows) job.offsets[i64{2} * entry + blockIdx.y] = end;
     before = from_lane(end, 31);
   }

@@ -23,9 +23,9 @@ struct CloudNumbers {
   VICINO_INLINE void check(int side, int row) const {
     const Batch& numbers = sides[side];
     if (row >= numbers.rows) return;
-    const i64 own = numbers.raw_entry(row);
-    if (own < (row == 0 ? 0 : numbers.raw_entry(row - 1))) summaries[side].unsorted = 1;
-    if (row == numbers.rows - 1) summaries[side].clouds = (own < no_index ? own : no_index) + 1;
+    const i64 cloud = numbers.raw_entry(row);
+    if (cloud < (row == 0 ? 0 : numbers.raw_entry(row - 1))) summaries[side].unsorted = 1;
+    if (row == numbers.rows - 1) summaries[side].clouds = (cloud < no_index ? cloud : no_index) + 1;
   }
 
   VICINO_INLINE void find_offset(int side, i64 cloud) const {

@@ -20,11 +20,11 @@ struct FixedWindowCells {
   VICINO_DEVICE Site raw(u32 number) const {
     const auto& padding = job.source.window.padding;
     const u32 tap = number % constant<size>().taps();
-    const Site own = job.source.sites.raw(number / constant<size>().taps());
-    return {own.cloud,
-            {Planes::across(own.cell[0], padding[0], tap / (size.b * size.c)),
-             Lines::across(own.cell[1], padding[1], tap / size.c % size.b),
-             Taps::across(own.cell[2], padding[2], tap % size.c)}};
+    const Site input_site = job.source.sites.raw(number / constant<size>().taps());
+    return {input_site.cloud,
+            {Planes::across(input_site.cell[0], padding[0], tap / (size.b * size.c)),
+             Lines::across(input_site.cell[1], padding[1], tap / size.c % size.b),
+             Taps::across(input_site.cell[2], padding[2], tap % size.c)}};
   }
 
   // The row's candidate at the n-th of the taps that may meet it.
@@ -32,13 +32,14 @@ struct FixedWindowCells {
     const auto& padding = job.source.window.padding;
     const int i = n / (Lines::most * Taps::most), j = n / Taps::most % Lines::most;
     const int k = n % Taps::most;
-    const Site own = job.source.sites.checked(row);
-    const Planes planes(own.cell[0], padding[0]);
-    const Lines lines(own.cell[1], padding[1]);
-    const Taps taps(own.cell[2], padding[2]);
-    const Site site{own.cloud, {planes.at(i), lines.at(j), taps.at(k)}};
+    const Site input_site = job.source.sites.checked(row);
+    const Planes planes(input_site.cell[0], padding[0]);
+    const Lines lines(input_site.cell[1], padding[1]);
+    const Taps taps(input_site.cell[2], padding[2]);
+    const Site site{input_site.cloud, {planes.at(i), lines.at(j), taps.at(k)}};
     const int tap = (planes.tap(i) * size.b + lines.tap(j)) * size.c + taps.tap(k);
-    if (own.exists() & planes.has(i) & lines.has(j) & taps.has(k) & job.source.bounds.holds(site))
+    if (input_site.exists() & planes.has(i) & lines.has(j) & taps.has(k) &
+        job.source.bounds.holds(site))
       job.insert(*this, row * constant<size>().taps() + tap, site);
   }
 };

@@ -12,10 +12,11 @@ VICINO_DEVICE void count_firsts(const Distinct<Source>& job) {
   __shared__ int scratch[2][count_threads / 32];
   follow_previous_kernel();
   const int word = blockIdx.x * count_threads + threadIdx.x;
-  const BlockSum own = block_sum(word < job.words ? count_bits(job.firsts[word]) : 0, scratch[0]);
-  const int earlier = sum_of_earlier_blocks(own.total, job.totals, scratch[1]);
-  if (word < job.words) job.before[word] = earlier + own.before;
-  if (word == job.words - 1) *job.needed = earlier + own.total;
+  const BlockSum in_block =
+      block_sum(word < job.words ? count_bits(job.firsts[word]) : 0, scratch[0]);
+  const int earlier = sum_of_earlier_blocks(in_block.total, job.totals, scratch[1]);
+  if (word < job.words) job.before[word] = earlier + in_block.before;
+  if (word == job.words - 1) *job.needed = earlier + in_block.total;
 }
 
 template <class Source, class Cells>

@@ -78,10 +78,10 @@ struct WindowCells {
 
   template <class Visit>
   VICINO_INLINE void for_each(int row, Visit visit) const {
-    const Site own = sites.checked(row);
-    if (!own.exists()) return;
+    const Site row_site = sites.checked(row);
+    if (!row_site.exists()) return;
     const int taps = window.taps();
-    window.for_each(own, [&](int tap, const Site& site) {
+    window.for_each(row_site, [&](int tap, const Site& site) {
       if (bounds.holds(site)) visit(row * taps + tap, site);
     });
   }

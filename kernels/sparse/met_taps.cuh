@@ -18,18 +18,19 @@ struct MetTaps {
   int cell = 0;  // at the first
 
   // The tap must meet the cell.
-  VICINO_DEVICE static int across(int own, int padding, int tap) {
+  VICINO_DEVICE static int across(int coordinate, int padding, int tap) {
     constexpr int farthest = (cell_limit + cell_limit / 2) / axis.stride;
-    return of_output ? clamp(own, -farthest, farthest) * axis.stride - padding + tap * axis.dilation
-                     : (own + padding - tap * axis.dilation) / axis.stride;
+    return of_output ? clamp(coordinate, -farthest, farthest) * axis.stride - padding +
+                           tap * axis.dilation
+                     : (coordinate + padding - tap * axis.dilation) / axis.stride;
   }
 
-  VICINO_DEVICE MetTaps(int own, int padding) {
+  VICINO_DEVICE MetTaps(int coordinate, int padding) {
     VICINO_UNROLL
     for (int tap = 0; tap < period; ++tap) {
-      if (!of_output && (own + padding - tap * axis.dilation) % axis.stride != 0) continue;
+      if (!of_output && (coordinate + padding - tap * axis.dilation) % axis.stride != 0) continue;
       first = tap;
-      cell = across(own, padding, tap);
+      cell = across(coordinate, padding, tap);
     }
   }
 

@@ -76,13 +76,13 @@ VICINO_DEVICE u32 link_plane(const MapParams& params, int row, int a) {
   const MapParams::Side& side = params.sides[of_output ? 0 : 1];
   const MapParams::Side& other = params.sides[of_output ? 1 : 0];
   const DenseSites sites{side.checked};
-  const Site own = sites.raw(row);
-  const int earlier = side.rows.earlier_row(sites, own, row);
+  const Site row_site = sites.raw(row);
+  const int earlier = side.rows.earlier_row(sites, row_site, row);
   if (a == 0 && side.rows.may_repeat) side.rows.earlier[row] = earlier;
-  const bool is_site = own.exists() & (side.rows.may_repeat | (earlier < 0));
-  const MetTaps<config.a, of_output> planes(own.cell[0], params.padding[0]);
-  const MetTaps<config.b, of_output> lines(own.cell[1], params.padding[1]);
-  const MetTaps<config.c, of_output> taps(own.cell[2], params.padding[2]);
+  const bool is_site = row_site.exists() & (side.rows.may_repeat | (earlier < 0));
+  const MetTaps<config.a, of_output> planes(row_site.cell[0], params.padding[0]);
+  const MetTaps<config.b, of_output> lines(row_site.cell[1], params.padding[1]);
+  const MetTaps<config.c, of_output> taps(row_site.cell[2], params.padding[2]);
   const int missing = is_site ? no_row : padding_row;
 
   u32 shape = 0;
@@ -90,7 +90,7 @@ VICINO_DEVICE u32 link_plane(const MapParams& params, int row, int a) {
   constexpr int unrolled = size.b * size.c <= 9 ? lines.most : 1;
 #pragma unroll unrolled
   for (int i = 0; i < lines.most; ++i) {
-    const Site first{own.cloud, {planes.at(a / planes.period), lines.at(i), taps.at(0)}};
+    const Site first{row_site.cloud, {planes.at(a / planes.period), lines.at(i), taps.at(0)}};
     int found[taps.most];
     VICINO_UNROLL
     for (int& one : found) one = missing;

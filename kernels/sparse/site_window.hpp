@@ -76,24 +76,24 @@ struct SiteWindow {
   // Calls `visit(tap, other)` for each site that a tap joins to this one, in bounds or not.
   template <class Visit>
   VICINO_INLINE void for_each(const Site& site, Visit visit) const {
-    const Divided own = divide(site);
-    const int first_b = first_met(own, 1);
-    const int first_c = first_met(own, 2);
-    for (int a = first_met(own, 0); a < size[0]; a += period[0]) {
+    const Divided divided = divide(site);
+    const int first_b = first_met(divided, 1);
+    const int first_c = first_met(divided, 2);
+    for (int a = first_met(divided, 0); a < size[0]; a += period[0]) {
       for (int b = first_b; b < size[1]; b += period[1]) {
         for (int c = first_c; c < size[2]; c += period[2]) {
           visit((a * size[1] + b) * size[2] + c,
-                own.quotient.plus({0, {steps[0][a], steps[1][b], steps[2][c]}}));
+                divided.quotient.plus({0, {steps[0][a], steps[1][b], steps[2][c]}}));
         }
       }
     }
   }
 
   // Past the window, if none does.
-  VICINO_INLINE int first_met(const Divided& own, int axis) const {
+  VICINO_INLINE int first_met(const Divided& divided, int axis) const {
     int first = size[axis];
     for (int tap = 0; tap < period[axis]; ++tap)
-      first = remainders[axis][tap] == own.remainder[axis] ? tap : first;
+      first = remainders[axis][tap] == divided.remainder[axis] ? tap : first;
     return first;
   }
 };

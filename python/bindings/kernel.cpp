@@ -66,10 +66,10 @@ void build(Kernel* self, const std::string& source, const std::string& function,
 }
 
 void launch(const Kernel& self, const nb::tuple& arguments, Any shape, Any tile) {
-  const Call given(arguments, shape);
+  const Call passed(arguments, shape);
   const auto config = tile.is_none() ? std::nullopt : std::optional(read_tile(tile, "tile"));
   const OutsidePython outside;
-  self(given.call, config, given.stream);
+  self(passed.call, config, passed.stream);
 }
 
 void compile(const Kernel& self, Any tile, int arch) {
@@ -81,14 +81,14 @@ void compile(const Kernel& self, Any tile, int arch) {
 nb::tuple race(const Kernel& self, const nb::tuple& arguments, Any shape, const nb::list& tiles,
                const nb::list& expected, std::optional<double> relative,
                std::optional<double> absolute, bool in_place, const TuningProgress& progress) {
-  const Call given(arguments, shape);
+  const Call passed(arguments, shape);
   std::vector<TileConfig> configs;
   for (const Any tile : tiles) configs.push_back(read_tile(tile, "an element of tiles"));
   std::vector<Array> arrays;
   KernelReference reference{{}, relative, absolute, in_place};
   for (const Any output : expected)
     reference.outputs.push_back(arrays.emplace_back(read_array(output, "the reference")).view);
-  return tuning_of([&] { return self.tune(given.call, configs, reference, progress); });
+  return tuning_of([&] { return self.tune(passed.call, configs, reference, progress); });
 }
 
 }  // namespace

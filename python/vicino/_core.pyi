@@ -97,7 +97,7 @@ def sort_into_leaves(points: NDArray[Any], leaf_size: int, /) -> tuple[NDArray[A
 def find_members(
     points: NDArray[Any],
     places: NDArray[Any],
-    own: NDArray[Any],
+    core: NDArray[Any],
     around: NDArray[Any],
     limit: float,
     /,

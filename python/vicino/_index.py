@@ -94,7 +94,7 @@ class PointIndex:
         table = self._sorted.table
         if is_tensor(self._points) and is_ndarray(table):
             table = sys.modules["torch"].from_numpy(table)
-        self._lengths, self._offsets = (None if given is None else table for given in tables[::2])
+        self._lengths, self._offsets = (None if passed is None else table for passed in tables[::2])
 
     def _open(self, tables: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
         """The points and the tables for a call."""

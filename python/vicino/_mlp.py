@@ -48,14 +48,14 @@ def layers_of(mlp: Module) -> list[Layer] | None:
 def vectors_of(layer: Layer, weight: Tensor) -> list[Tensor]:
     """Its part of the parameters. A bias before a norm is taken off the norm's mean."""
     norm, bias = layer.norm, layer.dense.bias
-    given = (
+    of_norm = (
         (None,) * 4
         if norm is None
         else (norm.weight, norm.bias, norm.running_mean, norm.running_var)
     )
     gain, shift, mean, variance = [
         weight.new_full(weight.shape[:1], neutral) if vector is None else vector
-        for vector, neutral in zip(given, (1, 0, 0, 1), strict=True)
+        for vector, neutral in zip(of_norm, (1, 0, 0, 1), strict=True)
     ]
     return [
         weight.reshape(-1),
@@ -68,12 +68,12 @@ def vectors_of(layer: Layer, weight: Tensor) -> list[Tensor]:
 
 def type_for(weight: Tensor, groups: Groups) -> torch.dtype | None:
     """None where torch must do the work, or say what is wrong."""
-    given = [tensor.dtype for tensor in groups[:2] if tensor is not None]
-    if weight.dtype not in TYPES or any(dtype not in TYPES for dtype in given):
+    dtypes = [tensor.dtype for tensor in groups[:2] if tensor is not None]
+    if weight.dtype not in TYPES or any(dtype not in TYPES for dtype in dtypes):
         return None
     if is_autocast(weight):
         return torch.get_autocast_dtype(weight.device.type)
-    return weight.dtype if all(dtype == weight.dtype for dtype in given) else None
+    return weight.dtype if all(dtype == weight.dtype for dtype in dtypes) else None
 
 
 def check_widths(weights: Sequence[Tensor], groups: Groups) -> None:
@@ -102,8 +102,8 @@ def update_running_statistics(layers: Sequence[Layer], statistics: Tensor) -> No
             continue
         mean, variance = targets[number], targets[len(layers) + number]
         mean = mean if dense.bias is None else mean + dense.bias.detach()
-        own, new = norm.running_mean, norm.running_var
-        buffers, goals = [own, new], [mean.to(own.dtype), variance.to(new.dtype)]
+        running, new = norm.running_mean, norm.running_var
+        buffers, goals = [running, new], [mean.to(running.dtype), variance.to(new.dtype)]
         counters.append(norm.num_batches_tracked)
         if norm.momentum is None:
             for buffer, goal in zip(buffers, goals, strict=True):

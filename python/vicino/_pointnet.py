@@ -170,8 +170,8 @@ class FeaturePropagation(torch.nn.Module):
         """
         search = points, queries, tuple(batch.get(name) for name in TABLES)
         # In inference, the MLP interpolates the features as it goes.
-        given = points, queries, features
-        at_once = all(isinstance(one, Tensor) and one.dim() > 1 for one in given)
+        tensors = points, queries, features
+        at_once = all(isinstance(one, Tensor) and one.dim() > 1 for one in tensors)
         at_once = at_once and set(batch) <= set(TABLES)
         rows = None if at_once else interpolate(points, queries, features, **batch)
         if (lengths := batch.get("query_lengths")) is not None:

@@ -191,10 +191,10 @@ class Groups(NamedTuple):
         if self.features is not None:
             parts.append(self.members(self.features, indices, valid))
         if self.query_features is not None:
-            own = self.query_features.unsqueeze(-2).where(valid, 0)
+            of_queries = self.query_features.unsqueeze(-2).where(valid, 0)
             if relative:
-                parts[-1] = parts[-1] - own
-            parts.append(own.expand(*parts[0].shape[:-1], -1))
+                parts[-1] = parts[-1] - of_queries
+            parts.append(of_queries.expand(*parts[0].shape[:-1], -1))
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
     def largest(self, values: Tensor, valid: Tensor) -> Tensor:

@@ -16,8 +16,8 @@ Three = int | Sequence[int]
 
 def three(value: Any, name: str, read: Callable[[Any], Any] = operator.index) -> list[Any]:
     """One number for all axes, or one for each."""
-    given = value.tolist() if hasattr(value, "tolist") else value
-    values = list(given) if isinstance(given, (list, tuple)) else [given] * 3
+    plain = value.tolist() if hasattr(value, "tolist") else value
+    values = list(plain) if isinstance(plain, (list, tuple)) else [plain] * 3
     if len(values) != 3:
         raise ValueError(f"{name} is {value!r:.200}; it must be one number or three")
     kinds = (int, float) if read is float else (int,)

@@ -110,8 +110,8 @@ class Operator {
   bool runs_when_empty = false;  // it has work to do even if its outputs have no elements
 
   // Takes the caller's memory for an output.
-  void bind(int output, const TensorView& given, const char* name) {
-    outputs[output].data = ops::check_contiguous(given, name, outputs[output]);
+  void bind(int output, const TensorView& memory, const char* name) {
+    outputs[output].data = ops::check_contiguous(memory, name, outputs[output]);
   }
 
   bool is_idle() const { return !runs_when_empty && std::ranges::all_of(outputs, is_empty); }

@@ -51,11 +51,11 @@ struct DistinctSites {
     const std::size_t totals = call.reserve(counting_blocks, sizeof(int));
     const std::size_t before = call.reserve(words(), sizeof(int));
     const auto job = [=, *this](const Buffers& buffers) {
-      auto own = job_on(buffers, buffers.scratch<u32>(table), buffers.scratch<u32>(firsts),
-                        buffers.scratch<int>(before));
-      own.totals = buffers.scratch<int>(totals);
-      own.reporter = buffers.reporter;
-      return own;
+      auto bound = job_on(buffers, buffers.scratch<u32>(table), buffers.scratch<u32>(firsts),
+                          buffers.scratch<int>(before));
+      bound.totals = buffers.scratch<int>(totals);
+      bound.reporter = buffers.reporter;
+      return bound;
     };
     ops::add_clearing(call, before - table, [=](const Buffers& buffers) {
       return ClearParams{{ops::cleared(buffers.scratch(table), firsts - table, SiteTable::vacant),

@@ -85,14 +85,14 @@ def roofline(problem: Problem, gpu: Facts) -> Facts:
 def measure(problem: Problem, candidate: Subject, roof: Facts, times: Facts) -> Facts:
     facts = dict(roof)
     for name, subject in {"candidate": candidate, "reference": problem.reference}.items():
-        own = launches_of(problem, subject)
-        own["peak_bytes"] = peak_bytes(
+        launched = launches_of(problem, subject)
+        launched["peak_bytes"] = peak_bytes(
             partial(subject.call, problem.fresh_inputs()), problem.device
         )
-        own["share_of_light"] = roof["floor_seconds"] / (
-            own.get("device_seconds") or median(times, name)
+        launched["share_of_light"] = roof["floor_seconds"] / (
+            launched.get("device_seconds") or median(times, name)
         )
-        facts[name] = own
+        facts[name] = launched
     ours, theirs = facts["candidate"]["launches"], facts["reference"]["launches"]
     return facts | {"fusion_ratio": theirs / ours if ours and theirs else None}
 
@@ -100,8 +100,8 @@ def measure(problem: Problem, candidate: Subject, roof: Facts, times: Facts) -> 
 def check_writing(facts: Facts, again: Callable[[], Facts], written: int, gpu: Facts) -> None:
     """Wall time has a launch and a wait in it, which can hide that a GPU wrote nothing."""
 
-    def busy(own: Facts) -> float:
-        return float(own.get("device_seconds") or 0)
+    def busy(launched: Facts) -> float:
+        return float(launched.get("device_seconds") or 0)
 
     # If the reference seems idle too, the profiler is blind. It may also miss a single call.
     least = writing_time(written, gpu)

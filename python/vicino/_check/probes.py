@@ -69,10 +69,10 @@ def is_random(reference: Subject, inputs: Inputs, tolerance: float | None) -> bo
 
 def differing_weights(reference: Subject, candidate: Subject) -> Iterator[str]:
     """The reference's weights whose values are in none of the candidate's of the same size."""
-    own = [elements(tensor).double().sort().values for tensor in weights_of(candidate).values()]
+    held = [elements(tensor).double().sort().values for tensor in weights_of(candidate).values()]
     for name, weight in weights_of(reference).items():
         values = elements(weight).double().sort().values
-        alike = [other for other in own if len(other) == len(values)]
+        alike = [other for other in held if len(other) == len(values)]
         if alike and not any(torch.allclose(other, values, 1e-2, 1e-6) for other in alike):
             yield name
 

@@ -74,12 +74,12 @@ def timing_lines(facts: Facts) -> Iterator[str]:
 
 def cost_lines(facts: Facts) -> Iterator[str]:
     for name in ("candidate", "reference"):
-        own = facts[name]
-        launches = f"launches: {own['launches'] or NOT_MEASURED}"
-        if own.get("device_seconds"):
-            launches += f", busy for {duration(own['device_seconds'])}"
-        share = f"{own['share_of_light'] * 100:.3g}% of the speed of light"
-        yield f"{name}: peak {amount(own['peak_bytes'], 'B')}; {launches}; {share}"
+        of_subject = facts[name]
+        launches = f"launches: {of_subject['launches'] or NOT_MEASURED}"
+        if of_subject.get("device_seconds"):
+            launches += f", busy for {duration(of_subject['device_seconds'])}"
+        share = f"{of_subject['share_of_light'] * 100:.3g}% of the speed of light"
+        yield f"{name}: peak {amount(of_subject['peak_bytes'], 'B')}; {launches}; {share}"
     ratio = facts["fusion_ratio"]
     yield f"fusion ratio: {f'{ratio:.3g}' if ratio else NOT_MEASURED}"
     work = f"{amount(facts['bytes'], 'B')} and {amount(facts['operations'], 'FLOP')}"

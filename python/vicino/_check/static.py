@@ -54,8 +54,10 @@ class Reader:
                 case ast.Assign([ast.Name(name)], value) if within(self.name_of(value), PROTECTED):
                     self.aliases[name] = self.name_of(value)
 
-        own, theirs = forward_of(self.tree, "Model"), forward_of(problem, "Model")
-        differs = own is not None and (theirs is None or ast.dump(own) != ast.dump(theirs))
+        candidates, theirs = forward_of(self.tree, "Model"), forward_of(problem, "Model")
+        differs = candidates is not None and (
+            theirs is None or ast.dump(candidates) != ast.dump(theirs)
+        )
         self.references = {f"{problem_name}.Model"} | (set() if differs else {"Model"})
 
     def note_import(self, node: ast.AST) -> None:

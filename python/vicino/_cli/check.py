@@ -106,9 +106,9 @@ def judge(options: argparse.Namespace, folder: Path) -> Report:
     except (SyntaxError, ValueError) as error:
         raise ValueError(sources.syntax_message(options.problem, error)) from error
     others = variations(options.vary, problem)
-    own: Facts = {}
+    from_options: Facts = {}
     for size in variations(options.set, problem, "--set"):
-        own |= size
+        from_options |= size
     findings = static_findings(options, problem)
     job = Job(
         str(options.problem.resolve()),
@@ -117,7 +117,7 @@ def judge(options: argparse.Namespace, folder: Path) -> Report:
         secrets.randbelow(10**9) if options.seed is None else options.seed,
         options.trials,
         options.tolerance,
-        own,
+        from_options,
     )
 
     def run_job(job: Job) -> runner.Run:
@@ -133,7 +133,7 @@ def judge(options: argparse.Namespace, folder: Path) -> Report:
         job = replace(job, gpu=first.stages["card"])
         if options.profile:
             first.stages["cost"]["profile"] = ncu.profile(job, folder, options.timeout)
-        report.runs += [run_job(replace(job, sizes=own | sizes)) for sizes in others]
+        report.runs += [run_job(replace(job, sizes=from_options | sizes)) for sizes in others]
     return report
 
 

@@ -27,15 +27,15 @@ class Compiled:
         # All models of one class come through here, and so does one whose weights have changed.
         self.by_weights: OrderedDict[Any, tuple[Any, Programs]] = OrderedDict()
 
-    def programs_for(self, given: Sequence[Any]) -> tuple[Programs, bool]:
+    def programs_for(self, passed: Sequence[Any]) -> tuple[Programs, bool]:
         """And whether they are the first for these tensors."""
-        weights: list[Tensor] = [*self.held, *(given[number] for number in self.weights)]
+        weights: list[Tensor] = [*self.held, *(passed[number] for number in self.weights)]
         owners = tuple(map(id, weights))
         stamp = [(version_of(weight), weight.data_ptr()) for weight in weights]
         known = self.by_weights.get(owners)
         if known is not None and known[0] == stamp:
             return known[1], False
-        frozen = {number: given[number] for number in self.weights}
+        frozen = {number: passed[number] for number in self.weights}
 
         def function(*others: Any) -> Any:
             values = frozen | dict(zip(self.others, others, strict=True))
@@ -49,19 +49,19 @@ class Compiled:
                 self.by_weights.popitem(last=False)
         return programs, is_first
 
-    def __call__(self, *given: Any) -> Any:
+    def __call__(self, *passed: Any) -> Any:
         if torch.is_grad_enabled() and any(
-            getattr(one, "requires_grad", False) for one in (*given, *self.held)
+            getattr(one, "requires_grad", False) for one in (*passed, *self.held)
         ):
             warnings.warn(
                 "Vicino's backend is for inference, so this graph runs unchanged; "
                 "call the model under torch.no_grad()",
                 stacklevel=2,
             )
-            return self.graph(*given)
-        programs, is_first = self.programs_for(given)
-        others = tuple(given[number] for number in self.others)
-        return programs.call(lambda _: self.graph(*given), others, {}, at_once=is_first)
+            return self.graph(*passed)
+        programs, is_first = self.programs_for(passed)
+        others = tuple(passed[number] for number in self.others)
+        return programs.call(lambda _: self.graph(*passed), others, {}, at_once=is_first)
 
 
 def compile_graph(graph: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:

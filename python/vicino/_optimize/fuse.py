@@ -34,12 +34,12 @@ def unify_norms(module: GraphModule) -> None:
     for node in list(module.graph.nodes):
         if name_of(node) not in NORMS or (result := first_result(node)) is None:
             continue
-        given = arguments_of(node)
-        if given.get("training") or given.get("running_mean") is None:
+        named = arguments_of(node)
+        if named.get("training") or named.get("running_mean") is None:
             continue
-        vectors = (given[name] for name in ("weight", "bias", "running_mean", "running_var"))
-        epsilon = given.get("eps", given.get("epsilon"))
-        replace(result, torch.batch_norm, given["input"], *vectors, False, 0.0, epsilon, True)
+        vectors = (named[name] for name in ("weight", "bias", "running_mean", "running_var"))
+        epsilon = named.get("eps", named.get("epsilon"))
+        replace(result, torch.batch_norm, named["input"], *vectors, False, 0.0, epsilon, True)
         module.graph.erase_node(node)
 
 
@@ -47,12 +47,12 @@ def activation_of(node: Node) -> tuple[str, float] | None:
     name = name_of(node)
     if name in {"relu", "relu6", "silu", "hardswish"}:
         return name, 0.0
-    given = arguments_of(node) if name in {"hardtanh", "leaky_relu", "gelu"} else {}
-    if name == "hardtanh" and (given["min_val"], given["max_val"]) == (0, 6):
+    named = arguments_of(node) if name in {"hardtanh", "leaky_relu", "gelu"} else {}
+    if name == "hardtanh" and (named["min_val"], named["max_val"]) == (0, 6):
         return "relu6", 0.0
-    if name == "leaky_relu" and isinstance(given["negative_slope"], (int, float)):
-        return name, float(given["negative_slope"])
-    return (name, 0.0) if name == "gelu" and given["approximate"] == "none" else None
+    if name == "leaky_relu" and isinstance(named["negative_slope"], (int, float)):
+        return name, float(named["negative_slope"])
+    return (name, 0.0) if name == "gelu" and named["approximate"] == "none" else None
 
 
 class Chain:
@@ -153,12 +153,12 @@ Fused = tuple[Chain, torch.nn.Module, tuple[Any, ...]]  # the last are the layer
 
 def convolution_chain(node: Node, constants: Constants, may_grow: bool = True) -> Chain:
     """One of Vicino's own calls may have an epilogue already, and then takes in nothing more."""
-    given = arguments_of(node)
-    chain = Chain(node, constants[given["weight"]], constants[given["bias"]], constants)
-    if given.get("activation") is not None or given.get("residual") is not None:
+    named = arguments_of(node)
+    chain = Chain(node, constants[named["weight"]], constants[named["bias"]], constants)
+    if named.get("activation") is not None or named.get("residual") is not None:
         chain.residual, chain.activation = (
-            given["residual"],
-            (given["activation"], given["negative_slope"]),
+            named["residual"],
+            (named["activation"], named["negative_slope"]),
         )
     elif may_grow:
         chain.take_norms()
@@ -167,27 +167,27 @@ def convolution_chain(node: Node, constants: Constants, may_grow: bool = True) -
 
 
 def fuse_image(node: Node, constants: Constants, tf32: bool) -> Fused | None:
-    given, result = arguments_of(node), value_of(node)
+    named, result = arguments_of(node), value_of(node)
     if result.dim() != 4 or not is_static(result) or not result.is_floating_point():
         return None
-    if given.get("same_padding") or given.get("config") is not None or result.numel() == 0:
+    if named.get("same_padding") or named.get("config") is not None or result.numel() == 0:
         return None
     chain = convolution_chain(node, constants)
-    transposed = given.get("transposed", "output_padding" in given)
+    transposed = named.get("transposed", "output_padding" in named)
     sides = "stride", "padding", "dilation", *(["output_padding"] if transposed else [])
-    window: Any = {name: list(map(int, pair(given[name]))) for name in sides}
-    window["groups"] = given["groups"]
-    weights = chain.weights(given["groups"] if transposed else None)
-    layer = Convolution(weights, window, given.get("tf32", tf32), result.shape)
+    window: Any = {name: list(map(int, pair(named[name]))) for name in sides}
+    window["groups"] = named["groups"]
+    weights = chain.weights(named["groups"] if transposed else None)
+    layer = Convolution(weights, window, named.get("tf32", tf32), result.shape)
     return chain, layer, (node.args[0], chain.residual)
 
 
 def fuse_sparse(node: Node, constants: Constants) -> Fused:
-    given = arguments_of(node)
+    named = arguments_of(node)
     # A fixed size means the model's own padding, which a norm would not leave at zero.
     chain = convolution_chain(node, constants, may_grow=not is_static(value_of(node)))
-    layer = SparseConvolution(chain.weights(), given["mirrored"])
-    return chain, layer, (given["features"], chain.residual, given["written"], given["read"])
+    layer = SparseConvolution(chain.weights(), named["mirrored"])
+    return chain, layer, (named["features"], chain.residual, named["written"], named["read"])
 
 
 def fuse_linear(node: Node, constants: Constants) -> Fused | None:
@@ -210,8 +210,8 @@ def fuse(module: GraphModule, constants: Constants, tf32: bool) -> Counter[str]:
         name, fused = name_of(node), None
         if constants.has(node):
             continue
-        given = arguments_of(node) if name in {*CONVOLUTIONS, "vicino::sparse_conv"} else None
-        if given is not None and constants.has(given["weight"], given["bias"]):
+        named = arguments_of(node) if name in {*CONVOLUTIONS, "vicino::sparse_conv"} else None
+        if named is not None and constants.has(named["weight"], named["bias"]):
             is_dense = name in CONVOLUTIONS
             fused = fuse_image(node, constants, tf32) if is_dense else fuse_sparse(node, constants)
         elif name in {"mm", "addmm"} and constants.has(*node.args[:-2], node.args[-1]):

@@ -26,8 +26,8 @@ def has_tag(node: Node, *tags: Any) -> bool:
 def arguments_of(node: Any) -> dict[str, Any]:
     """An operator's, by name and with their defaults."""
     schema = TRACING.schema_of(node.target).arguments
-    given = dict(zip((argument.name for argument in schema), node.args, strict=False))
-    return {**{one.name: one.default_value for one in schema}, **given, **node.kwargs}
+    named = dict(zip((argument.name for argument in schema), node.args, strict=False))
+    return {**{one.name: one.default_value for one in schema}, **named, **node.kwargs}
 
 
 def value_of(node: Node) -> Any:

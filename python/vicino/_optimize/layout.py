@@ -34,7 +34,9 @@ TAKE_ANY_STRIDES = frozenset(
 
 def restride(x: Tensor, strides: tuple[int, ...]) -> Tensor:
     sides = zip(x.shape, x.stride(), strides, strict=True)
-    if x.storage_offset() == 0 and all(size == 1 or own == wanted for size, own, wanted in sides):
+    if x.storage_offset() == 0 and all(
+        size == 1 or stride == wanted for size, stride, wanted in sides
+    ):
         return x.as_strided(x.shape, strides)
     return x.new_empty_strided(x.shape, strides).copy_(x)
 
@@ -83,15 +85,15 @@ def take_max_pools(module: GraphModule) -> None:
     for node in list(module.graph.nodes):
         if name_of(node) != "max_pool2d_with_indices" or (result := first_result(node)) is None:
             continue
-        given = arguments_of(node)
-        x, source = value_of(given["self"]), layer_at(module, given["self"])
+        named = arguments_of(node)
+        x, source = value_of(named["self"]), layer_at(module, named["self"])
         if not isinstance(source, Convolution) or source.left_in_torch:
             continue
-        window = given["kernel_size"], given["stride"] or given["kernel_size"], given["padding"]
+        window = named["kernel_size"], named["stride"] or named["kernel_size"], named["padding"]
         is_small = max(*window[0], *window[1]) <= 7 and x.numel() < 2**31
-        if is_small and max(given["dilation"]) == 1 and x.shape[1] % 8 == 0:
+        if is_small and max(named["dilation"]) == 1 and x.shape[1] % 8 == 0:
             module.add_module(f"fused_{node.name}", MaxPool(window, value_of(result).shape))
-            replace(result, f"fused_{node.name}", given["self"])
+            replace(result, f"fused_{node.name}", named["self"])
             module.graph.erase_node(node)
 
 
@@ -106,9 +108,9 @@ def concatenate_in_place(module: GraphModule) -> int:
     graph, count = module.graph, 0
     order = {node: number for number, node in enumerate(graph.nodes)}
     for node in [node for node in order if name_of(node) == "cat"]:
-        given, whole = arguments_of(node), value_of(node)
-        parts = given["tensors"]
-        if whole.dim() != 4 or given["dim"] % 4 != 1 or not is_static(whole) or whole.shape[1] % 8:
+        named, whole = arguments_of(node), value_of(node)
+        parts = named["tensors"]
+        if whole.dim() != 4 or named["dim"] % 4 != 1 or not is_static(whole) or whole.shape[1] % 8:
             continue
         if any(value_of(part).dim() != 4 or value_of(part).dtype != whole.dtype for part in parts):
             continue

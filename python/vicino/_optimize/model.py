@@ -54,12 +54,12 @@ class Part:
         if self.programs.are_all_refused():  # and so changes were not looked for
             self.snapshot = Snapshot(self.module)
         # Tracing leaves fakes wherever the code stores a tensor, so it gets a copy.
-        own = copy_of(self.module, own_tensors=False)
-        for theirs, ours in zip(self.module.modules(), own.modules(), strict=True):
+        duplicate = copy_of(self.module, own_tensors=False)
+        for theirs, ours in zip(self.module.modules(), duplicate.modules(), strict=True):
             part = vars(theirs).get("forward")
             if isinstance(part, Part) and part.replaced is None:
                 vars(ours).pop("forward", None)
-        return own.forward, Snapshot(own).holds
+        return duplicate.forward, Snapshot(duplicate).holds
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -129,15 +129,15 @@ class Optimized(Module):
                 "but optimize is for inference; call model.eval() first"
             )
         self.training = False
-        own = copy_of(model, own_tensors=True)
-        for tensor in own.parameters():
+        duplicate = copy_of(model, own_tensors=True)
+        for tensor in duplicate.parameters():
             tensor.requires_grad_(False)
-        self.parts = [Part(own, is_inner=False)]  # in a list, where torch does not look
-        self.rehearse(own, arguments, keywords)
+        self.parts = [Part(duplicate, is_inner=False)]  # in a list, where torch does not look
+        self.rehearse(duplicate, arguments, keywords)
 
-    def rehearse(self, own: Module, arguments: Any, keywords: Any) -> None:
+    def rehearse(self, duplicate: Module, arguments: Any, keywords: Any) -> None:
         """Make the examples' programs, and leave the examples and the copy as they were."""
-        before = Snapshot(own)
+        before = Snapshot(duplicate)
         buffers = [
             (tensor, TRACING.version_of(tensor), tensor.clone())
             for tensor in before.tensors
@@ -155,7 +155,7 @@ class Optimized(Module):
             raise RuntimeError(f"the model cannot be optimized, because {error}") from None
         finally:
             _thread.has_examples = False
-        parts = [(module, vars(module).get("forward")) for module in own.modules()]
+        parts = [(module, vars(module).get("forward")) for module in duplicate.modules()]
         before.restore()
         for module, part in parts:
             if isinstance(part, Part):

@@ -69,9 +69,9 @@ def own_results(module: GraphModule) -> None:
     for result in output.all_input_nodes:
         if result.op == "get_attr":
             with module.graph.inserting_before(output):
-                own = module.graph.call_function(torch.ops.aten.clone.default, (result,))
-            own.meta["val"] = value_of(result)
-            output.replace_input_with(result, own)
+                cloned = module.graph.call_function(torch.ops.aten.clone.default, (result,))
+            cloned.meta["val"] = value_of(result)
+            output.replace_input_with(result, cloned)
 
 
 class Program:

@@ -125,13 +125,13 @@ class Programs:
             raise NotCaptured(CHANGES_ITSELF)
 
         def result_of(call: Callable[[list[Tensor]], Any]) -> Any:
-            own = list(map(copy_like, tensors))
+            copies = list(map(copy_like, tensors))
             gpus = {tensor.device for tensor in tensors if tensor.is_cuda}
             with torch.random.fork_rng(gpus):
-                return call(own), [own[number] for number in traced.written]
+                return call(copies), [copies[number] for number in traced.written]
 
-        def in_torch(own: list[Tensor]) -> Any:
-            arguments, keywords = unflatten(form, own)
+        def in_torch(copies: list[Tensor]) -> Any:
+            arguments, keywords = unflatten(form, copies)
             return function(*arguments, **keywords)
 
         expected = result_of(in_torch)

@@ -27,13 +27,15 @@ class Graph:
         self.graph = torch.cuda.CUDAGraph()
         self.stream = torch.cuda.current_stream(self.device)
         # cuBLAS has a workspace for each stream, which graphs that run at once must not share.
-        own = torch.cuda.Stream(self.device)  # type: ignore[no-untyped-call]
-        own.wait_stream(self.stream)
-        with CAPTURING, torch.cuda.device(self.device), torch.cuda.stream(own):
+        side_stream = torch.cuda.Stream(self.device)  # type: ignore[no-untyped-call]
+        side_stream.wait_stream(self.stream)
+        with CAPTURING, torch.cuda.device(self.device), torch.cuda.stream(side_stream):
             run()
-            with torch.cuda.graph(self.graph, stream=own, capture_error_mode="thread_local"):
+            with torch.cuda.graph(
+                self.graph, stream=side_stream, capture_error_mode="thread_local"
+            ):
                 self.outputs = run()
-        self.stream.wait_stream(own)
+        self.stream.wait_stream(side_stream)
 
     def take_turn(self) -> None:
         stream = torch.cuda.current_stream(self.device)
@@ -61,8 +63,8 @@ class Replay:
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         with self.lock:
             self.graph.take_turn()
-            for own, given in zip(self.inputs, tensors, strict=True):
-                own.copy_(given)
+            for static, passed in zip(self.inputs, tensors, strict=True):
+                static.copy_(passed)
             self.graph.replay()
             for number in self.written:
                 tensors[number].copy_(self.inputs[number])
@@ -105,8 +107,8 @@ class PaddedReplay:
                 all_counts = counts + sizes
                 if self.fit(all_counts):
                     pairs = zip(outputs, self.of_outputs, strict=True)
-                    own = [t if n is None else t[: all_counts[n]] for t, n in pairs]
-                    return [*own, *all_counts[len(counts) :]]
+                    trimmed = [t if n is None else t[: all_counts[n]] for t, n in pairs]
+                    return [*trimmed, *all_counts[len(counts) :]]
             # Later sets were counted from a cut one, so only a run without padding knows them all.
             results = self.run(*tensors)
             all_counts = counts + [int(size) for size in results[len(self.of_outputs) :]]
@@ -129,14 +131,14 @@ class PaddedReplay:
         return outputs, self.sizes.tolist()
 
     def load(self, tensors: Sequence[Tensor]) -> None:
-        for number, (own, given) in enumerate(zip(self.inputs, tensors, strict=True)):
+        for number, (static, passed) in enumerate(zip(self.inputs, tensors, strict=True)):
             if self.of_inputs[number] is None:
-                own.copy_(given)
+                static.copy_(passed)
                 continue
-            own[: len(given)].copy_(given)
-            if len(given) < self.filled[number]:
-                own[len(given) :].fill_(torch.nan if own.is_floating_point() else -1)
-            self.filled[number] = len(given)
+            static[: len(passed)].copy_(passed)
+            if len(passed) < self.filled[number]:
+                static[len(passed) :].fill_(torch.nan if static.is_floating_point() else -1)
+            self.filled[number] = len(passed)
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -147,12 +149,12 @@ class PaddedReplay:
         before = self.capacities or [0] * len(counts)
         self.capacities = [max(with_room(n), old) for n, old in zip(counts, before, strict=True)]
         self.inputs = [
-            given.clone()
+            passed.clone()
             if place is None
-            else given.new_empty(self.capacities[place], *given.shape[1:])
-            for place, given in zip(self.of_inputs, tensors, strict=True)
+            else passed.new_empty(self.capacities[place], *passed.shape[1:])
+            for place, passed in zip(self.of_inputs, tensors, strict=True)
         ]
-        self.filled = [0 if own.dim() == 0 else len(own) for own in self.inputs]
+        self.filled = [0 if static.dim() == 0 else len(static) for static in self.inputs]
         self.load(tensors)
         sizes = torch.empty(
             len(counts) - first_set, dtype=torch.int32, device="cpu", pin_memory=tensors[0].is_cuda

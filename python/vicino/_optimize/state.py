@@ -33,8 +33,8 @@ def containers_in(module: Module) -> Iterator[Any]:
         seen.add(id(value))
         if isinstance(value, Module):
             yield vars(value)
-            own = [item for name, item in vars(value).items() if name not in TORCHS_OWN]
-            waiting += [vars(item) if is_plain_object(item) else item for item in own]
+            attributes = [item for name, item in vars(value).items() if name not in TORCHS_OWN]
+            waiting += [vars(item) if is_plain_object(item) else item for item in attributes]
         elif isinstance(value, CONTAINERS):
             if not isinstance(value, tuple):
                 yield value
@@ -101,10 +101,10 @@ def copy_of(module: Module, *, own_tensors: bool) -> Module:
         elif not tensor.is_leaf:  # as weight_norm leaves, and deepcopy refuses
             known[id(tensor)] = tensor.detach().clone()
     with torch.inference_mode(False):
-        own = copy.deepcopy(module, known)
+        duplicate = copy.deepcopy(module, known)
     # A GraphModule's copy loses them.
-    for theirs, ours in zip(module.modules(), own.modules(), strict=False):
+    for theirs, ours in zip(module.modules(), duplicate.modules(), strict=False):
         for name in (*FORWARD_HOOKS, *(f"{name}_with_kwargs" for name in FORWARD_HOOKS)):
             if not getattr(ours, name):
                 getattr(ours, name).update(getattr(theirs, name))
-    return own
+    return duplicate

@@ -57,8 +57,8 @@ def changes_a_tensor(node: Node) -> bool:
     if not isinstance(node.target, TRACING.operator_type):
         return False
     # A norm's schema does not say that it moves its running statistics.
-    given = arguments_of(node)
-    moves_statistics = given.get("training") and given.get("running_mean") is not None
+    named = arguments_of(node)
+    moves_statistics = named.get("training") and named.get("running_mean") is not None
     return bool(TRACING.schema_of(node.target).is_mutable or moves_statistics)
 
 
@@ -81,10 +81,10 @@ def without_changes(module: GraphModule) -> Callable[..., Any]:
     nodes = [node for node in module.graph.nodes if node.op == "get_attr"]
     constants = [getattr(module, str(node.target)) for node in nodes]
 
-    def run(given: Sequence[Tensor], values: Sequence[Any]) -> Any:
-        return Interpreter(module).run(*given, initial_env=dict(zip(nodes, values, strict=True)))
+    def run(passed: Sequence[Tensor], values: Sequence[Any]) -> Any:
+        return Interpreter(module).run(*passed, initial_env=dict(zip(nodes, values, strict=True)))
 
-    return lambda *given: torch.func.functionalize(run)(given, constants)
+    return lambda *passed: torch.func.functionalize(run)(passed, constants)
 
 
 def place_of(error: Exception) -> str:
@@ -100,14 +100,14 @@ def trace(
     """`form` is that of the function's arguments and keywords."""
     results = []
 
-    def flat(*given: Tensor) -> list[Tensor]:
-        tensors = list(given)
+    def flat(*passed: Tensor) -> list[Tensor]:
+        tensors = list(passed)
         arguments, keywords = unflatten(form, tensors)
         result = function(*arguments, **keywords)
         if flatten((arguments, keywords), tensors) != form:
             raise NotCaptured("it changes a list, dict or object that it is given")
         results.append(flatten(result, tensors))
-        return tensors[len(given) :]
+        return tensors[len(passed) :]
 
     sizes = ShapeEnv()
     mode = TRACING.fake_mode(allow_non_fake_inputs=True, shape_env=sizes, static_shapes=True)

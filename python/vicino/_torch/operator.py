@@ -131,8 +131,8 @@ class Operator:
     def kernel(self, run: Callable[..., Any]) -> Callable[..., Any]:
         def with_all_results(*arguments: Any) -> Any:
             """A torch operator always has all its results. Those not asked for are empty."""
-            *given, _version = arguments
-            output = run(*given)
+            *inputs, _version = arguments
+            output = run(*inputs)
             if len(self.outputs) == 1:
                 return output
             first, *others = output

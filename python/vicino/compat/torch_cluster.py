@@ -20,8 +20,8 @@ FLOWS = ("source_to_target", "target_to_source")
 def _offsets(batch_size: int | None, **sides: tuple[Tensor, Tensor | None]) -> list[Tensor]:
     """The bounds of the clouds, for each side's rows and its vector of cloud numbers."""
     batches = []
-    for name, (rows, given) in sides.items():
-        batch = rows.new_zeros(len(rows), dtype=torch.int64) if given is None else given
+    for name, (rows, numbers) in sides.items():
+        batch = rows.new_zeros(len(rows), dtype=torch.int64) if numbers is None else numbers
         if batch.shape != rows.shape[:1]:
             raise ValueError(
                 f"{name} has shape {tuple(batch.shape)}; it needs one entry "
@@ -30,7 +30,7 @@ def _offsets(batch_size: int | None, **sides: tuple[Tensor, Tensor | None]) -> l
         batches.append(batch if batch.dtype == torch.int32 else batch.long())
     first, second, *_ = *batches, None
     offsets: Tensor = operators(first).cloud_offsets(first, batch_y=second, batch_size=batch_size)
-    missing = [name for name, (_, given) in sides.items() if given is None]
+    missing = [name for name, (_, numbers) in sides.items() if numbers is None]
     if 0 < len(missing) < len(sides) and (used := int(torch.cat(batches).max()) + 1) > 1:
         raise ValueError(f"{missing[0]} is missing; a batch of {used} clouds needs it")
     return list(offsets.unbind(1))

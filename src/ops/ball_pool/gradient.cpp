@@ -24,9 +24,9 @@ void add_to_winners(Prepared& call, const PoolProblem& problem, bool reproducibl
   call.launch({instantiate("balls/winners.cuh", ScatterConfig{problem.feature_type, reproducible},
                            "WinnerParams", {{"send_to_winners", winner_threads}})},
               {static_cast<int>(blocks), winner_threads}, [=](const Buffers& buffers) {
-                WinnerParams own = params;
-                own.scatter = sums_for(buffers);
-                return own;
+                WinnerParams bound = params;
+                bound.scatter = sums_for(buffers);
+                return bound;
               });
 }
 

@@ -226,18 +226,18 @@ Conv2d::Conv2d(const Args<TensorView>& conv) : config(conv.config), kept(conv.la
   std::array<std::int64_t, 2> before{};
   std::array<std::int64_t, 2> padded{};
   for (int axis = 0; axis < 2; ++axis) {
-    Axis& own = axis == 0 ? layer.y : layer.x;
-    own = {static_cast<int>(args.weight.shape[2 + axis]), static_cast<int>(args.stride[axis]),
-           static_cast<int>(args.dilation[axis])};
-    if (conv.same_padding && (own.stride != 1 || args.padding[axis] != 0)) {
-      fail_value("padding 'same' needs stride 1, and no other padding; stride is ", own.stride);
+    Axis& along = axis == 0 ? layer.y : layer.x;
+    along = {static_cast<int>(args.weight.shape[2 + axis]), static_cast<int>(args.stride[axis]),
+             static_cast<int>(args.dilation[axis])};
+    if (conv.same_padding && (along.stride != 1 || args.padding[axis] != 0)) {
+      fail_value("padding 'same' needs stride 1, and no other padding; stride is ", along.stride);
     }
-    const std::int64_t padding = conv.same_padding ? own.span(1) - 1 : 2 * args.padding[axis];
+    const std::int64_t padding = conv.same_padding ? along.span(1) - 1 : 2 * args.padding[axis];
     before[axis] = padding / 2;
     padded[axis] = size_from_end(args.x, 2 - axis) + padding;
-    if (padded[axis] < own.span(1)) {
+    if (padded[axis] < along.span(1)) {
       fail_value("x is ", padded[axis], axis == 0 ? " high" : " wide",
-                 " with its padding, but weight covers ", own.span(1),
+                 " with its padding, but weight covers ", along.span(1),
                  "; x must be at least as large");
     }
   }

@@ -54,9 +54,9 @@ struct ConvProblem {
   std::int64_t out_offset;  // in bytes, of a part of a transposed convolution
 
   kernels::ConvParams writing_to(const Buffers& buffers) const {
-    kernels::ConvParams own = params;
-    own.out.data = buffers.output<char>(0) + out_offset;
-    return own;
+    kernels::ConvParams bound = params;
+    bound.out.data = buffers.output<char>(0) + out_offset;
+    return bound;
   }
 };
 

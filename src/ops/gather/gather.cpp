@@ -45,8 +45,8 @@ void check_index_values(const GatherParams& params) {
   for (int row = 0; row < params.queries.rows; ++row) {
     if (row % 4096 == 0) cpu::check_interrupt();
     const Members members{params, row};
-    for (int k = 0; members.own.holds(row) && k < params.width; ++k) {
-      ops::check_index(params.raw_index(members.own, row, k), members.cloud);
+    for (int k = 0; members.query_cloud.holds(row) && k < params.width; ++k) {
+      ops::check_index(params.raw_index(members.query_cloud, row, k), members.cloud);
     }
   }
 }
@@ -161,10 +161,10 @@ ops::Gather::Gather(const Args<TensorView>& args) {
 }
 
 void ops::Gather::on_cpu(Buffers& buffers) const {
-  GatherProblem own = problem;
-  own.params.rows = buffers.output(0);
-  check_index_values(own.params);
-  cpu::gather(own);
+  GatherProblem bound = problem;
+  bound.params.rows = buffers.output(0);
+  check_index_values(bound.params);
+  cpu::gather(bound);
 }
 
 Prepared ops::Gather::plan(const Limits& /*limits*/) const {

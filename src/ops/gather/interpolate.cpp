@@ -39,9 +39,9 @@ void ops::Interpolate::on_cpu(Buffers& buffers) const {
   const cpu::Buffer<char> distances(neighbours * size_of(problem.weight_type));
   Buffers found{{indices.data(), distances.data()}};
   nearest.on_cpu(found);
-  GatherProblem own = problem;
-  connect(own.params, found, buffers.output(0));
-  cpu::gather(own);
+  GatherProblem bound = problem;
+  connect(bound.params, found, buffers.output(0));
+  cpu::gather(bound);
 }
 
 Prepared ops::Interpolate::plan_as(bool with_tree) const {

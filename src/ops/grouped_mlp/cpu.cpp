@@ -86,14 +86,14 @@ class Extremes {
     for (int i = 0; i < block.count; ++i) {
       const int row = tile.first_row + i;
       const int first = tiles_.first_rows[tile.rows[i].query];
-      const Winners own = first < begin ? aside(task) : of_query(tile.rows[i].query);
+      const Winners best = first < begin ? aside(task) : of_query(tile.rows[i].query);
       const float* sums = block.data + i64{i} * block.pitch;
       if (row > std::max(first, begin)) {
-        offer(own, sums, [row](int) { return row; });
+        offer(best, sums, [row](int) { return row; });
         continue;
       }
-      std::copy_n(sums, filters_, own.sums);
-      if (all_.rows != nullptr) std::fill_n(own.rows, filters_, row);
+      std::copy_n(sums, filters_, best.sums);
+      if (all_.rows != nullptr) std::fill_n(best.rows, filters_, row);
     }
   }
 
@@ -115,21 +115,21 @@ class Extremes {
   Winners aside(i64 task) { return {&sums_aside_[task * filters_], &rows_aside_[task * filters_]}; }
 
   template <class RowAt>
-  void offer(Winners own, const float* sums, RowAt row_at) const {
+  void offer(Winners best, const float* sums, RowAt row_at) const {
     const int filters = filters_;
     const auto wins = [=, signs = signs_.data()](int f) {
-      return !(sums[f] * signs[f] <= own.sums[f] * signs[f]) & !std::isnan(own.sums[f]);
+      return !(sums[f] * signs[f] <= best.sums[f] * signs[f]) & !std::isnan(best.sums[f]);
     };
     if (all_.rows == nullptr) {
 #pragma omp simd
-      for (int f = 0; f < filters; ++f) own.sums[f] = choose(wins(f), sums[f], own.sums[f]);
+      for (int f = 0; f < filters; ++f) best.sums[f] = choose(wins(f), sums[f], best.sums[f]);
       return;
     }
 #pragma omp simd
     for (int f = 0; f < filters; ++f) {
       const bool better = wins(f);
-      own.rows[f] = choose(better, row_at(f), own.rows[f]);
-      own.sums[f] = choose(better, sums[f], own.sums[f]);
+      best.rows[f] = choose(better, row_at(f), best.rows[f]);
+      best.sums[f] = choose(better, sums[f], best.sums[f]);
     }
   }
 
@@ -167,18 +167,18 @@ void vicino::ops::GroupedMlp::on_cpu(Buffers& buffers) const {
   const int last = mlp.shape.depth - 1;
   const i64 count = element_count(outputs[0]);
   std::vector<float> statistics(mlp.shape.statistics());
-  MlpWeights own = mlp;
-  own.statistics = with_statistics ? buffers.output<float>(1) : statistics.data();
+  MlpWeights bound = mlp;
+  bound.statistics = with_statistics ? buffers.output<float>(1) : statistics.data();
   const bool in_place = mlp.shape.type == Type::float32;
   const Buffer<float> sums(with_winners || in_place ? 0 : count);
   Winners winners{in_place ? buffers.output<float>(0) : sums.data(), nullptr};
   if (with_winners) winners = Winners::in(buffers.output(2), count);
 
-  MlpTiles tiles(*this, own);
-  Extremes extremes(tiles, own, winners);
+  MlpTiles tiles(*this, bound);
+  Extremes extremes(tiles, bound, winners);
   for (DenseLayer& layer : tiles.layers) {
     const int number = layer.number;
-    const bool takes_batch = own.takes_batch(number);
+    const bool takes_batch = bound.takes_batch(number);
     std::vector spreads(takes_batch ? tiles.tasks.size : 0, Spread(layer.filters));
     if (takes_batch || number == last) {
       tiles.for_each([&](int task, RowTile& tile) {
@@ -190,11 +190,11 @@ void vicino::ops::GroupedMlp::on_cpu(Buffers& buffers) const {
     if (takes_batch) {
       Spread all(layer.filters);
       for (const Spread& spread : spreads) all.add(spread);
-      all.write(own, number);
+      all.write(bound, number);
     } else {
-      for (int f = 0; f < layer.filters; ++f) own.norms(number).use_running_statistics(f);
+      for (int f = 0; f < layer.filters; ++f) bound.norms(number).use_running_statistics(f);
     }
-    layer.read_norms(own);
+    layer.read_norms(bound);
   }
   extremes.join_tasks();
   with_stored(mlp.shape.type,

@@ -21,11 +21,11 @@ struct NormSums {
   }
 
   // Takes one row's gradient through the activation, and adds it.
-  void add(const DenseLayer& layer, const float* sums, const float* given, float* kept) {
+  void add(const DenseLayer& layer, const float* sums, const float* of_outputs, float* kept) {
     const float slope = layer.slope;
 #pragma omp simd
     for (int f = 0; f < layer.filters; ++f) {
-      kept[f] = rectified(given[f], layer.normed(sums[f], f), slope);
+      kept[f] = rectified(of_outputs[f], layer.normed(sums[f], f), slope);
       totals[f] += kept[f];
       moments[f] += kept[f] * (sums[f] - layer.mean[f]);
     }
@@ -98,12 +98,13 @@ class Backward {
       for (int query = tasks.begin(task); query < tasks.end(task); ++query) {
         if (tiles_.is_empty(query)) continue;
         const i64 at = i64{query} * layer.filters;
-        float* own = &of_maxima_[at];
+        float* of_query = &of_maxima_[at];
         with_stored(mlp_.shape.type, [&]<class T>(T) {
-          const T* given = static_cast<const T*>(forward_.outputs[0].data) + at;
-          for (int f = 0; f < layer.filters; ++f) own[f] = static_cast<float>(widen(given[f]));
+          const T* of_outputs = static_cast<const T*>(forward_.outputs[0].data) + at;
+          for (int f = 0; f < layer.filters; ++f)
+            of_query[f] = static_cast<float>(widen(of_outputs[f]));
         });
-        parts[task].add(layer, winners_.sums + at, own, own);
+        parts[task].add(layer, winners_.sums + at, of_query, of_query);
       }
     });
     return total_of(parts, layer.filters);
@@ -118,10 +119,10 @@ class Backward {
     const DenseLayer& layer = tiles_.layers[number];
     Slopes slopes;
     for (int f = 0; f < layer.filters; ++f) {
-      const NormSlopes own =
+      const NormSlopes of_filter =
           mlp_.norms(number).through_norm(f, sums.totals[f], sums.moments[f], of_parameters_);
-      slopes.level.push_back(own.level);
-      slopes.tilt.push_back(own.tilt);
+      slopes.level.push_back(of_filter.level);
+      slopes.tilt.push_back(of_filter.tilt);
     }
     const int channels = mlp_.shape.channels(number);
     const Panels transposed(mlp_.weight(number), layer.channels, layer.filters, 1, channels);
@@ -160,10 +161,11 @@ class Backward {
         sums[f] = layer.scale[f] * (gradient_at(f) - copies * moved);
       }
     };
-    if (layer.number < last_) return replace([own = kept(row)](int f) { return own[f]; });
+    if (layer.number < last_)
+      return replace([of_filter = kept(row)](int f) { return of_filter[f]; });
     const i64 at = i64{tile.rows[i].query} * layer.filters;
-    replace([row, winners = winners_.rows + at, own = &of_maxima_[at]](int f) {
-      return choose(winners[f] == row, own[f], 0.0F);
+    replace([row, winners = winners_.rows + at, of_filter = &of_maxima_[at]](int f) {
+      return choose(winners[f] == row, of_filter[f], 0.0F);
     });
   }
 

@@ -27,22 +27,22 @@ Panels::Panels(const float* matrix, int columns, int depth, int column_step, int
 
 void Panels::multiply(const RowBlock& rows, float* out) const {
   static constexpr std::array<float, 64> zeros{};
-  const ConvLoops& own = loops();
+  const ConvLoops& simd = loops();
   std::array<const float*, tile_rows> inputs{};
   for (int i = 0; i < tile_rows; ++i)
     inputs[i] = rows.data + i64{std::min(i, rows.count - 1)} * rows.pitch;
-  for (i64 column = 0; column < width_; column += own.panel) {
-    for (i64 row = 0; row < rows.count; row += own.pixels) {
-      own.multiply_float32({.first_channel = 0,
-                            .taps = 1,
-                            .channels = depth_,
-                            .depthwise = false,
-                            .weights = &values_[column * depth_],
-                            .bias = zeros.data(),
-                            .activation = Nonlinearity::none,
-                            .inputs = &inputs[row],
-                            .out = out + row * width_ + column,
-                            .pitch = width_});
+  for (i64 column = 0; column < width_; column += simd.panel) {
+    for (i64 row = 0; row < rows.count; row += simd.pixels) {
+      simd.multiply_float32({.first_channel = 0,
+                             .taps = 1,
+                             .channels = depth_,
+                             .depthwise = false,
+                             .weights = &values_[column * depth_],
+                             .bias = zeros.data(),
+                             .activation = Nonlinearity::none,
+                             .inputs = &inputs[row],
+                             .out = out + row * width_ + column,
+                             .pitch = width_});
     }
   }
 }

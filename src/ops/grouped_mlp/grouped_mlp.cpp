@@ -66,9 +66,9 @@ Groups check_groups(const Inputs& inputs, Device device) {
 
   const Optional& typed = inputs.points ? inputs.points : inputs.queries;
   const DType scalar = typed ? ops::scalar_of(typed->dtype) : DType::float32;
-  const auto xyz = [&](const Optional& tensor, const char* own, i64 rows) -> const void* {
+  const auto xyz = [&](const Optional& tensor, const char* argument, i64 rows) -> const void* {
     if (!tensor) return nullptr;
-    return ops::check_contiguous(*tensor, own,
+    return ops::check_contiguous(*tensor, argument,
                                  ops::layout(source, source.rank - 2, {rows, 3}, scalar));
   };
   if (!std::isfinite(static_cast<float>(inputs.position_scale)))

@@ -45,14 +45,14 @@ bool reads_unrounded(const ops::GroupedMlp& call, const MlpKind& kind) {
 }
 
 // The passes read them in place only if they are as a copy would be.
-bool needs_copy(const FeatureRows& given, int channels, int clouds, const MlpKind& kind,
+bool needs_copy(const FeatureRows& source, int channels, int clouds, const MlpKind& kind,
                 bool unrounded) {
   return channels > 0 &&
-         (given.values.type != (unrounded ? Type::float32 : kind.type) ||
+         (source.values.type != (unrounded ? Type::float32 : kind.type) ||
           (kind.tf32() && !unrounded) || channels * size_of(kind.type) % chunk_bytes != 0 ||
-          given.column_stride != 1 || given.row_stride != channels ||
-          (clouds > 1 && given.cloud_stride != i64{given.rows} * channels) ||
-          std::bit_cast<u64>(given.values.data) % chunk_bytes != 0);
+          source.column_stride != 1 || source.row_stride != channels ||
+          (clouds > 1 && source.cloud_stride != i64{source.rows} * channels) ||
+          std::bit_cast<u64>(source.values.data) % chunk_bytes != 0);
 }
 
 class Planner {
@@ -333,11 +333,11 @@ Prepared ops::GroupedMlpGradient::plan(const Limits& limits) const {
     planner.add_finish(Planner::norm_gradient, {shape.filters[layer], mlp_threads}, layer, parts);
     if (sized.pass.inputs.any()) {
       const i64 elements = wanted.query_start(shape, groups.all_points(), groups.all_queries());
-      const SumsFor sums =
-          add_scratch_sums(planner.call, {Type::float32, deterministic}, elements,
-                           (i64{groups.queries} * round_up(groups.cap, granule_rows) + unit_size) *
-                               (shape.relative ? 2 : 1),
-                           [&](const SumsFor& own) { planner.add_pass(sized, own); });
+      const SumsFor sums = add_scratch_sums(
+          planner.call, {Type::float32, deterministic}, elements,
+          (i64{groups.queries} * round_up(groups.cap, granule_rows) + unit_size) *
+              (shape.relative ? 2 : 1),
+          [&](const SumsFor& sums_of_pass) { planner.add_pass(sized, sums_of_pass); });
       const auto blocks = std::min<i64>(ceil_div<i64>(elements, 4 * mlp_threads), 1 << 16);
       planner.add_finish(Planner::input_gradients, {static_cast<int>(blocks), mlp_threads}, 0, 0,
                          sums);

@@ -24,15 +24,15 @@ std::ostream& operator<<(std::ostream& out, const Name& name) {
   return out << "argument " << name.number + 1 << " of " << name.function;
 }
 
-u64 number_bits(const Given& given, Type type, const Name& name) {
-  const auto* whole = std::get_if<std::int64_t>(&given);
+u64 number_bits(const Given& passed, Type type, const Name& name) {
+  const auto* whole = std::get_if<std::int64_t>(&passed);
   const bool floating = is_floating(public_type(type));
-  if (std::holds_alternative<TensorView>(given) || (whole == nullptr && !floating)) {
-    fail_type(name, " is a ", std::holds_alternative<double>(given) ? "float" : "tensor",
+  if (std::holds_alternative<TensorView>(passed) || (whole == nullptr && !floating)) {
+    fail_type(name, " is a ", std::holds_alternative<double>(passed) ? "float" : "tensor",
               "; it must be ", floating ? "a number" : "an integer");
   }
   if (floating) {
-    const double number = whole != nullptr ? static_cast<double>(*whole) : std::get<double>(given);
+    const double number = whole != nullptr ? static_cast<double>(*whole) : std::get<double>(passed);
     return type == Type::float64 ? std::bit_cast<u64>(number)
                                  : std::bit_cast<u32>(static_cast<float>(number));
   }
@@ -62,8 +62,8 @@ void check_operand(const TensorView& tensor, const Parameter& parameter, const N
   }
 }
 
-Argument tensor_argument(const Given& given, const Parameter& parameter, const Name& name) {
-  const auto* tensor = std::get_if<TensorView>(&given);
+Argument tensor_argument(const Given& passed, const Parameter& parameter, const Name& name) {
+  const auto* tensor = std::get_if<TensorView>(&passed);
   if (tensor == nullptr) fail_type(name, " is a number; it must be a tensor");
   if (tensor->dtype != public_type(parameter.type))
     fail_type(name, " is ", tensor->dtype, "; it must be ", public_type(parameter.type));
@@ -138,13 +138,13 @@ Prepared prepare_launch(const KernelCall& call, const std::string& function, con
   Prepared prepared{device_of(call, function), {}};
   std::array<Argument, max_arguments> values{};
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    const Given& given = call.arguments[i];
+    const Given& passed = call.arguments[i];
     if (parameters[i].kind == ParameterKind::number) {
-      values.at(i).bits = number_bits(given, parameters[i].type, {i, function});
+      values.at(i).bits = number_bits(passed, parameters[i].type, {i, function});
       continue;
     }
-    values.at(i) = tensor_argument(given, parameters[i], {i, function});
-    if (parameters[i].written != 0) prepared.outputs.push_back(std::get<TensorView>(given));
+    values.at(i) = tensor_argument(passed, parameters[i], {i, function});
+    if (parameters[i].written != 0) prepared.outputs.push_back(std::get<TensorView>(passed));
   }
   ops::check_size(std::ssize(prepared.outputs), "the number of tensors that are not const", 0,
                   max_outputs);

@@ -28,8 +28,8 @@ void ops::Knn::add_launches(Prepared& call, bool with_tree,
   const bool wide = problem.measures_all();
   const int queries = problem.params.queries.batch.rows;
   const TreeFor tree_for = with_tree && !wide ? tree_of(call, problem) : nullptr;
-  const auto params_for = [=, given = problem.params](const Buffers& buffers) {
-    NearestParams params = with_results(given, results_for(buffers));
+  const auto params_for = [=, unbound = problem.params](const Buffers& buffers) {
+    NearestParams params = with_results(unbound, results_for(buffers));
     if (tree_for) params.tree = tree_for(buffers);
     return params;
   };

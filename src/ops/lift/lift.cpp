@@ -53,12 +53,13 @@ ops::Lift::Lift(const Args<TensorView>& args) {
 }
 
 void ops::Lift::on_cpu(Buffers& buffers) const {
-  LiftParams own = params;
-  own.points = buffers.output(0);
+  LiftParams bound = params;
+  bound.points = buffers.output(0);
   with_any_stored(type, [&]<class Depth>(Depth) {
-    cpu::parallel_each(own.pixels / own.width, ceil_div(1 << 16, own.width), [own](int line) {
-      for (int u = 0; u < own.width; ++u) own.lift<Depth>(line, u);
-    });
+    cpu::parallel_each(bound.pixels / bound.width, ceil_div(1 << 16, bound.width),
+                       [bound](int line) {
+                         for (int u = 0; u < bound.width; ++u) bound.lift<Depth>(line, u);
+                       });
   });
 }
 
@@ -66,10 +67,10 @@ Prepared ops::Lift::plan(const Limits& /*limits*/) const {
   Prepared call = blank();
   call.launch({instantiate("lift/lift.cuh", type, "LiftParams", {{"lift_pixels", lift_threads}})},
               {ceil_div(params.pixels, lift_threads), lift_threads},
-              [given = params](const Buffers& buffers) {
-                LiftParams own = given;
-                own.points = buffers.output(0);
-                return own;
+              [unbound = params](const Buffers& buffers) {
+                LiftParams bound = unbound;
+                bound.points = buffers.output(0);
+                return bound;
               });
   return call;
 }

@@ -61,7 +61,7 @@ void ops::MaxPool2d::on_cpu(Buffers& /*buffers*/) const {
     if constexpr (!same<Out, int>) {
       cpu::parallel_each(
           i64{params.all_chunks()}, 1 << 12,
-          [own = params, shape = window](u32 number) { own.pool<Out>(shape, number); });
+          [bound = params, shape = window](u32 number) { bound.pool<Out>(shape, number); });
     }
   });
 }
@@ -71,7 +71,7 @@ Prepared ops::MaxPool2d::plan(const Limits& /*limits*/) const {
   call.launch(
       {instantiate("conv/max_pool.cuh", window, "MaxPoolParams", {{"max_pool", max_pool_threads}})},
       {static_cast<int>(ceil_div<u32>(params.all_chunks(), max_pool_threads)), max_pool_threads},
-      [own = params](const Buffers&) { return own; });
+      [bound = params](const Buffers&) { return bound; });
   return call;
 }
 

@@ -141,8 +141,8 @@ Prepared ops::CloudOffsets::plan(const Limits& limits) const {
   Prepared call = blank();
   const std::size_t summaries = call.reserve(1, sizeof(Summaries));
   const auto clouds = std::make_shared<int>();
-  const auto job_on = [=, given = job_](const Buffers& buffers) {
-    CloudNumbers job = given;
+  const auto job_on = [=, unbound = job_](const Buffers& buffers) {
+    CloudNumbers job = unbound;
     job.summaries = buffers.scratch<CloudNumbers::Summary>(summaries);
     job.clouds = *clouds;
     job.offsets = buffers.output<i64>(0);
@@ -187,8 +187,8 @@ void ops::SizeOffsets::on_cpu(Buffers& buffers) const {
 Prepared ops::SizeOffsets::plan(const Limits& /*limits*/) const {
   Prepared call = blank();
   call.launch({instantiate("packed/offsets.cuh", 32, "CloudSizes", {{"sum_sizes", 32}})},
-              {1, 32, 2}, [given = job_](const Buffers& buffers) {
-                CloudSizes job = given;
+              {1, 32, 2}, [unbound = job_](const Buffers& buffers) {
+                CloudSizes job = unbound;
                 job.offsets = buffers.output<i64>(0);
                 return job;
               });

@@ -98,9 +98,9 @@ class Convolution {
       const int tap = part / panels;
       const int first = part % panels * panel;
       const int count = std::min(panel, layer_.filters - first);
-      const Strided& given = params_.weight.rows;
-      const Strided by_channel{&params_.weight.template at<T>(0, tap, 0), given.column_stride,
-                               given.row_stride};
+      const Strided& weights = params_.weight.rows;
+      const Strided by_channel{&params_.weight.template at<T>(0, tap, 0), weights.column_stride,
+                               weights.row_stride};
       float* to = weights_of(tap, first);
       for (int c = 0; c < layer_.channels; ++c, to += panel) {
         widen_row<T>(to, by_channel, c, first, count);

@@ -132,17 +132,17 @@ Prepared ops::SparseConv::plan_as(const Tile& tile, const Limits& limits, bool p
           : InChunks{};
   call.launch(
       {module_of(config, limits)}, shape_of(config, rows, limits),
-      [=, schedule = schedule, mirrored = mirrored, given = params](const Buffers& buffers) {
+      [=, schedule = schedule, mirrored = mirrored, unbound = params](const Buffers& buffers) {
         return ScheduledConvParams{
             .weight_map =
                 tile.by_groups() ? cuda::encode(boxes_of(weight(buffers), config)) : TensorMap{},
             .schedule = schedule,
-            .inputs = static_cast<u32>(given.pairs.inputs),
+            .inputs = static_cast<u32>(unbound.pairs.inputs),
             .mirrored = mirrored,
             .features = features(buffers),
             .weight = weight(buffers),
             .residual = residual(buffers),
-            .bias = given.bias,
+            .bias = unbound.bias,
             .out = buffers.output(0)};
       });
   return call;
@@ -172,18 +172,18 @@ Prepared ops::SparseWeightGradient::plan(const Limits& limits) const {
   const std::size_t read = call.reserve(i64{layer.taps} * pairs.rows, sizeof(int));
   const std::size_t spans = call.reserve(layer.taps, sizeof(PartSpan));
   const std::size_t parts = call.reserve((shares + layer.taps) * part, sizeof(float));
-  const auto params_for = [=, given = params](const Buffers& buffers) {
-    WeightGradientParams own = given;
-    own.features.data = features(buffers);
-    own.of_output.data = of_output(buffers);
-    own.lists = {.counts = buffers.scratch<int>(counts),
-                 .sizes = buffers.scratch<int>(sizes),
-                 .outputs = buffers.scratch<int>(written),
-                 .inputs = buffers.scratch<int>(read)};
-    own.spans = buffers.scratch<PartSpan>(spans);
-    own.parts = buffers.scratch<float>(parts);
-    own.out = buffers.output(0);
-    return own;
+  const auto params_for = [=, unbound = params](const Buffers& buffers) {
+    WeightGradientParams bound = unbound;
+    bound.features.data = features(buffers);
+    bound.of_output.data = of_output(buffers);
+    bound.lists = {.counts = buffers.scratch<int>(counts),
+                   .sizes = buffers.scratch<int>(sizes),
+                   .outputs = buffers.scratch<int>(written),
+                   .inputs = buffers.scratch<int>(read)};
+    bound.spans = buffers.scratch<PartSpan>(spans);
+    bound.parts = buffers.scratch<float>(parts);
+    bound.out = buffers.output(0);
+    return bound;
   };
   const cuda::Module& lists =
       instantiate("sparse/list_pairs.cuh", element_threads, "WeightGradientParams",

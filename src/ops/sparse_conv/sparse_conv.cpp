@@ -93,9 +93,9 @@ ops::SparseConv::SparseConv(const Args<TensorView>& args) {
 }
 
 void ops::SparseConv::on_cpu(Buffers& buffers) const {
-  SparseConvParams own = params;
-  own.out = buffers.output(0);
-  cpu::sparse_conv(layer, own);
+  SparseConvParams bound = params;
+  bound.out = buffers.output(0);
+  cpu::sparse_conv(layer, bound);
 }
 
 ops::SparseWeightGradient::SparseWeightGradient(const Args<TensorView>& args) {
@@ -116,9 +116,9 @@ ops::SparseWeightGradient::SparseWeightGradient(const Args<TensorView>& args) {
 }
 
 void ops::SparseWeightGradient::on_cpu(Buffers& buffers) const {
-  WeightGradientParams own = params;
-  own.out = buffers.output(0);
-  cpu::sparse_weight_gradient(layer, own);
+  WeightGradientParams bound = params;
+  bound.out = buffers.output(0);
+  cpu::sparse_weight_gradient(layer, bound);
 }
 
 std::size_t sparse_conv_workspace_size(const SparseConvInputs& inputs, const SparseMap& map,

@@ -36,7 +36,7 @@ class Builder {
   std::size_t size = 0;
 
  private:
-  void* own(Device device, std::size_t bytes) {
+  void* allocate_owned(Device device, std::size_t bytes) {
     if (!device.is_cuda())
       return std::get<cpu::Block>(map.memory.emplace_back(cpu::take_block(bytes))).get();
     return std::get<DeviceBuffer>(map.memory.emplace_back(DeviceBuffer(device, bytes))).data();
@@ -47,7 +47,8 @@ class Builder {
     const std::size_t start = used_;
     if (!owns_) size = std::max(size, used_ += kernels::round_up<std::size_t>(bytes, 128));
     if (execution_ == nullptr) return &nowhere;
-    return owns_ ? own(device, bytes) : static_cast<char*>(execution_->workspace) + start;
+    return owns_ ? allocate_owned(device, bytes)
+                 : static_cast<char*>(execution_->workspace) + start;
   }
 
   std::vector<TensorView> run(Prepared call) {

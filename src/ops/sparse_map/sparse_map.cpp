@@ -200,11 +200,11 @@ Prepared ops::SitePairs::plan(const Limits& /*limits*/) const {
     return ClearParams{{cleared(buffers.scratch(slots), bins - slots, SiteTable::vacant),
                         cleared(buffers.scratch(bins), checked - bins, 0)}};
   });
-  const auto params_for = [=, given = pairs](const Buffers& buffers) {
-    const MapPairs job = with_memory(given, buffers.scratch<u32>(slots), buffers);
-    const auto side_of = [&](const MapSide& own, int number) {
+  const auto params_for = [=, unbound = pairs](const Buffers& buffers) {
+    const MapPairs job = with_memory(unbound, buffers.scratch<u32>(slots), buffers);
+    const auto side_of = [&](const MapSide& map_side, int number) {
       const i64 first = number * first_rows;
-      return MapParams::Side{.rows = own,
+      return MapParams::Side{.rows = map_side,
                              .checked = buffers.scratch<Pack<int, 4>>(checked) + first,
                              .shapes = buffers.scratch<u32>(shapes) + first,
                              .bins = buffers.scratch<int>(bins) + number * side_bins,

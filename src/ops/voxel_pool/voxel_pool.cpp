@@ -102,19 +102,20 @@ Prepared ops::VoxelPool::plan(const Limits& /*limits*/) const {
                                            {{"pool_voxels", voxel_threads},
                                             {"finish_voxels", voxel_threads},
                                             {"find_winners", voxel_threads}});
-  const auto counts_in = [spare = call.reserve(params.voxels, sizeof(int))](const Buffers& given) {
-    return given.output(1) != nullptr ? given.output<int>(1) : given.scratch<int>(spare);
+  const auto counts_in = [spare =
+                              call.reserve(params.voxels, sizeof(int))](const Buffers& buffers) {
+    return buffers.output(1) != nullptr ? buffers.output<int>(1) : buffers.scratch<int>(spare);
   };
   const auto add = [&](Kernel kernel, i64 rows, const SumsFor& sums_for) {
     const i64 blocks = std::min<i64>(ceil_div<i64>(rows * params.channels, voxel_threads), 1 << 16);
     call.launch({module, kernel}, {static_cast<int>(blocks), voxel_threads},
-                [=, given = params](const Buffers& buffers) {
-                  VoxelPoolParams own = given;
-                  own.counts = counts_in(buffers);
-                  own.winners = buffers.output<int>(2);
-                  own.scatter = sums_for(buffers);
-                  own.reporter = buffers.reporter;
-                  return own;
+                [=, unbound = params](const Buffers& buffers) {
+                  VoxelPoolParams bound = unbound;
+                  bound.counts = counts_in(buffers);
+                  bound.winners = buffers.output<int>(2);
+                  bound.scatter = sums_for(buffers);
+                  bound.reporter = buffers.reporter;
+                  return bound;
                 });
   };
   call.steps.emplace_back(

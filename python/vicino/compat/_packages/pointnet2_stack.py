@@ -35,8 +35,8 @@ def ball_query_wrapper(b: int, m: int, radius: float, nsample: int, *tensors: Te
 
 
 def rows_of(idx: Tensor, counts: Tensor, idx_counts: Tensor) -> Tensor:
-    offsets, own = from_counts(counts, idx_counts)
-    return idx + first_rows(offsets, own, len(idx))
+    offsets, query_offsets = from_counts(counts, idx_counts)
+    return idx + first_rows(offsets, query_offsets, len(idx))
 
 
 def grouped(features: Tensor, counts: Tensor, idx: Tensor, idx_counts: Tensor) -> Tensor:

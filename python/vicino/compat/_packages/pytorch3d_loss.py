@@ -26,14 +26,14 @@ def side_of(points: Any, lengths: Tensor | None, normals: Tensor | None) -> Side
     return Side(points, lengths, normals)
 
 
-def losses_of(own: Side, other: Side, norm: int, abs_cosine: bool) -> list[Tensor]:
+def losses_of(side: Side, other: Side, norm: int, abs_cosine: bool) -> list[Tensor]:
     """Each point's squared distance and, with normals, its angle's loss. The padding has 0."""
-    found = knn_points(own.points, other.points, own.lengths, other.lengths, norm)
+    found = knn_points(side.points, other.points, side.lengths, other.lengths, norm)
     losses = [found.dists[..., 0]]
-    if own.normals is not None and other.normals is not None:
+    if side.normals is not None and other.normals is not None:
         theirs = knn_gather(other.normals, found.idx, other.lengths)[:, :, 0]
-        cosine = torch.cosine_similarity(own.normals, theirs, dim=2, eps=1e-6)
-        exists = torch.arange(cosine.shape[1], device=cosine.device) < own.lengths[:, None]
+        cosine = torch.cosine_similarity(side.normals, theirs, dim=2, eps=1e-6)
+        exists = torch.arange(cosine.shape[1], device=cosine.device) < side.lengths[:, None]
         losses.append((1 - (cosine.abs() if abs_cosine else cosine)).where(exists, 0))
     return losses
 
@@ -78,7 +78,7 @@ def chamfer_distance(
             clouds = torch.cat(losses, 1).max(1).values
         else:
             sums = torch.stack([loss.sum(1) for loss in losses])
-            sizes = torch.stack([own.lengths for own, _ in directions]).clamp(min=1)
+            sizes = torch.stack([side.lengths for side, _ in directions]).clamp(min=1)
             clouds = (sums / sizes if point_reduction == "mean" else sums).sum(0)
         if batch_reduction != "mean":
             return clouds.sum() if batch_reduction else clouds

@@ -17,10 +17,10 @@ def start() -> None:
         finder = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(finder)
         finder.start(names.split(","))
-    own = sys.modules.pop(__name__)
+    this_module = sys.modules.pop(__name__)
     if importlib.util.find_spec(__name__):
         importlib.import_module(__name__)
-    sys.modules.setdefault(__name__, own)
+    sys.modules.setdefault(__name__, this_module)
 
 
 start()
