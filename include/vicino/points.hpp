@@ -188,6 +188,14 @@ std::size_t interpolate_workspace_size(const Points& points, const Clouds& queri
 void interpolate(const Points& points, const Clouds& queries, const TensorView& features,
                  const TensorView& out, const Execution& execution = {});
 
+std::size_t chamfer_workspace_size(const Clouds& points, const Clouds& queries);
+
+/// For each pair of clouds, the mean squared distance to the other cloud's nearest point, added
+/// over both directions, or NaN if either is empty. `out` is (B), or has no axes for one cloud. It
+/// is float32, or float64 if either cloud is. The batch must not be packed.
+void chamfer(const Clouds& points, const Clouds& queries, const TensorView& out,
+             const Execution& execution = {});
+
 /// A pinhole camera, in pixels.
 struct Intrinsics {
   double fx, fy, cx, cy;

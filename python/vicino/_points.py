@@ -1,11 +1,9 @@
 """The point operators."""
 
-import math
-import sys
 from typing import Any
 
 from vicino._index import PointIndex
-from vicino._watch import is_tensor, operators
+from vicino._watch import operators
 
 Tables = tuple[Any, ...]  # point_lengths, query_lengths, point_offsets, query_offsets
 
@@ -166,16 +164,10 @@ def chamfer(
     """
     if isinstance(points, PointIndex):
         raise TypeError("points is a PointIndex; chamfer searches both ways, so it needs arrays")
-
-    def mean(among: Any, of: Any, lengths: Any, own_lengths: Any) -> Any:
-        indices, squares = knn(among, of, 1, point_lengths=lengths, query_lengths=own_lengths)
-        where = sys.modules["torch" if is_tensor(squares) else "numpy"].where
-        found = indices[..., 0] >= 0
-        total, count = where(found, squares[..., 0], 0).sum(-1), found.sum(-1, dtype=squares.dtype)
-        return total / where(count > 0, count, math.nan)
-
-    lengths = point_lengths, query_lengths
-    return mean(points, queries, *lengths) + mean(queries, points, *lengths[::-1])
+    distances = operators(points, queries).chamfer(
+        points, queries, point_lengths=point_lengths, query_lengths=query_lengths
+    )
+    return distances[()]
 
 
 def normals(

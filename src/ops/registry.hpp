@@ -4,6 +4,7 @@
 
 #include "ops/ball_lists/ball_lists.hpp"
 #include "ops/ball_pool/ball_pool.hpp"
+#include "ops/chamfer/chamfer.hpp"
 #include "ops/conv2d/conv2d.hpp"
 #include "ops/farthest_points/farthest_points.hpp"
 #include "ops/gather/gather.hpp"
@@ -30,10 +31,11 @@ struct OperatorList {
   }
 };
 
-using Registry = OperatorList<BallPool, PoolGradient, BallQuery, RadiusSearch, Knn, Normals,
-                              FarthestPoints, Gather, GatherGradient, Interpolate, Lift, GroupedMlp,
-                              GroupedMlpGradient, Conv2d, ConvTranspose2d, MaxPool2d, Voxelize,
-                              VoxelPool, WindowSites, SitePairs, SparseConv, SparseWeightGradient,
-                              ToDense, CloudOffsets, SizeOffsets, FillBalls, BatchRows, BatchEdges>;
+using Registry =
+    OperatorList<BallPool, PoolGradient, BallQuery, RadiusSearch, Knn, Chamfer, Normals,
+                 FarthestPoints, Gather, GatherGradient, Interpolate, Lift, GroupedMlp,
+                 GroupedMlpGradient, Conv2d, ConvTranspose2d, MaxPool2d, Voxelize, VoxelPool,
+                 WindowSites, SitePairs, SparseConv, SparseWeightGradient, ToDense, CloudOffsets,
+                 SizeOffsets, FillBalls, BatchRows, BatchEdges>;
 
 }  // namespace vicino::ops

@@ -6,6 +6,7 @@
 #include "cuda/compiler.hpp"
 #include "ops/ball_lists/ball_lists.hpp"
 #include "ops/ball_pool/ball_pool.hpp"
+#include "ops/chamfer/chamfer.hpp"
 #include "ops/farthest_points/farthest_points.hpp"
 #include "ops/gather/gather.hpp"
 #include "ops/grouped_mlp/grouped_mlp.hpp"
@@ -89,6 +90,7 @@ TEST_P(Compile, PointKernels) {
   const bool with_tree = variant % 2 == 1;
   if (variant % 4 == 0) expect_compiles(ops::RadiusSearch({search, 1}).plan(limits));
   expect_compiles(ops::Knn({search, 3}).plan_as(with_tree));
+  if (variant % 4 == 1) expect_compiles(ops::Chamfer({points, points}).plan_as(with_tree));
   expect_compiles(ops::Lift({described({4, 4}, with_tree ? dtype : DType::uint16)}).plan(limits));
   const ops::FarthestPoints samples({{points}, 9});
   expect_compiles(samples.plan_as(limits, {with_tree ? -1 : 1000, variant % 4 == 2, 1}));

@@ -201,6 +201,8 @@ def test_chamfer(lattice):
     plain = to_b.mean(1) + to_a.mean(1)
     losses = plain, vicino.chamfer(a, b), 2 * pytorch3d_loss.chamfer_distance(a, b)[0]
     assert_close(losses[1], plain)
+    assert_close(vicino.chamfer(a.detach(), b.detach()), plain)
+    assert_close(vicino.chamfer(a.detach()[0], b.detach()[0]), plain[0])
     wanted, *found = ([loss.sum(), torch.autograd.grad(loss.sum(), [a, b])] for loss in losses)
     assert_close(found, [wanted] * 2)
 

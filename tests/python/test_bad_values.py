@@ -62,6 +62,7 @@ RIGHT = {
     "ball_query": calls(ALL, radius=0.2, max_neighbors=4),
     "radius_search": calls(ALL, radius=0.1),
     "knn": calls(ALL, k=2),
+    "chamfer": [padded(), padded(5000), padded(axes=5)],
     "normals": calls(ALL[:4], k=4),
     "farthest_points": calls(ALL, count=3),
     "interpolate": ALL,

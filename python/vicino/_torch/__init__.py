@@ -12,6 +12,7 @@ watched = Operators()
 vars(watched).update(vars(eager) | OPERATORS)
 for front in (
     points.ball_pool,
+    points.chamfer,
     points.interpolate,
     conv.conv2d,
     conv.conv_transpose2d,

@@ -141,6 +141,18 @@ def interpolate(points: Tensor, queries: Tensor, features: Tensor, tables: Any) 
     )
 
 
+def chamfer(points: Tensor, queries: Tensor, point_lengths: Any, query_lengths: Any) -> Tensor:
+    def mean(among: Tensor, of: Tensor, *lengths: Any) -> Tensor:
+        indices, squares = knn(among, of, k=1, tables=(*lengths, None, None))
+        found = indices[..., 0] >= 0
+        count = found.sum(-1, dtype=squares.dtype)
+        result: Tensor = squares[..., 0].where(found, 0).sum(-1) / count.where(count > 0, torch.nan)
+        return result
+
+    lengths = point_lengths, query_lengths
+    return mean(points, queries, *lengths) + mean(queries, points, *lengths[::-1])
+
+
 @lift.gradient(lambda arguments, results: arguments | results)
 def depth_gradient(kept: Named, gradients: Named, _needed: set[str]) -> Named:
     """A point is its ray times its depth."""
