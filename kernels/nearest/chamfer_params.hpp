@@ -5,7 +5,7 @@
 
 namespace vicino::kernels {
 
-inline constexpr int chamfer_threads = 512;
+inline constexpr int chamfer_threads = 1024;
 
 struct ChamferSum {
   double total;
@@ -32,9 +32,12 @@ struct ChamferSide {
   template <class Scalar>
   VICINO_INLINE ChamferSum sum(int cloud, int first, int step) const {
     ChamferSum sum{};
+#ifdef __CUDACC__
+#pragma unroll 8
+#endif
     for (i64 row = i64{cloud} * rows + first; row < i64{cloud + 1} * rows; row += step) {
       const double square = static_cast<const Scalar*>(squares)[row];
-      if (indices[row] >= 0) sum.add({square, 1});
+      sum.add(indices[row] >= 0 ? ChamferSum{square, 1} : ChamferSum{});
     }
     return sum;
   }
