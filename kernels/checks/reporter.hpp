@@ -1,5 +1,5 @@
-// How a kernel reports a value that the CPU would have refused. It stays in bounds, and writes one
-// word of mapped host memory, which the host reads at its next call. A right call never touches it.
+// How a kernel reports a value that the CPU would have refused. It stays in bounds, and writes a
+// report to mapped host memory, which the host reads at its next call. A valid call writes nothing.
 #pragma once
 
 #include "types.hpp"
@@ -39,14 +39,14 @@ struct Report {
 };
 
 struct Reporter {
-  // The first is for lengths and offsets. Bad ones can make right indices look wrong in the same
-  // kernel, so the host prefers it.
+  // Word 0 reports lengths and offsets, and word 1 all other values. The host prefers word 0,
+  // since bad offsets can make valid indices look wrong in the same kernel.
   static constexpr int word_count = 2;
 
   u64* words = nullptr;
   int operation = 0;
 
-  // An earlier operator's report stays. Of one kernel's, any may be the one that does.
+  // An earlier operator's report is kept. If several threads report at once, any one may win.
   VICINO_INLINE void report(BadValue what, i64 number) const {
     volatile u64* flags = words;
     const int slot = what <= BadValue::query_offsets ? 0 : 1;

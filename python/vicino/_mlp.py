@@ -102,8 +102,8 @@ def update_running_statistics(layers: Sequence[Layer], statistics: Tensor) -> No
             continue
         mean, variance = targets[number], targets[len(layers) + number]
         mean = mean if dense.bias is None else mean + dense.bias.detach()
-        running, new = norm.running_mean, norm.running_var
-        buffers, goals = [running, new], [mean.to(running.dtype), variance.to(new.dtype)]
+        buffers = [norm.running_mean, norm.running_var]
+        goals = [mean.to(norm.running_mean.dtype), variance.to(norm.running_var.dtype)]
         counters.append(norm.num_batches_tracked)
         if norm.momentum is None:
             for buffer, goal in zip(buffers, goals, strict=True):

@@ -24,8 +24,8 @@ struct Limits {
   int shared_bytes;  // a block
   int fma_rate;      // multiply-adds in one cycle of a multiprocessor
   int mma_rate;      // the same for float16 on tensor cores, through mma
-  const Tunings* tunings =
-      nullptr;  // of a real GPU; without them, planners take their own best guess
+  // Only a real GPU has tuning records. Without them, planners use their cost models.
+  const Tunings* tunings = nullptr;
   const Limits* recording_on = nullptr;  // for a bundle: those of the GPU that the program runs on
 
   bool has_async_copies() const { return arch >= 80; }

@@ -1,4 +1,4 @@
-// The host's side of checks/reporter.hpp: each GPU's word, and the errors that it becomes.
+// The host's side of checks/reporter.hpp: it turns each GPU's reports into errors.
 #pragma once
 
 #include "checks/reporter.hpp"

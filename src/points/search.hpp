@@ -62,8 +62,8 @@ struct Searched {
   View points;
   Maybe<View> point_lengths{}, point_offsets{};
   std::optional<PointIndex> index{};  // if the points are its snapshot
-  bool may_have_three_points =
-      false;  // for the adapters, which cannot refuse a graph of three nodes
+  // Turns off the check for a channels-first cloud. The adapters must take a graph of three nodes.
+  bool may_have_three_points = false;
   VICINO_FIELDS(Searched, points, point_lengths, point_offsets, index, may_have_three_points)
 };
 
