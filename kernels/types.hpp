@@ -34,12 +34,13 @@
 namespace vicino::kernels {
 
 using i8 = signed char;
+using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
 using i64 = long long;
 using u64 = unsigned long long;
 
-VICINO_ENUM(Type, float16, bfloat16, float32, float64, int32, int64, int8, uint16);
+VICINO_ENUM(Type, float16, bfloat16, float32, float64, int32, int64, int8, uint16, uint8, boolean);
 
 struct Float16 {
   u16 bits;
@@ -85,8 +86,8 @@ VICINO_INLINE constexpr auto constant() {
 
 // How an element is stored.
 template <Type type>
-using Stored =
-    typename Nth<static_cast<int>(type), Float16, BFloat16, float, double, int, i64, i8, u16>::type;
+using Stored = typename Nth<static_cast<int>(type), Float16, BFloat16, float, double, int, i64, i8,
+                            u16, u8, bool>::type;
 
 // The type that arithmetic on a stored element is done in.
 template <class T>
@@ -99,7 +100,7 @@ using Bits = Choose<sizeof(T) == 8, i64, Choose<sizeof(T) == 4, int, short>>;
 VICINO_INLINE constexpr int size_of(Type type) {
   if (type == Type::float64 || type == Type::int64) return 8;
   if (type == Type::float32 || type == Type::int32) return 4;
-  return type == Type::int8 ? 1 : 2;
+  return type == Type::int8 || type == Type::uint8 || type == Type::boolean ? 1 : 2;
 }
 
 template <class To, class From>

@@ -8,7 +8,18 @@
 
 namespace vicino {
 
-enum class DType { float16, bfloat16, float32, float64, int32, int64, int8, uint16 };
+enum class DType {
+  float16,
+  bfloat16,
+  float32,
+  float64,
+  int32,
+  int64,
+  int8,
+  uint16,
+  uint8,
+  boolean
+};
 
 /// The CPU, or one CUDA GPU.
 struct Device {
@@ -22,7 +33,7 @@ struct Device {
 
 /// Describes memory that someone else owns. Strides are in elements.
 struct TensorView {
-  static constexpr int max_rank = 4;
+  static constexpr int max_rank = 6;
 
   void* data = nullptr;
   DType dtype = DType::float32;

@@ -25,7 +25,7 @@ DType numpy_dtype(nb::handle dtype, const char* name) {
   const auto kind = nb::cast<char>(dtype.attr("kind"));
   const auto size = nb::cast<int>(dtype.attr("itemsize"));
   for (const DTypeInfo& info : dtypes) {
-    // NumPy's kinds are the initials of "float", "int" and "uint". It has no bfloat16 of its own.
+    // NumPy's kinds are the initials of "float", "int", "uint" and "bool". It has no bfloat16.
     if (info.dtype != DType::bfloat16 && info.name[0] == kind && size_of(info.dtype) == size)
       return info.dtype;
   }
@@ -111,8 +111,8 @@ void wrong_type(const char* name, nb::handle came, const std::string& needed) {
 
 void unknown_dtype(const char* name, const std::string& came) {
   fail_type(name, " is ", came,
-            "; Vicino reads float16, bfloat16 (in torch), float32, float64, int8, uint16, int32 "
-            "and int64");
+            "; Vicino reads float16, bfloat16 (in torch), float32, float64, bool, int8, uint8, "
+            "uint16, int32 and int64");
 }
 
 void too_many_axes(const char* name, std::size_t rank) {

@@ -26,8 +26,8 @@ TensorView::TensorView(const void* data, DType dtype, std::span<const std::int64
 }
 
 std::ostream& operator<<(std::ostream& out, DType dtype) {
-  constexpr std::array names{"float16", "bfloat16", "float32", "float64",
-                             "int32",   "int64",    "int8",    "uint16"};
+  constexpr std::array names{"float16", "bfloat16", "float32", "float64", "int32",
+                             "int64",   "int8",     "uint16",  "uint8",   "bool"};
   return out << names.at(static_cast<std::size_t>(dtype));
 }
 

@@ -46,6 +46,8 @@ decltype(auto) with_any_stored(kernels::Type type, Visit&& visit) {
     case kernels::Type::int64: return visit(kernels::i64{});
     case kernels::Type::int8: return visit(kernels::i8{});
     case kernels::Type::uint16: return visit(kernels::u16{});
+    case kernels::Type::uint8:
+    case kernels::Type::boolean: return visit(kernels::u8{});
     default: return with_stored(type, visit);
   }
 }

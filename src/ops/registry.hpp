@@ -13,6 +13,7 @@
 #include "ops/lift/lift.hpp"
 #include "ops/max_pool2d/max_pool2d.hpp"
 #include "ops/normals/normals.hpp"
+#include "ops/operator_list.hpp"
 #include "ops/packed/packed.hpp"
 #include "ops/sparse_conv/sparse_conv.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
@@ -21,15 +22,6 @@
 #include "ops/voxelize/voxelize.hpp"
 
 namespace vicino::ops {
-
-template <class... Ops>
-struct OperatorList {
-  // Calls `visit.template operator()<Op>()` for each.
-  template <class Visit>
-  static void for_each(Visit visit) {
-    (visit.template operator()<Ops>(), ...);
-  }
-};
 
 using Registry =
     OperatorList<BallPool, PoolGradient, BallQuery, RadiusSearch, Knn, Chamfer, Normals,

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <set>
 
+#include "compile.hpp"
 #include "conv_case.hpp"
-#include "cuda/compiler.hpp"
 #include "ops/ball_lists/ball_lists.hpp"
 #include "ops/ball_pool/ball_pool.hpp"
 #include "ops/chamfer/chamfer.hpp"
@@ -24,38 +24,6 @@
 
 namespace vicino::test {
 namespace {
-
-using Instance = std::tuple<int, DType>;
-
-class Compile : public testing::TestWithParam<Instance> {
- protected:
-  void SetUp() override {
-    if (!std::ranges::binary_search(cuda::compiler_info().archs, std::get<0>(GetParam()))) {
-      GTEST_SKIP() << "this NVRTC does not know the architecture";
-    }
-  }
-
-  static void expect_compiles(const cuda::Program& program) {
-    const std::string cubin = cuda::compile(program, {std::get<0>(GetParam()), false});
-    EXPECT_TRUE(cubin.starts_with("\177ELF"));
-    // Such a symbol is a template's argument that the kernel reads at run time; see `constant`.
-    EXPECT_EQ(cubin.find("_ZTAX"), std::string::npos) << program.source;
-    for (const std::string& kernel : program.kernels) {
-      EXPECT_NE(cubin.find(kernel), std::string::npos);
-    }
-  }
-
-  // Each of its programs that this test has not met yet.
-  void expect_compiles(const Prepared& call) {
-    for (const Launch* launch : call.launches()) {
-      if (seen_.insert(&launch->kernel.module).second)
-        expect_compiles(launch->kernel.module.program);
-    }
-  }
-
- private:
-  std::set<const cuda::Module*> seen_;
-};
 
 TEST_P(Compile, PointKernels) {
   const auto [arch, dtype] = GetParam();

@@ -12,7 +12,8 @@ KERNELS = HERE.parents[1] / "kernels"
 
 CASES = [
     tuple(line.split())
-    for line in (HERE / "cases.txt").read_text().splitlines()
+    for listing in sorted((HERE / "cases").iterdir())
+    for line in listing.read_text().splitlines()
     if line and not line.startswith("#")
 ]
 
