@@ -23,8 +23,9 @@ from vicino._points import (
     normals,
     radius_search,
 )
+from vicino._sparse_map import SparseMap
 from vicino._synchronize import synchronize
-from vicino._voxels import SparseMap, sparse_conv, tune_sparse_conv, voxel_pool, voxelize
+from vicino._voxels import sparse_conv, tune_sparse_conv, voxel_pool, voxelize
 from vicino._with_torch import register_with_torch
 
 __all__ = [

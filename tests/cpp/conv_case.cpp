@@ -146,7 +146,8 @@ ConvProblem ConvCase::problem_on(Device device) {
 
 // Each input adds its products to the outputs under its window.
 std::vector<double> ConvCase::transposed_by_definition(const TensorView& out) const {
-  const auto [images, filters, height, width] = out.shape;
+  const auto [images, filters, height, width] =
+      std::to_array({out.shape[0], out.shape[1], out.shape[2], out.shape[3]});
   const ConvOptions& options = spec_.options;
   const std::int64_t own_filters = filters / options.groups;
   std::vector<double> sums(element_count(out));

@@ -78,7 +78,7 @@ Packing packing_for(const ConvProblem& problem, const Operands& args) {
                       stride % layer.chunk_channels() == 0 &&
                       has_pixels_every(params.x, sizes_of(args.x), stride);
   const bool weight_fits =
-      !layer.transposed && has_pixels_every(params.weight, args.weight.shape, layer.channels);
+      !layer.transposed && has_pixels_every(params.weight, sizes_of(args.weight), layer.channels);
   return {!whole_chunks || !x_fits, !whole_chunks || !weight_fits};
 }
 
@@ -132,7 +132,7 @@ void check_operands(const Operands& args, bool transposed) {
                "; it must be (N, C, H, W) or (C, H, W), with C, H and ", "W from 1 to ", max_size);
   }
   const char* form = transposed ? "(C, F / groups, KH, KW)" : "(F, C / groups, KH, KW)";
-  if (weight.rank != 4 || !std::ranges::all_of(weight.shape, in_range) ||
+  if (weight.rank != 4 || !std::ranges::all_of(sizes_of(weight), in_range) ||
       1.0 * weight.shape[transposed ? 0 : 1] * weight.shape[2] * weight.shape[3] > max_size) {
     fail_value("weight has shape ", shape_of(weight), "; it must be ", form, ", with ",
                "F and the size of a filter from 1 to ", max_size);
@@ -186,7 +186,7 @@ ConvProblem problem_for(Layer layer, const Operands& args, const TensorView& out
                         std::array<std::int64_t, 2> before) {
   const auto narrow = [](std::int64_t size) { return static_cast<int>(size); };
   const Sizes in = sizes_of(args.x);
-  const Sizes weight = args.weight.shape;
+  const Sizes weight = sizes_of(args.weight);
   layer.type = kernel_type(args.x.dtype);
   layer.groups = narrow(args.groups);
   layer.channels = narrow(in[1] / args.groups);

@@ -14,7 +14,7 @@ template <class View>
 struct Windowed {
   View sites;
   Cells kernel{}, stride{1, 1, 1}, padding{}, dilation{1, 1, 1};
-  Maybe<Cells> shape{};  // of the input
+  Maybe<std::array<SizeOf<View>, 3>> shape{};  // of the input
   VICINO_FIELDS(Windowed, sites, kernel, stride, padding, dilation, shape)
 };
 

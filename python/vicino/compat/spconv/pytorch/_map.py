@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from vicino._sparse_map import SparseMap
 from vicino._torch.operator import needs_gradient
-from vicino._voxels import SparseMap
 from vicino._watch import may_wait, operators
 
 
