@@ -94,7 +94,7 @@ ConvCase::ConvCase(const ConvSpec& spec)
       inputs_on(Device::cpu()), spec.options);
   if (spec.bias) bias_.emplace(out.dtype, std::vector{out.shape[1]});
   if (spec.residual) {
-    residual_.emplace(out.dtype, std::vector(out.shape.begin(), out.shape.end()),
+    residual_.emplace(out.dtype, std::vector(out.shape.begin(), out.shape.begin() + out.rank),
                       spec.residual_layout);
   }
 
@@ -121,7 +121,7 @@ ConvInputs ConvCase::inputs_on(Device device) {
 
 void ConvCase::bind_poison(Operator& call) {
   const TensorView out = call.outputs[0];
-  output_.emplace(out.dtype, std::vector(out.shape.begin(), out.shape.end()),
+  output_.emplace(out.dtype, std::vector(out.shape.begin(), out.shape.begin() + out.rank),
                   is_contiguous(out) ? Layout::dense : Layout::channels_last);
   ops::bind_image(call, output_->on(call.device));
 }
