@@ -36,15 +36,17 @@ struct ConvOptions {
 };
 
 enum class ConvLoop {
-  automatic,  ///< mma if the GPU has tensor cores for the type, otherwise fma
-  direct,     ///< no tiles, for thin layers; the tile's numbers are 0
-  fma,        ///< tiles on FMA or dp4a instructions
-  mma,        ///< tiles on tensor cores
-  stem,       ///< tensor cores on a patch of an input of up to 8 channels
-  im2col,     ///< Hopper: wgmma, with TMA loading each tap
-  halo,       ///< Hopper: wgmma, with TMA loading a patch once for all taps
-  depthwise,  ///< windows in registers; block_m is a thread's pixels
-  grouped     ///< tensor cores on a patch of many narrow groups
+  automatic,    ///< mma if the GPU has tensor cores for the type, otherwise fma
+  direct,       ///< no tiles, for thin layers; the tile's numbers are 0
+  fma,          ///< tiles on FMA or dp4a instructions
+  mma,          ///< tiles on tensor cores
+  stem,         ///< tensor cores on a patch of an input of up to 8 channels
+  im2col,       ///< Hopper: wgmma, with TMA loading each tap
+  halo,         ///< Hopper: wgmma, with TMA loading a patch once for all taps
+  few_pixels,   ///< a 1x1 layer on a few pixels, whose warps split the channels
+  few_filters,  ///< tensor cores on a patch of one group, which has up to 8 filters
+  depthwise,    ///< windows in registers; block_m is a thread's pixels
+  grouped       ///< tensor cores on a patch of many narrow groups
 };
 
 /// How a GPU computes a convolution. It is either right on every element or refused.

@@ -12,9 +12,9 @@ class ElementEpilogue {
 
  public:
   VICINO_DEVICE ElementEpilogue(const HopperParams& params, int /*group*/, int first_filter)
-      : params_(params.conv), filter_(first_filter + HopperSums<config>::row(0)) {
-    load_bias<config>(bias_, params_, first_filter);
-  }
+      : params_(params.conv),
+        filter_(first_filter + HopperSums<config>::row(0)),
+        terms_(load_terms<config>(params_, first_filter)) {}
 
   VICINO_DEVICE void prepare(const Pixel&) const {}
   VICINO_DEVICE void drain() const {}
@@ -39,9 +39,8 @@ class ElementEpilogue {
       for (int i = 0; i < 2 * at_once && first + i / 2 < rows; ++i) {
         const int half = i % 2;
         const auto finished = [&](int pixel) {
-          return finish_sum<config.layer.finish>(sums.fragments[0][first + i / 2][2 * half + pixel],
-                                                 bias_[half],
-                                                 widen(residuals[i / 2][2 * half + pixel]));
+          return terms_.finished(half, sums.fragments[0][first + i / 2][2 * half + pixel],
+                                 residuals[i / 2][2 * half + pixel]);
         };
         store_pair(windows[i / 2], half, narrow_pair<T>(finished(0), finished(1)));
       }
@@ -71,7 +70,7 @@ class ElementEpilogue {
 
   const ConvParams& params_;
   int filter_;
-  float bias_[2] = {};
+  HopperTerms<config> terms_;
 };
 
 }  // namespace vicino::kernels

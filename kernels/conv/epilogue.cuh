@@ -1,4 +1,4 @@
-// out = activation(sum + bias + residual), rounded once.
+// out = activation(sum * scale + bias + residual), rounded once.
 #pragma once
 
 #include "conv/params.hpp"
@@ -21,10 +21,14 @@ class Epilogue {
   // `filter` counts from the group's first, and is a multiple of `count`.
   VICINO_DEVICE Epilogue(const ConvParams& params, int group, int filter)
       : params_(params), channel_(group * span + filter), filters_left_(span - filter) {
-    VICINO_UNROLL
-    for (int i = 0; i < count; ++i) {
-      if (layer.finish.bias && exists(i))
-        bias_.at[i] = widen(params.bias.at<Out>({}, constant<layer>().channel_of(channel_ + i)));
+    const auto channel = [&](int i) { return constant<layer>().channel_of(channel_ + i); };
+    if constexpr (span % count == 0 && layer.out_channels() % count == 0) {
+      if (exists(0)) terms_.load_run(params.filter_terms(), channel(0));
+    } else {
+      VICINO_UNROLL
+      for (int i = 0; i < count; ++i) {
+        if (exists(i)) terms_.load(i, params.filter_terms(), channel(i));
+      }
     }
   }
 
@@ -80,13 +84,13 @@ class Epilogue {
   VICINO_DEVICE bool exists(int i) const { return (span % count == 0 ? 0 : i) < filters_left_; }
 
   VICINO_DEVICE auto finish(const Sums& sums, int i, Out residual) const {
-    return finish_sum<layer.finish>(sums.at[i], bias_.at[i], widen(residual));
+    return terms_.finished(i, sums.at[i], residual);
   }
 
   const ConvParams& params_;
   int channel_;
   int filters_left_;
-  Sums bias_{};
+  FilterTerms<layer.finish, Out, count> terms_;
 };
 
 }  // namespace vicino::kernels

@@ -128,8 +128,9 @@ VICINO_DEVICE void grouped_conv(const ConvParams& params) {
   if constexpr (rounds_first) {
     sums.apply([&](int, int column, float sum) {
       const int filter = min(first + column, config.layer.all_filters() - 1);
-      const float bias = config.layer.finish.bias ? widen(params.bias.at<T>({}, filter)) : 0;
-      return finish_sum<config.layer.finish>(sum, bias, 0.0F);
+      FilterTerms<config.layer.finish, T, 1> terms;
+      terms.load(0, params.filter_terms(), filter);
+      return terms.finished(0, sum);
     });
   }
   sums.template for_each_run<Choose<rounds_first, T, float>>([&](int column) {

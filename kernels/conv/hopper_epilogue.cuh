@@ -16,9 +16,8 @@ class HopperEpilogue {
       : params_(params),
         group_(group),
         first_filter_(first_filter),
-        patch_(dynamic_shared() + config.outputs_at() + group * config.output_room()) {
-    load_bias<config>(bias_, params.conv, first_filter);
-  }
+        patch_(dynamic_shared() + config.outputs_at() + group * config.output_room()),
+        terms_(load_terms<config>(params.conv, first_filter)) {}
 
   // Call while the tile is being computed. The residual lands where the output will be.
   VICINO_DEVICE void prepare(const Pixel& origin) const {
@@ -59,8 +58,8 @@ class HopperEpilogue {
       for (int m = 0; m < (pixel + 8 < config.pixels() ? 4 : 2); ++m) {
         const auto added = bit_cast<Pack<T, 2>>(residual[m]);
         const float* pair = &sums.fragments[0][pixel / 8 + m / 2][m % 2 * 2];
-        pairs[m] = narrow_pair<T>(finish(pair[0], m % 2, added.at[0]),
-                                  finish(pair[1], m % 2, added.at[1]));
+        pairs[m] = narrow_pair<T>(terms_.finished(m % 2, pair[0], added.at[0]),
+                                  terms_.finished(m % 2, pair[1], added.at[1]));
       }
       store_transposed(mine + pixel * config.row_bytes, pairs);
     }
@@ -111,16 +110,12 @@ class HopperEpilogue {
     return {first_filter_, origin.x, origin.y, origin.image};
   }
 
-  VICINO_DEVICE float finish(float sum, int half, T residual) const {
-    return finish_sum<config.layer.finish>(sum, bias_[half], widen(residual));
-  }
-
   const HopperParams& params_;
   int group_;
   int first_filter_;
   u32 patch_;
   u32 parity_ = 0;
-  float bias_[2] = {};
+  HopperTerms<config> terms_;
 };
 
 }  // namespace vicino::kernels

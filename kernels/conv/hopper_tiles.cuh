@@ -10,16 +10,20 @@ namespace vicino::kernels {
 template <HopperConv config>
 using HopperSums = Sums<config.tile(), false>;
 
-// Loads the bias of this thread's two filters.
 template <HopperConv config>
-VICINO_DEVICE void load_bias(float (&bias)[2], const ConvParams& params, int first_filter) {
+using HopperTerms = FilterTerms<config.layer.finish, Stored<config.layer.type>, 2>;
+
+// Of this thread's two filters.
+template <HopperConv config>
+VICINO_DEVICE HopperTerms<config> load_terms(const ConvParams& params, int first_filter) {
+  HopperTerms<config> terms;
   VICINO_UNROLL
   for (int half = 0; half < 2; ++half) {
     const int filter = first_filter + HopperSums<config>::row(half);
-    if (!config.layer.finish.bias || filter >= config.layer.filters) continue;
-    const int channel = constant<config>().layer.channel_of(filter);
-    bias[half] = widen(params.bias.at<Stored<config.layer.type>>({}, channel));
+    if (filter < config.layer.filters)
+      terms.load(half, params.filter_terms(), constant<config>().layer.channel_of(filter));
   }
+  return terms;
 }
 
 template <HopperConv config>

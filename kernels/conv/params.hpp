@@ -4,6 +4,7 @@
 // filter's taps and, within a tap, over the group's channels, padded to whole chunks.
 #pragma once
 
+#include "sparse/matrix.hpp"
 #include "tile/epilogue.hpp"
 #include "tile/tile.hpp"
 #include "tile/window.hpp"
@@ -102,7 +103,11 @@ struct Layer {
 
 struct ConvParams {
   Extent extent;
-  Image x, weight, bias, residual, out;  // the bias has only a channel stride
+  Image x, weight, bias, residual, out;  // the bias is one pixel; an affine is one in two images
+
+  VICINO_INLINE Strided filter_terms() const {
+    return {bias.data, bias.strides.image, bias.strides.channel};
+  }
 };
 
 // Each kernel of verify.cuh reads only some of these fields.

@@ -25,7 +25,12 @@ VICINO_INLINE Sum plain_sum(const Layer& layer, const ConvParams& params, const 
       }
     }
   }
-  if (layer.finish.bias) sum += widen(params.bias.at<Out>({}, layer.channel_of(filter)));
+  const int channel = layer.channel_of(filter);
+  if (layer.finish.affine) {
+    const Strided affine = params.filter_terms();
+    sum = sum * affine.at<float>(0, channel) + affine.at<float>(1, channel);
+  }
+  if (layer.finish.bias) sum += widen(params.bias.at<Out>({}, channel));
   if (layer.finish.residual) sum += widen(layer.result<Out>(params.residual, out, filter));
   return sum;
 }

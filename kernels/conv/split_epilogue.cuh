@@ -29,7 +29,7 @@ class SplitEpilogue {
       windows_[i / 2][i % 2] =
           constant<config>().window(params.extent, origin, row, lane_id() % 4 * 2 + i % 2);
     }
-    load_bias<config>(bias_, params, first_filter);
+    terms_ = load_terms<config>(params, first_filter);
     if constexpr (config.layer.finish.residual)
       for_each_output(params.residual,
                       [&](int turn, int i, T added) { residual_[turn][i] = added; });
@@ -61,8 +61,7 @@ class SplitEpilogue {
       }
     }
     for_each_output(params_.out, [&](int turn, int i, T& out) {
-      out = narrow<T>(finish_sum<config.layer.finish>(totals[turn].at[i], bias_[i / 2],
-                                                      widen(residual_[turn][i])));
+      out = narrow<T>(terms_.finished(i / 2, totals[turn].at[i], residual_[turn][i]));
     });
   }
 
@@ -91,7 +90,7 @@ class SplitEpilogue {
   const ConvParams& params_;
   int filter_;
   Pixel windows_[turns][2];
-  float bias_[2] = {};
+  HopperTerms<config> terms_;
   T residual_[turns][4] = {};
 };
 

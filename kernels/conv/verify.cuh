@@ -43,8 +43,7 @@ VICINO_DEVICE void plain_conv(const VerifyParams& params) {
     const Pixel at = Pixel::numbered(pixel, extent.out_height, extent.out_width);
     const auto sum = plain_sum<Widened<Out>, Stored<layer.type>, Out>(constant<layer>(),
                                                                       params.conv, at, filter);
-    params.conv.out.at<Out>(at, filter) =
-        narrow<Out>(activate(layer.finish.activation, sum, layer.finish.slope));
+    params.conv.out.at<Out>(at, filter) = narrow<Out>(activate_for<layer.finish, Out>(sum));
   });
 }
 

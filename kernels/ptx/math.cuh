@@ -43,6 +43,16 @@ VICINO_DEVICE float multiply_add(float a, float b, float sum) { return fmaf(a, b
 VICINO_DEVICE int multiply_add(u32 a, u32 b, int sum) { return dp4a(a, b, sum); }
 VICINO_DEVICE int multiply_add(int a, int b, int sum) { return a * b + sum; }
 
+// One instruction, within two units in the last place. A subnormal result is zero.
+VICINO_DEVICE float power_of_two(float value) {
+#ifdef __CUDACC_VER_MAJOR__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+#else
+  return __builtin_exp2f(value);
+#endif
+}
+
 // Of a normal number. For a float it is one instruction, and within one unit in the last place.
 template <class T>
 VICINO_DEVICE T reciprocal(T value) {

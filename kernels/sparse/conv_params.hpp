@@ -71,7 +71,7 @@ struct SparseConvParams {
   Pairs pairs;
   Strided features;
   TapRows weight;
-  Strided bias;  // one row
+  Strided bias;  // one row, or an affine's two
   Strided residual;
   void* out;
 };

@@ -16,9 +16,13 @@ class RowEpilogue {
  public:
   VICINO_DEVICE RowEpilogue(const ScheduledConvParams& params, int first)
       : params_(params), first_(first) {
-    VICINO_UNROLL
-    for (int i = 0; i < count; ++i) {
-      if (layer.finish.bias && exists(i)) bias_[i] = widen(params.bias.at<T>(0, first + i));
+    if constexpr (whole) {
+      if (exists(0)) terms_.load_run(params.bias, first);
+    } else {
+      VICINO_UNROLL
+      for (int i = 0; i < count; ++i) {
+        if (exists(i)) terms_.load(i, params.bias, first + i);
+      }
     }
   }
 
@@ -31,7 +35,7 @@ class RowEpilogue {
         static_cast<const T*>(params_.residual) + i64{row} * residual_stride + first_;
     T* out = static_cast<T*>(params_.out) + i64{row} * layer.filters + first_;
     const auto finish = [&](int i, T residual) {
-      return padding ? 0 : finish_sum<layer.finish>(sums.at[i], bias_[i], widen(residual));
+      return padding ? 0 : terms_.finished(i, sums.at[i], residual);
     };
     if constexpr (whole) {
       Pack<T, count> residual{};
@@ -57,7 +61,7 @@ class RowEpilogue {
 
   const ScheduledConvParams& params_;
   int first_;
-  float bias_[count] = {};
+  FilterTerms<layer.finish, T, count> terms_;
 };
 
 inline constexpr int no_entry = 0x7fffffff;

@@ -163,7 +163,7 @@ class HopperSparseConv {
       const RowEpilogue<layer, 8> epilogue(params_, first_filter + 8 * j + lane_id() % 4 * 8);
       VICINO_UNROLL
       for (int i = 0; i < 2 * Part::down; ++i) {
-        if constexpr (layer.finish.bias || layer.finish.residual ||
+        if constexpr (layer.finish.bias || layer.finish.affine || layer.finish.residual ||
                       layer.finish.activation > Nonlinearity::relu) {
           epilogue.store(entries[i],
                          bit_cast<Pack<float, 8>>(sums.template pairs<float, true>(i, j)));

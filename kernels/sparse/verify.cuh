@@ -25,10 +25,11 @@ VICINO_DEVICE void plain_sparse_conv(const SparseConvParams& params) {
                widen(params.weight.at<T>(filter, tap, channel));
       }
     }
-    const float bias = layer.finish.bias ? widen(params.bias.at<T>(0, filter)) : 0;
-    const float residual = layer.finish.residual ? widen(params.residual.at<T>(row, filter)) : 0;
+    FilterTerms<layer.finish, T, 1> terms;
+    terms.load(0, params.bias, filter);
+    const T residual = layer.finish.residual ? params.residual.at<T>(row, filter) : T{};
     static_cast<T*>(params.out)[i] =
-        narrow<T>(params.pairs.is_padding(row) ? 0 : finish_sum<layer.finish>(sum, bias, residual));
+        narrow<T>(params.pairs.is_padding(row) ? 0 : terms.finished(0, sum, residual));
   });
 }
 

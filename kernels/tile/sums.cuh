@@ -28,6 +28,13 @@ VICINO_DEVICE void transpose_among_four(T (&values)[4]) {
   }
 }
 
+// Over each four lanes, which hold one row of a fragment. All four get the result.
+template <class T>
+VICINO_DEVICE T sum_among_four(T value) {
+  value += from_partner(value, 1);
+  return value + from_partner(value, 2);
+}
+
 // A fragment is 16 x 8 accumulators, of which a lane holds two adjacent ones in each of two rows.
 // With `interleaved`, the rows of B were loaded in the order of Tile::column_of.
 template <Tile shape, bool interleaved = true>

@@ -22,8 +22,8 @@ VICINO_DEVICE void store(const Tensor<T, 2>& out, int top, int left, Accumulator
   static_assert(same<Value, float> || activation <= Nonlinearity::relu, "integers have only ReLU");
   sums.apply([&](int row, int column, Value sum) {
     constexpr Finish finish{activation, !same<Bias, Absent>, !same<Residual, Absent>};
-    return finish_sum<finish, Value>(sum, bias.get(left + column),
-                                     residual.get(top + row, left + column));
+    return finish_sum<finish, T>(sum, bias.get(left + column),
+                                 residual.get(top + row, left + column));
   });
 
   using Run = Pack<T, 8>;

@@ -59,7 +59,9 @@ class Reader {
     if (!value.is_none()) to = nb::cast<cpu::KeptWeights*>(value);
   }
 
-  // These three are hidden: Python never passes them.
+  // These four are hidden: Python never passes them.
+  template <class View>
+  static void read(nb::handle /*none*/, ops::EngineOnly<View>& /*to*/) {}
   void read(nb::handle /*none*/, std::optional<PointIndex>& to);
   void read(nb::handle /*none*/, ops::Deterministic& to) const {
     if (first.kind == Array::Kind::torch) to.ask = torch::wants_determinism;

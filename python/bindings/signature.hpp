@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "configs.hpp"
+#include "ops/engine_only.hpp"
 #include "traced.hpp"
 
 namespace vicino::python {
@@ -86,6 +87,9 @@ class Signature {
   static void describe(Parameter& to, const ops::Into<Traced>&) { eager_only(to); }
   static void describe(Parameter& to, cpu::KeptWeights*) { eager_only(to); }
   static void describe(Parameter& to, const std::optional<PointIndex>&) {
+    to.kind = Parameter::Kind::hidden;
+  }
+  static void describe(Parameter& to, const ops::EngineOnly<Traced>&) {
     to.kind = Parameter::Kind::hidden;
   }
   template <class Kind>

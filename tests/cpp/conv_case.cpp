@@ -52,6 +52,7 @@ ConvSpec random_spec(int seed) {
   spec.weight_layout = any_layout();
   spec.residual_layout = any_layout();
   spec.integers = false;
+  spec.affine = spec.dtype != DType::int8 && seed % 3 != 2;
   return spec;
 }
 
@@ -92,7 +93,11 @@ ConvCase::ConvCase(const ConvSpec& spec)
               spec.weight_layout) {
   const TensorView out = (spec.transposed ? conv_transpose2d_output : conv2d_output)(
       inputs_on(Device::cpu()), spec.options);
-  if (spec.bias) bias_.emplace(out.dtype, std::vector{out.shape[1]});
+  if (spec.bias && spec.affine) {
+    affine_.emplace(DType::float32, std::vector<std::int64_t>{2, (out.shape[1] + 3) / 4 * 4});
+  } else if (spec.bias) {
+    bias_.emplace(out.dtype, std::vector{out.shape[1]});
+  }
   if (spec.residual) {
     residual_.emplace(out.dtype, std::vector(out.shape.begin(), out.shape.begin() + out.rank),
                       spec.residual_layout);
@@ -109,6 +114,7 @@ ConvCase::ConvCase(const ConvSpec& spec)
   fill(x_, 1);
   fill(weight_, 3 / std::sqrt(1.0 * weight_.size() / spec.filters));  // so that sums are about 1
   if (bias_) fill(*bias_, 1);
+  if (affine_) fill(*affine_, 1);
   if (residual_) fill(*residual_, 1);
 }
 
@@ -119,6 +125,13 @@ ConvInputs ConvCase::inputs_on(Device device) {
   return inputs;
 }
 
+ops::EngineOnly<TensorView> ConvCase::affine_on(Device device) {
+  if (!affine_) return {};
+  TensorView affine = affine_->on(device);
+  affine.shape[1] = spec_.filters;
+  return {affine};
+}
+
 void ConvCase::bind_poison(Operator& call) {
   const TensorView out = call.outputs[0];
   output_.emplace(out.dtype, std::vector(out.shape.begin(), out.shape.begin() + out.rank),
@@ -127,13 +140,17 @@ void ConvCase::bind_poison(Operator& call) {
 }
 
 ops::Conv2d ConvCase::on(Device device) {
-  ops::Conv2d call(ops::conv_of(inputs_on(device), spec_.options));
+  auto args = ops::conv_of(inputs_on(device), spec_.options);
+  args.layer.affine = affine_on(device);
+  ops::Conv2d call(args);
   bind_poison(call);
   return call;
 }
 
 ops::ConvTranspose2d ConvCase::transposed_on(Device device) {
-  ops::ConvTranspose2d call(ops::conv_transpose_of(inputs_on(device), spec_.options));
+  auto args = ops::conv_transpose_of(inputs_on(device), spec_.options);
+  args.layer.affine = affine_on(device);
+  ops::ConvTranspose2d call(args);
   bind_poison(call);
   return call;
 }
@@ -168,8 +185,10 @@ std::vector<double> ConvCase::transposed_by_definition(const TensorView& out) co
     }
   }
   for (std::int64_t i = 0; i < std::ssize(sums); ++i) {
-    sums[i] += (bias_ ? bias_->get(i / width / height % filters) : 0) +
-               (residual_ ? residual_->get(i) : 0);
+    const std::int64_t filter = i / width / height % filters;
+    if (affine_)
+      sums[i] = sums[i] * affine_->get(filter) + affine_->get(affine_->size() / 2 + filter);
+    sums[i] += (bias_ ? bias_->get(filter) : 0) + (residual_ ? residual_->get(i) : 0);
     if (options.activation == Activation::relu) sums[i] = std::max(sums[i], 0.0);
   }
   return sums;

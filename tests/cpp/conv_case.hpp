@@ -19,6 +19,7 @@ struct ConvSpec {
   Tensor::Layout residual_layout = Tensor::Layout::channels_last;
   bool integers = true;  // inputs of -1, 0 and 1, for which results must be exact
   bool transposed = false;
+  bool affine = false;  // the bias becomes the shifts of one
 };
 
 ConvSpec random_spec(int seed);
@@ -38,6 +39,7 @@ class ConvCase {
 
  private:
   ConvInputs inputs_on(Device device);
+  ops::EngineOnly<TensorView> affine_on(Device device);
   void bind_poison(Operator& call);
   std::vector<double> transposed_by_definition(const TensorView& out) const;
 
@@ -45,6 +47,7 @@ class ConvCase {
   Tensor x_;
   Tensor weight_;
   std::optional<Tensor> bias_;
+  std::optional<Tensor> affine_;  // in rows that are padded to 16 bytes
   std::optional<Tensor> residual_;
   std::optional<Tensor> output_;
   std::vector<double> expected_;

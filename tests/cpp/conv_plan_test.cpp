@@ -49,6 +49,8 @@ TEST(ConvPlan, EachRefusalHasItsReason) {
   EXPECT_TRUE(
       is_refused({8, 16, 1, 1, 128, ConvLoop::depthwise}, 90, "one channel and one filter"));
   EXPECT_TRUE(is_refused({64, 32, 16, 1, 128, ConvLoop::grouped}, 90, "groups of 4, 8, 16 or 32"));
+  EXPECT_TRUE(is_refused({64, 8, 16, 1, 128, ConvLoop::few_filters}, 90, "up to 8 filters"));
+  EXPECT_TRUE(is_refused({16, 8, 1, 1, 128, ConvLoop::few_pixels}, 90, "a 1x1 filter"));
   for (const int depth : {0, -64, 96, 128, 576}) {
     EXPECT_TRUE(is_refused({64, 64, depth, 4, 320, ConvLoop::halo}, 90,
                            "a multiple of 64 up to 512 that divides 576", {.channels = 520}));
@@ -72,6 +74,12 @@ TEST(ConvPlan, TheFirstGuessSuitsTheLayer) {
             ConvLoop::depthwise);
   EXPECT_EQ(first_loop(75, {.channels = 64, .filters = 64, .options = {.groups = 8}}),
             ConvLoop::grouped);
+  EXPECT_EQ(first_loop(90, {.channels = 512, .filters = 24, .options = {.groups = 8}}),
+            ConvLoop::few_filters);
+  EXPECT_NE(first_loop(90, {.channels = 64,
+                            .filters = 64,
+                            .options = {.padding = {36, 36}, .dilation = {36, 36}}}),
+            ConvLoop::direct);
   EXPECT_EQ(
       first_loop(
           80, {.dtype = DType::float32, .channels = 64, .filters = 64, .options = {.tf32 = true}}),

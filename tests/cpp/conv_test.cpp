@@ -169,7 +169,8 @@ const std::array hopper_specs{
              .filters = 200,
              .bias = true,
              .residual = true,
-             .options = {.padding = {1, 1}, .activation = Activation::relu}},
+             .options = {.padding = {1, 1}, .activation = Activation::relu},
+             .affine = true},
     ConvSpec{.dtype = DType::bfloat16,
              .images = 2,
              .channels = 24,
@@ -219,7 +220,8 @@ const std::array split_specs{
              .filters = 136,
              .bias = true,
              .residual = true,
-             .options = {.padding = {1, 1}, .activation = Activation::relu}},
+             .options = {.padding = {1, 1}, .activation = Activation::relu},
+             .affine = true},
     ConvSpec{.dtype = DType::bfloat16,
              .images = 1,
              .channels = 328,
@@ -263,7 +265,8 @@ ConvSpec grouped(int groups, int width, std::array<int, 2> taps, ConvOptions opt
           .residual = taps[0] != 3 || groups == 144,
           .options = options,
           .x_layout = layout,
-          .weight_layout = groups > 8 ? layout : Layout::dense};
+          .weight_layout = groups > 8 ? layout : Layout::dense,
+          .affine = groups % 9 == 0};
 }
 
 ConvSpec wide(DType dtype, std::array<int, 2> taps, const ConvOptions& options, Layout layout,
@@ -278,7 +281,37 @@ ConvSpec wide(DType dtype, std::array<int, 2> taps, const ConvOptions& options, 
           .residual = channels == 88,
           .options = options,
           .x_layout = layout,
-          .residual_layout = layout};
+          .residual_layout = layout,
+          .affine = taps[0] != 2};
+}
+
+// Groups of 32 channels, with a few filters each.
+ConvSpec heads(int groups, int filters, std::array<int, 2> taps, ConvOptions options) {
+  options.groups = groups;
+  return {.channels = 32 * groups,
+          .height = 19,
+          .width = 21,
+          .filters = groups * filters,
+          .taps = taps,
+          .bias = true,
+          .residual = filters == 2,
+          .options = options,
+          .affine = filters == 2};
+}
+
+// A 1x1 layer on 18 pixels.
+ConvSpec pointwise(DType dtype, int channels, Layout layout) {
+  return {.dtype = dtype,
+          .channels = channels,
+          .height = 5,
+          .width = 3,
+          .filters = 43,
+          .taps = {1, 1},
+          .bias = true,
+          .residual = true,
+          .options = {.stride = {2, 1}},
+          .x_layout = layout,
+          .affine = layout == Layout::dense};
 }
 
 struct LoopCase {
@@ -286,7 +319,7 @@ struct LoopCase {
   ConvSpec spec;
 };
 
-// Narrow groups, TF32, torch's default layout and the phases of strided windows.
+// Narrow groups, TF32, torch's default layout, the phases of strided windows, and thin layers.
 std::vector<LoopCase> loop_cases() {
   return {{ConvLoop::depthwise, grouped(144, 1, {3, 3}, {.padding = {1, 1}})},
           {ConvLoop::depthwise,
@@ -312,7 +345,13 @@ std::vector<LoopCase> loop_cases() {
                                 Layout::channels_last)},
           {ConvLoop::halo,
            wide(DType::float16, {4, 7}, {.stride = {4, 3}, .padding = {3, 0}, .dilation = {2, 2}},
-                Layout::dense, 24)}};
+                Layout::dense, 24)},
+          {ConvLoop::few_filters, heads(3, 3, {3, 3}, {.padding = {1, 1}})},
+          {ConvLoop::few_filters,
+           heads(1, 2, {2, 3}, {.stride = {2, 1}, .padding = {0, 2}, .dilation = {3, 2}})},
+          {ConvLoop::few_pixels, pointwise(DType::float16, 328, Layout::channels_last)},
+          {ConvLoop::few_pixels, pointwise(DType::bfloat16, 203, Layout::dense)},
+          {ConvLoop::few_pixels, pointwise(DType::float32, 1100, Layout::channels_last)}};
 }
 
 class GpuLoops : public testing::TestWithParam<int> {};
@@ -347,7 +386,8 @@ TEST_P(GpuStem, EveryListedTileIsExact) {
                  .filters = 72,
                  .taps = {3, channels == 3 ? 7 : 3},
                  .bias = true,
-                 .options = {.stride = {2, channels < 8 ? 2 : 1}, .padding = {1, 3}}});
+                 .options = {.stride = {2, channels < 8 ? 2 : 1}, .padding = {1, 3}},
+                 .affine = channels == 3});
   const cuda::Gpu& gpu = gpu_as(0, 2);
   int tiles = 0;
   for (const auto& plan : conv::ranked_plans(call.problem_on(Device::cpu()), limits_of(gpu))) {

@@ -1,4 +1,5 @@
 // The convolutions' inner loops. Unlike the rest of the library, they may fuse multiplies and adds.
+#include "cpu/product_loops.hpp"
 #include "cpu/vectors/activation.hpp"
 #include "cpu/vectors/vector.hpp"
 
@@ -9,14 +10,18 @@ namespace {
 constexpr int lanes = vector_bytes / 4;
 constexpr int vectors = 2;
 constexpr int pixels = vector_registers == 32 ? 12 : 6;
+static_assert(pixels <= ProductLoops::most_rows && vectors * lanes <= ProductLoops::widest_panel);
 
-template <class Value, class V>
-void finish(const ConvTile<Value> tile, const V (&sums)[pixels * vectors]) {
+template <class Value>
+void finish(const ConvTile<Value> tile, const Value* sums, long pitch, const Value* scales) {
+  using V = Vector<Value, lanes>;
   for (int p = 0; p < pixels; ++p) {
     VICINO_UNROLL
     for (int v = 0; v < vectors; ++v) {
       const long place = p * tile.pitch + v * lanes;
-      V sum = sums[p * vectors + v] + load<V>(tile.bias + v * lanes);
+      V sum = load<V>(sums + p * pitch + v * lanes);
+      if (scales != nullptr) sum *= load<V>(scales + v * lanes);
+      sum += load<V>(tile.bias + v * lanes);
       if (tile.residual != nullptr) sum += load<V>(tile.residual + place);
       store(tile.out + place, activate(tile.activation, sum, tile.slope));
     }
@@ -24,7 +29,7 @@ void finish(const ConvTile<Value> tile, const V (&sums)[pixels * vectors]) {
 }
 
 template <class Value>
-void multiply(const ConvTile<Value>& tile) {
+void multiply_scaled(const ConvTile<Value>& tile, const Value* scales) {
   using V = Vector<Value, lanes>;
   V sums[pixels][vectors] = {};
   const Value* weights = tile.weights;
@@ -55,7 +60,12 @@ void multiply(const ConvTile<Value>& tile) {
     VICINO_UNROLL
     for (int v = 0; v < vectors; ++v) spilled[p * vectors + v] = sums[p][v];
   }
-  finish(tile, spilled);
+  finish(tile, reinterpret_cast<const Value*>(spilled), vectors * lanes, scales);
+}
+
+template <class Value>
+void multiply(const ConvTile<Value>& tile) {
+  multiply_scaled<Value>(tile, nullptr);
 }
 
 // `rows` rows at a time from `first` on, and then the rest in one smaller tile.
@@ -88,11 +98,44 @@ void add_products_from(const RowProducts work, int first) {
 
 void add_products(const RowProducts& work) { add_products_from<pixels>(work, 0); }
 
+float sum_of(Floats values) {
+  float sum = 0;
+  for (int lane = 0; lane < lanes; ++lane) sum += values[lane];
+  return sum;
+}
+
+// `count` rows at a time, against four filters.
+template <int count>
+void dot_products_from(const DotProducts work, int first) {
+  constexpr int filters = DotProducts::filters;
+  for (; first + count <= work.count; first += count) {
+    Floats sums[count * filters] = {};
+    const auto input = [&](int i) { return work.inputs[first + i / filters]; };
+    int k = 0;
+    for (; k + lanes <= work.depth; k += lanes) {
+      VICINO_UNROLL
+      for (int i = 0; i < count * filters; ++i)
+        sums[i] += load<Floats>(input(i) + k) * load<Floats>(work.weights[i % filters] + k);
+    }
+    VICINO_UNROLL
+    for (int i = 0; i < count * filters; ++i) {
+      float sum = sum_of(sums[i]);
+      for (int c = k; c < work.depth; ++c) sum += input(i)[c] * work.weights[i % filters][c];
+      work.out[(first + i / filters) * work.pitch + i % filters] = sum;
+    }
+  }
+  if constexpr (count > 1) dot_products_from<count - 1>(work, first);
+}
+
+void dot_products(const DotProducts& work) { dot_products_from<vector_registers / 8>(work, 0); }
+
 }  // namespace
 
 namespace VICINO_LEVEL {
 extern const ConvLoops conv_loops{pixels, vectors* lanes, multiply<float>, multiply<int>,
                                   add_products};
-}
+extern const ProductLoops product_loops{&conv_loops, multiply_scaled<float>, finish<float>,
+                                        dot_products};
+}  // namespace VICINO_LEVEL
 
 }  // namespace vicino::cpu

@@ -95,6 +95,14 @@ Finish check_finish(Activation activation, double negative_slope, bool bias, boo
   return finish;
 }
 
+void check_affine(const TensorView& affine, std::int64_t filters, Device device, bool bias) {
+  if (bias) fail_value("affine and bias are both given; add the bias to the affine's shifts");
+  check_like(affine, "affine", TensorView(nullptr, DType::float32, {2, filters}, device), "weight");
+  const bool aligned = is_aligned(affine.data) && affine.strides[0] % 4 == 0;
+  if ((filters > 1 && affine.strides[1] != 1) || (device.is_cuda() && !aligned))
+    fail_value("affine must have contiguous rows, which on a GPU are aligned to 16 bytes");
+}
+
 static Operands operands_of(const ConvInputs& inputs, const ConvOptions& options) {
   return {inputs.x,           inputs.weight,          inputs.bias,      inputs.residual,
           options.stride,     options.padding,        options.dilation, options.groups,
@@ -176,6 +184,10 @@ void check_epilogue(const Operands& args, TensorView& output) {
     check_like(*args.bias, "bias",
                TensorView(nullptr, output.dtype, {size_from_end(output, 3)}, output.device), "x");
   }
+  if (args.affine) {
+    if (output.dtype == DType::int32) fail_value("affine cannot be used with int8");
+    check_affine(*args.affine, size_from_end(output, 3), output.device, args.bias.has_value());
+  }
   if (args.residual) check_like(*args.residual, "residual", output, "x");
   if (!args.out) return;
   check_like(*args.out, "out", output, "x");
@@ -194,6 +206,7 @@ ConvProblem problem_for(Layer layer, const Operands& args, const TensorView& out
                                           : weight[0] / args.groups);
   layer.finish = check_finish(args.activation, args.negative_slope, args.bias.has_value(),
                               args.residual.has_value());
+  layer.finish.affine = args.affine.has_value();
   const std::array results{out, args.residual.value_or(out)};
   layer.outputs = outputs_of(layer, results);
 
@@ -213,6 +226,7 @@ ConvProblem problem_for(Layer layer, const Operands& args, const TensorView& out
   params.weight = image_of(args.weight);
   if (layer.transposed) std::swap(params.weight.strides.image, params.weight.strides.channel);
   if (args.bias) params.bias = {args.bias->data, {0, args.bias->strides[0], 0, 0}};
+  if (args.affine) params.bias = {args.affine->data, {args.affine->strides[0], 1, 0, 0}};
   if (args.residual) params.residual = image_of(*args.residual);
   params.out = image_of(out);
   problem.packing = packing_for(problem, args);

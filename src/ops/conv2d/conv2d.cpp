@@ -43,11 +43,15 @@ Prepared conv::ConvPlan::launches(const ConvProblem& problem, const Limits& limi
   return call;
 }
 
-void ops::Conv2d::on_cpu(Buffers& buffers) const {
-  cpu::prefer_huge_pages(buffers.output(0), element_count(outputs[0]) * size_of(outputs[0].dtype));
+void conv::run_on_cpu(const ConvProblem& problem, const Buffers& buffers, cpu::KeptWeights* kept) {
+  const kernels::Layer& layer = problem.layer;
+  cpu::prefer_huge_pages(buffers.output(0), kernels::i64{problem.params.extent.out_pixels()} *
+                                                layer.all_filters() * size_of(layer.output_type()));
   cpu::conv2d(problem.layer, problem.writing_to(buffers), *cpu::supported_loops().front(),
               kept != nullptr ? &kept->of_part(0) : nullptr);
 }
+
+void ops::Conv2d::on_cpu(Buffers& buffers) const { conv::run_on_cpu(problem, buffers, kept); }
 
 Prepared ops::Conv2d::plan(const Limits& limits) const {
   return (config ? conv::plan_conv(problem, *config, limits) : conv::chosen_plan(problem, limits))

@@ -11,13 +11,15 @@
 #include "conv/pack_params.hpp"
 #include "cpu/buffer.hpp"
 #include "cpu/vector_loops.hpp"
+#include "ops/engine_only.hpp"
 #include "vicino/conv.hpp"
 
 namespace vicino {
 
 // In ConvLoop's order.
-inline constexpr std::array conv_loop_names{"auto",   "direct", "fma",       "mma",    "stem",
-                                            "im2col", "halo",   "depthwise", "grouped"};
+inline constexpr std::array conv_loop_names{"auto",        "direct",    "fma",    "mma",
+                                            "stem",        "im2col",    "halo",   "few_pixels",
+                                            "few_filters", "depthwise", "grouped"};
 
 // "tile 128x64x32 with 3 stages and 128 threads on the mma loop"
 std::ostream& operator<<(std::ostream& out, const ConvConfig& config);
@@ -76,6 +78,10 @@ namespace ops {
 kernels::Finish check_finish(Activation activation, double negative_slope, bool bias,
                              bool residual);
 
+// An affine takes the place of a bias: out = activation(sum * affine[0] + affine[1] + residual). It
+// is float32 (2, F), with contiguous rows that on a GPU are aligned to 16 bytes.
+void check_affine(const TensorView& affine, std::int64_t filters, Device device, bool bias);
+
 // Channels come last if they are nearer together than pixels are. With one channel, only its
 // otherwise meaningless stride shows which layout the caller chose.
 template <class View>
@@ -121,8 +127,9 @@ struct Convolved {
   bool tf32 = false;
   Into<View> out{};  // with any strides
   cpu::KeptWeights* kept = nullptr;
+  EngineOnly<View> affine{};  // see check_affine
   VICINO_FIELDS(Convolved, x, weight, bias, residual, stride, padding, dilation, groups, activation,
-                negative_slope, tf32, out, kept)
+                negative_slope, tf32, out, kept, affine)
 
   // The input pixels that the window covers along an axis.
   SizeOf<View> span(int axis) const { return (weight.shape[2 + axis] - 1) * dilation[axis] + 1; }

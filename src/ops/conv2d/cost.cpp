@@ -26,6 +26,7 @@ struct Costs {
   double depthwise_setup_instructions = 150;
   double depthwise_exposed_share = 0.3;  // of the shorter of compute and memory time
   double grouped_block_cycles = 2500;
+  double few_pixels_warp_cycles = 10;  // to add one warp's share of the sums
   double tiled_step_cycles = 200;
   double tiled_block_cycles = 2500;
   double tiled_accumulator_cycles = 12;  // in the epilogue, for each of a thread's
@@ -96,19 +97,53 @@ double cycles(const DepthwiseConv& kernel, const Extent& extent, const Limits& l
          instructions + 2 * c.load_latency_cycles;
 }
 
-double cycles(const GroupedConv& kernel, const Extent& extent, const Limits& limits,
-              const Costs& c) {
-  const Tile& tile = kernel.tile;
+// For a kernel whose blocks fill their shared memory once, and then read `reads` bytes of it.
+template <class Kernel>
+double patch_cycles(const Kernel& kernel, double reads, const Extent& extent, const Limits& limits,
+                    const Costs& c) {
   const auto blocks = static_cast<double>(kernel.blocks(extent));
   const double each = std::ceil(blocks / limits.multiprocessors);
   const double resident = std::clamp<double>(
       std::min(limits.shared_bytes / kernel.shared_bytes(), kernel.resident_blocks()), 1, each);
-  const double reads = 2.0 * tile.m * tile.n * kernel.layer.taps() * kernel.layer.x.stride +
-                       1.0 * kernel.patch_at() * tile.m / tile.warp_m();
   const double work =
       reads / c.shared_rate +
       kernel.shared_bytes() / c.l2_rate(std::min(1.0, blocks / limits.multiprocessors));
   return each * work + std::ceil(each / resident) * c.grouped_block_cycles / std::sqrt(resident);
+}
+
+double cycles(const GroupedConv& kernel, const Extent& extent, const Limits& limits,
+              const Costs& c) {
+  const Tile& tile = kernel.tile;
+  const double reads = 2.0 * tile.m * tile.n * kernel.layer.taps() * kernel.layer.x.stride +
+                       1.0 * kernel.patch_at() * tile.m / tile.warp_m();
+  return patch_cycles(kernel, reads, extent, limits, c);
+}
+
+double cycles(const FewFiltersConv& kernel, const Extent& extent, const Limits& limits,
+              const Costs& c) {
+  const Layer& layer = kernel.layer;
+  const double rows = std::min(layer.y.span(kernel.warp_rows), layer.y.taps * kernel.warp_rows);
+  const double reads = 2.0 * FewFiltersConv::warps * layer.channels * layer.x.taps *
+                       (FewFiltersConv::width * rows + 8 * layer.y.taps);
+  return patch_cycles(kernel, reads, extent, limits, c);
+}
+
+// As in the other kernels' estimates, the first load's latency is left out.
+double cycles(const FewPixelsConv& kernel, const Extent& extent, const Limits& limits,
+              const Costs& c) {
+  const Layer& layer = kernel.layer;
+  const auto blocks = static_cast<double>(kernel.blocks(extent));
+  const double rows = std::min(FewPixelsConv::pixels, extent.out_pixels());
+  const auto loaded = [&](double count, bool in_chunks) {
+    return count * layer.channels * (in_chunks ? size_of(layer.type) : chunk_bytes);
+  };
+  const double loads =
+      (loaded(rows, kernel.x_in_chunks) + loaded(kernel.filters, kernel.weight_in_chunks)) /
+      c.l2_rate(std::min(1.0, blocks / limits.multiprocessors));
+  const double math = 1.0 * FewPixelsConv::pixels * kernel.filters * layer.channels /
+                      (kernel.by_mma ? limits.mma_rate : limits.fma_rate);
+  return std::ceil(blocks / limits.multiprocessors) * (loads + math) +
+         (kernel.turns() - 1) * c.load_latency_cycles + c.few_pixels_warp_cycles * kernel.warps();
 }
 
 double cycles(const TiledConv& kernel, const Extent& extent, const Limits& limits, const Costs& c) {

@@ -3,6 +3,7 @@
 
 #include "cpu/buffer.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/product_loops.hpp"
 #include "ops/conv2d/cpu_operands.hpp"
 
 namespace vicino::cpu {
@@ -29,8 +30,15 @@ class Convolution {
     const int threads = threads_for(i64{pixels} * operands_.panels() * operands_.depth(), 1 << 15);
     // A task's pixels and one panel of weights stay in the cache together.
     const int strip = loops_.pixels * clamp(pixels / (loops_.pixels * 8 * threads), 1, 16);
-    parallel_for(ceil_div(pixels, strip), threads, [&](int task, int) {
-      compute(task * strip, std::min(strip, pixels - task * strip));
+    const int strips = ceil_div(pixels, strip);
+    // With too few pixels for the threads, tasks also share the filters.
+    const int panels =
+        ceil_div(operands_.panels(), ceil_div(threads == 1 ? 1 : 2 * threads, strips));
+    parallel_for(strips * ceil_div(operands_.panels(), panels), threads, [&](int task, int) {
+      const int pixel = task % strips * strip;
+      const int panel = task / strips * panels;
+      compute(pixel, std::min(strip, pixels - pixel),
+              {panel, std::min(panel + panels, operands_.panels())});
     });
   }
 
@@ -50,7 +58,7 @@ class Convolution {
     }
   }
 
-  void compute(int first_pixel, int count) const {
+  void compute(int first_pixel, int count, Run panels) const {
     const int rows = loops_.pixels;
     const int tiles = ceil_div(count, rows);
     const i64 tile_inputs = i64{rows} * layer_.taps();
@@ -67,7 +75,7 @@ class Convolution {
     const bool in_place = same<Out, Value> && layer_.outputs == Outputs::dense &&
                           (!layer_.finish.residual || params_.residual.strides.x == pitch);
     std::vector<Value> staged;  // for results that cannot be written in place
-    for (int panel = 0; panel < operands_.panels(); ++panel) {
+    for (int panel = panels.begin; panel < panels.end; ++panel) {
       check_interrupt();
       const int filter = operands_.first_filter(panel);
       const int filters = operands_.filters_in(panel);
@@ -75,7 +83,7 @@ class Convolution {
         const auto in = [&](const Image& image) {
           return &image.at<Value>(pixel_at(first_pixel), filter);
         };
-        multiply(panel, tiles, inputs.data(),
+        multiply(panel, count, inputs.data(),
                  layer_.finish.residual ? in(params_.residual) : nullptr, in(params_.out), pitch);
         continue;
       }
@@ -87,32 +95,49 @@ class Convolution {
         });
       };
       if (layer_.finish.residual) exchange(params_.residual, from_image);
-      multiply(panel, tiles, inputs.data(), layer_.finish.residual ? staged.data() : nullptr,
+      multiply(panel, count, inputs.data(), layer_.finish.residual ? staged.data() : nullptr,
                staged.data(), loops_.panel);
       exchange(params_.out, to_image);
     }
   }
 
-  void multiply(int panel, int tiles, const Value* const* inputs, const Value* residual, Value* out,
+  void multiply(int panel, int count, const Value* const* inputs, const Value* residual, Value* out,
                 i64 pitch) const {
     ConvTile<Value> work = operands_.tile_of(panel);
     work.pitch = pitch;
-    for (int tile = 0; tile < tiles; ++tile) {
+    for (int tile = 0; tile * loops_.pixels < count; ++tile) {
       work.inputs = inputs + i64{tile} * loops_.pixels * work.taps;
       work.out = out + tile * loops_.pixels * pitch;
       if (residual != nullptr) work.residual = residual + tile * loops_.pixels * pitch;
       if constexpr (same<Value, int>) {
         loops_.multiply_int32(work);
+      } else if (operands_.reads_weights_in_place()) {
+        multiply_in_place(panel, std::min(loops_.pixels, count - tile * loops_.pixels), work);
       } else {
-        loops_.multiply_float32(work);
+        products_.multiply_scaled(work, operands_.scales_of(panel));
       }
     }
+  }
+
+  void multiply_in_place(int panel, int pixels, const ConvTile<float>& work) const {
+    std::array<float, ProductLoops::most_rows * ProductLoops::widest_panel> sums{};
+    const int filters = operands_.filters_in(panel);
+    for (int first = 0; first < filters; first += DotProducts::filters) {
+      DotProducts dots{pixels, layer_.channels, work.inputs, {}, &sums[first], loops_.panel};
+      for (int f = 0; f < DotProducts::filters; ++f) {
+        const int filter = operands_.first_filter(panel) + std::min(first + f, filters - 1);
+        dots.weights[f] = &params_.weight.template at<float>({filter, 0, 0}, 0);
+      }
+      products_.dot_products(dots);
+    }
+    products_.finish_tile(work, sums.data(), loops_.panel, operands_.scales_of(panel));
   }
 
   const Layer& layer_;
   const ConvParams& params_;
   const Extent& extent_;
   const ConvLoops& loops_;
+  const ProductLoops& products_ = ProductLoops::beside(loops_);
   Operands<T, Out> operands_;
 };
 

@@ -59,14 +59,23 @@ class Operands {
         depth_(i64{layer_.taps()} * layer_.channels),
         zeros_(round_up(layer_.groups * layer_.channels, loops.panel)) {
     if (depth_ > 0) widen_input();
-    std::call_once(packed.once, [&] { packed.values = pack_weights(); });
-    weights_ = static_cast<const Value*>(packed.values.get());
+    if (!reads_weights_in_place()) {
+      std::call_once(packed.once, [&] { packed.values = pack_weights(); });
+      weights_ = static_cast<const Value*>(packed.values.get());
+    }
     pack_bias();
     for (int y = 0; y < layer_.y.taps; ++y) {
       for (int x = 0; x < layer_.x.taps; ++x) {
         tap_offsets_.push_back(x_.strides.of({0, y * layer_.y.dilation, x * layer_.x.dilation}, 0));
       }
     }
+  }
+
+  // A 1x1 layer uses each weight once for each pixel. For a few pixels, dot products with the
+  // weight's own rows take less time than packing it would.
+  bool reads_weights_in_place() const {
+    return same<T, float> && layer_.taps() == 1 && layer_.groups == 1 && !layer_.transposed &&
+           !depthwise_ && params_.weight.strides.channel == 1 && extent_.out_pixels() <= 24;
   }
 
   int panels() const { return all_panels_; }
@@ -86,10 +95,15 @@ class Operands {
             .taps = layer_.taps(),
             .channels = layer_.channels,
             .depthwise = depthwise_,
-            .weights = weights_ + panel * depth_ * loops_.panel,
+            .weights = weights_ == nullptr ? nullptr : weights_ + panel * depth_ * loops_.panel,
             .bias = &bias_[i64{panel} * loops_.panel],
             .activation = layer_.finish.activation,
             .slope = layer_.finish.slope};
+  }
+
+  // Null without an affine.
+  const Value* scales_of(int panel) const {
+    return scales_.empty() ? nullptr : &scales_[i64{panel} * loops_.panel];
   }
 
   // Writes a pointer to the channels under each tap, a tile's pixels apart.
@@ -157,10 +171,16 @@ class Operands {
 
   void pack_bias() {
     bias_.resize(i64{all_panels_} * loops_.panel);
-    for (int panel = 0; layer_.finish.bias && panel < all_panels_; ++panel) {
+    if (layer_.finish.affine) scales_.resize(bias_.size());
+    const Strided terms = params_.filter_terms();
+    for (int panel = 0; panel < all_panels_; ++panel) {
       for (int f = 0; f < filters_in(panel); ++f) {
-        bias_[i64{panel} * loops_.panel + f] =
-            widen(params_.bias.template at<Out>({}, first_filter(panel) + f));
+        const i64 place = i64{panel} * loops_.panel + f;
+        const int filter = first_filter(panel) + f;
+        if (layer_.finish.bias) bias_[place] = widen(terms.at<Out>(0, filter));
+        if (!layer_.finish.affine) continue;
+        scales_[place] = terms.at<Value>(0, filter);
+        bias_[place] = terms.at<Value>(1, filter);
       }
     }
   }
@@ -178,6 +198,7 @@ class Operands {
   Buffer<Value> widened_;
   const Value* weights_ = nullptr;
   std::vector<Value> bias_;
+  std::vector<Value> scales_;
   Image x_{};
   std::vector<i64> tap_offsets_;  // in x_
 };

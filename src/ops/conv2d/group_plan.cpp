@@ -29,17 +29,6 @@ bool has_narrow_groups(const Layer& layer) {
          layer.channels >= 4 && 32 % layer.channels == 0 && layer.all_filters() % 8 == 0;
 }
 
-template <class Kernel>
-PlanOrReason if_it_fits(const ConvProblem& problem, const ConvConfig& config, Packing packing,
-                        const Kernel& kernel, const Limits& limits) {
-  if (kernel.shared_bytes() > limits.shared_bytes)
-    return limits.lacks_shared(kernel.shared_bytes(), "a smaller tile");
-  if (const i64 blocks = kernel.blocks(problem.params.extent); blocks > INT_MAX) {
-    return concat("needs ", blocks, " blocks; a launch allows ", INT_MAX);
-  }
-  return ConvPlan{config, packing, kernel};
-}
-
 }  // namespace
 
 PlanOrReason plan_depthwise(const ConvProblem& problem, const ConvConfig& config,

@@ -137,6 +137,8 @@ PlanOrReason try_plan(const ConvProblem& problem, ConvConfig config, const Limit
     case ConvLoop::direct: return plan_direct(problem, config);
     case ConvLoop::depthwise: return plan_depthwise(problem, config, limits);
     case ConvLoop::grouped: return plan_grouped(problem, config, limits);
+    case ConvLoop::few_pixels: return plan_few_pixels(problem, config, limits);
+    case ConvLoop::few_filters: return plan_few_filters(problem, config, limits);
     default: return plan_hopper(problem, config, limits);
   }
 }
@@ -155,7 +157,7 @@ std::vector<ConvPlan> ranked_plans(const ConvProblem& problem, const Limits& lim
   std::vector<std::pair<double, ConvPlan>> timed;
   for (const std::vector<ConvConfig>& configs :
        {hopper_configs(problem, limits), tiled_configs(problem, limits), group_configs(problem),
-        std::vector{direct}}) {
+        few_configs(problem), std::vector{direct}}) {
     for (const ConvConfig& config : configs) {
       const PlanOrReason result = try_plan(problem, config, limits);
       if (const auto* plan = std::get_if<ConvPlan>(&result)) {

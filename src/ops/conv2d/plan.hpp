@@ -1,11 +1,13 @@
 // Turns a convolution's configuration into kernels, or refuses it. Needs no GPU.
 #pragma once
 
+#include <climits>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "conv/depthwise_params.hpp"
+#include "conv/few_params.hpp"
 #include "conv/grouped_params.hpp"
 #include "conv/hopper_params.hpp"
 #include "conv/stem_params.hpp"
@@ -14,7 +16,8 @@
 namespace vicino::conv {
 
 using ConvKernel = std::variant<kernels::DirectConv, kernels::TiledConv, kernels::StemConv,
-                                kernels::HopperConv, kernels::DepthwiseConv, kernels::GroupedConv>;
+                                kernels::HopperConv, kernels::DepthwiseConv, kernels::GroupedConv,
+                                kernels::FewPixelsConv, kernels::FewFiltersConv>;
 
 struct Family {
   const char* header;
@@ -23,13 +26,15 @@ struct Family {
 };
 
 // In ConvKernel's order.
-inline constexpr std::array<Family, 6> families{
+inline constexpr std::array<Family, 8> families{
     {{"conv/direct.cuh", "direct_conv", "ConvParams"},
      {"conv/tiled.cuh", "tiled_conv", "ConvParams"},
      {"conv/stem.cuh", "stem_conv", "ConvParams"},
      {"conv/hopper.cuh", "hopper_conv", "HopperParams"},
      {"conv/depthwise.cuh", "depthwise_conv", "ConvParams"},
-     {"conv/grouped.cuh", "grouped_conv", "ConvParams"}}};
+     {"conv/grouped.cuh", "grouped_conv", "ConvParams"},
+     {"conv/few_pixels.cuh", "few_pixels_conv", "ConvParams"},
+     {"conv/few_filters.cuh", "few_filters_conv", "ConvParams"}}};
 
 struct ConvPlan {
   ConvConfig config;  // its loop is never automatic
@@ -74,6 +79,25 @@ PlanOrReason plan_grouped(const ConvProblem& problem, const ConvConfig& config,
                           const Limits& limits);
 std::vector<ConvConfig> group_configs(const ConvProblem& problem);
 
+// The same for the loops few_pixels and few_filters.
+PlanOrReason plan_few_pixels(const ConvProblem& problem, const ConvConfig& config,
+                             const Limits& limits);
+PlanOrReason plan_few_filters(const ConvProblem& problem, const ConvConfig& config,
+                              const Limits& limits);
+std::vector<ConvConfig> few_configs(const ConvProblem& problem);
+
+// The plan, unless its kernel needs more shared memory or more blocks than there are.
+template <class Kernel>
+PlanOrReason if_it_fits(const ConvProblem& problem, const ConvConfig& config,
+                        kernels::Packing packing, const Kernel& kernel, const Limits& limits) {
+  if (kernel.shared_bytes() > limits.shared_bytes)
+    return limits.lacks_shared(kernel.shared_bytes(), "a smaller tile");
+  if (const kernels::i64 blocks = kernel.blocks(problem.params.extent); blocks > INT_MAX) {
+    return concat("needs ", blocks, " blocks; a launch allows ", INT_MAX);
+  }
+  return ConvPlan{config, packing, kernel};
+}
+
 // The best guess, the best of the plain tiles, which serve images of any size, and this GPU's
 // choice.
 std::vector<Prepared> plans_for_bundles(const ConvProblem& problem, const Limits& limits);
@@ -83,6 +107,8 @@ bool has_runs_of(const kernels::Image& image, kernels::Type type, int bytes);
 
 // The tuned plan, or else the first. It reads the disk at a problem's first call, and never tunes.
 ConvPlan chosen_plan(const ConvProblem& problem, const Limits& limits);
+
+void run_on_cpu(const ConvProblem& problem, const Buffers& buffers, cpu::KeptWeights* kept);
 
 // Everything that a timing depends on, beside the machine.
 std::string record_key(const ConvProblem& problem);

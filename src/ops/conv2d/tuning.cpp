@@ -18,7 +18,8 @@ constexpr std::size_t tuning_candidates = 40;
 using Signature = std::array<i64, 41>;
 constexpr std::size_t usual_numbers = 36;
 
-// The numbers that tell problems apart. Of addresses, only their alignment matters.
+// The numbers that tell problems apart. Of addresses, only their alignment matters, and an affine
+// counts as a bias.
 Signature signature_of(const ConvProblem& problem) {
   const Layer& l = problem.layer;
   const ConvParams& p = problem.params;
@@ -26,8 +27,8 @@ Signature signature_of(const ConvProblem& problem) {
   Signature numbers{};
   auto* next = numbers.begin();
   const auto add = [&](auto... values) { ((*next++ = static_cast<i64>(values)), ...); };
-  add(l.type, l.groups, l.channels, l.filters, l.finish.activation, l.finish.bias,
-      l.finish.residual, l.outputs);
+  add(l.type, l.groups, l.channels, l.filters, l.finish.activation,
+      l.finish.bias || l.finish.affine, l.finish.residual, l.outputs);
   for (const Axis& axis : {l.y, l.x}) add(axis.taps, axis.stride, axis.dilation);
   add(e.images, e.height, e.width, e.out_height, e.out_width, e.pad_top, e.pad_left);
   for (const Image& image : {p.x, p.weight, p.residual}) {
@@ -48,7 +49,7 @@ const std::string& kernel_stamp() {
 }
 
 std::mutex chosen_mutex;
-std::map<std::pair<const Tunings*, Signature>, ConvPlan> chosen;
+std::map<std::pair<const Tunings*, Signature>, ConvConfig> chosen;
 
 ConvPlan first_choice(const ConvProblem& problem, const Limits& limits) {
   const cuda::Bundle* bundle = limits.tunings->bundle();
@@ -159,8 +160,9 @@ ConvPlan chosen_plan(const ConvProblem& problem, const Limits& limits) {
   const std::pair key(limits.tunings, signature_of(problem));
   const std::lock_guard lock(chosen_mutex);
   auto found = chosen.find(key);
-  if (found == chosen.end()) found = chosen.emplace(key, first_choice(problem, limits)).first;
-  return found->second;
+  if (found == chosen.end())
+    found = chosen.emplace(key, first_choice(problem, limits).config).first;
+  return plan_conv(problem, found->second, limits);
 }
 
 ConvTuning tune_plans(
@@ -182,8 +184,7 @@ ConvTuning tune_plans(
   }
   const auto [m, n, k, stages, threads, loop] = best.config;
   const std::lock_guard lock(chosen_mutex);
-  chosen.insert_or_assign({&Tunings::of(gpu), signature_of(call.problem)},
-                          plans[outcomes.front().candidate]);
+  chosen.insert_or_assign({&Tunings::of(gpu), signature_of(call.problem)}, best.config);
   tuning.stored =
       write_record(Tunings::of(gpu).machine() + record_key(call.problem),
                    {conv_loop_names.at(static_cast<std::size_t>(loop)), {m, n, k, stages, threads}},

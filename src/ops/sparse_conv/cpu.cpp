@@ -3,7 +3,10 @@
 #include <vector>
 
 #include "cpu/buffer.hpp"
+#include "cpu/packed_matrix.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/product_loops.hpp"
+#include "ops/product_type.hpp"
 #include "ops/sparse_conv/sparse_conv.hpp"
 #include "ptx/convert.hpp"
 
@@ -11,22 +14,6 @@ namespace vicino::cpu {
 namespace {
 
 using namespace kernels;
-
-template <class Visit>
-void with_feature_type(Type type, Visit visit) {
-  if (type == Type::float32) return visit(float{});
-  type == Type::float16 ? visit(Float16{}) : visit(BFloat16{});
-}
-
-template <class T>
-void widen_row(float* to, const Strided& rows, i64 row, int first, int count) {
-  const T* from = &rows.at<T>(row, first);
-  if (rows.column_stride == 1) {
-    for (int c = 0; c < count; ++c) to[c] = widen(from[c]);
-  } else {
-    for (int c = 0; c < count; ++c) to[c] = widen(from[c * rows.column_stride]);
-  }
-}
 
 // The pairs of one tap among some rows.
 struct PairList {
@@ -60,6 +47,10 @@ class Convolution {
     widen_features();
     pack_weights();
     if (layer.finish.bias) widen_row<T>(bias_.data(), params.bias, 0, 0, layer.filters);
+    if (!layer.finish.affine) return;
+    scales_.resize(width_);
+    widen_row<float>(scales_.data(), params.bias, 0, 0, layer.filters);
+    widen_row<float>(bias_.data(), params.bias, 1, 0, layer.filters);
   }
 
   void run() const {
@@ -114,9 +105,6 @@ class Convolution {
     const int padded = round_up(count, tile);
     const Buffer<float> sums(i64{padded} * width_);
     std::fill_n(sums.data(), i64{padded} * width_, 0);
-    for (int row = 0; layer_.finish.residual && row < count; ++row) {
-      widen_row<T>(&sums[i64{row} * width_], params_.residual, first_row + row, 0, layer_.filters);
-    }
 
     PairList list(count);
     const Buffer<const float*> inputs(count);
@@ -144,22 +132,27 @@ class Convolution {
   }
 
   void finish(float* sums, int first_row, int count) const {
-    const bool changes = layer_.finish.bias || layer_.finish.activation != Nonlinearity::none;
+    const bool changes = layer_.finish != Finish{};
+    std::vector<float> residual(layer_.finish.residual ? i64{loops_.pixels} * width_ : 0);
+    const ProductLoops& products = ProductLoops::beside(loops_);
     for (int row = 0; changes && row < count; row += loops_.pixels) {
+      for (int i = 0; layer_.finish.residual && i < std::min(loops_.pixels, count - row); ++i)
+        widen_row<T>(&residual[i64{i} * width_], params_.residual, first_row + row + i, 0,
+                     layer_.filters);
       for (int filter = 0; filter < width_; filter += loops_.panel) {
-        // A dense tile of no taps is its epilogue alone.
         float* at = sums + i64{row} * width_ + filter;
-        loops_.multiply_float32({.first_channel = 0,
-                                 .taps = 0,
-                                 .channels = 0,
-                                 .depthwise = false,
-                                 .weights = nullptr,
-                                 .bias = &bias_[filter],
-                                 .activation = layer_.finish.activation,
-                                 .slope = layer_.finish.slope,
-                                 .residual = at,
-                                 .out = at,
-                                 .pitch = width_});
+        products.finish_tile({.first_channel = 0,
+                              .taps = 0,
+                              .channels = 0,
+                              .depthwise = false,
+                              .weights = nullptr,
+                              .bias = &bias_[filter],
+                              .activation = layer_.finish.activation,
+                              .slope = layer_.finish.slope,
+                              .residual = residual.empty() ? nullptr : &residual[filter],
+                              .out = at,
+                              .pitch = width_},
+                             at, width_, scales_.empty() ? nullptr : &scales_[filter]);
       }
     }
     const int filters = layer_.filters;
@@ -175,6 +168,7 @@ class Convolution {
   const ConvLoops& loops_;
   int width_;  // the filters, in whole panels
   std::vector<float> bias_;
+  std::vector<float> scales_;
   Buffer<float> widened_;
   Strided features_{};
   Buffer<float> weights_;
@@ -223,7 +217,8 @@ void add_weight_part(const SparseLayer& layer, const WeightGradientParams& param
 }  // namespace
 
 void sparse_conv(const SparseLayer& layer, const SparseConvParams& params, const ConvLoops& loops) {
-  with_feature_type(layer.type, [&]<class T>(T) { Convolution<T>(layer, params, loops).run(); });
+  ops::with_product_type(layer.type,
+                         [&]<class T>(T) { Convolution<T>(layer, params, loops).run(); });
 }
 
 void sparse_weight_gradient(const SparseLayer& layer, const WeightGradientParams& params,
@@ -236,7 +231,7 @@ void sparse_weight_gradient(const SparseLayer& layer, const WeightGradientParams
       std::max<i64>(1, std::min<i64>({rows / 4096, 16, (8 << 20) / (part * layer.taps)})));
   const int stretch = ceil_div(rows, splits);
   const Buffer<float> parts(part * splits * layer.taps);  // [tap][split]
-  with_feature_type(layer.type, [&]<class T>(T) {
+  ops::with_product_type(layer.type, [&]<class T>(T) {
     const int threads = threads_for(rows * layer.weights(), 1 << 20);
     parallel_for(layer.taps * splits, threads, [&](int task, int) {
       const int first = task % splits * stretch;

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "ops/conv2d/conv2d.hpp"
+#include "ops/product_type.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
 
 namespace vicino {
@@ -15,9 +16,7 @@ constexpr int max_width = 1 << 16;  // channels or filters
 // Returns its columns.
 int check_matrix(const TensorView& rows, const char* name, const TensorView& table) {
   ops::check_tensor(rows, name, table.device, "the map");
-  if (!is_floating(rows.dtype) || rows.dtype == DType::float64) {
-    fail_type(name, " is ", rows.dtype, "; it must be float16, bfloat16 or float32");
-  }
+  ops::check_product_type(rows, name);
   if (rows.rank != 2 || rows.shape[0] != table.shape[1]) {
     fail_value(name, " has shape ", shape_of(rows), "; it must be (", table.shape[1],
                ", C), with a row for each site");
@@ -59,7 +58,7 @@ ops::SparseConv call_for(const SparseConvInputs& inputs, const SparseMap& map,
 }  // namespace
 
 ops::SparseConv::SparseConv(const Args<TensorView>& args) {
-  const auto& [features, weight, bias, residual, map, activation, negative_slope] = args;
+  const auto& [features, weight, bias, residual, map, activation, negative_slope, affine] = args;
   const Pairs pairs = check_tables(map);
   const int channels = check_matrix(features, "features", map.read);
   const std::int64_t taps = taps_in(map.written);
@@ -85,6 +84,11 @@ ops::SparseConv::SparseConv(const Args<TensorView>& args) {
   if (bias) {
     check_like(*bias, "bias", layout(weight, 1, {}, weight.dtype), "features");
     params.bias = {bias->data, 0, bias->strides[0]};
+  }
+  if (affine) {
+    check_affine(*affine, filters, device, bias.has_value());
+    layer.finish.affine = true;
+    params.bias = {affine->data, affine->strides[0], 1};
   }
   if (residual) {
     check_like(*residual, "residual", outputs[0], "features");

@@ -4,6 +4,7 @@
 
 #include "call/prepared.hpp"
 #include "cpu/vector_loops.hpp"
+#include "ops/engine_only.hpp"
 #include "sparse/conv_params.hpp"
 #include "voxels/sites.hpp"
 
@@ -39,7 +40,9 @@ struct SparseConvArgs {
   PairTables<View> map;
   Activation activation = Activation::none;
   double negative_slope = 0.01;
-  VICINO_FIELDS(SparseConvArgs, features, weight, bias, residual, map, activation, negative_slope)
+  EngineOnly<View> affine{};  // as conv2d's
+  VICINO_FIELDS(SparseConvArgs, features, weight, bias, residual, map, activation, negative_slope,
+                affine)
 };
 
 struct SparseConv final : Operator {

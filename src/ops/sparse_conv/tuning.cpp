@@ -73,7 +73,7 @@ TileTuning ops::SparseConv::tune(const TuningProgress& progress) const {
   SparseConv copy = *this;
   copy.params.features = {operands[0].data(), layer.channels, 1};
   copy.params.weight = {{operands[1].data(), i64{layer.taps} * layer.channels, 1}, layer.channels};
-  copy.params.bias = {operands[2].data(), 0, 1};
+  if (layer.finish.bias) copy.params.bias = {operands[2].data(), 0, 1};
   copy.params.residual = {operands[3].data(), layer.filters, 1};
   copy.params.out = bench.add_output(outputs[0]);
   const auto fill = [&](bool noise) {

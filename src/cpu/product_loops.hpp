@@ -1,0 +1,38 @@
+// More inner loops of matrix products, which vectors/conv.cpp builds for each instruction set.
+#pragma once
+
+#include "cpu/vector_loops.hpp"
+
+namespace vicino::cpu {
+
+// For each of `count` rows and four filters, out[row * pitch + filter] is the dot product of
+// inputs[row] and weights[filter].
+struct DotProducts {
+  static constexpr int filters = 4;
+
+  int count;
+  int depth;
+  const float* const* inputs;
+  const float* weights[filters];
+  float* out;
+  kernels::i64 pitch;
+};
+
+struct ProductLoops {
+  // Of a tile, in any instruction set.
+  static constexpr int most_rows = 12;
+  static constexpr int widest_panel = 32;
+
+  // Those of the same instruction set.
+  static const ProductLoops& beside(const ConvLoops& loops);
+
+  const ConvLoops* conv;
+
+  // Each filter's sums are multiplied by its scale before the bias is added, if there are `scales`.
+  void (*multiply_scaled)(const ConvTile<float>&, const float* scales);
+  // The same epilogue alone, for a tile of sums whose rows are `pitch` apart.
+  void (*finish_tile)(ConvTile<float>, const float* sums, long pitch, const float* scales);
+  void (*dot_products)(const DotProducts&);
+};
+
+}  // namespace vicino::cpu
