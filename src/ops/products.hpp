@@ -1,0 +1,13 @@
+// The matrix products that only the engine runs, and what their epilogues need.
+#pragma once
+
+#include "ops/batched_product/batched_product.hpp"
+#include "ops/channel_maps/channel_maps.hpp"
+#include "ops/linear/linear.hpp"
+#include "ops/operator_list.hpp"
+
+namespace vicino::ops {
+
+using ProductOperators = OperatorList<ChannelMaps, Linear, BatchedProduct>;
+
+}  // namespace vicino::ops
