@@ -47,16 +47,17 @@ target_link_libraries(vicino PRIVATE $<BUILD_INTERFACE:vicino_internal> Threads:
 set(common_headers <algorithm> <filesystem> <functional> <memory> <mutex> <sstream> <variant> <vector>)
 target_precompile_headers(vicino PRIVATE ${common_headers})
 
+file(GLOB loops CONFIGURE_DEPENDS src/cpu/vectors/*.cpp)
 function(vicino_add_loops level)
-  add_library(vicino_${level} OBJECT src/cpu/vectors/conv.cpp src/cpu/vectors/points.cpp
-                                     src/cpu/vectors/rows.cpp)
+  add_library(vicino_${level} OBJECT ${loops})
   target_compile_definitions(vicino_${level} PRIVATE VICINO_LEVEL=${level})
   target_compile_options(vicino_${level} PRIVATE ${ARGN})
   target_link_libraries(vicino_${level} PRIVATE vicino_internal)
   target_sources(vicino PRIVATE $<TARGET_OBJECTS:vicino_${level}>)
 endfunction()
 
-set_source_files_properties(src/cpu/vectors/conv.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+set_source_files_properties(src/cpu/vectors/conv.cpp src/cpu/vectors/elements.cpp
+                            PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 vicino_add_loops(baseline)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   vicino_add_loops(avx2 -mavx2 -mfma)

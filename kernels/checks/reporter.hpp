@@ -19,6 +19,7 @@ enum class BadValue {
   negative_cloud,
   outside_site,
   repeated_site,
+  axis_index,
   far_point
 };
 

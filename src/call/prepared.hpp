@@ -47,7 +47,7 @@ struct Buffers {
 
 struct Launch {
   struct alignas(128) Params {
-    std::byte bytes[1408];
+    std::byte bytes[3968];  // a kernel's parameters may have 4 kB
   };
 
   cuda::KernelRef kernel;

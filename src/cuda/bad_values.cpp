@@ -48,6 +48,8 @@ std::string what_was_wrong(const Report& report) {
     case BadValue::index:
       return concat("indices holds ", number,
                     "; an index must be below its cloud's number of points, or -1 for none");
+    case BadValue::axis_index:
+      return concat("indices holds ", number, ", which is out of range for its axis of x");
     case BadValue::voxel:
       return concat("voxel_of_point holds ", number,
                     "; an index must be below count, or -1 for none");

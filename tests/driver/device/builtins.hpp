@@ -137,6 +137,24 @@ VICINO_MATH(exp)
 VICINO_MATH(fabs)
 VICINO_MATH(floor)
 VICINO_MATH(sqrt)
+VICINO_MATH(cos)
+VICINO_MATH(expm1)
+VICINO_MATH(log)
+VICINO_MATH(log1p)
+VICINO_MATH(log2)
+VICINO_MATH(rint)
+VICINO_MATH(sin)
+VICINO_MATH(tanh)
+VICINO_MATH(trunc)
+#undef VICINO_MATH
+
+#define VICINO_MATH(name)                                                   \
+  inline float name(float a, float b) { return __builtin_##name##f(a, b); } \
+  inline double name(double a, double b) { return __builtin_##name(a, b); }
+VICINO_MATH(atan2)
+VICINO_MATH(copysign)
+VICINO_MATH(fmod)
+VICINO_MATH(pow)
 #undef VICINO_MATH
 
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
