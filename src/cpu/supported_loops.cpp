@@ -1,19 +1,23 @@
 #include <vector>
 
+#include "cpu/element_loops.hpp"
 #include "cpu/vector_loops.hpp"
 
 namespace vicino::cpu {
 
 namespace baseline {
 extern const VectorLoops loops;
-}
+extern const ElementLoops elements;
+}  // namespace baseline
 #ifdef __x86_64__
 namespace avx2 {
 extern const VectorLoops loops;
-}
+extern const ElementLoops elements;
+}  // namespace avx2
 namespace avx512 {
 extern const VectorLoops loops;
-}
+extern const ElementLoops elements;
+}  // namespace avx512
 #endif
 
 std::span<const VectorLoops* const> supported_loops() {
@@ -31,6 +35,15 @@ std::span<const VectorLoops* const> supported_loops() {
     return loops;
   }();
   return supported;
+}
+
+const ElementLoops& element_loops() {
+#ifdef __x86_64__
+  const VectorLoops* widest = supported_loops().front();
+  if (widest == &avx512::loops) return avx512::elements;
+  if (widest == &avx2::loops) return avx2::elements;
+#endif
+  return baseline::elements;
 }
 
 }  // namespace vicino::cpu

@@ -25,17 +25,34 @@ inline Floats between(Floats x, float low, float high) {
   return x > high ? high : x;
 }
 
-// e^x = 2^n e^r, with |r| <= ln(2) / 2. At the two clamps, 2^n has the bits of 0 and of infinity.
+// x = n ln(2) + r, with |r| <= ln(2) / 2.
+struct Halvings {
+  Ints n;
+  Floats r;
+
+  explicit Halvings(Floats x) {
+    // Floats near `rounder` are whole numbers, so the low bits of this sum are n.
+    constexpr float rounder = 0x1.8p23F;
+    const Floats rounded = x * 1.44269504F + rounder;
+    const Floats whole = rounded - rounder;
+    n = __builtin_bit_cast(Ints, rounded) - __builtin_bit_cast(int, rounder);
+    // ln(2) in two parts, of which the first times n is exact.
+    r = x - whole * 0x1.62e4p-1F - whole * 0x1.7f7d1cp-20F;
+  }
+
+  // e^r - 1
+  Floats growth() const {
+    return r * polynomial(r, 1.F, 1.F / 2, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720, 1.F / 5040);
+  }
+};
+
+// -127 and 128 give the bits of 0 and of infinity.
+inline Floats power_of_two(Ints n) { return __builtin_bit_cast(Floats, ((n + 127) & 255) << 23); }
+
+// e^x = 2^n e^r. It is 0 below -87.7 and infinite above 88.4, a little before it must be.
 inline Floats exponential(Floats x) {
-  x = between(x, -88, 89);
-  // Floats near `rounder` are whole numbers, so the low bits of this sum are n's biased exponent.
-  constexpr float rounder = 0x1.8p23F + 127;
-  const Floats rounded = x * 1.44269504F + rounder;
-  const Floats n = rounded - rounder;
-  // ln(2) in two parts, of which the first times n is exact.
-  const Floats r = x - n * 0x1.62e4p-1F - n * 0x1.7f7d1cp-20F;
-  const auto power = __builtin_bit_cast(Floats, (__builtin_bit_cast(Ints, rounded) & 255) << 23);
-  return power * polynomial(r, 1.F, 1.F, 1.F / 2, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720);
+  const Halvings parts(between(x, -88, 89));
+  return power_of_two(parts.n) * (1 + parts.growth());
 }
 
 // The standard normal distribution function, within 1e-7 before rounding. The tail is formula
