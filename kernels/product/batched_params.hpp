@@ -1,26 +1,10 @@
 // Many small matrix products, as every back end sees them.
 #pragma once
 
-#include "sparse/matrix.hpp"
+#include "product/matrices.hpp"
 #include "tile/tile.hpp"
 
 namespace vicino::kernels {
-
-inline constexpr int batch_axes = 3;
-
-// A matrix for each place along the batch axes.
-struct Matrices {
-  Strided first;
-  i64 batch_strides[batch_axes];
-
-  template <class T>
-  VICINO_INLINE Strided of(u32 batch, const u32 (&sizes)[batch_axes]) const {
-    const i64 offset = batch / sizes[2] / sizes[1] * batch_strides[0] +
-                       batch / sizes[2] % sizes[1] * batch_strides[1] +
-                       batch % sizes[2] * batch_strides[2];
-    return {static_cast<const T*>(first.data) + offset, first.row_stride, first.column_stride};
-  }
-};
 
 // out (m x n) = a (m x k) times b (n x k) transposed.
 struct BatchedParams {

@@ -45,13 +45,12 @@ VICINO_DEVICE int multiply_add(int a, int b, int sum) { return a * b + sum; }
 
 // One instruction, within two units in the last place. A subnormal result is zero.
 VICINO_DEVICE float power_of_two(float value) {
-#ifdef __CUDACC_VER_MAJOR__
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
   return value;
-#else
-  return __builtin_exp2f(value);
-#endif
 }
+
+// Clamps it to [0, 1], and turns NaN into 0. After a multiply-add it costs nothing.
+VICINO_DEVICE float to_unit_range(float value) { return fminf(fmaxf(value, 0.0F), 1.0F); }
 
 // Of a normal number. For a float it is one instruction, and within one unit in the last place.
 template <class T>

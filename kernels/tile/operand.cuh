@@ -39,15 +39,25 @@ struct Quad {
   }
 };
 
-template <Tile tile, Order order = Order::along_k>
+// With a `pitch`, its rows are that many bytes apart, and are not swizzled. An odd number of chunks
+// then spreads them over the banks. wgmma cannot read that form.
+template <Tile tile, Order order = Order::along_k, int pitch = 0>
 struct InShared {
   using T = Stored<tile.type>;
   static constexpr bool in_registers = false;
   static constexpr bool transposed = order == Order::transposed;
   static_assert(!transposed || sizeof(T) > 1, "int8 cannot be read transposed");
 
+  static constexpr int row_bytes = pitch > 0 ? pitch : tile.row_bytes();
+
   u32 address;
   u32 group_stride = 8 * tile.row_bytes();  // wgmma can read each eight rows from further apart
+
+  VICINO_DEVICE static u32 offset(u32 row, u32 chunk) {
+    if constexpr (pitch > 0) return row * pitch + chunk * chunk_bytes;
+    return transposed ? constant<tile>().transposed_offset(row, chunk)
+                      : constant<tile>().offset(row, chunk);
+  }
 
   template <Operand operand>
   VICINO_DEVICE void load_fragment(u32 (&words)[4], u32 first, int more, u32 slice) const {
@@ -55,10 +65,9 @@ struct InShared {
     const u32 row = first + (operand == Operand::a ? lane % 16 : lane / 16 * 8 + lane % 8);
     const u32 chunk = 2 * slice + (operand == Operand::a ? lane / 16 : lane / 8 % 2);
     if constexpr (transposed) {
-      load_transposed(words, address + constant<tile>().transposed_offset(8 * chunk + lane % 8,
-                                                                          (row + more) / 8));
+      load_transposed(words, address + offset(8 * chunk + lane % 8, (row + more) / 8));
     } else {
-      load_matrices(words, address + constant<tile>().offset(row, chunk) + more * tile.row_bytes());
+      load_matrices(words, address + offset(row, chunk) + more * row_bytes);
     }
     if constexpr (same<T, float>) {
       VICINO_UNROLL
@@ -72,14 +81,12 @@ struct InShared {
       const u32 across = (first + more) * sizeof(T);
       VICINO_UNROLL
       for (int w = 0; w < 4; ++w) {
-        const u32 chunk =
-            constant<tile>().transposed_offset(byte / sizeof(T) + w, across / chunk_bytes);
+        const u32 chunk = offset(byte / sizeof(T) + w, across / chunk_bytes);
         stored.at[w] = shared_at<T>(address + chunk + across % chunk_bytes);
       }
     } else {
-      stored =
-          shared_at<decltype(stored)>(address + constant<tile>().offset(first, byte / chunk_bytes) +
-                                      byte % chunk_bytes + more * tile.row_bytes());
+      stored = shared_at<decltype(stored)>(address + offset(first, byte / chunk_bytes) +
+                                           byte % chunk_bytes + more * row_bytes);
     }
     quad.set(stored);
   }
@@ -93,6 +100,31 @@ struct InShared {
     }
     return matrix_descriptor(start, tile.row_bytes(), group_stride) + 2 * slice;
   }
+};
+
+// An A that mma multiplies many times, read from shared memory once.
+template <Tile tile>
+class KeptFragments {
+ public:
+  static constexpr bool in_registers = true;
+
+  template <class From>
+  VICINO_DEVICE explicit KeptFragments(const From& from) {
+    VICINO_UNROLL
+    for (int n = 0; n < tile.warp_m() / 16 * tile.slices(); ++n) {
+      from.template load_fragment<Operand::a>(words_[n], Sums<tile>::first_row(),
+                                              n / tile.slices() * 16, n % tile.slices());
+    }
+  }
+
+  template <Operand>
+  VICINO_DEVICE void load_fragment(u32 (&words)[4], u32, int more, int slice) const {
+    VICINO_UNROLL
+    for (int w = 0; w < 4; ++w) words[w] = words_[more / 16 * tile.slices() + slice][w];
+  }
+
+ private:
+  u32 words_[tile.warp_m() / 16 * tile.slices()][4];
 };
 
 // One product's accumulators, rounded, as the A of the next. Its N is that product's K.

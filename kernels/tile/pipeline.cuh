@@ -60,10 +60,18 @@ VICINO_DEVICE void start_by_tma(const Loader& loader, int step, u32 to, Barrier 
   if constexpr (Loader::by_tma) loader.start(step, to, done);
 }
 
-// Returns the product of `steps` tiles along k, from any two loaders. The whole block must call it.
-// It uses tile.shared_bytes() of dynamic shared memory, which are free again afterwards.
+// The accumulators that a product with this B starts from.
+template <Tile tile, class LoaderB>
+VICINO_DEVICE Sums<tile, LoaderB::interleaved> zero_sums(const LoaderB&) {
+  return {};
+}
+
+// Returns `sums` plus the product of `steps` tiles along k, from any two loaders. The whole block
+// must call it. It uses tile.shared_bytes() of dynamic shared memory, which are free again
+// afterwards.
 template <Tile tile, int unrolled = 1, class LoaderA, class LoaderB>
-VICINO_DEVICE auto tile_product(const LoaderA& loader_a, const LoaderB& loader_b, int steps) {
+VICINO_DEVICE auto tile_product(const LoaderA& loader_a, const LoaderB& loader_b, int steps,
+                                Sums<tile, LoaderB::interleaved> sums = {}) {
   static_assert(
       LoaderA::bytes <= tile.m * tile.row_bytes() && LoaderB::bytes == tile.n * tile.row_bytes(),
       "the loaders must be of this tile, A first");
@@ -108,7 +116,6 @@ VICINO_DEVICE auto tile_product(const LoaderA& loader_a, const LoaderB& loader_b
 #pragma unroll 1
   for (int step = 0; step < ahead; ++step) load(step, step, [] {});
 
-  Sums<tile, LoaderB::interleaved> sums;
   int stage = 0;
   int free_stage = ahead;
 #pragma unroll unrolled
@@ -148,10 +155,27 @@ struct HeldLoader : Loads<tile, Operand::a, Order::along_k> {
 
 // Multiplies an earlier product's accumulators, rounded to its type, by B. Both tiles are chained.
 template <Tile tile, class Accumulators, class LoaderB>
-VICINO_DEVICE auto chained_product(const Accumulators& sums, const LoaderB& loader_b) {
+VICINO_DEVICE auto chained_product(const Accumulators& sums, const LoaderB& loader_b,
+                                   const Sums<tile, LoaderB::interleaved>& start = {}) {
   constexpr int steps = Accumulators::tile.n / tile.k;
   return tile_product<tile, steps>(HeldLoader<tile, Accumulators>{{}, Rounded<Accumulators>(sums)},
-                                   loader_b, steps);
+                                   loader_b, steps, start);
+}
+
+// A loader that starts some steps further along k.
+template <class Loader>
+struct LaterLoader : Loader {
+  int skipped;
+
+  VICINO_DEVICE auto chunks(int step) const { return Loader::chunks(skipped + step); }
+  VICINO_DEVICE void start(int step, u32 to, Barrier done) const {
+    Loader::start(skipped + step, to, done);
+  }
+};
+
+template <class Loader>
+VICINO_DEVICE LaterLoader<Loader> skip_steps(const Loader& loader, int steps) {
+  return {loader, steps};
 }
 
 }  // namespace vicino::kernels

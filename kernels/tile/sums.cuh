@@ -69,18 +69,22 @@ struct Sums {
     return static_cast<int>(first_row()) + i / 2 * row_step + i % 2 * 8 + lane_id() / 4;
   }
 
+  // This thread's j-th accumulator of its i-th row, and that one's column.
+  VICINO_DEVICE Value& at(int i, int j) { return fragments[i / 2][j / 2][i % 2 * 2 + j % 2]; }
+  VICINO_DEVICE Value at(int i, int j) const { return fragments[i / 2][j / 2][i % 2 * 2 + j % 2]; }
+  VICINO_DEVICE static int column(int j) {
+    const int in_order = first_column() + j / 2 * 8 + lane_id() % 4 * 2 + j % 2;
+    return interleaved ? Tile::column_of(in_order) : in_order;
+  }
+
   // Replaces each accumulator by `change(row, column, sum)`.
   template <class Change>
   VICINO_DEVICE void apply(Change change) {
     VICINO_UNROLL
     for (int i = 0; i < 2 * down; ++i) {
-      const int at = row(i);
+      const int its_row = row(i);
       VICINO_UNROLL
-      for (int j = 0; j < 2 * across; ++j) {
-        const int column = first_column() + j / 2 * 8 + lane_id() % 4 * 2 + j % 2;
-        Value& sum = fragments[i / 2][j / 2][i % 2 * 2 + j % 2];
-        sum = change(at, interleaved ? Tile::column_of(column) : column, sum);
-      }
+      for (int j = 0; j < 2 * across; ++j) at(i, j) = change(its_row, column(j), at(i, j));
     }
   }
 
@@ -102,6 +106,7 @@ struct Sums {
   // which is called with (row, values) for each of this thread's runs that start in that column.
   template <class T = Value, class AtColumn>
   VICINO_DEVICE void for_each_run(AtColumn at_column) const {
+    static_assert(across % 4 == 0, "runs need a multiple of 32 columns");
     VICINO_UNROLL
     for (int j = 0; j < across; j += 4) {
       const auto visit = at_column(static_cast<int>(first_column()) + 8 * j + lane_id() % 4 * 8);

@@ -60,7 +60,8 @@ struct Tile {
 
   VICINO_INLINE constexpr bool warps_cover_it() const {
     return warp_m() >= 16 && warp_m() % 16 == 0 && m % warp_m() == 0 && n % warp_n() == 0 &&
-           warp_n() % (by_groups() ? 8 : 32) == 0 && m / warp_m() * (n / warp_n()) * 32 == threads;
+           warp_n() % (by_groups() ? 8 : (whole_rows ? 16 : 32)) == 0 &&
+           m / warp_m() * (n / warp_n()) * 32 == threads;
   }
   VICINO_INLINE constexpr bool suits_wgmma() const {
     return type != Type::int8 && threads % 128 == 0 && m % (threads / 2) == 0 && n <= 256 &&

@@ -3,5 +3,6 @@
 
 #include "ptx/atomic.cuh"
 #include "tile/pipeline.cuh"
+#include "tile/rows.cuh"
 #include "user/parameters.cuh"
 #include "user/store.cuh"

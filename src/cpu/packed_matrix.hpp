@@ -34,19 +34,25 @@ class PackedMatrix {
   // Its columns, in whole panels.
   int width() const { return width_; }
 
+  float* data() { return values_.data(); }
+
+  // Makes it zeros.
+  void reset(int depth, int columns) {
+    depth_ = depth;
+    width_ = kernels::round_up(columns, loops_->panel);
+    values_.assign(kernels::i64{depth} * width_, 0);
+  }
+
   // Takes its elements from `element(k, column)`.
   template <class Element>
   void pack(int depth, int columns, Element element) {
     const int panel = loops_->panel;
-    depth_ = depth;
-    width_ = kernels::round_up(columns, panel);
-    values_.resize(kernels::i64{depth} * width_);
+    reset(depth, columns);
     float* to = values_.data();
     for (int first = 0; first < columns; first += panel) {
       const int count = std::min(panel, columns - first);
       for (int k = 0; k < depth; ++k, to += panel) {
         for (int c = 0; c < count; ++c) to[c] = element(k, first + c);
-        std::fill(to + count, to + panel, 0);
       }
     }
   }

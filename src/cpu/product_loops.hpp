@@ -18,6 +18,25 @@ struct DotProducts {
   kernels::i64 pitch;
 };
 
+// One step of an online softmax. Each array has a panel's columns, and each column is a query.
+struct SoftmaxStep {
+  int keys;
+  int width;
+  float* scores;   // [key][query]; they become exp(score - maximum)
+  float* maxima;   // so far
+  float* totals;   // of those weights
+  float* results;  // [width][query]; they are rescaled to the new maxima
+};
+
+// The same arrays in attention's backward pass.
+struct SoftmaxSlopes {
+  int keys;
+  float* scores;  // they become the weights, exp(score - log_sum)
+  float* slopes;  // of the weights; they become those of the scores, weight * (slope - mean_slope)
+  const float* log_sums;
+  const float* mean_slopes;
+};
+
 struct ProductLoops {
   // Of a tile, in any instruction set.
   static constexpr int most_rows = 12;
@@ -33,6 +52,8 @@ struct ProductLoops {
   // The same epilogue alone, for a tile of sums whose rows are `pitch` apart.
   void (*finish_tile)(ConvTile<float>, const float* sums, long pitch, const float* scales);
   void (*dot_products)(const DotProducts&);
+  void (*softmax_step)(const SoftmaxStep&);
+  void (*softmax_slopes)(const SoftmaxSlopes&);
 };
 
 }  // namespace vicino::cpu

@@ -1,6 +1,7 @@
 // The matrix products that only the engine runs, and what their epilogues need.
 #pragma once
 
+#include "ops/attention/attention.hpp"
 #include "ops/batched_product/batched_product.hpp"
 #include "ops/channel_maps/channel_maps.hpp"
 #include "ops/linear/linear.hpp"
@@ -8,6 +9,6 @@
 
 namespace vicino::ops {
 
-using ProductOperators = OperatorList<ChannelMaps, Linear, BatchedProduct>;
+using ProductOperators = OperatorList<ChannelMaps, Linear, BatchedProduct, DenseAttention>;
 
 }  // namespace vicino::ops

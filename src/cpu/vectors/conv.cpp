@@ -1,4 +1,5 @@
-// The convolutions' inner loops. Unlike the rest of the library, they may fuse multiplies and adds.
+// The inner loops of convolutions and other products. Unlike the rest of the library, they may fuse
+// multiplies and adds.
 #include "cpu/product_loops.hpp"
 #include "cpu/vectors/activation.hpp"
 #include "cpu/vectors/vector.hpp"
@@ -129,13 +130,48 @@ void dot_products_from(const DotProducts work, int first) {
 
 void dot_products(const DotProducts& work) { dot_products_from<vector_registers / 8>(work, 0); }
 
+void softmax_step(const SoftmaxStep& step) {
+  constexpr long panel = vectors * lanes;
+  const auto [keys, width, scores, maxima, totals, results] = step;
+  for (int first = 0; first < panel; first += lanes) {
+    const auto before = load<Floats>(maxima + first);
+    Floats maximum = before;
+    for (int key = 0; key < keys; ++key) {
+      const auto score = load<Floats>(scores + key * panel + first);
+      maximum = score > maximum ? score : maximum;
+    }
+    Floats total{};
+    for (int key = 0; key < keys; ++key) {
+      float* at = scores + key * panel + first;
+      const Floats weight = exponential(load<Floats>(at) - maximum);
+      store(at, weight);
+      total += weight;
+    }
+    const Floats factor = exponential(before - maximum);
+    store(maxima + first, maximum);
+    store(totals + first, load<Floats>(totals + first) * factor + total);
+    for (float* at = results + first; at < results + width * panel; at += panel)
+      store(at, load<Floats>(at) * factor);
+  }
+}
+
+void softmax_slopes(const SoftmaxSlopes& step) {
+  const auto [keys, scores, slopes, log_sums, mean_slopes] = step;
+  for (long at = 0; at < long{keys} * vectors * lanes; at += lanes) {
+    const long query = at % (vectors * lanes);
+    const Floats weight = exponential(load<Floats>(scores + at) - load<Floats>(log_sums + query));
+    store(scores + at, weight);
+    store(slopes + at, weight * (load<Floats>(slopes + at) - load<Floats>(mean_slopes + query)));
+  }
+}
+
 }  // namespace
 
 namespace VICINO_LEVEL {
 extern const ConvLoops conv_loops{pixels, vectors* lanes, multiply<float>, multiply<int>,
                                   add_products};
-extern const ProductLoops product_loops{&conv_loops, multiply_scaled<float>, finish<float>,
-                                        dot_products};
+extern const ProductLoops product_loops{&conv_loops,  multiply_scaled<float>, finish<float>,
+                                        dot_products, softmax_step,           softmax_slopes};
 }  // namespace VICINO_LEVEL
 
 }  // namespace vicino::cpu

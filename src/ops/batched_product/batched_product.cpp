@@ -1,10 +1,10 @@
 #include "ops/batched_product/batched_product.hpp"
 
-#include <bit>
 #include <climits>
 
 #include "cpu/packed_matrix.hpp"
 #include "cpu/parallel.hpp"
+#include "ops/matrices.hpp"
 #include "ops/product_type.hpp"
 
 namespace vicino::ops {
@@ -16,27 +16,18 @@ constexpr int max_side = 1 << 30;
 constexpr int cpu_rows = 240;     // of a task
 constexpr int cpu_columns = 256;  // likewise
 
-// The stride of an axis of one element is never used, and becomes 0.
-Matrices matrices_of(const TensorView& tensor, bool transposed) {
-  const auto stride = [&](int from_end) -> i64 {
-    const int axis = tensor.rank - from_end;
-    return axis >= 0 && tensor.shape.at(axis) > 1 ? tensor.strides.at(axis) : 0;
-  };
-  return {{tensor.data, stride(transposed ? 1 : 2), stride(transposed ? 2 : 1)},
-          {stride(5), stride(4), stride(3)}};
+Matrices transposed(Matrices all) {
+  std::swap(all.first.row_stride, all.first.column_stride);
+  return all;
 }
 
 // `run` is the number of elements that a chunked access takes at once.
 Access access_for(const Matrices& all, int rows, int columns, Type type, int run,
                   bool may_transpose) {
+  if (columns % run == 0 && has_aligned_rows(all, type, chunk_bytes)) return Access::row_chunks;
+  if (may_transpose && rows % run == 0 && has_aligned_rows(transposed(all), type, chunk_bytes))
+    return Access::column_chunks;
   const auto [data, row_stride, column_stride] = all.first;
-  const auto in_chunks = [&](i64 along, int count, i64 across) {
-    const i64 strides = across | all.batch_strides[0] | all.batch_strides[1] | all.batch_strides[2];
-    return along == 1 && count % run == 0 &&
-           (std::bit_cast<i64>(data) | strides * size_of(type)) % chunk_bytes == 0;
-  };
-  if (in_chunks(column_stride, columns, row_stride)) return Access::row_chunks;
-  if (may_transpose && in_chunks(row_stride, rows, column_stride)) return Access::column_chunks;
   return std::abs(row_stride) == 1 && std::abs(column_stride) != 1 ? Access::down_columns
                                                                    : Access::along_rows;
 }
@@ -106,9 +97,9 @@ BatchedProduct::BatchedProduct(const Args<TensorView>& args)
                ? 1
                : check_size(size_from_end(of, from_end), "an axis of a or b", 0, max_side);
   };
-  params = {.a = matrices_of(a, false),
-            .b = matrices_of(args.b, true),
-            .out = matrices_of(outputs[0], false),
+  params = {.a = matrices_of(a),
+            .b = transposed(matrices_of(args.b)),
+            .out = matrices_of(outputs[0]),
             .batches = {},
             .m = side(a, 2),
             .n = side(args.b, 1),

@@ -1,0 +1,151 @@
+// Attention and its gradients, as every back end sees them. docs/internals/attention.md explains
+// the kernels.
+#pragma once
+
+#include "checks/reporter.hpp"
+#include "product/matrices.hpp"
+#include "tile/tile.hpp"
+
+namespace vicino::kernels {
+
+inline constexpr int place_threads = 256;  // of the kernels that take a place or a chunk a thread
+inline constexpr float lowest_float = -3.40282347e38F;
+
+// A tensor of one axis, in int32 or int64.
+struct Integers {
+  const void* data;
+  i64 stride;
+  bool wide;
+
+  VICINO_INLINE i64 operator[](i64 i) const {
+    return wide ? static_cast<const i64*>(data)[i * stride]
+                : static_cast<const int*>(data)[i * stride];
+  }
+};
+
+// A *place* is a position in `order`, or without one, a row. Offsets are clamped as they are read,
+// so no value in them can lead outside the places.
+struct Runs {
+  Integers offsets;
+  Integers order;  // its data may be null
+  int count;
+  int places;
+
+  VICINO_INLINE int start(int run) const {
+    return static_cast<int>(clamp<i64>(offsets[run], 0, places));
+  }
+  VICINO_INLINE bool covers(int place) const { return place >= start(0) && place < start(count); }
+  VICINO_INLINE bool has_right_offset(int i) const {
+    return offsets[i] >= (i == 0 ? 0 : offsets[i - 1]) && offsets[i] <= places;
+  }
+};
+
+// What the gradients of keys and values need to know of a query, in a chunk.
+struct alignas(16) QueryTerms {
+  float log_sum;     // to base 2; infinite for a query whose result is dropped
+  float mean_slope;  // of its weights: the dot product of its result and that one's gradient
+};
+
+// In runs, the batch is the heads, and `queries` and `keys` both count all rows.
+struct AttentionParams {
+  Matrices q, k, v, out;
+  u32 batches[batch_axes];
+  int queries, keys;
+  int width;
+  float scale;
+  Matrices mask{};
+
+  Runs runs{};
+  float* log_sums = nullptr;  // [head][place], if they are wanted
+  Matrices of_out{}, of_q{}, of_k{}, of_v{};
+
+  // Only a GPU has the rest.
+  int tile_blocks = 0;          // any further blocks tidy up
+  int* rows = nullptr;          // of each place, or -1 for a bad one
+  int* first_places = nullptr;  // of each row that has any; the others' are rubbish
+  QueryTerms* terms = nullptr;  // [head][place]
+  void* repeats = nullptr;      // [place][key or value][head][width]: the gradients at later places
+  Reporter reporter{};
+
+  VICINO_INLINE u32 batch_count() const { return batches[0] * batches[1] * batches[2]; }
+};
+
+// Copies up to five batches of matrices into rows of whole chunks.
+struct PadHeadsParams {
+  struct Copy {
+    Matrices from;
+    void* to;
+    int rows;
+  };
+
+  Copy copies[5];
+  u32 batches[batch_axes];
+  int width;
+};
+
+// Which rows attend to each other: all of a matrix, runs of rows, or runs of an order.
+VICINO_ENUM(Grouping, dense, runs, ordered);
+
+// A block *holds* a tile of rows, and *streams* all the rows of their run past them. The forward
+// pass and the queries' gradient hold queries; the gradient of keys and values holds those.
+struct AttentionTiles {
+  static constexpr int step = 32;  // streamed rows in one product
+
+  Type type;
+  Multiplier multiplier;
+  int width;
+  Grouping grouping;
+  bool gradient = false;
+  bool masked = false;
+  Type mask_type = Type::float32;
+  bool stores_pairs = false;
+  int warps = 4;
+  int warp_rows = 16;
+  int stage_rows = 64;
+  int stages = 2;
+  bool optimistic = false;  // stages first try the maxima that they find
+  int polynomials = 0;      // of each eight exponentials in such a try
+  int resident_blocks = 1;
+  VICINO_FIELDS(AttentionTiles, type, multiplier, width, grouping, gradient, masked, mask_type,
+                stores_pairs, warps, warp_rows, stage_rows, stages, optimistic, polynomials,
+                resident_blocks)
+
+  VICINO_INLINE constexpr int threads() const { return 32 * warps; }
+  VICINO_INLINE constexpr int held_rows() const { return warps * warp_rows; }
+  VICINO_INLINE constexpr int padded_width() const { return round_up(width, 16); }
+  VICINO_INLINE constexpr int row_bytes() const { return padded_width() * size_of(type); }
+
+  // Held rows by streamed rows, and held rows by channels.
+  VICINO_INLINE constexpr Tile score_tile() const {
+    return {type, multiplier, held_rows(), step, padded_width(), 1, threads(), true};
+  }
+  VICINO_INLINE constexpr Tile result_tile() const {
+    return {type, multiplier, held_rows(), padded_width(), step, 1, threads(), true};
+  }
+
+  // Shared memory has the held rows, and then the stages. A line has a row of each of up to two
+  // tensors, and one more chunk, which spreads the lines over the banks and can take QueryTerms.
+  VICINO_INLINE constexpr int held_pitch() const {
+    return (gradient ? 2 : 1) * row_bytes() + chunk_bytes;
+  }
+  VICINO_INLINE constexpr int stage_pitch() const { return 2 * row_bytes() + chunk_bytes; }
+  VICINO_INLINE constexpr int stage_at(int stage) const {
+    return held_rows() * held_pitch() + stage * stage_rows * stage_pitch();
+  }
+  VICINO_INLINE constexpr int shared_bytes() const { return stage_at(stages); }
+};
+
+// Runs have only one batch axis, which saves the divisions.
+template <AttentionTiles config, class T = Stored<config.type>>
+VICINO_INLINE Strided matrix_of(const AttentionParams& params, const Matrices& tensor, u32 batch) {
+  if constexpr (config.grouping == Grouping::dense) return tensor.of<T>(batch, params.batches);
+  const auto [data, row_stride, column_stride] = tensor.first;
+  return {static_cast<const T*>(data) + batch * tensor.batch_strides[2], row_stride, column_stride};
+}
+
+// A finite mask stays finite when it is turned into powers of two.
+VICINO_INLINE float tame_mask(float mask) {
+  return mask < -2e38F && mask >= lowest_float ? -2e38F : mask;
+}
+
+}  // namespace vicino::kernels

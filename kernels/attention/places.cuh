@@ -1,0 +1,95 @@
+// The small kernels around attention's products, and what the last blocks of those do.
+#pragma once
+
+#include "attention/params.hpp"
+#include "ptx/atomic.cuh"
+#include "ptx/launch.cuh"
+
+namespace vicino::kernels {
+
+VICINO_DEVICE bool is_place_of(const Runs& runs, int place, int row) {
+  return runs.covers(place) && runs.order[place] == row;
+}
+
+// Finds each row's first place. The table needs no clearing: whatever an entry holds, `order` tells
+// whether that is one of the row's places, and any other value counts as none.
+template <AttentionTiles config>
+VICINO_DEVICE void find_first_places(const AttentionParams& params) {
+  const Runs& runs = params.runs;
+  for_each_index(runs.places, [&](int place) {
+    const i64 entry = runs.order[place];
+    const bool is_row = entry >= 0 && entry < params.queries;
+    const int row = params.rows[place] = is_row ? static_cast<int>(entry) : -1;
+    if (!runs.covers(place)) return;
+    if (!is_row) return params.reporter.report(BadValue::index, entry);
+    volatile int* first = params.first_places + row;
+    for (int seen = *first; seen > place || !is_place_of(runs, seen, row);) {
+      const int expected = seen;
+      seen = atomicCAS(params.first_places + row, expected, place);
+      if (seen == expected) break;
+    }
+  });
+}
+
+// The blocks after the tiles' check the offsets, and write the zeros of what is in no run.
+template <AttentionTiles config>
+VICINO_DEVICE void tidy_up(const AttentionParams& params) {
+  using T = Stored<config.type>;
+  const Runs& runs = params.runs;
+  const auto clear = [&](const Matrices& tensor, int row) {
+#pragma unroll 1
+    for (u32 i = 0; i < params.batches[2] * config.width; ++i)
+      const_cast<T&>(matrix_of<config>(params, tensor, i / config.width)
+                         .template at<T>(row, i % config.width)) = T{};
+  };
+  const int count = max(max(params.queries, runs.places), runs.count + 1);
+#pragma unroll 1
+  for (int i = (blockIdx.x - params.tile_blocks) * config.threads() + threadIdx.x; i < count;
+       i += (gridDim.x - params.tile_blocks) * config.threads()) {
+    if (i <= runs.count && !runs.has_right_offset(i))
+      params.reporter.report(BadValue::point_offsets, i);
+    if (!config.gradient && params.log_sums != nullptr && i < runs.places && !runs.covers(i)) {
+      for (i64 head = 0; head < params.batches[2]; ++head)
+        params.log_sums[head * runs.places + i] = 0;
+    }
+    if (i >= params.queries) continue;
+    if (config.grouping == Grouping::ordered ? is_place_of(runs, params.first_places[i], i)
+                                             : runs.covers(i))
+      continue;
+    if constexpr (config.gradient) {
+      clear(params.of_q, i);
+      clear(params.of_k, i);
+      clear(params.of_v, i);
+    } else {
+      clear(params.out, i);
+    }
+  }
+}
+
+// Where a key's or a value's gradient at a row's later place waits.
+template <AttentionTiles config>
+VICINO_DEVICE auto* repeat_of(const AttentionParams& params, int place, bool of_value, int head) {
+  return static_cast<Stored<config.type>*>(params.repeats) +
+         ((i64{place} * 2 + of_value) * params.batches[2] + head) * config.width;
+}
+
+// Adds those to the gradients of the first places. gridDim.y is 2.
+template <AttentionTiles config>
+VICINO_DEVICE void add_repeats(const AttentionParams& params) {
+  using T = Stored<config.type>;
+  const u32 heads = params.batches[2];
+  for_each_index(i64{params.runs.places} * heads, [&](i64 i) {
+    const auto place = static_cast<int>(i / heads), head = static_cast<int>(i % heads);
+    const int row = params.rows[place];
+    if (row < 0 || !params.runs.covers(place) || params.first_places[row] == place) return;
+    const T* from = repeat_of<config>(params, place, blockIdx.y == 1, head);
+    const Strided to = matrix_of<config>(params, blockIdx.y == 1 ? params.of_v : params.of_k, head);
+    T values[config.width];
+    VICINO_UNROLL
+    for (int c = 0; c < config.width; ++c) values[c] = from[c];
+    VICINO_UNROLL
+    for (int c = 0; c < config.width; ++c) atomic_add(const_cast<T*>(&to.at<T>(row, c)), values[c]);
+  });
+}
+
+}  // namespace vicino::kernels

@@ -1,0 +1,263 @@
+// What attention's three passes share: which rows a block takes, and how they reach shared memory.
+#pragma once
+
+#include "attention/params.hpp"
+#include "ptx/address.cuh"
+#include "tile/multiply.cuh"
+#include "tile/rows.cuh"
+
+namespace vicino::kernels {
+
+inline constexpr float log2_of_e = 1.44269504F;
+
+struct Places {
+  int first;
+  int count;  // may be more than a tile, or less than none
+};
+
+struct Task {
+  u32 batch;
+  Places held, streamed;
+};
+
+// The last run that starts at or before `place`, or the first. The warp searches 32 ways at once.
+VICINO_DEVICE int run_at(const Runs& runs, int place) {
+  int low = 0;
+  for (int count = runs.count; count > 1;) {
+    const int stride = ceil_div(count, 32);
+    const int probe = (lane_id() + 1) * stride;
+    const int passed = stride * __popc(ballot(probe < count && runs.start(low + probe) <= place));
+    low += passed;
+    count = min(stride, count - passed);
+  }
+  return low;
+}
+
+// The host does not know the runs' lengths. So each multiple of a tile's size among the places has
+// a block, which takes the run that holds that place. That leaves at most one tile of each run, for
+// a block of that run's own. Those come last, and have nothing to do if the runs are whole tiles.
+template <AttentionTiles config>
+VICINO_DEVICE Task task_of_block(const AttentionParams& params) {
+  constexpr int size = config.held_rows();
+  if constexpr (config.grouping == Grouping::dense) {
+    const u32 tiles = ceil_div(params.queries, size);
+    const int first = blockIdx.x % tiles * size;
+    return {blockIdx.x / tiles, {first, params.queries - first}, {0, params.keys}};
+  } else {
+    const Runs& runs = params.runs;
+    const int number = blockIdx.x / params.batches[2];
+    const int multiples = ceil_div(runs.places, size);
+    const int run = number < multiples ? run_at(runs, number * size) : number - multiples;
+    const int start = runs.start(run), end = runs.start(min(run + 1, runs.count));
+    const int tile = (number < multiples ? number : ceil_div(end, size)) - ceil_div(start, size);
+    const int first = start + tile * size;
+    const bool exists = tile >= 0 && (number >= multiples || number * size < end);
+    return {
+        blockIdx.x % params.batches[2], {first, exists ? end - first : 0}, {start, end - start}};
+  }
+}
+
+// -1 if there is none.
+template <AttentionTiles config>
+VICINO_DEVICE int row_at(const AttentionParams& params, const Places& places, int i) {
+  if (i >= places.count) return -1;
+  return config.grouping == Grouping::ordered ? params.rows[places.first + i] : places.first + i;
+}
+
+// A thread's share of the copies of `lines` rows. Finding the rows can come well before copying.
+template <AttentionTiles config, int lines, int pitch>
+class RowCopies {
+  using T = Stored<config.type>;
+  static constexpr u32 chunks = config.row_bytes() / chunk_bytes;
+  static constexpr int passes = ceil_div<int>(lines * chunks, config.threads());
+
+ public:
+  VICINO_DEVICE void find(const AttentionParams& params, const Places& places) {
+    VICINO_UNROLL
+    for (int pass = 0; pass < passes; ++pass)
+      rows_[pass] = row_at<config>(params, places, number(pass) / chunks);
+  }
+
+  // What lies past a row's last chunk, or is no row, becomes zeros.
+  VICINO_DEVICE void start(u32 to, const Strided& from) const {
+    constexpr u32 filled = ceil_div<u32>(config.width * sizeof(T), chunk_bytes);
+    VICINO_UNROLL
+    for (int pass = 0; pass < passes; ++pass) {
+      const u32 line = number(pass) / chunks, chunk = number(pass) % chunks;
+      if (lines * chunks % config.threads() != 0 && line >= lines) break;
+      const bool exists = rows_[pass] >= 0 && chunk < filled;
+      copy_chunk(to + line * pitch + chunk * chunk_bytes,
+                 global_row(static_cast<const uint4*>(from.data) + chunk, max(rows_[pass], 0),
+                            from.row_stride * sizeof(T)),
+                 exists);
+    }
+  }
+
+ private:
+  VICINO_DEVICE static u32 number(int pass) { return pass * config.threads() + threadIdx.x; }
+
+  int rows_[passes];
+};
+
+// A block's pipeline. It holds rows of one or two tensors, and streams rows of two.
+template <AttentionTiles config>
+class RowStream {
+  using InHeld = InShared<config.score_tile(), Order::along_k, config.held_pitch()>;
+
+ public:
+  using Held =
+      Choose<config.multiplier == Multiplier::mma, KeptFragments<config.score_tile()>, InHeld>;
+
+  // Some lines of a stage, from one on.
+  struct Lines {
+    u32 address;
+
+    VICINO_DEVICE Lines after(int lines) const { return {address + lines * config.stage_pitch()}; }
+
+    // Of tensor 0 or 1, as the B of a product over the channels, and as that of one over the lines.
+    VICINO_DEVICE auto rows(int tensor) const {
+      return InShared<config.score_tile(), Order::along_k, config.stage_pitch()>{
+          address + tensor * config.row_bytes()};
+    }
+    VICINO_DEVICE auto columns(int tensor) const {
+      return InShared<config.result_tile(), Order::transposed, config.stage_pitch()>{
+          address + tensor * config.row_bytes()};
+    }
+    VICINO_DEVICE u32 terms() const { return address + 2 * config.row_bytes(); }
+  };
+
+  // Starts the first copies. `terms` are those of the batch's first place, or null.
+  VICINO_DEVICE RowStream(const AttentionParams& params, const Task& task,
+                          const Matrices* const (&held)[2], const Matrices* const (&streamed)[2],
+                          const QueryTerms* terms = nullptr)
+      : params_(params),
+        task_(task),
+        streamed_{matrix_of<config>(params, *streamed[0], task.batch),
+                  matrix_of<config>(params, *streamed[1], task.batch)},
+        terms_(terms) {
+    RowCopies<config, config.held_rows(), config.held_pitch()> copies;
+    copies.find(params, task.held);
+    next_.find(params, task.streamed);
+    VICINO_UNROLL
+    for (int tensor = 0; tensor < (config.gradient ? 2 : 1); ++tensor)
+      copies.start(dynamic_shared() + tensor * config.row_bytes(),
+                   matrix_of<config>(params, *held[tensor], task.batch));
+    fill(0, 0);
+  }
+
+  VICINO_DEVICE static void wait() {
+    ChunkCopy::wait<0>();
+    __syncthreads();
+  }
+
+  // These two are there after the first `wait`.
+  VICINO_DEVICE static Held held(int tensor) {
+    return Held(InHeld{dynamic_shared() + tensor * config.row_bytes()});
+  }
+  VICINO_DEVICE static Lines stage(int number) {
+    return {dynamic_shared() + constant<config>().stage_at(number)};
+  }
+
+  // Call it after the first `wait`. Warps that hold any row call `visit(lines, done, left)` for
+  // each stage, where `done` rows came before it, and `left` are in it and after it.
+  template <class Visit>
+  VICINO_DEVICE void for_each_stage(Visit visit) {
+    const bool has_rows = warp_id() * config.warp_rows < task_.held.count;
+#pragma unroll 1
+    for (int done = 0, current = 0;; done += config.stage_rows, current ^= config.stages - 1) {
+      const int left = task_.streamed.count - done;
+      const bool is_last = left <= config.stage_rows;
+      if (config.stages == 2 && !is_last) fill(done + config.stage_rows, current ^ 1);
+      if (has_rows) visit(stage(current), done, left);
+      if (is_last) return;
+      if constexpr (config.stages == 1) {
+        __syncthreads();
+        fill(done + config.stage_rows, 0);
+      }
+      wait();
+    }
+  }
+
+ private:
+  VICINO_DEVICE void fill(int done, int number) {
+    const Lines lines = stage(number);
+    const Places places{task_.streamed.first + done, task_.streamed.count - done};
+    next_.start(lines.address, streamed_[0]);
+    next_.start(lines.address + config.row_bytes(), streamed_[1]);
+    if (config.gradient && terms_ != nullptr) {
+      for (int line = threadIdx.x; line < config.stage_rows; line += config.threads())
+        copy_chunk(lines.after(line).terms(), terms_ + places.first + line, line < places.count);
+    }
+    ChunkCopy::commit();
+    next_.find(params_, {places.first + config.stage_rows, places.count - config.stage_rows});
+  }
+
+  const AttentionParams& params_;
+  const Task& task_;
+  Strided streamed_[2];
+  const QueryTerms* terms_;
+  RowCopies<config, config.stage_rows, config.stage_pitch()> next_;
+};
+
+template <AttentionTiles config>
+using Scores = Sums<config.score_tile(), false>;
+template <AttentionTiles config>
+using Results = Sums<config.result_tile(), false>;
+
+// Held rows times a step of streamed ones.
+template <AttentionTiles config, class Held, class Rows>
+VICINO_DEVICE Scores<config> scores_of(const Held& held, const Rows& rows) {
+  Scores<config> scores;
+  multiply(scores, held, rows);
+  return scores;
+}
+
+// results += weights times the step's streamed rows.
+template <AttentionTiles config, class Columns>
+VICINO_DEVICE void add_weighted(Results<config>& results, const Rounded<Scores<config>>& weights,
+                                const Columns& columns) {
+  using Weights = typename Rounded<Scores<config>>::template InRegisters<config.result_tile()>;
+  multiply(results, Weights{weights, 0}, columns);
+}
+
+// The rows in which a thread has accumulators.
+template <AttentionTiles config>
+struct HeldRows {
+  static constexpr int count = 2 * Scores<config>::down;
+
+  int rows[count];       // -1 for none
+  bool is_first[count];  // place of its row
+
+  VICINO_DEVICE HeldRows(const AttentionParams& params, const Task& task) {
+    VICINO_UNROLL
+    for (int i = 0; i < count; ++i) {
+      const int line = Scores<config>::row(i);
+      rows[i] = row_at<config>(params, task.held, line);
+      is_first[i] = rows[i] >= 0 && (config.grouping != Grouping::ordered ||
+                                     params.first_places[rows[i]] == task.held.first + line);
+    }
+  }
+};
+
+// Writes a thread's part of its i-th row, times `factor`.
+template <AttentionTiles config>
+VICINO_DEVICE void store_row(const Strided& to, int row, const Results<config>& results, int i,
+                             float factor) {
+  using T = Stored<config.type>;
+  T* start = const_cast<T*>(&to.at<T>(row, 0));
+  VICINO_UNROLL
+  for (int j = 0; j < 2 * Results<config>::across; j += 2) {
+    const int column = Results<config>::column(j);
+    if (column >= config.width) continue;
+    const Pack<T, 2> pair =
+        narrow_pair<T>(results.at(i, j) * factor, results.at(i, j + 1) * factor);
+    if constexpr (config.stores_pairs) {
+      *reinterpret_cast<Pack<T, 2>*>(start + column) = pair;
+    } else {
+      start[column * to.column_stride] = pair.at[0];
+      if (column + 1 < config.width) start[(column + 1) * to.column_stride] = pair.at[1];
+    }
+  }
+}
+
+}  // namespace vicino::kernels

@@ -1,0 +1,173 @@
+// Attention's tiles and launches.
+#include <climits>
+
+#include "ops/attention/attention.hpp"
+#include "ops/matrices.hpp"
+
+namespace vicino {
+namespace {
+
+using namespace kernels;
+
+int blocks_for(i64 threads, const Limits& limits) {
+  return static_cast<int>(
+      std::min<i64>(ceil_div<i64>(threads, place_threads), 16 * limits.multiprocessors));
+}
+
+// The inputs that the kernels cannot read in place, and where their copies are in the workspace.
+class PaddedHeads {
+ public:
+  PaddedHeads(const AttentionProblem& problem, Prepared& call, bool pad_all)
+      : pitch_(round_up(problem.params.width, chunk_bytes / size_of(problem.type))) {
+    const AttentionParams& params = problem.params;
+    using P = AttentionParams;
+    for (const auto input : {&P::q, &P::k, &P::v, &P::out, &P::of_out}) {
+      if (input == &P::out && !problem.gradient) break;
+      const i64 row_bytes = (params.*input).first.row_stride * size_of(problem.type);
+      if (!pad_all && pitch_ == params.width && row_bytes >= 0 && row_bytes <= INT_MAX &&
+          ops::has_aligned_rows(params.*input, problem.type, chunk_bytes))
+        continue;
+      const int rows = input == &P::q ? params.queries : params.keys;
+      const i64 elements = i64{rows} * params.batch_count() * pitch_;
+      if (i64{params.batch_count()} * pitch_ * size_of(problem.type) > INT_MAX)
+        fail_value("there are ", params.batch_count(),
+                   " heads; so many need aligned rows of whole 16 bytes");
+      copies_.push_back({input, rows, call.reserve(elements, size_of(problem.type))});
+      chunks_ = std::max(chunks_, elements * size_of(problem.type) / chunk_bytes);
+    }
+  }
+
+  void add_launch(const AttentionProblem& problem, const Limits& limits, Prepared& call) const {
+    if (copies_.empty()) return;
+    call.launch({instantiate("attention/pad.cuh", problem.type, "PadHeadsParams",
+                             {{"pad_heads", place_threads}})},
+                {blocks_for(chunks_, limits), place_threads, static_cast<int>(copies_.size())},
+                [copies = copies_, params = problem.params](const Buffers& buffers) {
+                  PadHeadsParams pad{
+                      {}, {params.batches[0], params.batches[1], params.batches[2]}, params.width};
+                  for (int i = 0; const auto& [input, rows, offset] : copies)
+                    pad.copies[i++] = {params.*input, buffers.scratch(offset), rows};
+                  return pad;
+                });
+  }
+
+  void redirect(AttentionParams& params, const Buffers& buffers) const {
+    const i64 last = params.batches[2] * pitch_;
+    for (const auto& [input, rows, offset] : copies_) {
+      params.*input = {{buffers.scratch(offset), params.batch_count() * pitch_, 1},
+                       {params.batches[1] * last, last, pitch_}};
+    }
+  }
+
+ private:
+  struct Copy {
+    Matrices AttentionParams::* input;
+    int rows;
+    std::size_t offset;
+  };
+
+  i64 pitch_;
+  i64 chunks_ = 0;  // of the largest copy
+  std::vector<Copy> copies_;
+};
+
+// In the order of a module's entries. Dense attention has only the first.
+enum Kernel { first_pass, find_first_places, key_gradient, add_repeats };
+
+const cuda::Module& module_of(const AttentionTiles& tiles) {
+  const auto pass = [&](const char* name) {
+    return Entry{name, tiles.threads(), tiles.resident_blocks};
+  };
+  const auto module = [&](const char* header,
+                          std::initializer_list<Entry> entries) -> const cuda::Module& {
+    return instantiate(header, tiles, "AttentionParams", entries, tiles.shared_bytes());
+  };
+  const Entry find{"find_first_places", place_threads};
+  if (tiles.gradient) {
+    return module("attention/backward.cuh", {pass("attention_query_gradient"),
+                                             find,
+                                             pass("attention_key_gradient"),
+                                             {"add_repeats", place_threads}});
+  }
+  if (tiles.grouping == Grouping::dense)
+    return module("attention/forward.cuh", {pass("attention")});
+  return module("attention/forward.cuh", {pass("attention"), find});
+}
+
+}  // namespace
+
+// They follow from the type and the width alone, so no frame causes a compile.
+AttentionTiles AttentionProblem::tiles(const Limits& limits) const {
+  const bool by_mma = limits.has_mma(type);
+  AttentionTiles tiles{.type = type,
+                       .multiplier = by_mma ? Multiplier::mma : Multiplier::fma,
+                       .width = params.width,
+                       .grouping = grouping,
+                       .gradient = gradient,
+                       .masked = mask_type.has_value(),
+                       .mask_type = mask_type.value_or(Type::float32),
+                       .stores_pairs = params.width % 2 == 0 &&
+                                       ops::has_aligned_rows(gradient ? params.of_q : params.out,
+                                                             type, 2 * size_of(type))};
+  const int width = tiles.padded_width();
+  if (width <= 32 && grouping != Grouping::dense) {
+    tiles.warp_rows = 32;
+    if (by_mma) tiles.stage_rows = 128;
+    tiles.optimistic = by_mma && !gradient;
+    tiles.polynomials = tiles.optimistic && width == 16 ? 2 : 0;
+  }
+  // Wide heads in float32 need small tiles to fit.
+  if (tiles.shared_bytes() > limits.shared_bytes) tiles.stage_rows = AttentionTiles::step;
+  if (tiles.shared_bytes() > limits.shared_bytes) tiles.stages = 1;
+  while (tiles.shared_bytes() > limits.shared_bytes) tiles.warps /= 2;
+  const int sums = tiles.warp_rows * (width + AttentionTiles::step) / 32 * (gradient ? 2 : 1);
+  tiles.resident_blocks = sums <= 64 ? 4 : (sums <= 96 ? 3 : 2);
+  return tiles;
+}
+
+Prepared AttentionProblem::plan_as(const AttentionTiles& tiles, const Limits& limits, Prepared call,
+                                   bool pad_all) const {
+  const PaddedHeads padded(*this, call, pad_all);
+  padded.add_launch(*this, limits, call);
+
+  const Runs& runs = params.runs;
+  const bool dense = grouping == Grouping::dense;
+  const bool ordered = grouping == Grouping::ordered;
+  const i64 heads = params.batch_count();
+  const auto tile_blocks =
+      static_cast<int>(heads * (dense ? ceil_div(params.queries, tiles.held_rows())
+                                      : ceil_div(runs.places, tiles.held_rows()) + runs.count));
+  const int tidying_blocks =
+      dense ? 0
+            : std::min(ceil_div(std::max({params.queries, runs.places, runs.count + 1}),
+                                tiles.threads()),
+                       2 * limits.multiprocessors);
+  const std::size_t rows = call.reserve(ordered ? runs.places : 0, sizeof(int));
+  const std::size_t first_places = call.reserve(ordered ? params.queries : 0, sizeof(int));
+  const std::size_t terms = call.reserve(gradient ? heads * runs.places : 0, sizeof(QueryTerms));
+  const std::size_t repeats =
+      call.reserve(gradient && ordered ? 2 * heads * runs.places * params.width : 0, size_of(type));
+  const auto bind = [=, *this](const Buffers& buffers) {
+    AttentionParams bound = writing_to(buffers);
+    padded.redirect(bound, buffers);
+    bound.tile_blocks = tile_blocks;
+    bound.rows = buffers.scratch<int>(rows);
+    bound.first_places = buffers.scratch<int>(first_places);
+    bound.terms = buffers.scratch<QueryTerms>(terms);
+    bound.repeats = buffers.scratch(repeats);
+    return bound;
+  };
+
+  const cuda::Module& module = module_of(tiles);
+  if (ordered)
+    call.launch({module, find_first_places}, {blocks_for(runs.places, limits), place_threads},
+                bind);
+  call.launch({module, first_pass}, {tile_blocks + tidying_blocks, tiles.threads()}, bind);
+  if (gradient) call.launch({module, key_gradient}, {tile_blocks, tiles.threads()}, bind);
+  if (gradient && ordered)
+    call.launch({module, add_repeats}, {blocks_for(heads * runs.places, limits), place_threads, 2},
+                bind);
+  return call;
+}
+
+}  // namespace vicino
