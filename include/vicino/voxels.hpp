@@ -38,7 +38,8 @@ void voxelize(const Clouds& points, const VoxelGrid& grid, const VoxelOutputs& o
 
 struct VoxelPoolOptions {
   Reduce reduce = Reduce::mean;
-  bool deterministic = false;  ///< sums have the same bits on every run
+  bool deterministic = false;                ///< sums have the same bits on every run
+  std::optional<std::int64_t> max_points{};  ///< reduce only this many rows of a voxel, the lowest
 };
 
 std::size_t voxel_pool_workspace_size(const TensorView& features, const TensorView& voxel_of_point,
@@ -49,6 +50,19 @@ std::size_t voxel_pool_workspace_size(const TensorView& features, const TensorVi
 /// clouds.
 void voxel_pool(const TensorView& features, const TensorView& voxel_of_point, const TensorView& out,
                 const VoxelPoolOptions& options = {}, const Execution& execution = {});
+
+/// Lists the lowest rows of each voxel in `members` (count,K), in order and padded with -1, and
+/// their number in `counts` (count). Both are contiguous int32. It needs no workspace.
+void voxel_members(const TensorView& voxel_of_point, const TensorView& members,
+                   const TensorView& counts, const Execution& execution = {});
+
+std::size_t to_dense_workspace_size(const TensorView& features, const TensorView& sites,
+                                    const TensorView& out);
+
+/// Writes `features` (V,C) at their `sites` (V,4) in `out` (B,C,I,J,K), which may have any strides,
+/// and zeros elsewhere. A cell gets its first row.
+void to_dense(const TensorView& features, const TensorView& sites, const TensorView& out,
+              const Execution& execution = {});
 
 /// The window has conv3d's meanings. Its sides go up to 32, and its taps up to 4,096.
 struct SparseMapOptions {

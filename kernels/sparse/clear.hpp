@@ -1,4 +1,4 @@
-// What the host and the device agree on for clearing the tables of sites and pairs.
+// What the host and the device agree on for clearing tables and outputs.
 #pragma once
 
 #include "types.hpp"
@@ -8,8 +8,8 @@ namespace vicino::kernels {
 struct ClearParams {
   struct Array {
     void* data;
-    i64 chunks;  // of 16 bytes
-    u32 word;
+    i64 bytes;
+    u32 word;  // of four equal bytes
   };
 
   Array arrays[2];

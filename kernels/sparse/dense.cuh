@@ -1,4 +1,4 @@
-// The two steps of dense_params.hpp, with a thread for each row and then for each element.
+// The steps of dense_params.hpp.
 #pragma once
 
 #include "ptx/launch.cuh"
@@ -18,11 +18,16 @@ VICINO_DEVICE void claim_cells(const DenseParams& params) {
 
 template <Type type>
 VICINO_DEVICE void write_cells(const DenseParams& params) {
-  for_each_index(i64{params.sites.count} * params.channels, [&](i64 i) {
-    const auto row = static_cast<int>(i / params.channels);
-    const auto channel = static_cast<int>(i - i64{row} * params.channels);
-    params.write<Stored<type>>(row, channel, channel + 1);
+  const int bits = params.lane_bits();
+  for_each_index(i64{params.sites.count} << bits, [&](i64 i) {
+    params.write<Stored<type>>(i >> bits, i & ((1 << bits) - 1), 1 << bits);
   });
+}
+
+template <Type type>
+VICINO_DEVICE void clear_cells(const DenseParams& params) {
+  for_each_index(params.clouds * params.cells * params.channels,
+                 [&](i64 i) { params.clear<Stored<type>>(i); });
 }
 
 }  // namespace vicino::kernels

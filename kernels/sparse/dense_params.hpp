@@ -13,10 +13,10 @@ struct DenseParams {
   int channels;
   int clouds;
   i64 cells;  // of one cloud
-  bool channels_first;
+  i64 cloud_stride, channel_stride, cell_strides[3];
   u32* owners = nullptr;  // for each cell its first row; they start above every row
   void* grid = nullptr;   // it starts as zeros
-  i8* written = nullptr;  // whether each row is the first of a cell
+  i8* written = nullptr;  // whether each row is the first of a cell; may be null
   Reporter reporter{};
 
   VICINO_INLINE BadValue fault_of(const Site& site) const {
@@ -25,31 +25,58 @@ struct DenseParams {
                                                            : BadValue::outside_site;
   }
 
-  // Within its cloud. It is -1 for padding, and for a site that is outside.
-  VICINO_INLINE i64 cell_of(const Site& site) const {
-    if (!site.exists() || fault_of(site) != BadValue::none) return -1;
-    return (i64{site.cell[0]} * sites.bounds.end[1] + site.cell[1]) * sites.bounds.end[2] +
+  // Null for padding, and for a site that is outside.
+  VICINO_INLINE u32* owner_of(const Site& site) const {
+    if (!site.exists() || fault_of(site) != BadValue::none) return nullptr;
+    return owners + site.cloud * cells +
+           (i64{site.cell[0]} * sites.bounds.end[1] + site.cell[1]) * sites.bounds.end[2] +
            site.cell[2];
+  }
+
+  template <class T>
+  VICINO_INLINE T* first_channel_of(const Site& site) const {
+    return static_cast<T*>(grid) + site.cloud * cloud_stride + site.cell[0] * cell_strides[0] +
+           site.cell[1] * cell_strides[1] + site.cell[2] * cell_strides[2];
+  }
+
+  // For a grid with gaps, which cannot be cleared as bytes. Channels are numbered fastest.
+  template <class T>
+  VICINO_INLINE void clear(i64 element) const {
+    Site site{};
+    i64 rest = element / channels;
+    VICINO_UNROLL
+    for (int axis = 2; axis >= 0; --axis) {
+      site.cell[axis] = static_cast<int>(rest % sites.bounds.end[axis]);
+      rest /= sites.bounds.end[axis];
+    }
+    site.cloud = static_cast<int>(rest);
+    first_channel_of<T>(site)[element % channels * channel_stride] = T{};
   }
 
   // The first step, for every row.
   VICINO_INLINE void claim(const Site& site, int row) const {
-    if (const i64 cell = cell_of(site); cell >= 0)
-      lower_word(owners + site.cloud * cells + cell, row);
+    if (u32* owner = owner_of(site)) lower_word(owner, row);
   }
 
-  // The second, for some channels of every row.
+  // The second, for every `step`th channel of every row.
   template <class T>
-  VICINO_INLINE void write(int row, int first_channel, int end) const {
+  VICINO_INLINE void write(int row, int first_channel, int step) const {
     const Site site = sites.raw(row);
-    const i64 cell = cell_of(site);
-    const bool is_first = cell >= 0 && owners[site.cloud * cells + cell] == static_cast<u32>(row);
-    if (first_channel == 0) written[row] = is_first ? 1 : 0;
+    const u32* owner = owner_of(site);
+    const bool is_first = owner != nullptr && *owner == static_cast<u32>(row);
+    if (first_channel == 0 && written != nullptr) written[row] = is_first ? 1 : 0;
     if (!is_first) return;
-    T* to = static_cast<T*>(grid) + site.cloud * cells * channels +
-            cell * (channels_first ? 1 : channels);
-    for (int channel = first_channel; channel < end; ++channel)
-      to[channel * (channels_first ? cells : 1)] = features.at<T>(row, channel);
+    T* __restrict__ to = first_channel_of<T>(site);
+    const T* __restrict__ from = &features.at<T>(row, 0);
+    for (int channel = first_channel; channel < channels; channel += step)
+      to[channel * channel_stride] = from[channel * features.column_stride];
+  }
+
+  // On a GPU, a row has 2^this threads.
+  VICINO_INLINE int lane_bits() const {
+    int bits = 0;
+    while (bits < 5 && 1 << bits < channels) ++bits;
+    return bits;
   }
 };
 

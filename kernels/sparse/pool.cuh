@@ -17,14 +17,12 @@ inline constexpr Unsigned<Value> sign_bit = Unsigned<Value>{1} << (8 * sizeof(Va
 // Calls `visit(row, channel, the result's element, value)` for the features that have a voxel.
 template <class Feature, class Visit>
 VICINO_DEVICE void for_each_feature(const VoxelPoolParams& params, Visit visit) {
-  for_each_index(i64{params.rows} * params.channels, [&](i64 i) {
+  for_each_index(i64{params.voxel_of.rows} * params.channels, [&](i64 i) {
     const auto row = static_cast<int>(i / params.channels);
     const auto channel = static_cast<int>(i - i64{row} * params.channels);
-    if (const int voxel = params.voxel_of(row); voxel >= 0) {
+    if (const int voxel = params.voxel_of.checked(row, params.reporter); voxel >= 0) {
       visit(row, channel, i64{voxel} * params.channels + channel,
             widen(params.features.at<Feature>(row, channel)));
-    } else if (const i64 index = params.raw_index(row); channel == 0 && index != -1) {
-      params.reporter.report(BadValue::voxel, index);
     }
   });
 }
@@ -36,7 +34,7 @@ VICINO_DEVICE void pool_voxels(const VoxelPoolParams& params) {
   using Reduce = Reducer<config.reduction, Value>;
   for_each_feature<Feature>(params, [&](int row, int channel, i64 element, Value value) {
     if (channel == 0 && !params.scatter.measuring)
-      atomicAdd(params.counts + params.voxel_of(row), 1);
+      atomicAdd(params.counts + params.voxel_of[row], 1);
     if constexpr (Reduce::adds) {
       scatter<config.sums>(params.scatter, element, value);
     } else {

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "cuda/stream.hpp"
+#include "voxels/sites.hpp"
 
 namespace vicino {
 
@@ -30,8 +30,8 @@ SumsFor add_passes(Prepared& call, ScatterConfig config, i64 elements, bool in_p
     };
   };
 
-  call.steps.emplace_back([=](Buffers& buffers) {
-    cuda::fill(pass(false)(buffers).sums, 0, bytes, buffers.execution.stream);
+  ops::add_clearing(call, bytes, [=](const Buffers& buffers) {
+    return ClearParams{{ops::cleared(pass(false)(buffers).sums, bytes, 0)}};
   });
   if (config.reproducible) add_terms(pass(true));
   add_terms(pass(false));

@@ -63,13 +63,7 @@ struct DistinctSites {
     });
     call.launch({module, 0}, {ceil_div(source.rows(), site_threads), site_threads, each}, job);
     call.launch({module, 1}, {counting_blocks, count_threads}, job);
-    if (!capacity) {
-      call.steps.emplace_back([](Buffers& buffers) {
-        int total = 0;
-        cuda::copy_and_wait(&total, buffers.output(1), sizeof(total), buffers.execution.stream);
-        buffers.outputs[0] = buffers.allocate(total);
-      });
-    }
+    if (!capacity) ops::add_counted_allocation(call);
     const int points = Source::kind == SiteSource::points ? source.rows() : 0;
     const int items = std::max({4 * words(), points, capacity.value_or(0)});
     call.launch({module, 2}, {ceil_div(items, site_threads), site_threads}, job);

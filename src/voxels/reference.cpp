@@ -70,11 +70,12 @@ std::vector<Sum> voxel_pool(const ops::VoxelPool& call) {
   using kernels::Reduction;
   const kernels::VoxelPoolParams& params = call.params;
   const Reduction reduction = call.config.reduction;
-  std::vector<Sum> out(i64{params.voxels} * params.channels);
-  std::vector<int> counts(params.voxels);
-  for (int row = 0; row < params.rows; ++row) {
-    const i64 voxel = params.raw_index(row);
-    for (int c = 0; voxel >= 0 && c < params.channels; ++c) {
+  std::vector<Sum> out(i64{params.voxel_of.voxels} * params.channels);
+  std::vector<int> counts(params.voxel_of.voxels);
+  for (int row = 0; row < params.voxel_of.rows; ++row) {
+    const i64 voxel = params.voxel_of.indices[row];
+    if (voxel < 0 || counts[voxel] == call.most) continue;
+    for (int c = 0; c < params.channels; ++c) {
       const double value = element(params.features, call.config.sums.type, row, c);
       Sum& result = out[voxel * params.channels + c];
       if (adds(reduction)) {
@@ -84,7 +85,7 @@ std::vector<Sum> voxel_pool(const ops::VoxelPool& call) {
         result.value = value;
       }
     }
-    if (voxel >= 0) ++counts[voxel];
+    ++counts[voxel];
   }
   for (i64 i = 0; reduction == Reduction::mean && i < std::ssize(out); ++i) {
     out[i].value /= std::max(counts[i / params.channels], 1);

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/fail.hpp"
+#include "cuda/stream.hpp"
 
 namespace vicino::ops {
 
@@ -46,8 +47,35 @@ Strided strided(const TensorView& tensor) {
   return {tensor.data, tensor.strides[0], has_columns ? tensor.strides[tensor.rank - 1] : 1};
 }
 
+TensorView without_batch(TensorView tensor, int rank, const char* name) {
+  if (tensor.rank != rank + 1) return tensor;
+  auto& shape = tensor.shape;
+  auto& strides = tensor.strides;
+  if (shape[0] > 1 && shape[1] > 1 && strides[0] != shape[1] * strides[1])
+    fail_value(name, " has gaps between its clouds; each must follow the one before in memory");
+  strides = {strides[shape[1] > 1 ? 1 : 0], strides[2]};
+  shape = {shape[0] * shape[1], shape[2]};
+  tensor.rank = rank;
+  return tensor;
+}
+
+Integers check_labels(const Maybe<TensorView>& labels, const char* name, const TensorView& rows,
+                      const char* beside) {
+  if (!labels) return {};
+  check_integers(*labels, name);
+  check_like(*labels, name, per_row(rows, {}, labels->dtype), beside);
+  return {labels->data, without_batch(*labels, 1, name).strides[0], labels->dtype == DType::int64};
+}
+
+void check_table_size(double lists, int max_points) {
+  constexpr double max_entries = 1e11;
+  if (lists * std::max(max_points, 1) <= max_entries) return;
+  fail_value("max_points is ", max_points, ", for each of ", lists, " lists; the limit is ",
+             max_entries, " entries in all");
+}
+
 ClearParams::Array cleared(void* data, std::size_t bytes, u32 word) {
-  return {data, ceil_div<i64>(static_cast<i64>(bytes), 16), word};
+  return {data, static_cast<i64>(bytes), word};
 }
 
 void add_clearing(Prepared& call, std::size_t bytes,
@@ -57,6 +85,31 @@ void add_clearing(Prepared& call, std::size_t bytes,
               {static_cast<int>(std::min<std::size_t>(bytes / (64 * site_threads) + 1, 1024)),
                site_threads},
               arrays_for);
+}
+
+void add_clearing(Prepared& call, std::initializer_list<ClearedOutput> outputs) {
+  ClearParams unbound{};
+  std::array<int, 2> numbers{};
+  std::size_t total = 0;
+  for (int i = 0; const auto& [number, word] : outputs) {
+    const TensorView& output = call.outputs.at(number);
+    numbers.at(i) = number;
+    unbound.arrays[i] = cleared(nullptr, element_count(output) * size_of(output.dtype), word);
+    total += unbound.arrays[i++].bytes;
+  }
+  add_clearing(call, total, [=](const Buffers& buffers) {
+    ClearParams bound = unbound;
+    for (int i = 0; i < 2; ++i) bound.arrays[i].data = buffers.output(numbers[i]);
+    return bound;
+  });
+}
+
+void add_counted_allocation(Prepared& call) {
+  call.steps.emplace_back([](Buffers& buffers) {
+    int total = 0;
+    cuda::copy_and_wait(&total, buffers.output(1), sizeof(total), buffers.execution.stream);
+    buffers.outputs[0] = buffers.allocate(total);
+  });
 }
 
 SiteTable table_for(std::int64_t count, double spread, std::int64_t numbers, u32* slots) {

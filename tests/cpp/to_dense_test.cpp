@@ -38,6 +38,30 @@ TEST_P(ToDense, MatchesItsDefinition) {
   }
   for (int row = 0; row < rows; ++row)
     ASSERT_EQ(results.tensors[1].get(row), std::ranges::count(first_rows, row)) << "row " << row;
+
+  // Into the channels-last image of dense().flatten(1, 2), whose pixels may have other channels
+  // too.
+  const int pixel = channels * side + kind() / 2 * 3;
+  Tensor image(static_cast<DType>(kind()), {clouds, side * side, pixel}, Tensor::Layout::offset);
+  const Tensor untouched(static_cast<DType>(kind()), {1});
+  TensorView out = image.on(device());
+  out.rank = 5;
+  out.shape = {clouds, channels, side, side, side};
+  out.strides = {side * side * pixel, side, 1, side * pixel, pixel};
+  const TensorView given = features.on(device());
+  const TensorView at = sites.on(device());
+  to_dense(given, at, out, Workspace(device(), to_dense_workspace_size(given, at, out)).execution);
+  image.fetch();
+  for (int i = 0; i < image.size(); ++i) {
+    const int channel = i % pixel / side;
+    const int cell = i % pixel % side * side * side + i / pixel % (side * side);
+    const int row = first_rows[i / (side * side * pixel) * cells + cell];
+    if (channel >= channels) {
+      ASSERT_EQ(image.bits(i), untouched.bits(0));
+    } else {
+      ASSERT_EQ(image.get(i), row < 0 ? 0 : features.get(row * channels + channel)) << i;
+    }
+  }
 }
 
 VICINO_ON_EACH_DEVICE(ToDense, 4);

@@ -64,13 +64,17 @@ TEST_P(Voxels, SitesAndPooledValuesMatchTheReference) {
     const auto dtype = static_cast<DType>(kind() % 4);
     const std::int64_t channels = random.one_of({1, 5, 64});
     Tensor features = small_integers(random, dtype, {rows, channels});
-    const VoxelPoolOptions options{static_cast<Reduce>(trial), kind() % 8 >= 4};
+    VoxelPoolOptions options{static_cast<Reduce>(trial), kind() % 8 >= 4};
+    if (trial == 3 && kind() % 2 == 1) options.max_points = 3;
     const TensorView indices(outputs.voxel_of_point.data, DType::int32, {rows}, device());
     const std::vector<reference::Sum> values =
         reference::voxel_pool(ops::VoxelPool({features.on({}),
                                               {expected.of_points.data(), DType::int32, {rows}},
                                               capacity,
-                                              options.reduce}));
+                                              options.reduce,
+                                              {},
+                                              false,
+                                              options.max_points}));
     const TensorView given = features.on(device());
     Tensor out(dtype, {capacity, channels});
     const Workspace workspace(device(),

@@ -2,7 +2,6 @@
 
 #include "cpu/buffer.hpp"
 #include "cpu/parallel.hpp"
-#include "cuda/stream.hpp"
 
 namespace vicino {
 
@@ -18,8 +17,22 @@ static DenseParams with_memory(DenseParams params, u32* owners, const Buffers& b
   return params;
 }
 
+// Whether its elements fill one stretch of memory from its start, in any order of the axes.
+static bool is_dense(const TensorView& grid) {
+  std::array<std::pair<i64, i64>, TensorView::max_rank> axes{};
+  for (int axis = 0; axis < grid.rank; ++axis) axes[axis] = {grid.strides[axis], grid.shape[axis]};
+  std::ranges::sort(axes);
+  i64 next = 1;
+  for (const auto& [stride, size] : axes) {
+    if (size <= 1) continue;
+    if (stride != next) return false;
+    next *= size;
+  }
+  return true;
+}
+
 ops::ToDense::ToDense(const Args<TensorView>& args) {
-  const auto& [features, sites, shape, batch_size, channels_first] = args;
+  const auto& [features, sites, shape, batch_size, channels_first, out] = args;
   const SiteRows rows = check_sites(sites, shape);
   device = sites.device;
   check_tensor(features, "features", device, "sites");
@@ -33,17 +46,35 @@ ops::ToDense::ToDense(const Args<TensorView>& args) {
     fail_value("a grid of ", clouds, " clouds of shape ", text_of(shape), " and ", channels,
                " channels is too large; the limit is ", max_elements, " elements");
   }
-  params = {rows,          strided(features), channels, clouds, shape[0] * shape[1] * shape[2],
-            channels_first};
   outputs = layouts(args);
+  TensorView grid =
+      layout(features, 0, {clouds, channels, shape[0], shape[1], shape[2]}, features.dtype);
+  if (out) {
+    check_like(*out, "out", grid, "sites");
+    outputs[0] = grid = *out;
+    has_gaps = !is_dense(grid);
+  } else if (!channels_first) {
+    grid.strides[1] = 1;
+    for (int axis = 2; axis < 5; ++axis) grid.strides[axis] *= channels;
+  }
+  params = {.sites = rows,
+            .features = strided(features),
+            .channels = channels,
+            .clouds = clouds,
+            .cells = shape[0] * shape[1] * shape[2],
+            .cloud_stride = grid.strides[0],
+            .channel_stride = grid.strides[1],
+            .cell_strides = {grid.strides[2], grid.strides[3], grid.strides[4]}};
 }
 
 void ops::ToDense::on_cpu(Buffers& buffers) const {
   const cpu::Buffer<u32> owners(params.clouds * params.cells);
   const DenseParams job = with_memory(params, owners.data(), buffers);
-  const std::size_t bytes = element_count(outputs[0]) * size_of(outputs[0].dtype);
-  cpu::prefer_huge_pages(job.grid, bytes);
-  cpu::fill(job.grid, 0, bytes);
+  const i64 elements = element_count(outputs[0]);
+  if (!has_gaps) {
+    cpu::prefer_huge_pages(job.grid, elements * size_of(outputs[0].dtype));
+    cpu::fill(job.grid, 0, elements * size_of(outputs[0].dtype));
+  }
   cpu::fill(job.owners, 0xff, params.clouds * params.cells * sizeof(u32));
   for (int row = 0; row < job.sites.count; ++row) {
     const Site site = job.sites.raw(row);
@@ -56,25 +87,30 @@ void ops::ToDense::on_cpu(Buffers& buffers) const {
     job.claim(site, row);
   }
   with_any_stored(kernel_type(outputs[0].dtype), [&]<class T>(T) {
+    if (has_gaps) cpu::parallel_each(elements, 1 << 14, [&](i64 i) { job.clear<T>(i); });
     cpu::parallel_each(job.sites.count, ceil_div(1 << 14, job.channels),
-                       [&](int row) { job.write<T>(row, 0, job.channels); });
+                       [&](int row) { job.write<T>(row, 0, 1); });
   });
 }
 
 Prepared ops::ToDense::plan(const Limits& /*limits*/) const {
   Prepared call = blank();
   const std::size_t owners = call.reserve(params.clouds * params.cells, sizeof(u32));
-  call.steps.emplace_back(
-      [owners, owner_bytes = call.workspace,
-       bytes = element_count(outputs[0]) * size_of(outputs[0].dtype)](Buffers& buffers) {
-        cuda::fill(buffers.output(0), 0, bytes, buffers.execution.stream);
-        cuda::fill(buffers.scratch(owners), 0xff, owner_bytes, buffers.execution.stream);
-      });
+  const i64 elements = element_count(outputs[0]);
+  const std::size_t owner_bytes = call.workspace;
+  const std::size_t grid_bytes = has_gaps ? 0 : elements * size_of(outputs[0].dtype);
+  add_clearing(call, owner_bytes + grid_bytes, [=](const Buffers& buffers) {
+    return ClearParams{{cleared(buffers.scratch(owners), owner_bytes, ~0U),
+                        cleared(buffers.output(0), grid_bytes, 0)}};
+  });
   const cuda::Module& steps =
       instantiate("sparse/dense.cuh", kernel_type(outputs[0].dtype), "DenseParams",
-                  {{"claim_cells", site_threads}, {"write_cells", site_threads}});
+                  {{"clear_cells", site_threads},
+                   {"claim_cells", site_threads},
+                   {"write_cells", site_threads}});
+  const i64 rows = params.sites.count;
   for (int step = 0;
-       const i64 items : {i64{params.sites.count}, i64{params.sites.count} * params.channels}) {
+       const i64 items : {has_gaps ? elements : 0, rows, rows << params.lane_bits()}) {
     const i64 blocks = std::min<i64>(ceil_div<i64>(items, site_threads), 1 << 16);
     call.launch({steps, step++}, {static_cast<int>(blocks), site_threads},
                 [owners, params = params](const Buffers& buffers) {
@@ -82,6 +118,26 @@ Prepared ops::ToDense::plan(const Limits& /*limits*/) const {
                 });
   }
   return call;
+}
+
+static ops::ToDense checked(const TensorView& features, const TensorView& sites,
+                            const TensorView& out) {
+  if (out.rank != 5) fail_value("out has shape ", shape_of(out), "; it must be (B, C, I, J, K)");
+  return ops::ToDense({.features = features,
+                       .sites = sites,
+                       .shape = {out.shape[2], out.shape[3], out.shape[4]},
+                       .batch_size = out.shape[0],
+                       .out = {out}});
+}
+
+std::size_t to_dense_workspace_size(const TensorView& features, const TensorView& sites,
+                                    const TensorView& out) {
+  return prepare(checked(features, sites, out)).workspace;
+}
+
+void to_dense(const TensorView& features, const TensorView& sites, const TensorView& out,
+              const Execution& execution) {
+  run(checked(features, sites, out), execution);
 }
 
 }  // namespace vicino

@@ -1,4 +1,4 @@
-// For the spconv adapter's dense(). A cell gets its first row, and padding rows are skipped.
+// A cell gets its first row, and padding rows are skipped.
 #pragma once
 
 #include "sparse/dense_params.hpp"
@@ -12,7 +12,8 @@ struct DenseArgs {
   std::array<SizeOf<View>, 3> shape{};
   SizeOf<View> batch_size = 1;
   bool channels_first = true;
-  VICINO_FIELDS(DenseArgs, features, sites, shape, batch_size, channels_first)
+  Into<View> out{};  // (B,C,I,J,K) with any strides, whatever `channels_first` is
+  VICINO_FIELDS(DenseArgs, features, sites, shape, batch_size, channels_first, out)
 };
 
 // The grid is (B, C, cells) or (B, cells, C). `written` says which rows went into it.
@@ -36,6 +37,7 @@ struct ToDense final : Operator {
   Prepared plan(const Limits& limits) const override;
 
   kernels::DenseParams params;  // without its memory
+  bool has_gaps = false;
 };
 
 }  // namespace vicino::ops

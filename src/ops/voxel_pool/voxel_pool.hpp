@@ -1,8 +1,7 @@
 #pragma once
 
-#include "call/prepared.hpp"
+#include "ops/voxel_pool/members.hpp"
 #include "sparse/pool_params.hpp"
-#include "voxels/sites.hpp"
 
 namespace vicino::ops {
 
@@ -13,7 +12,9 @@ struct VoxelPoolArgs {
   Reduce reduce = Reduce::mean;
   Deterministic deterministic{};
   bool with_winners = false;  // for each value, the lowest row that holds it, or -1
-  VICINO_FIELDS(VoxelPoolArgs, features, voxel_of_point, count, reduce, deterministic, with_winners)
+  Maybe<std::int64_t> max_points{};
+  VICINO_FIELDS(VoxelPoolArgs, features, voxel_of_point, count, reduce, deterministic, with_winners,
+                max_points)
 };
 
 struct VoxelPool final : Operator {
@@ -25,21 +26,18 @@ struct VoxelPool final : Operator {
 
   template <class View>
   static std::vector<View> layouts(const Args<View>& args) {
-    const View& features = args.features;
-    const SizeOf<View>& channels = size_from_end(features, 1);
-    std::vector views{layout(features, 0, {args.count, channels}, features.dtype),
-                      layout(features, 0, {args.count}, DType::int32)};
-    if (args.with_winners)
-      views.push_back(layout(features, 0, {args.count, channels}, DType::int32));
-    return views;
+    return pooled_layouts(args.features, args.count, args.with_winners);
   }
 
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& limits) const override;
 
+  Prepared plan_with_cap() const;
+
   kernels::VoxelPoolConfig config;
   kernels::VoxelPoolParams params;  // without its outputs
   bool with_winners;
+  std::optional<int> most;  // rows of a voxel
 };
 
 }  // namespace vicino::ops
