@@ -1,5 +1,6 @@
 #pragma once
 
+#include "vicino/boxes.hpp"
 #include "vicino/conv.hpp"
 #include "vicino/device_buffer.hpp"
 #include "vicino/error.hpp"

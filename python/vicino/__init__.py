@@ -6,6 +6,7 @@ from pathlib import Path
 from types import ModuleType
 
 from vicino import _core
+from vicino._boxes import box_iou, cluster, nms, points_in_boxes
 from vicino._configs import ConvConfig, TileConfig
 from vicino._conv import conv2d, conv_configs, conv_transpose2d, tune_conv2d
 from vicino._index import PointIndex
@@ -25,7 +26,14 @@ from vicino._points import (
 )
 from vicino._sparse_map import SparseMap
 from vicino._synchronize import synchronize
-from vicino._voxels import sparse_conv, tune_sparse_conv, voxel_pool, voxelize
+from vicino._voxels import (
+    sparse_conv,
+    to_dense,
+    tune_sparse_conv,
+    voxel_members,
+    voxel_pool,
+    voxelize,
+)
 from vicino._with_torch import register_with_torch
 
 __all__ = [
@@ -36,7 +44,9 @@ __all__ = [
     "TileConfig",
     "ball_pool",
     "ball_query",
+    "box_iou",
     "chamfer",
+    "cluster",
     "conv2d",
     "conv_configs",
     "conv_transpose2d",
@@ -45,13 +55,17 @@ __all__ = [
     "interpolate",
     "knn",
     "lift",
+    "nms",
     "normals",
     "optimize",
+    "points_in_boxes",
     "radius_search",
     "sparse_conv",
     "synchronize",
+    "to_dense",
     "tune_conv2d",
     "tune_sparse_conv",
+    "voxel_members",
     "voxel_pool",
     "voxelize",
 ]

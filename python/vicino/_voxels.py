@@ -56,7 +56,14 @@ def voxelize(
     return (sites, voxels, needed) if return_needed else (sites, voxels)
 
 
-def voxel_pool(features: Any, voxel_of_point: Any, count: int, *, reduce: str = "mean") -> Any:
+def voxel_pool(
+    features: Any,
+    voxel_of_point: Any,
+    count: int,
+    *,
+    reduce: str = "mean",
+    max_points: int | None = None,
+) -> Any:
     """Reduce the rows of `features` that have the same index, by the rules of `ball_pool`.
 
     Args:
@@ -64,6 +71,7 @@ def voxel_pool(features: Any, voxel_of_point: Any, count: int, *, reduce: str = 
         voxel_of_point: (N,) or (B, P) int32 or int64 indices, in any order. -1 is skipped.
         count: The number of voxels. One without rows gives zeros.
         reduce: "max", "min", "sum" or "mean".
+        max_points: Reduce only this many rows of a voxel, the lowest.
 
     Returns:
         (count, C) values in the features' type.
@@ -73,8 +81,44 @@ def voxel_pool(features: Any, voxel_of_point: Any, count: int, *, reduce: str = 
         features = features.reshape(shape[0] * shape[1], shape[2])
         voxel_of_point = voxel_of_point.reshape(shape[0] * shape[1])
     return operators(features, voxel_of_point).voxel_pool(
-        features, voxel_of_point, count=count, reduce=reduce
+        features, voxel_of_point, count=count, reduce=reduce, max_points=max_points
     )[0]
+
+
+def voxel_members(voxel_of_point: Any, count: int, max_points: int) -> Any:
+    """List the lowest rows of each voxel. `group` then gives a pillar network its input.
+
+    Args:
+        voxel_of_point: (N,) or (B, P) int32 or int64 indices, in any order. -1 is skipped.
+        count: The number of voxels.
+        max_points: The most rows that a voxel keeps.
+
+    Returns:
+        (count, max_points) int32 rows of the whole batch, rising and padded with -1, and (count,)
+        the number that each voxel kept.
+    """
+    if len(shape := shape_of(voxel_of_point)) == 2:
+        voxel_of_point = voxel_of_point.reshape(shape[0] * shape[1])
+    return operators(voxel_of_point).voxel_members(
+        voxel_of_point, count=count, max_points=max_points
+    )
+
+
+def to_dense(features: Any, sites: Any, shape: Three, batch: int) -> Any:
+    """Write each site's features into a grid of zeros. Where sites repeat, the first row wins.
+
+    Args:
+        features: (V, C).
+        sites: (V, 4) int32 rows (cloud, i, j, k). A cloud of -1 is padding.
+        shape: The cells on each axis: one number or three.
+        batch: The number of clouds.
+
+    Returns:
+        (batch, C, *shape) values in the features' type.
+    """
+    cells = three(shape, "shape")
+    grid, _ = operators(features, sites).to_dense(features, sites, shape=cells, batch_size=batch)
+    return grid.reshape(*grid.shape[:2], *cells)
 
 
 def by_taps(weight: Any, features: Any, map: SparseMap) -> Any:

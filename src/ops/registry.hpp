@@ -4,30 +4,35 @@
 
 #include "ops/ball_lists/ball_lists.hpp"
 #include "ops/ball_pool/ball_pool.hpp"
+#include "ops/box_iou/box_iou.hpp"
 #include "ops/chamfer/chamfer.hpp"
+#include "ops/cluster/cluster.hpp"
 #include "ops/conv2d/conv2d.hpp"
 #include "ops/farthest_points/farthest_points.hpp"
 #include "ops/gather/gather.hpp"
 #include "ops/grouped_mlp/grouped_mlp.hpp"
 #include "ops/knn/knn.hpp"
 #include "ops/lift/lift.hpp"
-#include "ops/max_pool2d/max_pool2d.hpp"
+#include "ops/nms/nms.hpp"
 #include "ops/normals/normals.hpp"
 #include "ops/operator_list.hpp"
 #include "ops/packed/packed.hpp"
+#include "ops/points_in_boxes/points_in_boxes.hpp"
 #include "ops/sparse_conv/sparse_conv.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
 #include "ops/to_dense/to_dense.hpp"
 #include "ops/voxel_pool/voxel_pool.hpp"
 #include "ops/voxelize/voxelize.hpp"
+#include "ops/window_query/window_query.hpp"
 
 namespace vicino::ops {
 
 using Registry =
     OperatorList<BallPool, PoolGradient, BallQuery, RadiusSearch, Knn, Chamfer, Normals,
                  FarthestPoints, Gather, GatherGradient, Interpolate, Lift, GroupedMlp,
-                 GroupedMlpGradient, Conv2d, ConvTranspose2d, MaxPool2d, Voxelize, VoxelPool,
-                 WindowSites, SitePairs, SparseConv, SparseWeightGradient, ToDense, CloudOffsets,
-                 SizeOffsets, FillBalls, BatchRows, BatchEdges>;
+                 GroupedMlpGradient, Conv2d, ConvTranspose2d, Voxelize, VoxelPool, WindowSites,
+                 SitePairs, SparseConv, SparseWeightGradient, ToDense, CloudOffsets, SizeOffsets,
+                 FillBalls, BatchRows, BatchEdges, VoxelMembers, MemberPool, WindowQuery, BoxIou,
+                 Nms, PointsInBoxes, BoxMembers, Cluster, FloodLists>;
 
 }  // namespace vicino::ops

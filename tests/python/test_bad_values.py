@@ -43,6 +43,7 @@ def packed(points=40, axes=3):
 # Between them, these reach the scans, the grid, the trees and the kernels for many dimensions.
 SMALL = [padded(), packed()]
 ALL = [*SMALL, padded(5000), packed(5000), padded(axes=5)]
+WITH_BOXES = [batch | {"boxes": floats(*batch["queries"].shape[:-1], 7)} for batch in SMALL]
 SITES = np.array([[0, 1, 1, 1], [0, 1, 1, 2], [-1, -1, -1, -1], [1, 1, 1, 1]], np.int32)
 WINDOW = {"sites": SITES, "kernel": [3] * 3, "padding": [1] * 3, "shape": [4] * 3}
 MLP = {"parameters": floats(8 * (4 + 4)), "widths": [8], "slopes": [0.0], "epsilons": [1e-5]}
@@ -71,7 +72,17 @@ RIGHT = {
     "voxel_pool": [
         {"features": floats(3, 2), "voxel_of_point": ints(0, -1, 1), "count": 2, "reduce": "max"},
         {"features": floats(3, 2), "voxel_of_point": ints(-1, -1, -1), "count": 0},
+        {"features": floats(3, 2), "voxel_of_point": ints(0, -1, 1), "count": 2, "max_points": 1},
     ],
+    "voxel_members": [{"voxel_of_point": ints(0, -1, 1), "count": 2, "max_points": 2}],
+    "member_pool": [{"features": floats(40, 2), "indices": np.tile(ints(0, 2, -1), (5, 1))}],
+    "window_query": [
+        {"points": floats(40, 3), "queries": floats(4, 3), "sites": SITES, "reach": 1}
+        | {"indices": np.zeros((2, 3, 3, 3), np.int32), "max_neighbors": 30}
+    ],
+    "points_in_boxes": WITH_BOXES,
+    "box_members": calls(WITH_BOXES, max_points=3),
+    "cluster": calls(ALL[:4], radius=0.05),
     "site_pairs": [WINDOW, WINDOW | {"output_sites": SITES[:2]}],
     "to_dense": [{"features": floats(4, 2), "sites": SITES, "shape": [4] * 3, "batch_size": 2}],
     "batch_rows": calls([packed()], point_count=40),
@@ -95,7 +106,9 @@ UNCHECKED = {
     "fill_balls": "it copies ball_query's indices",
     "conv2d": "it takes only floats and int8, and any value is valid",
     "conv_transpose2d": "it takes only floats and int8, and any value is valid",
-    "max_pool2d": "it takes only floats, and any value is valid",
+    "box_iou": "any box is valid",
+    "nms": "any box, score and class is valid",
+    "flood_lists": "it runs only on the CPU; test_box_adapters.py has its bad values",
     "lift": "any depth is valid",
 }
 
@@ -119,13 +132,18 @@ BAD = {
     "batch_y": [("unsorted", 2, 0)],
 }
 BAD_FOR_ONE = {
+    ("member_pool", "indices"): BAD["indices"][1:],
+    ("window_query", "indices"): BAD["indices"][1:],
+    ("window_query", "sites"): [],
     ("voxelize", "points"): [("past the limit", 0, 1e30)],
     ("to_dense", "sites"): [*BAD["sites"][:3], ("past the batch", 0, 2)],
 }
 
 # Tensor arguments of which no value is refused.
 ANY_VALUE = {"points", "queries", "features", "query_features", "parameters", "weights", "squares"}
+ANY_VALUE |= {"boxes", "labels", "rotations"}
 NEVER_REFUSED = {
+    ("window_query", "sites"): "a window may lie outside the table",
     ("farthest_points", "starts"): "both back ends clamp it",
     ("site_pairs", "output_sites"): "they come from window_sites",
     ("grouped_mlp", "nearest"): "it comes from knn",

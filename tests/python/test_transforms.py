@@ -16,7 +16,9 @@ from torch.utils.checkpoint import checkpoint
 
 import vicino
 from vicino import nn
+from vicino._watch import operators
 from vicino.compat import pytorch3d, torch_cluster
+from vicino.compat._boxes import box_members
 from vicino.compat._packed import Pair, from_ends
 from vicino.compat.spconv import pytorch as spconv
 
@@ -64,10 +66,10 @@ def grouped(features):
     return vicino.group(features, torch.arange(-1, 9, device=features.device).view(2, 5))
 
 
-def pooled_in_voxels(reduce):
+def pooled_in_voxels(reduce, **options):
     def pool(points, features):
         _, voxels = vicino.voxelize(points, 0.5, capacity=9)
-        return vicino.voxel_pool(features, voxels, 9, reduce=reduce)
+        return vicino.voxel_pool(features, voxels, 9, reduce=reduce, **options)
 
     return pool
 
@@ -82,10 +84,35 @@ def on_sparse_maps(features, weight, bias):
     return vicino.sparse_conv(coarse, weight / 8, down, residual=hidden, inverse=True) / 4
 
 
+def few_sites(device):
+    steps = torch.arange(6, dtype=torch.int32, device=device)
+    return torch.stack([steps % 2, steps // 3, steps % 2, steps * 0], 1)
+
+
 def as_dense(features):
-    steps = torch.arange(6, dtype=torch.int32, device=features.device)
-    sites = torch.stack([steps % 2, steps // 3, steps % 2, steps * 0], 1)
-    return spconv.SparseConvTensor(features, sites, [2, 2, 1], 2).dense()
+    return spconv.SparseConvTensor(features, few_sites(features.device), [2, 2, 1], 2).dense()
+
+
+def in_windows(reduce):
+    def pool(features):
+        windows = torch.arange(12, dtype=torch.int32, device=features.device).view(4, 3) % 7 - 1
+        return operators(features).member_pool(features, windows, reduce=reduce, has_gaps=True)[0]
+
+    return pool
+
+
+def near_in_a_table(points):
+    points, sites = points.float(), few_sites(points.device)
+    table = torch.arange(8, dtype=torch.int32, device=points.device).view(2, 2, 2, 1) % 6
+    options = {"reach": [1, 1, 1], "radius": 0.7, "max_neighbors": 2}
+    return operators(points).window_query(points, points, sites, table, **options)
+
+
+def flooded(values):
+    labels = (values[:, 0] > 0.5).int().cpu()
+    rows = torch.arange(6, dtype=torch.int32, device="cpu")
+    spans = torch.stack([rows // 2, rows * 0 + 3], 1)
+    return operators(labels).flood_lists(labels, rows, spans).to(values.device)
 
 
 class Edges(torch.nn.Module):
@@ -163,6 +190,34 @@ TABLE = {
     ),
     "voxel_pool": plain(pooled_in_voxels("mean"), [POINTS, FEATURES], operator="voxel_pool"),
     "voxel_pool max": plain(pooled_in_voxels("max"), [POINTS, FEATURES], operator="voxel_pool"),
+    "voxel_pool with a cap": plain(
+        pooled_in_voxels("mean", max_points=2), [POINTS, FEATURES], operator="voxel_pool"
+    ),
+    "voxel_pool of lists": plain(in_windows("mean"), [(6, 2)], operator="member_pool"),
+    "voxel_members": plain(
+        lambda t: vicino.voxel_members(vicino.voxelize(t, 0.5, capacity=9)[1], 9, 2),
+        [POINTS],
+        set(),
+        operator="voxel_members",
+    ),
+    "to_dense": plain(
+        lambda t: vicino.to_dense(t, few_sites(t.device), (2, 2, 1), 2),
+        [(6, 2)],
+        operator="to_dense",
+    ),
+    "box_iou": plain(vicino.box_iou, [(4, 7), (3, 7)], NO_GRADIENT, operator="box_iou"),
+    "nms": plain(
+        lambda *t: vicino.nms(*t, 0.05, capacity=6), [(9, 7), (9,)], set(), operator="nms"
+    ),
+    "points_in_boxes": plain(
+        vicino.points_in_boxes, [POINTS, (2, 4, 7)], set(), operator="points_in_boxes"
+    ),
+    "points_in_boxes as lists": plain(
+        lambda *t: box_members(*t, max_points=2), [POINTS, (2, 4, 7)], set(), operator="box_members"
+    ),
+    "ball_query in a table": plain(near_in_a_table, [(6, 3)], set(), operator="window_query"),
+    "cluster": plain(lambda t: vicino.cluster(t, 0.3), [POINTS], set(), operator="cluster"),
+    "cluster along lists": plain(flooded, [(6, 2)], set(), operator="flood_lists"),
     "sparse_conv": plain(
         on_sparse_maps, [(6, 2), (2, 3, 3, 3, 2), (2,)], dtype=torch.float32, operator="sparse_conv"
     ),

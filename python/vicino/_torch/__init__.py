@@ -20,6 +20,7 @@ for front in (
     voxels.voxelize,
     voxels.window_sites,
     voxels.voxel_pool,
+    voxels.member_pool,
     voxels.sparse_conv,
 ):
     setattr(watched, front.__name__, front)

@@ -1,5 +1,6 @@
 """The gradients of the voxel operators."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,12 +9,12 @@ from torch.nn.functional import pad
 
 from vicino import _private
 from vicino._torch.conv import with_epilogue
-from vicino._torch.operator import OPERATORS, Named, needs_gradient, without
-from vicino._torch.points import EXTREMES, group
+from vicino._torch.operator import OPERATORS, Named, Operator, needs_gradient, without
+from vicino._torch.points import EXTREMES, group, group_backward
 
 PADDING_ROW = -2  # in a kernel map's table
 
-pool = OPERATORS["voxel_pool"]
+pool, list_pool = OPERATORS["voxel_pool"], OPERATORS["member_pool"]
 convolution, weight_gradient = OPERATORS["sparse_conv"], OPERATORS["sparse_weight_gradient"]
 
 
@@ -45,23 +46,63 @@ def voxel_pool(features: Tensor, voxel_of_point: Tensor, **options: Any) -> Any:
     return pool(features, voxel_of_point, **options)
 
 
-def keep_pool(arguments: Named, results: Named) -> Named:
+def member_pool(features: Tensor, indices: Tensor, **options: Any) -> Any:
+    options.setdefault("with_winners", options["reduce"] in EXTREMES and needs_gradient(features))
+    return list_pool(features, indices, **options)
+
+
+def keep_pool(operator: Operator, arguments: Named, results: Named) -> Named:
     if arguments["reduce"] in EXTREMES and not arguments["with_winners"]:
-        results = pool.again(arguments, with_winners=True)
-    return without(arguments | results, "features", "values")
+        results = operator.again(arguments, with_winners=True)
+    rows = arguments["features"].shape[0]
+    return without(arguments | results, "features", "values") | {"rows": rows}
 
 
-@pool.gradient(keep_pool)
+def to_winners(gradient: Tensor, winners: Tensor, rows: int, shared: bool = True) -> Tensor:
+    """An empty list's winner is -1, and lands in a spare first row."""
+    zeros = gradient.new_zeros(rows + 1, gradient.shape[-1])
+    return (zeros.scatter_add if shared else zeros.scatter)(0, winners.long() + 1, gradient)[1:]
+
+
+def share_among_members(gradient: Tensor, members: Tensor, rows: int) -> Any:
+    """Add each list's gradient to each of its rows."""
+    ones = torch.ones_like(members, dtype=torch.promote_types(gradient.dtype, torch.float32))
+    return group_backward(gradient, members, weights=ones, shape=[rows, gradient.shape[-1]])
+
+
+def of_sums(kept: Named, gradient: Tensor) -> Tensor:
+    if kept["reduce"] != "mean":
+        return gradient
+    counts: Tensor = kept["counts"].clamp(min=1)[:, None]
+    return (gradient / counts.to(torch.promote_types(gradient.dtype, torch.float32))).to(
+        gradient.dtype
+    )
+
+
+@pool.gradient(partial(keep_pool, pool))
 def pool_gradient(kept: Named, gradients: Named, _needed: set[str]) -> Named:
     gradient, voxels = gradients["values"], kept["voxel_of_point"]
     if kept["reduce"] in EXTREMES:
-        # An empty voxel's winner is -1, and lands in a spare first row.
-        rows = gradient.new_zeros(voxels.shape[0] + 1, gradient.shape[-1])
-        return {"features": rows.scatter(0, kept["winners"].long() + 1, gradient)[1:]}
-    if kept["reduce"] == "mean":
-        wide = torch.promote_types(gradient.dtype, torch.float32)
-        gradient = (gradient / kept["counts"].clamp(min=1)[:, None].to(wide)).to(gradient.dtype)
-    return {"features": group(gradient, voxels)}
+        return {"features": to_winners(gradient, kept["winners"], voxels.shape[0], shared=False)}
+    if kept["max_points"] is not None:
+        members, _ = OPERATORS["voxel_members"](
+            voxels, count=kept["count"], max_points=kept["max_points"]
+        )
+        last = pad(members[:, -1], (0, 1))[voxels]  # -1 unless the voxel is full
+        rows = torch.arange(voxels.shape[0], device=voxels.device)
+        voxels = voxels.where((last < 0) | (rows <= last), -1)
+    return {"features": group(of_sums(kept, gradient), voxels)}
+
+
+@list_pool.gradient(partial(keep_pool, list_pool))
+def list_pool_gradient(kept: Named, gradients: Named, _needed: set[str]) -> Named:
+    gradient, members = gradients["values"], kept["indices"].clamp(min=-1)
+    if kept["reduce"] in EXTREMES:
+        return {"features": to_winners(gradient, kept["winners"], kept["rows"])}
+    if not kept["has_gaps"]:
+        slots = torch.arange(members.shape[1], device=members.device)
+        members = members.where(slots < kept["counts"][:, None], -1)
+    return {"features": share_among_members(of_sums(kept, gradient), members, kept["rows"])}
 
 
 def sparse_conv(features: Tensor, weight: Tensor, **options: Any) -> Any:
