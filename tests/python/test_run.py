@@ -95,7 +95,7 @@ print(all(function.__module__.startswith("vicino.") for function in ours))
 with pytest.raises(NotImplementedError, match="mmcv.ops.nms is not among"):
     nms(1, 2)
 with pytest.raises(ImportError):
-    import iou3d_nms_cuda
+    import deform_conv_cuda
 """
     assert run(script, files) == ["own", "real", "kept", "False", "True"]
 

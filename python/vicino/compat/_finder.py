@@ -41,10 +41,15 @@ def scatter_names(form: str) -> str:
 
 SPCONV_FILES = Path(__file__).parent.glob("spconv/pytorch/[!_]*.py")
 MODULES = {
+    "bev_pool_ext": private("bev_pool"),
     "chamfer": private("chamfer"),
     "cumm": Served(None),
     "cumm.tensorview": private("tensorview", mixed=True, stubs=True),
+    "ingroup_inds_cuda": private("ingroup_inds"),
+    "iou3d_nms_cuda": private("iou3d_nms"),
     "knn_cuda": private("knn_cuda"),
+    "knn_pytorch": Served(None),
+    "knn_pytorch.knn_pytorch": private("knn_pytorch"),
     "mmcv": Served(None),
     "mmcv._ext": private("mmcv_ext", mixed=True, stubs=True),
     **package(
@@ -59,6 +64,8 @@ MODULES = {
         three_interpolate="three_interpolate",
         three_nn="three_nn",
     ),
+    "pcdet.version": private("pcdet_version"),
+    "pointgroup_ops": private("pointgroup_ops", mixed=True, stubs=True),
     "pointnet2": Served(None),
     "pointnet2._ext": private("pointnet2_ext"),
     "pointnet2_batch_cuda": private("pointnet2_batch"),
@@ -88,6 +95,8 @@ MODULES = {
         sample_farthest_points="sample_farthest_points",
     ),
     "pytorch3d.ops.utils": private("pytorch3d_utils", mixed=True, stubs=True),
+    "roiaware_pool3d_cuda": private("roiaware_pool3d"),
+    "roipoint_pool3d_cuda": private("roipoint_pool3d"),
     "simple_knn": Served(None),
     "simple_knn._C": private("simple_knn"),
     "spconv": Served("spconv"),
@@ -129,7 +138,17 @@ MODULES = {
     ),
 }
 PACKAGES = [name for name in MODULES if "." not in name]
-ANYWHERE = {"pointnet2_batch_cuda", "pointnet2_stack_cuda"}
+ANYWHERE = {  # these are also served inside any package
+    "bev_pool_ext",
+    "ingroup_inds_cuda",
+    "iou3d_nms_cuda",
+    "pointnet2_batch_cuda",
+    "pointnet2_stack_cuda",
+    "roiaware_pool3d_cuda",
+    "roipoint_pool3d_cuda",
+}
+# Files that a set-up script would have written, and the extension that it would have built too.
+GENERATED = {"pcdet.version": "iou3d_nms_cuda"}
 KEPT = {"cumm", "mmcv", "pointnet2", "pytorch3d", "simple_knn"}  # only submodules are replaced
 
 
@@ -168,6 +187,8 @@ def exports(served: Served) -> dict[str, Any]:
         return {}
     adapter = adapter_of(served)
     values = {name: getattr(adapter, name) for name in served.names or adapter.__all__}
+    for part in getattr(adapter, "PARTS", ()):  # further files of a large module
+        values |= {name: getattr(part, name) for name in part.__all__}
     return {name: value for name, value in values.items() if not isinstance(value, ModuleType)}
 
 
@@ -179,7 +200,12 @@ def missing_name(module: ModuleType, name: str) -> Any:
     # Real modules import from their siblings, and programs then import those names from them.
     key = key_of(module.__name__)
     for sibling, served in MODULES.items():
-        if sibling.partition(".")[0] == key.partition(".")[0] and name in exports(served):
+        is_public = "._" not in sibling  # an extension's `nms` is not its package's
+        if (
+            is_public
+            and sibling.partition(".")[0] == key.partition(".")[0]
+            and name in exports(served)
+        ):
             return exports(served)[name]
 
     def refuse(*_: Any, **__: Any) -> NoReturn:
@@ -280,10 +306,10 @@ class Finder:
             spec.loader = loader
             return spec
         key = key_of(name)
-        if key not in MODULES or key.partition(".")[0] not in self.names:
+        if key not in MODULES or GENERATED.get(key, key).partition(".")[0] not in self.names:
             return None
         real = self.find_other(name, path)
-        if is_users(real) or (real and name in KEPT):
+        if is_users(real) or (real and (name in KEPT or name in GENERATED)):
             return real
         loader = Replacement(real)
         spec = ModuleSpec(name, loader, origin="vicino")

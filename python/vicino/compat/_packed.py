@@ -9,6 +9,13 @@ from torch import Tensor
 from vicino._watch import operators
 from vicino.compat import _calls
 
+MOST_LISTED = 1000  # the neighbours that PointGroup's and PV-RCNN++'s kernels have room for
+
+
+def spans_of(lengths: Tensor) -> Tensor:
+    """int32 rows of start and length, for lists that follow each other."""
+    return torch.stack([lengths.cumsum(0) - lengths, lengths], 1).int()
+
 
 def from_ends(one: Tensor, other: Tensor) -> Sequence[Tensor]:
     """The offsets of two batches with as many clouds."""

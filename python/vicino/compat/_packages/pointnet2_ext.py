@@ -1,4 +1,4 @@
-"""`pointnet2._ext`, whose nine kernels all the PointNet++ extensions share.
+"""`pointnet2._ext`, whose nine kernels all the PointNet++ extensions share, and GraspNet's tenth.
 
 Callers wrap these in autograd functions, whose results must be no views.
 """
@@ -8,10 +8,12 @@ from torch import Tensor
 
 from vicino import _private
 from vicino.compat import _calls, pointnet2_utils
+from vicino.compat._boxes import box_members
 from vicino.compat._coordinates import check_clouds
 
 __all__ = [
     "ball_query",
+    "cylinder_query",
     "furthest_point_sampling",
     "gather_points",
     "gather_points_grad",
@@ -35,6 +37,21 @@ def sample_all(xyz: Tensor, count: int) -> Tensor:
 
 def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int) -> Tensor:
     return pointnet2_utils.ball_query(radius, nsample, xyz, new_xyz)
+
+
+def cylinder_query(
+    new_xyz: Tensor, xyz: Tensor, rot: Tensor, radius: float, hmin: float, hmax: float, nsample: int
+) -> Tensor:
+    """A cylinder's axis is the first column of its `rot`. Lists are padded as `ball_query`'s."""
+    check_clouds(3, xyz=xyz, new_xyz=new_xyz)
+    clouds, count, _ = new_xyz.shape
+    rot = rot.detach().reshape(clouds * count, 9).to(new_xyz.dtype)
+    cylinders = new_xyz.new_zeros(clouds, count, 7)
+    cylinders[..., :3] = new_xyz.detach() + (hmin + hmax) / 2 * rot[:, ::3].view(new_xyz.shape)
+    cylinders[..., 3], cylinders[..., 4:6] = hmax - hmin, 2 * radius
+    rows = box_members(xyz, cylinders, max_points=nsample, round_axes=2, rotations=rot)[0][:, :, 0]
+    firsts = torch.arange(clouds, device=xyz.device, dtype=torch.int32) * xyz.shape[1]
+    return (rows.maximum(rows[..., :1]) - firsts[:, None, None]).clamp(min=0)
 
 
 def group_points(features: Tensor, idx: Tensor) -> Tensor:

@@ -1,13 +1,22 @@
 """`pointnet2_stack_cuda`: packed batches, with a count for each cloud."""
 
+from typing import Any
+
 from torch import Tensor
 
+from vicino._watch import operators
 from vicino.compat import _calls
 from vicino.compat._coordinates import as_float32
 from vicino.compat._packages.pointnet2_batch import (
     farthest_point_sampling_wrapper,
     fill_balls,
     wrapper,
+)
+from vicino.compat._packages.vector_pool import (
+    query_stacked_local_neighbor_idxs_wrapper_stack,
+    query_three_nn_by_stacked_local_idxs_wrapper_stack,
+    vector_pool_grad_wrapper,
+    vector_pool_wrapper,
 )
 from vicino.compat._packed import Pair, first_rows, from_counts, sample_each
 
@@ -16,10 +25,15 @@ __all__ = [
     "farthest_point_sampling_wrapper",
     "group_points_grad_wrapper",
     "group_points_wrapper",
+    "query_stacked_local_neighbor_idxs_wrapper_stack",
+    "query_three_nn_by_stacked_local_idxs_wrapper_stack",
     "stack_farthest_point_sampling_wrapper",
     "three_interpolate_grad_wrapper",
     "three_interpolate_wrapper",
     "three_nn_wrapper",
+    "vector_pool_grad_wrapper",
+    "vector_pool_wrapper",
+    "voxel_query_wrapper",
 ]
 
 
@@ -32,6 +46,23 @@ def ball_query_wrapper(b: int, m: int, radius: float, nsample: int, *tensors: Te
     *clouds, idx = tensors
     found, _ = pair_of(*clouds).search(_calls.ball_query, as_float32(radius), nsample)
     fill_balls(idx, found, marks_empty=True)
+
+
+def voxel_query_wrapper(*arguments: Any) -> None:
+    """Rows count through the batch, in the order of the cells. An empty ball starts with -1."""
+    _m, _z, _y, _x, nsample, radius, *reach, queries, xyz, cells, table, idx = arguments
+    found = operators(xyz, queries).window_query(
+        xyz.float(),
+        queries.float(),
+        cells,
+        table,
+        reach=reach,
+        radius=as_float32(radius),
+        max_neighbors=nsample,
+    )
+    filled = found.where(found >= 0, found[:, :1])
+    idx.copy_(filled.where(filled >= 0, idx))
+    idx[:, 0] = found[:, 0]
 
 
 def rows_of(idx: Tensor, counts: Tensor, idx_counts: Tensor) -> Tensor:

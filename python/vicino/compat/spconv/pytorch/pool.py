@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from vicino._points import group
 from vicino._voxels import voxel_pool
+from vicino._watch import operators
 from vicino.compat.spconv.pytorch._window import Windowed
 from vicino.compat.spconv.pytorch.core import SparseConvTensor
 from vicino.compat.spconv.pytorch.modules import SparseModule
@@ -40,13 +40,10 @@ class Pool(Windowed):
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         pairs, out = self.follow(input)
-        readers = pairs.map._tables[1][: math.prod(self.kernel_size)].T
-        is_read = readers >= 0
-        if pairs.map.earlier is not None:
-            is_read &= pairs.map.earlier[:, None] < 0
-        rows, taps = is_read.nonzero().unbind(1)
-        members = group(input.features, rows), readers[rows, taps]
-        out.features = voxel_pool(*members, out.indices.shape[0], reduce=self.reduce)
+        windows = pairs.map._pairs(False)["written"][: math.prod(self.kernel_size)].T
+        out.features = operators(input.features).member_pool(
+            input.features, windows, reduce=self.reduce, has_gaps=True
+        )[0]
         return out
 
 

@@ -1,14 +1,14 @@
 """`spconv.pytorch.utils`."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from vicino._voxels import voxelize
+from vicino._points import group
+from vicino._voxels import voxel_members
+from vicino.compat._voxel_grid import VoxelGrid
 
 __all__ = ["PointToVoxel", "gather_features_by_pc_voxel_id"]
 
@@ -25,11 +25,8 @@ class PointToVoxel:
         max_num_points_per_voxel: int,
         device: Any = "cpu",
     ) -> None:
-        if len(vsize_xyz) != 3 or len(coors_range_xyz) != 6:
-            raise NotImplementedError("Vicino's PointToVoxel takes 3 sizes and a range of 6")
-        size, low, high = np.array([*vsize_xyz, *coors_range_xyz], np.float32).reshape(3, 3)
-        self.vsize, self.origin = size[::-1].tolist(), low[::-1].tolist()
-        self.grid_size = [math.floor(float(cells) + 0.5) for cells in ((high - low) / size)[::-1]]
+        self.grid = VoxelGrid.of(vsize_xyz, coors_range_xyz)
+        self.vsize, self.origin, self.grid_size = self.grid
         self.num_point_features, self.device = num_point_features, torch.device(device)
         self.max_num_voxels = max_num_voxels
         self.max_num_points_per_voxel = max_num_points_per_voxel
@@ -44,21 +41,16 @@ class PointToVoxel:
             raise ValueError(
                 f"pc has shape {tuple(pc.shape)}; it must be (N, {self.num_point_features})"
             )
-        pc, width = pc.detach().float(), self.max_num_points_per_voxel
-        zyx = pc[:, :3].flip(1)
-        sites, ids = voxelize(zyx, self.vsize, origin=self.origin, shape=self.grid_size)
-        sites, ids = sites[: self.max_num_voxels], ids.long()
-        ids.masked_fill_(ids >= len(sites), -1)
-
-        ordered, order = ids.sort(stable=True)
-        starts = torch.searchsorted(ordered, torch.arange(len(sites) + 1, device=pc.device))
-        counts = starts.diff().clamp(max=width)
-        slots = torch.arange(width, device=pc.device)
-        used = (slots < counts[:, None]).unsqueeze(-1)
-        voxels = pc[order[(starts[:-1, None] + slots).clamp(max=len(pc) - 1)]].where(used, 0)
+        pc = pc.detach().float()
+        sites, ids = self.grid.voxelize(pc)
+        sites = sites[: self.max_num_voxels]
+        ids = ids.where(ids < self.max_num_voxels, -1)
+        members, counts = voxel_members(ids, sites.shape[0], self.max_num_points_per_voxel)
+        voxels = group(pc, members)
         if empty_mean:
-            voxels = voxels.where(used, voxels.sum(1, keepdim=True) / counts[:, None, None])
-        return voxels, sites[:, 1:].contiguous(), counts.int(), ids
+            means = voxels.sum(1, keepdim=True) / counts[:, None, None]
+            voxels = voxels.where(members[..., None] >= 0, means)
+        return voxels, sites[:, 1:].contiguous(), counts, ids.long()
 
 
 def gather_features_by_pc_voxel_id(
