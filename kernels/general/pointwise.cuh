@@ -74,7 +74,7 @@ class Evaluation {
   template <int track>
   VICINO_DEVICE int offset(int r, int i) const {
     constexpr int access = config.accesses[track];
-    if constexpr (access == Access::dense) return firsts_[r] + i;
+    if constexpr (access == TrackAccess::dense) return firsts_[r] + i;
     if constexpr (config.straddles) return offsets_[r * located + i][track];
     return offsets_[r][track] + i * params_.walk.axes[0].strides[track];
   }
@@ -86,14 +86,14 @@ class Evaluation {
     VICINO_UNROLL
     for (int r = 0; r < repeats; ++r) {
       ElementRun<type, width> run;
-      if constexpr (access >= Access::vector) run.load(start + offset<track>(r, 0));
+      if constexpr (access >= TrackAccess::vector) run.load(start + offset<track>(r, 0));
       VICINO_UNROLL
       for (int i = 0; i < width; ++i) {
         auto& value = values[r * width + i].template as<type>();
-        if constexpr (access >= Access::vector) {
+        if constexpr (access >= TrackAccess::vector) {
           value = run[i];
         } else {
-          value = value_of<type>(start[offset<track>(r, access == Access::uniform ? 0 : i)]);
+          value = value_of<type>(start[offset<track>(r, access == TrackAccess::uniform ? 0 : i)]);
         }
       }
     }

@@ -38,7 +38,7 @@ struct Step {
 static_assert(code_count <= 64 && max_instructions <= 64);
 
 // How a thread reaches its adjacent elements of one track.
-struct Access {
+struct TrackAccess {
   static constexpr int strided = 0;  // one by one
   static constexpr int uniform = 1;  // they are all the same element
   static constexpr int vector = 2;   // together

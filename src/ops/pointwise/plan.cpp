@@ -90,10 +90,10 @@ struct Planner {
     const Space& space = piece.space;
     const TensorView& tensor = op.tensors[track];
     const bool aligned = piece.origin[track] % width == 0 && is_aligned(tensor, width);
-    if (aligned && is_dense(track)) return Access::dense;
-    if (width == 1 || straddles(width)) return Access::strided;
-    if (aligned && space.has_vectors(track, width, tensor)) return Access::vector;
-    return space.axes[0].strides[track] == 0 ? Access::uniform : Access::strided;
+    if (aligned && is_dense(track)) return TrackAccess::dense;
+    if (width == 1 || straddles(width)) return TrackAccess::strided;
+    if (aligned && space.has_vectors(track, width, tensor)) return TrackAccess::vector;
+    return space.axes[0].strides[track] == 0 ? TrackAccess::uniform : TrackAccess::strided;
   }
 
   // The output is always stored in whole vectors, of 16 bytes where it can be.
@@ -103,7 +103,8 @@ struct Planner {
       largest = std::max(largest, tensor.data == nullptr ? 1 : size_of(tensor.dtype));
     int width = std::min({16 / size_of(op.outputs[0].dtype), 32 / largest, 8});
     if (straddles(width) && width > 2 && !straddles(width / 2)) width /= 2;
-    while (width > 1 && (access_of(0, width) < Access::vector || (transposes && straddles(width))))
+    while (width > 1 &&
+           (access_of(0, width) < TrackAccess::vector || (transposes && straddles(width))))
       width /= 2;
     return width;
   }
@@ -128,7 +129,7 @@ struct Planner {
     config.repeats = clamp(32 / (width * bytes), 1, 4);
     for (int track = 0; track < std::ssize(op.tensors); ++track) {
       const int access = config.accesses[track] = access_of(track, width);
-      config.straddles |= straddles(width) && access != Access::dense;
+      config.straddles |= straddles(width) && access != TrackAccess::dense;
     }
     if (config.straddles || config.length > 24) config.repeats = 1;
 
