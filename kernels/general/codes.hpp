@@ -32,6 +32,8 @@ VICINO_INLINE constexpr bool accepts(Code code, Type input) {
   return !on_bits || !is_float(input);
 }
 
+inline constexpr float log2_of_e = 1.44269504F;
+
 // The functions that an instruction may call, from the C library. The CPU also has them for
 // vectors.
 struct LibraryMath {
@@ -59,7 +61,7 @@ struct LibraryMath {
   template <class T>
   VICINO_INLINE static T logistic(T x, T scale) {
 #ifdef __CUDA_ARCH__
-    if constexpr (same<T, float>) return __fdividef(scale, 1 + __expf(-x));
+    if constexpr (same<T, float>) return scale * reciprocal(1 + power_of_two(-log2_of_e * x));
 #endif
     return scale / (1 + exp(-x));
   }

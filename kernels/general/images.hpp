@@ -10,8 +10,10 @@
 // A loop over adjacent channels. GCC vectorizes such a loop better than its unrolled form.
 #ifdef __CUDACC__
 #define VICINO_SIMD VICINO_UNROLL
+
 #else
 #define VICINO_SIMD _Pragma("omp simd")
+
 #endif
 
 namespace vicino::kernels {

@@ -13,7 +13,7 @@ class RowNormalizer {
   VICINO_DEVICE explicit RowNormalizer(const NormalizeParams& params) : params_(params) {
     constexpr int block_rows = constant<config>().threads() / config.lanes;
     const u32 row = blockIdx.x * block_rows + threadIdx.x / config.lanes;
-    end_ = row < params.rows ? params.length : 0;
+    stores_ = row < params.rows;
     const auto offsets = params.walk.locate(min(row, params.rows - 1));
     x_ = static_cast<const Element<config.type>*>(params.x.data) + offsets.of[0];
     out_ = static_cast<Element<config.out>*>(params.out.data) + offsets.of[1];
@@ -44,7 +44,7 @@ class RowNormalizer {
   // The corrected two-pass algorithm of Chan, Golub and LeVeque (1983): the mean of the deviations
   // is what rounding took from the first mean, which matters when that is far from zero.
   VICINO_DEVICE void layer_norm() {
-    const Value share = 1 / static_cast<Value>(params_.length);
+    const Value share = static_cast<Value>(params_.share);
     Value sum = 0, squares = 0;
     pass([&](Value x) { sum += x; });
     const Value mean = total<0>(sum) * share;
@@ -55,7 +55,7 @@ class RowNormalizer {
     });
     const Value rest = total<1>(sum) * share;
     const Value variance = greater(total<2>(squares) * share - rest * rest, Value{});
-    const Value scale = 1 / LibraryMath::sqrt(variance + static_cast<Value>(params_.epsilon));
+    const Value scale = inverse_root(variance + static_cast<Value>(params_.epsilon));
     store([&](Value x, int n, int i) {
       const Value normal = fma(x - mean, scale, -rest * scale);
       const Value weight = config.has_weight ? static_cast<Value>(weights_[n][i]) : 1;
@@ -70,17 +70,29 @@ class RowNormalizer {
   static constexpr u32 turn_size = config.lanes * config.loads * width;
 
   VICINO_DEVICE static Value exponential(Value x) {
-    if constexpr (same<Value, float> && size_of(config.out) == 2) return __expf(x);
+    if constexpr (same<Value, float> && size_of(config.out) == 2)
+      return power_of_two(log2_of_e * x);
     return LibraryMath::exp(x);
   }
+
+  VICINO_DEVICE static float inverse_root(float x) { return rsqrtf(x); }
+  VICINO_DEVICE static double inverse_root(double x) { return 1 / sqrt(x); }
 
   VICINO_DEVICE static u32 column(u32 first, int n) {
     return first + (n * config.lanes + threadIdx.x % config.lanes) * width;
   }
 
-  // A run's elements are adjacent. Only single elements can have another stride.
-  VICINO_DEVICE static int offset(const NormalizeParams::Operand& operand, u32 at) {
-    return width > 1 ? at : static_cast<int>(at) * operand.stride;
+  // The plan gives a thread no more loads than it takes to hold the row.
+  VICINO_DEVICE bool is_in_row(u32 first, int n) const {
+    return (!config.streams && n + 1 < config.loads) || column(first, n) < params_.length;
+  }
+
+  // Of run `n`, from the row's start. Without strides, all but one term are constants.
+  template <class T>
+  VICINO_DEVICE static T* address(T* row, const NormalizeParams::Operand& operand, u32 first,
+                                  int n) {
+    if constexpr (config.strided) return row + static_cast<int>(column(first, n)) * operand.stride;
+    return row + column(first, 0) + n * config.lanes * width;
   }
 
   template <Type type>
@@ -88,8 +100,9 @@ class RowNormalizer {
                                const NormalizeParams::Operand& operand, u32 first) const {
     VICINO_UNROLL
     for (int n = 0; n < config.loads; ++n) {
-      const u32 at = min(column(first, n), params_.length - width);
-      runs[n].load(static_cast<const Element<type>*>(row) + offset(operand, at));
+      runs[n] = {};
+      if (is_in_row(first, n))
+        runs[n].load(address(static_cast<const Element<type>*>(row), operand, first, n));
     }
   }
 
@@ -106,21 +119,21 @@ class RowNormalizer {
     }
   }
 
-  // Calls `visit(n, column)` for each of this thread's runs, which is then in `values_[n]`.
+  // Calls `visit(first, n)` for each of this thread's runs, which is then in `values_[n]`.
   template <class Visit>
   VICINO_DEVICE void for_each_run(Visit visit) {
-    for (u32 first = 0; first < (config.streams ? end_ : 1); first += turn_size) {
+    for (u32 first = 0; first < (config.streams ? params_.length : 1); first += turn_size) {
       if constexpr (config.streams) load(first);
       VICINO_UNROLL
       for (int n = 0; n < config.loads; ++n) {
-        if (column(first, n) < end_) visit(n, column(first, n));
+        if (is_in_row(first, n)) visit(first, n);
       }
     }
   }
 
   template <class Visit>
   VICINO_DEVICE void pass(Visit visit) {
-    for_each_run([&](int n, u32 /*at*/) {
+    for_each_run([&](u32 /*first*/, int n) {
       VICINO_UNROLL
       for (int i = 0; i < width; ++i) visit(values_[n][i]);
     });
@@ -128,11 +141,12 @@ class RowNormalizer {
 
   template <class Result>
   VICINO_DEVICE void store(Result result) {
-    for_each_run([&](int n, u32 at) {
+    if (!stores_) return;
+    for_each_run([&](u32 first, int n) {
       Computed<config.out> results[width];
       VICINO_UNROLL
       for (int i = 0; i < width; ++i) results[i] = result(values_[n][i], n, i);
-      store_values<config.out>(out_ + offset(params_.out, at), results);
+      store_values<config.out>(address(out_, params_.out, first, n), results);
     });
   }
 
@@ -159,7 +173,7 @@ class RowNormalizer {
   }
 
   const NormalizeParams& params_;
-  u32 end_;  // 0 for threads past the last row
+  bool stores_;  // threads past the last row repeat its work
   const Element<config.type>* x_;
   Element<config.out>* out_;
   Value values_[config.loads][width];

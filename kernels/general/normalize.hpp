@@ -14,11 +14,12 @@ struct NormalizeConfig {
   bool has_weight, has_bias;
   Type weight, bias;
   int width;     // adjacent elements in one load
+  bool strided;  // the elements of some row are not adjacent
   int lanes;     // threads that share a row: part of a warp, or a whole block
   int loads;     // of a thread
   bool streams;  // those do not hold the row, so each pass reads it again
-  VICINO_FIELDS(NormalizeConfig, kind, type, out, has_weight, has_bias, weight, bias, width, lanes,
-                loads, streams)
+  VICINO_FIELDS(NormalizeConfig, kind, type, out, has_weight, has_bias, weight, bias, width,
+                strided, lanes, loads, streams)
 
   VICINO_INLINE constexpr int threads() const { return lanes > 32 ? lanes : 128; }
 };
@@ -36,6 +37,7 @@ struct NormalizeParams {
 
   Operand x, out, weight, bias;
   u32 rows, length;
+  double share;  // 1 / length
   double epsilon;
   Walk<2> walk;  // over the rows of x and of the output
 };

@@ -3,6 +3,7 @@
 
 #include "general/pointwise.hpp"
 #include "ptx/launch.cuh"
+#include "tile/epilogue.hpp"
 
 namespace vicino::kernels {
 
@@ -114,6 +115,8 @@ class Evaluation {
     } else if constexpr (step.code == Code::cast) {
       constexpr bool store_rounds = number + 1 == config.length && is_float(step.type);
       return cast_to<store_rounds ? computed_type(step.type) : step.type>(input<a>(i));
+    } else if constexpr (step.code == Code::gelu && size_of(step.type) == 2) {
+      return short_gelu(input<a>(i));
     } else if constexpr (step.code == Code::where) {
       return input<a>(i) != 0 ? input<b>(i) : input<c>(i);
     } else {

@@ -46,6 +46,9 @@ struct ElementLoops {
   void (*softmax)(kernels::Type, const RowValues&, bool log);
   void (*layer_norm)(kernels::Type, const RowValues&);
 
+  // Down each column of an array.
+  void (*softmax_columns)(const float* x, float* out, int rows, int columns, bool log);
+
   // The patch's values: itself where it already is such an array, and otherwise `values`.
   VICINO_INLINE const void* read(kernels::Type type, const Patch& patch, void* values) const {
     if (type == computed_type(type) && patch.is_dense()) return patch.data;

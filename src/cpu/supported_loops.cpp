@@ -1,6 +1,7 @@
 #include <vector>
 
 #include "cpu/element_loops.hpp"
+#include "cpu/image_loops.hpp"
 #include "cpu/vector_loops.hpp"
 
 namespace vicino::cpu {
@@ -8,15 +9,18 @@ namespace vicino::cpu {
 namespace baseline {
 extern const VectorLoops loops;
 extern const ElementLoops elements;
+extern const ImageLoops images;
 }  // namespace baseline
 #ifdef __x86_64__
 namespace avx2 {
 extern const VectorLoops loops;
 extern const ElementLoops elements;
+extern const ImageLoops images;
 }  // namespace avx2
 namespace avx512 {
 extern const VectorLoops loops;
 extern const ElementLoops elements;
+extern const ImageLoops images;
 }  // namespace avx512
 #endif
 
@@ -37,13 +41,16 @@ std::span<const VectorLoops* const> supported_loops() {
   return supported;
 }
 
-const ElementLoops& element_loops() {
 #ifdef __x86_64__
-  const VectorLoops* widest = supported_loops().front();
-  if (widest == &avx512::loops) return avx512::elements;
-  if (widest == &avx2::loops) return avx2::elements;
+#define VICINO_WIDEST(table)                   \
+  (supported_loops().front() == &avx512::loops \
+       ? avx512::table                         \
+       : (supported_loops().front() == &avx2::loops ? avx2::table : baseline::table))
+#else
+#define VICINO_WIDEST(table) baseline::table
 #endif
-  return baseline::elements;
-}
+
+const ElementLoops& element_loops() { return VICINO_WIDEST(elements); }
+const ImageLoops& image_loops() { return VICINO_WIDEST(images); }
 
 }  // namespace vicino::cpu

@@ -146,8 +146,8 @@ TEST_P(GeneralRows, LayerNormMatchesItsDefinition) {
     Array out(random, random.below(3) == 0 ? any_float(random) : x.dtype, x.shape, rows().layout);
     Array weight(random, any_float(random), {x.shape[axis]}, rows().layout);
     Array bias(random, any_float(random), weight.shape, rows().layout);
-    x.fill(random, 4, random.one_of({0, size_of(x.dtype) == 2 ? 100 : 100000}))
-        .add_specials(random, 8 * x.shape[axis]);
+    const int centre = random.one_of({0, size_of(x.dtype) == 2 ? 100 : 100000});
+    x.fill(random, 4, centre).add_specials(random, 8 * x.shape[axis]);
     const bool scales = random.below(4) > 0, shifts = random.below(4) > 0;
     ops::LayerNormArgs<TensorView> args{.x = x.on(device()), .epsilon = 0.01, .dtype = out.dtype};
     if (scales) args.weight = weight.fill(random, 1).on(device());
@@ -157,16 +157,17 @@ TEST_P(GeneralRows, LayerNormMatchesItsDefinition) {
     out.expect(
         [&](const Shape& place) {
           if (place[axis] == 0) {
-            const std::vector row = row_at(x, place, axis);
+            std::vector row = row_at(x, place, axis);
+            for (Number& value : row) value -= centre;
             mean = std::accumulate(row.begin(), row.end(), Number{}) / row.size();
             variance = 0;
             for (const Number value : row) variance += (value - mean) * (value - mean) / row.size();
           }
-          return (x.at(place) - mean) / std::sqrt(variance + 0.01) *
+          return (x.at(place) - centre - mean) / std::sqrt(variance + 0.01) *
                      (scales ? weight.at(place) : 1) +
                  (shifts ? bias.at(place) : 0);
         },
-        tolerance_of(out.dtype, x.dtype == DType::float64 ? 1 << 8 : 8));
+        tolerance_of(out.dtype));
   });
 }
 

@@ -85,16 +85,27 @@ void store_patch(Type any_type, const Patch& patch, const void* values) {
   });
 }
 
-// out[i] = function(x[i]), where the function takes vectors.
+// Vectors that may end early.
+Floats load_some(const float* from, int count) {
+  if (count >= VectorMath::lanes) return load<Floats>(from);
+  Floats some{};
+  for (int lane = 0; lane < count; ++lane) some[lane] = from[lane];
+  return some;
+}
+
+void store_some(float* to, Floats some, int count) {
+  if (count >= VectorMath::lanes) return store(to, some);
+  for (int lane = 0; lane < count; ++lane) to[lane] = some[lane];
+}
+
+// out[i] = function(x[i]), where the function takes vectors. The last two may overlap, so the last
+// is read first.
 void map_vectors(const float* x, float* out, int count, auto function) {
   constexpr int step = VectorMath::lanes;
-  int i = 0;
-  for (; i + step <= count; i += step) store(out + i, function(load<Floats>(x + i)));
-  if (i == count) return;
-  Floats rest{};
-  for (int lane = 0; lane < count - i; ++lane) rest[lane] = x[i + lane];
-  rest = function(rest);
-  for (int lane = 0; lane < count - i; ++lane) out[i + lane] = rest[lane];
+  const int last = count > step ? count - step : 0;
+  const Floats rest = load_some(x + last, count);
+  for (int i = 0; i < last; i += step) store(out + i, function(load<Floats>(x + i)));
+  store_some(out + last, function(rest), count);
 }
 
 template <Code code, class T>
@@ -233,6 +244,27 @@ void softmax_row(const RowValues& row, bool log) {
   for (int i = 0; i < length; ++i) out[i] = log ? x[i] - largest - scale : out[i] * scale;
 }
 
+[[gnu::flatten]] void softmax_columns(const float* x, float* out, int rows, int columns, bool log) {
+  for (int first = 0; first < columns; first += VectorMath::lanes) {
+    const auto read = [&](const float* array, i64 row) {
+      return load_some(array + row * columns + first, columns - first);
+    };
+    const auto write = [&](i64 row, Floats values) {
+      store_some(out + row * columns + first, values, columns - first);
+    };
+    Floats largest = read(x, 0), sum{};
+    for (int row = 1; row < rows; ++row) largest = read(x, row) > largest ? read(x, row) : largest;
+    for (int row = 0; row < rows; ++row) {
+      const Floats shifted = read(x, row) - largest, power = exponential(shifted);
+      write(row, log ? shifted : power);
+      sum += power;
+    }
+    const Floats scale = log ? VectorMath::log(sum) : 1 / sum;
+    for (int row = 0; row < rows; ++row)
+      write(row, log ? read(out, row) - scale : read(out, row) * scale);
+  }
+}
+
 // See the GPU's in general/normalize.cuh.
 template <class T>
 void layer_norm_row(const RowValues& row) {
@@ -262,8 +294,8 @@ void layer_norm(Type type, const RowValues& row) {
 }  // namespace
 
 namespace VICINO_LEVEL {
-extern const ElementLoops elements{load_patch, store_patch, step_for,  cast_for,
-                                   fold_for,   softmax,     layer_norm};
+extern const ElementLoops elements{load_patch, store_patch, step_for,   cast_for,
+                                   fold_for,   softmax,     layer_norm, softmax_columns};
 }
 
 }  // namespace vicino::cpu

@@ -62,14 +62,15 @@ class Interpreter {
     }
   }
 
-  void run(const Block& block, Values* arrays) const {
+  // `values` points at each step's results. An operand that is the same as in the block before,
+  // such as a bias, is not read again.
+  void run(const Block& block, const Block& before, Values* arrays, const void** values) const {
     const int count = block.rows * block.columns;
     const int last = static_cast<int>(steps_.size()) - 1;
     const Type out_type = steps_[last].type;
     const cpu::Patch out = patch_of(0, out_, out_type, block);
     const bool writes_directly = out_type == computed_type(out_type) && out.is_dense();
-    const void* values[max_instructions];
-    values[0] = nullptr;
+    const bool has_same_size = block.rows == before.rows && block.columns == before.columns;
     for (int i = 0; i <= last; ++i) {
       const auto& [code, type, inputs] = steps_[i];
       void* to = i == last && writes_directly ? out.data : &arrays[i];
@@ -77,6 +78,9 @@ class Interpreter {
         values[i] = &arrays[i];
         continue;
       }
+      if (code == Code::operand && has_same_size && i < last &&
+          block.offsets[inputs[0]] == before.offsets[inputs[0]])
+        continue;
       values[i] = to;
       if (code == Code::operand) {
         const cpu::Patch patch = patch_of(inputs[0], op_.tensors[inputs[0]].data, type, block);
@@ -157,12 +161,15 @@ void Pointwise::on_cpu(Buffers& buffers) const {
         if (std::exchange(is_started[thread], 1) == 0)
           interpreter.fill_constants(own, static_cast<int>(rows * columns));
         const i64 end = std::min(count, (task + 1) * task_blocks);
+        Block before{};
+        const void* values[max_instructions] = {};
         for (i64 number = task * task_blocks; number < end; ++number) {
           const i64 column = number % blocks.axes[0].size * columns;
           const i64 row = number / blocks.axes[0].size % blocks.axes[1].size * rows;
-          interpreter.run({blocks.locate(number), static_cast<int>(std::min(rows, all_rows - row)),
-                           static_cast<int>(std::min(columns, all_columns - column))},
-                          own);
+          const Block block{blocks.locate(number), static_cast<int>(std::min(rows, all_rows - row)),
+                            static_cast<int>(std::min(columns, all_columns - column))};
+          interpreter.run(block, before, own, values);
+          before = block;
         }
       });
 }

@@ -2,18 +2,17 @@
 
 #include <climits>
 
-#include "ops/strided/cpu_images.hpp"
-
 namespace vicino::ops {
 
 using namespace kernels;
 
 Pool2d::Pool2d(const Args<TensorView>& args)
-    : images(args.x, args.output_size, args.out), kind(args.kind) {
+    : images(args.x, args.output_size, args.out),
+      kind(args.kind == PoolKind::max ? FilterKind::max : FilterKind::mean) {
   device = args.x.device;
   outputs = {images.out};
-  check_choice<int>(kind, PoolKind::mean, "kind", "PoolKind");
-  if (kind == PoolKind::mean) check_floating(args.x.dtype, "x");
+  check_choice<int>(args.kind, PoolKind::mean, "kind", "PoolKind");
+  if (kind == FilterKind::mean) check_floating(args.x.dtype, "x");
   const auto side = [&](int i) {
     WindowPool::Side side{.input = static_cast<int>(args.x.shape[2 + i]),
                           .output = static_cast<int>(args.output_size[i]),
@@ -27,7 +26,7 @@ Pool2d::Pool2d(const Args<TensorView>& args)
     side.size = check_size(args.size[i], "size", 1, largest);
     side.stride = check_size(args.stride[i], "stride", 1, largest);
     side.dilation =
-        check_size(args.dilation[i], "dilation", 1, kind == PoolKind::mean ? 1 : largest);
+        check_size(args.dilation[i], "dilation", 1, kind == FilterKind::mean ? 1 : largest);
     side.padding =
         check_size(args.padding[i], "padding", 0,
                    std::min<i64>(largest, ((side.size - 1) * i64{side.dilation} + 1) / 2));
@@ -40,22 +39,14 @@ Pool2d::Pool2d(const Args<TensorView>& args)
 }
 
 void Pool2d::on_cpu(Buffers& buffers) const {
-  if (kind == PoolKind::max) {
-    filter_on_cpu<FilterKind::max>(images, pool, buffers.output(0));
-  } else {
-    filter_on_cpu<FilterKind::mean>(images, pool, buffers.output(0));
-  }
+  images.on_cpu(cpu::image_loops().pool, kind, pool, buffers.output(0));
 }
 
 Prepared Pool2d::plan(const Limits& /*limits*/) const {
   constexpr int most_unrolled = 25;
   const bool unrolls = i64{pool.y.size} * pool.x.size <= most_unrolled;
-  const ImageConfig config =
-      images.config_for({kind == PoolKind::max ? FilterKind::max : FilterKind::mean,
-                         unrolls ? pool.y.size : 0, unrolls ? pool.x.size : 0});
-  return images.plan(instantiate("general/images.cuh", config, "ImageParams<WindowPool>",
-                                 {{"filter_image", image_threads}}),
-                     config, pool);
+  return images.plan(unrolls ? ImageMethod{kind, pool.y.size, pool.x.size} : ImageMethod{kind},
+                     pool, "ImageParams<WindowPool>");
 }
 
 }  // namespace vicino::ops

@@ -31,7 +31,7 @@ struct Pool2d final : Operator {
   Prepared plan(const Limits& limits) const override;
 
   Images images;
-  kernels::PoolKind kind;
+  kernels::FilterKind kind;
   kernels::WindowPool pool{};
 };
 

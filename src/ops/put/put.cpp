@@ -46,11 +46,14 @@ void update_each(const Put& op, To* to, const From* values, Update update) {
       const Space::Offsets offsets = elements.locate(row, 1);
       const From* from = values + offsets[IndexTrack::other];
       if (!is_plain) {
-        for (i64 i = 0; i < length; ++i)
-          update(to[op.indexing.find(elements, offsets, i).offset], from[i * from_step]);
+        op.indexing.for_each_place(elements, offsets, 0, length, [=](i64 i, auto place) {
+          update(to[place.offset], from[i * from_step]);
+        });
         continue;
       }
-      const auto place = op.indexing.find(elements, offsets, 0);
+      IndexTensors::Place place{};
+      op.indexing.for_each_place(elements, offsets, 0, 1,
+                                 [&](i64 /*i*/, auto found) { place = found; });
       if (shares > 1 && i64{place.slot} * shares / op.indexing.slots != share) continue;
       if (To* start = to + place.offset; to_step == 1 && from_step == 1) {
 #pragma omp simd

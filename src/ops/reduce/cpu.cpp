@@ -164,7 +164,7 @@ class PatchReduction {
 
   // Short rows of x are transposed as they are read, so that no loop is short.
   const Space::Axis &across_ = op_.kept.axes[0], &down_ = op_.reduced.axes[0];
-  i64 columns_ = op_.is_along_rows() && down_.size >= 32
+  i64 columns_ = op_.is_along_rows() && down_.size >= 96
                      ? 1
                      : std::min<i64>(across_.size, op_.is_along_rows() ? 128 : cpu::block_values);
   i64 rows_ = std::clamp<i64>(down_.size, 1, cpu::block_values / columns_);

@@ -1,7 +1,8 @@
 // What pooling and upsampling share: they are filters, as kernels/general/images.hpp describes.
 #pragma once
 
-#include "general/images.hpp"
+#include "cpu/image_loops.hpp"
+#include "cpu/parallel.hpp"
 #include "ops/strided/checks.hpp"
 
 namespace vicino::ops {
@@ -16,30 +17,53 @@ struct Images {
 
   kernels::ImageConfig config_for(const kernels::ImageMethod& method) const;
 
-  // Each filter has its own parameters, so the caller instantiates the kernel.
   template <class Filter>
-  Prepared plan(const cuda::Module& module, const kernels::ImageConfig& config,
-                const Filter& filter) const {
-    const Space threads = space(config.rows).in_runs(config.width);
-    const auto narrow = [](std::int64_t value) { return static_cast<int>(value); };
+  kernels::ImageParams<Filter> params_for(const Space& elements, const Filter& filter,
+                                          void* to) const {
     kernels::ImageParams<Filter> params{.x = x.data,
-                                        .out = nullptr,
-                                        .count = static_cast<kernels::u32>(threads.count()),
-                                        .row_stride = narrow(x.strides[2]),
-                                        .column_stride = narrow(x.strides[3]),
-                                        .out_height = narrow(out.shape[2]),
-                                        .out_row_stride = narrow(out.strides[2]),
+                                        .out = to,
+                                        .count = static_cast<kernels::u32>(elements.count()),
+                                        .row_stride = static_cast<int>(x.strides[2]),
+                                        .column_stride = static_cast<int>(x.strides[3]),
+                                        .out_height = static_cast<int>(out.shape[2]),
+                                        .out_row_stride = static_cast<int>(out.strides[2]),
                                         .filter = filter,
                                         .walk = {}};
-    threads.fill(params.walk);
-    const int blocks =
-        narrow(kernels::ceil_div<std::int64_t>(params.count, kernels::image_threads));
-    Prepared call{x.device, {out}};
-    call.launch({module}, {blocks, kernels::image_threads}, [params](const Buffers& buffers) {
-      auto bound = params;
-      bound.out = buffers.output(0);
-      return bound;
+    elements.fill(params.walk);
+    return params;
+  }
+
+  template <class Filter>
+  void on_cpu(void (*loop)(const cpu::ImageLines<Filter>&), kernels::FilterKind kind,
+              const Filter& filter, void* to) const {
+    if (is_empty(out)) return;
+    const Space elements = space(1);
+    const auto params = params_for(elements, filter, to);
+    const kernels::i64 length = elements.axes[0].size, lines = elements.count() / length;
+    const auto step = kernels::ceil_div<kernels::i64>(1 << 13, length);
+    cpu::parallel_each(kernels::ceil_div(lines, step), 1, [&](kernels::i64 task) {
+      loop({kind, kernel_type(x.dtype), params, static_cast<int>(task * step),
+            static_cast<int>(std::min(lines, (task + 1) * step))});
     });
+  }
+
+  // `params_type` is the source of ImageParams<Filter>.
+  template <class Filter>
+  Prepared plan(const kernels::ImageMethod& method, const Filter& filter,
+                const char* params_type) const {
+    using kernels::image_threads;
+    const kernels::ImageConfig config = config_for(method);
+    const auto params = params_for(space(config.rows).in_runs(config.width), filter, nullptr);
+    Prepared call{x.device, {out}};
+    call.launch(
+        {instantiate("general/images.cuh", config, params_type, {{"filter_image", image_threads}})},
+        {static_cast<int>(kernels::ceil_div<kernels::i64>(params.count, image_threads)),
+         image_threads},
+        [params](const Buffers& buffers) {
+          auto bound = params;
+          bound.out = buffers.output(0);
+          return bound;
+        });
     return call;
   }
 };

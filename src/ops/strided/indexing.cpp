@@ -47,7 +47,7 @@ Space Indexing::space(int leader, unsigned mask) const {
 }
 
 bool Indexing::has_plain_rows(const Space& elements) const {
-  const auto steps = std::span(elements.axes[0].strides).subspan(IndexTrack::position);
+  const auto steps = std::span(elements.axes[0].strides).subspan(IndexTrack::first_index);
   return std::ranges::all_of(steps, [](i64 step) { return step == 0; });
 }
 

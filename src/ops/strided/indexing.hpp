@@ -20,17 +20,28 @@ struct Indexing {
   // `leader` and `mask` are those of Space.
   Space space(int leader, unsigned mask = ~0U) const;
 
-  // The indices, the position and the slot stay the same along the fastest axis.
+  // The indices stay the same along the fastest axis.
   bool has_plain_rows(const Space& elements) const;
 
-  // Of element `i` of the row that starts at `offsets`. It throws for an index out of range.
-  kernels::IndexTensors::Place find(const Space& elements, const Space::Offsets& offsets,
-                                    std::int64_t i) const {
-    const auto place = indices.find(indices.count, [&](int track) {
-      return offsets[track] + i * elements.axes[0].strides[track];
-    });
-    if (!place.is_valid) refuse(place.bad_index);
-    return place;
+  // Calls `visit(i, place)` for some elements of the row that starts at `offsets`. It throws for an
+  // index out of range.
+  template <class Visit>
+  void for_each_place(const Space& elements, const Space::Offsets& offsets, kernels::i64 first,
+                      kernels::i64 end, Visit visit) const {
+    const auto each = [&](int count) __attribute__((always_inline)) {
+      // Copies, which the visitor's stores cannot alias.
+      const kernels::IndexTensors tensors = indices;
+      std::array<kernels::i64, kernels::IndexTrack::count> starts, steps;
+      std::copy_n(offsets.begin(), starts.size(), starts.begin());
+      std::copy_n(elements.axes[0].strides.begin(), steps.size(), steps.begin());
+      for (kernels::i64 i = first; i < end; ++i) {
+        const auto place =
+            tensors.find(count, [&](int track) { return starts[track] + i * steps[track]; });
+        if (!place.is_valid) refuse(place.bad_index);
+        visit(i, place);
+      }
+    };
+    indices.count == 1 ? each(1) : each(indices.count);
   }
 
   [[noreturn]] static void refuse(std::int64_t index);

@@ -56,8 +56,8 @@ void NormalizedRows::on_cpu(void* to) const {
   const cpu::ElementLoops& loops = cpu::element_loops();
   const Type computed = normalized_in(kernel_type(x.dtype), kernel_type(out.dtype));
   const Space::Axis& down = others.axes[0];
-  const i64 rows =
-      std::clamp<i64>(std::max(4096 / length, x.strides[axis] == 1 ? 1 : 16), 1, down.size);
+  const i64 rows = std::clamp<i64>(std::max(4096 / length / 16 * 16, x.strides[axis] == 1 ? 1 : 16),
+                                   1, down.size);
   const i64 patches = ceil_div(down.size, rows);
   const int threads = cpu::threads_for(element_count(x), 1 << 14);
   const cpu::Buffer<double> memory(2 * rows * length * threads);
@@ -76,30 +76,39 @@ void NormalizedRows::on_cpu(void* to) const {
   const void* weights = read_affine(weight, 1, 0);
   const void* biases = read_affine(bias, 0, 1);
 
+  // Short or strided rows are transposed as they are read, and a vector then holds several.
+  const bool transposes = kind != Normalization::layer_norm && computed == Type::float32 &&
+                          rows >= 16 && (length < 64 || std::abs(x.strides[axis]) > 1);
   const int tasks = static_cast<int>(patches * (others.count() / down.size));
   cpu::parallel_for(tasks, threads, [&](int task, int thread) {
     double* values = &memory[2 * rows * length * thread];
     const RowMover mover{loops, computed, values + rows * length};
     const i64 first = task % patches * rows;
+    const auto count = static_cast<int>(std::min(rows, down.size - first));
     const Space::Offsets offsets = others.locate(task / patches, 1);
     const auto patch_of = [&](void* data, const TensorView& tensor, int track) {
       const i64 offset = offsets[track] + first * down.strides[track];
-      return cpu::Patch{static_cast<char*>(data) + offset * size_of(tensor.dtype),
-                        static_cast<int>(std::min(rows, down.size - first)), length,
-                        down.strides[track], tensor.strides[axis]};
+      void* start = static_cast<char*>(data) + offset * size_of(tensor.dtype);
+      if (transposes)
+        return cpu::Patch{start, length, count, tensor.strides[axis], down.strides[track]};
+      return cpu::Patch{start, count, length, down.strides[track], tensor.strides[axis]};
     };
     const cpu::Patch result = patch_of(to, out, 1);
     const bool writes_directly = kernel_type(out.dtype) == computed && result.is_dense();
     const auto* from =
         static_cast<const char*>(mover.read(x.dtype, patch_of(x.data, x, 0), values));
     auto* into = static_cast<char*>(writes_directly ? result.data : values);
-    for (i64 row = 0; row < result.rows; ++row) {
+    const bool log = kind == Normalization::log_softmax;
+    if (transposes)
+      loops.softmax_columns(reinterpret_cast<const float*>(from), reinterpret_cast<float*>(into),
+                            length, count, log);
+    for (i64 row = 0; row < count && !transposes; ++row) {
       const i64 offset = row * length * size_of(computed);
       const cpu::RowValues one{from + offset, into + offset, length, weights, biases, epsilon};
       if (kind == Normalization::layer_norm) {
         loops.layer_norm(computed, one);
       } else {
-        loops.softmax(computed, one, kind == Normalization::log_softmax);
+        loops.softmax(computed, one, log);
       }
     }
     if (!writes_directly) mover.write(out.dtype, result, values);
@@ -118,6 +127,7 @@ Prepared NormalizedRows::plan() const {
                          .weight = type_of(weight),
                          .bias = type_of(bias),
                          .width = 16 / size_of(x.dtype),
+                         .strided = false,
                          .lanes = 1,
                          .loads = 1,
                          .streams = false};
@@ -129,10 +139,11 @@ Prepared NormalizedRows::plan() const {
            fits(x, axis) && fits(out, axis) && fits(weight, 0) && fits(bias, 0);
   };
   while (config.width > 1 && !has_vectors(config.width)) config.width /= 2;
+  config.strided = !has_vectors(config.width);
 
   // Where a row is strided, adjacent threads should take adjacent rows, and so few share one.
-  const bool is_strided = std::abs(x.strides[axis]) > 1 && others.axes[0].strides[0] == 1;
-  const int most_loads = is_strided ? 32 : (config.width > 2 ? 4 : 8);
+  const bool is_across = std::abs(x.strides[axis]) > 1 && others.axes[0].strides[0] == 1;
+  const int most_loads = is_across ? 32 : (config.width > 2 ? 4 : 8);
   const int runs = length / config.width;
   config.lanes = static_cast<int>(std::bit_ceil<u32>(ceil_div<i64>(runs, most_loads)));
   config.loads = ceil_div<i64>(runs, config.lanes);
@@ -153,6 +164,7 @@ Prepared NormalizedRows::plan() const {
                          operand(bias, 0),
                          static_cast<u32>(others.count()),
                          static_cast<u32>(length),
+                         1.0 / length,
                          epsilon,
                          {}};
   others.fill(params.walk);

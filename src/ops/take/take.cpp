@@ -19,7 +19,10 @@ Take::Take(const Args<TensorView>& args) : x(args.x) {
 
 void Take::on_cpu(Buffers& buffers) const {
   if (is_idle()) return;
-  const Space elements = indexing.space(IndexTrack::other);
+  Space elements = indexing.space(IndexTrack::other);
+  // Rows such as a point's coordinates are too short to pay for a loop each.
+  if (elements.axes[0].size <= 4 && elements.rank > 1)
+    std::swap(elements.axes[0], elements.axes[1]);
   const Space::Axis& inner = elements.axes[0];
   const i64 x_step = inner.strides[IndexTrack::x], out_step = inner.strides[IndexTrack::other];
   const bool is_plain = indexing.has_plain_rows(elements);
@@ -33,16 +36,18 @@ void Take::on_cpu(Buffers& buffers) const {
       const i64 end = std::min(first + task_elements, inner.size);
       T* to = buffers.output<T>(0) + offsets[IndexTrack::other];
       if (!is_plain) {
-        for (i64 i = first; i < end; ++i)
-          to[i * out_step] = from[indexing.find(elements, offsets, i).offset];
-        return;
+        return indexing.for_each_place(elements, offsets, first, end, [=](i64 i, auto place) {
+          to[i * out_step] = from[place.offset];
+        });
       }
-      const T* row = from + indexing.find(elements, offsets, 0).offset;
-      if (x_step == 1 && out_step == 1) {
-        std::copy(row + first, row + end, to + first);
-      } else {
-        for (i64 i = first; i < end; ++i) to[i * out_step] = row[i * x_step];
-      }
+      indexing.for_each_place(elements, offsets, 0, 1, [=](i64 /*i*/, auto place) {
+        const T* row = from + place.offset;
+        if (x_step == 1 && out_step == 1) {
+          std::copy(row + first, row + end, to + first);
+        } else {
+          for (i64 i = first; i < end; ++i) to[i * out_step] = row[i * x_step];
+        }
+      });
     };
     cpu::parallel_each(elements.count() / inner.size * pieces, ceil_div(task_elements, inner.size),
                        copy_piece);

@@ -28,7 +28,7 @@ struct Upsample2d final : Operator {
   Prepared plan(const Limits& limits) const override;
 
   Images images;
-  kernels::UpsampleKind kind;
+  kernels::FilterKind kind;
   kernels::Upsample upsample{};
 };
 

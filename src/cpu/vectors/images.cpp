@@ -1,0 +1,67 @@
+// The loops of image_loops.hpp.
+#include "cpu/element_loops.hpp"
+#include "cpu/image_loops.hpp"
+
+namespace vicino::cpu {
+namespace {
+
+using namespace kernels;
+
+template <ImageMethod method, Type type, class Filter>
+[[gnu::flatten]] void filter_line(const ImageParams<Filter>& params, int line) {
+  using Value = Computed<type>;
+  const auto along = params.walk.axes[0];
+  const auto length = static_cast<int>(along.size.value);
+  const auto first = params.walk.locate(static_cast<u32>(line) * length);
+  const Filter filter = params.filter;
+  auto rows = filter.y.template taps<method, Value>(first.of[ImageTrack::row]);
+  auto columns = filter.x.template taps<method, Value>(first.of[ImageTrack::column]);
+  const Plane<type> start{static_cast<const Element<type>*>(params.x) + first.of[ImageTrack::x],
+                          params.row_stride, params.column_stride};
+  auto* out = static_cast<Element<type>*>(params.out) + first.of[ImageTrack::out];
+  const auto compute = [&]<int width>(int i) {
+    Plane<type> plane = start;
+    plane.start += i * along.strides[ImageTrack::x];
+    Value values[width];
+    filter.template compute<method>(plane, rows, columns, values);
+    store_values<type>(out + i * along.strides[ImageTrack::out], values);
+  };
+
+  // Along channels. The last run may repeat some of the one before.
+  const auto in_runs = [&]<int width> {
+    for (int i = 0; i < length; i += width)
+      compute.template operator()<width>(lesser(i, length - width));
+  };
+  if constexpr (type == Type::float32) {
+    if (along.strides[ImageTrack::x] == 1 && along.strides[ImageTrack::out] == 1 && length >= 8)
+      return length >= 32 ? in_runs.template operator()<32>() : in_runs.template operator()<8>();
+  }
+  for (int i = 0; i < length; ++i) {
+    if (along.strides[ImageTrack::row] != 0) rows = filter.y.template taps<method, Value>(i);
+    if (along.strides[ImageTrack::column] != 0) columns = filter.x.template taps<method, Value>(i);
+    compute.template operator()<1>(i);
+  }
+}
+
+// Of its two kinds, the first only selects an element, and so takes every type.
+template <FilterKind selecting, FilterKind blending, class Filter>
+void filter_lines(const ImageLines<Filter>& lines) {
+  with_type(lines.type, [&]<Type type> {
+    for (int line = lines.first; line < lines.end; ++line) {
+      if (lines.kind == selecting) {
+        filter_line<ImageMethod{selecting}, type>(lines.params, line);
+      } else if constexpr (is_float(type)) {
+        filter_line<ImageMethod{blending}, type>(lines.params, line);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+namespace VICINO_LEVEL {
+extern const ImageLoops images{filter_lines<FilterKind::max, FilterKind::mean, WindowPool>,
+                               filter_lines<FilterKind::nearest, FilterKind::bilinear, Upsample>};
+}
+
+}  // namespace vicino::cpu
