@@ -37,7 +37,7 @@ VICINO_DEVICE void sort_curve_tiles(const CurveParams& params) {
   VICINO_UNROLL
   for (int i = threadIdx.x; i < curve_tile; i += curve_threads) {
     const Site site = i < count ? params.sites.raw(first + i) : Site::padding();
-    if (!CurveKind::holds(site)) params.reporter.report(BadValue::outside_site, first + i);
+    if (!CurveKind::holds(site)) params.reporter.report(BadValue::off_curve, first + i);
     keys[i] = params.curve.key(site, largest);
     rows[i] = first + i;
   }

@@ -21,7 +21,7 @@ VICINO_DEVICE void find_first_places(const AttentionParams& params) {
     const bool is_row = entry >= 0 && entry < params.queries;
     const int row = params.rows[place] = is_row ? static_cast<int>(entry) : -1;
     if (!runs.covers(place)) return;
-    if (!is_row) return params.reporter.report(BadValue::index, entry);
+    if (!is_row) return params.reporter.report(BadValue::order, entry);
     volatile int* first = params.first_places + row;
     for (int seen = *first; seen > place || !is_place_of(runs, seen, row);) {
       const int expected = seen;
@@ -47,7 +47,7 @@ VICINO_DEVICE void tidy_up(const AttentionParams& params) {
   for (int i = (blockIdx.x - params.tile_blocks) * config.threads() + threadIdx.x; i < count;
        i += (gridDim.x - params.tile_blocks) * config.threads()) {
     if (i <= runs.count && !runs.has_right_offset(i))
-      params.reporter.report(BadValue::point_offsets, i);
+      params.reporter.report(BadValue::run_offsets, i);
     if (!config.gradient && params.log_sums != nullptr && i < runs.places && !runs.covers(i)) {
       for (i64 head = 0; head < params.batches[2]; ++head)
         params.log_sums[head * runs.places + i] = 0;

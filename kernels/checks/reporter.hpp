@@ -20,6 +20,9 @@ enum class BadValue {
   outside_site,
   repeated_site,
   axis_index,
+  run_offsets,
+  order,
+  off_curve,
   far_point
 };
 

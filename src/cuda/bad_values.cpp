@@ -60,6 +60,15 @@ std::string what_was_wrong(const Report& report) {
                     " is outside the shape or the batch; without a shape, cells must be within ",
                     kernels::cell_limit, " of 0");
     case BadValue::repeated_site: return site + " repeats an earlier row; no site may come twice";
+    case BadValue::run_offsets:
+      return concat("offsets[", number,
+                    "] is wrong; offsets must not decrease, and must be from 0 to the length of "
+                    "order, or without one, to the rows of qkv");
+    case BadValue::order: return concat("order holds ", number, "; an entry must be a row of qkv");
+    case BadValue::off_curve:
+      return site +
+             " is off the curve; cells must be from 0 to 65535, and clouds from 0 to 65534, or -1 "
+             "for padding";
     default:
       return concat("point ", number, " is over ", kernels::cell_limit,
                     " cells from the origin; use a nearer origin or a larger size, or drop such "

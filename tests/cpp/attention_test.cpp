@@ -201,8 +201,8 @@ TEST_P(AttentionValues, BadOffsetsAndOrdersAreRefused) {
   EXPECT_TRUE(is_refused("offsets[2]", {0, 3, 2}, {0, 1, 2}));
   EXPECT_TRUE(is_refused("offsets[1]", {0, 1000}, {0, 1, 2}));
   EXPECT_TRUE(is_refused("offsets[0]", {-1, 2}, {0, 1, 2}));
-  EXPECT_TRUE(is_refused(" holds 4", {0, 3}, {0, 4, 2}));
-  EXPECT_TRUE(is_refused(" holds -1", {0, 3}, {0, -1, 2}));
+  EXPECT_TRUE(is_refused("order holds 4", {0, 3}, {0, 4, 2}));
+  EXPECT_TRUE(is_refused("order holds -1", {0, 3}, {0, -1, 2}));
 }
 
 VICINO_ON_EACH_DEVICE(AttentionValues, 1);

@@ -99,6 +99,34 @@ void f(Matrix<tile, Operand::a> a, Matrix<tile, Operand::b> b, Matrix<tile, Oper
   });
 }
 
+// out = the rows' maxima + their sums + a second product that starts one step into c.
+TEST_P(UserTiles, RowMaximaAndSumsAreExact) {
+  constexpr int hidden = 64, skipped = 32;
+  Tensor a = signs({rows, skipped});
+  Tensor b = signs({hidden, skipped});
+  Tensor c = signs({columns, skipped + hidden});
+  Tensor out = run(R"(
+void f(Matrix<tile, Operand::a> a, Matrix<tile, Operand::b> b, Matrix<tile, Operand::b> c, Out out) {
+  const auto first = tile_product<tile.chained()>(a.from(top()), b.from(0), a.steps());
+  auto totals = row_sums(first);
+  totals.apply([maxima = row_maxima(first)](int row, float sum) { return sum + 100 * maxima[row]; });
+  auto start = zero_sums<tile.chained()>(c.from(left()));
+  start.apply([&](int row, int, float) { return totals[row]; });
+  store(out, top(), left(), chained_product<tile.chained()>(first, skip_steps(c.from(left()), 1), start));
+})",
+                   {{a.on(device()), b.on(device()), c.on(device())}});
+  std::vector first(rows, std::vector<double>(hidden));
+  for (int i = 0; i < rows * hidden; ++i) {
+    for (int k = 0; k < skipped; ++k)
+      first[i / hidden][i % hidden] +=
+          a.get(i / hidden * skipped + k) * b.get(i % hidden * skipped + k);
+  }
+  expect_product(out, hidden, [&](int i, int j, int k) {
+    return first[i][k] * (1 + c.get(j * (skipped + hidden) + skipped + k)) +
+           (k == 0 ? 100 * std::ranges::max(first[i]) : 0);
+  });
+}
+
 TEST_P(UserTiles, ConvolutionsAreExact) {
   constexpr int side = 9, channels = 32;
   Tensor x = signs({1, side, side, channels});

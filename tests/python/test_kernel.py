@@ -49,8 +49,10 @@ def assert_equal(result, expected):
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
 def test_the_examples_compile_without_a_gpu(arch):
     assert len((EXAMPLES / "conv.cu").read_text().splitlines()) < 40
-    for kernel in convolution(), Kernel(EXAMPLES / "gemm.cu", "gemm"):
-        kernel.compile(SMALL, arch)
+    assert len((EXAMPLES / "attention.cu").read_text().splitlines()) < 60
+    convolution().compile(SMALL, arch)
+    for name in "gemm", "softmax", "attention":
+        Kernel(EXAMPLES / f"{name}.cu", name).compile(SMALL, arch)
 
 
 def test_a_compile_error_shows_the_users_line(tmp_path):
@@ -208,6 +210,25 @@ def test_operands_are_read_transposed(dtype, tile):
     part("across", dtype)(a, b, rows, *outputs, tile=tile)
     assert_equal(outputs[0], product(a.T, b.T))
     assert_equal(outputs[1], product(rows_of(a, rows).T, b.T))
+
+
+@gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_the_example_softmax_and_attention(dtype):
+    tolerance = {"atol": 2e-3 if dtype == torch.float16 else 2e-5, "rtol": 0}
+    x, weight, out = (
+        integers(100, 72, dtype=dtype),
+        integers(50, 72, dtype=dtype),
+        blank(100, 50, dtype),
+    )
+    Kernel(EXAMPLES / "softmax.cu", "softmax", dtype=dtype)(x, weight, out, tile=SMALL)
+    torch.testing.assert_close(out.cpu().double(), product(x, weight).softmax(1), **tolerance)
+
+    qkv, out = integers(3, 2 * 192, 64, dtype=dtype), blank(2 * 192, 64, dtype)
+    Kernel(EXAMPLES / "attention.cu", "attention", dtype=dtype)(*qkv, 192, 0.5, out, tile=SMALL)
+    q, k, v = qkv.cpu().double().view(3, 2, 192, 64)
+    expected = (0.5 * q @ k.mT).softmax(2) @ v
+    torch.testing.assert_close(out.cpu().double(), expected.flatten(0, 1), **tolerance)
 
 
 @gpu

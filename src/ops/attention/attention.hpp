@@ -77,7 +77,7 @@ struct AttentionGradient final : AttentionOperator {
   template <class View>
   using Args = AttentionGradientArgs<View>;
   static constexpr OpInfo info{
-      .name = "attention_gradient", .outputs = {"of_qkv"}, .contiguous = {"log_sums"}};
+      .name = "attention_backward", .outputs = {"of_qkv"}, .contiguous = {"log_sums"}};
 
   explicit AttentionGradient(const Args<TensorView>& args);
 
