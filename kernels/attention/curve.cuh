@@ -69,25 +69,25 @@ VICINO_DEVICE void merge_curve_runs(const CurveParams& params) {
   const i64 length = params.run_length;
   for_each_index(params.sites.count, [&](int i) {
     const u32 run = i / static_cast<u32>(length);
-    const int first = (run - run % merged_runs) * length;
+    const int first = (run - run % curve_fan_in) * length;
     const u64* keys = params.from.keys + first;
     const u64 key = keys[i - first];
-    int ends[merged_runs], passed[merged_runs];
+    int ends[curve_fan_in], passed[curve_fan_in];
     VICINO_UNROLL
-    for (int other = 0; other < merged_runs; ++other) {
+    for (int other = 0; other < curve_fan_in; ++other) {
       const i64 left = params.sites.count - first;
       passed[other] = static_cast<int>(min(other * length, left));
       ends[other] =
-          other == run % merged_runs ? 0 : static_cast<int>(min((other + 1) * length, left));
+          other == run % curve_fan_in ? 0 : static_cast<int>(min((other + 1) * length, left));
     }
     int place = first + (i - run * length);
     for (int stride = 1 << (31 - __clz(static_cast<int>(length))); stride > 0; stride /= 2) {
       VICINO_UNROLL
-      for (int other = 0; other < merged_runs; ++other) {
+      for (int other = 0; other < curve_fan_in; ++other) {
         const bool exists = passed[other] + stride <= ends[other];
         const u64 probe = keys[exists ? passed[other] + stride - 1 : 0];
         const int step =
-            exists && (other < run % merged_runs ? probe <= key : probe < key) ? stride : 0;
+            exists && (other < run % curve_fan_in ? probe <= key : probe < key) ? stride : 0;
         passed[other] += step;
         place += step;
       }

@@ -109,7 +109,7 @@ class Softmax {
       if (held.is_first[i])
         store_row<config>(out, held.rows[i], sums_.results, i, total == 0 ? 0 : reciprocal(total));
       const int line = Scores<config>::row(i);
-      if (config.grouping == Grouping::dense || params_.log_sums == nullptr ||
+      if (config.grouping == Attending::dense || params_.log_sums == nullptr ||
           line >= task_.held.count || lane_id() % 4 != 0)
         continue;
       params_.log_sums[i64{task_.batch} * params_.runs.places + task_.held.first + line] =
@@ -158,7 +158,7 @@ class Softmax {
 template <AttentionTiles config>
 VICINO_DEVICE void attention(const AttentionParams& params) {
   follow_previous_kernel(params);
-  if constexpr (config.grouping != Grouping::dense) {
+  if constexpr (config.grouping != Attending::dense) {
     if (blockIdx.x >= params.tile_blocks) return tidy_up<config>(params);
   }
   const Task task = task_of_block<config>(params);

@@ -4,24 +4,13 @@
 
 #include "checks/reporter.hpp"
 #include "product/matrices.hpp"
+#include "sparse/integers.hpp"
 #include "tile/tile.hpp"
 
 namespace vicino::kernels {
 
 inline constexpr int place_threads = 256;  // of the kernels that take a place or a chunk a thread
 inline constexpr float lowest_float = -3.40282347e38F;
-
-// A tensor of one axis, in int32 or int64.
-struct Integers {
-  const void* data;
-  i64 stride;
-  bool wide;
-
-  VICINO_INLINE i64 operator[](i64 i) const {
-    return wide ? static_cast<const i64*>(data)[i * stride]
-                : static_cast<const int*>(data)[i * stride];
-  }
-};
 
 // A *place* is a position in `order`, or without one, a row. Offsets are clamped as they are read,
 // so no value in them can lead outside the places.
@@ -84,7 +73,7 @@ struct PadHeadsParams {
 };
 
 // Which rows attend to each other: all of a matrix, runs of rows, or runs of an order.
-VICINO_ENUM(Grouping, dense, runs, ordered);
+VICINO_ENUM(Attending, dense, runs, ordered);
 
 // A block *holds* a tile of rows, and *streams* all the rows of their run past them. The forward
 // pass and the queries' gradient hold queries; the gradient of keys and values holds those.
@@ -94,7 +83,7 @@ struct AttentionTiles {
   Type type;
   Multiplier multiplier;
   int width;
-  Grouping grouping;
+  Attending grouping;
   bool gradient = false;
   bool masked = false;
   Type mask_type = Type::float32;
@@ -138,7 +127,7 @@ struct AttentionTiles {
 // Runs have only one batch axis, which saves the divisions.
 template <AttentionTiles config, class T = Stored<config.type>>
 VICINO_INLINE Strided matrix_of(const AttentionParams& params, const Matrices& tensor, u32 batch) {
-  if constexpr (config.grouping == Grouping::dense) return tensor.of<T>(batch, params.batches);
+  if constexpr (config.grouping == Attending::dense) return tensor.of<T>(batch, params.batches);
   const auto [data, row_stride, column_stride] = tensor.first;
   return {static_cast<const T*>(data) + batch * tensor.batch_strides[2], row_stride, column_stride};
 }

@@ -53,8 +53,8 @@ VICINO_DEVICE void tidy_up(const AttentionParams& params) {
         params.log_sums[head * runs.places + i] = 0;
     }
     if (i >= params.queries) continue;
-    if (config.grouping == Grouping::ordered ? is_place_of(runs, params.first_places[i], i)
-                                             : runs.covers(i))
+    if (config.grouping == Attending::ordered ? is_place_of(runs, params.first_places[i], i)
+                                              : runs.covers(i))
       continue;
     if constexpr (config.gradient) {
       clear(params.of_q, i);

@@ -39,7 +39,7 @@ VICINO_DEVICE int run_at(const Runs& runs, int place) {
 template <AttentionTiles config>
 VICINO_DEVICE Task task_of_block(const AttentionParams& params) {
   constexpr int size = config.held_rows();
-  if constexpr (config.grouping == Grouping::dense) {
+  if constexpr (config.grouping == Attending::dense) {
     const u32 tiles = ceil_div(params.queries, size);
     const int first = blockIdx.x % tiles * size;
     return {blockIdx.x / tiles, {first, params.queries - first}, {0, params.keys}};
@@ -61,7 +61,7 @@ VICINO_DEVICE Task task_of_block(const AttentionParams& params) {
 template <AttentionTiles config>
 VICINO_DEVICE int row_at(const AttentionParams& params, const Places& places, int i) {
   if (i >= places.count) return -1;
-  return config.grouping == Grouping::ordered ? params.rows[places.first + i] : places.first + i;
+  return config.grouping == Attending::ordered ? params.rows[places.first + i] : places.first + i;
 }
 
 // A thread's share of the copies of `lines` rows. Finding the rows can come well before copying.
@@ -233,7 +233,7 @@ struct HeldRows {
     for (int i = 0; i < count; ++i) {
       const int line = Scores<config>::row(i);
       rows[i] = row_at<config>(params, task.held, line);
-      is_first[i] = rows[i] >= 0 && (config.grouping != Grouping::ordered ||
+      is_first[i] = rows[i] >= 0 && (config.grouping != Attending::ordered ||
                                      params.first_places[rows[i]] == task.held.first + line);
     }
   }

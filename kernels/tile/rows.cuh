@@ -38,14 +38,14 @@ struct PerRow {
 };
 
 // The whole warp must call these.
-template <Tile tile, bool interleaved, class Join>
-VICINO_DEVICE PerRow<tile> reduce_rows(const Sums<tile, interleaved>& sums, Join join) {
-  PerRow<tile> result;
+template <class Accumulators, class Join>
+VICINO_DEVICE auto reduce_rows(const Accumulators& sums, Join join) {
+  PerRow<Accumulators::tile> result;
   VICINO_UNROLL
-  for (int i = 0; i < PerRow<tile>::count; ++i) {
+  for (int i = 0; i < 2 * Accumulators::down; ++i) {
     auto value = sums.at(i, 0);
     VICINO_UNROLL
-    for (int j = 1; j < 2 * Sums<tile>::across; ++j) value = join(value, sums.at(i, j));
+    for (int j = 1; j < 2 * Accumulators::across; ++j) value = join(value, sums.at(i, j));
     value = join(value, from_partner(value, 1));
     result.values[i] = join(value, from_partner(value, 2));
   }
@@ -53,13 +53,13 @@ VICINO_DEVICE PerRow<tile> reduce_rows(const Sums<tile, interleaved>& sums, Join
 }
 
 // A NaN is ignored.
-template <Tile tile, bool interleaved>
-VICINO_DEVICE PerRow<tile> row_maxima(const Sums<tile, interleaved>& sums) {
+template <class Accumulators>
+VICINO_DEVICE auto row_maxima(const Accumulators& sums) {
   return reduce_rows(sums, [](auto a, auto b) { return max(a, b); });
 }
 
-template <Tile tile, bool interleaved>
-VICINO_DEVICE PerRow<tile> row_sums(const Sums<tile, interleaved>& sums) {
+template <class Accumulators>
+VICINO_DEVICE auto row_sums(const Accumulators& sums) {
   return reduce_rows(sums, [](auto a, auto b) { return a + b; });
 }
 

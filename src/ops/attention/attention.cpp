@@ -78,7 +78,7 @@ AttentionProblem check_runs(const ops::AttentionArgs<TensorView>& args) {
                      .scale = check_scale(args.scale.value_or(1 / std::sqrt(qkv.shape[3]))),
                      .runs = runs},
           .type = type,
-          .grouping = args.order ? Grouping::ordered : Grouping::runs};
+          .grouping = args.order ? Attending::ordered : Attending::runs};
 }
 
 ops::AttentionArgs<TensorView> args_of(const AttentionInputs& inputs) {
@@ -96,7 +96,7 @@ AttentionParams AttentionProblem::writing_to(const Buffers& buffers) const {
       part->first.data = buffers.output<char>(0) + std::bit_cast<i64>(part->first.data);
   } else {
     bound.out.first.data = buffers.output(0);
-    bound.log_sums = grouping == Grouping::dense ? nullptr : buffers.output<float>(1);
+    bound.log_sums = grouping == Attending::dense ? nullptr : buffers.output<float>(1);
   }
   return bound;
 }
@@ -155,7 +155,7 @@ ops::DenseAttention::DenseAttention(const Args<TensorView>& args) {
   const auto size = [&](int from_end) {
     return static_cast<u32>(from_end > q.rank ? 1 : size_from_end(q, from_end));
   };
-  problem.grouping = Grouping::dense;
+  problem.grouping = Attending::dense;
   problem.params = {.q = matrices_of(q),
                     .k = matrices_of(args.k),
                     .v = matrices_of(args.v),

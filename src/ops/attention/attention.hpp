@@ -11,7 +11,7 @@ namespace vicino {
 struct AttentionProblem {
   kernels::AttentionParams params{};  // without the outputs' addresses
   kernels::Type type{};
-  kernels::Grouping grouping{};
+  kernels::Attending grouping{};
   std::optional<kernels::Type> mask_type{};
   bool gradient = false;
 

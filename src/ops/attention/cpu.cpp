@@ -24,7 +24,7 @@ class PlaceTable {
 
   PlaceTable(const AttentionProblem& problem, const AttentionParams& params)
       : runs_(params.runs), grouping_(problem.grouping) {
-    if (grouping_ != Grouping::ordered) return;
+    if (grouping_ != Attending::ordered) return;
     firsts_.assign(params.queries, none);
     for (int place = runs_.start(0); place < runs_.start(runs_.count); ++place) {
       const i64 row = runs_.order[place];
@@ -36,17 +36,17 @@ class PlaceTable {
   }
 
   int row(int place) const {
-    return grouping_ == Grouping::ordered ? static_cast<int>(runs_.order[place]) : place;
+    return grouping_ == Attending::ordered ? static_cast<int>(runs_.order[place]) : place;
   }
   int first_place(int row) const {
-    if (grouping_ == Grouping::ordered) return firsts_[row];
-    return grouping_ == Grouping::dense || runs_.covers(row) ? row : none;
+    if (grouping_ == Attending::ordered) return firsts_[row];
+    return grouping_ == Attending::dense || runs_.covers(row) ? row : none;
   }
   bool is_first(int place) const { return first_place(row(place)) == place; }
 
  private:
   const Runs& runs_;
-  Grouping grouping_;
+  Attending grouping_;
   std::vector<int> firsts_;
 };
 
@@ -236,7 +236,7 @@ std::vector<Task> tasks_of(const AttentionProblem& problem, const AttentionParam
     for (int first = queries.begin; first < queries.end; first += step)
       tasks.push_back({{first, std::min(first + step, queries.end)}, keys});
   };
-  if (problem.grouping == Grouping::dense) add({0, params.queries}, {0, params.keys});
+  if (problem.grouping == Attending::dense) add({0, params.queries}, {0, params.keys});
   for (int run = 0; run < params.runs.count; ++run) {
     const Run places{params.runs.start(run), params.runs.start(run + 1)};
     add(places, places);
@@ -293,7 +293,7 @@ void attention(const AttentionProblem& problem, const AttentionParams& params,
     problem.gradient ? attenders[thread].backward(task, number / count, by_place.data())
                      : attenders[thread].forward(task, number / count);
   });
-  if (problem.grouping == Grouping::dense) return;
+  if (problem.grouping == Attending::dense) return;
   parallel_for(batches, threads, [&](int head, int thread) {
     finish_head(problem, params, places, attenders[thread], head, by_place.data());
   });

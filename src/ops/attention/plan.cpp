@@ -89,7 +89,7 @@ const cuda::Module& module_of(const AttentionTiles& tiles) {
                                              pass("attention_key_gradient"),
                                              {"add_repeats", place_threads}});
   }
-  if (tiles.grouping == Grouping::dense)
+  if (tiles.grouping == Attending::dense)
     return module("attention/forward.cuh", {pass("attention")});
   return module("attention/forward.cuh", {pass("attention"), find});
 }
@@ -110,7 +110,7 @@ AttentionTiles AttentionProblem::tiles(const Limits& limits) const {
                                        ops::has_aligned_rows(gradient ? params.of_q : params.out,
                                                              type, 2 * size_of(type))};
   const int width = tiles.padded_width();
-  if (width <= 32 && grouping != Grouping::dense) {
+  if (width <= 32 && grouping != Attending::dense) {
     tiles.warp_rows = 32;
     if (by_mma) tiles.stage_rows = 128;
     tiles.optimistic = by_mma && !gradient;
@@ -131,8 +131,8 @@ Prepared AttentionProblem::plan_as(const AttentionTiles& tiles, const Limits& li
   padded.add_launch(*this, limits, call);
 
   const Runs& runs = params.runs;
-  const bool dense = grouping == Grouping::dense;
-  const bool ordered = grouping == Grouping::ordered;
+  const bool dense = grouping == Attending::dense;
+  const bool ordered = grouping == Attending::ordered;
   const i64 heads = params.batch_count();
   const auto tile_blocks =
       static_cast<int>(heads * (dense ? ceil_div(params.queries, tiles.held_rows())

@@ -118,9 +118,9 @@ Prepared ops::CurveOrder::plan(const Limits& /*limits*/) const {
     call.launch({module, find_largest_cell}, {shares, curve_threads}, params_for(0, 1, 1));
   call.launch({module, sort_tiles}, {tiles, curve_threads}, params_for(0, 1, curve_tile));
   int pass = 1;
-  for (i64 length = curve_tile; length < sites.count; length *= merged_runs) {
+  for (i64 length = curve_tile; length < sites.count; length *= curve_fan_in) {
     call.launch({module, merge_runs}, {ceil_div(sites.count, merge_threads), merge_threads},
-                params_for(pass++, length, length * merged_runs));
+                params_for(pass++, length, length * curve_fan_in));
   }
   return call;
 }
