@@ -28,8 +28,12 @@ VICINO_DEVICE void put(const IndexingParams& params) {
       using Word = Choose<sizeof(Value) == 8, u64, u32>;
       Value* to = static_cast<Value*>(params.x) + place.offset;
       if constexpr (config.kind != PutKind::sum) {
-        atomic_update<Word>(
-            to, [&](Value held) { return extremum<config.kind == PutKind::max>(held, run[0]); });
+        // The target moves only one way, so a value that loses to an old one needs no atomic.
+        const auto better = [&](Value held) {
+          return extremum<config.kind == PutKind::max>(held, run[0]);
+        };
+        const Value seen = *const_cast<volatile Value*>(to);
+        if (bit_cast<Word>(better(seen)) != bit_cast<Word>(seen)) atomic_update<Word>(to, better);
       } else if constexpr (same<Value, float>) {
         Pack<float, config.width> terms;
         VICINO_UNROLL

@@ -7,8 +7,11 @@ namespace {
 
 using namespace kernels;
 
-template <ImageMethod method, Type type, class Filter>
-[[gnu::flatten]] void filter_line(const ImageParams<Filter>& params, int line) {
+constexpr int most_listed = 2048;
+
+// `listed` has the taps of the first columns, if the line is a row of the image.
+template <ImageMethod method, Type type, class Filter, class Taps>
+[[gnu::flatten]] void filter_line(const ImageParams<Filter>& params, int line, const Taps* listed) {
   using Value = Computed<type>;
   const auto along = params.walk.axes[0];
   const auto length = static_cast<int>(along.size.value);
@@ -38,22 +41,31 @@ template <ImageMethod method, Type type, class Filter>
   }
   for (int i = 0; i < length; ++i) {
     if (along.strides[ImageTrack::row] != 0) rows = filter.y.template taps<method, Value>(i);
-    if (along.strides[ImageTrack::column] != 0) columns = filter.x.template taps<method, Value>(i);
+    if (along.strides[ImageTrack::column] != 0)
+      columns = i < most_listed ? listed[i] : filter.x.template taps<method, Value>(i);
     compute.template operator()<1>(i);
   }
+}
+
+template <ImageMethod method, Type type, class Filter>
+void filter_each(const ImageLines<Filter>& lines) {
+  const auto taps = [&](int at) {
+    return lines.params.filter.x.template taps<method, Computed<type>>(at);
+  };
+  decltype(taps(0)) listed[most_listed];
+  const bool are_rows = lines.params.walk.axes[0].strides[ImageTrack::column] != 0;
+  for (int i = 0; are_rows && i < lesser(lines.params.filter.x.output, most_listed); ++i)
+    listed[i] = taps(i);
+  for (int line = lines.first; line < lines.end; ++line)
+    filter_line<method, type>(lines.params, line, listed);
 }
 
 // Of its two kinds, the first only selects an element, and so takes every type.
 template <FilterKind selecting, FilterKind blending, class Filter>
 void filter_lines(const ImageLines<Filter>& lines) {
   with_type(lines.type, [&]<Type type> {
-    for (int line = lines.first; line < lines.end; ++line) {
-      if (lines.kind == selecting) {
-        filter_line<ImageMethod{selecting}, type>(lines.params, line);
-      } else if constexpr (is_float(type)) {
-        filter_line<ImageMethod{blending}, type>(lines.params, line);
-      }
-    }
+    if (lines.kind == selecting) return filter_each<ImageMethod{selecting}, type>(lines);
+    if constexpr (is_float(type)) filter_each<ImageMethod{blending}, type>(lines);
   });
 }
 

@@ -90,7 +90,7 @@ struct Planner {
     const Space& space = piece.space;
     const TensorView& tensor = op.tensors[track];
     const bool aligned = piece.origin[track] % width == 0 && is_aligned(tensor, width);
-    if (aligned && is_dense(track)) return TrackAccess::dense;
+    if (aligned && !config.tiled && is_dense(track)) return TrackAccess::dense;
     if (width == 1 || straddles(width)) return TrackAccess::strided;
     if (aligned && space.has_vectors(track, width, tensor)) return TrackAccess::vector;
     return space.axes[0].strides[track] == 0 ? TrackAccess::uniform : TrackAccess::strided;

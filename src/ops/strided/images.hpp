@@ -40,7 +40,7 @@ struct Images {
     const Space elements = space(1);
     const auto params = params_for(elements, filter, to);
     const kernels::i64 length = elements.axes[0].size, lines = elements.count() / length;
-    const auto step = kernels::ceil_div<kernels::i64>(1 << 13, length);
+    const auto step = kernels::ceil_div<kernels::i64>(1 << 14, length);
     cpu::parallel_each(kernels::ceil_div(lines, step), 1, [&](kernels::i64 task) {
       loop({kind, kernel_type(x.dtype), params, static_cast<int>(task * step),
             static_cast<int>(std::min(lines, (task + 1) * step))});
