@@ -41,6 +41,12 @@ def test_adapters(cases):
     assert tables.count("| mine |") == 3
 
 
+def test_detection(tmp_path, device):
+    np.save(tmp_path / "scan.npy", np.random.default_rng(0).random((300, 3)))
+    options = "--scan", tmp_path / "scan.npy", "--scale", "0.01", "--budget", "0.01"
+    assert run("benchmarks/detection.py", *options, "--device", device).count("| NMS of ") == 4
+
+
 def test_uneven_clouds(device):
     table = run("benchmarks/uneven.py", "--points", "3000", "--device", device)
     assert table.count("| 16 nearest: ") == 9

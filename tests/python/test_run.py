@@ -100,6 +100,26 @@ with pytest.raises(ImportError):
     assert run(script, files) == ["own", "real", "kept", "False", "True"]
 
 
+def test_a_fresh_clone_of_openpcdet_imports(run):
+    """It has neither its extensions nor the version file that its set-up writes."""
+    names = "bev_pool_ext, ingroup_inds_cuda, iou3d_nms_cuda, roiaware_pool3d_cuda"
+    files = {
+        "pcdet/__init__.py": "from .version import __version__",
+        "pcdet/ops/utils.py": f"from . import {names}, roipoint_pool3d_cuda",
+    }
+    script = """
+import pcdet.ops.utils, pointgroup_ops
+from knn_pytorch import knn_pytorch
+from mmcv import _ext
+ours = [pcdet.ops.utils.iou3d_nms_cuda.nms_gpu, pointgroup_ops.bfs_cluster, knn_pytorch.knn]
+ours += [_ext.nms, _ext.hard_voxelize_forward, _ext.knn_forward]
+print(pcdet.__version__, all(function.__module__.startswith("vicino.") for function in ours))
+"""
+    assert run(script, files) == ["0.6.0", "True"]
+    built = {"pcdet/version.py": "__version__ = 'built'"}
+    assert run("import pcdet; print(pcdet.__version__)", built) == ["built"]
+
+
 # Where each real package defines the functions that Vicino has.
 LAYOUT = """
 mmcv.ops.ball_query: ball_query

@@ -1,4 +1,4 @@
-"""voxelize and voxel_pool, against plain NumPy."""
+"""The voxel operators, against plain NumPy."""
 
 import numpy as np
 import pytest
@@ -99,6 +99,36 @@ def test_pooling_and_its_gradient(device, reduce, dtype):
     assert_array_equal(features.grad.cpu(), slopes)
 
 
+@pytest.mark.parametrize("most", [1, 4, 300])
+def test_members_are_the_lowest_rows(call, most):
+    voxels = np.random.default_rng(most).geometric(0.2, (2, 700)).clip(max=30) - 2
+    lists = [np.flatnonzero(voxels == voxel)[:most].tolist() for voxel in range(31)]
+    members, counts = call(vicino.voxel_members, voxels, 31, most)
+    assert members.tolist() == [(rows + [-1] * most)[:most] for rows in lists]
+    assert counts.tolist() == [len(rows) for rows in lists]
+
+
+@pytest.mark.parametrize("reduce", ["max", "min", "sum", "mean"])
+def test_a_cap_drops_a_voxels_later_rows(device, reduce):
+    torch.manual_seed(0)
+    voxels, features = torch.randint(-1, 20, (90,)), torch.randn(90, 3).to(device).requires_grad_()
+    kept = voxels.where((voxels[:, None] == voxels).tril().sum(1) <= 3, -1)
+    found = vicino.voxel_pool(features, voxels.to(device), 22, reduce=reduce, max_points=3)
+    expected = vicino.voxel_pool(features, kept.to(device), 22, reduce=reduce)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(v.square().sum(), features) for v in (found, expected))
+    )
+
+
+def test_a_dense_grid_has_each_cells_first_row(call):
+    sites = np.int32([[1, 0, 2, 1], [-1, 9, 9, 9], [0, 1, 0, 0], [1, 0, 2, 1]])
+    features, expected = np.arange(8.0).reshape(4, 2) + 1, np.zeros((2, 2, 2, 3, 4))
+    expected[1, :, 0, 2, 1], expected[0, :, 1, 0, 0] = features[[0, 2]]
+    assert_array_equal(call(vicino.to_dense, features, sites, (2, 3, 4), 2), expected)
+    assert not call(vicino.to_dense, features[:0], sites[:0], 2, 1).any()
+
+
 def test_extremes_follow_ball_pool(call):
     features = np.array([[-3, 1, -0.0], [-2, np.nan, 0.0]], np.float32)
     highest, lowest = (
@@ -132,6 +162,8 @@ POINTS, INDICES = np.zeros((5, 3), np.float32), np.zeros(5, np.int32)
         (lambda: vicino.voxelize(POINTS[:, :2], 1), ValueError, "need 3 coordinates"),
         (lambda: vicino.voxelize(POINTS - 1e30, 1), ValueError, "point 0 is over"),
         (lambda: vicino.voxel_pool(POINTS, INDICES + 1, 1), ValueError, "holds 1, but count is 1"),
+        (lambda: vicino.voxel_members(INDICES, 1, 0), ValueError, "max_points is 0"),
+        (lambda: vicino.voxel_members(INDICES, 10**9, 10**9), ValueError, "entries in all"),
         (lambda: vicino.voxel_pool(POINTS, INDICES, 0), ValueError, "holds 0, but count is 0"),
         (lambda: vicino.voxel_pool(POINTS, INDICES[1:], 1), ValueError, r"\(N, C\) and \(N\)"),
         (lambda: vicino.voxel_pool(POINTS, POINTS[:, 0], 1), TypeError, "must be int32 or int64"),
