@@ -1,5 +1,6 @@
 #pragma once
 
+#include "vicino/attention.hpp"
 #include "vicino/boxes.hpp"
 #include "vicino/conv.hpp"
 #include "vicino/device_buffer.hpp"

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import ModuleType
 
 from vicino import _core
+from vicino._attention import attention, curve_order
 from vicino._boxes import box_iou, cluster, nms, points_in_boxes
 from vicino._configs import ConvConfig, TileConfig
 from vicino._conv import conv2d, conv_configs, conv_transpose2d, tune_conv2d
@@ -42,6 +43,7 @@ __all__ = [
     "PointIndex",
     "SparseMap",
     "TileConfig",
+    "attention",
     "ball_pool",
     "ball_query",
     "box_iou",
@@ -50,6 +52,7 @@ __all__ = [
     "conv2d",
     "conv_configs",
     "conv_transpose2d",
+    "curve_order",
     "farthest_points",
     "group",
     "interpolate",

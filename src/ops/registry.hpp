@@ -2,12 +2,14 @@
 // stub, and the tests of bad values then ask for its cases.
 #pragma once
 
+#include "ops/attention/attention.hpp"
 #include "ops/ball_lists/ball_lists.hpp"
 #include "ops/ball_pool/ball_pool.hpp"
 #include "ops/box_iou/box_iou.hpp"
 #include "ops/chamfer/chamfer.hpp"
 #include "ops/cluster/cluster.hpp"
 #include "ops/conv2d/conv2d.hpp"
+#include "ops/curve_order/curve_order.hpp"
 #include "ops/farthest_points/farthest_points.hpp"
 #include "ops/gather/gather.hpp"
 #include "ops/grouped_mlp/grouped_mlp.hpp"
@@ -33,6 +35,7 @@ using Registry =
                  GroupedMlpGradient, Conv2d, ConvTranspose2d, Voxelize, VoxelPool, WindowSites,
                  SitePairs, SparseConv, SparseWeightGradient, ToDense, CloudOffsets, SizeOffsets,
                  FillBalls, BatchRows, BatchEdges, VoxelMembers, MemberPool, WindowQuery, BoxIou,
-                 Nms, PointsInBoxes, BoxMembers, Cluster, FloodLists>;
+                 Nms, PointsInBoxes, BoxMembers, Cluster, FloodLists, CurveOrder, Attention,
+                 AttentionGradient>;
 
 }  // namespace vicino::ops

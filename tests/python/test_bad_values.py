@@ -46,6 +46,7 @@ ALL = [*SMALL, padded(5000), packed(5000), padded(axes=5)]
 WITH_BOXES = [batch | {"boxes": floats(*batch["queries"].shape[:-1], 7)} for batch in SMALL]
 SITES = np.array([[0, 1, 1, 1], [0, 1, 1, 2], [-1, -1, -1, -1], [1, 1, 1, 1]], np.int32)
 WINDOW = {"sites": SITES, "kernel": [3] * 3, "padding": [1] * 3, "shape": [4] * 3}
+RUNS = {"qkv": floats(5, 3, 1, 16), "offsets": ints(0, 2, 5)}
 MLP = {"parameters": floats(8 * (4 + 4)), "widths": [8], "slopes": [0.0], "epsilons": [1e-5]}
 
 
@@ -85,6 +86,8 @@ RIGHT = {
     "cluster": calls(ALL[:4], radius=0.05),
     "site_pairs": [WINDOW, WINDOW | {"output_sites": SITES[:2]}],
     "to_dense": [{"features": floats(4, 2), "sites": SITES, "shape": [4] * 3, "batch_size": 2}],
+    "curve_order": [{"sites": SITES, "hilbert": True}],
+    "attention": [RUNS, RUNS | {"order": ints(4, 0, 1, 1, 3)}],
     "batch_rows": calls([packed()], point_count=40),
     "batch_edges": calls([packed()], point_count=40, most=2),
     "cloud_offsets": [{"batch": ints(0, 0, 1), "batch_y": ints(0, 1, 1)}],
@@ -97,6 +100,7 @@ RIGHT = {
 # Operators that check no value, and why.
 UNCHECKED = {
     "ball_pool_backward": "its forward call has checked them",
+    "attention_backward": "its forward call has checked them",
     "group_backward": "its forward call has checked them",
     "grouped_mlp_backward": "its forward call has checked them",
     "window_sites": "site_pairs, which always follows it, checks the same sites",
@@ -132,6 +136,9 @@ BAD = {
     "batch_y": [("unsorted", 2, 0)],
 }
 BAD_FOR_ONE = {
+    ("attention", "offsets"): [("negative", 0, -1), ("decreasing", 0, 3), ("too long", 2, 6)],
+    ("attention", "order"): [("negative", 0, -1), ("past the rows", 4, 5)],
+    ("curve_order", "sites"): [("negative cloud", 0, -2), ("negative", 2, -1), ("far", 1, 65536)],
     ("member_pool", "indices"): BAD["indices"][1:],
     ("window_query", "indices"): BAD["indices"][1:],
     ("window_query", "sites"): [],
@@ -141,7 +148,7 @@ BAD_FOR_ONE = {
 
 # Tensor arguments of which no value is refused.
 ANY_VALUE = {"points", "queries", "features", "query_features", "parameters", "weights", "squares"}
-ANY_VALUE |= {"boxes", "labels", "rotations"}
+ANY_VALUE |= {"boxes", "labels", "rotations", "qkv"}
 NEVER_REFUSED = {
     ("window_query", "sites"): "a window may lie outside the table",
     ("farthest_points", "starts"): "both back ends clamp it",

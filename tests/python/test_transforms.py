@@ -115,6 +115,11 @@ def flooded(values):
     return operators(labels).flood_lists(labels, rows, spans).to(values.device)
 
 
+def in_patches(qkv):
+    order = torch.arange(8, device=qkv.device) * 5 % 6
+    return vicino.attention(qkv, torch.arange(3, device=qkv.device) * 4, order=order)
+
+
 class Edges(torch.nn.Module):
     """It has no kink, which a difference of gradients would step over."""
 
@@ -220,6 +225,13 @@ TABLE = {
     "cluster along lists": plain(flooded, [(6, 2)], set(), operator="flood_lists"),
     "sparse_conv": plain(
         on_sparse_maps, [(6, 2), (2, 3, 3, 3, 2), (2,)], dtype=torch.float32, operator="sparse_conv"
+    ),
+    "attention": plain(in_patches, [(7, 3, 1, 16)], ONCE, torch.float32, "attention"),
+    "curve_order": plain(
+        lambda t: vicino.curve_order(vicino.voxelize(t, 0.3, capacity=40)[0], "hilbert"),
+        [POINTS],
+        set(),
+        operator="curve_order",
     ),
     "SparseMap": plain(
         lambda t: vicino.SparseMap(vicino.voxelize(t, 0.3, capacity=40)[0], 2, capacity=99).sites,

@@ -4,13 +4,14 @@ Importing this registers all of `torch.ops.vicino`, with their gradients.
 """
 
 from vicino._ops import Operators, eager
-from vicino._torch import conv, mlp, points, voxels
+from vicino._torch import attention, conv, mlp, points, voxels
 from vicino._torch.operator import OPERATORS
 
 # Some operators have a function in front of them, which chooses their arguments.
 watched = Operators()
 vars(watched).update(vars(eager) | OPERATORS)
 for front in (
+    attention.attention,
     points.ball_pool,
     points.chamfer,
     points.interpolate,

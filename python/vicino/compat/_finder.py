@@ -45,6 +45,8 @@ MODULES = {
     "chamfer": private("chamfer"),
     "cumm": Served(None),
     "cumm.tensorview": private("tensorview", mixed=True, stubs=True),
+    "flash_attn": private("flash_attn"),
+    "flash_attn.flash_attn_interface": private("flash_attn"),
     "ingroup_inds_cuda": private("ingroup_inds"),
     "iou3d_nms_cuda": private("iou3d_nms"),
     "knn_cuda": private("knn_cuda"),
@@ -150,6 +152,8 @@ ANYWHERE = {  # these are also served inside any package
 # Files that a set-up script would have written, and the extension that it would have built too.
 GENERATED = {"pcdet.version": "iou3d_nms_cuda"}
 KEPT = {"cumm", "mmcv", "pointnet2", "pytorch3d", "simple_knn"}  # only submodules are replaced
+
+KEPT |= {"flash_attn", "flash_attn.flash_attn_interface"}  # the real ones win
 
 
 def key_of(name: str) -> str:
@@ -297,6 +301,17 @@ class Finder:
         others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
         return next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
 
+    def serves_flash_attn(self) -> bool:
+        return "flash_attn" in self.names and self.find_other("flash_attn", None) is None
+
+    def find_distributions(self, context: Any = None) -> Iterable[Any]:
+        """For `importlib.metadata`. A question about some folders, as pip asks, gets nothing."""
+        if getattr(context, "path", sys.path) is not sys.path or not self.serves_flash_attn():
+            return []
+        from vicino.compat._listing import listed  # noqa: PLC0415 (it imports much)
+
+        return listed(getattr(context, "name", None))
+
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, _: ModuleType | None = None
     ) -> ModuleSpec | None:
@@ -357,4 +372,6 @@ def install(names: Iterable[str] | None = None) -> None:
         message = f"already imported, and left as before: {', '.join(sorted(late))}"
         warnings.warn(f"{message}. Call install() first", stacklevel=2)
     start(wanted - late)
+    if FINDER.serves_flash_attn() and "transformers" in sys.modules:
+        import_module("vicino.compat._listing").tell_transformers()
     pass_on(FINDER.names)
