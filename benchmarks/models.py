@@ -157,7 +157,8 @@ def sparse_unet() -> Any:
 def from_torchvision(name: str) -> Any:
     import torchvision
 
-    return torchvision.models.get_model(name)
+    options = {"weights_backbone": None} if name.startswith("deeplab") else {}
+    return torchvision.models.get_model(name, **options)
 
 
 IMAGE: dict[str, tuple[Callable[[], Any], tuple[int, ...]]] = {
@@ -168,6 +169,8 @@ IMAGE: dict[str, tuple[Callable[[], Any], tuple[int, ...]]] = {
     "resnext-b16": (partial(from_torchvision, "resnext50_32x4d"), (16, 3, 224, 224)),
     "pillars": (Pillars, (1, 64, 496, 432)),
 }
+UNTUNED = "convnext_tiny efficientnet_b0 regnet_y_800mf swin_t vit_b_16 deeplabv3_resnet50"
+IMAGE |= {name: (partial(from_torchvision, name), (8, 3, 224, 224)) for name in UNTUNED.split()}
 
 # Each with the case that it takes from a folder, and the generated one that it takes otherwise.
 POINT: dict[str, tuple[Callable[[], Any], str, str]] = {

@@ -73,7 +73,7 @@ sanitizers() {
   sample[memcheck]+=':*GpuConv.*/?:*GpuConv.*/1?:*GpuConv.*/2?:GpuConvConfig.*:*GpuStem.*'
   sample[memcheck]+=':*GpuTiles.*/0:*GpuTiles.*/13:*GpuTiles.*/21:*GpuHopper*/*0:*GpuLoops.*'
   sample[memcheck]+=':*GpuPrimitives.*:GpuTuner.*'
-  sample[memcheck]+=':Gpu/Lift.*/1:Gpu/MaxPool.*/0:Gpu/Packed.*/0:Gpu/ToDense.*:Gpu/Chamfer.*'
+  sample[memcheck]+=':Gpu/Lift.*/1:Gpu/Packed.*/0:Gpu/ToDense.*:Gpu/Chamfer.*'
   sample[memcheck]+=':Gpu/PoolOfChannelsFirst.*/0:Gpu/GroupedMlp.*/6:Gpu/GroupedMlp.*/7'
   sample[racecheck]='Gpu/Pool.*/0:Gpu/Pool.*/2:Gpu/PoolGradient.*/0:Gpu/PoolInOrder.*/2'
   sample[racecheck]+=':Gpu/BallLists.*/2:Gpu/Crowds.*/4:Gpu/Tree.Knn*/2:Gpu/SampledCloud.*/4'
@@ -82,10 +82,10 @@ sanitizers() {
   sample[racecheck]+=':*GpuConv.*/3:*GpuConv.*/7:*GpuConv.*/10:*GpuConv.*/18:*GpuStem.*/1'
   sample[racecheck]+=':*GpuHopper*/40:*GpuHopper.*/20:*GpuLoops.*/?:*GpuLoops.*/13:*GpuLoops.*/15'
   sample[racecheck]+=':*GpuPrimitives.*:Gpu/ToDense.*/0:Gpu/Chamfer.*/0:Gpu/GroupedMlp.Small*/6'
-  selection[memcheck]='edge_conv or deterministic or cuda-1- or cuda-2- or cuda-11- or max_pool'
+  selection[memcheck]='edge_conv or deterministic or cuda-1- or cuda-2- or cuda-11- '
   selection[memcheck]+=' or inside_its_mlp'
   selection[racecheck]='(statistics and (cuda-0- or cuda-3-)) or edge_conv or (inside and dtype1)'
-  local mlp=(tests/python/test_{grouped_mlp,optimize_layers}.py
+  local mlp=(tests/python/test_grouped_mlp.py
     tests/python/test_fused_mlp.py::test_feature_propagation_interpolates_inside_its_mlp)
   for tool in memcheck racecheck; do
     local sanitizer=(compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name kns=vicino)

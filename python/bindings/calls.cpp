@@ -84,8 +84,6 @@ void bind_calls(nb::module_& module) {
       .def("source", [](const ConvCall& self, int arch) { return self.call.source(arch); })
       .def("operations", operations_of);
   bind_call<ops::SparseConv>(module, "SparseConvCall").def("tune", tune<ops::SparseConv>);
-  nb::class_<cpu::KeptWeights>(module, "KeptWeights", nb::is_weak_referenceable())
-      .def(nb::init<>());
   module.attr("conv_loops") =
       std::apply([](auto... names) { return nb::make_tuple(names...); }, conv_loop_names);
 }

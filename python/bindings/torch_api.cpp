@@ -61,10 +61,6 @@ std::int64_t item(const nb::object& tuple, int i) {
   return nb::cast<std::int64_t>(nb::handle(PyTuple_GET_ITEM(tuple.ptr(), i)));
 }
 
-void* data_of(nb::handle tensor) {
-  return std::bit_cast<void*>(nb::cast<std::uintptr_t>(tensor.attr(api->data_ptr)()));
-}
-
 Device device_of(nb::handle tensor, const char* name) {
   if (tensor.attr(api->is_cuda).is(Py_True)) {
     return Device::cuda(nb::cast<int>(tensor.attr(api->get_device)()));
@@ -88,6 +84,10 @@ bool has_tracer() {
 }
 
 }  // namespace
+
+void* data_of(nb::handle tensor) {
+  return std::bit_cast<void*>(nb::cast<std::uintptr_t>(tensor.attr(api->data_ptr)()));
+}
 
 DType dtype_of(nb::handle tensor, const char* name) {
   return dtype_from(tensor.attr(api->dtype), name);

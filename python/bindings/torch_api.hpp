@@ -16,6 +16,7 @@ bool is_traced(const nb::args& objects);
 bool is_watched(const nb::args& objects);
 
 TensorView view_of(nb::handle tensor, const char* name);
+void* data_of(nb::handle tensor);
 DType dtype_of(nb::handle tensor, const char* name);
 DType dtype_from(nb::handle dtype, const char* name);
 Array new_tensor(const Array& like, const TensorView& layout);

@@ -71,6 +71,5 @@ inline nb::object fake(const std::vector<Traced>& layouts, const ops::OpInfo& in
 
 template <>
 inline vicino::python::Symbol vicino::ops::unknown_size<vicino::python::Traced>() {
-  const nanobind::object library = nanobind::module_::import_("torch.library");
-  return python::Symbol(library.attr("get_ctx")().attr("new_dynamic_size")());
+  return python::Symbol(nanobind::module_::import_("vicino._private").attr("new_size")());
 }

@@ -3,6 +3,8 @@
 A missing one costs speed, and never a result. A call on NumPy arrays does not import this module.
 """
 
+import contextlib
+import functools
 import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -72,17 +74,15 @@ get_precision = find("torch._C._get_fp32_precision_getter")
 set_precision = find("torch._C._set_fp32_precision_setter")
 
 # Without these, every module is taken to have a hook, and so is called as it stands.
-FORWARD_HOOKS = "_forward_hooks", "_forward_pre_hooks"
-HOOKS = *FORWARD_HOOKS, "_backward_hooks", "_backward_pre_hooks"
+HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 everyones_hooks = {name: find(f"torch.nn.modules.module._global{name}") for name in HOOKS}
 sees_hooks = all(everyones_hooks[name] is not None and hasattr(Module(), name) for name in HOOKS)
-MODULE_HOLDERS = "_parameters", "_buffers", "_modules"
 
 
-def has_hook(module: Module, kinds: Sequence[str] = HOOKS) -> bool:
+def has_hook(module: Module) -> bool:
     """One of its own, or one that all modules have."""
     found = not sees_hooks
-    for kind in kinds:
+    for kind in HOOKS:
         found = found or bool(getattr(module, kind)) or bool(everyones_hooks[kind])
     return found
 
@@ -122,40 +122,80 @@ def unflatten(leaves: Sequence[Any], form: Any) -> Any:
     return make(items if keys is None else zip(keys, items, strict=True))
 
 
+@functools.cache
+def let_norms_take_any_rows() -> None:
+    """torch asks whether a batch norm's input is empty, and cannot trace on if only the data can tell.
+
+    With running statistics the answer makes no difference, so for such inputs this skips the question.
+    It changes no other trace, and no eager call.
+    """
+    norm, key = (
+        torch.ops.aten.batch_norm.default,
+        find("torch._C.DispatchKey").CompositeImplicitAutograd,
+    )
+    is_unknown = find("torch.fx.experimental.symbolic_shapes.has_free_unbacked_symbols")
+
+    def trace(x: Tensor, *others: Any) -> Any:
+        *vectors, training, momentum, epsilon, _ = others
+        if training or vectors[-1] is None or not is_unknown(x):
+            return norm._op_dk(key, x, *others)
+        return torch.ops.aten._native_batch_norm_legit_no_training(x, *vectors, momentum, epsilon)[
+            0
+        ]
+
+    if key not in norm.py_kernels:
+        norm.py_impl(key)(trace)
+
+
+def new_size() -> Any:
+    """In a fake kernel: a size that only the data can tell.
+
+    By default Dynamo ends its graph there. For Vicino's backend it goes on, if these names exist.
+    """
+    context = torch.library.get_ctx()
+    with contextlib.suppress(AttributeError, TypeError):
+        tracer = find("torch._dynamo.symbolic_convert.InstructionTranslator").current_tx()
+        if tracer.output.compiler_fn._compiler_name == "vicino":
+            let_norms_take_any_rows()
+            return find("torch._library.fake_impl.allocate_size")(context._shape_env)
+    return context.new_dynamic_size()
+
+
 class Tracing:
     """What `optimize` needs to rewrite a model. If any is missing, the model runs as it is."""
 
     def __init__(self) -> None:
         first = len(USED)
+        self.optimize = find("torch._dynamo.optimize")
+        self.config = find("torch._dynamo.config")
+        self.size_config = find("torch.fx.experimental._config")
+        self.compile_lock = find("torch._dynamo.convert_frame.compile_lock")
+        self.not_compiled = find("torch._dynamo.types.ConvertFrameReturn")
+        self.restart = find("torch._dynamo.exc.RestartAnalysis")
+        self.to_aten = find("torch._dynamo.backends.common.aot_autograd")
         self.operator_type = find("torch._ops.OpOverload")
-        self.fake_mode = find("torch._subclasses.fake_tensor.FakeTensorMode")
-        self.python_dispatcher = find("torch._dispatch.python.enable_python_dispatcher")
-        self.without_autocast = find("torch._C._DisableAutocast")
-        self.assume = find("torch._check")
-        self.overlap_of = find("torch._debug_has_internal_overlap")
-        self.containers = find("torch.utils._pytree.SUPPORTED_NODES")
-        self.unsafe_view = find("torch.ops.aten._unsafe_view.default")
         self.has_schemas = find("torch.ops.aten.add.Tensor._schema")
-        self.has_versions = find("torch.Tensor._version")
+        self.sees_later_hooks = find("torch._dynamo.config.skip_nnmodule_hook_guards")
         found = zip(USED[first:], vars(self).values(), strict=False)
         self.missing = [name for name, value in list(found) if value is None]
-        if not sees_hooks or not all(hasattr(Module(), name) for name in MODULE_HOLDERS):
-            self.missing.append("a module's hooks and parameters")
 
     @staticmethod
     def schema_of(operator: Any) -> Any:
         return operator._schema
 
     @staticmethod
-    def version_of(tensor: Tensor) -> int:
-        """How often it has been written."""
-        return 0 if tensor.is_inference() else tensor._version
-
-    @staticmethod
     def uncompiled(model: Module) -> Module:
         return getattr(model, "_orig_mod", model)
 
     @staticmethod
-    def is_buffer(value: Any) -> bool:
+    def boxed(function: Any) -> Any:
+        """It takes its arguments as one list."""
+        function._boxed_call = True
+        return function
+
+    @staticmethod
+    def is_weight(tensor: Tensor) -> bool:
         """Dynamo marks a module's buffers. An unmarked one counts as an input, which is slower."""
-        return hasattr(value, "_dynamo_static_input_type")
+        return isinstance(tensor, torch.nn.Parameter) or hasattr(
+            tensor, "_dynamo_static_input_type"
+        )

@@ -19,7 +19,8 @@ def three(value: Any, name: str, read: Callable[[Any], Any] = operator.index) ->
     if not all(isinstance(one, kinds) or hasattr(one, "__index__") for one in values):
         kind = "numbers" if read is float else "integers"
         raise TypeError(f"{name} is {value!r:.200}; it must be one or three {kind}")
-    return [read(one) for one in values]
+    # Under Dynamo an int may be symbolic, and `operator.index` would fix its value.
+    return [one if type(one) is int and read is not float else read(one) for one in values]
 
 
 class SparseMap:
@@ -73,17 +74,23 @@ class SparseMap:
                 "leave it out"
             )
 
-    def _link(self, inputs: Any, outputs: Any, **window: Any) -> Any:
-        """Make the tables. Return the operator's `earlier`, if its sites may repeat."""
+    def _link(self, inputs: Any, outputs: Any, **window: Any) -> None:
         self._kernel, self._submanifold = tuple(window["kernel"]), outputs is None
-        of_outputs, of_inputs, earlier = operators(inputs).site_pairs(
+        self._recipe = inputs, outputs, window
+        of_outputs, of_inputs, self._earlier = operators(inputs).site_pairs(
             inputs, output_sites=outputs, **window
         )
         self._tables = of_outputs, of_outputs if self._submanifold else of_inputs
-        return earlier
+
+    def _restore(self) -> None:
+        """The engine's tables hold padding, so a map leaves an optimized model with empty ones."""
+        if self._tables[0].ndim == 1:
+            inputs, outputs, window = self._recipe
+            self._link(inputs, outputs, **window)
 
     def _pairs(self, inverse: bool, _features: Any = None) -> dict[str, Any]:
         """The arguments that give this map to a convolution."""
+        self._restore()
         written, read = self._tables[::-1] if inverse else self._tables
         mirrored = self._submanifold and bool(inverse)
         return {
@@ -101,5 +108,5 @@ class SparseMap:
         return self._needed
 
     def __repr__(self) -> str:
-        outputs, inputs = (table.shape[1] for table in self._tables)
+        inputs, outputs = self._recipe[0].shape[0], self.sites.shape[0]
         return f"<SparseMap of kernel {self._kernel}, from {inputs} sites to {outputs}>"

@@ -1,6 +1,6 @@
 #include "cuda/bad_values.hpp"
 
-#include <sys/mman.h>
+
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/tensor.hpp"
+#include "cuda/host_words.hpp"
 #include "cuda/stream.hpp"
 #include "sparse/sites.hpp"
 
@@ -128,20 +129,10 @@ void print_uncollected() {
 }
 
 void map_flag(Flag& flag, const Gpu& gpu) {
-  const char* action = "mapping host memory for the GPU";
-  const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  void* page = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (page == MAP_FAILED) throw std::bad_alloc();
-  const ContextScope scope(gpu);
-  const OutsideCapture outside_capture;
-  check(driver().cuMemHostRegister(page, size,
-                                   CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_PORTABLE),
-        action);
-  CUdeviceptr address = 0;
-  check(driver().cuMemHostGetDevicePointer(&address, page, 0), action);
-  flag.on_gpu = std::bit_cast<u64*>(address);
-  flag.process = getpid();
-  flag.on_host.store(static_cast<u64*>(page), std::memory_order_release);
+  const MappedPages page(gpu, Reporter::word_count * sizeof(u64));
+  flag.on_gpu = static_cast<u64*>(page.on_gpu);
+flag.process = getpid();
+  flag.on_host.store(static_cast<u64*>(page.on_host), std::memory_order_release);
   if (!any_flag.exchange(true)) (void)std::atexit(print_uncollected);
 }
 

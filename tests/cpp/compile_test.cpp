@@ -11,7 +11,6 @@
 #include "ops/gather/gather.hpp"
 #include "ops/grouped_mlp/grouped_mlp.hpp"
 #include "ops/lift/lift.hpp"
-#include "ops/max_pool2d/max_pool2d.hpp"
 #include "ops/normals/normals.hpp"
 #include "ops/packed/packed.hpp"
 #include "ops/point_index/point_index.hpp"
@@ -201,10 +200,6 @@ TEST_P(Compile, ConvolutionKernels) {
   transposed.transposed = true;
   transposed.taps = {2, 2};
   expect_first_compiles(ConvCase(transposed).transposed_on(Device::cpu()).parts(true).front());
-  if (dtype != DType::float64) {
-    const TensorView image = described({1, 8, 1, 1}, dtype);
-    expect_compiles(ops::MaxPool2d({image, {3, 3}, {2, 2}, {1, 1}, {image}}).plan(limits_of(arch)));
-  }
   expect_compiles(write_program("conv/verify.cuh", literal(problem.layer), "VerifyParams",
                                 {{"fill_input", 256}, {"fill_addend", 256}, {"plain_conv", 256}},
                                 0));

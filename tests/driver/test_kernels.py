@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,12 @@ def test_case(gpu, case):
     # GoogleTest also succeeds if the name matches nothing, or if the test finds no GPU.
     assert "[       OK ]" in result.stdout, result.stdout
     assert "[  SKIPPED ]" not in result.stdout, result.stdout
+
+
+def test_random_models_agree_with_torch():
+    command = [HERE / "run", "sm_87", sys.executable, HERE.parent / "python/random_models.py", "0", "1"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
+    assert result.returncode == 0, result.stderr
 
 
 LIFT = "sm_75", "Gpu/Lift.MatchesThePinholeModel/0"

@@ -1,12 +1,19 @@
 """What the tests of vicino.optimize share."""
 
+import math
+
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
 import vicino
-from vicino._optimize import replay
+from vicino._optimize import verify
+
+needs_dynamo = [
+    pytest.mark.skipif(torch.__version__ < "2.7", reason="whole models need torch 2.7"),
+    pytest.mark.filterwarnings("error:a part of this model stays in torch"),
+]
 
 
 def trained(model, device="cpu"):
@@ -42,7 +49,7 @@ def unit(inputs=8, outputs=8, size=3, **options):
 @torch.no_grad()
 def assert_same(fast, model, *inputs, **keywords):
     result, expected = fast(*inputs, **keywords), model(*inputs, **keywords)
-    assert_close(result, expected, rtol=1e-3, atol=1e-4)
+    assert_close(result, expected, rtol=1e-3, atol=1e-4, equal_nan=True)
     return result
 
 
@@ -53,32 +60,16 @@ def checked(model, *inputs):
     return fast
 
 
-class CpuGraph:
-    """Stands in for a CUDA graph: fixed inputs and outputs, and no change of any size."""
-
-    def __init__(self, run, _inputs):
-        self.run, self.outputs = run, [output.clone() for output in run()]
-
-    def take_turn(self):
-        pass
-
-    def is_running(self):
-        return False
-
-    def replay(self):
-        for output, new in zip(self.outputs, self.run(), strict=True):
-            assert output.shape == new.shape
-            output.copy_(new)
+def assert_whole(fast, graphs=1):
+    text = str(fast)
+    assert f"(100%) run in Vicino, in {graphs} graph" in text, text
+    assert "missed: 0." in text, text
 
 
-@pytest.fixture(params=["cpu", "replayed", pytest.param("cuda", marks=pytest.mark.gpu)])
-def where(request, monkeypatch):
-    """A device. In deterministic mode, no layer is left in torch for being faster there."""
+@pytest.fixture
+def where(device, monkeypatch):
+    """A device, on which nothing is left in torch for being faster there."""
     torch.manual_seed(0)
-    if request.param == "replayed":
-        monkeypatch.setattr(replay, "has_graphs", lambda _: True)
-        monkeypatch.setattr(replay, "Graph", CpuGraph)
-    torch.use_deterministic_algorithms(request.param != "cuda")
+    monkeypatch.setattr(verify, "SLOWER", math.inf)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield "cuda" if request.param == "cuda" else "cpu"
-    torch.use_deterministic_algorithms(False)
+        yield device

@@ -2,20 +2,23 @@
 
 import copy
 import dataclasses
-import random
+import gc
+import itertools
+import pickle
+import threading
+import weakref
 from collections import namedtuple
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
 import vicino
-from optimized import Net, assert_same, checked, trained, unit, where  # noqa: F401
-from vicino._optimize import programs
-from vicino._optimize.layers import Convolution
+from optimized import Net, assert_same, assert_whole, checked, needs_dynamo, trained, unit, where  # noqa: F401
+
+pytestmark = needs_dynamo
 
 
 @pytest.fixture
@@ -24,23 +27,84 @@ def x(where):  # noqa: F811
 
 
 def deep():
-    return nn.Sequential(*(unit() for _ in range(4)))
+    return nn.Sequential(*(unit() for _ in range(2)))
 
 
 def net(function, x, **members):
     return trained(Net(function, a=deep(), b=unit(), **members), x.device)
 
 
-def test_the_model_is_left_alone_and_later_changes_are_not_seen(x):
-    model = trained(deep(), x.device)
-    before = copy.deepcopy(model)
+def fused_step(model):
+    for weight in model.parameters():
+        weight.grad = torch.ones_like(weight)
+    torch.optim.AdamW(model.parameters(), 0.05, fused=True).step()
+
+
+def replaces_a_weight(model):
+    model[1][0].weight = nn.Parameter(model[1][0].weight.detach().flip(0))
+
+
+CHANGES = [
+    fused_step,
+    replaces_a_weight,
+    lambda model: model[0][0].weight.data[3, 2, 1, 0].add_(1),
+    lambda model: setattr(model[0][1].bias, "data", model[0][1].bias.data + 1),
+    lambda model: model.train()(torch.rand(2, 8, 3, 3).to(model[0][0].weight)),  # new statistics
+    lambda model: model.load_state_dict(trained(deep()).state_dict()),
+]
+
+
+@pytest.mark.parametrize("how", ["optimize", "compile"])
+def test_weights_are_live(x, how):
+    model = trained(nn.Sequential(unit()[:2], unit()[:2]), x.device)
+    fast = checked(model, x) if how == "optimize" else torch.compile(model, backend="vicino")
+    before = assert_same(fast, model, x)
+    for change in CHANGES:
+        change(model)
+        model.eval()
+        after = assert_same(fast, model, x)
+        assert not torch.equal(before, after)
+        before = after
+
+
+def test_it_is_the_model_itself(x):
+    model = net(lambda m, x: m.a(x).clamp(min=m.least), x, least=0.0)
     fast = checked(model, x)
-    assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0, check_stride=True)
-    assert all(weight.requires_grad for weight in model.parameters())
-    assert not any("forward" in vars(module) for module in model.modules())
-    model[0][0].weight.data.zero_()
-    for other in (x, x[:1], x[:1]):
-        assert_same(fast, before, other)
+    fast.least = 0.5
+    assert model.least == 0.5
+    assert fast.a is model.a
+    assert list(fast.state_dict()) == list(model.state_dict())
+    assert assert_same(fast, model, x).min() == 0.5
+    assert fast.double() is fast
+    assert model.b[0].weight.dtype == torch.float64
+    assert fast.train().training
+    assert model.a.training
+
+
+def test_a_copy_is_frozen(x):
+    model = trained(deep(), x.device)
+    fast = vicino.optimize(model, x)
+    expected, copies = fast(x), [copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))]
+    fused_step(model)
+    for one in copies:
+        assert_close(one(x), expected)
+        assert_whole(one)
+
+
+def test_what_the_model_holds_is_never_copied(x):
+    checked(net(lambda m, x: m.b(x), x, lock=threading.Lock()), x)
+
+
+def test_results_share_memory_as_the_models_do(x):
+    def forward(self, x):
+        y = self.b(x)
+        return y, y[:, 2:], y.clone(), x.flatten(1)
+
+    whole, part, separate, flat = vicino.optimize(net(forward, x), x)(x)
+    whole.fill_(-1)
+    assert (part == -1).all()
+    assert (separate >= 0).all()
+    assert flat.data_ptr() == x.data_ptr()
 
 
 def test_an_output_stays_valid(x):
@@ -56,16 +120,13 @@ def test_a_branch_on_the_data(x):
     fast = vicino.optimize(model, x + 1)
     for shift in (1, -1, -1, -1, 1):
         assert_same(fast, model, x + shift)
-    assert "its own code runs in torch, because its Python code depends on the data" in str(fast)
-    assert "in Vicino: convolution (4)" in str(fast)
-    assert "in Vicino: convolution (1)" in str(fast)
+    assert f"it ends at {__file__}:" in str(fast)
+    assert "conv2d (2)" in str(fast)
+    assert "conv2d (1)" in str(fast)
 
 
-@pytest.mark.parametrize(
-    "read", [lambda t: t.item(), lambda t: t.tolist(), lambda t: float(t.cpu().numpy())]
-)
-def test_a_number_from_the_data_is_not_frozen(x, read):
-    checked(net(lambda m, x: m.a(x) * read(x.max()), x), x)
+def test_a_number_from_the_data_is_not_frozen(x):
+    checked(net(lambda m, x: m.b(x) * x.max().item() + float(x.min().cpu().numpy()), x), x)
 
 
 Pair = namedtuple("Pair", "left right")
@@ -85,7 +146,7 @@ def test_nested_inputs_and_outputs(x):
 
     model = net(forward, x)
     fast = vicino.optimize(model, {"pair": Pair(x, -x), "name": "n"}, gain=2.0)
-    assert "its own code" not in str(fast)
+    assert_whole(fast)
     for pair, gain in [(Pair(-x, x), 2.0), (Pair(x, x), 2.0), (Pair(x, -x), 3.0)] * 2:
         frames = {"pair": pair, "name": "n"}
         with torch.no_grad():
@@ -94,13 +155,6 @@ def test_nested_inputs_and_outputs(x):
         assert_close(result["all"], expected["all"], rtol=1e-3, atol=1e-4)
         assert_close(result["found"].scores, expected["found"].scores, rtol=1e-3, atol=1e-4)
         assert result["found"].label == "n"
-    assert_same(
-        lambda *a, **k: fast(*a, **k)["all"],
-        lambda *a, **k: model(*a, **k)["all"],
-        frames,
-        gain=1,
-        more=object(),
-    )
 
 
 def test_an_input_that_is_changed_in_place(x):
@@ -117,139 +171,148 @@ def test_an_input_that_is_changed_in_place(x):
         assert torch.equal(ours, x.relu())
 
 
-def fills_its_dict(self, batch):
-    batch["out"] = self.a(batch["x"])
-
-
-def test_a_dict_that_is_filled(x):
-    model, batch = net(fills_its_dict, x), {"x": x}
-    vicino.optimize(model, batch)(batch)
-    assert_close(batch["out"], model.a(x), rtol=1e-3, atol=1e-4)
-
-
 def counts(self, x):
     self.calls += 1
-    return self.a(x) * self.calls
+    self.counted += 1
+    return self.b(x) * self.calls * (-1 if self.counted[0] % 2 else 1) + next(self.turns)
 
 
 def remembers(self, x):
-    self.history.append(self.a(x))
+    self.history.append(self.b(x))
     return sum(self.history)
 
 
 def moves_a_buffer(self, x):
-    self.a[0][1].running_mean += x.mean()
-    return self.a(x)
+    self.b[1].running_mean.mul_(0.5).add_(x.mean())
+    return self.b(x)
 
 
 def steers_its_child(self, x):
-    self.a[3][2] = nn.Identity() if x.mean() > 0 else self.b[2]
-    return self.a(x)
+    try:
+        self.b[2] = nn.Identity() if x.mean() > 0 else self.a[0][2]
+    except RuntimeError:
+        self.b[2] = nn.Tanh()
+    return self.b(x)
 
 
-@pytest.mark.parametrize("forward", [counts, remembers, moves_a_buffer, steers_its_child])
-def test_a_model_with_a_state(x, forward):
-    model = net(forward, x, calls=0, history=[])
-    fast = vicino.optimize(model, x + 1)
-    for shift in (1, 1, -1, -1, -1, -1, 1, 1, -1, 1, -1, 1, -1, 1):
+def prunes_itself(self, x):
+    weight = self.b[0].weight
+    weight.data = weight.data * (weight.data.abs() > weight.data.abs().mean())
+    return self.b(x)
+
+
+@pytest.mark.parametrize(
+    "forward", [counts, remembers, moves_a_buffer, steers_its_child, prunes_itself]
+)
+def test_a_model_with_a_state_counts_the_examples_as_one_call(x, forward):
+    def new():
+        torch.manual_seed(0)
+        return net(
+            forward, x, calls=0, counted=np.zeros(1, int), turns=itertools.count(), history=[]
+        )
+
+    fast, model = vicino.optimize(new(), x + 1), new()
+    with torch.no_grad():
+        model(x + 1)
+    for shift in (1, -1, 1):
         assert_same(fast, model, x + shift)
 
 
-def takes_a_gain(self, x, gain=None):
-    if gain is not None:
-        self.gain = gain
-    return self.a(x) * self.gain
+GAIN = 1
 
 
-def test_a_state_that_only_other_calls_change(x):
-    model = net(takes_a_gain, x, gain=1)
+def test_a_function_that_never_settles_runs_in_torch_and_is_counted(x, monkeypatch):
+    monkeypatch.setattr("vicino._optimize.dynamo.MOST_COMPILES", 2)
+    model = Net(lambda _, x: x * len(str(GAIN)))
     fast = vicino.optimize(model, x)
-    for gain in (None, 2, None, None, None, 3, None):
-        assert_same(fast, model, x, *([gain] if gain else []))
+    for digits in range(1, 8):
+        monkeypatch.setitem(globals(), "GAIN", "1" * digits)
+        assert_close(fast(x), x * digits)
+    assert "missed, because the function at" in str(fast)
 
 
-def branches_on_wide_images(self, x):
-    if x.shape[-1] > 5:
-        self.gain = 1 if x.sum() > 0 else 2
-    return self.a(x) * self.gain
+def test_hooks_are_called_whenever_they_were_added(x):
+    def forward(self, x):
+        self.a(x)
+        return list(self.kept.values())
 
+    def keep(name):
+        return lambda _module, _inputs, out: model.kept.update({name: out})
 
-def test_a_module_without_programs_is_not_searched_for_changes(x):
-    model, x = net(branches_on_wide_images, x, gain=1), x.abs()
-    fast = vicino.optimize(model, x)
-    for sign in (-1, 1, -1):
-        assert_same(fast, model, sign * x)
-    assert fast.parts[0].changes == 0
-
-    # A program is made with a gain of 2. Then the gain is again what `optimize` first saw.
-    for one in (*[x[..., :5]] * 3, x, *[x[..., :5]] * 3):
-        assert_same(fast, model, one)
-    assert fast.parts[0].changes == 1
-
-
-def test_hooks_are_called(x):
-    model, seen = trained(nn.Sequential(deep(), unit()), x.device), []
-    model[1][0].register_forward_hook(lambda _module, _inputs, out: seen.append(out.clone()))
-    fast = vicino.optimize(model, x)
-    assert_same(fast, model, -x)
-    assert_close(seen[-2], seen[-1], rtol=1e-3, atol=1e-4)
-    assert "a module in it has a hook" in str(fast)
-
-
-def test_a_graph_module_keeps_its_hook(x):
-    model = torch.fx.symbolic_trace(trained(deep(), x.device)).eval()
-    model.register_forward_hook(lambda _module, _inputs, out: out + 1)
-    assert "its own code" not in str(checked(model, x))
+    model = net(forward, x, kept={})
+    model.a[0].register_forward_hook(keep("early"))
+    fast = checked(model, x)
+    model.a[1].register_forward_hook(keep("late"))
+    assert len(assert_same(fast, model, -x)) == 2
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_reparametrised_weights(x):
+def test_reparametrised_weights_and_a_graph_module(x):
     norms = nn.utils.weight_norm, nn.utils.parametrizations.spectral_norm
-    checked(trained(nn.Sequential(*(norm(nn.Conv2d(8, 8, 1)) for norm in norms)), x.device), x)
+    layers = [*(norm(nn.Conv2d(8, 8, 1)) for norm in norms), torch.fx.symbolic_trace(unit())]
+    checked(trained(nn.Sequential(*layers), x.device), x)
 
 
-def test_random_numbers_stay_random(x):
-    fast = vicino.optimize(net(lambda m, x: m.a(x) + torch.rand(10, device=x.device), x), x)
+def test_dropout_that_is_left_on_draws_the_models_numbers(x):
+    model = net(lambda m, x: m.b(m.drop(m.a(x))), x, drop=nn.Dropout())
+    model.drop.train()
+    fast, results = vicino.optimize(model, x), []
     assert not torch.equal(fast(x), fast(x))
+    for one in (fast, model):
+        torch.manual_seed(1)
+        results.append(one(x))
+    assert_close(*results, rtol=1e-3, atol=1e-4)
 
 
-def test_another_result_on_the_examples_is_an_error(x):
-    draws = random.Random(0)
-    model = net(lambda m, x: m.a(x) * draws.uniform(1, 9), x)
-    with pytest.raises(RuntimeError, match="gives another result: tensor 0 has a norm of"):
-        vicino.optimize(model, x)
+@torch.library.custom_op("vicino_tests::double_into", mutates_args=["out"])
+def double_into(x: torch.Tensor, out: torch.Tensor) -> None:
+    out.copy_(2 * x)
 
 
-def test_other_sizes_share_the_weights_and_few_are_kept(x, monkeypatch):
-    monkeypatch.setattr(programs, "MOST_PROGRAMS", 2)
-    model = trained(unit(), x.device)
+def test_an_extension_that_fills_new_memory(x):
+    def forward(self, x):
+        y = self.a(x)
+        out = torch.empty_like(y)
+        double_into(y, out)
+        return self.b(out)
+
+    model = net(forward, x)
+    assert_same(torch.compile(model, backend="vicino"), model, x)
+
+
+def test_other_sizes_compile_once_more(x):
+    model = trained(nn.Sequential(unit(), nn.MaxPool2d(2), nn.Flatten(2), nn.Softmax(2)), x.device)
     fast = vicino.optimize(model, x)
-    for width in (3, 4, 5, 3, 4, 5, 6, 6, 10):
-        assert_same(fast, model, x[..., :width])
-    assert_same(fast, model, x[:0])
-    known = list(fast.parts[0].programs.known.values())
-    assert len(known) == 2
-    layers = [next(program.module.children()) for program in known]
-    assert layers[0].weights.weight is layers[1].weights.weight
-    assert layers[0].kept is layers[1].kept
+    for batch, height, width in [
+        (2, 6, 4),
+        (1, 6, 4),
+        (3, 9, 9),
+        (2, 6, 4),
+        (2, 6, 10),
+        (5, 4, 17),
+    ]:
+        assert_same(fast, model, torch.randn(batch, 8, height, width, device=x.device))
+    assert_whole(fast, 2)
 
 
-def test_threads_and_streams(x):
-    model = trained(deep(), x.device)
-    fast = vicino.optimize(model, x)
-    inputs = [torch.randn_like(x)[: 1 + number % 2] for number in range(6)]
-    expected = [model(one).detach() for one in inputs]
-    streams = [torch.cuda.Stream() if x.is_cuda else None for _ in inputs]
-    if x.is_cuda:
-        torch.cuda.synchronize()
+def test_twenty_models_of_one_class_leave_torchs_settings_alone(x):
+    def forward(self, x):
+        return self.layer(x) if x.sum() > 0 else x  # Dynamo compiles this for each of them
 
-    def work(number):
-        with torch.cuda.stream(streams[number]) if x.is_cuda else nullcontext():
-            return [fast(inputs[number]).cpu() for _ in range(40)]
+    configs = torch._dynamo.config, torch.fx.experimental._config
+    before = [config.get_config_copy() for config in configs]
+    for width in range(1, 21):
+        fast = vicino.optimize(Net(forward, layer=nn.Linear(10, width).to(x.device)), x.abs())
+        assert "linear (1)" in str(fast)
+    assert [config.get_config_copy() for config in configs] == before
 
-    with ThreadPoolExecutor(6) as pool:
-        for results, wanted in zip(pool.map(work, range(6)), expected, strict=True):
-            assert_close(results, [wanted.cpu()] * 40, rtol=1e-3, atol=1e-4)
+
+def test_a_dropped_model_is_freed(x):
+    fast = checked(trained(deep(), x.device), x)
+    weight = weakref.ref(fast.get_submodule("0.0").weight)
+    del fast
+    gc.collect()
+    assert weight() is None
 
 
 def test_inference_mode(x):
@@ -259,64 +322,29 @@ def test_inference_mode(x):
     assert_same(fast, model, x)
 
 
-@pytest.mark.gpu
-def test_within_the_callers_own_graph():
-    model, x = trained(deep(), "cuda"), torch.randn(2, 8, 6, 10, device="cuda")
-    fast, graph = vicino.optimize(model, x), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        out = fast(x)
-    x.neg_()
-    graph.replay()
-    assert torch.equal(out, fast(x))
-
-
 def test_what_is_refused():
     model, x = trained(deep()), torch.randn(1, 8, 4, 4)
     fast = vicino.optimize(model, x)
     for call in (fast, lambda given: vicino.optimize(model, given)):
         with pytest.raises(ValueError, match="an input needs a gradient"):
             call(x.clone().requires_grad_())
-    with pytest.raises(RuntimeError, match="cannot be trained"):
-        fast.train()
-    with pytest.raises(RuntimeError, match="cannot be moved or converted"):
-        fast.half()
-    assert fast.to("cpu").float().eval() is fast
-    with pytest.raises(TypeError, match="cannot be saved or copied"):
-        copy.deepcopy(fast)
     with pytest.raises(TypeError, match="needs example inputs"):
         vicino.optimize(model)
     with pytest.raises(TypeError, match=r"must be a torch\.nn\.Module"):
         vicino.optimize(torch.relu, x)
     with pytest.raises(RuntimeError, match="to have 8 channels"):
         fast(x[:, :5])
-    model[2][1].train()
-    with pytest.raises(ValueError, match=r"model\.2\.1 is in training mode"):
-        vicino.optimize(model, x)
 
 
-def test_the_backend_follows_the_weights(x, monkeypatch):
-    torch.compiler.reset()
-    calls, run = [], Convolution.in_vicino
-    monkeypatch.setattr(Convolution, "in_vicino", lambda *given: calls.append(1) or run(*given))
-    models = [net(lambda m, x: m.a(x) if x.mean() > 0 else m.b(x), x) for _ in range(2)]
-    for model in models:
-        fast = torch.compile(model, backend="vicino")
-        for shift in (1, 1, -1):
-            assert_same(fast, model, x + shift)
-        with torch.no_grad():
-            model.a[0][0].weight.neg_()
-            model.a[1][1].running_mean.add_(1)
-        for _ in range(3):
-            assert_same(fast, model, x + 1)
-    assert len(calls) > 8
+def test_an_index_out_of_range_raises_the_models_error():
+    rows, indices = torch.randn(5, 3), torch.tensor([0, 4])
+    fast = vicino.optimize(Net(lambda _, rows, indices: rows[indices] + 1), rows, indices)
+    with pytest.raises(IndexError, match="out of bounds"):
+        fast(rows, indices + 1)
+
+
+def test_the_backend_leaves_training_alone(x):
+    model = trained(unit(), x.device)
     with pytest.warns(UserWarning, match="is for inference"):
-        fast(x + 1).sum().backward()
-    assert model.a[0][0].weight.grad is not None
-
-
-@torch.no_grad()
-def test_the_backend_under_autocast(x):
-    torch.compiler.reset()
-    model = trained(deep(), x.device)
-    with torch.autocast(x.device.type, torch.bfloat16):
-        assert_close(torch.compile(model, backend="vicino")(x), model(x), rtol=0.03, atol=0.03)
+        torch.compile(model, backend="vicino")(x).sum().backward()
+    assert model[0].weight.grad is not None

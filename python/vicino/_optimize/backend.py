@@ -1,68 +1,110 @@
-"""`torch.compile(model, backend="vicino")`. Dynamo passes the weights as inputs."""
+"""Vicino as a backend of torch's Dynamo, which passes a model's weights as inputs."""
 
 import warnings
-from collections import OrderedDict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.fx import GraphModule
 
-from vicino._optimize.programs import MOST_PROGRAMS, Programs
-from vicino._optimize.replay import CAPTURING
-from vicino._optimize.state import TRACING, version_of
+from vicino import _core
+from vicino._optimize.compiled import Compiled
+from vicino._optimize.graphs import TRACING
+from vicino._optimize.report import Record, users_line
+from vicino._optimize.verify import Objection
+
+OLDEST_TORCH = "2.7"
 
 
-def is_weight(value: Any) -> bool:
-    return isinstance(value, torch.nn.Parameter) or TRACING.is_buffer(value)
+def check_torch() -> None:
+    if torch.__version__ < OLDEST_TORCH:  # it compares as a version
+        raise RuntimeError(
+            f"torch is {torch.__version__}, but whole models need {OLDEST_TORCH} or later. "
+            "Vicino's operators and adapters work with this one"
+        )
 
 
-class Compiled:
-    def __init__(self, graph: GraphModule, examples: Sequence[Any]) -> None:
-        self.graph = graph
-        self.held = [*graph.parameters(), *graph.buffers()]  # torch 2.4 passes none as inputs
-        self.weights = [number for number, value in enumerate(examples) if is_weight(value)]
-        self.others = [number for number in range(len(examples)) if number not in self.weights]
-        # All models of one class come through here, and so does one whose weights have changed.
-        self.by_weights: OrderedDict[Any, tuple[Any, Programs]] = OrderedDict()
+def ending_of(graph: GraphModule) -> str | None:
+    """Why Dynamo ended it, if not at the end of a function."""
+    cause: Any = getattr(graph, "compile_subgraph_reason", None)
+    if not getattr(cause, "graph_break", False):
+        return None
+    line = users_line([(frame.filename, frame.lineno) for frame in cause.user_stack])
+    return f"it ends at {line}, where Python takes over: {str(cause.reason).splitlines()[0]}"
 
-    def programs_for(self, passed: Sequence[Any]) -> tuple[Programs, bool]:
-        """And whether they are the first for these tensors."""
-        weights: list[Tensor] = [*self.held, *(passed[number] for number in self.weights)]
-        owners = tuple(map(id, weights))
-        stamp = [(version_of(weight), weight.data_ptr()) for weight in weights]
-        known = self.by_weights.get(owners)
-        if known is not None and known[0] == stamp:
-            return known[1], False
-        frozen = {number: passed[number] for number in self.weights}
 
-        def function(*others: Any) -> Any:
-            values = frozen | dict(zip(self.others, others, strict=True))
-            return self.graph(*(values[number] for number in range(len(values))))
+def count_results(graph: GraphModule) -> int:
+    return len(graph.graph.find_nodes(op="output")[0].args[0])
 
-        programs = Programs(lambda: (function, lambda: True))
-        with CAPTURING:
-            is_first = not self.by_weights
-            self.by_weights[owners] = stamp, programs
-            if len(self.by_weights) > MOST_PROGRAMS:
-                self.by_weights.popitem(last=False)
-        return programs, is_first
 
-    def __call__(self, *passed: Any) -> Any:
-        if torch.is_grad_enabled() and any(
-            getattr(one, "requires_grad", False) for one in (*passed, *self.held)
-        ):
+def unless_shared(compiled: Any, plain: Any, record: Record) -> Callable[..., Any]:
+    """Dynamo does not notice if an input that is changed in place comes to overlap another."""
+
+    def call(*inputs: Any) -> Any:
+        tensors = [one for one in inputs if isinstance(one, torch.Tensor) and one.numel() > 0]
+        if len({tensor.untyped_storage().data_ptr() for tensor in tensors}) == len(tensors):
+            return compiled(*inputs)
+        record.miss("it changes an input in place, and two inputs share memory")
+        return plain(*inputs)
+
+    return call
+
+
+class Backend:
+    """The graphs of one model."""
+
+    compiler_name = __name__ = "vicino"
+
+    def __init__(self) -> None:
+        self.arenas = _core.Arenas()
+        self.misses: Counter[str] = Counter()
+        self.records: list[Record] = []
+        self.graphs: list[Compiled] = []
+
+    def __call__(self, graph: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+        tensors = [*examples, *graph.parameters()]
+        if torch.is_grad_enabled() and any(getattr(one, "requires_grad", False) for one in tensors):
             warnings.warn(
                 "Vicino's backend is for inference, so this graph runs unchanged; "
                 "call the model under torch.no_grad()",
                 stacklevel=2,
             )
-            return self.graph(*passed)
-        programs, is_first = self.programs_for(passed)
-        others = tuple(passed[number] for number in self.others)
-        return programs.call(lambda _: self.graph(*passed), others, {}, at_once=is_first)
+            return graph.forward
+        record = Record(self.arenas, self.misses, ending_of(graph))
+
+        results: list[int] = []
+
+        def compile_aten(module: GraphModule, _examples: Any) -> Any:
+            results.append(count_results(module))
+            self.graphs.append(Compiled(module, record))
+            return TRACING.boxed(self.graphs[-1])
+
+        def unchanged(module: GraphModule, _examples: Any) -> Any:
+            return TRACING.boxed(lambda arguments: module(*arguments))
+
+        compiler = TRACING.to_aten(fw_compiler=unchanged, inference_compiler=compile_aten)
+        try:
+            compiled: Callable[..., Any] = compiler(graph, examples)
+        except TRACING.restart:
+            raise
+        except Exception as error:
+            record.note(len(graph.graph.nodes), {})
+            record.give_up(Objection(f"torch cannot lower it: {str(error).partition(chr(10))[0]}"))
+            compiled = graph.forward
+        self.records.append(record)
+        # The ATen graph also returns the new value of each input that is changed in place.
+        changes_inputs = results not in ([], [count_results(graph)])
+        return unless_shared(compiled, graph.forward, record) if changes_inputs else compiled
+
+    def release(self) -> None:
+        """Dynamo keeps a backend and its graphs until exit."""
+        self.arenas = _core.Arenas()
+        for graph in self.graphs:
+            graph.release()
 
 
 def compile_graph(graph: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
-    return graph if TRACING.missing else Compiled(graph, examples)
+    """`torch.compile(model, backend="vicino")`."""
+    check_torch()
+    return graph.forward if TRACING.missing else Backend()(graph, examples)

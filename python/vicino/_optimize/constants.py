@@ -1,95 +1,71 @@
-"""Whatever depends only on the weights is computed once."""
+"""What depends on no input and no weight, such as a mask or a grid, is computed once."""
 
 import operator
-import weakref
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from vicino._optimize.graphs import has_tag, is_static, name_of, value_of
+from vicino._optimize.graphs import (
+    arguments_of,
+    has_effect,
+    is_operator,
+    is_static,
+    name_of,
+    shape_of,
+    tensors_of,
+)
 
-FILLS = {"new_zeros", "new_ones", "new_full", "zeros_like", "ones_like", "full_like"}
-
-_known: weakref.WeakValueDictionary[Any, Tensor] = weakref.WeakValueDictionary()
-
-
-def shared(tensor: Tensor) -> Tensor:
-    """An equal one that is in use already, so that the graphs for all sizes have one copy."""
-    key = tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.float().sum().item()
-    known = _known.setdefault(key, tensor)
-    return known if known is tensor or torch.equal(known, tensor) else tensor
+LARGEST = 2**21  # elements
+FILLS = {"new_zeros": 0, "new_ones": 1, "new_full": None}
+FILLS |= {"zeros_like": 0, "ones_like": 1, "full_like": None}
 
 
-def reads_only_a_form(node: Any) -> bool:
-    """It makes a small tensor like another, whose values it ignores, as masks are made."""
-    if name_of(node) not in FILLS or node.all_input_nodes != [node.args[0]]:
-        return False
-    return is_static(value_of(node.args[0])) and value_of(node).numel() <= 2**20
+def detach_fills(module: GraphModule) -> None:
+    """A tensor that is made like another reads none of its values, and so need not wait for it."""
+    for node in module.graph.nodes:
+        if name_of(node) not in FILLS or len(node.all_input_nodes) != 1:
+            continue
+        (like,) = tensors_of(node)
+        if is_static(like) and like.layout == torch.strided and like.is_contiguous():
+            value = arguments_of(node).get("fill_value", FILLS[name_of(node)])
+            node.target, node.args = torch.ops.aten.full.default, (shape_of(like), value)
+            node.kwargs = {"dtype": like.dtype, "device": like.device}
+
+
+def is_foldable(node: Node) -> bool:
+    tensors = tensors_of(node)
+    return (
+        (node.target is operator.getitem or (is_operator(node) and "::" not in name_of(node)))
+        and not has_effect(node)
+        and "empty" not in name_of(node)
+        and bool(tensors)
+        and all(is_static(tensor) and tensor.numel() <= LARGEST for tensor in tensors)
+    )
 
 
 class Constants:
+    """The tensors that the graph holds are literals. A model's own come as inputs."""
+
     def __init__(self, module: GraphModule) -> None:
         self.module = module
+        self.nodes: set[Node] = set()
         self.values: dict[Node, Any] = {}
-        self.given: set[int | None] = set()
         for node in module.graph.nodes:
+            is_held = node.op == "get_attr" and tensors_of(node)
+            if is_held or (self.nodes.issuperset(node.all_input_nodes) and is_foldable(node)):
+                self.nodes.add(node)
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self.nodes
+
+    def __getitem__(self, node: Node) -> Any:
+        if node not in self.values:
+            target: Any = node.target
             if node.op == "get_attr":
-                self.values[node] = operator.attrgetter(node.target)(module)
-                self.given.add(memory_of(self.values[node]))
-            elif self.is_foldable(node):
-                arguments, keywords = map_arg((node.args, node.kwargs), self.values.__getitem__)
-                self.values[node] = node.target(*arguments, **keywords)
-            elif reads_only_a_form(node):
-                like = value_of(node.args[0])
-                blank = torch.empty_strided(
-                    like.shape, like.stride(), dtype=like.dtype, device=like.device
-                )
-                self.values[node] = node.target(blank, *node.args[1:], **node.kwargs)
-
-    def is_foldable(self, node: Node) -> bool:
-        """Other libraries' operators may have a state that torch does not know of."""
-        return (
-            node.op == "call_function"
-            and "::" not in name_of(node)
-            and not has_tag(node, torch.Tag.nondeterministic_seeded)
-            and all(source in self.values for source in node.all_input_nodes)
-        )
-
-    def is_given(self, tensor: Tensor) -> bool:
-        """It lies in one of the model's own tensors, whose owner may change it."""
-        return memory_of(tensor) in self.given
-
-    def has(self, *arguments: Any) -> bool:
-        return all(not isinstance(one, Node) or one in self.values for one in arguments)
-
-    def __getitem__(self, argument: Any) -> Any:
-        return self.values[argument] if isinstance(argument, Node) else argument
-
-    def settle(self) -> None:
-        """Make attributes of those that the rest of the graph still reads, and drop the others."""
-        graph = self.module.graph
-        for name in {str(node.target) for node in self.values if node.op == "get_attr"}:
-            delattr(self.module, name)
-        for node, value in reversed(self.values.items()):
-            if node.users:
-                name = f"constant_{node.name}"
-                is_copy = (
-                    isinstance(value, Tensor)
-                    and not self.is_given(value)
-                    and not value.is_complex()
-                )
-                vars(self.module)[name] = shared(value) if is_copy else value
-                with graph.inserting_before(node):
-                    attribute = graph.create_node("get_attr", name)
-                attribute.meta["val"] = value_of(node)
-                node.replace_all_uses_with(attribute)
-            graph.erase_node(node)
-        self.values.clear()
-
-
-def memory_of(value: Any) -> int | None:
-    is_dense = isinstance(value, Tensor) and value.layout == torch.strided
-    return value.untyped_storage().data_ptr() if is_dense else None
+                self.values[node] = operator.attrgetter(target)(self.module)
+            else:
+                arguments, keywords = map_arg((node.args, node.kwargs), self.__getitem__)
+                self.values[node] = target(*arguments, **keywords)
+        return self.values[node]

@@ -1,67 +1,133 @@
-"""Reading the nodes of a traced graph."""
+"""Reading the ATen graphs that torch traces."""
 
 import operator
+from collections.abc import Iterator
 from typing import Any
 
+import sympy
+import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
-from vicino._optimize.state import TRACING
-from vicino._private import flatten
+from vicino._private import Tracing
+
+TRACING = Tracing()
+Size = Any  # an int, or a sympy expression
+SCALARS = torch.SymInt, torch.SymFloat, torch.SymBool, int, float
+TYPICAL_ROWS = 1000  # of a size that only the data can tell, where any size will do
+
+# The kinds of expression that the engine can evaluate, with the numbers of its formulas.
+FORMULAS = {"Add": 2, "Mul": 3, "FloorDiv": 4, "CleanDiv": 4, "Mod": 5, "PythonMod": 5}
+FORMULAS |= {"Max": 6, "Min": 7}
+
+
+def is_operator(node: Node) -> bool:
+    return isinstance(node.target, TRACING.operator_type)
 
 
 def name_of(node: Node) -> str:
-    """As in "relu". Operators that are not torch's own keep their library's name."""
-    if isinstance(node.target, TRACING.operator_type):
+    """As in "add", "vicino::knn" or "getitem"."""
+    if is_operator(node):
         return str(TRACING.schema_of(node.target).name).removeprefix("aten::")
-    if node.op == "call_function":
-        return str(getattr(node.target, "__name__", node.target))
-    return str(node.op)
+    return getattr(node.target, "__name__", node.op) if node.op == "call_function" else node.op
 
 
-def has_tag(node: Node, *tags: Any) -> bool:
-    return any(tag in getattr(node.target, "tags", ()) for tag in tags)
-
-
-def arguments_of(node: Any) -> dict[str, Any]:
-    """An operator's, by name and with their defaults."""
-    schema = TRACING.schema_of(node.target).arguments
-    named = dict(zip((argument.name for argument in schema), node.args, strict=False))
-    return {**{one.name: one.default_value for one in schema}, **named, **node.kwargs}
+def is_item(node: Node) -> bool:
+    """One of the results of an operator that has several."""
+    return node.target is operator.getitem
 
 
 def value_of(node: Node) -> Any:
-    """A fake of its result, as the model made it."""
+    """A fake tensor, a symbolic number, or a sequence of those."""
     return node.meta.get("val")
 
 
 def tensors_of(node: Node) -> list[Tensor]:
-    return [value for value in flatten(value_of(node))[0] if isinstance(value, Tensor)]
+    value = value_of(node)
+    values = value if isinstance(value, (tuple, list)) else [value]
+    return [one for one in values if isinstance(one, Tensor)]
+
+
+def is_scalar(node: Node) -> bool:
+    return isinstance(value_of(node), SCALARS)
+
+
+def has_effect(node: Node) -> bool:
+    """It must run, and in its turn. Other libraries' operators may have a state of their own."""
+    if node.op != "call_function" or is_item(node):
+        return False
+    if not is_operator(node):
+        return not is_scalar(node)
+    target: Any = node.target
+    return (
+        target.namespace not in {"aten", "prims", "vicino"}
+        or TRACING.schema_of(target).is_mutable
+        or not TRACING.schema_of(target).returns
+        or (torch.Tag.nondeterministic_seeded in target.tags and not is_attention(node))
+    )
+
+
+def is_attention(node: Node) -> bool:
+    """One without dropout, which draws no random numbers although it is marked so."""
+    return name_of(node).startswith("_scaled_dot_") and not arguments_of(node).get("dropout_p")
+
+
+def arguments_of(node: Node) -> dict[str, Any]:
+    """All of an operator's arguments, by name."""
+    schema = TRACING.schema_of(node.target).arguments
+    named = {argument.name: argument.default_value for argument in schema}
+    return named | dict(zip(named, node.args, strict=False)) | dict(node.kwargs)
+
+
+def size_of(size: Any) -> Size:
+    size = size.node.expr if isinstance(size, torch.SymInt) else size
+    return int(size) if isinstance(size, sympy.Integer) else size
+
+
+def shape_of(tensor: Tensor) -> tuple[Size, ...]:
+    return tuple(map(size_of, tensor.shape))
 
 
 def is_static(tensor: Tensor) -> bool:
-    return all(isinstance(size, int) for size in tensor.shape)
+    return all(isinstance(size_of(size), int) for size in (*tensor.shape, *tensor.stride()))
 
 
-def output_of(module: GraphModule) -> Any:
-    return next(iter(reversed(module.graph.nodes)))
+def sizes_in(node: Node) -> list[Size]:
+    """Its value if that is an integer, and otherwise its tensors' sizes."""
+    if isinstance(value_of(node), torch.SymInt):
+        return [size_of(value_of(node))]
+    return [size for tensor in tensors_of(node) for size in shape_of(tensor)]
 
 
-def first_result(node: Node) -> Node | None:
-    """Of an operator with several results, if no other is used."""
-    if len(node.users) != 1:
+def parts_of(size: Size) -> tuple[int, list[Size]] | None:
+    """A formula's number and operands, or None for a size that the engine must be told."""
+    if isinstance(size, sympy.Pow) and size.exp.is_Integer and size.exp > 0:
+        return FORMULAS["Mul"], [size.base] * int(size.exp)
+    kind = FORMULAS.get(type(size).__name__)
+    if kind is None or not all(one.is_integer for one in size.args):
         return None
-    (user,) = node.users
-    return user if user.target is operator.getitem and user.args[1] == 0 else None
+    return kind, [size_of(one) for one in size.args]
 
 
-def replace(old: Node, target: Any, *arguments: Any) -> Node:
-    """By a call of a function, or of the graph's module of that name."""
-    graph = old.graph
-    with graph.inserting_before(old):
-        call: Any = graph.call_module if isinstance(target, str) else graph.call_function
-        new: Node = call(target, arguments)
-    new.meta = dict(old.meta)
-    old.replace_all_uses_with(new)
-    graph.erase_node(old)
-    return new
+def atoms_of(size: Size) -> Iterator[Size]:
+    """The symbols of a size, and any other parts that are no formulas."""
+    if isinstance(size, int):
+        return
+    if (parts := parts_of(size)) is None:
+        yield size
+    else:
+        for part in parts[1]:
+            yield from atoms_of(part)
+
+
+def order_of(tensor: Tensor) -> list[int]:
+    """Its axes, from the outermost in memory."""
+
+    def typical(size: Size) -> int:
+        if isinstance(size, int):
+            return size
+        return int(size.xreplace(dict.fromkeys(size.free_symbols, sympy.Integer(TYPICAL_ROWS))))
+
+    strides = [typical(size_of(stride)) for stride in tensor.stride()]
+    is_one = [size == 1 for size in shape_of(tensor)]
+    return sorted(range(tensor.dim()), key=lambda axis: (-strides[axis], is_one[axis]))

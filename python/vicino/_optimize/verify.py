@@ -1,34 +1,111 @@
-"""Whether a rewritten graph gave the model's own result, but for rounding."""
+"""Whether the engine gives torch's results for a segment, but for rounding, and gives them sooner."""
 
-from typing import Any
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from vicino._optimize.nesting import flatten
+from vicino import _core
+from vicino._optimize.reference import Reference
+
+TIMES_THE_NOISE = 4
+SLOWER = 1.15  # than torch, from which on the engine gives way
+
+Run = Callable[[Sequence[Any]], list[Tensor] | str]
 
 
-def difference(result: Any, expected: Any, rounding: float) -> str | None:
-    """`rounding` is the relative step of the narrowest type on the way. None if they agree."""
-    ours: list[Tensor] = []
-    theirs: list[Tensor] = []
-    if flatten(result, ours) != flatten(expected, theirs):
-        return "it is nested in another way, or holds other constants"
-    # Errors grow from layer to layer, and one near a tie changes a choice. So this bound is wide,
-    # and is on whole tensors. A wrong rewriting is off by about the size of the result.
-    allowed = max(3 * rounding**0.5, 1e-6)
-    for number, (got, wanted) in enumerate(zip(ours, theirs, strict=True)):
-        if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
-            return f"tensor {number} is {got.dtype} {got.shape}, not {wanted.dtype} {wanted.shape}"
-        is_number = (
-            got.isfinite() & wanted.isfinite() & (got.is_floating_point() or got.is_complex())
-        )
-        others = int(((got != wanted) & ~is_number & ~(got.isnan() & wanted.isnan())).sum())
-        if others > allowed * got.numel() + (not got.is_floating_point()):
-            return f"{others} of the {got.numel()} elements of tensor {number} differ"
-        wide = torch.promote_types(got.dtype, torch.float64)
-        values, exact = got[is_number].to(wide), wanted[is_number].to(wide)
-        error, size = float((values - exact).norm()), float(exact.norm())
-        if error > allowed * size:
-            return f"tensor {number} has a norm of {size:.3g}, and is off by {error:.3g}"
+class Objection(NamedTuple):
+    text: str
+    is_wrong: bool = False
+
+
+def difference(got: Tensor, wanted: Tensor, noisy: Tensor, hangs_on_choice: bool) -> str | None:
+    """Element by element. `noisy` is torch's own result after one more rounding at each step."""
+    if got.shape != wanted.shape:
+        return None if hangs_on_choice else f"has shape {tuple(got.shape)}, not {tuple(wanted.shape)}"
+    if got.numel() == 0 or (hangs_on_choice and noisy.shape != wanted.shape):
+        return None
+    differs = got != wanted
+    if got.is_floating_point():
+        wide, limits = torch.promote_types(got.dtype, torch.float32), torch.finfo(got.dtype)
+        got, wanted, noisy = got.to(wide), wanted.to(wide), noisy.to(wide)
+        noise = (noisy - wanted).abs().nan_to_num(0, 0, 0).max()
+        allowed = TIMES_THE_NOISE * noise + 2 * limits.eps * (wanted.abs() + limits.tiny)
+        differs &= ~((got - wanted).abs() <= allowed) & ~(got.isnan() & wanted.isnan())
+        # torch rounds to 16 bits more often than the engine, and so may overflow where that does not.
+        differs &= wanted.isfinite() | (limits.bits > 16)
+    elif hangs_on_choice and bool((noisy != wanted).any()):
+        return None
+    # Near a tie, the other choice is as right.
+    count = int(differs.sum())
+    if count <= (got.numel() // 2 + 1 if hangs_on_choice else 0):
+        return None
+    first = int(differs.flatten().int().argmax())
+    values = [tensor.flatten()[first].item() for tensor in (got, wanted)]
+    return f"differs in {count} of {got.numel()} elements, as in {values[0]:.6g} for {values[1]:.6g}"
+
+
+def perturbed(x: Any, noise: torch.Generator) -> Any:
+    """Rows are mixed with their neighbours, so that each column stays within its range."""
+    if not isinstance(x, Tensor) or not x.is_floating_point() or x.numel() == 0 or 0 in x.stride():
+        return x
+    shares = torch.rand(x.shape, generator=noise, device=x.device).to(x.dtype)
+    rows = x.roll(1, -2 if x.dim() > 1 else 0) if x.dim() else x
+    mixed = x + shares if bool((rows == x).all()) else torch.where(x.isfinite() & rows.isfinite(), x.lerp(rows, shares), x)
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).copy_(mixed)
+
+
+def finish(results: Any) -> None:
+    """Wait for this thread's stream alone, and raise if a kernel met a bad value."""
+    if results and isinstance(results[0], Tensor) and results[0].is_cuda:
+        torch.cuda.current_stream(results[0].device).synchronize()
+        _core.raise_bad_value(results[0].device.index)
+
+
+def compare(
+    got: list[Tensor], reference: Reference, arguments: Any, wanted: list[Tensor], noise: Any
+) -> Objection | None:
+    noisy = reference(arguments, noise)
+    for four in zip(got, wanted, noisy, reference.hang_on_choices(), strict=True):
+        if (text := difference(*four)) is not None:
+            return Objection(f"a result of shape {tuple(four[1].shape)} {text}", is_wrong=True)
     return None
+
+
+def seconds_for(run: Run, arguments: Any) -> float:
+    start = time.perf_counter()
+    finish(run(arguments))
+    return time.perf_counter() - start
+
+
+def objection_to(
+    run: Run, reference: Reference, arguments: Any, is_weight: list[bool], wanted: list[Tensor]
+) -> Objection | None:
+    """It compares on the call's own inputs, and on others near them."""
+    finish(wanted)
+    if isinstance(got := run(arguments), str):
+        return Objection(f"the engine refused it: {got}")
+    finish(got)
+    noise = torch.Generator(wanted[0].device).manual_seed(0)
+    if (objection := compare(got, reference, arguments, wanted, noise)) is not None:
+        return objection
+    others = [x if fixed else perturbed(x, noise) for x, fixed in zip(arguments, is_weight, strict=False)]
+    others += arguments[len(others) :]
+    try:
+        finish(got := run(others))
+        if not isinstance(got, str):
+            objection = compare(got, reference, others, reference(others), noise)
+            finish(got)
+    except ValueError:
+        pass  # they are no inputs for this model, as when they lead to an index out of range
+    if objection is not None or torch.are_deterministic_algorithms_enabled():
+        return objection
+    best = [math.inf, math.inf]
+    for turn in range(8):
+        best[turn % 2] = min(best[turn % 2], seconds_for([run, reference][turn % 2], arguments))
+        if turn % 2 == 1 and best[0] < SLOWER * best[1]:
+            return None
+    return Objection("torch runs it faster")

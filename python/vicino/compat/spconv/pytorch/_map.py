@@ -51,29 +51,32 @@ class Window(NamedTuple):
 
 
 class LayerMap(SparseMap):
-    """From a layer's input `sites` to the `found` ones. A transposed layer's leads the other way.
-
-    Attributes:
-        earlier: For each of `sites`, the first row of its cell if that is another row, or else -1.
-            It is None if they are known to be distinct.
-    """
+    """From a layer's input `sites` to the `found` ones. A transposed layer's leads the other way."""
 
     def __init__(self, window: Window, sites: Tensor, found: Tensor, distinct: bool) -> None:
         sites = in_three_axes(sites)
         outputs = None if window.is_subm else in_three_axes(found)
         if window.transposed:
-            earlier = self._link(outputs, sites, **window.arguments(), outputs_repeat=not distinct)
+            self._link(outputs, sites, **window.arguments(), outputs_repeat=not distinct)
         else:
-            earlier = self._link(sites, outputs, **window.arguments(), inputs_repeat=not distinct)
-        self.earlier: Tensor | None = None if distinct else earlier
-        self.transposed, self.is_known = window.transposed, distinct
+            self._link(sites, outputs, **window.arguments(), inputs_repeat=not distinct)
+        self.sites = sites if window.transposed or outputs is None else outputs
+        self.transposed, self.is_known, self.is_distinct = window.transposed, distinct, distinct
+
+    @property
+    def earlier(self) -> Tensor | None:
+        """For each input site, the first row of its cell if that is another row, or else -1.
+
+        It is None if they are known to be distinct.
+        """
+        self._restore()
+        return None if self.is_distinct else self._earlier
 
     def _pairs(self, inverse: bool, features: Any = None) -> dict[str, Any]:
         # Repeats make the features' gradient slower, so one wait to rule them out is worth it.
         if not self.is_known and needs_gradient(features) and may_wait(features):
-            self.is_known = True
-            if self.earlier is not None and not torch.any(self.earlier >= 0):
-                self.earlier = None
+            self._restore()
+            self.is_known, self.is_distinct = True, not torch.any(self._earlier >= 0)
         pairs = super()._pairs(inverse)
         writes_the_sites = inverse != self.transposed
         if self._submanifold or writes_the_sites:

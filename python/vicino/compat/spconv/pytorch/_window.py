@@ -15,7 +15,7 @@ MOST_SITES = "max_num_voxels_during_training"  # a buffer in checkpoints
 class Pairs(NamedTuple):
     """An entry of `indice_dict`, with spconv's names."""
 
-    map: Any  # a LayerMap, or None in the result of an optimized model
+    map: LayerMap
     indices: Tensor
     out_indices: Tensor
     spatial_shape: list[int]
@@ -26,11 +26,6 @@ class Pairs(NamedTuple):
     transposed: bool
     stride: list[int]
     padding: list[int]
-
-    def relinked(self) -> "Pairs":
-        """With its map."""
-        window = Window(**{name: getattr(self, name) for name in Window._fields})
-        return self._replace(map=LayerMap(window, self.indices, self.out_indices, distinct=False))
 
 
 def per_axis(value: Any, ndim: int, name: str) -> list[int]:
@@ -95,8 +90,6 @@ class Windowed(SparseModule):
         out.indice_dict = dict(x.indice_dict)
         if (pairs := x.find_indice_pair(self.indice_key)) is not None:
             self.check_reuse(pairs, x)
-            if pairs.map is None:
-                pairs = out.indice_dict[self.indice_key] = pairs.relinked()
         elif self.inverse:
             raise ValueError(f"indice_key is {self.indice_key!r}, which no earlier layer has used")
         else:
@@ -105,9 +98,9 @@ class Windowed(SparseModule):
                 out.indice_dict[self.indice_key] = pairs
         if self.inverse:
             out.indices, out.spatial_shape = pairs.indices, pairs.spatial_shape
-            out.distinct_indices = pairs.indices if pairs.map.earlier is None else None
+            out.distinct_indices = pairs.indices if pairs.map.is_distinct else None
         else:
             out.indices, out.spatial_shape = pairs.out_indices, pairs.out_spatial_shape
-            if not self.subm or pairs.map.earlier is None:
+            if not self.subm or pairs.map.is_distinct:
                 out.distinct_indices = pairs.out_indices
         return pairs, out

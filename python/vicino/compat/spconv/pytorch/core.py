@@ -1,6 +1,5 @@
 """`spconv.pytorch.core`."""
 
-import copy
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -12,6 +11,11 @@ from vicino._watch import operators
 from vicino.compat.spconv.pytorch._map import in_three_axes
 
 __all__ = ["SparseConvTensor"]
+
+FIELDS = (
+    *("features", "indices", "spatial_shape", "batch_size", "grid", "voxel_num"),
+    *("indice_dict", "benchmark", "distinct_indices"),
+)
 
 
 class SparseConvTensor:
@@ -52,7 +56,10 @@ class SparseConvTensor:
         return cls(x[used], used.nonzero().int(), x.shape[1:-1], x.shape[0])
 
     def shadow_copy(self) -> "SparseConvTensor":
-        return copy.copy(self)
+        other = object.__new__(type(self))
+        for name in FIELDS:  # Dynamo can trace neither `copy.copy` nor `__dict__`
+            setattr(other, name, getattr(self, name))
+        return other
 
     def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
         other = self.shadow_copy()

@@ -31,8 +31,10 @@ def on_features(layer: Any, x: Any) -> Any:
     return x.replace_feature(layer(x.features)) if isinstance(x, SparseConvTensor) else layer(x)
 
 
-def is_empty(x: SparseConvTensor) -> bool:
-    """While it is traced, a size that only the data can tell counts as some."""
+def is_skipped(layer: nn.Module, x: Any) -> bool:
+    """Batch statistics of no rows would be NaN. A size that only the data can tell counts as some."""
+    if not layer.training or not isinstance(x, SparseConvTensor):
+        return False
     rows = x.indices.shape[0]
     return isinstance(rows, int) and rows == 0
 
@@ -86,8 +88,7 @@ class SparseSequential(SparseModule):
         for layer in self._modules.values():
             if is_spconv_module(layer):
                 input = layer(input)
-            # Batch statistics of no rows would be NaN.
-            elif not isinstance(input, SparseConvTensor) or not is_empty(input):
+            elif not is_skipped(layer, input):
                 input = on_features(layer, input)
         return input
 

@@ -1,0 +1,77 @@
+"""Vicino's own operators. The engine has them all, with the same arguments."""
+
+import math
+from typing import Any
+
+from vicino import _core
+from vicino._optimize.builder import Capacity, Ref, require
+from vicino._optimize.graphs import Size, shape_of, tensors_of
+from vicino._optimize.lower.rules import Call, lowers
+
+# The operators that work on padded row sets. Each skips the rows that these arguments mark.
+MARKS: dict[str, dict[str, float]] = {
+    "voxelize": {"points": math.nan},
+    "voxel_pool": {"voxel_of_point": -1},
+    "window_sites": {"sites": -1},
+    "site_pairs": {"sites": -1, "output_sites": -1},
+    "sparse_conv": {},
+    "to_dense": {"sites": -1},
+    "nms": {"scores": math.nan},
+}
+FINDERS = {"voxelize", "window_sites", "nms"}  # without a capacity, they start a row set
+EXACT = {"group", "to_dense", "lift"}
+WAITS = {"cloud_offsets", "size_offsets", "radius_search", "batch_edges"}
+
+
+def rows_found_by(call: Call) -> Size:
+    is_finder = call.name.removeprefix("vicino::") in FINDERS and call["capacity"] is None
+    return call.shape[0] if is_finder else None
+
+
+def arguments_for(call: Call, op: str) -> dict[str, Any]:
+    builder = call.builder
+    # The tables say all that a convolution needs. Only its gradient reads the rest.
+    names = [name for name in call.named if name != "version" and "earlier" not in name]
+    named = {name: call[name] for name in names}
+    require(named.get("config") is None, "it has a configuration of its own")
+    has_tables = any(named.get(name) for name in ("point_lengths", "point_offsets"))
+    for name, item in named.items():
+        if not isinstance(item, Ref):
+            continue
+        if op not in MARKS or has_tables:
+            builder.refuse_padding(*item.shape)
+        elif name in MARKS[op] and item not in builder.marked:
+            named[name] = builder.masked(item, MARKS[op][name])
+    if op == "voxel_pool":
+        named["count"] = Capacity(named["count"])
+    settings = {"deterministic": "deterministic", "tf32": "products_in_tf32"}
+    fields = [field for field in _core.engine_fields(op) if field in settings]
+    return {field: call.settings[settings[field]] for field in fields} | named
+
+
+def lower(call: Call) -> Any:
+    builder, op = call.builder, call.name.removeprefix("vicino::")
+    require(op not in WAITS, "it waits for the GPU")
+    named, rows = arguments_for(call, op), rows_found_by(call)
+    types: list[Any] = [
+        (one.dtype, shape_of(one), op == "site_pairs") for one in tensors_of(call.node)
+    ]
+    if op == "to_dense":  # with the grid's own axes, it can be laid out for the layer that reads it
+        types[0] = call.dtype, (call.shape[0], named["features"].shape[-1], *named["shape"])
+    require(rows is None or rows in builder.padded)
+    outputs = builder.nodes(op, named, types, rows)
+    if rows is not None:
+        builder.counts[rows] = outputs[1]
+    if op in FINDERS:
+        builder.marked.update(outputs)
+    if op == "to_dense":
+        grid = (
+            outputs[0] if named["channels_first"] else builder.permute(outputs[0], [0, 2, 3, 4, 1])
+        )
+        outputs = [builder.reshape(grid, call.shape), *outputs[1:]]
+    return outputs if len(outputs) > 1 else outputs[0]
+
+
+for name, described in _core.operators.items():
+    if described.in_torch and not name.endswith(("backward", "gradient")):
+        lowers(f"vicino::{name}", "exact" if described.discrete or name in EXACT else "sum")(lower)

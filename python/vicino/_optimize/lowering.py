@@ -1,0 +1,97 @@
+"""Lowers a set of ATen nodes into one graph of the engine's."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from vicino._optimize.builder import Builder, Ref, Unsupported, require
+from vicino._optimize.graphs import (
+    arguments_of,
+    is_item,
+    is_scalar,
+    name_of,
+    shape_of,
+    size_of,
+    tensors_of,
+    value_of,
+)
+from vicino._optimize.lower import Call, rule_for
+
+
+def is_map(node: Node) -> bool:
+    """A kernel map or one of its tables. Those have padding inside, so they never leave a graph."""
+    return name_of(node.all_input_nodes[0] if is_item(node) else node) == "vicino::site_pairs"
+
+
+def module_of(node: Node) -> str:
+    stack = node.meta.get("nn_module_stack") or {}
+    path = str(next(reversed(stack.values()), [""])[0])
+    return path.partition("]")[2].replace("_modules", "").translate(BRACKETS).replace("..", ".").strip(".")
+
+
+BRACKETS = str.maketrans("[", ".", "]'")
+
+
+class Lowering:
+    """`is_inside` says which nodes it computes. The others that those read become its inputs."""
+
+    def __init__(
+        self,
+        is_inside: Callable[[Node], bool],
+        is_constant: Callable[[Node], bool],
+        padded: Iterable[Any],
+        device: torch.device,
+        settings: dict[str, bool],
+    ) -> None:
+        self.is_inside, self.is_constant = is_inside, is_constant
+        self.builder, self.device, self.settings = Builder(padded), device, settings
+        self.inputs: list[Node] = []
+        self.refs: dict[Node, Any] = {}  # each after those that it reads
+
+    def ref(self, node: Node) -> Any:
+        if is_scalar(node):
+            value = size_of(value_of(node))
+            require(not isinstance(value, (torch.SymFloat, torch.SymBool)), "a number in it varies")
+            return value
+        if node not in self.refs:
+            is_computed = self.is_inside(node) and not self.is_constant(node)
+            self.refs[node] = self.lower(node) if is_computed else self.add_input(node)
+        return self.refs[node]
+
+    def add_input(self, node: Node) -> Ref:
+        value = value_of(node)
+        require(isinstance(value, Tensor) and value.layout == torch.strided)
+        require(value.device == self.device or self.is_constant(node), "it involves two devices")
+        require(not value.is_neg())
+        ref = self.builder.value(value.dtype, shape_of(value), is_map(node))
+        self.inputs.append(node)
+        self.builder.inputs.add(ref)
+        return ref
+
+    def lower(self, node: Node) -> Any:
+        if is_item(node):
+            return self.ref(node.all_input_nodes[0])[node.args[1]]
+        if (rule := rule_for(node)) is None:
+            raise Unsupported("Vicino has no such operator")
+        require(tensors_of(node) and tensors_of(node)[0].layout == torch.strided)
+
+        def convert(item: Any) -> Any:
+            if isinstance(item, Node):
+                require(not is_map(item) or "::" in name_of(node), "it reads a kernel map")
+                module = self.builder.module
+                item, self.builder.module = self.ref(item), module
+                return item
+            return [convert(one) for one in item] if isinstance(item, (tuple, list)) else item
+
+        self.builder.module = module_of(node)
+        result = rule.lower(Call(node, self.builder, arguments_of(node), convert, self.settings))
+        if isinstance(result, list):
+            used: list[Any] = [user.args[1] for user in node.users if is_item(user)]
+            require(all(number < len(result) for number in used), "one of its lesser results is used")
+        else:
+            expected = tensors_of(node)[0]
+            require(result.dtype == expected.dtype and result.rank == expected.dim())
+        return result

@@ -1,0 +1,30 @@
+// How many rows a GPU gives each row set. Any capacity that holds a frame gives the right result;
+// a tight one is faster, and a steady one keeps its plan.
+#pragma once
+
+#include "engine/graph.hpp"
+
+namespace vicino::engine {
+
+class Capacities {
+ public:
+  explicit Capacities(const Graph& graph);
+
+  // The symbols, with each row set's capacity in place of its rows. It grows to hold the inputs.
+  std::vector<std::int64_t> for_frame(std::vector<std::int64_t> rows,
+                                      std::span<const TensorView> inputs);
+
+  // Takes the rows that a frame needed. Returns whether they did fit; if not, they will now.
+  bool fit(std::span<const std::int64_t> rows);
+
+ private:
+  const Graph& graph_;
+  std::vector<int> of_inputs_;
+  std::vector<int> found_;  // in the order of their nodes
+  std::vector<std::int64_t> capacities_;
+  std::vector<std::int64_t> recent_;  // the most rows, in the frames that were far too small
+  int small_frames_ = 0;
+  bool is_guess_ = true;
+};
+
+}  // namespace vicino::engine

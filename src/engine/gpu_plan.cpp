@@ -1,0 +1,245 @@
+#include "engine/gpu_plan.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "ops/general.hpp"
+
+namespace vicino::engine {
+namespace {
+
+constexpr int offset_bits = 40;  // of a stand-in address; the bits above hold its buffer, plus one
+
+int buffer_of(const TensorView& view) {
+  return static_cast<int>(std::bit_cast<std::uintptr_t>(view.data) >> offset_bits) - 1;
+}
+
+std::size_t offset_of(const TensorView& view) {
+  return std::bit_cast<std::uintptr_t>(view.data) % (std::uintptr_t{1} << offset_bits);
+}
+
+std::vector<const Launch*> launches_with_blocks(const Prepared& prepared) {
+  std::vector<const Launch*> launches = prepared.launches();
+  std::erase_if(launches, [](const Launch* launch) { return launch->shape.blocks == 0; });
+  return launches;
+}
+
+}  // namespace
+
+GpuPlan::GpuPlan(const Program& program, std::vector<std::int64_t> symbols,
+                 std::span<const TensorView> inputs, int* needed)
+    : Walk(program, std::move(symbols)), gpu_(cuda::gpu(program.device)) {
+  place_inputs(inputs);
+  visit_all();
+  place_results();
+  report_rows(needed);
+  std::ranges::stable_partition(steps_, [](const Step& step) { return step.access.on_weights; });
+  std::vector<Access> accesses;
+  for (const Step& step : steps_) accesses.push_back(step.access);
+  std::vector<std::size_t> bytes;
+  for (const Buffer& buffer : buffers_) bytes.push_back(buffer.output < 0 ? buffer.bytes : 0);
+  schedule_.emplace(accesses, bytes);
+  real_views_.resize(views_.size());
+}
+
+void* GpuPlan::add_buffer(const Buffer& buffer) {
+  if (buffer.bytes >> offset_bits != 0) fail_value("a value needs ", buffer.bytes, " bytes");
+  buffers_.push_back(buffer);
+  return std::bit_cast<void*>(buffers_.size() << offset_bits);
+}
+
+std::shared_ptr<void> GpuPlan::allocate(std::size_t bytes) {
+  // The first step that writes it decides whether it depends on weights alone.
+  return {std::shared_ptr<void>(), add_buffer({std::max<std::size_t>(bytes, 1), -1, -1, true})};
+}
+
+// An input of a row set is copied into the arena, where it has room for padding.
+void GpuPlan::place_inputs(std::span<const TensorView> inputs) {
+  for (int number = 0; number < std::ssize(inputs); ++number) {
+    const auto& [value, is_weight] = graph_.inputs[number];
+    if (graph_.row_set(value)) {
+      place(value, layout_of(value));
+      buffers_.back().on_weights = false;
+      continue;
+    }
+    views_[value.id] = inputs[number];
+    views_[value.id].data = static_cast<char*>(add_buffer({0, number, -1, is_weight})) +
+                            misalignment(inputs[number]);
+  }
+}
+
+void GpuPlan::count_rows(Value value, int symbol) {
+  place(value, layout_of(value));
+  buffers_.back().on_weights = false;
+  counts_.emplace_back(value, symbol);
+}
+
+void GpuPlan::perform(const Call& call) {
+  Prepared prepared = call.entry->prepare(*call.entry, *call.node, bindings_for(call, views_));
+  if (prepared.launches().size() != prepared.steps.size()) fail_value("it must wait for the GPU");
+  place_outputs(call, prepared);
+  Access access{.on_weights = !call.node->finds};
+  access.is_map = call.node->finds || call.node->op == "site_pairs" || call.node->op == "farthest_points" || call.node->op == "ball_query" || call.node->op == "knn" || call.node->op == "group" || views_[call.node->outputs[0].id].dtype == DType::int32;  // EXPERIMENT
+  for (const Value value : call.node->reads()) {
+    access.reads.push_back(buffer_of(views_[value.id]));
+    access.on_weights = access.on_weights && buffers_.at(access.reads.back()).on_weights;
+  }
+  for (const Value value : call.node->outputs) {
+    access.writes.push_back(buffer_of(views_[value.id]));
+    Buffer& written = buffers_.at(access.writes.back());
+    written.on_weights = written.on_weights && access.on_weights;
+  }
+  add_buffer({prepared.workspace});
+  access.writes.push_back(static_cast<int>(buffers_.size()) - 1);
+  const std::size_t count = launches_with_blocks(prepared).size();
+  if (count > 0) steps_.push_back({call, access, access.writes.back(), count, std::move(prepared)});
+}
+
+// An output that fills a buffer in the right order is written straight to the caller's memory.
+void GpuPlan::place_results() {
+  for (auto [value, order] : graph_.outputs) {
+    const TensorView view = views_[value.id];
+    const Buffer& home = buffers_[buffer_of(view)];
+    
+    if (home.input >= 0 || home.output >= 0 || home.bytes != bytes_of(view) ||
+        !is_dense(view, order))
+      value = dense_copy(value, order);
+    buffers_[buffer_of(views_[value.id])].output = static_cast<int>(outputs_.size());
+    outputs_.push_back(dense(view, order));
+  }
+}
+
+void GpuPlan::report_rows(int* needed) {
+  for (const Node& node : graph_.nodes) {
+    if (!node.finds) continue;
+    void* stand_in = add_buffer({.address = reinterpret_cast<char*>(needed + *node.finds)});
+    const auto is_finder = [&](const Step& step) { return step.call.node->finds == node.finds; };
+    const auto place = std::ranges::find_if(steps_, is_finder) - steps_.begin() + 1;
+    copy(node.outputs.at(1), add({stand_in, DType::int32, {}, program_.device}));
+    // Next after its finder, so that the host goes on while the layers run.
+    std::rotate(steps_.begin() + place, steps_.end() - 1, steps_.end());
+  }
+}
+
+TensorView GpuPlan::moved(Value value) const {
+  TensorView view = views_[value.id];
+  view.data = buffers_[buffer_of(view)].address + offset_of(view);
+  return view;
+}
+
+bool GpuPlan::prepare_again(Step& step) {
+  const Node& node = *step.call.node;
+  for (const Value value : node.reads()) real_views_[value.id] = moved(value);
+  for (const Value value : node.outputs) real_views_[value.id] = moved(value);
+  Prepared prepared = step.call.entry->prepare(*step.call.entry, node, bindings_for(step.call, real_views_));
+  const auto modules_of = [](const Prepared& call) {
+    std::vector<const cuda::Module*> modules;
+    for (const Launch* launch : launches_with_blocks(call)) modules.push_back(&launch->kernel.module);
+    return modules;
+  };
+  if (prepared.workspace != step.prepared.workspace || modules_of(prepared) != modules_of(step.prepared))
+    return false;
+  step.prepared = std::move(prepared);
+  step.launches = launches_with_blocks(step.prepared);
+
+  Buffers buffers{.execution = {nullptr, buffers_[step.workspace].address, step.prepared.workspace}};
+  for (std::size_t i = 0; i < std::min(node.outputs.size(), step.prepared.outputs.size()); ++i)
+    buffers.outputs.at(i) = real_views_[node.outputs[i].id].data;
+  kernels::BatchChecks checks = step.prepared.checks;
+  buffers.reporter = checks.reporter = cuda::reporter_for(gpu_, checks.reporter.operation);
+  step.params.resize(step.launches.size());
+  for (int i = 0; i < std::ssize(step.launches); ++i) {
+    const Launch& launch = *step.launches[i];
+    launch.write_params(buffers, checks, step.params[i]);
+    if (graph_of_launches_)
+      graph_of_launches_->update(step.first_node + i, launch.kernel, launch.shape, &step.params[i]);
+  }
+  return true;
+}
+
+bool GpuPlan::move_to(std::span<const TensorView> inputs, const Memory& memory) {
+  std::vector<bool> has_moved(buffers_.size());
+  for (std::size_t number = 0; number < buffers_.size(); ++number) {
+    Buffer& buffer = buffers_[number];
+    char* address = buffer.address;
+    if (buffer.input >= 0) {
+      address = static_cast<char*>(inputs[buffer.input].data) - misalignment(inputs[buffer.input]);
+    } else if (buffer.output >= 0) {
+      address = static_cast<char*>(memory.outputs[buffer.output]);
+    } else if (buffer.bytes > 0) {
+      address = static_cast<char*>(memory.arena) + schedule_->offsets[number];
+    }
+    has_moved[number] = std::exchange(buffer.address, address) != address;
+  }
+  const auto any_moved = [&](const std::vector<int>& buffers) {
+    return std::ranges::any_of(buffers, [&](int buffer) { return has_moved[buffer]; });
+  };
+  return std::ranges::all_of(steps_, [&](Step& step) {
+    const bool is_stale =
+        step.params.empty() || any_moved(step.access.reads) || any_moved(step.access.writes);
+    return !is_stale || prepare_again(step);
+  });
+}
+
+void GpuPlan::fill_row_sets(std::span<const TensorView> inputs, std::span<const std::int64_t> rows,
+                            void* stream) const {
+  const auto write = [&](const TensorView& to, ops::Pointwise::Args<TensorView> args) {
+    args.shape.assign(to.shape.begin(), to.shape.begin() + to.rank);
+    args.out.emplace(to);
+    vicino::run(ops::Pointwise(args), {.stream = stream});
+  };
+  for (std::size_t number = 0; number < inputs.size(); ++number) {
+    const Value value = graph_.inputs[number].value;
+    if (!graph_.row_set(value)) continue;
+    const TensorView& input = inputs[number];
+    write(sliced(moved(value), 0, 0, input.shape[0]),
+          {.operands = {input}, .expression = copying(input.dtype), .shape = {}, .sizes = {}});
+  }
+  for (const auto& [value, symbol] : counts_) {
+    write(moved(value), {.operands = {},
+                         .expression = "int64 size 0; int32 cast 0",
+                         .shape = {},
+                         .sizes = {rows[symbol]}});
+  }
+}
+
+void GpuPlan::build_graph() {
+  cuda::KernelGraph graph(gpu_);
+  int nodes = 0;
+  for (std::size_t number = 0; number < steps_.size(); ++number) {
+    Step& step = steps_[number];
+    std::vector<int> after;
+    for (const int source : schedule_->after[number])
+      after.push_back(steps_[source].first_node + static_cast<int>(steps_[source].launch_count) - 1);
+    step.first_node = nodes;
+    for (std::size_t i = 0; i < step.launches.size(); ++i) {
+      graph.add(step.launches[i]->kernel, step.launches[i]->shape, &step.params[i], after);
+      after = {nodes++};
+    }
+  }
+  graph.instantiate();
+  graph_of_launches_.emplace(std::move(graph));
+}
+
+void GpuPlan::launch(std::span<const TensorView> inputs, std::span<const std::int64_t> rows,
+                     void* stream, bool as_graph) {
+  if (!has_run_) {
+    std::vector<const cuda::Module*> missing;
+    for (const Step& step : steps_)
+      std::ranges::copy(step.prepared.missing_modules(), std::back_inserter(missing));
+    cuda::load_together(missing, gpu_);
+  }
+  fill_row_sets(inputs, rows, stream);
+  // Building a graph takes longer than launching its kernels, and some sizes never come again.
+  if (std::exchange(has_run_, true) && as_graph && steps_.size() > 1) {
+    if (!graph_of_launches_) build_graph();
+    graph_of_launches_->launch(stream);
+    return;
+  }
+  for (const Step& step : steps_) {
+    for (std::size_t i = 0; i < step.launches.size(); ++i)
+      cuda::launch(step.launches[i]->kernel, step.launches[i]->shape, &step.params[i], gpu_, stream);
+  }
+}
+
+}  // namespace vicino::engine

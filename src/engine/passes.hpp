@@ -1,0 +1,56 @@
+// Rewritings of a graph that keep its results, but for rounding.
+#pragma once
+
+#include "engine/graph.hpp"
+
+namespace vicino::engine {
+
+// How many nodes of each kind were taken into others, for reports.
+using Tally = std::map<std::string, int>;
+
+// Who writes and who reads each value. It is out of date once the nodes change.
+class Uses {
+ public:
+  explicit Uses(const Graph& graph);
+
+  std::optional<int> writer(Value value) const;
+
+  // The node, if just one reads the value and that is no output of the graph.
+  std::optional<int> only_reader(Value value) const;
+
+  const std::vector<int>& readers(Value value) const { return readers_.at(value.id); }
+
+  // It depends on weights alone.
+  bool is_weight(Value value) const { return is_weight_.at(value.id); }
+
+ private:
+  std::vector<int> writers_;
+  std::vector<std::vector<int>> readers_;
+  std::vector<bool> is_output_, is_weight_;
+};
+
+// Drops the nodes that no output needs, and puts each of the others after those that it reads.
+void tidy(Graph& graph);
+
+void replace_everywhere(Graph& graph, Value old, Value by);
+
+// Each appends a node, and returns its value.
+Value add_reshape(Graph& graph, Value x, Shape shape);
+Value add_permute(Graph& graph, Value x, const std::vector<std::int64_t>& axes);
+Value add_slice(Graph& graph, Value x, int axis, std::int64_t start, std::int64_t length);
+
+// A node whose expression has these operands, and that fills `shape`.
+Node pointwise(const std::string& expression, const std::vector<Value>& operands,
+               const Shape& shape);
+
+// Convolutions and linear layers take in the norms, scales, residual and activation that alone read
+// their results. Every norm's scale and shift then come from one node.
+void fuse_epilogues(Graph& graph, Tally& tally);
+
+// Masks and the activations that are left become pointwise nodes. The CPU has no padding to mask.
+void expand_to_pointwise(Graph& graph, bool on_gpu);
+
+// A pointwise node takes in those that only it reads, and a norm or softmax the casts around it.
+void fuse_pointwise(Graph& graph, Tally& tally);
+
+}  // namespace vicino::engine
