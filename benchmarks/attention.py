@@ -43,7 +43,7 @@ def measure(runs: int, heads: int, width: int, device: str) -> tuple[list[float]
     offsets = torch.arange(0, rows + 1, RUN, device=device)
 
     def by_heads(tensor: Tensor) -> Tensor:
-        return tensor.detach().unflatten(0, (runs, RUN)).transpose(1, 2)
+        return tensor.detach().reshape(runs, RUN, heads, width).transpose(1, 2)
 
     q, k, v = (by_heads(part).requires_grad_() for part in qkv[order].unbind(1))
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):

@@ -16,8 +16,9 @@ struct ChannelVector {
   VICINO_INLINE float operator[](int channel) const {
     const i64 at = i64{channel} * (stride_and_type >> 2);
     const auto type = static_cast<Type>(stride_and_type & 3);
-    if (type == Type::float32) return bit_cast<const float*>(address)[at];
-    const u16 bits = bit_cast<const u16*>(address)[at];
+    const void* data = bit_cast<Pack<const void*, 1>>(address).at[0];
+    if (type == Type::float32) return static_cast<const float*>(data)[at];
+    const u16 bits = static_cast<const u16*>(data)[at];
     return type == Type::float16 ? widen(Float16{bits}) : widen(BFloat16{bits});
   }
 };

@@ -75,7 +75,8 @@ class Operands {
   // weight's own rows take less time than packing it would.
   bool reads_weights_in_place() const {
     return same<T, float> && layer_.taps() == 1 && layer_.groups == 1 && !layer_.transposed &&
-           !depthwise_ && params_.weight.strides.channel == 1 && extent_.out_pixels() <= 24;
+           !depthwise_ && params_.weight.strides.channel == 1 &&
+           extent_.out_pixels() <= clamp(layer_.channels / 4, 8, 64);
   }
 
   int panels() const { return all_panels_; }

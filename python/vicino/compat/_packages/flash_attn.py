@@ -144,7 +144,8 @@ def flash_attn_varlen_func(
 
 def flash_attn_varlen_kvpacked_func(q: Tensor, kv: Tensor, *leading: Any, **named: Any) -> Tensor:
     check_axes("kv", kv, "N, 2, H, D")
-    return flash_attn_varlen_func(q, *kv.unbind(1), *leading, **named)
+    k, v = kv.unbind(1)
+    return flash_attn_varlen_func(q, k, v, *leading, **named)
 
 
 def flash_attn_qkvpacked_func(qkv: Tensor, *leading: Any, **named: Any) -> Tensor:
