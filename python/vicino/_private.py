@@ -124,10 +124,10 @@ def unflatten(leaves: Sequence[Any], form: Any) -> Any:
 
 @functools.cache
 def let_norms_take_any_rows() -> None:
-    """torch asks whether a batch norm's input is empty, and cannot trace on if only the data can tell.
+    """torch asks whether a batch norm's input is empty, which only the data may be able to tell.
 
-    With running statistics the answer makes no difference, so for such inputs this skips the question.
-    It changes no other trace, and no eager call.
+    With running statistics the answer makes no difference, so such inputs skip the question. That
+    changes no other trace, and no eager call.
     """
     norm, key = (
         torch.ops.aten.batch_norm.default,

@@ -48,11 +48,17 @@ std::uint64_t fingerprint(const void* data, std::size_t bytes) {
   std::copy(start + whole, start + bytes, tail.begin());
   std::atomic<std::uint64_t> total = mixed(hash_block(tail.data()) + whole);
   const auto tasks = static_cast<int>((whole + task_bytes - 1) / task_bytes);
- cpu::parallel_each(tasks, 1, [&](std::size_t task) {
+  cpu::parallel_each(tasks, 1, [&](std::size_t task) {
     std::uint64_t sum = 0;
     const std::size_t end = std::min(whole, (task + 1) * task_bytes);
-    for (std::size_t at = task * task_bytes; at < end; at += block_bytes)
+    for (std::size_t at = task * task_bytes; at < end; at += block_bytes) {
+      // A block's two halves are read side by side, which the hardware's prefetcher does not
+      // follow.
+      for (std::size_t line = at + block_bytes; line < std::min(end, at + 2 * block_bytes);
+           line += 64)
+        __builtin_prefetch(start + line);
       sum += mixed(hash_block(start + at) + at);
+    }
     total += sum;
   });
   return total;

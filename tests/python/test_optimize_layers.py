@@ -76,9 +76,9 @@ def places(x, count):
     return (x[0, 0] * 1000).long() % (2 * count) - count
 
 
-def written(x, *where, value):
+def written(x, index, value):
     x = x.clone()
-    x[where] = value
+    x[index] = value
     return x
 
 

@@ -18,7 +18,7 @@ LIBRARIES = tuple(str(Path(module.__file__).parent) for module in (torch, _core)
 def users_line(frames: list[tuple[str, Any]]) -> str:
     """The innermost that is in neither torch nor Vicino."""
     outside = [frame for frame in frames if not frame[0].startswith(LIBRARIES)]
-    return ":".join(map(str, (outside or frames or [("an unknown line",)])[-1]))
+    return ":".join(map(str, (outside or frames)[-1])) if frames else "an unknown line"
 
 
 def line_of(node: Node) -> str:
@@ -74,7 +74,9 @@ class Record:
 
 def report(records: list[Record], misses: Counter[str]) -> str:
     ours = sum(record.steps for record in records if record.objection is None)
-    steps = sum(record.steps + sum(map(Counter.total, record.in_torch.values())) for record in records)
+    steps = sum(
+        record.steps + sum(map(Counter.total, record.in_torch.values())) for record in records
+    )
     graphs = f"{len(records)} graph{'s' * (len(records) != 1)}"
     lines = [
         f"{ours} of {steps} steps ({100 * ours // max(steps, 1)}%) run in Vicino, in {graphs}. "

@@ -25,7 +25,9 @@ class Objection(NamedTuple):
 def difference(got: Tensor, wanted: Tensor, noisy: Tensor, hangs_on_choice: bool) -> str | None:
     """Element by element. `noisy` is torch's own result after one more rounding at each step."""
     if got.shape != wanted.shape:
-        return None if hangs_on_choice else f"has shape {tuple(got.shape)}, not {tuple(wanted.shape)}"
+        return (
+            None if hangs_on_choice else f"has shape {tuple(got.shape)}, not {tuple(wanted.shape)}"
+        )
     if got.numel() == 0 or (hangs_on_choice and noisy.shape != wanted.shape):
         return None
     differs = got != wanted
@@ -45,7 +47,9 @@ def difference(got: Tensor, wanted: Tensor, noisy: Tensor, hangs_on_choice: bool
         return None
     first = int(differs.flatten().int().argmax())
     values = [tensor.flatten()[first].item() for tensor in (got, wanted)]
-    return f"differs in {count} of {got.numel()} elements, as in {values[0]:.6g} for {values[1]:.6g}"
+    return (
+        f"differs in {count} of {got.numel()} elements, as in {values[0]:.6g} for {values[1]:.6g}"
+    )
 
 
 def perturbed(x: Any, noise: torch.Generator) -> Any:
@@ -54,7 +58,11 @@ def perturbed(x: Any, noise: torch.Generator) -> Any:
         return x
     shares = torch.rand(x.shape, generator=noise, device=x.device).to(x.dtype)
     rows = x.roll(1, -2 if x.dim() > 1 else 0) if x.dim() else x
-    mixed = x + shares if bool((rows == x).all()) else torch.where(x.isfinite() & rows.isfinite(), x.lerp(rows, shares), x)
+    mixed = (
+        x + shares
+        if bool((rows == x).all())
+        else torch.where(x.isfinite() & rows.isfinite(), x.lerp(rows, shares), x)
+    )
     return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).copy_(mixed)
 
 
@@ -92,7 +100,9 @@ def objection_to(
     noise = torch.Generator(wanted[0].device).manual_seed(0)
     if (objection := compare(got, reference, arguments, wanted, noise)) is not None:
         return objection
-    others = [x if fixed else perturbed(x, noise) for x, fixed in zip(arguments, is_weight, strict=False)]
+    others = [
+        x if fixed else perturbed(x, noise) for x, fixed in zip(arguments, is_weight, strict=False)
+    ]
     others += arguments[len(others) :]
     try:
         finish(got := run(others))
@@ -105,7 +115,7 @@ def objection_to(
         return objection
     best = [math.inf, math.inf]
     for turn in range(8):
-        best[turn % 2] = min(best[turn % 2], seconds_for([run, reference][turn % 2], arguments))
+        best[turn % 2] = min(best[turn % 2], seconds_for(reference if turn % 2 else run, arguments))
         if turn % 2 == 1 and best[0] < SLOWER * best[1]:
             return None
     return Objection("torch runs it faster")

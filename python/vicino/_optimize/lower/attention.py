@@ -61,7 +61,7 @@ def addition_of(builder: Builder, x: Ref) -> list[Ref] | None:
 
 
 def broadcasts_alike(addend: Ref, old: Sequence[Size], new: Sequence[Size]) -> bool:
-    """It means the same beside scores of either shape: the axes on which it varies are unchanged."""
+    """It means the same beside scores of either shape, if the axes that it spans are unchanged."""
     varying = len(list(itertools.dropwhile(lambda size: size == 1, addend.shape)))
     return varying <= len(new) and tuple(old[len(old) - varying :]) == tuple(
         new[len(new) - varying :]
