@@ -18,7 +18,7 @@ nb::handle tensor_type;  // once torch has been imported
 struct Api {
   nb::handle module = kept(nb::module_::import_("torch"));
   nb::handle unpromised = kept(nb::module_::import_("vicino._private"));
-  const Exchange* exchange = Exchange::of(tensor_type);
+  const Exchange* exchange = Exchange::of(kept(module.attr("Tensor")));
   nb::handle strided = kept(module.attr("strided"));
   nb::handle parameter_type = kept(module.attr("nn").attr("Parameter"));
   nb::handle grad_enabled = kept(module.attr("is_grad_enabled"));

@@ -122,26 +122,43 @@ def unflatten(leaves: Sequence[Any], form: Any) -> Any:
     return make(items if keys is None else zip(keys, items, strict=True))
 
 
+def traces_for_vicino() -> bool:
+    """Whether Dynamo is at work on this thread, with Vicino as its backend."""
+    with contextlib.suppress(AttributeError):
+        tracer = find("torch._dynamo.symbolic_convert.InstructionTranslator").current_tx()
+        return bool(tracer.output.compiler_fn._compiler_name == "vicino")
+    return False
+
+
 @functools.cache
 def let_norms_take_any_rows() -> None:
     """torch asks whether a batch norm's input is empty, which only the data may be able to tell.
 
-    With running statistics the answer makes no difference, so such inputs skip the question. That
-    changes no other trace, and no eager call.
+    In Vicino's own traces, such a norm becomes an operator that asks when it runs.
     """
-    norm, key = (
-        torch.ops.aten.batch_norm.default,
-        find("torch._C.DispatchKey").CompositeImplicitAutograd,
-    )
+    norm = torch.ops.aten.batch_norm.default
+    key = find("torch._C.DispatchKey").CompositeImplicitAutograd
     is_unknown = find("torch.fx.experimental.symbolic_shapes.has_free_unbacked_symbols")
 
+    @torch.library.custom_op("vicino::batch_norm", mutates_args=())
+    def later(
+        x: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        running_mean: Tensor,
+        running_var: Tensor,
+        eps: float,
+    ) -> Tensor:
+        out = torch.nn.functional.batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
+        return out.contiguous()
+
+    later.register_fake(lambda x, *_: x.new_empty(x.shape))
+
     def trace(x: Tensor, *others: Any) -> Any:
-        *vectors, training, momentum, epsilon, _ = others
-        if training or vectors[-1] is None or not is_unknown(x):
+        *vectors, training, _momentum, epsilon, _cudnn = others
+        if training or vectors[-1] is None or not is_unknown(x) or not traces_for_vicino():
             return norm._op_dk(key, x, *others)
-        return torch.ops.aten._native_batch_norm_legit_no_training(x, *vectors, momentum, epsilon)[
-            0
-        ]
+        return later(x, *vectors, epsilon)
 
     if key not in norm.py_kernels:
         norm.py_impl(key)(trace)
@@ -153,9 +170,8 @@ def new_size() -> Any:
     By default Dynamo ends its graph there. For Vicino's backend it goes on, if these names exist.
     """
     context = torch.library.get_ctx()
-    with contextlib.suppress(AttributeError, TypeError):
-        tracer = find("torch._dynamo.symbolic_convert.InstructionTranslator").current_tx()
-        if tracer.output.compiler_fn._compiler_name == "vicino":
+    if traces_for_vicino():
+        with contextlib.suppress(AttributeError, TypeError):
             let_norms_take_any_rows()
             return find("torch._library.fake_impl.allocate_size")(context._shape_env)
     return context.new_dynamic_size()

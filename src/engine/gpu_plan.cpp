@@ -63,8 +63,8 @@ void GpuPlan::place_inputs(std::span<const TensorView> inputs) {
       continue;
     }
     views_[value.id] = inputs[number];
-    views_[value.id].data = static_cast<char*>(add_buffer({0, number, -1, is_weight})) +
-                            misalignment(inputs[number]);
+    views_[value.id].data =
+        static_cast<char*>(add_buffer({0, number, -1, is_weight})) + misalignment(inputs[number]);
   }
 }
 
@@ -79,7 +79,10 @@ void GpuPlan::perform(const Call& call) {
   if (prepared.launches().size() != prepared.steps.size()) fail_value("it must wait for the GPU");
   place_outputs(call, prepared);
   Access access{.on_weights = !call.node->finds};
-  access.is_map = call.node->finds || call.node->op == "site_pairs" || call.node->op == "farthest_points" || call.node->op == "ball_query" || call.node->op == "knn" || call.node->op == "group" || views_[call.node->outputs[0].id].dtype == DType::int32;  // EXPERIMENT
+  access.is_map = call.node->finds || call.node->op == "site_pairs" ||
+                  call.node->op == "farthest_points" || call.node->op == "ball_query" ||
+                  call.node->op == "knn" || call.node->op == "group" ||
+                  views_[call.node->outputs[0].id].dtype == DType::int32;  // EXPERIMENT
   for (const Value value : call.node->reads()) {
     access.reads.push_back(buffer_of(views_[value.id]));
     access.on_weights = access.on_weights && buffers_.at(access.reads.back()).on_weights;
@@ -100,7 +103,7 @@ void GpuPlan::place_results() {
   for (auto [value, order] : graph_.outputs) {
     const TensorView view = views_[value.id];
     const Buffer& home = buffers_[buffer_of(view)];
-    
+
     if (home.input >= 0 || home.output >= 0 || home.bytes != bytes_of(view) ||
         !is_dense(view, order))
       value = dense_copy(value, order);
@@ -112,7 +115,8 @@ void GpuPlan::place_results() {
 void GpuPlan::report_rows(int* needed) {
   for (const Node& node : graph_.nodes) {
     if (!node.finds) continue;
-    void* stand_in = add_buffer({.address = reinterpret_cast<char*>(needed + *node.finds)});
+    int* stand_in =
+        static_cast<int*>(add_buffer({.address = reinterpret_cast<char*>(needed)})) + *node.finds;
     const auto is_finder = [&](const Step& step) { return step.call.node->finds == node.finds; };
     const auto place = std::ranges::find_if(steps_, is_finder) - steps_.begin() + 1;
     copy(node.outputs.at(1), add({stand_in, DType::int32, {}, program_.device}));
@@ -131,18 +135,22 @@ bool GpuPlan::prepare_again(Step& step) {
   const Node& node = *step.call.node;
   for (const Value value : node.reads()) real_views_[value.id] = moved(value);
   for (const Value value : node.outputs) real_views_[value.id] = moved(value);
-  Prepared prepared = step.call.entry->prepare(*step.call.entry, node, bindings_for(step.call, real_views_));
+  Prepared prepared =
+      step.call.entry->prepare(*step.call.entry, node, bindings_for(step.call, real_views_));
   const auto modules_of = [](const Prepared& call) {
     std::vector<const cuda::Module*> modules;
-    for (const Launch* launch : launches_with_blocks(call)) modules.push_back(&launch->kernel.module);
+    for (const Launch* launch : launches_with_blocks(call))
+      modules.push_back(&launch->kernel.module);
     return modules;
   };
-  if (prepared.workspace != step.prepared.workspace || modules_of(prepared) != modules_of(step.prepared))
+  if (prepared.workspace != step.prepared.workspace ||
+      modules_of(prepared) != modules_of(step.prepared))
     return false;
   step.prepared = std::move(prepared);
   step.launches = launches_with_blocks(step.prepared);
 
-  Buffers buffers{.execution = {nullptr, buffers_[step.workspace].address, step.prepared.workspace}};
+  Buffers buffers{
+      .execution = {nullptr, buffers_[step.workspace].address, step.prepared.workspace}};
   for (std::size_t i = 0; i < std::min(node.outputs.size(), step.prepared.outputs.size()); ++i)
     buffers.outputs.at(i) = real_views_[node.outputs[i].id].data;
   kernels::BatchChecks checks = step.prepared.checks;
@@ -210,7 +218,8 @@ void GpuPlan::build_graph() {
     Step& step = steps_[number];
     std::vector<int> after;
     for (const int source : schedule_->after[number])
-      after.push_back(steps_[source].first_node + static_cast<int>(steps_[source].launch_count) - 1);
+      after.push_back(steps_[source].first_node + static_cast<int>(steps_[source].launch_count) -
+                      1);
     step.first_node = nodes;
     for (std::size_t i = 0; i < step.launches.size(); ++i) {
       graph.add(step.launches[i]->kernel, step.launches[i]->shape, &step.params[i], after);
@@ -238,7 +247,8 @@ void GpuPlan::launch(std::span<const TensorView> inputs, std::span<const std::in
   }
   for (const Step& step : steps_) {
     for (std::size_t i = 0; i < step.launches.size(); ++i)
-      cuda::launch(step.launches[i]->kernel, step.launches[i]->shape, &step.params[i], gpu_, stream);
+      cuda::launch(step.launches[i]->kernel, step.launches[i]->shape, &step.params[i], gpu_,
+                   stream);
   }
 }
 

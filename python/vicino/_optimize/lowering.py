@@ -29,7 +29,13 @@ def is_map(node: Node) -> bool:
 def module_of(node: Node) -> str:
     stack = node.meta.get("nn_module_stack") or {}
     path = str(next(reversed(stack.values()), [""])[0])
-    return path.partition("]")[2].replace("_modules", "").translate(BRACKETS).replace("..", ".").strip(".")
+    return (
+        path.partition("]")[2]
+        .replace("_modules", "")
+        .translate(BRACKETS)
+        .replace("..", ".")
+        .strip(".")
+    )
 
 
 BRACKETS = str.maketrans("[", ".", "]'")
@@ -88,9 +94,13 @@ class Lowering:
 
         self.builder.module = module_of(node)
         result = rule.lower(Call(node, self.builder, arguments_of(node), convert, self.settings))
+        if isinstance(result, list) and isinstance(value_of(node), Tensor):
+            result = result[0]
         if isinstance(result, list):
             used: list[Any] = [user.args[1] for user in node.users if is_item(user)]
-            require(all(number < len(result) for number in used), "one of its lesser results is used")
+            require(
+                all(number < len(result) for number in used), "one of its lesser results is used"
+            )
         else:
             expected = tensors_of(node)[0]
             require(result.dtype == expected.dtype and result.rank == expected.dim())

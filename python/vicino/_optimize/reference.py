@@ -12,7 +12,6 @@ from torch.fx.node import map_arg
 from vicino._optimize.graphs import (
     Size,
     arguments_of,
-    is_item,
     is_scalar,
     name_of,
     shape_of,
@@ -21,7 +20,6 @@ from vicino._optimize.graphs import (
     value_of,
 )
 from vicino._optimize.lower import rule_for
-from vicino._optimize.lowering import is_map
 
 TF32_STEP = 2.0**-10
 SUM_STEPS = 4  # the roundings that a long sum shows, in steps of its accumulator
@@ -81,13 +79,9 @@ class Reference:
                 return int(size.xreplace(sizes)) if isinstance(size, sympy.Expr) else size
             if node in values:
                 return values[node]
-            if is_item(node) and is_map(node):  # one that only a gradient would read
-                return None
-            like = value_of(node)  # only its form is read
-            shape = [
-                size if isinstance(size, int) else int(size.xreplace(sizes))
-                for size in shape_of(like)
-            ]
+            like = value_of(node)  # no value of it is read, and at most its form
+            shape = [sympy.sympify(size).xreplace(sizes) for size in shape_of(like)]
+            shape = [int(size) if size.is_Integer else 0 for size in shape]
             return torch.zeros(shape, dtype=like.dtype, device=like.device)
 
         for node in self.inputs:

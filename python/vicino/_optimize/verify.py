@@ -1,4 +1,4 @@
-"""Whether the engine gives torch's results for a segment, but for rounding, and gives them sooner."""
+"""Whether the engine gives torch's results for a segment, up to rounding, and sooner."""
 
 import math
 import time
@@ -37,7 +37,7 @@ def difference(got: Tensor, wanted: Tensor, noisy: Tensor, hangs_on_choice: bool
         noise = (noisy - wanted).abs().nan_to_num(0, 0, 0).max()
         allowed = TIMES_THE_NOISE * noise + 2 * limits.eps * (wanted.abs() + limits.tiny)
         differs &= ~((got - wanted).abs() <= allowed) & ~(got.isnan() & wanted.isnan())
-        # torch rounds to 16 bits more often than the engine, and so may overflow where that does not.
+        # torch rounds to 16 bits more often than the engine, and so may overflow alone.
         differs &= wanted.isfinite() | (limits.bits > 16)
     elif hangs_on_choice and bool((noisy != wanted).any()):
         return None

@@ -80,7 +80,7 @@ def product(call: Call) -> Ref:
 
 
 @lowers("native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training")
-@lowers("_batch_norm_no_update cudnn_batch_norm")
+@lowers("_batch_norm_no_update cudnn_batch_norm vicino::batch_norm")
 def batch_norm(call: Call) -> list[Ref | None]:
     builder, x = call.builder, call[0]
     require(not call["training"] and call["running_mean"], "it takes the batch's statistics")
