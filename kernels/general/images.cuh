@@ -20,12 +20,13 @@ VICINO_DEVICE void filter_image(const ImageParams<Filter>& params) {
   follow_previous_kernel();
   if (number >= params.count) return;
 
+  typename Filter::template Kept<Value, config.width> kept;
   Value values[config.rows][config.width];
   VICINO_UNROLL
   for (int r = 0; r < config.rows; ++r) {
     const int row = min(offsets[ImageTrack::row] + r, params.out_height - 1);
     params.filter.template compute<config.method>(
-        plane, params.filter.y.template taps<config.method, Value>(row), columns, values[r]);
+        plane, params.filter.y.template taps<config.method, Value>(row), columns, kept, values[r]);
   }
   auto* out = static_cast<Element<type>*>(params.out) + offsets[ImageTrack::out];
   VICINO_UNROLL

@@ -1,7 +1,8 @@
 // Operators in which each pixel of the output comes from some pixels of the same channel.
 //
 // Such a filter has two sides, `y` and `x`, whose `taps(coordinate)` say which rows or
-// columns an output reads. Its `compute` then gives `width` adjacent channels of one pixel.
+// columns an output reads. Its `compute` then gives `width` adjacent channels of one pixel, and may
+// leave something in a `Kept` for the pixel below.
 #pragma once
 
 #include "general/codes.hpp"

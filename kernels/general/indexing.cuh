@@ -9,7 +9,7 @@ namespace vicino::kernels {
 // Calls `visit(offsets, place)` if this thread has an element, and reports a bad index.
 template <IndexingConfig config, class Visit>
 VICINO_DEVICE void with_place(const IndexingParams& params, Visit visit) {
-  const u32 number = blockIdx.x * indexing_threads + threadIdx.x;
+  const u32 number = blockIdx.x * blockDim.x + threadIdx.x;
   u32 numbers[1] = {min(number, params.count - 1)};
   int offsets[1][IndexTrack::first_index + config.indices] = {};
   params.walk.locate(numbers, offsets);

@@ -9,7 +9,7 @@ namespace vicino::kernels {
 
 VICINO_ENUM(PutKind, replace, sum, max, min);
 
-inline constexpr int indexing_threads = 256;
+inline constexpr int most_indexing_threads = 512;
 inline constexpr int max_indices = 6;
 
 // A position is an element of the indices' shape, and a slot one of the indexed axes of x. Both are

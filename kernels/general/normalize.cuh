@@ -11,7 +11,7 @@ template <NormalizeConfig config>
 class RowNormalizer {
  public:
   VICINO_DEVICE explicit RowNormalizer(const NormalizeParams& params) : params_(params) {
-    constexpr int block_rows = constant<config>().threads() / config.lanes;
+    const u32 block_rows = blockDim.x / config.lanes;
     const u32 row = blockIdx.x * block_rows + threadIdx.x / config.lanes;
     stores_ = row < params.rows;
     const auto offsets = params.walk.locate(min(row, params.rows - 1));

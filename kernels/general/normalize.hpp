@@ -21,7 +21,11 @@ struct NormalizeConfig {
   VICINO_FIELDS(NormalizeConfig, kind, type, out, has_weight, has_bias, weight, bias, width,
                 strided, lanes, loads, streams)
 
-  VICINO_INLINE constexpr int threads() const { return lanes > 32 ? lanes : 128; }
+  // Wide loads take too many registers for the largest blocks.
+  VICINO_INLINE constexpr int most_threads() const {
+    if (lanes > 32) return lanes;
+    return width * loads > 8 ? 256 : 512;
+  }
 };
 
 VICINO_INLINE constexpr Type normalized_in(Type x, Type out) {

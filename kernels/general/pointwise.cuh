@@ -35,7 +35,7 @@ class Evaluation {
     u32 numbers[repeats * located];
     VICINO_UNROLL
     for (int r = 0; r < repeats; ++r) {
-      const u32 number = first + r * width * pointwise_threads;
+      const u32 number = first + r * width * blockDim.x;
       stores_[r] = number < end;
       firsts_[r] = stores_[r] ? number : 0;
       VICINO_UNROLL
@@ -153,7 +153,7 @@ class Evaluation {
 template <PointwiseConfig config>
 VICINO_DEVICE void pointwise(const PointwiseParams& params) {
   const u32 whole = params.count / config.width * config.width;
-  const u32 block_start = blockIdx.x * (pointwise_threads * config.repeats * config.width);
+  const u32 block_start = blockIdx.x * (blockDim.x * config.repeats * config.width);
   if (block_start < whole) {
     const u32 first = block_start + threadIdx.x * config.width;
     Evaluation<config, config.width, config.repeats>(params, first, whole).run();

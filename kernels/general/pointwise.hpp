@@ -15,7 +15,7 @@ inline constexpr int max_numbers = 24;
 // last, in a tiled launch, the coordinate along the split axis.
 inline constexpr int max_tracks = 1 + max_operands + 6 + 1;
 
-inline constexpr int pointwise_threads = 128;
+inline constexpr int most_pointwise_threads = 512;
 
 // An instruction, which a configuration holds as one integer. A leaf's first input is its track,
 // or its place among the numbers or the sizes.

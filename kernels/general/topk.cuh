@@ -54,9 +54,13 @@ struct TopKRow {
   }
 };
 
-// Finds the bin that holds entry number `wanted`, counted from 1, and takes the entries of lower
-// bins off that. Every warp does so for itself, which saves a barrier.
-VICINO_DEVICE int find_bin(const int (&bins)[256], int& wanted) {
+// The bin that holds a certain entry, and that entry's number within it, counted from 1.
+struct BinPlace {
+  int bin, number;
+};
+
+// For one warp.
+VICINO_DEVICE BinPlace find_bin(const int (&bins)[256], int wanted) {
   int counts[8];
   int sum = 0;
   VICINO_UNROLL
@@ -71,8 +75,7 @@ VICINO_DEVICE int find_bin(const int (&bins)[256], int& wanted) {
     below += goes_on ? counts[i] : 0;
     bin += goes_on;
   }
-  wanted -= from_lane(below, holder);
-  return from_lane(bin, holder);
+  return {from_lane(bin, holder), wanted - from_lane(below, holder)};
 }
 
 // A block keeps the best k of one part, in the order that they had. It finds the k-th key a byte at
@@ -81,6 +84,7 @@ template <Type type>
 VICINO_DEVICE void select_best(const TopKParams& params) {
   using Key = typename TopKRow<type>::Key;
   __shared__ int histograms[sizeof(Key)][256];
+  __shared__ BinPlace found[sizeof(Key)];
   __shared__ int warp_sums[most_topk_threads / 32];
   u32 number = blockIdx.x;
   const u32 part = params.parts.divide(number);
@@ -101,6 +105,7 @@ VICINO_DEVICE void select_best(const TopKParams& params) {
 
   int wanted = min(params.k, end - part * params.part_size);  // of those that match the prefix
   Key prefix = 0, mask = 0;
+  VICINO_UNROLL
   for (int byte = sizeof(Key) - 1; byte >= 0; --byte) {
     VICINO_UNROLL
     for (int i = 0; i < select_items; ++i) {
@@ -108,7 +113,13 @@ VICINO_DEVICE void select_best(const TopKParams& params) {
         atomicAdd(&histograms[byte][entries[i].key >> 8 * byte & 255], 1);
     }
     __syncthreads();
-    const int bin = find_bin(histograms[byte], wanted);
+    if (threadIdx.x < 32) {
+      const BinPlace place = find_bin(histograms[byte], wanted);
+      if (threadIdx.x == 0) found[byte] = place;
+    }
+    __syncthreads();
+    const int bin = found[byte].bin;
+    wanted = found[byte].number;
     prefix |= static_cast<Key>(bin) << 8 * byte;
     mask |= Key{255} << 8 * byte;
     if (histograms[byte][bin] == wanted) break;
@@ -124,11 +135,12 @@ VICINO_DEVICE void select_best(const TopKParams& params) {
     const Key key = entries[i].key & mask;
     sum += marks[i] = first + i >= end || key > prefix ? 0 : (key == prefix ? tied : 1);
   }
-  int before = block_sum(sum, warp_sums).before;
+  u32 before = block_sum(sum, warp_sums).before;
   VICINO_UNROLL
   for (int i = 0; i < select_items; ++i) {
     if (marks[i] == 1 || (marks[i] == tied && before / tied < wanted))
-      row.keep(part * params.k + before % tied + min(before / tied, wanted), entries[i]);
+      row.keep(part * params.k + before % tied + min(before / tied, static_cast<u32>(wanted)),
+               entries[i]);
     before += marks[i];
   }
 }
@@ -138,7 +150,7 @@ VICINO_DEVICE void select_best(const TopKParams& params) {
 template <Type type>
 VICINO_DEVICE void sort_parts(const TopKParams& params) {
   using Entry = typename TopKRow<type>::Entry;
-  __shared__ Entry entries[longest_sorted_run];
+  __shared__ Entry exchanged[2][most_topk_threads];
   const u32 size = params.part_size;
   const int size_bits = __ffs(size) - 1;
   u32 number = blockIdx.x * (2 * blockDim.x >> size_bits) + (2 * threadIdx.x >> size_bits);
@@ -151,26 +163,36 @@ VICINO_DEVICE void sort_parts(const TopKParams& params) {
   Entry pair[2];
   row.read(places, pair);
   VICINO_UNROLL
-  for (int i = 0; i < 2; ++i)
-    entries[2 * threadIdx.x + i] = first + i < end ? pair[i] : Entry{~0U, ~decltype(Entry::key){}};
+  for (int i = 0; i < 2; ++i) {
+    if (first + i >= end) pair[i] = {~0U, ~decltype(Entry::key){}};
+  }
 
-  // Up to a distance of 32, a warp compares only its own 64 entries.
-  const auto wait = [](bool for_block) { for_block ? __syncthreads() : __syncwarp(); };
-  for (u32 half = 1; half < size; half *= 2) {
-    for (u32 distance = half; distance > 0; distance /= 2) {
-      wait(distance >= 32 && half > 32);
-      const u32 low = 2 * threadIdx.x - (threadIdx.x & (distance - 1));
-      const u32 high = low ^ (distance == half ? 2 * half - 1 : distance);
-      const Entry a = entries[low], b = entries[high];
-      if (b < a) {
-        entries[low] = b;
-        entries[high] = a;
+  // Each round merges the bitonic runs of `span` threads, which rise and fall in turn.
+  for (u32 span = 1; span < size; span *= 2) {
+    const bool rises = 2 * span == size || (threadIdx.x & span) == 0;
+    for (u32 flip = span / 2; flip > 0; flip /= 2) {
+      Entry others[2];
+      if (flip >= 32) {
+        __syncthreads();
+        for (int i = 0; i < 2; ++i) exchanged[i][threadIdx.x] = pair[i];
+        __syncthreads();
+        for (int i = 0; i < 2; ++i) others[i] = exchanged[i][threadIdx.x ^ flip];
+      } else {
+        for (int i = 0; i < 2; ++i)
+          others[i] = {from_partner(pair[i].index, flip), from_partner(pair[i].key, flip)};
       }
+      const bool keeps_lower = rises == ((threadIdx.x & flip) == 0);
+      for (int i = 0; i < 2; ++i)
+        pair[i] = (others[i] < pair[i]) == keeps_lower ? others[i] : pair[i];
     }
+    const Entry low = pair[0], high = pair[1];
+    const bool swaps = (high < low) == rises;
+    pair[0] = swaps ? high : low;
+    pair[1] = swaps ? low : high;
   }
   VICINO_UNROLL
   for (int i = 0; i < 2; ++i) {
-    if (first + i < end) row.write(first + i, entries[2 * threadIdx.x + i]);
+    if (first + i < end) row.write(first + i, pair[i]);
   }
 }
 

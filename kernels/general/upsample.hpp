@@ -38,23 +38,38 @@ struct Upsample {
 
   Side y, x;
 
+  // Two rows of the input at an output's column. The next row of the output may need the same.
+  template <class Value, int width>
+  struct Kept {
+    int row = -1;
+    Value top[width]{}, bottom[width]{};
+  };
+
   template <ImageMethod method, Type type, class Value, int width>
   VICINO_INLINE void compute(const Plane<type>& plane, Taps<Value> rows, Taps<Value> columns,
-                             Value (&values)[width]) const {
-    const auto top_left = plane.template at<width>(rows.first, columns.first);
+                             Kept<Value, width>& kept, Value (&values)[width]) const {
     if constexpr (method.kind == FilterKind::nearest) {
+      const auto nearest = plane.template at<width>(rows.first, columns.first);
       VICINO_SIMD
-      for (int i = 0; i < width; ++i) values[i] = top_left[i];
+      for (int i = 0; i < width; ++i) values[i] = nearest[i];
     } else {
-      const auto top_right = plane.template at<width>(rows.first, columns.second);
-      const auto bottom_left = plane.template at<width>(rows.second, columns.first);
-      const auto bottom_right = plane.template at<width>(rows.second, columns.second);
-      VICINO_SIMD
-      for (int i = 0; i < width; ++i) {
-        values[i] = blend(blend(top_left[i], top_right[i], columns.weight),
-                          blend(bottom_left[i], bottom_right[i], columns.weight), rows.weight);
+      if (kept.row != rows.first) {
+        kept.row = rows.first;
+        blend_row(plane, rows.first, columns, kept.top);
+        blend_row(plane, rows.second, columns, kept.bottom);
       }
+      VICINO_SIMD
+      for (int i = 0; i < width; ++i) values[i] = blend(kept.top[i], kept.bottom[i], rows.weight);
     }
+  }
+
+  template <Type type, class Value, int width>
+  VICINO_INLINE static void blend_row(const Plane<type>& plane, int row, Taps<Value> columns,
+                                      Value (&values)[width]) {
+    const auto left = plane.template at<width>(row, columns.first);
+    const auto right = plane.template at<width>(row, columns.second);
+    VICINO_SIMD
+    for (int i = 0; i < width; ++i) values[i] = blend(left[i], right[i], columns.weight);
   }
 
   template <class Value>

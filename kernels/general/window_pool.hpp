@@ -39,9 +39,13 @@ struct WindowPool {
   Side y, x;
   int divisor;  // 0 for the number of taps
 
+  template <class Value, int width>
+  struct Kept {};
+
   // An unrolled window's taps outside the image repeat its last one, so no load is conditional.
   template <ImageMethod method, Type type, int width>
   VICINO_INLINE void compute(const Plane<type>& plane, Taps rows, Taps columns,
+                             Kept<Computed<type>, width>& /*kept*/,
                              Computed<type> (&values)[width]) const {
     using Value = Computed<type>;
     constexpr bool sums = method.kind == FilterKind::mean;

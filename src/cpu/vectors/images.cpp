@@ -25,8 +25,9 @@ template <ImageMethod method, Type type, class Filter, class Taps>
   const auto compute = [&]<int width>(int i) {
     Plane<type> plane = start;
     plane.start += i * along.strides[ImageTrack::x];
+    typename Filter::template Kept<Value, width> kept;
     Value values[width];
-    filter.template compute<method>(plane, rows, columns, values);
+    filter.template compute<method>(plane, rows, columns, kept, values);
     store_values<type>(out + i * along.strides[ImageTrack::out], values);
   };
 

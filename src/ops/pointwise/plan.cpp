@@ -126,7 +126,7 @@ struct Planner {
     std::ranges::transform(formula.steps, config.steps, &Step::packed);
     config.tracks = piece.space.tracks;
     config.width = width;
-    config.repeats = clamp(32 / (width * bytes), 1, 4);
+    config.repeats = std::min(32 / (width * bytes), 8);
     for (int track = 0; track < std::ssize(op.tensors); ++track) {
       const int access = config.accesses[track] = access_of(track, width);
       config.straddles |= straddles(width) && access != TrackAccess::dense;
@@ -144,11 +144,13 @@ struct Planner {
       params.starts[track] = piece.origin[track] * (is_coordinate ? 1 : size_of(tensor.dtype));
       addresses[track] = tensor.data;
     }
-    const int blocks = ceil_div<int>(params.count / width, pointwise_threads * config.repeats) +
+    const int threads =
+        block_size_for(params.count / width / config.repeats, most_pointwise_threads);
+    const int blocks = ceil_div<int>(params.count / width, threads * config.repeats) +
                        int{params.count % width != 0};
     call.launch({instantiate("general/pointwise.cuh", config, "PointwiseParams",
-                             {{"pointwise", pointwise_threads}})},
-                {blocks, pointwise_threads}, [params, addresses, bind](const Buffers& buffers) {
+                             {{"pointwise", most_pointwise_threads}})},
+                {blocks, threads}, [params, addresses, bind](const Buffers& buffers) {
                   PointwiseParams bound = params;
                   Pointwise::Addresses all = addresses;
                   bind(buffers, all);

@@ -134,7 +134,7 @@ Prepared Put::plan(const Limits& /*limits*/) const {
     const IndexingConfig config = indexing.config_for(elements, target, values, kind, most);
     const auto& module =
         instantiate("general/put.cuh", config, "IndexingParams",
-                    {{"put", indexing_threads}, {"claim_slots", indexing_threads}});
+                    {{"put", most_indexing_threads}, {"claim_slots", most_indexing_threads}});
     const auto bind = [=, from = values.data](const Buffers& buffers, IndexingParams& params) {
       params.x = target_in(buffers);
       params.other = from;

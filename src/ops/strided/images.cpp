@@ -43,9 +43,11 @@ ImageConfig Images::config_for(const ImageMethod& method) const {
   };
   int width = std::min(16 / size_of(x.dtype), 8);
   while (!has_vectors(width)) width /= 2;
-  // With few channels, finding a pixel costs more than computing it.
-  const bool enlarges = out.shape[2] > x.shape[2];
-  return {method, kernel_type(x.dtype), width, enlarges && width < 4 ? 8 : 1};
+  // With few channels, finding a pixel costs more than computing it. And upsampled rows share
+  // inputs.
+  const bool upsamples = method.kind >= FilterKind::nearest;
+  const int rows = upsamples ? (method.kind == FilterKind::bilinear ? 4 : 2) : 1;
+  return {method, kernel_type(x.dtype), width, width < 4 ? rows * (upsamples ? 4 : 2) : rows};
 }
 
 }  // namespace vicino::ops

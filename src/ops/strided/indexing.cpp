@@ -77,8 +77,8 @@ void Indexing::add_launch(Prepared& call, cuda::KernelRef kernel, const Space& r
   params.count = static_cast<u32>(runs.count());
   params.indices = indices;
   runs.fill(params.walk);
-  call.launch(kernel,
-              {static_cast<int>(ceil_div<i64>(params.count, indexing_threads)), indexing_threads},
+  const int threads = block_size_for(params.count, most_indexing_threads);
+  call.launch(kernel, {static_cast<int>(ceil_div<i64>(params.count, threads)), threads},
               [params, bind](const Buffers& buffers) {
                 IndexingParams bound = params;
                 bound.reporter = buffers.reporter;

@@ -146,6 +146,7 @@ Prepared NormalizedRows::plan() const {
   const int most_loads = is_across ? 32 : (config.width > 2 ? 4 : 8);
   const int runs = length / config.width;
   config.lanes = static_cast<int>(std::bit_ceil<u32>(ceil_div<i64>(runs, most_loads)));
+  if (config.lanes == 1 && runs > 1 && config.width > 2) config.lanes = 2;  // for whole sectors
   config.loads = ceil_div<i64>(runs, config.lanes);
   // The first axis may change from frame to frame, so its size must not choose the kernel.
   if (config.lanes > 512 || axis == 0) {
@@ -168,10 +169,12 @@ Prepared NormalizedRows::plan() const {
                          epsilon,
                          {}};
   others.fill(params.walk);
-  const int threads = config.threads();
+  const int threads = config.lanes > 32
+                          ? config.lanes
+                          : block_size_for(i64{params.rows} * config.lanes, config.most_threads());
   Prepared call{x.device, {out}};
   call.launch({instantiate("general/normalize.cuh", config, "NormalizeParams",
-                           {{"normalize_rows", threads}})},
+                           {{"normalize_rows", config.most_threads()}})},
               {static_cast<int>(ceil_div<i64>(params.rows, threads / config.lanes)), threads},
               [params](const Buffers& buffers) {
                 NormalizeParams bound = params;

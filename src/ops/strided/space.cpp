@@ -71,6 +71,13 @@ Space Space::in_runs(int width) const {
   return runs;
 }
 
+int block_size_for(kernels::i64 threads, int most) {
+  constexpr int quickly_started = 1024;  // blocks
+  int size = 128;
+  while (size < most && threads > size * quickly_started) size *= 2;
+  return size;
+}
+
 bool is_aligned(const TensorView& tensor, int width) {
   const int bytes = std::min(16, width * size_of(tensor.dtype));
   return std::bit_cast<std::uintptr_t>(tensor.data) % bytes == 0;

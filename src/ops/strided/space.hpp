@@ -63,6 +63,10 @@ inline std::span<const std::int64_t> sizes_of(const TensorView& tensor) {
   return std::span(tensor.shape).first(tensor.rank);
 }
 
+// Small blocks spread a small grid over the GPU. But an H100 starts only about 770 blocks in a
+// microsecond, so a large grid of short threads needs larger ones, up to `most` threads.
+int block_size_for(kernels::i64 threads, int most);
+
 // For `width` elements that are loaded or stored together. Null counts as aligned.
 bool is_aligned(const TensorView& tensor, int width);
 

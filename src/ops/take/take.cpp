@@ -60,7 +60,7 @@ Prepared Take::plan(const Limits& /*limits*/) const {
   const IndexingConfig config =
       indexing.config_for(elements, x, outputs[0], PutKind::replace, 16 / size_of(x.dtype));
   const auto& module =
-      instantiate("general/take.cuh", config, "IndexingParams", {{"take", indexing_threads}});
+      instantiate("general/take.cuh", config, "IndexingParams", {{"take", most_indexing_threads}});
   indexing.add_launch(call, {module}, elements.in_runs(config.width),
                       [from = x.data](const Buffers& buffers, IndexingParams& params) {
                         params.x = from;

@@ -138,7 +138,8 @@ Prepared TopK::plan(const Limits& /*limits*/) const {
            earlier * k + std::min(params.k, params.count - earlier * params.part_size));
   }
   const i64 parts = cut(std::clamp<u32>(std::bit_ceil(params.count), 2, longest_sorted_run));
-  const int block_entries = std::max<int>(params.part_size, 1024);
+  const int block_entries =
+      std::max<int>(params.part_size, 2 * block_size_for(parts * params.part_size / 2, 512));
   const auto unless_last = [&](u64 sorted) { return sorted >= params.count ? 0 : params.count; };
   launch(1, ceil_div<i64>(parts, block_entries / params.part_size), block_entries / 2,
          unless_last(params.part_size));
