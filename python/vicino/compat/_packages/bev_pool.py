@@ -29,7 +29,7 @@ def bev_pool_forward(
     shape = tuple(map(int, shape))
     voxels = cell_of_rows(cells, lengths, starts, shape)
     sums: Tensor = voxel_pool(x, voxels, math.prod(shape), reduce="sum")
-    return sums.unflatten(0, shape)
+    return sums.view(*shape, x.shape[1])
 
 
 def bev_pool_backward(

@@ -117,7 +117,7 @@ def vector_pool_wrapper(
         return 0
     around = search_around(xyz, counts, queries, query_counts, reach, kind)
     search = partial(around, grid=[grid_x, grid_y, grid_z], clamps_axes=False)
-    folded = features.unflatten(1, (-1, out.shape[1] // cell_counts.shape[1]))
+    folded = torch.unflatten(features, 1, (-1, out.shape[1] // cell_counts.shape[1]))
     if pooling == FIRST_ROW:
         most, folded = 1, folded[:, -1]
     else:
@@ -144,6 +144,8 @@ def vector_pool_grad_wrapper(
 ) -> None:
     """Every channel gets its share, even one that a later channel overwrote."""
     row, query, cell = triples.unbind(1)
-    shares = grad.unflatten(1, (cell_counts.shape[1], -1)) / cell_counts.clamp(min=1)[..., None]
+    shares = (
+        torch.unflatten(grad, 1, (cell_counts.shape[1], -1)) / cell_counts.clamp(min=1)[..., None]
+    )
     folded = grad.new_zeros(len(grad_in), shares.shape[2]).index_add_(0, row, shares[query, cell])
     grad_in += folded.repeat(1, grad_in.shape[1] // shares.shape[2])
