@@ -15,6 +15,7 @@ from vicino.compat._packages import (
     iou3d_nms,
     knn_pytorch,
     mmcv_boxes,
+    mmcv_focal_loss,
     mmcv_voxels,
     pointgroup_ops,
     pointnet2_ext,
@@ -345,6 +346,22 @@ def test_mmcvs_dynamic_scatter(call, rng, reduce):
     assert_allclose(grad_in, expected_grad, atol=1e-6)
     none = call(mmcv_voxels.dynamic_point_to_voxel_forward, features[:0], cells[:0], reduce)
     assert [len(array) for array in none] == [0] * 4
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_focal_loss(call, rng, weighted):
+    logits, target = 3 * normal(rng, 20, 3), rng.integers(3 if weighted else 4, size=20)
+    weight = np.float32([1, 2, 5] if weighted else [])
+    leaf = torch.tensor(logits, dtype=torch.float64, requires_grad=True)
+    p, is_class = leaf.sigmoid(), torch.tensor(target[:, None] == np.arange(3))
+    loss = -torch.where(is_class, 0.25 * (1 - p) ** 2 * p.log(), 0.75 * p**2 * (1 - p).log())
+    loss = loss * torch.tensor(weight[target, None]) if weighted else loss
+    for function, expected in [
+        (mmcv_focal_loss.sigmoid_focal_loss_forward, loss.detach()),
+        (mmcv_focal_loss.sigmoid_focal_loss_backward, torch.autograd.grad(loss.sum(), leaf)[0]),
+    ]:
+        call(function, logits, target, weight, out := floats(20, 3), gamma=2.0, alpha=0.25)
+        assert_allclose(out, expected, rtol=1e-5, atol=1e-7)
 
 
 def test_vertices_are_sorted_and_closed(call):

@@ -6,7 +6,7 @@ from torch import Tensor
 from vicino import _points
 from vicino.compat import _calls
 from vicino.compat._coordinates import as_float32, check_clouds
-from vicino.compat._packages import mmcv_boxes, mmcv_voxels
+from vicino.compat._packages import mmcv_boxes, mmcv_focal_loss, mmcv_voxels
 from vicino.compat._packages import pointnet2_batch as batch
 from vicino.compat._packages import pointnet2_stack as stack
 
@@ -26,7 +26,7 @@ __all__ = [
     "three_interpolate_forward",
     "three_nn_forward",
 ]
-PARTS = mmcv_boxes, mmcv_voxels
+PARTS = mmcv_boxes, mmcv_focal_loss, mmcv_voxels
 
 furthest_point_sampling_forward = batch.furthest_point_sampling_wrapper
 gather_points_forward = batch.gather_points_wrapper
