@@ -8,9 +8,9 @@
 namespace vicino::kernels {
 
 // This thread's place among the sorted points, which are the valid ones, or -1.
-VICINO_DEVICE int sorted_place(const ClusterParams& params) {
+VICINO_DEVICE int sorted_place(const ClusterParams& params, int lanes) {
   follow_previous_kernel(params);
-  const int place = blockIdx.x * cluster_threads + threadIdx.x;
+  const int place = blockIdx.x * (cluster_threads / lanes) + threadIdx.x / lanes;
   return place < params.grid.starts[params.grid.shape.buckets()] ? place : -1;
 }
 
@@ -19,7 +19,7 @@ template <Type scalar>
 VICINO_DEVICE void link_points(const ClusterParams& params) {
   using Scalar = Stored<scalar>;
   constexpr int in_flight = 4;
-  const int place = sorted_place(params);
+  const int place = sorted_place(params, linking_lanes);
   if (place < 0) return;
   const auto* sorted = static_cast<const Record<Scalar>*>(params.sorted);
   const Record<Scalar> own = sorted[place];
@@ -32,17 +32,18 @@ VICINO_DEVICE void link_points(const ClusterParams& params) {
   int root = own.row;
   for (int run = 0; run < run_count; ++run) {
     const Stretch stretch = runs[run];
-    for (int first = stretch.begin; first < stretch.end; first += in_flight) {
+    for (int first = stretch.begin + threadIdx.x % linking_lanes; first < stretch.end;
+         first += in_flight * linking_lanes) {
       u32 unlinked = 0;
       VICINO_UNROLL
       for (int i = 0; i < in_flight; ++i) {
-        const Record<Scalar> other = sorted[min(first + i, stretch.end - 1)];
+        const Record<Scalar> other = sorted[min(first + i * linking_lanes, stretch.end - 1)];
         const bool is_near = squared_distance(own.point, other.point) <= Scalar(params.limit);
         unlinked |=
             u32{is_near & cloud.holds(other.row) & (params.forest.parent(other.row) != root)} << i;
       }
       for (; unlinked != 0; unlinked &= unlinked - 1) {
-        const int other = min(first + lowest_bit(unlinked), stretch.end - 1);
+        const int other = min(first + lowest_bit(unlinked) * linking_lanes, stretch.end - 1);
         root = params.link(own.row, root, sorted[other].row);
       }
     }
@@ -51,7 +52,7 @@ VICINO_DEVICE void link_points(const ClusterParams& params) {
 
 template <Type scalar>
 VICINO_DEVICE void count_points(const ClusterParams& params) {
-  const int place = sorted_place(params);
+  const int place = sorted_place(params, 1);
   const auto* sorted = static_cast<const Record<Stored<scalar>>*>(params.sorted);
   const int root = place < 0 ? -1 : params.forest.root(sorted[place].row);
   const u32 peers = lanes_with(root);

@@ -10,6 +10,7 @@
 namespace vicino::kernels {
 
 inline constexpr int cluster_threads = 128;
+inline constexpr int linking_lanes = 8;  // share one point, since a ball may hold thousands
 inline constexpr int numbering_threads = 1024;
 
 struct Forest {

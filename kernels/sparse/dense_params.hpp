@@ -7,6 +7,8 @@
 
 namespace vicino::kernels {
 
+inline constexpr int gathered_channels = 32;  // by one thread
+
 struct DenseParams {
   SiteRows sites;  // their bounds are the grid's shape
   Strided features;
@@ -39,18 +41,22 @@ struct DenseParams {
            site.cell[1] * cell_strides[1] + site.cell[2] * cell_strides[2];
   }
 
+  // Cells are numbered through the batch, as `owners` are.
+  VICINO_INLINE Site site_at(i64 cell) const {
+    Site site{};
+    VICINO_UNROLL
+    for (int axis = 2; axis >= 0; --axis) {
+      site.cell[axis] = static_cast<int>(cell % sites.bounds.end[axis]);
+      cell /= sites.bounds.end[axis];
+    }
+    site.cloud = static_cast<int>(cell);
+    return site;
+  }
+
   // For a grid with gaps, which cannot be cleared as bytes. Channels are numbered fastest.
   template <class T>
   VICINO_INLINE void clear(i64 element) const {
-    Site site{};
-    i64 rest = element / channels;
-    VICINO_UNROLL
-    for (int axis = 2; axis >= 0; --axis) {
-      site.cell[axis] = static_cast<int>(rest % sites.bounds.end[axis]);
-      rest /= sites.bounds.end[axis];
-    }
-    site.cloud = static_cast<int>(rest);
-    first_channel_of<T>(site)[element % channels * channel_stride] = T{};
+    first_channel_of<T>(site_at(element / channels))[element % channels * channel_stride] = T{};
   }
 
   // The first step, for every row.
@@ -58,12 +64,16 @@ struct DenseParams {
     if (u32* owner = owner_of(site)) lower_word(owner, row);
   }
 
+  VICINO_INLINE bool owns(const Site& site, int row) const {
+    const u32* owner = owner_of(site);
+    return owner != nullptr && *owner == static_cast<u32>(row);
+  }
+
   // The second, for every `step`th channel of every row.
   template <class T>
   VICINO_INLINE void write(int row, int first_channel, int step) const {
     const Site site = sites.raw(row);
-    const u32* owner = owner_of(site);
-    const bool is_first = owner != nullptr && *owner == static_cast<u32>(row);
+    const bool is_first = owns(site, row);
     if (first_channel == 0 && written != nullptr) written[row] = is_first ? 1 : 0;
     if (!is_first) return;
     T* __restrict__ to = first_channel_of<T>(site);

@@ -14,16 +14,20 @@ using Unsigned = Choose<sizeof(Value) == 8, u64, u32>;
 template <class Value>
 inline constexpr Unsigned<Value> sign_bit = Unsigned<Value>{1} << (8 * sizeof(Value) - 1);
 
-// Calls `visit(row, channel, the result's element, value)` for the features that have a voxel.
-template <class Feature, class Visit>
+// Calls `visit(row, channel, the result's element, values)` for the features that have a voxel,
+// `width` adjacent ones at a time.
+template <class Feature, int width, class Visit>
 VICINO_DEVICE void for_each_feature(const VoxelPoolParams& params, Visit visit) {
-  for_each_index(i64{params.voxel_of.rows} * params.channels, [&](i64 i) {
-    const auto row = static_cast<int>(i / params.channels);
-    const auto channel = static_cast<int>(i - i64{row} * params.channels);
-    if (const int voxel = params.voxel_of.checked(row, params.reporter); voxel >= 0) {
-      visit(row, channel, i64{voxel} * params.channels + channel,
-            widen(params.features.at<Feature>(row, channel)));
-    }
+  const int parts = params.channels / width;
+  for_each_index(i64{params.voxel_of.rows} * parts, [&](i64 i) {
+    const auto row = static_cast<int>(i / parts);
+    const auto channel = static_cast<int>(i - i64{row} * parts) * width;
+    Widened<Feature> values[width];
+    VICINO_UNROLL
+    for (int c = 0; c < width; ++c)
+      values[c] = widen(params.features.at<Feature>(row, channel + c));
+    if (const int voxel = params.voxel_of.checked(row, params.reporter); voxel >= 0)
+      visit(row, channel, i64{voxel} * params.channels + channel, values);
   });
 }
 
@@ -32,16 +36,17 @@ VICINO_DEVICE void pool_voxels(const VoxelPoolParams& params) {
   using Feature = Stored<config.sums.type>;
   using Value = Widened<Feature>;
   using Reduce = Reducer<config.reduction, Value>;
-  for_each_feature<Feature>(params, [&](int row, int channel, i64 element, Value value) {
-    if (channel == 0 && !params.scatter.measuring)
-      atomicAdd(params.counts + params.voxel_of[row], 1);
-    if constexpr (Reduce::adds) {
-      scatter<config.sums>(params.scatter, element, value);
-    } else {
-      atomicMax(static_cast<Unsigned<Value>*>(params.scatter.sums) + element,
-                static_cast<Unsigned<Value>>(Reduce::to_shared(value)) ^ sign_bit<Value>);
-    }
-  });
+  for_each_feature<Feature, config.width>(
+      params, [&](int row, int channel, i64 element, const auto& values) {
+        if (channel == 0 && !params.scatter.measuring)
+          atomicAdd(params.counts + params.voxel_of[row], 1);
+        if constexpr (Reduce::adds) {
+          scatter<config.sums>(params.scatter, element, values);
+        } else {
+          atomicMax(static_cast<Unsigned<Value>*>(params.scatter.sums) + element,
+                    static_cast<Unsigned<Value>>(Reduce::to_shared(values[0])) ^ sign_bit<Value>);
+        }
+      });
 }
 
 template <VoxelPoolConfig config>
@@ -67,7 +72,8 @@ VICINO_DEVICE void finish_voxels(const VoxelPoolParams& params) {
 template <VoxelPoolConfig config>
 VICINO_DEVICE void find_winners(const VoxelPoolParams& params) {
   using Feature = Stored<config.sums.type>;
-  for_each_feature<Feature>(params, [&](int row, int, i64 element, auto value) {
+  for_each_feature<Feature, 1>(params, [&](int row, int, i64 element, const auto& values) {
+    const auto value = values[0];
     if (value != value || value == widen(static_cast<const Feature*>(params.scatter.out)[element]))
       atomicMin(reinterpret_cast<u32*>(params.winners) + element, static_cast<u32>(row));
   });

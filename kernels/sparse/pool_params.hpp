@@ -8,7 +8,9 @@ namespace vicino::kernels {
 struct VoxelPoolConfig {
   ScatterConfig sums;
   Reduction reduction;
-  VICINO_FIELDS(VoxelPoolConfig, sums, reduction)
+  int width =
+      1;  // adjacent channels that one thread adds, with one atomic operation from Hopper on
+  VICINO_FIELDS(VoxelPoolConfig, sums, reduction, width)
 };
 
 struct VoxelPoolParams {

@@ -10,8 +10,6 @@ using namespace kernels;
 
 namespace {
 
-bool is_in_place(ScatterConfig config) { return !config.reproducible && size_of(config.type) >= 4; }
-
 SumsFor add_passes(Prepared& call, ScatterConfig config, i64 elements, bool in_place, i64 terms,
                    const std::function<void(const SumsFor&)>& add_terms) {
   const std::size_t sums =

@@ -8,6 +8,11 @@ namespace vicino {
 
 using SumsFor = std::function<kernels::ScatterParams(const Buffers&)>;
 
+// The sums are then the call's output itself.
+inline bool is_in_place(kernels::ScatterConfig config) {
+  return !config.reproducible && size_of(config.type) >= 4;
+}
+
 // Clears a sum for each element of the call's first output, and has `add_terms` add its launches
 // once (twice for reproducible sums). No sum has more than `terms` terms.
 SumsFor add_sums(Prepared& call, kernels::ScatterConfig config, kernels::i64 terms,

@@ -100,8 +100,10 @@ Prepared ops::Cluster::plan(const Limits& /*limits*/) const {
                                            {"number_roots", numbering_threads},
                                            checking({"number_points", cluster_threads})});
   const cuda::LaunchShape by_row{ceil_div(rows, cluster_threads), cluster_threads};
+  const cuda::LaunchShape by_lanes{ceil_div(rows, cluster_threads / linking_lanes),
+                                   cluster_threads};
   for (int step = 0;
-       const auto& launch : {by_row, by_row, {numbering_blocks, numbering_threads}, by_row})
+       const auto& launch : {by_lanes, by_row, {numbering_blocks, numbering_threads}, by_row})
     call.launch({steps, step++}, launch, params_for);
   return call;
 }

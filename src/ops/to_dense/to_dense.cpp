@@ -98,24 +98,34 @@ Prepared ops::ToDense::plan(const Limits& /*limits*/) const {
   const std::size_t owners = call.reserve(params.clouds * params.cells, sizeof(u32));
   const i64 elements = element_count(outputs[0]);
   const std::size_t owner_bytes = call.workspace;
-  const std::size_t grid_bytes = has_gaps ? 0 : elements * size_of(outputs[0].dtype);
+  const bool gathers = params.cell_strides[2] == 1 && params.channel_stride != 1;
+  const std::size_t grid_bytes = has_gaps || gathers ? 0 : elements * size_of(outputs[0].dtype);
   add_clearing(call, owner_bytes + grid_bytes, [=](const Buffers& buffers) {
     return ClearParams{{cleared(buffers.scratch(owners), owner_bytes, ~0U),
                         cleared(buffers.output(0), grid_bytes, 0)}};
   });
+  enum Kernel { clear_cells, claim_cells, write_cells, gather_cells };
   const cuda::Module& steps =
       instantiate("sparse/dense.cuh", kernel_type(outputs[0].dtype), "DenseParams",
                   {{"clear_cells", site_threads},
                    {"claim_cells", site_threads},
-                   {"write_cells", site_threads}});
-  const i64 rows = params.sites.count;
-  for (int step = 0;
-       const i64 items : {has_gaps ? elements : 0, rows, rows << params.lane_bits()}) {
+                   {"write_cells", site_threads},
+                   {"gather_cells", site_threads}});
+  const auto add = [&](Kernel kernel, i64 items, int slices = 1) {
     const i64 blocks = std::min<i64>(ceil_div<i64>(items, site_threads), 1 << 16);
-    call.launch({steps, step++}, {static_cast<int>(blocks), site_threads},
+    call.launch({steps, kernel}, {static_cast<int>(blocks), site_threads, slices},
                 [owners, params = params](const Buffers& buffers) {
                   return with_memory(params, buffers.scratch<u32>(owners), buffers);
                 });
+  };
+  const i64 rows = params.sites.count;
+  add(claim_cells, rows);
+  if (gathers) {
+    add(gather_cells, std::max(params.clouds * params.cells, rows),
+        ceil_div(params.channels, gathered_channels));
+  } else {
+    if (has_gaps) add(clear_cells, elements);
+    add(write_cells, rows << params.lane_bits());
   }
   return call;
 }

@@ -1,5 +1,6 @@
 #include "ops/voxel_pool/voxel_pool.hpp"
 
+#include <bit>
 #include <numeric>
 
 #include "cpu/buffer.hpp"
@@ -89,7 +90,11 @@ Prepared ops::VoxelPool::plan(const Limits& /*limits*/) const {
   const int voxels = params.voxel_of.voxels;
   enum Kernel { pool, finish, find_winners };
   Prepared call = blank();
-  const cuda::Module& module = instantiate("sparse/pool.cuh", config, "VoxelPoolParams",
+  VoxelPoolConfig packed = config;
+  if (adds(config.reduction) && params.channels % 4 == 0 &&
+      std::bit_cast<std::uintptr_t>(outputs[0].data) % 16 == 0)
+    packed.width = 4;
+  const cuda::Module& module = instantiate("sparse/pool.cuh", packed, "VoxelPoolParams",
                                            {{"pool_voxels", voxel_threads},
                                             {"finish_voxels", voxel_threads},
                                             {"find_winners", voxel_threads}});
@@ -97,8 +102,9 @@ Prepared ops::VoxelPool::plan(const Limits& /*limits*/) const {
     return buffers.output(1) != nullptr ? buffers.output<int>(1) : buffers.scratch<int>(spare);
   };
   const auto add = [&](Kernel kernel, i64 items, const SumsFor& sums_for) {
-    const i64 blocks =
-        std::min<i64>(ceil_div<i64>(items * params.channels, voxel_threads), 1 << 16);
+    const i64 blocks = std::min<i64>(
+        ceil_div<i64>(items * params.channels / (kernel == pool ? packed.width : 1), voxel_threads),
+        1 << 16);
     call.launch({module, kernel}, {static_cast<int>(blocks), voxel_threads},
                 [=, unbound = params](const Buffers& buffers) {
                   VoxelPoolParams bound = unbound;
@@ -117,7 +123,7 @@ Prepared ops::VoxelPool::plan(const Limits& /*limits*/) const {
   });
   const SumsFor sums = add_sums(call, config.sums, rows,
                                 [&](const SumsFor& sums_for) { add(pool, rows, sums_for); });
-  add(finish, voxels, sums);
+  if (config.reduction != Reduction::sum || !is_in_place(config.sums)) add(finish, voxels, sums);
   if (with_winners) add(find_winners, rows, sums);
   return call;
 }
