@@ -18,9 +18,10 @@ using namespace kernels;
 }
 
 [[gnu::target("f16c")]] int convert_vectors(const float* from, Float16* to, int count) {
-  for (int i = 0; i + 8 <= count; i += 8)
-    store<Vector<long long, 2>>(
-        to + i, _mm256_cvtps_ph(load<Vector<float, 8>>(from + i), _MM_FROUND_TO_NEAREST_INT));
+  for (int i = 0; i + 8 <= count; i += 8) {
+    const auto wide = load<Vector<float, 8>>(from + i);
+    store<Vector<long long, 2>>(to + i, _mm256_cvtps_ph(wide, _MM_FROUND_TO_NEAREST_INT));
+  }
   return count / 8 * 8;
 }
 #endif
@@ -108,19 +109,23 @@ void map_vectors(const float* x, float* out, int count, auto function) {
   store_some(out + last, function(rest), count);
 }
 
+template <class T>
+void where_loop(const void* conditions, const void* chosen, const void* others, void* out,
+                int count) {
+#pragma omp simd
+  for (int i = 0; i < count; ++i) {
+    const T a = static_cast<const T*>(chosen)[i], b = static_cast<const T*>(others)[i];
+    static_cast<T*>(out)[i] = static_cast<const int*>(conditions)[i] != 0 ? a : b;
+  }
+}
+
 template <Code code, class T>
-[[gnu::flatten]] void step_loop(const void* first, const void* second, const void* third,
+[[gnu::flatten]] void step_loop(const void* first, const void* second, const void* /*third*/,
                                 void* results, int count) {
   const auto* a = static_cast<const T*>(first);
   const auto* b = static_cast<const T*>(input_count(code) == 1 ? first : second);
   auto* out = static_cast<Choose<compares(code), int, T>*>(results);
-  if constexpr (code == Code::where) {
-#pragma omp simd
-    for (int i = 0; i < count; ++i) {
-      const T chosen = b[i], other = static_cast<const T*>(third)[i];
-      out[i] = static_cast<const int*>(first)[i] != 0 ? chosen : other;
-    }
-  } else if constexpr (code >= Code::floor && same<T, float>) {
+  if constexpr (code >= Code::floor && same<T, float>) {
     map_vectors(a, out, count, [](Floats x) { return apply_function<code, VectorMath, T>(x); });
   } else {
 #pragma omp simd
@@ -130,7 +135,9 @@ template <Code code, class T>
 
 template <Code code, Type type>
 constexpr StepLoop step_if_defined() {
-  if constexpr (code >= Code::where && code != Code::cast && accepts(code, type)) {
+  if constexpr (code == Code::where) {
+    return where_loop<Stored<type>>;
+  } else if constexpr (code > Code::where && code != Code::cast && accepts(code, type)) {
     return step_loop<code, Stored<type>>;
   } else {
     return nullptr;

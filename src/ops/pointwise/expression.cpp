@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <memory>
 
 #include "base/fail.hpp"
 #include "base/tensor.hpp"
@@ -60,8 +61,8 @@ struct InstructionParser {
   template <class Number>
   Number number(std::string_view word) const {
     Number value{};
-    const char* end = word.data() + word.size();
-    const auto [stop, error] = std::from_chars(word.data(), end, value);
+    const char* end = std::to_address(word.end());
+    const auto [stop, error] = std::from_chars(std::to_address(word.begin()), end, value);
     if (error != std::errc{} || stop != end) fail(word, " is not a number of the kind needed");
     return value;
   }
