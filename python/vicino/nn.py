@@ -9,8 +9,16 @@ from vicino._index import PointIndex
 from vicino._mlp import grouped_mlp
 from vicino._pointnet import FeaturePropagation, SetAbstraction
 from vicino._points import ball_pool
+from vicino._transformer.model import PointTransformerV3
 
-__all__ = ["BallPool", "Conv2d", "FeaturePropagation", "SetAbstraction", "grouped_mlp"]
+__all__ = [
+    "BallPool",
+    "Conv2d",
+    "FeaturePropagation",
+    "PointTransformerV3",
+    "SetAbstraction",
+    "grouped_mlp",
+]
 
 
 class BallPool(torch.nn.Module):

@@ -269,6 +269,7 @@ TABLE = {
 NOT_OPERATORS = {
     "ConvConfig",
     "Kernel",
+    "PointTransformerV3",  # a whole model, which reads its clouds' sizes on the host
     "TileConfig",
     "conv_configs",
     "optimize",
