@@ -58,24 +58,23 @@ VICINO_DEVICE void attention_query_gradient(const AttentionParams& params) {
   const auto queries = stream.held(0), of_results = stream.held(1);
   const float scale = params.scale * log2_of_e;
   Results<config> sums;
-  stream.for_each_stage([&](auto stage, int, int left) {
-#pragma unroll 1
-    for (int first = 0; first < min(left, config.stage_rows); first += config.step) {
-      const auto lines = stage.after(first);
-      const Scores<config> scores = scores_of<config>(queries, lines.rows(0));
-      Scores<config> slopes = scores_of<config>(of_results, lines.rows(1));
-      VICINO_UNROLL
-      for (int n = 0; n < rows * 2 * Scores<config>::across; ++n) {
-        const int i = n % rows, j = n / rows;
-        const float weight = power_of_two(fmaf(scores.at(i, j), scale, -terms[i].log_sum));
-        slopes.at(i, j) = weight * (slopes.at(i, j) - terms[i].mean_slope);
-      }
-      // A missing key is zeros, but its weight may be infinite.
-      if (left - first < config.step)
-        slopes.apply(
-            [&](int, int column, float slope) { return column < left - first ? slope : 0; });
-      add_weighted<config>(sums, Rounded<Scores<config>>(slopes), lines.columns(0));
+  Scores<config> scores, slopes;
+  stream.for_each_step([&](auto lines, int, int left) {
+    start_scores<config>(scores, queries, lines.rows(0));
+    start_scores<config>(slopes, of_results, lines.rows(1));
+    wait_for_multiplies<0>(scores);
+    wait_for_multiplies<0>(slopes);
+    VICINO_UNROLL
+    for (int n = 0; n < rows * 2 * Scores<config>::across; ++n) {
+      const int i = n % rows, j = n / rows;
+      const float weight = power_of_two(fmaf(scores.at(i, j), scale, -terms[i].log_sum));
+      slopes.at(i, j) = weight * (slopes.at(i, j) - terms[i].mean_slope);
     }
+    // A missing key is zeros, but its weight may be infinite.
+    if (left < config.step)
+      slopes.apply([&](int, int column, float slope) { return column < left ? slope : 0; });
+    start_adding<config>(sums, Rounded<Scores<config>>(slopes), lines.columns(0));
+    wait_for_multiplies<0>(sums);
   });
   const Strided of_q = matrix_of<config>(params, params.of_q, task.batch);
   VICINO_UNROLL
@@ -98,26 +97,27 @@ VICINO_DEVICE void attention_key_gradient(const AttentionParams& params) {
   const auto keys = stream.held(0), values = stream.held(1);
   const float scale = params.scale * log2_of_e;
   Results<config> of_keys, of_values;
-  stream.for_each_stage([&](auto stage, int, int left) {
-#pragma unroll 1
-    for (int first = 0; first < min(left, config.stage_rows); first += config.step) {
-      const auto lines = stage.after(first);
-      Scores<config> weights = scores_of<config>(keys, lines.rows(0));
-      Scores<config> slopes = scores_of<config>(values, lines.rows(1));
+  Scores<config> weights, slopes;
+  stream.for_each_step([&](auto lines, int, int) {
+    start_scores<config>(weights, keys, lines.rows(0));
+    start_scores<config>(slopes, values, lines.rows(1));
+    wait_for_multiplies<0>(weights);
+    wait_for_multiplies<0>(slopes);
+    VICINO_UNROLL
+    for (int j = 0; j < 2 * Scores<config>::across; ++j) {
+      const auto terms = shared_at<Pack<float, 2>>(lines.terms(Scores<config>::column(j)));
+      const float log_sum = terms.at[0], mean_slope = terms.at[1];
       VICINO_UNROLL
-      for (int j = 0; j < 2 * Scores<config>::across; ++j) {
-        const auto terms =
-            shared_at<Pack<float, 2>>(lines.after(Scores<config>::column(j)).terms());
-        const float log_sum = terms.at[0], mean_slope = terms.at[1];
-        VICINO_UNROLL
-        for (int i = 0; i < rows; ++i) {
-          weights.at(i, j) = power_of_two(fmaf(weights.at(i, j), scale, -log_sum));
-          slopes.at(i, j) = weights.at(i, j) * (slopes.at(i, j) - mean_slope);
-        }
+      for (int i = 0; i < rows; ++i) {
+        weights.at(i, j) = power_of_two(fmaf(weights.at(i, j), scale, -log_sum));
+        slopes.at(i, j) = weights.at(i, j) * (slopes.at(i, j) - mean_slope);
       }
-      add_weighted<config>(of_values, Rounded<Scores<config>>(weights), lines.columns(1));
-      add_weighted<config>(of_keys, Rounded<Scores<config>>(slopes), lines.columns(0));
     }
+    const Rounded<Scores<config>> rounded_weights(weights), rounded_slopes(slopes);
+    start_adding<config>(of_values, rounded_weights, lines.columns(1));
+    start_adding<config>(of_keys, rounded_slopes, lines.columns(0));
+    wait_for_multiplies<0>(of_values);
+    wait_for_multiplies<0>(of_keys);
   });
 
   const HeldRows<config> held(params, task);

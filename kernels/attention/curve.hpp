@@ -63,7 +63,7 @@ struct CurveKind {
 // A merge sort. Blocks first sort tiles in shared memory, and each pass then merges several runs.
 inline constexpr int curve_tile = 1024;
 inline constexpr int curve_threads = curve_tile / 2;
-inline constexpr int curve_fan_in = 12;
+inline constexpr int curve_fan_in = 4;
 
 struct SortedRuns {
   u64* keys;  // null in the last pass

@@ -1,8 +1,8 @@
 // Attention by an online softmax (Milakov and Gimelshein, 2018; Dao, FlashAttention-2, 2023).
 //
-// With narrow heads, the exponentials take longer than the products. So a stage is first tried
-// with the maxima as they are: any offset gives the same softmax, unless a weight overflows, and
-// the rows' sums then show that. Only such a stage is done again, with its true maxima.
+// With narrow heads, the exponentials take longer than the products. So a step is first tried with
+// the maxima as they are: any offset gives the same softmax, unless a weight overflows, and the
+// rows' sums then show that. Only such a step finds its true maxima.
 #pragma once
 
 #include "attention/places.cuh"
@@ -21,12 +21,10 @@ VICINO_DEVICE float power_by_polynomial(float depth) {
   return bit_cast<float>(bit_cast<u32>(power) + (bit_cast<u32>(rounded) << 23));
 }
 
-// Scores are in units of log 2, so that their exponentials are powers of two.
+// Scaled scores are in units of log 2, so that their exponentials are powers of two.
 template <AttentionTiles config>
 class Softmax {
-  using T = Stored<config.type>;
   using Stream = RowStream<config>;
-  using Lines = typename Stream::Lines;
   static constexpr int rows = HeldRows<config>::count;
   static constexpr int columns = 2 * Scores<config>::across;
 
@@ -34,80 +32,20 @@ class Softmax {
   VICINO_DEVICE Softmax(const AttentionParams& params, const Task& task)
       : params_(params), task_(task), queries_(Stream::held(0)), scale_(params.scale * log2_of_e) {}
 
-  // A step's scores, of which only the first `left` columns exist.
-  VICINO_DEVICE Scores<config> scaled_scores(Lines lines, int done, int left) const {
-    Scores<config> scores = scores_of<config>(queries_, lines.rows(0));
-    scores.apply([&](int, int, float score) { return score * scale_; });
-    if constexpr (config.masked) {
-      using Mask = Stored<config.mask_type>;
-      const Strided mask = matrix_of<config, Mask>(params_, params_.mask, task_.batch);
-      scores.apply([&](int row, int column, float score) {
-        if (row >= task_.held.count || column >= left) return score;
-        const float term = widen(mask.at<Mask>(task_.held.first + row, done + column));
-        return fmaf(same<Mask, Float16> ? term : tame_mask(term), log2_of_e, score);
-      });
-    }
-    if (left < config.step)
-      scores.apply(
-          [&](int, int column, float score) { return column < left ? score : -infinity<float>(); });
-    return scores;
+  VICINO_DEVICE void add_step(typename Stream::Lines lines, int done, int left) {
+    start_scores<config>(scores_, queries_, lines.rows(0));
+    wait_for_multiplies<0>(scores_);
+    start_adding<config>(results_, Rounded<Scores<config>>(weigh(done, left)), lines.columns(1));
+    wait_for_multiplies<0>(results_);
   }
 
-  VICINO_DEVICE void raise_maxima(const Scores<config>& scores) {
-    const auto maxima = row_maxima(scores);
-    VICINO_UNROLL
-    for (int i = 0; i < rows; ++i) {
-      const float raised = fmaxf(maxima_.values[i], maxima.values[i]);
-      const float factor = power_of_two(maxima_.values[i] - raised);
-      maxima_.values[i] = raised;
-      sums_.total(i) *= factor;
-      VICINO_UNROLL
-      for (int j = 0; j < 2 * Results<config>::across; ++j) sums_.results.at(i, j) *= factor;
-    }
-  }
-
-  VICINO_DEVICE void add_step(Lines lines, int done, int left) {
-    Scores<config> scores = scaled_scores(lines, done, left);
-    raise_maxima(scores);
-    scores.apply([&](int row, int, float score) { return power_of_two(score - maxima_[row]); });
-    sums_.add(scores, lines);
-  }
-
-  // Adds a whole stage, unless a weight comes out too large for its type.
-  VICINO_DEVICE bool try_stage(Lines lines) {
-    Running tried = sums_;
-    VICINO_UNROLL
-    for (int first = 0; first < config.stage_rows; first += config.step) {
-      Scores<config> scores = scores_of<config>(queries_, lines.after(first).rows(0));
-      VICINO_UNROLL
-      for (int n = 0; n < rows * columns; ++n) {
-        const int i = n / columns, j = n % columns;
-        float& score = scores.at(i, j);
-        if (i % 2 == 0 && j % 2 * 2 + j / 2 % 2 < config.polynomials) {
-          // A NaN becomes a depth of 0, and so an overflow.
-          score = power_by_polynomial(
-              to_unit_range(fmaf(score, scale_ / -128, maxima_.values[i] / 128 + 0.5F)));
-        } else {
-          score = power_of_two(fmaf(score, scale_, -maxima_.values[i]));
-        }
-      }
-      tried.add(scores, lines.after(first));
-    }
-    bool fits = true;
-    VICINO_UNROLL
-    for (int i = 0; i < rows; ++i) fits &= tried.total(i) < 0x1p40F;
-    if (ballot(!fits) != 0) return false;
-    sums_ = tried;
-    return true;
-  }
-
-  VICINO_DEVICE void store(const HeldRows<config>& held) {
+  VICINO_DEVICE void store(const HeldRows<config>& held) const {
     const Strided out = matrix_of<config>(params_, params_.out, task_.batch);
     VICINO_UNROLL
     for (int i = 0; i < rows; ++i) {
-      const float total = sums_.total(i);  // 0 if a mask hides every key
+      const float total = sum_among_four(totals_[i]);  // 0 if a mask hides every key
       if (held.is_first[i])
-        store_row<config>(out, held.rows[i], sums_.results, i, total == 0 ? 0 : reciprocal(total));
+        store_row<config>(out, held.rows[i], results_, i, total == 0 ? 0 : reciprocal(total));
       const int line = Scores<config>::row(i);
       if (config.grouping == Attending::dense || params_.log_sums == nullptr ||
           line >= task_.held.count || lane_id() % 4 != 0)
@@ -118,41 +56,102 @@ class Softmax {
   }
 
  private:
-  struct Running {
-    Results<config> results;
-    float totals[Scores<config>::down][4] =
-        {};  // a fragment, of which only its first column counts
-
-    VICINO_DEVICE float& total(int i) { return totals[i / 2][i % 2 * 2]; }
-
-    VICINO_DEVICE void add(const Scores<config>& weights, Lines lines) {
-      const Rounded<Scores<config>> rounded(weights);
-      add_weighted<config>(results, rounded, lines.columns(1));
-      if constexpr (config.multiplier == Multiplier::mma) {
-        // A product with ones takes one instruction where additions would take eight.
-        constexpr u32 ones = same<T, Float16> ? 0x3c003c00 : 0x3f803f80;
-        const typename Rounded<Scores<config>>::template InRegisters<config.result_tile()> a{
-            rounded, 0};
-        VICINO_UNROLL
-        for (int n = 0; n < rows / 2 * (config.step / 16); ++n) {
-          u32 words[4];
-          a.template load_fragment<Operand::a>(words, 0, n % (rows / 2) * 16, n / (rows / 2));
-          mma<T>(totals[n % (rows / 2)], words, ones, ones);
-        }
-      } else {
-        const auto more = row_sums(weights);
-        VICINO_UNROLL
-        for (int i = 0; i < rows; ++i) total(i) += more.values[i];
+  // Turns a step's scores into weights, and adds those to the totals.
+  VICINO_DEVICE Scores<config> weigh(int done, int left) {
+    float sums[rows];
+    if (!config.masked && config.multiplier != Multiplier::fma && done > 0 && left >= config.step) {
+      const Scores<config> weights = exponentials<config.polynomials>(scale_, sums);
+      bool fits = true;
+      VICINO_UNROLL
+      for (const float sum : sums) fits &= sum < 65504;  // the largest float16
+      if (ballot(!fits) == 0) {
+        add_to_totals(sums);
+        return weights;
       }
     }
-  };
+    scale_and_mask(done, left);
+    raise_maxima();
+    const Scores<config> weights = exponentials<0>(1, sums);
+    add_to_totals(sums);
+    return weights;
+  }
+
+  // Of scale * score - maximum. `sums` gets this lane's part of each row's sum.
+  template <int polynomials>
+  VICINO_DEVICE Scores<config> exponentials(float scale, float (&sums)[rows]) const {
+    Scores<config> weights = scores_;
+    VICINO_UNROLL
+    for (int n = 0; n < rows * columns; ++n) {
+      const int i = n % rows, j = n / rows;
+      const float maximum = maxima_.values[i];
+      float& weight = weights.at(i, j);
+      if (i % 2 == 0 && j % 2 * 2 + j / 2 % 2 < polynomials) {
+        // A NaN becomes a depth of 0, and so an overflow.
+        weight = power_by_polynomial(
+            to_unit_range(fmaf(weight, scale / -128, fmaf(maximum, 1.0F / 128, 0.5F))));
+      } else {
+        weight = power_of_two(fmaf(weight, scale, -maximum));
+      }
+      sums[i] = j == 0 ? weight : sums[i] + weight;
+    }
+    return weights;
+  }
+
+  VICINO_DEVICE void add_to_totals(const float (&sums)[rows]) {
+    VICINO_UNROLL
+    for (int i = 0; i < rows; ++i) totals_[i] += sums[i];
+  }
+
+  // Only the first `left` columns exist.
+  VICINO_DEVICE void scale_and_mask(int done, int left) {
+    scores_.apply([&](int, int, float score) { return score * scale_; });
+    if constexpr (config.masked) {
+      using Mask = Stored<config.mask_type>;
+      const Strided mask = matrix_of<config, Mask>(params_, params_.mask, task_.batch);
+      const auto add_mask = [&](i64 column_stride) {
+        VICINO_UNROLL
+        for (int i = 0; i < rows; ++i) {
+          const int row = task_.held.first + min(Scores<config>::row(i), task_.held.count - 1);
+          const Mask* terms = &mask.at<Mask>(row, done + Scores<config>::column(0));
+          VICINO_UNROLL
+          for (int j = 0; j < columns; ++j) {
+            const int further = j / 2 * 8 + j % 2;
+            const Mask stored = further < left - Scores<config>::column(0)
+                                    ? terms[further * column_stride]
+                                    : Mask{};
+            const float term = same<Mask, Float16> ? widen(stored) : tame_mask(widen(stored));
+            scores_.at(i, j) = fmaf(term, log2_of_e, scores_.at(i, j));
+          }
+        }
+      };
+      mask.column_stride == 1 ? add_mask(1) : add_mask(mask.column_stride);
+    }
+    if (left < config.step)
+      scores_.apply(
+          [&](int, int column, float score) { return column < left ? score : -infinity<float>(); });
+  }
+
+  VICINO_DEVICE void raise_maxima() {
+    const auto found = row_maxima(scores_);
+    VICINO_UNROLL
+    for (int i = 0; i < rows; ++i) {
+      const float raised = fmaxf(maxima_.values[i], found.values[i]);
+      const float factor = power_of_two(maxima_.values[i] - raised);
+      maxima_.values[i] = raised;
+      totals_[i] *= factor;
+      VICINO_UNROLL
+      for (int j = 0; j < 2 * Results<config>::across; ++j) results_.at(i, j) *= factor;
+    }
+  }
 
   const AttentionParams& params_;
   const Task& task_;
   typename Stream::Held queries_;
   float scale_;
+  Scores<config> scores_;
   PerRow<config.score_tile()> maxima_{lowest_float};
-  Running sums_;
+  float totals_[rows] = {};  // over this lane's columns
+  Results<config> results_;
 };
 
 template <AttentionTiles config>
@@ -168,16 +167,8 @@ VICINO_DEVICE void attention(const AttentionParams& params) {
   stream.wait();
 
   Softmax<config> softmax(params, task);
-  if (config.optimistic && task.streamed.count >= config.stage_rows)
-    softmax.raise_maxima(softmax.scaled_scores(stream.stage(0), 0, config.step));
-  stream.for_each_stage([&](auto lines, int done, int left) {
-    if constexpr (config.optimistic) {
-      if (left >= config.stage_rows && softmax.try_stage(lines)) return;
-    }
-#pragma unroll 1
-    for (int first = 0; first < min(left, config.stage_rows); first += config.step)
-      softmax.add_step(lines.after(first), done + first, left - first);
-  });
+  stream.for_each_step(
+      [&](auto lines, int done, int left) { softmax.add_step(lines, done, left); });
   softmax.store(held);
 }
 

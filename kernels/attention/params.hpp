@@ -78,8 +78,6 @@ VICINO_ENUM(Attending, dense, runs, ordered);
 // A block *holds* a tile of rows, and *streams* all the rows of their run past them. The forward
 // pass and the queries' gradient hold queries; the gradient of keys and values holds those.
 struct AttentionTiles {
-  static constexpr int step = 32;  // streamed rows in one product
-
   Type type;
   Multiplier multiplier;
   int width;
@@ -90,15 +88,16 @@ struct AttentionTiles {
   bool stores_pairs = false;
   int warps = 4;
   int warp_rows = 16;
+  int step = 32;  // streamed rows in one product
   int stage_rows = 64;
   int stages = 2;
-  bool optimistic = false;  // stages first try the maxima that they find
-  int polynomials = 0;      // of each eight exponentials in such a try
+  int polynomials = 0;  // of each eight exponentials of the forward pass
   int resident_blocks = 1;
   VICINO_FIELDS(AttentionTiles, type, multiplier, width, grouping, gradient, masked, mask_type,
-                stores_pairs, warps, warp_rows, stage_rows, stages, optimistic, polynomials,
+                stores_pairs, warps, warp_rows, step, stage_rows, stages, polynomials,
                 resident_blocks)
 
+  VICINO_INLINE constexpr bool by_groups() const { return multiplier == Multiplier::wgmma; }
   VICINO_INLINE constexpr int threads() const { return 32 * warps; }
   VICINO_INLINE constexpr int held_rows() const { return warps * warp_rows; }
   VICINO_INLINE constexpr int padded_width() const { return round_up(width, 16); }
@@ -112,16 +111,38 @@ struct AttentionTiles {
     return {type, multiplier, held_rows(), padded_width(), step, 1, threads(), true};
   }
 
-  // Shared memory has the held rows, and then the stages. A line has a row of each of up to two
-  // tensors, and one more chunk, which spreads the lines over the banks and can take QueryTerms.
+  // Shared memory has the stages, and then the held rows. A line has a row of each of up to two
+  // tensors, and one more chunk, which spreads the lines over the banks. wgmma reads swizzled lines
+  // of 128 bytes instead, and wider heads then take a panel of them for each tensor.
   VICINO_INLINE constexpr int held_pitch() const {
     return (gradient ? 2 : 1) * row_bytes() + chunk_bytes;
   }
-  VICINO_INLINE constexpr int stage_pitch() const { return 2 * row_bytes() + chunk_bytes; }
-  VICINO_INLINE constexpr int stage_at(int stage) const {
-    return held_rows() * held_pitch() + stage * stage_rows * stage_pitch();
+  VICINO_INLINE constexpr int stage_pitch() const {
+    return by_groups() ? panel_bytes : 2 * row_bytes() + chunk_bytes;
   }
-  VICINO_INLINE constexpr int shared_bytes() const { return stage_at(stages); }
+  VICINO_INLINE constexpr int panels() const {
+    return by_groups() && 2 * row_bytes() > panel_bytes ? 2 : 1;
+  }
+
+  // These count from a stage's start. In the backward pass, a stage ends with its QueryTerms.
+  VICINO_INLINE constexpr int tensor_at(int tensor) const {
+    return (1 - tensor) * (panels() == 2 ? stage_rows * panel_bytes : row_bytes());
+  }
+  VICINO_INLINE constexpr u32 chunk_at(int tensor, u32 line, u32 chunk) const {
+    if (!by_groups()) return tensor_at(tensor) + line * stage_pitch() + chunk * chunk_bytes;
+    const u32 start = tensor_at(tensor);
+    return start - start % panel_bytes +
+           swizzled(line, start % panel_bytes / chunk_bytes + chunk, 8);
+  }
+  VICINO_INLINE constexpr int terms_at() const { return panels() * stage_rows * stage_pitch(); }
+  VICINO_INLINE constexpr int stage_bytes() const {
+    return terms_at() + (gradient ? stage_rows * chunk_bytes : 0);
+  }
+
+  VICINO_INLINE constexpr int held_at() const { return stages * stage_bytes(); }
+  VICINO_INLINE constexpr int shared_bytes() const {
+    return held_at() + held_rows() * held_pitch();
+  }
 };
 
 // Runs have only one batch axis, which saves the divisions.

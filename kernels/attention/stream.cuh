@@ -3,6 +3,7 @@
 
 #include "attention/params.hpp"
 #include "ptx/address.cuh"
+#include "ptx/tma.cuh"
 #include "tile/multiply.cuh"
 #include "tile/rows.cuh"
 
@@ -65,7 +66,7 @@ VICINO_DEVICE int row_at(const AttentionParams& params, const Places& places, in
 }
 
 // A thread's share of the copies of `lines` rows. Finding the rows can come well before copying.
-template <AttentionTiles config, int lines, int pitch>
+template <AttentionTiles config, int lines>
 class RowCopies {
   using T = Stored<config.type>;
   static constexpr u32 chunks = config.row_bytes() / chunk_bytes;
@@ -78,16 +79,18 @@ class RowCopies {
       rows_[pass] = row_at<config>(params, places, number(pass) / chunks);
   }
 
-  // What lies past a row's last chunk, or is no row, becomes zeros.
-  VICINO_DEVICE void start(u32 to, const Strided& from) const {
+  // What lies past a row's last chunk, or is no row, becomes zeros. `address_of(line, chunk)` is
+  // in shared memory.
+  template <class AddressOf>
+  VICINO_DEVICE void start(const Strided& from, AddressOf address_of) const {
     constexpr u32 filled = ceil_div<u32>(config.width * sizeof(T), chunk_bytes);
     VICINO_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
       const u32 line = number(pass) / chunks, chunk = number(pass) % chunks;
       if (lines * chunks % config.threads() != 0 && line >= lines) break;
       const bool exists = rows_[pass] >= 0 && chunk < filled;
-      copy_chunk(to + line * pitch + chunk * chunk_bytes,
-                 global_row(static_cast<const uint4*>(from.data) + chunk, max(rows_[pass], 0),
+      copy_chunk(address_of(line, chunk),
+                 global_row(static_cast<const uint4*>(from.data) + chunk, rows_[pass],
                             from.row_stride * sizeof(T)),
                  exists);
     }
@@ -106,24 +109,30 @@ class RowStream {
 
  public:
   using Held =
-      Choose<config.multiplier == Multiplier::mma, KeptFragments<config.score_tile()>, InHeld>;
+      Choose<config.multiplier == Multiplier::fma, InHeld, KeptFragments<config.score_tile()>>;
 
-  // Some lines of a stage, from one on.
+  // A step of a stage.
   struct Lines {
-    u32 address;
+    static constexpr int pitch = config.by_groups() ? 0 : config.stage_pitch();  // 0 is swizzled
 
-    VICINO_DEVICE Lines after(int lines) const { return {address + lines * config.stage_pitch()}; }
+    u32 stage;
+    int first;  // line
 
     // Of tensor 0 or 1, as the B of a product over the channels, and as that of one over the lines.
     VICINO_DEVICE auto rows(int tensor) const {
-      return InShared<config.score_tile(), Order::along_k, config.stage_pitch()>{
-          address + tensor * config.row_bytes()};
+      constexpr Tile whole_lines{config.type, config.multiplier, 64, config.step, 64, 1, 128};
+      return InShared<config.by_groups() ? whole_lines : config.score_tile(), Order::along_k,
+                      pitch>{address(tensor)};
     }
     VICINO_DEVICE auto columns(int tensor) const {
-      return InShared<config.result_tile(), Order::transposed, config.stage_pitch()>{
-          address + tensor * config.row_bytes()};
+      return InShared<config.result_tile(), Order::transposed, pitch>{address(tensor)};
     }
-    VICINO_DEVICE u32 terms() const { return address + 2 * config.row_bytes(); }
+    VICINO_DEVICE u32 address(int tensor) const {
+      return stage + constant<config>().tensor_at(tensor) + first * config.stage_pitch();
+    }
+    VICINO_DEVICE u32 terms(int line) const {
+      return stage + config.terms_at() + (first + line) * chunk_bytes;
+    }
   };
 
   // Starts the first copies. `terms` are those of the batch's first place, or null.
@@ -135,40 +144,42 @@ class RowStream {
         streamed_{matrix_of<config>(params, *streamed[0], task.batch),
                   matrix_of<config>(params, *streamed[1], task.batch)},
         terms_(terms) {
-    RowCopies<config, config.held_rows(), config.held_pitch()> copies;
+    RowCopies<config, config.held_rows()> copies;
     copies.find(params, task.held);
     next_.find(params, task.streamed);
     VICINO_UNROLL
-    for (int tensor = 0; tensor < (config.gradient ? 2 : 1); ++tensor)
-      copies.start(dynamic_shared() + tensor * config.row_bytes(),
-                   matrix_of<config>(params, *held[tensor], task.batch));
+    for (int tensor = 0; tensor < (config.gradient ? 2 : 1); ++tensor) {
+      copies.start(matrix_of<config>(params, *held[tensor], task.batch), [&](u32 line, u32 chunk) {
+        return held_address(tensor) + line * config.held_pitch() + chunk * chunk_bytes;
+      });
+    }
     fill(0, 0);
   }
 
   VICINO_DEVICE static void wait() {
     ChunkCopy::wait<0>();
+    if constexpr (config.by_groups()) publish_to_tma();
     __syncthreads();
   }
 
-  // These two are there after the first `wait`.
-  VICINO_DEVICE static Held held(int tensor) {
-    return Held(InHeld{dynamic_shared() + tensor * config.row_bytes()});
-  }
-  VICINO_DEVICE static Lines stage(int number) {
-    return {dynamic_shared() + constant<config>().stage_at(number)};
-  }
+  // After the first `wait`.
+  VICINO_DEVICE static Held held(int tensor) { return Held(InHeld{held_address(tensor)}); }
 
   // Call it after the first `wait`. Warps that hold any row call `visit(lines, done, left)` for
-  // each stage, where `done` rows came before it, and `left` are in it and after it.
+  // each step, where `done` rows came before it, and `left` are in it and after it.
   template <class Visit>
-  VICINO_DEVICE void for_each_stage(Visit visit) {
-    const bool has_rows = warp_id() * config.warp_rows < task_.held.count;
+  VICINO_DEVICE void for_each_step(Visit visit) {
+    constexpr int together = config.by_groups() ? 4 : 1;  // warps
+    const bool has_rows = warp_id() / together * together * config.warp_rows < task_.held.count;
 #pragma unroll 1
     for (int done = 0, current = 0;; done += config.stage_rows, current ^= config.stages - 1) {
       const int left = task_.streamed.count - done;
       const bool is_last = left <= config.stage_rows;
       if (config.stages == 2 && !is_last) fill(done + config.stage_rows, current ^ 1);
-      if (has_rows) visit(stage(current), done, left);
+      const int end = has_rows ? min(left, config.stage_rows) : 0;
+#pragma unroll 1
+      for (int first = 0; first < end; first += config.step)
+        visit(Lines{stage_address(current), first}, done + first, left - first);
       if (is_last) return;
       if constexpr (config.stages == 1) {
         __syncthreads();
@@ -179,14 +190,25 @@ class RowStream {
   }
 
  private:
+  VICINO_DEVICE static u32 stage_address(int number) {
+    return dynamic_shared() + number * config.stage_bytes();
+  }
+  VICINO_DEVICE static u32 held_address(int tensor) {
+    return dynamic_shared() + config.held_at() + tensor * config.row_bytes();
+  }
+
   VICINO_DEVICE void fill(int done, int number) {
-    const Lines lines = stage(number);
+    const Lines lines{stage_address(number), 0};
     const Places places{task_.streamed.first + done, task_.streamed.count - done};
-    next_.start(lines.address, streamed_[0]);
-    next_.start(lines.address + config.row_bytes(), streamed_[1]);
+    VICINO_UNROLL
+    for (int tensor = 0; tensor < 2; ++tensor) {
+      next_.start(streamed_[tensor], [&](u32 line, u32 chunk) {
+        return lines.stage + constant<config>().chunk_at(tensor, line, chunk);
+      });
+    }
     if (config.gradient && terms_ != nullptr) {
       for (int line = threadIdx.x; line < config.stage_rows; line += config.threads())
-        copy_chunk(lines.after(line).terms(), terms_ + places.first + line, line < places.count);
+        copy_chunk(lines.terms(line), terms_ + places.first + line, line < places.count);
     }
     ChunkCopy::commit();
     next_.find(params_, {places.first + config.stage_rows, places.count - config.stage_rows});
@@ -196,7 +218,7 @@ class RowStream {
   const Task& task_;
   Strided streamed_[2];
   const QueryTerms* terms_;
-  RowCopies<config, config.stage_rows, config.stage_pitch()> next_;
+  RowCopies<config, config.stage_rows> next_;
 };
 
 template <AttentionTiles config>
@@ -204,17 +226,20 @@ using Scores = Sums<config.score_tile(), false>;
 template <AttentionTiles config>
 using Results = Sums<config.result_tile(), false>;
 
-// Held rows times a step of streamed ones.
+// Starts scores = held rows times a step of streamed ones. `wait_for_multiplies` ends it.
 template <AttentionTiles config, class Held, class Rows>
-VICINO_DEVICE Scores<config> scores_of(const Held& held, const Rows& rows) {
-  Scores<config> scores;
-  multiply(scores, held, rows);
-  return scores;
+VICINO_DEVICE void start_scores(Scores<config>& scores, const Held& held, const Rows& rows) {
+  if constexpr (config.by_groups()) {
+    multiply_by_wgmma<config.score_tile().slices()>(scores, held, rows, false);
+  } else {
+    scores = {};
+    multiply(scores, held, rows);
+  }
 }
 
-// results += weights times the step's streamed rows.
+// Likewise, results += weights times the step's streamed rows.
 template <AttentionTiles config, class Columns>
-VICINO_DEVICE void add_weighted(Results<config>& results, const Rounded<Scores<config>>& weights,
+VICINO_DEVICE void start_adding(Results<config>& results, const Rounded<Scores<config>>& weights,
                                 const Columns& columns) {
   using Weights = typename Rounded<Scores<config>>::template InRegisters<config.result_tile()>;
   multiply(results, Weights{weights, 0}, columns);

@@ -122,11 +122,12 @@ struct WarpGroupProduct {
   }
 
   VICINO_DEVICE static void start(float (&sums)[n / 8][4], const u32 (&rows)[4], u64 b, int add) {
-    static_assert(n == 32 || n == 64 || n == 128 || n == 256, "n must be a power of two from 32");
+    static_assert((n <= 64 && n % 16 == 0) || n == 128 || n == 256, "this n is not listed below");
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     AllSums all{sums};
     u64 a = 0;
-    VICINO_REGISTERS(32) VICINO_REGISTERS(64) VICINO_REGISTERS(128) VICINO_REGISTERS(256)
+    VICINO_REGISTERS(16) VICINO_REGISTERS(32) VICINO_REGISTERS(48) VICINO_REGISTERS(64)
+    VICINO_REGISTERS(128) VICINO_REGISTERS(256)
 #endif
   }
 };

@@ -102,28 +102,31 @@ struct InShared {
   }
 };
 
-// An A that mma multiplies many times, read from shared memory once.
+// An A that tensor cores multiply many times, read from shared memory once.
 template <Tile tile>
 class KeptFragments {
  public:
   static constexpr bool in_registers = true;
+  static constexpr bool transposed = false;
 
   template <class From>
   VICINO_DEVICE explicit KeptFragments(const From& from) {
     VICINO_UNROLL
     for (int n = 0; n < tile.warp_m() / 16 * tile.slices(); ++n) {
       from.template load_fragment<Operand::a>(words_[n], Sums<tile>::first_row(),
-                                              n / tile.slices() * 16, n % tile.slices());
+                                              n / tile.slices() * row_step, n % tile.slices());
     }
   }
 
   template <Operand>
   VICINO_DEVICE void load_fragment(u32 (&words)[4], u32, int more, int slice) const {
     VICINO_UNROLL
-    for (int w = 0; w < 4; ++w) words[w] = words_[more / 16 * tile.slices() + slice][w];
+    for (int w = 0; w < 4; ++w) words[w] = words_[more / row_step * tile.slices() + slice][w];
   }
 
  private:
+  static constexpr int row_step = Sums<tile>::row_step;
+
   u32 words_[tile.warp_m() / 16 * tile.slices()][4];
 };
 

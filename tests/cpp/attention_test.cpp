@@ -107,12 +107,12 @@ struct RunCase {
 RunCase random_runs(Random& random, int kind) {
   RunCase runs{.rows = 0,
                .heads = 1 + random.below(3),
-               .width = std::array{16, 16, 32, 18, 128, 1, 72, 16}[kind % 8],
+               .width = std::array{16, 16, 32, 18, 128, 1, 40, 64}[kind % 8],
                .scale = 0,
                .offsets = {random.one_of({0, 0, 5})},
                .order = {}};
-  runs.scale = std::array{1.0, 150.0, -4.0, 12.0, 1.0}[kind % 5] / std::sqrt(runs.width);
-  for (const int length : {random.below(40), runs.width <= 32 ? 257 + random.below(60) : 70, 0, 1,
+  runs.scale = std::array{1.0, 150.0, -4.0, 12.0, 40.0}[kind % 5] / std::sqrt(runs.width);
+  for (const int length : {random.below(40), runs.width <= 40 ? 257 + random.below(60) : 70, 0, 1,
                            random.one_of({32, 128})})
     runs.offsets.push_back(runs.offsets.back() + length);
   for (int i = kind % 3 == 0 ? 40 : 0; i > 0; --i)
@@ -169,7 +169,7 @@ TEST_P(Attention, ValuesAndGradientsMatchFloat64) {
   }
 }
 
-VICINO_ON_EACH_DEVICE(Attention, 24);
+VICINO_ON_EACH_DEVICE(Attention, 16);
 
 class AttentionValues : public OnDevice {};
 

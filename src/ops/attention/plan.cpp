@@ -110,18 +110,25 @@ AttentionTiles AttentionProblem::tiles(const Limits& limits) const {
                                        ops::has_aligned_rows(gradient ? params.of_q : params.out,
                                                              type, 2 * size_of(type))};
   const int width = tiles.padded_width();
+  if (by_mma && limits.has_wgmma() && width <= 64) {
+    tiles.multiplier = Multiplier::wgmma;
+    tiles.warps = grouping == Attending::dense ? 4 : 8;
+    tiles.step = gradient ? 32 : 64;
+    tiles.stage_rows = grouping == Attending::dense || width > 32 ? 64 : 128;
+    tiles.polynomials = !gradient && width <= 32 ? 1 : 0;
+    tiles.resident_blocks = (gradient && width > 32 ? 8 : 16) / tiles.warps;
+    return tiles;
+  }
   if (width <= 32 && grouping != Attending::dense) {
     tiles.warp_rows = 32;
     if (by_mma) tiles.stage_rows = 128;
-    tiles.optimistic = by_mma && !gradient;
-    tiles.polynomials = tiles.optimistic && width == 16 ? 2 : 0;
   }
   // Wide heads in float32 need small tiles to fit.
-  if (tiles.shared_bytes() > limits.shared_bytes) tiles.stage_rows = AttentionTiles::step;
+  if (tiles.shared_bytes() > limits.shared_bytes) tiles.stage_rows = tiles.step;
   if (tiles.shared_bytes() > limits.shared_bytes) tiles.stages = 1;
   while (tiles.shared_bytes() > limits.shared_bytes) tiles.warps /= 2;
-  const int sums = tiles.warp_rows * (width + AttentionTiles::step) / 32 * (gradient ? 2 : 1);
-  tiles.resident_blocks = sums <= 64 ? 4 : (sums <= 96 ? 3 : 2);
+  const int sums = tiles.warp_rows * (width + tiles.step) / 32 * (gradient ? 2 : 1);
+  tiles.resident_blocks = sums <= 64 || width == 16 ? 4 : (sums <= 96 ? 3 : 2);
   return tiles;
 }
 
