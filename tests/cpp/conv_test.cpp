@@ -26,6 +26,61 @@ TEST_P(CpuConv, TransposedIsExact) {
 
 INSTANTIATE_TEST_SUITE_P(Seeds, CpuConv, testing::Range(0, 120));
 
+// Taps that only read padding, on both axes and on one, and patches that tile an image.
+const std::array simpler_specs{
+    ConvSpec{.channels = 256, .options = {.padding = {12, 12}, .dilation = {12, 12}}},
+    ConvSpec{.height = 1, .taps = {7, 3}, .options = {.stride = {1, 2}, .padding = {3, 1}}},
+    ConvSpec{.channels = 3,
+             .height = 48,
+             .width = 64,
+             .filters = 72,
+             .taps = {16, 16},
+             .bias = true,
+             .residual = true,
+             .options = {.stride = {16, 16}}}};
+
+class SimplerConv : public OnDevice {};
+
+TEST_P(SimplerConv, HasTheSameResult) {
+  ConvCase call(simpler_specs.at(kind()));
+  ops::Conv2d conv = call.on(device());
+  ASSERT_TRUE(conv.simpler.has_value());
+  EXPECT_EQ(conv.simpler->layer.taps(), (std::array{1, 3, 16}.at(kind())));
+  conv.problem = conv.simpler.value();
+  run_plan(prepare(conv), {{conv.outputs[0].data}});
+  EXPECT_TRUE(call.output_is_right());
+}
+
+VICINO_ON_EACH_DEVICE(SimplerConv, 3);
+
+// Windows on images that are smaller than they are.
+TEST(SimplerConvs, DropOnlyTapsThatReadNothing) {
+  int simplified = 0;
+  for (int seed = 0; seed < 200; ++seed) {
+    Random random(seed);
+    ConvSpec spec{.images = 1,
+                  .channels = 2,
+                  .height = 1 + random.below(4),
+                  .width = 1 + random.below(4),
+                  .filters = 2};
+    for (int axis = 0; axis < 2; ++axis) {
+      spec.taps[axis] = 1 + random.below(5);
+      spec.options.stride[axis] = 1 + random.below(4);
+      spec.options.dilation[axis] = 1 + random.below(5);
+      spec.options.padding[axis] =
+          ((spec.taps[axis] - 1) * spec.options.dilation[axis] + 1) / 2 + random.below(2);
+    }
+    ConvCase call(spec);
+    ops::Conv2d conv = call.on(Device::cpu());
+    if (!conv.simpler) continue;
+    ++simplified;
+    conv.problem = *conv.simpler;
+    run(conv, {});
+    ASSERT_TRUE(call.output_is_right()) << "seed " << seed;
+  }
+  EXPECT_GT(simplified, 50);
+}
+
 // A 1x1 filter of one passes on every magnitude of float, and what is not finite.
 TEST(CpuActivations, AreRightOverTheWholeRange) {
   std::vector<float> values{0, INFINITY, NAN};

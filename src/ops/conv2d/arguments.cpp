@@ -261,9 +261,19 @@ Conv2d::Conv2d(const Args<TensorView>& conv) : config(conv.config), kept(conv.la
   outputs = layouts(conv);
   check_epilogue(args, outputs[0]);
   problem = problem_for(layer, args, outputs[0], before);
+  if (!config) simpler = simpler_problem(problem, args, outputs[0]);
   // The CPU needs no plan, but refuses a configuration that a GPU would.
   if (config && !device.is_cuda() && !is_idle())
     conv::plan_conv(problem, *config, limits_without_gpu(90));
+}
+
+void take_every(TensorView& image, int axis, std::int64_t first, std::int64_t step,
+                std::int64_t count) {
+  const int at = image.rank - 2 + axis;
+  image.data = std::bit_cast<void*>(std::bit_cast<i64>(image.data) +
+                                    first * image.strides[at] * size_of(image.dtype));
+  image.strides[at] *= step;
+  image.shape[at] = count;
 }
 
 void bind_image(Operator& call, const TensorView& out) {

@@ -20,4 +20,12 @@ void check_epilogue(const Operands& args, TensorView& output);
 ConvProblem problem_for(kernels::Layer layer, const Operands& args, const TensorView& out,
                         std::array<std::int64_t, 2> before);
 
+// One with the same result and less work, if there is any. `args` and `out` are the problem's.
+std::optional<ConvProblem> simpler_problem(const ConvProblem& problem, const Operands& args,
+                                           const TensorView& out);
+
+// Every `step`-th row or column from `first`. The data may be null, and then becomes an offset.
+void take_every(TensorView& image, int axis, std::int64_t first, std::int64_t step,
+                std::int64_t count);
+
 }  // namespace vicino::ops

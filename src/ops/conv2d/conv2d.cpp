@@ -54,13 +54,26 @@ void conv::run_on_cpu(const ConvProblem& problem, const Buffers& buffers, cpu::K
 void ops::Conv2d::on_cpu(Buffers& buffers) const { conv::run_on_cpu(problem, buffers, kept); }
 
 Prepared ops::Conv2d::plan(const Limits& limits) const {
-  return (config ? conv::plan_conv(problem, *config, limits) : conv::chosen_plan(problem, limits))
-      .launches(problem, limits, blank());
+  if (config) return conv::plan_conv(problem, *config, limits).launches(problem, limits, blank());
+  const conv::ConvPlan usual = conv::chosen_plan(problem, limits);
+  if (simpler) {
+    // Only where the gain is clear, since the usual plan may have been tuned.
+    const conv::ConvPlan other = conv::chosen_plan(*simpler, limits);
+    if (2 * conv::estimated_cycles(*simpler, other, limits) <
+            conv::estimated_cycles(problem, usual, limits) &&
+        conv::is_at_hand(*simpler, other, limits))
+      return other.launches(*simpler, limits, blank());
+  }
+  return usual.launches(problem, limits, blank());
 }
 
 std::vector<Prepared> ops::Conv2d::every_plan(const Limits& limits) const {
   if (is_idle()) return {};
-  return config ? std::vector{plan(limits)} : conv::plans_for_bundles(problem, limits);
+  if (config) return {plan(limits)};
+  std::vector<Prepared> plans = conv::plans_for_bundles(problem, limits);
+  if (simpler)
+    std::ranges::move(conv::plans_for_bundles(*simpler, limits), std::back_inserter(plans));
+  return plans;
 }
 
 std::vector<Prepared> conv::plans_for_bundles(const ConvProblem& problem, const Limits& limits) {

@@ -187,7 +187,8 @@ struct Conv2d final : Operator {
   // One self-contained .cu file for these sizes and strides, without bias and residual.
   std::string source(int arch) const;
 
-  ConvProblem problem{};  // its output has strides, but no data
+  ConvProblem problem{};               // its output has strides, but no data
+  std::optional<ConvProblem> simpler;  // which a GPU may run in its place
   std::optional<ConvConfig> config;
   cpu::KeptWeights* kept = nullptr;
 };

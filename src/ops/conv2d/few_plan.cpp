@@ -16,7 +16,9 @@ bool suits_few_pixels(const ConvProblem& problem) {
   const Layer& layer = problem.layer;
   const Extent& extent = problem.params.extent;
   return layer.type != Type::int8 && layer.taps() == 1 && layer.groups == 1 && !layer.transposed &&
-         extent.pad_top == 0 && extent.pad_left == 0;
+         extent.pad_top == 0 && extent.pad_left == 0 &&
+         layer.y.span(extent.out_height) <= extent.height &&
+         layer.x.span(extent.out_width) <= extent.width;
 }
 
 bool suits_few_filters(const Layer& layer) {

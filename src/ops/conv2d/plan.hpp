@@ -105,6 +105,9 @@ std::vector<Prepared> plans_for_bundles(const ConvProblem& problem, const Limits
 // Each pixel has its channels adjacent, and starts at a multiple of `bytes`.
 bool has_runs_of(const kernels::Image& image, kernels::Type type, int bytes);
 
+// There is no bundle, or it has the plan's kernels.
+bool is_at_hand(const ConvProblem& problem, const ConvPlan& plan, const Limits& limits);
+
 // The tuned plan, or else the first. It reads the disk at a problem's first call, and never tunes.
 ConvPlan chosen_plan(const ConvProblem& problem, const Limits& limits);
 

@@ -30,16 +30,6 @@ Phase phase_of(int first_output, const Axis& whole, std::int64_t padding) {
   return {{0, 1, 1}, 0, 1, 0};
 }
 
-// Every `step`-th row or column from `first`. The data may be null, and then becomes an offset.
-void take_every(TensorView& image, int axis, std::int64_t first, std::int64_t step,
-                std::int64_t count) {
-  const int at = image.rank - 2 + axis;
-  image.data = std::bit_cast<void*>(std::bit_cast<i64>(image.data) +
-                                    first * image.strides[at] * size_of(image.dtype));
-  image.strides[at] *= step;
-  image.shape[at] = count;
-}
-
 }  // namespace
 
 ops::ConvTranspose2d::ConvTranspose2d(const Args<TensorView>& args) : args(args) {

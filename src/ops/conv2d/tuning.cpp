@@ -52,14 +52,7 @@ std::mutex chosen_mutex;
 std::map<std::pair<const Tunings*, Signature>, ConvConfig> chosen;
 
 ConvPlan first_choice(const ConvProblem& problem, const Limits& limits) {
-  const cuda::Bundle* bundle = limits.tunings->bundle();
-  const auto at_hand = [&](const ConvPlan& plan) {
-    return bundle == nullptr || std::ranges::all_of(plan.launches(problem, limits, {}).launches(),
-                                                    [&](const Launch* launch) {
-                                                      return bundle->cubins.contains(cuda::stamped(
-                                                          launch->kernel.module.program.source));
-                                                    });
-  };
+  const auto at_hand = [&](const ConvPlan& plan) { return is_at_hand(problem, plan, limits); };
   if (const auto record = read_record(limits.tunings->machine() + record_key(problem))) {
     const auto loop = std::ranges::find(conv_loop_names, record->method) - conv_loop_names.begin();
     const auto [m, n, k, stages, threads] = record->tile;
@@ -145,6 +138,15 @@ class StandIn {
 };
 
 }  // namespace
+
+bool is_at_hand(const ConvProblem& problem, const ConvPlan& plan, const Limits& limits) {
+  const cuda::Bundle* bundle = limits.tunings != nullptr ? limits.tunings->bundle() : nullptr;
+  return bundle == nullptr ||
+         std::ranges::all_of(
+             plan.launches(problem, limits, {}).launches(), [&](const Launch* launch) {
+               return bundle->cubins.contains(cuda::stamped(launch->kernel.module.program.source));
+             });
+}
 
 std::string record_key(const ConvProblem& problem) {
   std::string key = kernel_stamp();
