@@ -6,6 +6,7 @@
 #include "base/tensor.cpp"
 #include "call/limits.cpp"
 #include "ops/conv2d/cost.cpp"
+#include "ops/conv2d/few_plan.cpp"
 #include "ops/conv2d/group_plan.cpp"
 #include "ops/conv2d/hopper_plan.cpp"
 #include "ops/conv2d/plan.cpp"

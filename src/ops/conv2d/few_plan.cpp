@@ -9,7 +9,7 @@ namespace {
 using namespace kernels;
 
 constexpr int most_usual_pixels = 128;
-constexpr int max_span = 16;  // of a window, since the kernel for few filters is unrolled over it
+constexpr int max_window = 16;  // of a window, since the kernel for few filters is unrolled over it
 constexpr int max_channels = 512;
 
 bool suits_few_pixels(const ConvProblem& problem) {
@@ -23,8 +23,8 @@ bool suits_few_pixels(const ConvProblem& problem) {
 
 bool suits_few_filters(const Layer& layer) {
   return size_of(layer.type) == 2 && layer.filters <= 8 && layer.channels % 16 == 0 &&
-         layer.channels <= max_channels && !layer.spreads() && layer.y.span(2) <= max_span &&
-         layer.x.span(2) <= max_span;
+         layer.channels <= max_channels && !layer.spreads() && layer.y.span(2) <= max_window &&
+         layer.x.span(2) <= max_window;
 }
 
 }  // namespace
