@@ -208,7 +208,7 @@ VICINO_INLINE auto apply(T a, [[maybe_unused]] T b) {
   if constexpr (code == Code::abs && is_real<T>) return LibraryMath::fabs(a);
   if constexpr (code == Code::abs && !is_real<T>) return static_cast<T>(a < 0 ? -x : x);
   if constexpr (code == Code::sign) return static_cast<T>(int{a > 0} - int{a < 0});
-  if constexpr (code == Code::relu) return a < 0 ? T{} : a;
+  if constexpr (code == Code::relu) return a < 0 ? 0 : a;
   if constexpr (code >= Code::floor && is_real<T>) return apply_function<code, LibraryMath, T>(a);
   if constexpr (code >= Code::floor && !is_real<T>) return a;
 }

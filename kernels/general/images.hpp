@@ -1,8 +1,8 @@
 // Operators in which each pixel of the output comes from some pixels of the same channel.
 //
 // Such a filter has two sides, `y` and `x`, whose `taps(coordinate)` say which rows or
-// columns an output reads. Its `compute` then gives `width` adjacent channels of one pixel, and may
-// leave something in a `Kept` for the pixel below.
+// columns an output reads. Its `compute` then gives some parts of one row, each of which is
+// adjacent channels of a pixel. It may leave something in a `Kept` for the row below.
 #pragma once
 
 #include "general/codes.hpp"
@@ -52,16 +52,17 @@ struct ImageMethod {
 struct ImageConfig {
   ImageMethod method;
   Type type;
-  int width;  // channels of a thread
-  int rows;   // of the output, for a thread
-  VICINO_FIELDS(ImageConfig, method, type, width, rows)
+  int width;       // adjacent elements of a thread
+  bool straddles;  // each has its own pixel; otherwise they are channels of one
+  VICINO_FIELDS(ImageConfig, method, type, width, straddles)
 };
 
 template <class Filter>
 struct ImageParams {
   const void* x;
   void* out;
-  u32 count;  // of the threads
+  u32 count;  // of the walk's elements
+  int rows;   // of the output, in one of those
   int row_stride, column_stride;
   int out_height, out_row_stride;
   Filter filter;

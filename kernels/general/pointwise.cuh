@@ -23,6 +23,11 @@ struct Register {
   }
 };
 
+// With `skips_rounding`, a 16-bit float becomes float32.
+VICINO_DEVICE constexpr Type unrounded(Type type, bool skips_rounding) {
+  return skips_rounding && is_float(type) ? computed_type(type) : type;
+}
+
 template <PointwiseConfig config, int number>
 inline constexpr int packed_step = config.steps[number];
 
@@ -113,8 +118,8 @@ class Evaluation {
     } else if constexpr (step.code == Code::index) {
       return static_cast<Computed<step.type>>(params_.starts[a] + offset<a>(i / width, i % width));
     } else if constexpr (step.code == Code::cast) {
-      constexpr bool store_rounds = number + 1 == config.length && is_float(step.type);
-      return cast_to<store_rounds ? computed_type(step.type) : step.type>(input<a>(i));
+      constexpr Type to = unrounded(step.type, number + 1 == config.length);  // the store rounds
+      return cast_to<to>(input<a>(i));
     } else if constexpr (step.code == Code::gelu && size_of(step.type) == 2) {
       return short_gelu(input<a>(i));
     } else if constexpr (step.code == Code::where) {
@@ -135,7 +140,7 @@ class Evaluation {
     if constexpr (step.code == Code::operand) {
       load<step.type, step.inputs[0]>(values_[number]);
     } else {
-      constexpr Type wrapped = is_float(step.type) ? computed_type(step.type) : step.type;
+      constexpr Type wrapped = unrounded(step.type, true);
       VICINO_UNROLL
       for (int i = 0; i < repeats * width; ++i)
         values_[number][i].template as<step.type>() = cast_to<wrapped>(result<number>(i));

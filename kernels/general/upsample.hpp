@@ -39,37 +39,47 @@ struct Upsample {
   Side y, x;
 
   // Two rows of the input at an output's column. The next row of the output may need the same.
-  template <class Value, int width>
+  template <class Value, int parts, int channels>
   struct Kept {
-    int row = -1;
-    Value top[width]{}, bottom[width]{};
+    bool is_empty = true;
+    int row = 0;
+    Value top[parts * channels], bottom[parts * channels];
   };
 
-  template <ImageMethod method, Type type, class Value, int width>
-  VICINO_INLINE void compute(const Plane<type>& plane, Taps<Value> rows, Taps<Value> columns,
-                             Kept<Value, width>& kept, Value (&values)[width]) const {
-    if constexpr (method.kind == FilterKind::nearest) {
-      const auto nearest = plane.template at<width>(rows.first, columns.first);
-      VICINO_SIMD
-      for (int i = 0; i < width; ++i) values[i] = nearest[i];
-    } else {
-      if (kept.row != rows.first) {
-        kept.row = rows.first;
-        blend_row(plane, rows.first, columns, kept.top);
-        blend_row(plane, rows.second, columns, kept.bottom);
+  template <ImageMethod method, Type type, class Value, int parts, int channels>
+  VICINO_INLINE void compute(const Plane<type> (&planes)[parts], Taps<Value> rows,
+                             const Taps<Value> (&columns)[parts],
+                             Kept<Value, parts, channels>& kept,
+                             Value (&values)[parts * channels]) const {
+    constexpr bool blends = method.kind == FilterKind::bilinear;
+    if (kept.is_empty || kept.row != rows.first) {
+      kept.is_empty = false;
+      kept.row = rows.first;
+      VICINO_UNROLL
+      for (int i = 0; i < parts; ++i) {
+        read_row<blends, channels>(planes[i], rows.first, columns[i], kept.top + i * channels);
+        if constexpr (blends)
+          read_row<blends, channels>(planes[i], rows.second, columns[i],
+                                     kept.bottom + i * channels);
       }
-      VICINO_SIMD
-      for (int i = 0; i < width; ++i) values[i] = blend(kept.top[i], kept.bottom[i], rows.weight);
+    }
+    VICINO_SIMD
+    for (int i = 0; i < parts * channels; ++i) {
+      values[i] = kept.top[i];
+      if constexpr (blends) values[i] = blend(kept.top[i], kept.bottom[i], rows.weight);
     }
   }
 
-  template <Type type, class Value, int width>
-  VICINO_INLINE static void blend_row(const Plane<type>& plane, int row, Taps<Value> columns,
-                                      Value (&values)[width]) {
-    const auto left = plane.template at<width>(row, columns.first);
-    const auto right = plane.template at<width>(row, columns.second);
+  template <bool blends, int channels, Type type, class Value>
+  VICINO_INLINE static void read_row(const Plane<type>& plane, int row, Taps<Value> columns,
+                                     Value* values) {
+    const auto left = plane.template at<channels>(row, columns.first);
+    const auto right = blends ? plane.template at<channels>(row, columns.second) : left;
     VICINO_SIMD
-    for (int i = 0; i < width; ++i) values[i] = blend(left[i], right[i], columns.weight);
+    for (int i = 0; i < channels; ++i) {
+      values[i] = left[i];
+      if constexpr (blends) values[i] = blend(left[i], right[i], columns.weight);
+    }
   }
 
   template <class Value>

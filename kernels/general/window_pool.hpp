@@ -39,15 +39,17 @@ struct WindowPool {
   Side y, x;
   int divisor;  // 0 for the number of taps
 
-  template <class Value, int width>
+  template <class Value, int parts, int channels>
   struct Kept {};
 
   // An unrolled window's taps outside the image repeat its last one, so no load is conditional.
   template <ImageMethod method, Type type, int width>
-  VICINO_INLINE void compute(const Plane<type>& plane, Taps rows, Taps columns,
-                             Kept<Computed<type>, width>& /*kept*/,
+  VICINO_INLINE void compute(const Plane<type> (&planes)[1], Taps rows, const Taps (&parts)[1],
+                             Kept<Computed<type>, 1, width>& /*kept*/,
                              Computed<type> (&values)[width]) const {
     using Value = Computed<type>;
+    const Plane<type>& plane = planes[0];
+    const Taps columns = parts[0];
     constexpr bool sums = method.kind == FilterKind::mean;
     VICINO_UNROLL
     for (int i = 0; i < width; ++i) values[i] = sums ? 0 : extreme_value<Value>(false);

@@ -178,7 +178,10 @@ class GeneralImages : public General {
   static Layout layout() { return static_cast<Layout>(kind() % 4); }
 
   static Array image(Random& random, bool is_float) {
-    const Shape shape{2, random.one_of({3, 16, 24}), 5 + random.below(9), 5 + random.below(9)};
+    // In kinds 8 and 9, a row holds whole vectors, and a pixel does not.
+    const Shape shape = kind() >= 8 ? Shape{2, 21, 9, 8}
+                                    : Shape{2, random.one_of({3, 16, 24}), 5 + random.below(9),
+                                            5 + random.below(9)};
     Array x(random, is_float ? any_float(random) : any_type(random), shape, layout());
     x.fill(random, 50).add_specials(random, 100);
     return x;
@@ -240,7 +243,9 @@ TEST_P(GeneralImages, UpsampleMatchesItsDefinition) {
     const bool blends = kind() >= 4, aligns = blends && random.below(2) == 0;
     const auto how = static_cast<UpsampleKind>(blends ? 2 : random.below(2));
     Array x = image(random, blends);
-    const std::array scales{random.one_of({0.6, 2.0, 3.3}), random.one_of({0.5, 1.7, 4.0})};
+    const std::array scales =
+        kind() >= 8 ? std::array{3.3, 4.0}
+                    : std::array{random.one_of({0.6, 2.0, 3.3}), random.one_of({0.5, 1.7, 4.0})};
     const std::array<std::int64_t, 2> size{static_cast<int>(x.shape[2] * scales[0]),
                                            static_cast<int>(x.shape[3] * scales[1])};
     const bool has_scales = random.below(2) == 0;
@@ -277,7 +282,7 @@ TEST_P(GeneralImages, UpsampleMatchesItsDefinition) {
   });
 }
 
-VICINO_ON_EACH_DEVICE(GeneralImages, 8);
+VICINO_ON_EACH_DEVICE(GeneralImages, 10);
 
 class GeneralTopK : public General {};
 

@@ -77,7 +77,15 @@ class General : public OnDevice {
     args.out = {out.on(device())};
     const Buffers buffers{.outputs = {args.out->data}};
     if (std::bit_cast<std::uintptr_t>(args.out->data) % 16 == 0) args.out->data = nullptr;
-    run_plan(prepare(Op(args)), buffers);
+    const Op call(args);
+    Prepared plan = prepare(call);
+    if (device().is_cuda() && !call.is_idle() && kind() % 2 == 1) {
+      // On one multiprocessor, a thread takes as much as it does in a large call.
+      Limits limits = limits_of(cuda::gpu(device()));
+      limits.multiprocessors = 1;
+      plan = call.plan(limits);
+    }
+    run_plan(plan, buffers);
   }
 };
 

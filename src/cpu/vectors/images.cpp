@@ -18,14 +18,14 @@ template <ImageMethod method, Type type, class Filter, class Taps>
   const auto first = params.walk.locate(static_cast<u32>(line) * length);
   const Filter filter = params.filter;
   auto rows = filter.y.template taps<method, Value>(first.of[ImageTrack::row]);
-  auto columns = filter.x.template taps<method, Value>(first.of[ImageTrack::column]);
+  Taps columns[1] = {filter.x.template taps<method, Value>(first.of[ImageTrack::column])};
   const Plane<type> start{static_cast<const Element<type>*>(params.x) + first.of[ImageTrack::x],
                           params.row_stride, params.column_stride};
   auto* out = static_cast<Element<type>*>(params.out) + first.of[ImageTrack::out];
   const auto compute = [&]<int width>(int i) {
-    Plane<type> plane = start;
-    plane.start += i * along.strides[ImageTrack::x];
-    typename Filter::template Kept<Value, width> kept;
+    Plane<type> plane[1] = {start};
+    plane[0].start += i * along.strides[ImageTrack::x];
+    typename Filter::template Kept<Value, 1, width> kept;
     Value values[width];
     filter.template compute<method>(plane, rows, columns, kept, values);
     store_values<type>(out + i * along.strides[ImageTrack::out], values);
@@ -37,13 +37,18 @@ template <ImageMethod method, Type type, class Filter, class Taps>
       compute.template operator()<width>(lesser(i, length - width));
   };
   if constexpr (type == Type::float32) {
-    if (along.strides[ImageTrack::x] == 1 && along.strides[ImageTrack::out] == 1 && length >= 8)
-      return length >= 32 ? in_runs.template operator()<32>() : in_runs.template operator()<8>();
+    if (along.strides[ImageTrack::x] == 1 && along.strides[ImageTrack::out] == 1 && length >= 8) {
+      // Longer runs are faster, unless a blend's rows then leave the registers.
+      if constexpr (method.kind != FilterKind::bilinear) {
+        if (length >= 32) return in_runs.template operator()<32>();
+      }
+      return in_runs.template operator()<8>();
+    }
   }
   for (int i = 0; i < length; ++i) {
     if (along.strides[ImageTrack::row] != 0) rows = filter.y.template taps<method, Value>(i);
     if (along.strides[ImageTrack::column] != 0)
-      columns = i < most_listed ? listed[i] : filter.x.template taps<method, Value>(i);
+      columns[0] = i < most_listed ? listed[i] : filter.x.template taps<method, Value>(i);
     compute.template operator()<1>(i);
   }
 }

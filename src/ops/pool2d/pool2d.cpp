@@ -42,11 +42,11 @@ void Pool2d::on_cpu(Buffers& buffers) const {
   images.on_cpu(cpu::image_loops().pool, kind, pool, buffers.output(0));
 }
 
-Prepared Pool2d::plan(const Limits& /*limits*/) const {
+Prepared Pool2d::plan(const Limits& limits) const {
   constexpr int most_unrolled = 25;
   const bool unrolls = i64{pool.y.size} * pool.x.size <= most_unrolled;
   return images.plan(unrolls ? ImageMethod{kind, pool.y.size, pool.x.size} : ImageMethod{kind},
-                     pool, "ImageParams<WindowPool>");
+                     pool, "ImageParams<WindowPool>", limits);
 }
 
 }  // namespace vicino::ops

@@ -51,9 +51,7 @@ void update_each(const Put& op, To* to, const From* values, Update update) {
         });
         continue;
       }
-      IndexTensors::Place place{};
-      op.indexing.for_each_place(elements, offsets, 0, 1,
-                                 [&](i64 /*i*/, auto found) { place = found; });
+      const auto place = op.indexing.place_of(offsets);
       if (shares > 1 && i64{place.slot} * shares / op.indexing.slots != share) continue;
       if (To* start = to + place.offset; to_step == 1 && from_step == 1) {
 #pragma omp simd

@@ -1,5 +1,7 @@
 #include "ops/strided/images.hpp"
 
+#include <bit>
+
 namespace vicino::ops {
 
 using namespace kernels;
@@ -41,13 +43,31 @@ ImageConfig Images::config_for(const ImageMethod& method) const {
     return pixels.has_vectors(ImageTrack::out, width, out) &&
            pixels.has_vectors(ImageTrack::x, width, x) && steps_by(2) && steps_by(3);
   };
-  int width = std::min(16 / size_of(x.dtype), 8);
+  const int widest = std::min(16 / size_of(x.dtype), 8);
+  int width = widest;
   while (!has_vectors(width)) width /= 2;
-  // With few channels, finding a pixel costs more than computing it. And upsampled rows share
-  // inputs.
-  const bool upsamples = method.kind >= FilterKind::nearest;
-  const int rows = upsamples ? (method.kind == FilterKind::bilinear ? 4 : 2) : 1;
-  return {method, kernel_type(x.dtype), width, width < 4 ? rows * (upsamples ? 4 : 2) : rows};
+
+  // An enlarged image is mostly stores. Those can be vectors wherever its rows are dense, even if a
+  // pixel has 21 channels, or one.
+  if (width < widest / 2 && method.kind >= FilterKind::nearest && out.shape[3] >= x.shape[3]) {
+    int axis = 0;
+    i64 dense = 1;
+    for (; pixels.axes[axis].strides[ImageTrack::out] == dense &&
+           pixels.axes[axis].strides[ImageTrack::row] == 0;
+         ++axis)
+      dense *= pixels.axes[axis].size;
+    if (dense % widest == 0 && pixels.steps_by(ImageTrack::out, widest, axis) &&
+        is_aligned(out, widest))
+      return {method, kernel_type(x.dtype), widest, true};
+  }
+  return {method, kernel_type(x.dtype), width, false};
+}
+
+int Images::rows_for(const ImageConfig& config, const Limits& limits) const {
+  const int most = config.method.kind >= FilterKind::nearest ? 16 : 2;
+  const i64 threads_wanted = i64{limits.multiprocessors} * (most > 2 ? 512 : 2048);
+  return static_cast<int>(std::bit_floor<u64>(
+      std::clamp<i64>(element_count(out) / config.width / threads_wanted, 1, most)));
 }
 
 }  // namespace vicino::ops

@@ -51,6 +51,12 @@ bool Indexing::has_plain_rows(const Space& elements) const {
   return std::ranges::all_of(steps, [](i64 step) { return step == 0; });
 }
 
+IndexTensors::Place Indexing::place_of(const Space::Offsets& offsets) const {
+  const auto place = indices.find(indices.count, [&](int track) { return offsets[track]; });
+  if (!place.is_valid) refuse(place.bad_index);
+  return place;
+}
+
 void Indexing::refuse(std::int64_t index) {
   fail_value("indices holds ", index, ", which is out of range for its axis of x");
 }

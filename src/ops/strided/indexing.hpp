@@ -44,6 +44,9 @@ struct Indexing {
     indices.count == 1 ? each(1) : each(indices.count);
   }
 
+  // That of the first element, for a plain row.
+  kernels::IndexTensors::Place place_of(const Space::Offsets& offsets) const;
+
   [[noreturn]] static void refuse(std::int64_t index);
 
   // The widest runs, up to `most` elements, that both tensors have.

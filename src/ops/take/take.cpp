@@ -40,14 +40,12 @@ void Take::on_cpu(Buffers& buffers) const {
           to[i * out_step] = from[place.offset];
         });
       }
-      indexing.for_each_place(elements, offsets, 0, 1, [=](i64 /*i*/, auto place) {
-        const T* row = from + place.offset;
-        if (x_step == 1 && out_step == 1) {
-          std::copy(row + first, row + end, to + first);
-        } else {
-          for (i64 i = first; i < end; ++i) to[i * out_step] = row[i * x_step];
-        }
-      });
+      const T* row = from + indexing.place_of(offsets).offset;
+      if (x_step == 1 && out_step == 1) {
+        std::copy(row + first, row + end, to + first);
+      } else {
+        for (i64 i = first; i < end; ++i) to[i * out_step] = row[i * x_step];
+      }
     };
     cpu::parallel_each(elements.count() / inner.size * pieces, ceil_div(task_elements, inner.size),
                        copy_piece);

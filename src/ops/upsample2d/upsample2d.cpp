@@ -39,8 +39,8 @@ void Upsample2d::on_cpu(Buffers& buffers) const {
   images.on_cpu(cpu::image_loops().upsample, kind, upsample, buffers.output(0));
 }
 
-Prepared Upsample2d::plan(const Limits& /*limits*/) const {
-  return images.plan({kind}, upsample, "ImageParams<Upsample>");
+Prepared Upsample2d::plan(const Limits& limits) const {
+  return images.plan({kind}, upsample, "ImageParams<Upsample>", limits);
 }
 
 }  // namespace vicino::ops
