@@ -16,12 +16,12 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 find_package(Threads REQUIRED)
-include(cmake/cuda_headers.cmake)
+include(cmake/headers.cmake)
 
 # What the library's own sources, and its tests, are built with.
 add_library(vicino_internal INTERFACE)
 target_include_directories(vicino_internal INTERFACE include src kernels)
-target_link_libraries(vicino_internal INTERFACE vicino_cuda_headers)
+target_link_libraries(vicino_internal INTERFACE vicino_outside_headers)
 # Distances must round at every step, so no multiply and add may be fused.
 target_compile_options(vicino_internal INTERFACE -ffp-contract=off -fno-math-errno -fopenmp-simd
                                                  -Wall -Wextra)

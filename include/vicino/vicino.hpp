@@ -7,6 +7,7 @@
 #include "vicino/error.hpp"
 #include "vicino/kernel.hpp"
 #include "vicino/mlp.hpp"
+#include "vicino/network.hpp"
 #include "vicino/points.hpp"
 #include "vicino/tensor.hpp"
 #include "vicino/voxels.hpp"

@@ -60,8 +60,15 @@ void bind_graph(nb::module_& module) {
             self.nodes.push_back(std::move(node));
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("input", [](Graph& self, Value value,
-                       bool is_weight) { self.inputs.push_back({value, is_weight}); })
+      .def("input",
+           [](Graph& self, Value value, bool is_weight, std::string name) {
+             self.inputs.push_back({value, is_weight, std::move(name)});
+           })
+      .def("limit",
+           [](Graph& self, int symbol, std::int64_t least, std::int64_t most) {
+             self.symbols.at(symbol).least = least;
+             self.symbols.at(symbol).most = most;
+           })
       .def("integer", [](Graph& self, int symbol) { self.numbers.push_back(symbol); })
       .def("output", [](Graph& self, Value value, std::vector<int> order) {
         self.outputs.push_back({value, std::move(order)});
@@ -112,8 +119,8 @@ class Engine {
     if (!like.view.device.is_cuda()) {
       for (TensorView& input : inputs) input.device = device;
     }
-    std::unique_ptr<Runner>& runner = runners_[stream];
-    if (runner == nullptr) runner = Runner::of(program_);
+    std::unique_ptr<engine::Runner>& runner = runners_[stream];
+    if (runner == nullptr) runner = engine::Runner::of(program_);
     Arenas::OfStream& arena = arenas_->of(device, stream);
 
     std::vector<Array> results;
@@ -185,16 +192,9 @@ class Engine {
   std::vector<bool> fixed_;
   std::shared_ptr<Arenas> arenas_;
   std::vector<TensorView> known_;
-  std::map<void*, std::unique_ptr<Runner>> runners_;  // by stream; guarded by Python's global lock
+  std::map<void*, std::unique_ptr<engine::Runner>>
+      runners_;  // by stream; guarded by Python's global lock
 };
-
-Tally operators_of(const Engine& engine) {
-  Tally tally;
-  for (const Node& node : engine.program().graph.nodes) {
-    if (find_operator(node.op) != nullptr) ++tally[node.op];
-  }
-  return tally;
-}
 
 }  // namespace
 
@@ -204,7 +204,7 @@ void bind_engine(nb::module_& module) {
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<const Graph&, int, std::vector<bool>, std::shared_ptr<Arenas>>())
       .def("run", &Engine::run)
-      .def_prop_ro("operators", operators_of)
+      .def_prop_ro("operators", [](const Engine& self) { return self.program().operators(); })
       .def_prop_ro("fused", [](const Engine& self) { return self.program().fused; });
   module.def("engine_fields", [](const std::string& op) {
     const OperatorEntry* entry = find_operator(op);

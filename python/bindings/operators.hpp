@@ -7,6 +7,7 @@ namespace vicino::python {
 void bind_registry(nanobind::module_& module);
 void bind_calls(nanobind::module_& module);
 void bind_engine(nanobind::module_& module);
+void bind_network(nanobind::module_& module);
 void bind_index(nanobind::module_& module);
 void bind_kernel(nanobind::module_& module);
 void bind_survey(nanobind::module_& module);

@@ -10,6 +10,8 @@ from vicino._attention import attention, curve_order
 from vicino._boxes import box_iou, cluster, nms, points_in_boxes
 from vicino._configs import ConvConfig, TileConfig
 from vicino._conv import conv2d, conv_configs, conv_transpose2d, tune_conv2d
+from vicino._export import export
+from vicino._export.network import Network, load
 from vicino._index import PointIndex
 from vicino._kernel import Kernel
 from vicino._lift import lift
@@ -40,6 +42,7 @@ from vicino._with_torch import register_with_torch
 __all__ = [
     "ConvConfig",
     "Kernel",
+    "Network",
     "PointIndex",
     "SparseMap",
     "TileConfig",
@@ -53,11 +56,13 @@ __all__ = [
     "conv_configs",
     "conv_transpose2d",
     "curve_order",
+    "export",
     "farthest_points",
     "group",
     "interpolate",
     "knn",
     "lift",
+    "load",
     "nms",
     "normals",
     "optimize",

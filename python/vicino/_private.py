@@ -4,9 +4,10 @@ A missing one costs speed, and never a result. A call on NumPy arrays does not i
 """
 
 import contextlib
+import contextvars
 import functools
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -39,6 +40,8 @@ jit_tracing = find("torch._C._is_tracing", torch.jit.is_tracing)  # type: ignore
 dual_level = "torch.autograd.forward_ad._current_level"
 forward_ad = None if find(dual_level) is None else torch.autograd.forward_ad
 
+# Without this, a sparse model whose inputs' rows vary gets a plan for each size.
+assume = find("torch._check", lambda _condition: None)
 is_exporting = find("torch.compiler.is_exporting", lambda: False)  # public, from torch 2.7 on
 
 # Quicker forms of public functions. Without an allocator, the bindings call new_empty_strided.
@@ -122,8 +125,22 @@ def unflatten(leaves: Sequence[Any], form: Any) -> Any:
     return make(items if keys is None else zip(keys, items, strict=True))
 
 
+_is_exporting = contextvars.ContextVar("exporting for Vicino", default=False)
+
+
+@contextlib.contextmanager
+def exporting_for_vicino() -> Iterator[None]:
+    token = _is_exporting.set(True)
+    try:
+        yield
+    finally:
+        _is_exporting.reset(token)
+
+
 def traces_for_vicino() -> bool:
-    """Whether Dynamo is at work on this thread, with Vicino as its backend."""
+    """Whether `vicino.export` is at work on this thread, or Dynamo with Vicino as its backend."""
+    if _is_exporting.get():
+        return True
     with contextlib.suppress(AttributeError):
         tracer = find("torch._dynamo.symbolic_convert.InstructionTranslator").current_tx()
         return bool(tracer.output.compiler_fn._compiler_name == "vicino")

@@ -44,6 +44,7 @@ struct Caller {
 };
 
 thread_local Caller caller;
+thread_local int chosen_threads = 0;
 
 std::int64_t milliseconds() {
   timespec now{};
@@ -129,7 +130,13 @@ void check_interrupt() {
   }
 }
 
-int max_threads() { return forked ? 1 : openmp().max_threads(); }
+int max_threads() {
+  if (forked) return 1;
+  return chosen_threads > 0 ? chosen_threads : openmp().max_threads();
+}
+
+ThreadCount::ThreadCount(int threads) : outer_(std::exchange(chosen_threads, threads)) {}
+ThreadCount::~ThreadCount() { chosen_threads = outer_; }
 
 int threads_for(long long items, int grain) {
   return static_cast<int>(std::clamp<long long>(items / grain, 1, max_threads()));

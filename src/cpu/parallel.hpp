@@ -12,6 +12,18 @@ namespace vicino::cpu {
 // OpenMP's setting, or 1 in a forked child, where the thread pool is gone and a loop would hang.
 int max_threads();
 
+// While one exists, it replaces that setting for this thread's calls. 0 leaves the setting.
+class ThreadCount {
+ public:
+  explicit ThreadCount(int threads);
+  ~ThreadCount();
+  ThreadCount(const ThreadCount&) = delete;
+  ThreadCount& operator=(const ThreadCount&) = delete;
+
+ private:
+  int outer_;
+};
+
 // How many threads to use for `items` of work, of which it takes `grain` to pay for one.
 int threads_for(long long items, int grain);
 

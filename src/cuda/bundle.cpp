@@ -5,6 +5,7 @@
 #include <fstream>
 #include <optional>
 #include <sstream>
+#include <utility>
 
 #include "base/checksum.hpp"
 #include "base/environment.hpp"
@@ -17,6 +18,8 @@ namespace {
 
 constexpr std::string_view magic = "vicino bundle ";
 constexpr int format = 1;
+
+thread_local const Bundle* scoped = nullptr;
 
 std::string sized(const std::string& text) { return concat(text.size(), '\n', text); }
 
@@ -42,15 +45,18 @@ std::string Bundle::bytes() const {
 
 Bundle Bundle::read(const std::filesystem::path& file) {
   std::ifstream stream(file, std::ios::binary);
+  if (!stream) fail_runtime("the bundle ", file, " cannot be opened");
+  return parse(stream, concat(file));
+}
+
+Bundle Bundle::parse(std::istream& stream, const std::string& name) {
   std::string start(magic.size(), '\0');
   int version = 0;
-  if (!stream) fail_runtime("the bundle ", file, " cannot be opened");
   if (!(stream.read(start.data(), std::ssize(start)) >> version) || start != magic) {
-    fail_runtime(file, " is not a bundle from `vicino precompile`");
+    fail_runtime(name, " is not a bundle from `vicino precompile`");
   }
   if (version != format) {
-    fail_runtime("the bundle ", file, " has format ", version, "; this Vicino reads format ",
-                 format);
+    fail_runtime("the bundle ", name, " has format ", version, "; this Vicino reads format ", format);
   }
   std::string sum;
   std::ostringstream body;
@@ -66,7 +72,7 @@ Bundle Bundle::read(const std::filesystem::path& file) {
     bundle.cubins[source] = read_sized(in);
   }
   if (!in || sum != checksum(in.view()))
-    fail_runtime("the bundle ", file, " is damaged or cut short");
+    fail_runtime("the bundle ", name, " is damaged or cut short");
   return bundle;
 }
 
@@ -101,7 +107,11 @@ Bundle Bundle::make(const std::vector<std::string>& sources, int arch,
   return bundle;
 }
 
+BundleScope::BundleScope(const Bundle* bundle) : outer_(std::exchange(scoped, bundle)) {}
+BundleScope::~BundleScope() { scoped = outer_; }
+
 const Bundle* current_bundle() {
+  if (scoped != nullptr) return scoped;
   static const std::optional<Bundle> bundle = []() -> std::optional<Bundle> {
     const std::string file = environment("VICINO_BUNDLE");
     if (file.empty()) return std::nullopt;

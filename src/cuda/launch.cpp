@@ -30,6 +30,11 @@ std::string image_of(const Program& program, const Gpu& gpu) {
                      " GPU needs other kernels for some calls");
       }
       if (why.empty()) why = "no such call was recorded, or its kernel has changed since";
+      if (bundle->is_of_network) {
+        fail_runtime("the network's file does not serve ", program.kernels.front(), ": ", why,
+                     ". Export it again with archs=[\"sm_", gpu.code_path,
+                     "\"], and pass contiguous inputs. Nor can it be compiled here: ", error.what());
+      }
       fail_runtime("VICINO_BUNDLE does not serve ", program.kernels.front(), ": ", why,
                    ". Run `vicino precompile --arch sm_", gpu.code_path,
                    "` again. Nor can it be compiled here: ", error.what());
@@ -75,7 +80,11 @@ void load_together(std::vector<const Module*> modules, const Gpu& gpu) {
   std::ranges::sort(modules);
   modules.erase(std::ranges::unique(modules).begin(), modules.end());
   const int count = static_cast<int>(modules.size());
-  cpu::parallel_for(count, cpu::threads_for(count, 1), [&](int i, int) { modules[i]->on(gpu); });
+  const Bundle* bundle = current_bundle();
+  cpu::parallel_for(count, cpu::threads_for(count, 1), [&](int i, int) {
+    const BundleScope scope(bundle);
+    modules[i]->on(gpu);
+  });
 }
 
 kernels::TensorMap encode(const kernels::MapSpec& spec) {

@@ -39,12 +39,16 @@ void fill(void* memory, unsigned char byte, std::size_t size, void* stream) {
         "filling a buffer");
 }
 
-void copy_and_wait(void* to, const void* from, std::size_t size, void* stream) {
-  auto* queue = static_cast<CUstream>(stream);
+void copy(void* to, const void* from, std::size_t size, void* stream) {
+  if (size == 0) return;
   check(driver().cuMemcpyAsync(std::bit_cast<CUdeviceptr>(to), std::bit_cast<CUdeviceptr>(from),
-                               size, queue),
+                               size, static_cast<CUstream>(stream)),
         "copying a buffer");
-  check(driver().cuStreamSynchronize(queue), "waiting for the GPU");
+}
+
+void copy_and_wait(void* to, const void* from, std::size_t size, void* stream) {
+  copy(to, from, size, stream);
+  check(driver().cuStreamSynchronize(static_cast<CUstream>(stream)), "waiting for the GPU");
 }
 
 Stream::Stream() : stream_(nullptr, driver().cuStreamDestroy) {

@@ -24,6 +24,7 @@ class OutsideCapture {
 void fill(void* memory, unsigned char byte, std::size_t size, void* stream);
 
 // Between any two kinds of memory, after the work on `stream`.
+void copy(void* to, const void* from, std::size_t size, void* stream);
 void copy_and_wait(void* to, const void* from, std::size_t size, void* stream);
 
 template <class T>

@@ -8,9 +8,9 @@ namespace {
 
 constexpr int patience = 64;  // small frames in a row, after which the capacities shrink
 
-// A quarter more, in whole tiles.
+
 std::int64_t room_for(std::int64_t rows) {
-  return kernels::round_up<std::int64_t>(rows + rows / 4 + 1, 128);
+  return in_whole_tiles(rows + rows / 4 + 1);
 }
 
 // Few row sets have more rows than the longest input.
@@ -24,8 +24,8 @@ std::int64_t first_guess(const Graph& graph, std::span<const TensorView> inputs)
 
 }  // namespace
 
-Capacities::Capacities(const Graph& graph)
-    : graph_(graph), capacities_(graph.symbols.size()), recent_(graph.symbols.size()) {
+Capacities::Capacities(const Graph& graph, bool may_shrink)
+    : graph_(graph), may_shrink_(may_shrink), capacities_(graph.symbols.size()), recent_(graph.symbols.size()) {
   for (const Graph::Input& input : graph.inputs) {
     if (const auto symbol = graph.row_set(input.value)) of_inputs_.push_back(*symbol);
   }
@@ -56,7 +56,6 @@ bool Capacities::fit(std::span<const std::int64_t> rows) {
     if (expected <= capacities_[symbol]) continue;
     growth = std::min(std::max(growth, 1.0 * rows[symbol] / capacities_[symbol]), 4.0);
     capacities_[symbol] = room_for(expected);
-    is_guess_ = true;
   }
   if (growth > 1) return false;
 
@@ -69,7 +68,7 @@ bool Capacities::fit(std::span<const std::int64_t> rows) {
       room += capacities_[symbol];
     }
   }
-  small_frames_ = 2 * used < room ? small_frames_ + 1 : 0;
+  small_frames_ = may_shrink_ && 2 * used < room ? small_frames_ + 1 : 0;
   if (std::exchange(is_guess_, false)) {
     for (const int symbol : found_)
       capacities_[symbol] = std::min(capacities_[symbol], room_for(rows[symbol]));

@@ -6,9 +6,13 @@
 
 namespace vicino::engine {
 
+// Every capacity is such a number, so that its kernels do not depend on it.
+inline std::int64_t in_whole_tiles(std::int64_t rows) { return kernels::round_up<std::int64_t>(rows, 128); }
+
 class Capacities {
  public:
-  explicit Capacities(const Graph& graph);
+  // A new plan takes some milliseconds, so a caller that needs steady times does not let them shrink.
+  explicit Capacities(const Graph& graph, bool may_shrink = true);
 
   // The symbols, with each row set's capacity in place of its rows. It grows to hold the inputs.
   std::vector<std::int64_t> for_frame(std::vector<std::int64_t> rows,
@@ -19,6 +23,7 @@ class Capacities {
 
  private:
   const Graph& graph_;
+  bool may_shrink_;
   std::vector<int> of_inputs_;
   std::vector<int> found_;  // in the order of their nodes
   std::vector<std::int64_t> capacities_;

@@ -1,5 +1,6 @@
 // The CPU runs each node on its true sizes, and frees a value after its last reader. Any number of
 // threads may share one runner.
+#include <chrono>
 #include <mutex>
 
 #include "engine/fingerprint.hpp"
@@ -13,8 +14,9 @@ namespace {
 // The layers' weights as the vector loops read them. Each is kept while every byte stays the same.
 class PackedWeights {
  public:
-  std::shared_ptr<cpu::KeptWeights> of(const Node& layer, const TensorView& weight) {
-    const Key key{fingerprint(weight.data, bytes_of(weight)), weight.shape, weight.strides};
+  std::shared_ptr<cpu::KeptWeights> of(const Node& layer, const TensorView& weight, bool is_fixed) {
+    const Key key{is_fixed ? 0 : fingerprint(weight.data, bytes_of(weight)), weight.shape,
+                  weight.strides};
     const std::lock_guard lock(mutex_);
     auto& [known, kept] = layers_[layer.outputs[0]];
     if (kept == nullptr || known != key) kept = std::make_shared<cpu::KeptWeights>();
@@ -31,17 +33,20 @@ class PackedWeights {
 
 class CpuWalk final : Walk {
  public:
-  CpuWalk(const Program& program, std::vector<std::int64_t> symbols, PackedWeights& packed)
-      : Walk(program, std::move(symbols)), packed_(packed) {}
+  CpuWalk(const Program& program, const Request& request, PackedWeights& packed)
+      : Walk(program, program.bind(request.inputs, request.numbers, request.max_rows)),
+        request_(request),
+        packed_(packed) {}
 
-  std::vector<TensorView> run(const Request& request) {
-    program_.check(request.inputs, symbols_);
-    for (std::size_t i = 0; i < request.inputs.size(); ++i)
-      views_[graph_.inputs[i].value.id] = request.inputs[i];
+  std::vector<TensorView> run() {
+    program_.check(request_.inputs, symbols_);
+    for (std::size_t i = 0; i < request_.inputs.size(); ++i)
+      views_[graph_.inputs[i].value.id] = request_.inputs[i];
     visit_all();
     std::vector<TensorView> outputs;
-    for (const auto& [value, order] : graph_.outputs) outputs.push_back(dense(layout_of(value), order));
-    const Memory memory = request.provide(0, outputs);
+    for (const auto& [value, order] : graph_.outputs)
+      outputs.push_back(dense(layout_of(value), order));
+    const Memory memory = request_.provide(0, outputs);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       outputs[i].data = memory.outputs[i];
       copy(graph_.outputs[i].value, add(outputs[i]));
@@ -59,18 +64,24 @@ class CpuWalk final : Walk {
     Bindings bindings = bindings_for(call, views_);
     std::shared_ptr<cpu::KeptWeights> kept;
     if (call.entry->has("kept") && program_.uses.is_weight(node.value("weight")))
-      kept = packed_.of(node, views_[node.value("weight").id]);
+      kept = packed_.of(node, views_[node.value("weight").id], program_.has_fixed_weights);
     bindings.kept = kept.get();
     const Prepared prepared = call.entry->prepare(*call.entry, node, bindings);
     Buffers buffers{.outputs = place_outputs(call, prepared)};
     const Value first = node.outputs[0];
     buffers.allocate = [&](std::int64_t rows) {
       if (!node.finds) fail_value("the size of its result depends on the data");
+      program_.check_size(*node.finds, rows, request_.max_rows);
       set_symbol(*node.finds, rows);
-      place(first, layout_of(first));
+      TensorView found = prepared.outputs.at(0);
+      found.shape[0] = rows;
+      place(first, dense(found, row_major(found.rank)));
       return views_[first.id].data;
     };
+    const auto start = std::chrono::steady_clock::now();
     prepared.run(buffers);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    if (request_.seconds != nullptr) (*request_.seconds)[node.module] += time.count();
   }
 
   void count_rows(Value value, int symbol) override {
@@ -78,6 +89,7 @@ class CpuWalk final : Walk {
     *static_cast<int*>(views_[value.id].data) = static_cast<int>(symbols_.at(symbol));
   }
 
+  const Request& request_;
   PackedWeights& packed_;
 };
 
@@ -86,7 +98,7 @@ class CpuRunner final : public Runner {
   explicit CpuRunner(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
 
   std::vector<TensorView> run(const Request& request) override {
-    return CpuWalk(*program_, program_->bind(request.inputs, request.numbers), packed_).run(request);
+    return CpuWalk(*program_, request, packed_).run();
   }
 
  private:

@@ -196,7 +196,7 @@ class Chain {
 bool has_free_epilogue(const Node& node) {
   constexpr std::array layers{"conv2d", "conv_transpose2d", "sparse_conv", "linear"};
   return std::ranges::count(layers, node.op) > 0 && node["activation"].is_none() &&
-         node["residual"].is_none();
+         node["residual"].is_none() && node["affine"].is_none();
 }
 
 // A norm that no layer has taken in is a multiplication and an addition.

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/general.hpp"
-
 namespace vicino::engine {
 namespace {
 
 constexpr int offset_bits = 40;  // of a stand-in address; the bits above hold its buffer, plus one
+
+constexpr std::size_t most_readers_of_an_output = 3;
 
 int buffer_of(const TensorView& view) {
   return static_cast<int>(std::bit_cast<std::uintptr_t>(view.data) >> offset_bits) - 1;
@@ -27,8 +27,8 @@ std::vector<const Launch*> launches_with_blocks(const Prepared& prepared) {
 }  // namespace
 
 GpuPlan::GpuPlan(const Program& program, std::vector<std::int64_t> symbols,
-                 std::span<const TensorView> inputs, int* needed)
-    : Walk(program, std::move(symbols)), gpu_(cuda::gpu(program.device)) {
+                 std::span<const TensorView> inputs, int* needed, Survey* survey)
+    : Walk(program, std::move(symbols)), survey_(survey) {
   place_inputs(inputs);
   visit_all();
   place_results();
@@ -40,6 +40,8 @@ GpuPlan::GpuPlan(const Program& program, std::vector<std::int64_t> symbols,
   for (const Buffer& buffer : buffers_) bytes.push_back(buffer.output < 0 ? buffer.bytes : 0);
   schedule_.emplace(accesses, bytes);
   real_views_.resize(views_.size());
+  if (survey == nullptr) return;
+  for (const ops::Pointwise& fill : row_set_fills(inputs, symbols_)) survey->plan(fill);
 }
 
 void* GpuPlan::add_buffer(const Buffer& buffer) {
@@ -56,7 +58,7 @@ std::shared_ptr<void> GpuPlan::allocate(std::size_t bytes) {
 // An input of a row set is copied into the arena, where it has room for padding.
 void GpuPlan::place_inputs(std::span<const TensorView> inputs) {
   for (int number = 0; number < std::ssize(inputs); ++number) {
-    const auto& [value, is_weight] = graph_.inputs[number];
+    const auto& [value, is_weight, name] = graph_.inputs[number];
     if (graph_.row_set(value)) {
       place(value, layout_of(value));
       buffers_.back().on_weights = false;
@@ -75,7 +77,9 @@ void GpuPlan::count_rows(Value value, int symbol) {
 }
 
 void GpuPlan::perform(const Call& call) {
-  Prepared prepared = call.entry->prepare(*call.entry, *call.node, bindings_for(call, views_));
+  Bindings bindings = bindings_for(call, views_);
+  bindings.survey = survey_;
+  Prepared prepared = call.entry->prepare(*call.entry, *call.node, bindings);
   if (prepared.launches().size() != prepared.steps.size()) fail_value("it must wait for the GPU");
   place_outputs(call, prepared);
   Access access{.on_weights = !call.node->finds};
@@ -99,13 +103,17 @@ void GpuPlan::perform(const Call& call) {
 }
 
 // An output that fills a buffer in the right order is written straight to the caller's memory.
+// That memory moves from call to call, so one that many kernels read is cheaper to copy.
 void GpuPlan::place_results() {
   for (auto [value, order] : graph_.outputs) {
     const TensorView view = views_[value.id];
     const Buffer& home = buffers_[buffer_of(view)];
 
-    if (home.input >= 0 || home.output >= 0 || home.bytes != bytes_of(view) ||
-        !is_dense(view, order))
+    std::size_t readers = 0;
+    for (const Step& step : steps_)
+      readers += std::ranges::count(step.access.reads, buffer_of(view)) > 0 ? step.launch_count : 0;
+    if (readers > most_readers_of_an_output || home.input >= 0 || home.output >= 0 ||
+        home.bytes != bytes_of(view) || !is_dense(view, order))
       value = dense_copy(value, order);
     buffers_[buffer_of(views_[value.id])].output = static_cast<int>(outputs_.size());
     outputs_.push_back(dense(view, order));
@@ -154,7 +162,7 @@ bool GpuPlan::prepare_again(Step& step) {
   for (std::size_t i = 0; i < std::min(node.outputs.size(), step.prepared.outputs.size()); ++i)
     buffers.outputs.at(i) = real_views_[node.outputs[i].id].data;
   kernels::BatchChecks checks = step.prepared.checks;
-  buffers.reporter = checks.reporter = cuda::reporter_for(gpu_, checks.reporter.operation);
+  buffers.reporter = checks.reporter = cuda::reporter_for(gpu(), checks.reporter.operation);
   step.params.resize(step.launches.size());
   for (int i = 0; i < std::ssize(step.launches); ++i) {
     const Launch& launch = *step.launches[i];
@@ -189,30 +197,37 @@ bool GpuPlan::move_to(std::span<const TensorView> inputs, const Memory& memory) 
   });
 }
 
-void GpuPlan::fill_row_sets(std::span<const TensorView> inputs, std::span<const std::int64_t> rows,
-                            void* stream) const {
-  const auto write = [&](const TensorView& to, ops::Pointwise::Args<TensorView> args) {
-    args.shape.assign(to.shape.begin(), to.shape.begin() + to.rank);
-    args.out.emplace(to);
-    vicino::run(ops::Pointwise(args), {.stream = stream});
+// They depend on the true rows, and so run before the CUDA graph.
+std::vector<ops::Pointwise> GpuPlan::row_set_fills(std::span<const TensorView> inputs,
+                                                   std::span<const std::int64_t> rows) const {
+  std::vector<ops::Pointwise> fills;
+  const auto memory_of = [&](Value value) {
+    return survey_ != nullptr ? views_[value.id] : moved(value);
   };
   for (std::size_t number = 0; number < inputs.size(); ++number) {
     const Value value = graph_.inputs[number].value;
     if (!graph_.row_set(value)) continue;
-    const TensorView& input = inputs[number];
-    write(sliced(moved(value), 0, 0, input.shape[0]),
-          {.operands = {input}, .expression = copying(input.dtype), .shape = {}, .sizes = {}});
+    fills.push_back(
+        ops::copy_into(sliced(memory_of(value), 0, 0, inputs[number].shape[0]), inputs[number]));
   }
   for (const auto& [value, symbol] : counts_) {
-    write(moved(value), {.operands = {},
-                         .expression = "int64 size 0; int32 cast 0",
-                         .shape = {},
-                         .sizes = {rows[symbol]}});
+    fills.emplace_back(ops::PointwiseArgs<TensorView>{
+        {}, "int64 size 0; int32 cast 0", {}, {rows[symbol]}, {memory_of(value)}});
   }
+  return fills;
+}
+
+void GpuPlan::load_kernels() {
+  if (std::exchange(has_run_, true)) return;
+  std::vector<const cuda::Module*> missing;
+  for (const Step& step : steps_)
+    std::ranges::copy(step.prepared.missing_modules(), std::back_inserter(missing));
+  cuda::load_together(missing, gpu());
 }
 
 void GpuPlan::build_graph() {
-  cuda::KernelGraph graph(gpu_);
+  if (graph_of_launches_) return;
+  cuda::KernelGraph graph(gpu());
   int nodes = 0;
   for (std::size_t number = 0; number < steps_.size(); ++number) {
     Step& step = steps_[number];
@@ -230,25 +245,30 @@ void GpuPlan::build_graph() {
   graph_of_launches_.emplace(std::move(graph));
 }
 
-void GpuPlan::launch(std::span<const TensorView> inputs, std::span<const std::int64_t> rows,
-                     void* stream, bool as_graph) {
-  if (!has_run_) {
-    std::vector<const cuda::Module*> missing;
-    for (const Step& step : steps_)
-      std::ranges::copy(step.prepared.missing_modules(), std::back_inserter(missing));
-    cuda::load_together(missing, gpu_);
-  }
-  fill_row_sets(inputs, rows, stream);
+void GpuPlan::launch(const Request& request, std::span<const std::int64_t> rows, bool as_graph) {
   // Building a graph takes longer than launching its kernels, and some sizes never come again.
-  if (std::exchange(has_run_, true) && as_graph && steps_.size() > 1) {
-    if (!graph_of_launches_) build_graph();
-    graph_of_launches_->launch(stream);
+  as_graph = as_graph && has_run_ && steps_.size() > 1 && request.seconds == nullptr;
+  load_kernels();
+  for (const ops::Pointwise& fill : row_set_fills(request.inputs, rows))
+    vicino::run(fill, {.stream = request.stream});
+  if (as_graph) {
+    build_graph();
+    graph_of_launches_->launch(request.stream);
     return;
   }
+  const cuda::Gpu& device = gpu();
   for (const Step& step : steps_) {
-    for (std::size_t i = 0; i < step.launches.size(); ++i)
-      cuda::launch(step.launches[i]->kernel, step.launches[i]->shape, &step.params[i], gpu_,
-                   stream);
+    const auto queue = [&] {
+      for (std::size_t i = 0; i < step.launches.size(); ++i)
+        cuda::launch(step.launches[i]->kernel, step.launches[i]->shape, &step.params[i], device,
+                     request.stream);
+    };
+    if (request.seconds == nullptr) {
+      queue();
+    } else {
+      (*request.seconds)[step.call.node->module] +=
+          cuda::time_second_of_two(static_cast<CUstream>(request.stream), queue);
+    }
   }
 }
 

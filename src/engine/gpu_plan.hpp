@@ -10,15 +10,15 @@
 #include "engine/runner.hpp"
 #include "engine/schedule.hpp"
 #include "engine/walk.hpp"
+#include "ops/pointwise/pointwise.hpp"
 
 namespace vicino::engine {
 
 class GpuPlan final : Walk {
  public:
   // The symbols of row sets hold their capacities. The number of rows that a node finds for symbol
-  // `s` is written to `needed[s]`, which the host can read.
-  GpuPlan(const Program& program, std::vector<std::int64_t> symbols,
-          std::span<const TensorView> inputs, int* needed);
+  // `s` is written to `needed[s]`, which the host can read. With a survey, it needs no GPU, and cannot run.
+  GpuPlan(const Program& program, std::vector<std::int64_t> symbols, std::span<const TensorView> inputs, int* needed, Survey* survey = nullptr);
 
   std::size_t arena_bytes() const { return schedule_->arena_bytes; }
   const std::vector<TensorView>& outputs() const { return outputs_; }
@@ -27,10 +27,13 @@ class GpuPlan final : Walk {
   // False if the plan is outdated, because a layer has been tuned since.
   [[nodiscard]] bool move_to(std::span<const TensorView> inputs, const Memory& memory);
 
+  // Both are done once.
+  void load_kernels();
+  void build_graph();
+
   // `rows` has the true sizes of the inputs' row sets. From the second launch on it is one CUDA
   // graph, if `as_graph`.
-  void launch(std::span<const TensorView> inputs, std::span<const std::int64_t> rows, void* stream,
-              bool as_graph);
+  void launch(const Request& request, std::span<const std::int64_t> rows, bool as_graph);
 
  private:
   struct Buffer {
@@ -61,11 +64,10 @@ class GpuPlan final : Walk {
   void report_rows(int* needed);
   TensorView moved(Value value) const;
   bool prepare_again(Step& step);
-  void fill_row_sets(std::span<const TensorView> inputs, std::span<const std::int64_t> rows,
-                     void* stream) const;
-  void build_graph();
+  std::vector<ops::Pointwise> row_set_fills(std::span<const TensorView> inputs, std::span<const std::int64_t> rows) const;
+  const cuda::Gpu& gpu() const { return cuda::gpu(program_.device); }
 
-  const cuda::Gpu& gpu_;
+  Survey* survey_;
   std::vector<Buffer> buffers_;
   std::vector<Step> steps_;
   std::optional<Schedule> schedule_;

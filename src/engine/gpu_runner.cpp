@@ -16,7 +16,7 @@ class GpuRunner final : public Runner {
       : program_(std::move(program)),
         graph_(program_->graph),
         gpu_(cuda::gpu(program_->device)),
-        capacities_(graph_) {
+        capacities_(graph_, !program_->has_fixed_weights) {
     for (const Node& node : graph_.nodes) {
       if (node.finds) found_.push_back(*node.finds);
     }
@@ -34,15 +34,16 @@ class GpuRunner final : public Runner {
     // The kernels of a graph belong to the primary context, and would leave a green one.
     const bool as_graph = !is_captured && !gpu_.has_current_green_context() &&
                           gpu_.multiprocessors_of(request.stream) == gpu_.multiprocessors;
-    std::vector<std::int64_t> rows = program_->bind(request.inputs, request.numbers);
+    std::vector<std::int64_t> rows = program_->bind(request.inputs, request.numbers, request.max_rows);
     while (true) {
-      GpuPlan& plan = plan_for(request.inputs, rows);
+      GpuPlan& plan = plan_for(request, rows);
       const Memory memory = request.provide(plan.arena_bytes(), plan.outputs());
       if (!move(plan, request, memory)) continue;
       for (const int symbol : found_) needed_->clear(symbol);
-      plan.launch(request.inputs, rows, request.stream, as_graph);
+      plan.launch(request, rows, as_graph);
       for (const int symbol : found_) rows[symbol] = needed_->wait_for(symbol, request.stream);
-      if (!capacities_.fit(rows)) continue;
+      if (request.max_rows.empty() && !capacities_.fit(rows)) continue;
+      for (const int symbol : found_) program_->check_size(symbol, rows[symbol], request.max_rows);
       if (!found_.empty()) cuda::raise_bad_value(gpu_, request.stream);
 
       std::vector<TensorView> outputs = plan.outputs();
@@ -54,6 +55,14 @@ class GpuRunner final : public Runner {
     }
   }
 
+ void rehearse(const Request& request) override {
+    const cuda::ContextScope scope(gpu_);
+    GpuPlan& plan = plan_for(request, program_->bind(request.inputs, request.numbers));
+    if (!move(plan, request, request.provide(plan.arena_bytes(), plan.outputs()))) return;
+    plan.load_kernels();
+    plan.build_graph();
+  }
+
  private:
   struct Known {
     Known(std::vector<std::int64_t> key, auto&&... arguments)
@@ -63,8 +72,12 @@ class GpuRunner final : public Runner {
     GpuPlan plan;
   };
 
-  GpuPlan& plan_for(std::span<const TensorView> inputs, const std::vector<std::int64_t>& rows) {
-    const std::vector<std::int64_t> symbols = capacities_.for_frame(rows, inputs);
+  GpuPlan& plan_for(const Request& request, const std::vector<std::int64_t>& rows) {
+    const std::span<const TensorView> inputs = request.inputs;
+    std::vector<std::int64_t> symbols = capacities_.for_frame(rows, inputs);
+    for (std::size_t symbol = 0; symbol < request.max_rows.size(); ++symbol) {
+      if (graph_.symbols[symbol].padded) symbols[symbol] = in_whole_tiles(request.max_rows[symbol]);
+    }
     key_ = symbols;
     for (std::size_t number = 0; number < inputs.size(); ++number) {
       const TensorView& input = inputs[number];

@@ -34,6 +34,7 @@ struct Symbol {
   // It counts the rows of a row set, and is only ever a first axis. A GPU gives each value of the
   // set more rows than that, so that one plan serves many frames.
   bool padded = false;
+  std::int64_t least = 0, most = INT64_MAX;  // for which the graph is the model
 };
 
 // A place in Graph::values.
@@ -99,6 +100,7 @@ struct Graph {
   struct Input {
     Value value;
     bool is_weight = false;  // so what depends only on such inputs can run beside the layers
+    std::string name{};
   };
 
   struct Output {

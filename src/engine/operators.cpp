@@ -97,7 +97,8 @@ Prepared prepare_node(const OperatorEntry& entry, const Node& node, const Bindin
   const Reader reader(bindings);
   auto name = entry.fields.begin();
   ops::for_each_argument(args, [&](ops::FieldName, auto& to) { reader.fill(node, *name++, to); });
-  return prepare(Op(args));
+  const Op call(args);
+  return bindings.survey != nullptr ? bindings.survey->plan(call) : prepare(call);
 }
 
 using Table = std::map<std::string, OperatorEntry, std::less<>>;
@@ -118,6 +119,17 @@ Table list_operators() {
 }
 
 }  // namespace
+
+Prepared Survey::plan(const Operator& call) {
+  if (call.is_idle()) return {call.device, call.outputs};
+  std::vector<Prepared> plans = call.every_plan(limits);
+  plans.push_back(call.plan(limits));
+  for (const Prepared& prepared : plans) {
+    for (const Launch* launch : prepared.launches()) sources.insert(launch->kernel.module.program.source);
+    if (prepared.standby != nullptr) sources.insert(prepared.standby->program.source);
+  }
+  return plans.back();
+}
 
 const OperatorEntry* find_operator(std::string_view name) {
   static const Table& table = *new Table(list_operators());  // other threads may call at exit

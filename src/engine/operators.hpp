@@ -1,6 +1,8 @@
 // The operators that a node may name, and how a node's arguments fill their structs.
 #pragma once
 
+#include <set>
+
 #include "call/prepared.hpp"
 #include "engine/graph.hpp"
 
@@ -10,6 +12,14 @@ class KeptWeights;
 
 namespace vicino::engine {
 
+// Collects the kernels that a GPU which is not there would need.
+struct Survey {
+  Limits limits;
+  std::set<std::string> sources{};
+
+  Prepared plan(const Operator& call);
+};
+
 // What a node's sizes and values stand for in one call.
 struct Bindings {
   std::span<const std::int64_t> sizes;
@@ -17,6 +27,7 @@ struct Bindings {
   const TensorView* out = nullptr;  // for the first output, if the operator takes any strides there
   std::optional<std::int64_t> capacity{};
   cpu::KeptWeights* kept = nullptr;
+  Survey* survey = nullptr;
 
   std::int64_t integer(const Argument& argument) const {
     const Size* size = argument.find<Size>();
@@ -34,5 +45,10 @@ struct OperatorEntry {
 
 // Null for the nodes that the engine handles itself, such as views.
 const OperatorEntry* find_operator(std::string_view name);
+
+inline bool is_engines_own(std::string_view name) {
+  constexpr std::array names{"reshape", "permute", "expand", "slice", "concatenate", "norm", "activation", "count", "mask"};
+  return std::ranges::count(names, name) > 0;
+}
 
 }  // namespace vicino::engine

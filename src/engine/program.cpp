@@ -1,5 +1,7 @@
 #include "engine/program.hpp"
 
+#include <algorithm>
+
 namespace vicino::engine {
 namespace {
 
@@ -17,10 +19,15 @@ Graph after_passes(Graph graph, Device device, Tally& fused) {
   return graph;
 }
 
+std::string name_of(const Graph& graph, std::size_t input) {
+  const std::string& name = graph.inputs[input].name;
+  return name.empty() ? concat("input ", input) : name;
+}
+
 }  // namespace
 
-Program::Program(Graph source, Device device)
-    : device(device), graph(after_passes(std::move(source), device, fused)), uses(graph) {
+Program::Program(Graph source, Device device, bool has_fixed_weights)
+    : device(device), has_fixed_weights(has_fixed_weights), graph(after_passes(std::move(source), device, fused)), uses(graph) {
   for (int input = 0; input < std::ssize(graph.inputs); ++input) {
     const Shape& shape = graph.shape(graph.inputs[input].value);
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
@@ -31,7 +38,7 @@ Program::Program(Graph source, Device device)
 }
 
 std::vector<std::int64_t> Program::bind(std::span<const TensorView> inputs,
-                                        std::span<const std::int64_t> numbers) const {
+                                        std::span<const std::int64_t> numbers, std::span<const std::int64_t> max_rows) const {
   if (inputs.size() != graph.inputs.size() || numbers.size() != graph.numbers.size()) {
     throw Refusal(concat("it got ", inputs.size(), " tensors and ", numbers.size(),
                          " integers, and needs ", graph.inputs.size(), " and ",
@@ -42,11 +49,40 @@ std::vector<std::int64_t> Program::bind(std::span<const TensorView> inputs,
   for (const auto& [input, axis, symbol] : symbolic_axes_) {
     const std::int64_t size = inputs[input].shape.at(axis);
     if (symbols.at(symbol) == unknown) symbols[symbol] = size;
+    check_size(symbol, size, max_rows);
     if (symbols[symbol] == size) continue;
-    throw Refusal(concat("input ", input, " has shape ", shape_of(inputs[input]), "; its axis ", axis,
+    throw Refusal(concat(name_of(graph, input), " has shape ", shape_of(inputs[input]), "; its axis ", axis,
                          " must be ", symbols[symbol], ", to match an earlier input"));
   }
   return symbols;
+}
+
+Tally Program::operators() const {
+  Tally tally;
+  for (const Node& node : graph.nodes) {
+    if (find_operator(node.op) != nullptr) ++tally[node.op];
+  }
+  return tally;
+}
+
+std::string Program::origin_of(int symbol) const {
+  if (const auto axis = std::ranges::find(symbolic_axes_, symbol, &Axis::symbol); axis != symbolic_axes_.end())
+    return name_of(graph, axis->input);
+  const auto node = std::ranges::find(graph.nodes, symbol, &Node::finds);
+  if (node == graph.nodes.end()) return "a size";
+  return concat("the result of ", node->op, node->module.empty() ? "" : " in ", node->module);
+}
+
+void Program::check_size(int symbol, std::int64_t size, std::span<const std::int64_t> max_rows) const {
+  const Symbol& range = graph.symbols.at(symbol);
+  if (size < range.least || size > range.most) {
+    throw Refusal(concat(origin_of(symbol), " has ", size, " rows, but the model was traced for ",
+                         size < range.least ? "at least " : "at most ", std::clamp(size, range.least, range.most)));
+  }
+  if (!max_rows.empty() && size > max_rows[symbol]) {
+    throw Refusal(concat(origin_of(symbol), " has ", size, " rows, but max_rows allows ", max_rows[symbol],
+                         "; raise that, or leave it out"));
+  }
 }
 
 void Program::check(std::span<const TensorView> inputs,
@@ -61,7 +97,7 @@ void Program::check(std::span<const TensorView> inputs,
     if (came.dtype == needed.dtype && came.rank == needed.rank && came.device == device &&
         std::equal(came.shape.begin(), came.shape.begin() + came.rank, needed.shape.begin()))
       continue;
-    throw Refusal(concat("input ", number, " is ", came.dtype, ' ', shape_of(came), " on ",
+    throw Refusal(concat(name_of(graph, number), " is ", came.dtype, ' ', shape_of(came), " on ",
                          came.device, "; it must be ", needed.dtype, ' ', shape_of(needed), " on ",
                          device));
   }

@@ -20,6 +20,9 @@ struct Request {
   void* stream = nullptr;
   // Gets the arena's bytes and the outputs' layouts. It is called again if a row set overflows.
   std::function<Memory(std::size_t, std::span<const TensorView>)> provide{};
+  // A limit for each symbol, or none at all. A GPU takes it for a row set's capacity.
+  std::span<const std::int64_t> max_rows{};
+  std::map<std::string, double>* seconds = nullptr;  // if given, each module's time is added here
 };
 
 class Runner {
@@ -30,6 +33,9 @@ class Runner {
   // Returns the outputs. One of a row set may have fewer rows than were provided for it. A GPU's
   // work is only queued, but if nodes find rows, this waits for their numbers.
   virtual std::vector<TensorView> run(const Request& request) = 0;
+
+  // Does all that a first run would, but for the work itself. The inputs' values are not read.
+  virtual void rehearse(const Request& /*request*/) {}
 };
 
 std::unique_ptr<Runner> cpu_runner(std::shared_ptr<const Program> program);

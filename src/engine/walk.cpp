@@ -16,6 +16,14 @@ Order axes_of(const Node& permute) {
   return axes;
 }
 
+void check_like_graphs(const TensorView& made, const TensorView& needed) {
+  if (made.dtype == needed.dtype && made.rank == needed.rank &&
+      std::equal(made.shape.begin(), made.shape.begin() + made.rank, needed.shape.begin()))
+    return;
+  fail_value("it gives ", made.dtype, ' ', shape_of(made), ", where the graph has ", needed.dtype,
+             ' ', shape_of(needed));
+}
+
 // Kernels store 16 bytes at a time.
 bool is_aligned(const TensorView& part) {
   const Order order = order_of(part);
@@ -52,12 +60,19 @@ void Walk::visit_all() {
   for (int number = 0; number < std::ssize(graph_.nodes); ++number) {
     const Node& node = graph_.nodes[number];
     const std::size_t first_made = owners_.size();
+    const auto refusal = [&](const std::exception& error) {
+      return Refusal(
+          concat(node.op, node.module.empty() ? "" : " in ", node.module, ": ", error.what()));
+    };
     try {
       visit(node);
+    } catch (const Refusal&) {
+      throw;
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::runtime) throw;
-      throw Refusal(
-          concat(node.op, node.module.empty() ? "" : " in ", node.module, ": ", error.what()));
+      throw refusal(error);
+    } catch (const std::out_of_range& error) {  // a node names an axis that its value lacks
+      throw refusal(error);
     }
     std::fill(owners_.begin() + first_made, owners_.end(), nullptr);
     for (const std::vector<Value>& values : {node.reads(), node.outputs}) {
@@ -100,6 +115,7 @@ void Walk::visit_view(const Node& node) {
   } else {
     fail_value("Vicino has no such operator");
   }
+  check_like_graphs(views_[out.id], like);
   owners_[out.id] = owners_[x.id];
 }
 
@@ -124,6 +140,9 @@ void Walk::visit_concatenation(const Node& node) {
     place(whole, layout_for_readers(whole).value_or(
                      dense(layout_of(whole), is_image ? channels_last(4) : row_major(first.rank))));
   }
+  std::int64_t elements = 0;
+  for (const Value part : parts) elements += element_count(views_[part.id]);
+  if (elements != element_count(views_[whole.id])) fail_value("its parts do not fill it");
   for (std::size_t number = 0; number < parts.size(); ++number) {
     const TensorView part = part_of(node, number);
     if (views_[parts[number].id].data != part.data) copy(parts[number], add(part));
@@ -218,16 +237,6 @@ void Walk::visit_operator(const Node& original, const OperatorEntry& entry) {
     }
   }
   perform(call);
-  for (const Value value : node.outputs) {
-    if (!is_known(value)) continue;
-    const TensorView& view = views_[value.id];
-    const TensorView needed = layout_of(value);
-    if (view.dtype == needed.dtype && view.rank == needed.rank &&
-        std::equal(view.shape.begin(), view.shape.begin() + view.rank, needed.shape.begin()))
-      continue;
-    fail_value("it gives ", view.dtype, ' ', shape_of(view), ", where the graph has ", needed.dtype,
-               ' ', shape_of(needed));
-  }
 }
 
 void Walk::place(Value value, const TensorView& layout) {
@@ -245,6 +254,8 @@ std::array<void*, max_outputs> Walk::place_outputs(const Call& call, const Prepa
       place(value, {nullptr, graph_.dtype(value), {0}, program_.device});  // it was not asked for
       continue;
     }
+    if (value.id < std::ssize(graph_.values) && is_known(value))
+      check_like_graphs(prepared.outputs[number], layout_of(value));
     if (number > 0 || !call.has_out) place(value, prepared.outputs[number]);
     addresses.at(number) = views_[value.id].data;
   }

@@ -5,6 +5,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(vicino_tests ${sources})
 target_link_libraries(vicino_tests PRIVATE vicino vicino_internal GTest::gtest_main)
 target_compile_options(vicino_tests PRIVATE -O1)
+set_source_files_properties(network_test.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_DEFINITIONS VICINO_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 target_precompile_headers(vicino_tests PRIVATE <gtest/gtest.h> <random> ${common_headers})
 # These two only fill and compare tensors, which under the sanitizers takes longer than the library.
 set_source_files_properties(support.cpp pool_case.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all"
@@ -13,5 +15,5 @@ gtest_discover_tests(vicino_tests NO_PRETTY_VALUES)
 
 add_executable(tiles_gemm ${PROJECT_SOURCE_DIR}/examples/tiles/gemm.cpp)
 target_link_libraries(tiles_gemm PRIVATE vicino)
-add_executable(classifier ${PROJECT_SOURCE_DIR}/examples/classifier.cpp)
-target_link_libraries(classifier PRIVATE vicino)
+add_executable(detect ${PROJECT_SOURCE_DIR}/examples/detect.cpp)
+target_link_libraries(detect PRIVATE vicino)

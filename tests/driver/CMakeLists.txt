@@ -8,7 +8,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_package(Boost CONFIG REQUIRED COMPONENTS context)
-include(../../cmake/cuda_headers.cmake)
+include(../../cmake/headers.cmake)
 include_directories(../../kernels ../../src)
 add_compile_options(-Wall -Wextra)
 
@@ -20,11 +20,11 @@ target_compile_options(cuda PRIVATE -O3 -g1 -ffp-contract=off -fno-semantic-inte
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=include OUTPUT_VARIABLE gcc_headers
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 target_compile_options(cuda PRIVATE -idirafter${gcc_headers})
-target_link_libraries(cuda PRIVATE vicino_cuda_headers Boost::context ${CMAKE_DL_LIBS})
+target_link_libraries(cuda PRIVATE vicino_outside_headers Boost::context ${CMAKE_DL_LIBS})
 
 add_library(nvrtc SHARED nvrtc.cpp translate.cpp)
 target_compile_definitions(
   nvrtc PRIVATE HOST_COMPILER="${CMAKE_CXX_COMPILER}" DEVICE_HEADERS="${PROJECT_SOURCE_DIR}/device"
                 DRIVER_LIBRARY="$<TARGET_SONAME_FILE:cuda>")
 target_compile_options(nvrtc PRIVATE -O1)
-target_link_libraries(nvrtc PRIVATE vicino_cuda_headers)
+target_link_libraries(nvrtc PRIVATE vicino_outside_headers)

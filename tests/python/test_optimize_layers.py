@@ -211,6 +211,19 @@ def test_what_a_careless_rewriting_would_get_wrong(x, name):
     assert_same(fast, model, x)
 
 
+def test_upsampling_stays_one_step_at_any_size(x):
+    layers = (
+        nn.Upsample(scale_factor=1.5, mode="bilinear"),
+        nn.Upsample((7, 30)),
+        nn.Upsample(9, mode="nearest-exact"),
+    )
+    model = nn.Sequential(*layers)
+    fast = checked(model, x)
+    for side in (5, 7):
+        assert_same(fast, model, x[..., :side, :side].clone())
+    assert str(fast).count("in Vicino: upsample2d (3)") == 2
+
+
 def test_our_own_layers_are_fused_too(x):
     layers = (
         vicino.nn.Conv2d(8, 8, 3),

@@ -25,6 +25,7 @@ COMMANDS = [
     "tune",
     "source",
     "precompile",
+    "inspect",
 ]
 
 

@@ -12,6 +12,7 @@ from vicino import _core
 from vicino._optimize.compiled import Compiled
 from vicino._optimize.graphs import TRACING
 from vicino._optimize.report import Record, users_line
+from vicino._optimize.upsampling import keep_upsampling_whole
 from vicino._optimize.verify import Objection
 
 OLDEST_TORCH = "2.7"
@@ -83,6 +84,7 @@ class Backend:
         def unchanged(module: GraphModule, _examples: Any) -> Any:
             return TRACING.boxed(lambda arguments: module(*arguments))
 
+        keep_upsampling_whole(graph)
         compiler = TRACING.to_aten(fw_compiler=unchanged, inference_compiler=compile_aten)
         try:
             compiled: Callable[..., Any] = compiler(graph, examples)

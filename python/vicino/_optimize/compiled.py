@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
-from vicino._optimize.graphs import has_effect, is_item, name_of, tensors_of
+from vicino._optimize.graphs import TRACING, has_effect, is_item, name_of, tensors_of
 from vicino._optimize.lowering import is_map
 from vicino._optimize.partition import Partition, typical_device
 from vicino._optimize.report import Record
 from vicino._optimize.segment import Segment
-from vicino._optimize.graphs import TRACING
 
 
 def allows_tf32(kind: Any, older: Any) -> bool:
@@ -45,11 +44,17 @@ class Assembly:
         self.segments: dict[int, tuple[Segment, list[Node]]] = {}
         output = self.nodes[-1]
         # A kernel map leaves without its tables, and makes them again if it is used.
-        self.dropped = {node for node in output.all_input_nodes if is_map(node) and node in partition.floating}
+        self.dropped = {
+            node for node in output.all_input_nodes if is_map(node) and node in partition.floating
+        }
         self.need([node for node in output.all_input_nodes if node not in self.dropped])
         self.need([node for node in self.nodes if has_effect(node) and not is_trivial_check(node)])
         for stage in reversed(range(0, max(partition.stage.values()) + 1, 2)):
-            results = [node for node in self.nodes if node in self.needed and partition.stage[node] == stage]
+            results = [
+                node
+                for node in self.nodes
+                if node in self.needed and partition.stage[node] == stage
+            ]
             if results:
                 segment = Segment(partition, stage, results, weights, record)
                 self.segments[stage] = segment, results
@@ -132,14 +137,18 @@ class Compiled:
             if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
                 return self.plain(*arguments)
             with self.lock:
-                program = self.programs.get(key) or self.programs.setdefault(key, self.lower(arguments))
+                program = self.programs.get(key) or self.programs.setdefault(
+                    key, self.lower(arguments)
+                )
         return program(*arguments)
 
     def lower(self, arguments: list[Any]) -> Callable[..., Any]:
         device = typical_device(arguments)
-        partition = Partition(self.module, device, settings_for(device))
+        partition = Partition(self.module, device, settings_for(device), {})
         inputs = zip(self.module.graph.find_nodes(op="placeholder"), arguments, strict=True)
-        weights = {node for node, value in inputs if isinstance(value, Tensor) and TRACING.is_weight(value)}
+        weights = {
+            node for node, value in inputs if isinstance(value, Tensor) and TRACING.is_weight(value)
+        }
         return Assembly(partition, weights, self.record).module().forward
 
     def release(self) -> None:

@@ -16,8 +16,9 @@ from vicino._optimize.graphs import (
     shape_of,
     tensors_of,
 )
+from vicino._optimize.lower import rule_for
 
-LARGEST = 2**21  # elements
+LARGEST = 2**21  # elements, unless an input has more
 FILLS = {"new_zeros": 0, "new_ones": 1, "new_full": None}
 FILLS |= {"zeros_like": 0, "ones_like": 1, "full_like": None}
 
@@ -34,28 +35,44 @@ def detach_fills(module: GraphModule) -> None:
             node.kwargs = {"dtype": like.dtype, "device": like.device}
 
 
-def is_foldable(node: Node) -> bool:
+def is_view(node: Node) -> bool:
+    maker = node.all_input_nodes[0] if node.target is operator.getitem else node
+    return (
+        (rule := rule_for(maker)) is not None
+        and rule.kind == "view"
+        and name_of(maker) != "as_strided"
+    )
+
+
+def is_foldable(node: Node, most_elements: int) -> bool:
     tensors = tensors_of(node)
     return (
         (node.target is operator.getitem or (is_operator(node) and "::" not in name_of(node)))
         and not has_effect(node)
         and "empty" not in name_of(node)
         and bool(tensors)
-        and all(is_static(tensor) and tensor.numel() <= LARGEST for tensor in tensors)
+        and all(is_static(tensor) and tensor.numel() <= most_elements for tensor in tensors)
     )
 
 
 class Constants:
-    """The tensors that the graph holds are literals. A model's own come as inputs."""
+    """The tensors that the graph holds are literals, and `fixed` inputs count as such."""
 
-    def __init__(self, module: GraphModule) -> None:
-        self.module = module
-        self.nodes: set[Node] = set()
-        self.values: dict[Node, Any] = {}
+    def __init__(self, module: GraphModule, fixed: dict[Node, Any]) -> None:
+        self.module, self.values = module, dict(fixed)
+        known = set(fixed)
         for node in module.graph.nodes:
             is_held = node.op == "get_attr" and tensors_of(node)
-            if is_held or (self.nodes.issuperset(node.all_input_nodes) and is_foldable(node)):
-                self.nodes.add(node)
+            limit = max(
+                [
+                    LARGEST,
+                    *(t.numel() for n in node.all_input_nodes if n in known for t in tensors_of(n)),
+                ]
+            )
+            if is_held or (known.issuperset(node.all_input_nodes) and is_foldable(node, limit)):
+                known.add(node)
+        # A view costs the engine nothing, and a copy of it may be far larger than its base.
+        self.nodes = {node for node in known if not is_view(node)}
 
     def __contains__(self, node: Node) -> bool:
         return node in self.nodes

@@ -69,7 +69,7 @@ def has_effect(node: Node) -> bool:
 
 def is_attention(node: Node) -> bool:
     """One without dropout, which draws no random numbers although it is marked so."""
-    return name_of(node).startswith("_scaled_dot_") and not arguments_of(node).get("dropout_p")
+    return "scaled_dot_product" in name_of(node) and not arguments_of(node).get("dropout_p")
 
 
 def arguments_of(node: Node) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Lowers a set of ATen nodes into one graph of the engine's."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -27,18 +28,10 @@ def is_map(node: Node) -> bool:
 
 
 def module_of(node: Node) -> str:
+    """As in "layer1.0.conv". Dynamo gives a Python expression, and export a path in its wrapper."""
     stack = node.meta.get("nn_module_stack") or {}
-    path = str(next(reversed(stack.values()), [""])[0])
-    return (
-        path.partition("]")[2]
-        .replace("_modules", "")
-        .translate(BRACKETS)
-        .replace("..", ".")
-        .strip(".")
-    )
-
-
-BRACKETS = str.maketrans("[", ".", "]'")
+    words = re.findall(r"\w+", str(next(reversed(stack.values()), [""])[0]))
+    return ".".join(word for word in words[2 if words[:1] == ["L"] else 1 :] if word != "_modules")
 
 
 class Lowering:

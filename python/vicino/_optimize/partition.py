@@ -5,8 +5,11 @@ belong to no stage: they are made again wherever they are read. So results share
 model's do, since torch makes each view that it sees.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
+import sympy
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
@@ -33,8 +36,23 @@ from vicino._optimize.lowering import Lowering, is_map
 FIRST = -1  # the stage of the graph's inputs
 
 
+def evaluator(size: Size, symbols: list[Size]) -> Callable[..., int]:
+    @functools.lru_cache(64)
+    def evaluate(*numbers: int) -> int:
+        return int(size.xreplace(dict(zip(symbols, map(sympy.Integer, numbers), strict=True))))
+
+    return evaluate
+
+
 class Partition:
-    def __init__(self, module: GraphModule, device: torch.device, settings: dict[str, bool]) -> None:
+    def __init__(
+        self,
+        module: GraphModule,
+        device: torch.device,
+        settings: dict[str, bool],
+        fixed: dict[Node, Tensor],
+    ) -> None:
+        """`fixed` has the values of any inputs that will never change."""
         self.module, self.device, self.settings = module, device, settings
         detach_fills(module)
         self.sources: dict[Size, Node] = {}  # of each symbol: an integer node
@@ -44,10 +62,11 @@ class Partition:
         module.graph.eliminate_dead_code(
             lambda node: node.op != "call_function" or has_effect(node) or node in kept
         )
-        self.constants = Constants(module)
+        self.constants = Constants(module, fixed)
         self.floating: set[Node] = set()
         self.stage: dict[Node, int] = {}  # after which torch has it
         self.reasons: dict[Node, str] = {}  # why it is in torch
+        self.needs_true_rows: set[Node] = set()
         self._inner: dict[Node, int] = {}  # from which the engine has it
         self._last_effect = FIRST
         for node in module.graph.nodes:
@@ -59,7 +78,9 @@ class Partition:
         integers = [n for n in graph.find_nodes(op="placeholder") if is_scalar(n)]
         for node in [*integers, *graph.nodes]:
             value = value_of(node)
-            if isinstance(value, torch.SymInt) and list(atoms_of(size_of(value))) == [size_of(value)]:
+            if isinstance(value, torch.SymInt) and list(atoms_of(size_of(value))) == [
+                size_of(value)
+            ]:
                 source = self.sources.setdefault(size_of(value), node)
                 if source is not node:
                     node.replace_all_uses_with(source)
@@ -68,6 +89,12 @@ class Partition:
                     continue
                 with graph.inserting_after(node):
                     source = graph.call_function(torch.ops.aten.sym_size.int, (node, axis))
+                # One such as int(1.5 * width) is no formula of the engine's, so Python computes it.
+                known = sorted(size.free_symbols, key=str)
+                if not size.is_Symbol and all(symbol in self.sources for symbol in known):
+                    source.target = evaluator(size, known)
+                    source.args = tuple(self.sources[symbol] for symbol in known)
+                    node.prepend(source)
                 source.meta["val"], self.sources[size] = value.shape[axis], source
                 maker = node.all_input_nodes[0] if is_item(node) else node
                 if name_of(maker).removeprefix("vicino::") in FINDERS:
@@ -113,13 +140,18 @@ class Partition:
         while True:
             padded = set(self.finders) - exact
             trial = Lowering(
-                lambda one: one is node, self.constants.__contains__, padded, self.device, self.settings
+                lambda one: one is node,
+                self.constants.__contains__,
+                padded,
+                self.device,
+                self.settings,
             )
             try:
                 trial.ref(node)
                 break
             except NeedsTrueRows as needed:
                 exact |= needed.symbols
+                self.needs_true_rows.add(node)
         stages = [FIRST, *(self._inner[one] for one in trial.inputs)]
         sizes = [*trial.builder.symbols, *(atom for s in sizes_in(node) for atom in atoms_of(s))]
         for symbol in {*sizes, *exact}:
@@ -142,8 +174,10 @@ class Partition:
             return self.stage[node] == stage or node in self.floating
 
         def attempt(padded: set[Size]) -> Lowering:
-            lowering = Lowering(is_inside, self.constants.__contains__, padded, self.device, self.settings)
-            for node in nodes:  # in order, so that long chains need no deep recursion
+            lowering = Lowering(
+                is_inside, self.constants.__contains__, padded, self.device, self.settings
+            )
+            for node in [*nodes, *results]:  # in order, so that long chains need no deep recursion
                 lowering.ref(node)
             return lowering
 
@@ -165,7 +199,9 @@ class Partition:
         for node in reversed(self.module.graph.nodes):
             if node in needed and (self.stage[node] >= stage or node in self.floating):
                 needed.update(node.all_input_nodes)
-        return [node for node in self.module.graph.nodes if node in needed and self.stage[node] == stage]
+        return [
+            node for node in self.module.graph.nodes if node in needed and self.stage[node] == stage
+        ]
 
 
 def typical_device(inputs: Any) -> torch.device:

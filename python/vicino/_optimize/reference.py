@@ -29,6 +29,17 @@ INDEXED |= dict.fromkeys(["scatter", "scatter_add", "scatter_reduce"], "index")
 INDEXED |= dict.fromkeys(["index", "_unsafe_index", "index_put", "embedding"], "indices")
 
 
+PRODUCTS = {"convolution", "mm", "addmm", "bmm"}
+
+
+def is_narrow_on_cpu(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.dtype in (torch.float16, torch.bfloat16)
+
+
+def widened(item: Any) -> Any:
+    return item.float() if isinstance(item, Tensor) else item
+
+
 def with_indices_in_range(name: str, named: dict[str, Any]) -> dict[str, Any]:
     x, indices = next(iter(named.values())), named[INDEXED[name]]
 
@@ -54,6 +65,7 @@ class Reference:
     ) -> None:
         self.literals, self.inputs, self.symbols = literals, inputs, symbols
         self.results, self.settings = results, settings
+        self.widens = False  # most CPUs multiply 16-bit floats far faster as float32
         given = {*literals, *inputs}
         self.nodes = [node for node in nodes if node not in given]
         self.last_reader = {source: node for node in self.nodes for source in node.all_input_nodes}
@@ -63,6 +75,12 @@ class Reference:
     def __call__(
         self, arguments: Sequence[Any], noise: torch.Generator | None = None
     ) -> list[Tensor]:
+        return self.with_sizes(arguments, noise)[0]
+
+    def with_sizes(
+        self, arguments: Sequence[Any], noise: torch.Generator | None = None
+    ) -> tuple[list[Tensor], dict[Size, int]]:
+        """Also return each symbol's value."""
         values: dict[Node, Any] = self.literals | dict(zip(self.inputs, arguments, strict=False))
         sizes = dict(
             zip(self.symbols, map(sympy.Integer, arguments[len(self.inputs) :]), strict=True)
@@ -92,7 +110,7 @@ class Reference:
             for source in node.all_input_nodes:
                 if self.last_reader.get(source) is node:
                     values.pop(source, None)
-        return [values[node] for node in self.results]
+        return [values[node] for node in self.results], {s: int(n) for s, n in sizes.items()}
 
     def run(self, node: Node, look_up: Any, noise: torch.Generator | None) -> Any:
         name = name_of(node)
@@ -107,6 +125,9 @@ class Reference:
             named = with_indices_in_range(name, dict(map_arg(arguments_of(node), look_up)))
             listed = list(named.values())[: len(node.args)]
             value = target(*listed, **{key: named[key] for key in node.kwargs})
+        elif self.widens and name in PRODUCTS and is_narrow_on_cpu(value_of(node)):
+            wide = map_arg(node.args, lambda source: widened(look_up(source)))
+            value = target(*wide, **node.kwargs).to(value_of(node).dtype)
         else:
             arguments, keywords = map_arg((node.args, node.kwargs), look_up)
             value = target(*arguments, **keywords)
@@ -132,6 +153,8 @@ class Reference:
                 step = TF32_STEP
             elif name_of(node) == "vicino::grouped_mlp":  # it rounds after each of its layers
                 step = SUM_STEPS * torch.finfo(value.dtype).eps
+            elif "upsample" in name_of(node):  # its weights come from coordinates
+                step *= max(value.shape[-2:])
             errors += step * value.to(wide).nan_to_num(0, 0, 0).square().mean().sqrt()
         shares = torch.rand(value.shape, generator=noise, dtype=wide, device=value.device) * 2 - 1
         return torch.empty_like(value).copy_(value + (errors * shares).nan_to_num(0, 0, 0))

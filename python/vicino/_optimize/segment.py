@@ -11,7 +11,7 @@ from vicino._optimize.graphs import is_static, order_of, value_of
 from vicino._optimize.partition import Partition
 from vicino._optimize.reference import Reference
 from vicino._optimize.report import Record
-from vicino._optimize.verify import objection_to
+from vicino._optimize.verify import objection_to, slowness
 
 
 def ordinal_of(device: torch.device) -> int:
@@ -22,9 +22,18 @@ class Segment:
     """It is called with the tensors of `inputs`, and then the integers of `symbols`."""
 
     def __init__(
-        self, partition: Partition, stage: int, results: list[Node], weights: set[Node], record: Record
+        self,
+        partition: Partition,
+        stage: int,
+        results: list[Node],
+        weights: set[Node],
+        record: Record,
     ) -> None:
-        lowering, constants, device = partition.lower(stage, results), partition.constants, partition.device
+        lowering, constants, device = (
+            partition.lower(stage, results),
+            partition.constants,
+            partition.device,
+        )
         builder, graph = lowering.builder, lowering.builder.graph
         self.inputs = [node for node in lowering.inputs if node not in constants]
         held = [node for node in lowering.inputs if node in constants]
@@ -34,9 +43,9 @@ class Segment:
 
         refs = [lowering.refs[node] for node in held] or [builder.value(self.held[0].dtype, [0])]
         for ref in refs:
-            graph.input(ref.value, True)
+            graph.input(ref.value, True, "")
         for node in self.inputs:
-            graph.input(lowering.refs[node].value, node in weights)
+            graph.input(lowering.refs[node].value, node in weights, "")
         shown = {size for node in self.inputs for size in lowering.refs[node].shape}
         self.symbols = [s for s in builder.symbols if s not in shown and s not in builder.counts]
         for symbol in self.symbols:
@@ -48,7 +57,9 @@ class Segment:
             graph.output(ref.value, order)
         # Dynamo's guards hold the strides of a graph's own inputs.
         fixed = [node.op == "placeholder" and is_static(value_of(node)) for node in self.inputs]
-        self.engine = _core.Engine(graph, ordinal_of(device), [True] * len(refs) + fixed, record.arenas)
+        self.engine = _core.Engine(
+            graph, ordinal_of(device), [True] * len(refs) + fixed, record.arenas
+        )
         literals = {node: constants[node] for node in held}
         self.reference = Reference(
             list(lowering.refs), literals, self.inputs, self.symbols, results, partition.settings
@@ -66,6 +77,7 @@ class Segment:
         elif not (self.held[0].is_cuda and torch.cuda.is_current_stream_capturing()):
             expected = self.reference(arguments)
             objection = objection_to(self.run, self.reference, arguments, self.is_weight, expected)
+            objection = objection or slowness(self.run, self.reference, arguments)
             if objection is not None:
                 self.record.give_up(objection)
                 return expected

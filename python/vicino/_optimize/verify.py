@@ -111,8 +111,12 @@ def objection_to(
             finish(got)
     except ValueError:
         pass  # they are no inputs for this model, as when they lead to an index out of range
-    if objection is not None or torch.are_deterministic_algorithms_enabled():
-        return objection
+    return objection
+
+
+def slowness(run: Run, reference: Reference, arguments: Any) -> Objection | None:
+    if torch.are_deterministic_algorithms_enabled():
+        return None
     best = [math.inf, math.inf]
     for turn in range(8):
         best[turn % 2] = min(best[turn % 2], seconds_for(reference if turn % 2 else run, arguments))

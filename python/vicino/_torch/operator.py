@@ -14,6 +14,14 @@ LIBRARY = torch.library.Library("vicino", "DEF")  # type: ignore[no-untyped-call
 VERSION = _core.version
 TABLES = "point_lengths", "query_lengths", "point_offsets", "query_offsets"
 
+# Axes that must be equal. Where they are symbolic, the trace learns that they are one size.
+SAME_ROWS = {
+    "sparse_conv": [[("features", 0), ("read", 1)], [("residual", 0), ("written", 1)]],
+    "to_dense": [[("features", 0), ("sites", 0)]],
+    "voxel_pool": [[("features", 0), ("voxel_of_point", 0)]],
+    "nms": [[("boxes", 0), ("scores", 0), ("classes", 0)]],
+}
+
 Named = dict[str, Any]  # arguments, results or gradients
 Keep = Callable[[Named, Named], Named]
 Backward = Callable[[Named, Named, set[str]], Named]
@@ -76,7 +84,7 @@ class Operator:
             torch.library.register_autograd(
                 self.op, self.differentiate, setup_context=self.save, lib=LIBRARY
             )
-        torch.library.register_fake(self.op, self.kernel(core.fake), lib=LIBRARY)
+        torch.library.register_fake(self.op, self.kernel(self.fake), lib=LIBRARY)
 
         self.eager = self.function(forward=self.saving(core.run))
         self.dispatched = self.function(forward=self.saving(self.below_autograd))
@@ -127,6 +135,19 @@ class Operator:
             return backward
 
         return register
+
+    def fake(self, *arguments: Any) -> Any:
+        named = dict(zip(self.names, arguments, strict=False))
+        for axes in SAME_ROWS.get(self.name, []):
+            sizes = [
+                named[name].shape[axis]
+                for name, axis in axes
+                if getattr(named[name], "ndim", 0) > axis
+            ]
+            if any(isinstance(size, torch.SymInt) for size in sizes):
+                for size in sizes[1:]:
+                    _private.assume(size == sizes[0])
+        return self.core.fake(*arguments)
 
     def kernel(self, run: Callable[..., Any]) -> Callable[..., Any]:
         def with_all_results(*arguments: Any) -> Any:

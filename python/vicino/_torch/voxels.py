@@ -27,6 +27,8 @@ def never_empty(sites: Tensor, options: Named) -> Tensor:
     counted = options.get("capacity") is None
     if not counted or torch.compiler.is_dynamo_compiling() or not _private.is_exporting():
         return sites
+    if _private.traces_for_vicino():  # its engine takes no rows too
+        return sites
     missing: Any = torch.sym_max(sites.shape[0], 1) - sites.shape[0]
     return pad(sites, (0, 0, 0, missing), value=-1)
 

@@ -30,6 +30,7 @@ def attend(builder: Builder, q: Ref, k: Ref, v: Ref, mask: Ref | None, scale: fl
 
 @lowers("_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu", "sum")
 @lowers("_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention", "sum")
+@lowers("scaled_dot_product_attention", "sum")
 def attention(call: Call) -> list[Ref | None]:
     q, k, v = call[0], call[1], call[2]
     is_plain = not call["is_causal"] and call["attn_mask"] is None and call["attn_bias"] is None

@@ -132,15 +132,16 @@ def adaptive_pool(call: Call) -> Any:
     return [out] if kind == "max" else out
 
 
-@lowers("upsample_bilinear2d")
+@lowers("upsample_bilinear2d vicino::upsample2d", "sum")
 @lowers("upsample_nearest2d _upsample_nearest_exact2d", "exact")
 def upsample(call: Call) -> Ref:
-    scales = call["scale_factors"] or [call["scales_h"], call["scales_w"]]
+    scales = call["scales"] or call["scale_factors"] or [call["scales_h"], call["scales_w"]]
     require((scales[0] is None) == (scales[1] is None))
+    kind = call["mode"] or call.name.partition("upsample_")[2].removesuffix("2d")
     return on_images(
         call,
         "upsample2d",
-        kind=call.name.partition("upsample_")[2].removesuffix("2d"),
+        kind=kind.replace("-", "_"),
         align_corners=bool(call["align_corners"]),
         scales=None if scales[0] is None else scales,
     )

@@ -5,13 +5,16 @@ from typing import Any
 
 from vicino import _core
 from vicino._optimize.builder import Capacity, Ref, require
-from vicino._optimize.graphs import Size, shape_of, tensors_of
+from vicino._optimize.graphs import Size, shape_of, tensors_of, value_of
 from vicino._optimize.lower.rules import Call, lowers
+from vicino._torch.operator import SAME_ROWS
 
 # The operators that work on padded row sets. Each skips the rows that these arguments mark.
 MARKS: dict[str, dict[str, float]] = {
     "voxelize": {"points": math.nan},
     "voxel_pool": {"voxel_of_point": -1},
+    "voxel_members": {"voxel_of_point": -1},
+    "group": {"indices": -1},
     "window_sites": {"sites": -1},
     "site_pairs": {"sites": -1, "output_sites": -1},
     "sparse_conv": {},
@@ -34,6 +37,10 @@ def arguments_for(call: Call, op: str) -> dict[str, Any]:
     names = [name for name in call.named if name != "version" and "earlier" not in name]
     named = {name: call[name] for name in names}
     require(named.get("config") is None, "it has a configuration of its own")
+    for axes in SAME_ROWS.get(op, []):
+        sizes = {shape_of(value_of(call.named[name]))[axis] for name, axis in axes if named[name]}
+        if len(sizes) > 1:  # only the true sizes can show whether they agree
+            builder.refuse_padding(*sizes)
     has_tables = any(named.get(name) for name in ("point_lengths", "point_offsets"))
     for name, item in named.items():
         if not isinstance(item, Ref):
@@ -42,7 +49,10 @@ def arguments_for(call: Call, op: str) -> dict[str, Any]:
             builder.refuse_padding(*item.shape)
         elif name in MARKS[op] and item not in builder.marked:
             named[name] = builder.masked(item, MARKS[op][name])
-    if op == "voxel_pool":
+    # Only Vicino's own indices are known not to name a padding row.
+    if op == "group" and call["indices"] not in builder.marked:
+        builder.refuse_padding(*named["features"].shape)
+    if op in {"voxel_pool", "voxel_members"}:
         named["count"] = Capacity(named["count"])
     settings = {"deterministic": "deterministic", "tf32": "products_in_tf32"}
     fields = [field for field in _core.engine_fields(op) if field in settings]
@@ -62,7 +72,7 @@ def lower(call: Call) -> Any:
     outputs = builder.nodes(op, named, types, rows)
     if rows is not None:
         builder.counts[rows] = outputs[1]
-    if op in FINDERS:
+    if op in {*FINDERS, "voxel_members"}:
         builder.marked.update(outputs)
     if op == "to_dense":
         grid = (

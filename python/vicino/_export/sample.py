@@ -1,0 +1,77 @@
+"""The small frame that a file holds with its results, so that any machine can check itself."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from vicino import _core
+from vicino._optimize.graphs import Size, shape_of, value_of
+from vicino._optimize.reference import Reference
+from vicino._optimize.verify import TIMES_THE_NOISE
+
+MOST_ROWS = 2048
+MOST_CLOUDS = 2
+PERIOD = 65521  # elements of a larger input that are stored; a prime, so that no two rows are alike
+
+
+class Sample(NamedTuple):
+    tensors: dict[str, Tensor]
+    sizes: dict[Size, int]
+    expected: list[tuple[list[int], float, bool]]
+
+
+def shortened(reference: Reference, examples: list[Tensor], least: dict[Size, int]) -> list[Tensor]:
+    shapes = [shape_of(value_of(node)) for node in reference.inputs]
+    varying = [[size for size in shape if not isinstance(size, int)] for shape in shapes]
+    rows = {sizes[-1] for sizes in varying if sizes}
+    ends = {size: max(MOST_ROWS if size in rows else MOST_CLOUDS, least[size]) for size in least}
+    return [
+        example[tuple(slice(ends.get(size)) for size in shape)]
+        for example, shape in zip(examples, shapes, strict=True)
+    ]
+
+
+def stored_part(x: Tensor, is_fixed: bool) -> Tensor:
+    """Repeating rows of points or sites would change what they mean, so those are stored whole."""
+    return x.flatten()[:PERIOD] if is_fixed else x.flatten()
+
+
+def sample_of(reference: Reference, examples: list[Tensor], least: dict[Size, int]) -> Sample:
+    try:
+        # On a GPU, an index that the shortening has put out of range would end the process.
+        inputs = shortened(reference, examples, least)
+        if any(x.is_cuda and x.dim() == 1 and not x.is_floating_point() for x in examples):
+            inputs = examples
+        return results_for(reference, inputs)
+    except (ValueError, IndexError, RuntimeError):  # as when offsets count the rows
+        return results_for(reference, examples)
+
+
+def results_for(reference: Reference, inputs: list[Tensor]) -> Sample:
+    shapes = [shape_of(value_of(node)) for node in reference.inputs]
+    parts = [
+        stored_part(x, all(isinstance(size, int) for size in shape))
+        for x, shape in zip(inputs, shapes, strict=True)
+    ]
+    inputs = [
+        part.repeat(x.numel() // max(len(part), 1) + 1)[: x.numel()].view(x.shape)
+        for part, x in zip(parts, inputs, strict=True)
+    ]
+    wanted, sizes = reference.with_sizes(inputs)
+    noisy = reference(inputs, torch.Generator(inputs[0].device).manual_seed(0))
+    tensors = {f"sample.{number}": part for number, part in enumerate(parts)}
+    expected: list[Any] = []
+    for result, other, is_chosen in zip(wanted, noisy, reference.hang_on_choices(), strict=True):
+        values, tolerance = result.double().flatten(), 0.0
+        if result.is_floating_point() and len(values) > 0:
+            tolerance = (
+                2 * torch.finfo(result.dtype).eps * float(values.abs().nan_to_num(0, 0, 0).max())
+            )
+        if other.shape == result.shape and len(values) > 0:
+            tolerance += TIMES_THE_NOISE * float(
+                (other.flatten() * 1.0 - values).abs().nan_to_num(0, 0, 0).max()
+            )
+        tensors[f"result.{len(expected)}"] = values[:: _core.sample_step(len(values))]
+        expected.append((list(result.shape), tolerance, is_chosen))
+    return Sample(tensors, sizes, expected)

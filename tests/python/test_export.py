@@ -1,0 +1,202 @@
+"""vicino.export and vicino.load. tests/cpp/network_test.cpp has the C++ runner."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import vicino
+from exported import detector, frame
+from optimized import Net, needs_dynamo, trained, unit
+from vicino import _core
+from vicino._cli import main
+
+pytestmark = needs_dynamo
+CLOSE = {"rtol": 1e-3, "atol": 1e-4}
+
+
+@pytest.fixture(autouse=True)
+def in_float32():
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "détecteur 1.vicino"
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        vicino.export(detector(), path, frame(100))
+    return path
+
+
+def loaded(model, tmp_path, *examples, device="cpu", **options):
+    vicino.export(model, tmp_path / "model.vicino", *examples, **options)
+    return vicino.load(tmp_path / "model.vicino", device)
+
+
+def test_frames_of_any_size_give_torchs_results(file, device):
+    network, model = vicino.load(file, device), detector()
+    for rows in (100, 100, 90, 0, 1, 3000, 100):
+        points = frame(rows)
+        expected = model(points)
+        assert_close(network(points.to(device)), expected, check_device=False, **CLOSE)
+        # A host array with other strides, whose results come back to the host.
+        from_host = network(np.asfortranarray(points.numpy()))
+        assert_close(from_host["boxes"], expected["boxes"].numpy(), **CLOSE)
+
+
+def test_threads_share_a_network(file, device):
+    network, frames = vicino.load(file, device), [frame(50 * n).numpy() for n in range(8)]
+    expected = [network(points)["scores"] for points in frames]
+    with ThreadPoolExecutor(4) as pool:
+        assert_close([one["scores"] for one in pool.map(network, frames * 5)], expected * 5)
+
+
+def test_it_is_a_safetensors_file_with_plain_weights(file):
+    safetensors = pytest.importorskip("safetensors")
+    with safetensors.safe_open(file, "pt") as opened:
+        assert opened.metadata()["format"] == "vicino network 1"
+        assert "sparse_conv" in {
+            node["operator"] for node in json.loads(opened.metadata()["graph"])["nodes"]
+        }
+        assert torch.equal(
+            opened.get_tensor("weights.heads.1.1.weight"), detector().heads[1][1].weight
+        )
+
+
+def test_loading_needs_no_torch(file, run_python):
+    code = f"""
+import sys, numpy as np, vicino
+found = vicino.load({str(file)!r})(np.ones((5, 4), np.float32))
+print(found["boxes"].shape[1], "torch" in sys.modules)"""
+    assert run_python(code) == "7 False"
+
+
+def test_inspect(file, device, capsys):
+    assert main(["inspect", str(file), "--device", device, "--profile"]) == 0
+    text = capsys.readouterr().out
+    assert "points: float32 (varies, 4)" in text
+    assert "output['sparse'][1]: int32 (varies, 4)" in text
+    assert "the result of window_sites in sparse.3: " in text
+    assert "sibling convolution (8)" in text
+    assert "Sample     right on" in text
+    assert " us  sparse.0\n" in text
+
+
+def test_inputs_that_do_not_fit_are_named(file):
+    network = vicino.load(file)
+    with pytest.raises(ValueError, match=r"points is float64 \(5, 4\) on cpu; it must be float32"):
+        network(np.ones((5, 4)))
+    with pytest.raises(ValueError, match=r"points is float32 \(5, 3\).* must be float32 \(5, 4\)"):
+        network(np.ones((5, 3), np.float32))
+    with pytest.raises(TypeError, match="there are 0 inputs; the network takes points"):
+        network()
+    with pytest.raises(ValueError, match="device is 'gpu'"):
+        vicino.load(file, "gpu")
+
+
+def test_a_frame_past_max_rows_is_an_error_that_gives_the_count(tmp_path, device):
+    network = loaded(detector(), tmp_path, frame(20), device=device, max_rows=[400, 60, 60, 20])
+    with pytest.raises(ValueError, match="points has 401 rows, but max_rows allows 400"):
+        network(frame(401))
+    sites = len(vicino.voxelize(frame(400)[:, :3], 0.5)[0])
+    with pytest.raises(ValueError, match=f"voxelize has {sites} rows, but max_rows allows 60"):
+        network(frame(400))
+    assert_close(network(frame(50)), detector()(frame(50)), **CLOSE)
+
+
+def nests(self, batch, gain, pair):
+    batch["image"].relu_()
+    return [self.a(batch["image"]) * gain, None, {3: pair[0] + pair[1]}, pair[0], self.a[1].bias]
+
+
+def test_nested_inputs_and_results_of_a_snapshot(tmp_path, device):
+    model, rows = trained(Net(nests, a=unit()), device), torch.randn(5, 2, device=device)
+    image = torch.randn(1, 8, 6, 6, device=device)
+    network = loaded(model, tmp_path, {"image": image}, 2, (rows, rows), device=device)
+    assert image.min() < 0
+    inputs = {"image": -image}, 2, [rows[:3], -rows[2:]]
+    expected = [
+        result.clone() if result is model.a[1].bias else result
+        for result in model({"image": -image}, *inputs[1:])
+    ]
+    model.a[1].bias += 1
+    assert_close(network(*inputs), expected, **CLOSE)
+    with pytest.raises(ValueError, match="input 1 is 3; it must be 2"):
+        network(inputs[0], 3, inputs[2])
+    with pytest.raises(ValueError, match="its axis 0 must be 3"):
+        network(inputs[0], 2, [rows[:3], rows])
+
+
+def test_a_branch_on_the_rows_holds_only_where_it_was_traced(tmp_path):
+    network = loaded(
+        Net(lambda _, x: x + 1 if x.shape[0] < 100 else x - 1), tmp_path, torch.ones(5)
+    )
+    assert network(torch.ones(0)).shape == (0,)
+    with pytest.raises(ValueError, match="has 100 rows, but the model was traced for at most 99"):
+        network(torch.ones(100))
+
+
+def points_and_pixels(self, depth, colour):
+    points = vicino.lift(depth, (9.0, 9.0, 4.0, 3.0))
+    image = self.up(self.image(colour.permute(2, 0, 1)[None].float() / 255))
+    centres, pooled = self.down(points[None], self.attention(image[0].flatten(1).T[None]))
+    return vicino.ball_pool(centres[0], centres[0], pooled[0], 0.5)
+
+
+def test_point_and_image_layers(tmp_path, device):
+    members = {
+        "image": nn.Sequential(unit(3, stride=2), nn.SiLU()),
+        "up": nn.Upsample(scale_factor=2, mode="bilinear"),
+        "attention": nn.TransformerEncoderLayer(8, 2, 16, batch_first=True),
+        "down": vicino.nn.SetAbstraction(16, 0.5, 8, 8, [16]),
+    }
+    model = trained(Net(points_and_pixels, **members))
+    examples, others = (
+        [torch.rand(6, 8) + 1, torch.randint(256, (6, 8, 3), dtype=torch.uint8)] for _ in "ab"
+    )
+    assert_close(
+        loaded(model, tmp_path, *examples, device=device)(*others), model(*others), **CLOSE
+    )
+
+
+def test_what_cannot_be_exported_is_named_and_nothing_is_written(tmp_path):
+    (path := tmp_path / "model.vicino").write_text("older")
+    x = torch.randn(2, 8, 6, 6)
+    layers = unit(), Net(lambda _, x: x.cumsum(1)), nn.LocalResponseNorm(2)
+    with pytest.raises(ValueError, match=r"(?s)cumsum in 1 \(\S+\.py:\d+\).*avg_pool3d in 2 "):
+        vicino.export(trained(nn.Sequential(*layers)), path, x)
+    with pytest.raises(ValueError, match=r"changes 1\.\w+ as it runs.*model\.eval\(\)"):
+        vicino.export(unit(), path, x)
+    with pytest.raises(TypeError, match="input is of type object"):
+        vicino.export(unit(), path, object())
+    with pytest.raises(ValueError, match="arch is 'orin'"):
+        vicino.export(unit(), path, x, archs=["orin"])
+    assert [(one.name, one.read_text()) for one in tmp_path.iterdir()] == [
+        ("model.vicino", "older")
+    ]
+
+
+WITHOUT_A_COMPILER = """
+import sys, numpy as np, vicino
+on_cpu, on_gpu = (vicino.load(FILE, device) for device in ("cpu", "cuda"))
+for rows in (100, 100, 0, 1, 7, 130, 5000, 100_000):
+    points = np.random.default_rng(rows).random((rows, 4), np.float32) * np.float32([8, 8, 2, 1])
+    np.testing.assert_allclose(on_gpu(points)["sparse"][0], on_cpu(points)["sparse"][0], atol=1e-4)
+print("right")
+"""
+
+
+@pytest.mark.gpu
+def test_a_file_from_a_machine_without_a_gpu_needs_no_compiler(file, tmp_path, run_python):
+    path, arch = str(tmp_path / "model.vicino"), f"sm_{_core.gpus()[0].code_path}"
+    code = f"import runpy, sys; sys.path.append({__file__.rpartition('/')[0]!r}); sys.argv[1:] = {(path, arch)!r}; runpy.run_module('exported', run_name='__main__')"
+    run_python(code, CUDA_VISIBLE_DEVICES="")
+    alone = {"VICINO_NVRTC": "none", "VICINO_CACHE_DIR": str(tmp_path)}
+    assert run_python(f"FILE = {path!r}" + WITHOUT_A_COMPILER, **alone) == "right"
+    refused = f"import vicino\ntry: vicino.load({str(file)!r}, 'cuda')\nexcept RuntimeError as e: print(e)"
+    assert f'Export it again with archs=["{arch}"]' in run_python(refused, **alone)
