@@ -65,7 +65,9 @@ ImageConfig Images::config_for(const ImageMethod& method) const {
 
 int Images::rows_for(const ImageConfig& config, const Limits& limits) const {
   const int most = config.method.kind >= FilterKind::nearest ? 16 : 2;
-  const i64 threads_wanted = i64{limits.multiprocessors} * (most > 2 ? 512 : 2048);
+  // For each multiprocessor. A thread that straddles pixels has the most to find.
+  const int resident = config.straddles ? 256 : (most > 2 ? 512 : 2048);
+  const i64 threads_wanted = i64{limits.multiprocessors} * resident;
   return static_cast<int>(std::bit_floor<u64>(
       std::clamp<i64>(element_count(out) / config.width / threads_wanted, 1, most)));
 }

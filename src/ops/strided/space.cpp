@@ -72,7 +72,7 @@ Space Space::in_runs(int width) const {
 }
 
 int block_size_for(kernels::i64 threads, int most) {
-  constexpr int quickly_started = 1024;  // blocks
+  constexpr int quickly_started = 2500;  // blocks
   int size = 128;
   while (size < most && threads > size * quickly_started) size *= 2;
   return size;
