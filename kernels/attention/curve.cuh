@@ -82,12 +82,16 @@ VICINO_DEVICE void merge_curve_runs(const CurveParams& params) {
     }
     int place = first + (i - run * length);
     for (int stride = 1 << (31 - __clz(static_cast<int>(length))); stride > 0; stride /= 2) {
+      u64 probes[curve_fan_in];  // all in flight together
+      VICINO_UNROLL
+      for (int other = 0; other < curve_fan_in; ++other)
+        probes[other] =
+            keys[passed[other] + stride <= ends[other] ? passed[other] + stride - 1 : 0];
       VICINO_UNROLL
       for (int other = 0; other < curve_fan_in; ++other) {
-        const bool exists = passed[other] + stride <= ends[other];
-        const u64 probe = keys[exists ? passed[other] + stride - 1 : 0];
-        const int step =
-            exists && (other < run % curve_fan_in ? probe <= key : probe < key) ? stride : 0;
+        const bool comes_first =
+            (probes[other] < key) | ((probes[other] == key) & (other < run % curve_fan_in));
+        const int step = comes_first & (passed[other] + stride <= ends[other]) ? stride : 0;
         passed[other] += step;
         place += step;
       }

@@ -1,8 +1,10 @@
 // Attention by an online softmax (Milakov and Gimelshein, 2018; Dao, FlashAttention-2, 2023).
 //
-// With narrow heads, the exponentials take longer than the products. So a step is first tried with
+// With narrow heads, the exponentials take longer than the products. So scores are first tried with
 // the maxima as they are: any offset gives the same softmax, unless a weight overflows, and the
-// rows' sums then show that. Only such a step finds its true maxima.
+// rows' sums then show that. Only then are the true maxima found. With mma, a try is a whole stage
+// of straight-line code. With wgmma it ends before a step's second product, since one warp cannot
+// repeat its group's.
 #pragma once
 
 #include "attention/places.cuh"
@@ -39,6 +41,33 @@ class Softmax {
     wait_for_multiplies<0>(results_);
   }
 
+  // Adds a whole stage, unless a weight comes out too large for its type.
+  VICINO_DEVICE bool try_stage(typename Stream::Lines lines, int done) {
+    if (done == 0) {
+      start_scores<config>(scores_, queries_, lines.rows(0));
+      scale_and_mask(0, config.step);
+      raise_maxima();
+    }
+    Results<config> tried = results_;
+    float sums[rows / 2][4] = {};
+    VICINO_UNROLL
+    for (lines.first = 0; lines.first < config.stage_rows; lines.first += config.step) {
+      float unused[rows];
+      start_scores<config>(scores_, queries_, lines.rows(0));
+      const Rounded<Scores<config>> weights(exponentials<config.polynomials>(scale_, unused));
+      start_adding<config>(tried, weights, lines.columns(1));
+      add_row_sums(sums, weights);
+    }
+    bool fits = true;
+    VICINO_UNROLL
+    for (int i = 0; i < rows; ++i) fits &= sums[i / 2][i % 2 * 2] < 0x1p40F;
+    if (ballot(!fits) != 0) return false;
+    results_ = tried;
+    VICINO_UNROLL
+    for (int i = 0; i < rows; ++i) totals_[i] = fmaf(sums[i / 2][i % 2 * 2], 0.25F, totals_[i]);
+    return true;
+  }
+
   VICINO_DEVICE void store(const HeldRows<config>& held) const {
     const Strided out = matrix_of<config>(params_, params_.out, task_.batch);
     VICINO_UNROLL
@@ -59,7 +88,7 @@ class Softmax {
   // Turns a step's scores into weights, and adds those to the totals.
   VICINO_DEVICE Scores<config> weigh(int done, int left) {
     float sums[rows];
-    if (!config.masked && config.multiplier != Multiplier::fma && done > 0 && left >= config.step) {
+    if (!config.masked && config.by_groups() && done > 0 && left >= config.step) {
       const Scores<config> weights = exponentials<config.polynomials>(scale_, sums);
       bool fits = true;
       VICINO_UNROLL
@@ -95,6 +124,21 @@ class Softmax {
       sums[i] = j == 0 ? weight : sums[i] + weight;
     }
     return weights;
+  }
+
+  // By a product with ones, which gives all four lanes of a row its whole sum.
+  VICINO_DEVICE static void add_row_sums(float (&sums)[rows / 2][4],
+                                         const Rounded<Scores<config>>& weights) {
+    using T = Stored<config.type>;
+    constexpr u32 ones = same<T, Float16> ? 0x3c003c00 : 0x3f803f80;
+    const typename Rounded<Scores<config>>::template InRegisters<config.result_tile()> a{weights,
+                                                                                         0};
+    VICINO_UNROLL
+    for (int n = 0; n < rows / 2 * (config.step / 16); ++n) {
+      u32 words[4];
+      a.template load_fragment<Operand::a>(words, 0, n % (rows / 2) * 16, n / (rows / 2));
+      mma<T>(sums[n % (rows / 2)], words, ones, ones);
+    }
   }
 
   VICINO_DEVICE void add_to_totals(const float (&sums)[rows]) {
@@ -167,8 +211,15 @@ VICINO_DEVICE void attention(const AttentionParams& params) {
   stream.wait();
 
   Softmax<config> softmax(params, task);
-  stream.for_each_step(
-      [&](auto lines, int done, int left) { softmax.add_step(lines, done, left); });
+  const auto add_step = [&](auto lines, int done, int left) {
+    softmax.add_step(lines, done, left);
+  };
+  if constexpr (config.multiplier == Multiplier::mma && !config.masked) {
+    stream.for_each_step(add_step,
+                         [&](auto lines, int done) { return softmax.try_stage(lines, done); });
+  } else {
+    stream.for_each_step(add_step);
+  }
   softmax.store(held);
 }
 

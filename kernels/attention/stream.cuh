@@ -109,7 +109,7 @@ class RowStream {
 
  public:
   using Held =
-      Choose<config.multiplier == Multiplier::fma, InHeld, KeptFragments<config.score_tile()>>;
+      Choose<config.multiplier == Multiplier::mma, KeptFragments<config.score_tile()>, InHeld>;
 
   // A step of a stage.
   struct Lines {
@@ -133,6 +133,10 @@ class RowStream {
     VICINO_DEVICE u32 terms(int line) const {
       return stage + config.terms_at() + (first + line) * chunk_bytes;
     }
+  };
+
+  struct NoTry {
+    VICINO_DEVICE bool operator()(Lines, int) const { return false; }
   };
 
   // Starts the first copies. `terms` are those of the batch's first place, or null.
@@ -165,10 +169,11 @@ class RowStream {
   // After the first `wait`.
   VICINO_DEVICE static Held held(int tensor) { return Held(InHeld{held_address(tensor)}); }
 
-  // Call it after the first `wait`. Warps that hold any row call `visit(lines, done, left)` for
-  // each step, where `done` rows came before it, and `left` are in it and after it.
-  template <class Visit>
-  VICINO_DEVICE void for_each_step(Visit visit) {
+  // Call it after the first `wait`. Warps that hold any row offer each full stage to
+  // `try_stage(lines, done)`. If that returns false, they call `visit(lines, done, left)` for each
+  // of its steps. `done` rows came before those lines, and `left` are in them and after them.
+  template <class Visit, class TryStage = NoTry>
+  VICINO_DEVICE void for_each_step(Visit visit, TryStage try_stage = {}) {
     constexpr int together = config.by_groups() ? 4 : 1;  // warps
     const bool has_rows = warp_id() / together * together * config.warp_rows < task_.held.count;
 #pragma unroll 1
@@ -176,7 +181,8 @@ class RowStream {
       const int left = task_.streamed.count - done;
       const bool is_last = left <= config.stage_rows;
       if (config.stages == 2 && !is_last) fill(done + config.stage_rows, current ^ 1);
-      const int end = has_rows ? min(left, config.stage_rows) : 0;
+      int end = has_rows ? min(left, config.stage_rows) : 0;
+      if (end == config.stage_rows && try_stage(Lines{stage_address(current), 0}, done)) end = 0;
 #pragma unroll 1
       for (int first = 0; first < end; first += config.step)
         visit(Lines{stage_address(current), first}, done + first, left - first);
@@ -230,7 +236,10 @@ using Results = Sums<config.result_tile(), false>;
 template <AttentionTiles config, class Held, class Rows>
 VICINO_DEVICE void start_scores(Scores<config>& scores, const Held& held, const Rows& rows) {
   if constexpr (config.by_groups()) {
-    multiply_by_wgmma<config.score_tile().slices()>(scores, held, rows, false);
+    // The fragments are loaded again in each step. Up to CUDA 13.0, ptxas can give the registers of
+    // an A that outlives its wgmma to a later wgmma of the same shape, which overwrites them.
+    const KeptFragments<config.score_tile()> fragments(held);
+    multiply_by_wgmma<config.score_tile().slices()>(scores, fragments, rows, false);
   } else {
     scores = {};
     multiply(scores, held, rows);

@@ -102,7 +102,7 @@ struct InShared {
   }
 };
 
-// An A that tensor cores multiply many times, read from shared memory once.
+// A whole step of A for the tensor cores, read from shared memory into registers.
 template <Tile tile>
 class KeptFragments {
  public:

@@ -94,6 +94,23 @@ const cuda::Module& module_of(const AttentionTiles& tiles) {
   return module("attention/forward.cuh", {pass("attention"), find});
 }
 
+// As timed on an H100, where heads of 16 channels in long runs are faster by mma.
+AttentionTiles by_wgmma(AttentionTiles tiles) {
+  const bool narrow = tiles.padded_width() <= 32;
+  tiles.multiplier = Multiplier::wgmma;
+  tiles.polynomials = !tiles.gradient && narrow ? 1 : 0;
+  if (tiles.grouping == Attending::dense || !narrow) {
+    tiles.step = tiles.gradient ? 32 : 64;
+    tiles.resident_blocks = narrow ? 4 : 3;
+    return tiles;
+  }
+  tiles.warps = 8;
+  tiles.warp_rows = tiles.gradient ? 16 : 32;
+  tiles.stage_rows = 128;
+  tiles.resident_blocks = 2;
+  return tiles;
+}
+
 }  // namespace
 
 // They follow from the type and the width alone, so no frame causes a compile.
@@ -110,18 +127,19 @@ AttentionTiles AttentionProblem::tiles(const Limits& limits) const {
                                        ops::has_aligned_rows(gradient ? params.of_q : params.out,
                                                              type, 2 * size_of(type))};
   const int width = tiles.padded_width();
-  if (by_mma && limits.has_wgmma() && width <= 64) {
-    tiles.multiplier = Multiplier::wgmma;
-    tiles.warps = grouping == Attending::dense ? 4 : 8;
-    tiles.step = gradient ? 32 : 64;
-    tiles.stage_rows = grouping == Attending::dense || width > 32 ? 64 : 128;
-    tiles.polynomials = !gradient && width <= 32 ? 1 : 0;
-    tiles.resident_blocks = (gradient && width > 32 ? 8 : 16) / tiles.warps;
-    return tiles;
-  }
-  if (width <= 32 && grouping != Attending::dense) {
+  const bool dense = grouping == Attending::dense;
+  const bool on_hopper = by_mma && limits.has_wgmma();
+  if (on_hopper && width <= 64 && (width > 16 || dense)) return by_wgmma(tiles);
+  if (width <= 32 && !dense) {
     tiles.warp_rows = 32;
     if (by_mma) tiles.stage_rows = 128;
+    if (by_mma && !gradient && width == 16) tiles.polynomials = 1;
+  }
+  if (on_hopper && width == 16 && !gradient) {
+    tiles.warps = 8;
+    tiles.stage_rows = 256;
+    tiles.polynomials = tiles.resident_blocks = 2;
+    return tiles;
   }
   // Wide heads in float32 need small tiles to fit.
   if (tiles.shared_bytes() > limits.shared_bytes) tiles.stage_rows = tiles.step;
