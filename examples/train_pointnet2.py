@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
+import vicino
 from vicino.nn import SetAbstraction
 
 SHAPES = ["sphere", "cube", "cylinder", "cone", "torus", "octahedron"]
@@ -68,7 +69,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--save", type=Path, help="a folder, for classifier.cpp")
+    parser.add_argument("--save", type=Path, help="export the trained network to this file")
     options = parser.parse_args()
     torch.manual_seed(0)
     held_out, answers = (tensor.to(options.device) for tensor in random_shapes(600))
@@ -91,11 +92,7 @@ def main() -> None:
     right = logits.argmax(1) == answers
     print(f"Held-out accuracy: {right.float().mean():.1%} of {len(answers)} shapes")
     if options.save:
-        floats = [t.flatten() for t in network.state_dict().values() if t.is_floating_point()]
-        options.save.mkdir(exist_ok=True)
-        files = {"weights": torch.cat(floats), "clouds": held_out, "logits": logits}
-        for name, values in files.items():
-            values.numpy(force=True).tofile(options.save / f"{name}.bin")
+        vicino.export(network, options.save, held_out[:BATCH])
 
 
 if __name__ == "__main__":

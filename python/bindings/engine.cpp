@@ -106,6 +106,11 @@ class Engine {
 
   const Program& program() const { return *program_; }
 
+  void expect(std::vector<std::int64_t> sizes) {
+    expected_ = std::move(sizes);
+    expected_.resize(program_->graph.symbols.size());
+  }
+
   // Takes the tensors, and then the integers. Returns a list of tensors, or a refusal's message.
   nb::object run(const nb::args& arguments) {
     const Device device = program_->device;
@@ -120,7 +125,7 @@ class Engine {
       for (TensorView& input : inputs) input.device = device;
     }
     std::unique_ptr<engine::Runner>& runner = runners_[stream];
-    if (runner == nullptr) runner = engine::Runner::of(program_);
+    if (runner == nullptr) runner = engine::Runner::of(program_, expected_);
     Arenas::OfStream& arena = arenas_->of(device, stream);
 
     std::vector<Array> results;
@@ -192,6 +197,7 @@ class Engine {
   std::vector<bool> fixed_;
   std::shared_ptr<Arenas> arenas_;
   std::vector<TensorView> known_;
+  std::vector<std::int64_t> expected_;  // each symbol's size in the first frame
   std::map<void*, std::unique_ptr<engine::Runner>>
       runners_;  // by stream; guarded by Python's global lock
 };
@@ -203,6 +209,7 @@ void bind_engine(nb::module_& module) {
   nb::class_<Arenas>(module, "Arenas").def(nb::init<>());
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<const Graph&, int, std::vector<bool>, std::shared_ptr<Arenas>>())
+      .def("expect", &Engine::expect)
       .def("run", &Engine::run)
       .def_prop_ro("operators", [](const Engine& self) { return self.program().operators(); })
       .def_prop_ro("fused", [](const Engine& self) { return self.program().fused; });

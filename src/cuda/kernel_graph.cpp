@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/environment.hpp"
-
 namespace vicino::cuda {
 namespace {
 
@@ -35,7 +33,9 @@ CUresult destroy_executable(CUgraphExec executable) {
 }  // namespace
 
 KernelGraph::KernelGraph(const Gpu& gpu)
-    : gpu_(&gpu), graph_(nullptr, driver().cuGraphDestroy), executable_(nullptr, destroy_executable) {
+    : gpu_(&gpu),
+      graph_(nullptr, driver().cuGraphDestroy),
+      executable_(nullptr, destroy_executable) {
   CUgraph graph = nullptr;
   check(api().cuGraphCreate(&graph, 0), building);
   graph_.reset(graph);
@@ -57,15 +57,16 @@ CUDA_KERNEL_NODE_PARAMS KernelGraph::describe(KernelRef kernel, const LaunchShap
 
 void KernelGraph::add(KernelRef kernel, const LaunchShape& shape, const void* params,
                       const std::vector<int>& after) {
-  const std::string mode = environment("VICINO_X");  // EXPERIMENT
   const bool overlaps = gpu_->overlaps_launches && !shape.together && !shape.spreads &&
-                        !after.empty() && (!is_followed_.at(after[0]) || mode.find('p') != std::string::npos) && (after.size() == 1 || mode.find('j') == std::string::npos);
+                        !after.empty() && !is_followed_.at(after[0]);
   std::vector<CUgraphNode> sources;
-  for (std::size_t i = overlaps ? 1 : 0; i < after.size(); ++i) sources.push_back(nodes_.at(after[i]));
+  for (std::size_t i = overlaps ? 1 : 0; i < after.size(); ++i)
+    sources.push_back(nodes_.at(after[i]));
   const CUDA_KERNEL_NODE_PARAMS description = describe(kernel, shape, &params);
   CUgraphNode node = nullptr;
-  check(api().cuGraphAddKernelNode(&node, graph_.get(), sources.data(), sources.size(), &description),
-        building);
+  check(
+      api().cuGraphAddKernelNode(&node, graph_.get(), sources.data(), sources.size(), &description),
+      building);
   if (shape.together) {
     CUkernelNodeAttrValue together{};
     together.cooperative = 1;
@@ -103,7 +104,8 @@ void KernelGraph::launch(void* stream) const {
 
 bool is_capturing(void* stream) {
   CUstreamCaptureStatus status{};
-  check(driver().cuStreamIsCapturing(static_cast<CUstream>(stream), &status), "asking about a stream");
+  check(driver().cuStreamIsCapturing(static_cast<CUstream>(stream), &status),
+        "asking about a stream");
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 

@@ -1,50 +1,35 @@
 #include "engine/capacities.hpp"
 
 #include <algorithm>
-#include <utility>
 
 namespace vicino::engine {
 namespace {
 
 constexpr int patience = 64;  // small frames in a row, after which the capacities shrink
 
-
-std::int64_t room_for(std::int64_t rows) {
-  return in_whole_tiles(rows + rows / 4 + 1);
-}
-
-// Few row sets have more rows than the longest input.
-std::int64_t first_guess(const Graph& graph, std::span<const TensorView> inputs) {
-  std::int64_t most = 0;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!graph.inputs[i].is_weight && inputs[i].rank > 0) most = std::max(most, inputs[i].shape[0]);
-  }
-  return most;
-}
+std::int64_t room_for(std::int64_t rows) { return in_whole_tiles(rows + rows / 4 + 1); }
 
 }  // namespace
 
-Capacities::Capacities(const Graph& graph, bool may_shrink)
-    : graph_(graph), may_shrink_(may_shrink), capacities_(graph.symbols.size()), recent_(graph.symbols.size()) {
+Capacities::Capacities(const Graph& graph, std::span<const std::int64_t> expected, bool may_shrink)
+    : may_shrink_(may_shrink), capacities_(graph.symbols.size()), recent_(graph.symbols.size()) {
   for (const Graph::Input& input : graph.inputs) {
     if (const auto symbol = graph.row_set(input.value)) of_inputs_.push_back(*symbol);
   }
   for (const Node& node : graph.nodes) {
-    if (node.finds) found_.push_back(*node.finds);
+    if (!node.finds) continue;
+    found_.push_back(*node.finds);
+    capacities_[*node.finds] = room_for(expected.empty() ? 0 : expected[*node.finds]);
   }
 }
 
-std::vector<std::int64_t> Capacities::for_frame(std::vector<std::int64_t> rows,
-                                                std::span<const TensorView> inputs) {
+std::vector<std::int64_t> Capacities::for_frame(std::vector<std::int64_t> rows) {
   for (const int symbol : of_inputs_) {
     if (rows[symbol] > capacities_[symbol] || capacities_[symbol] == 0)
       capacities_[symbol] = room_for(rows[symbol]);
     rows[symbol] = capacities_[symbol];
   }
-  for (const int symbol : found_) {
-    if (capacities_[symbol] == 0) capacities_[symbol] = room_for(first_guess(graph_, inputs));
-    rows[symbol] = capacities_[symbol];
-  }
+  for (const int symbol : found_) rows[symbol] = capacities_[symbol];
   return rows;
 }
 
@@ -69,10 +54,7 @@ bool Capacities::fit(std::span<const std::int64_t> rows) {
     }
   }
   small_frames_ = may_shrink_ && 2 * used < room ? small_frames_ + 1 : 0;
-  if (std::exchange(is_guess_, false)) {
-    for (const int symbol : found_)
-      capacities_[symbol] = std::min(capacities_[symbol], room_for(rows[symbol]));
-  } else if (small_frames_ == patience) {
+  if (small_frames_ == patience) {
     for (const std::vector<int>* symbols : {&of_inputs_, &found_}) {
       for (const int symbol : *symbols) capacities_[symbol] = room_for(recent_[symbol]);
     }

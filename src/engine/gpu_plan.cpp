@@ -83,10 +83,6 @@ void GpuPlan::perform(const Call& call) {
   if (prepared.launches().size() != prepared.steps.size()) fail_value("it must wait for the GPU");
   place_outputs(call, prepared);
   Access access{.on_weights = !call.node->finds};
-  access.is_map = call.node->finds || call.node->op == "site_pairs" ||
-                  call.node->op == "farthest_points" || call.node->op == "ball_query" ||
-                  call.node->op == "knn" || call.node->op == "group" ||
-                  views_[call.node->outputs[0].id].dtype == DType::int32;  // EXPERIMENT
   for (const Value value : call.node->reads()) {
     access.reads.push_back(buffer_of(views_[value.id]));
     access.on_weights = access.on_weights && buffers_.at(access.reads.back()).on_weights;

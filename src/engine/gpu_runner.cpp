@@ -12,11 +12,11 @@ constexpr std::size_t most_plans = 8;
 
 class GpuRunner final : public Runner {
  public:
-  explicit GpuRunner(std::shared_ptr<const Program> program)
+  GpuRunner(std::shared_ptr<const Program> program, std::span<const std::int64_t> expected)
       : program_(std::move(program)),
         graph_(program_->graph),
         gpu_(cuda::gpu(program_->device)),
-        capacities_(graph_, !program_->has_fixed_weights) {
+        capacities_(graph_, expected, !program_->has_fixed_weights) {
     for (const Node& node : graph_.nodes) {
       if (node.finds) found_.push_back(*node.finds);
     }
@@ -34,7 +34,8 @@ class GpuRunner final : public Runner {
     // The kernels of a graph belong to the primary context, and would leave a green one.
     const bool as_graph = !is_captured && !gpu_.has_current_green_context() &&
                           gpu_.multiprocessors_of(request.stream) == gpu_.multiprocessors;
-    std::vector<std::int64_t> rows = program_->bind(request.inputs, request.numbers, request.max_rows);
+    std::vector<std::int64_t> rows =
+        program_->bind(request.inputs, request.numbers, request.max_rows);
     while (true) {
       GpuPlan& plan = plan_for(request, rows);
       const Memory memory = request.provide(plan.arena_bytes(), plan.outputs());
@@ -49,13 +50,14 @@ class GpuRunner final : public Runner {
       std::vector<TensorView> outputs = plan.outputs();
       for (std::size_t i = 0; i < outputs.size(); ++i) {
         outputs[i].data = memory.outputs[i];
-        if (const auto set = graph_.row_set(graph_.outputs[i].value)) outputs[i].shape[0] = rows[*set];
+        if (const auto set = graph_.row_set(graph_.outputs[i].value))
+          outputs[i].shape[0] = rows[*set];
       }
       return outputs;
     }
   }
 
- void rehearse(const Request& request) override {
+  void rehearse(const Request& request) override {
     const cuda::ContextScope scope(gpu_);
     GpuPlan& plan = plan_for(request, program_->bind(request.inputs, request.numbers));
     if (!move(plan, request, request.provide(plan.arena_bytes(), plan.outputs()))) return;
@@ -74,7 +76,7 @@ class GpuRunner final : public Runner {
 
   GpuPlan& plan_for(const Request& request, const std::vector<std::int64_t>& rows) {
     const std::span<const TensorView> inputs = request.inputs;
-    std::vector<std::int64_t> symbols = capacities_.for_frame(rows, inputs);
+    std::vector<std::int64_t> symbols = capacities_.for_frame(rows);
     for (std::size_t symbol = 0; symbol < request.max_rows.size(); ++symbol) {
       if (graph_.symbols[symbol].padded) symbols[symbol] = in_whole_tiles(request.max_rows[symbol]);
     }
@@ -83,7 +85,8 @@ class GpuRunner final : public Runner {
       const TensorView& input = inputs[number];
       const bool is_copied = graph_.row_set(graph_.inputs[number].value).has_value();
       key_.insert(key_.end(), {static_cast<int>(input.dtype), input.device.ordinal, input.rank});
-      for (int axis = is_copied ? 1 : 0; axis < input.rank; ++axis) key_.push_back(input.shape[axis]);
+      for (int axis = is_copied ? 1 : 0; axis < input.rank; ++axis)
+        key_.push_back(input.shape[axis]);
       if (is_copied) continue;
       key_.insert(key_.end(), input.strides.begin(), input.strides.begin() + input.rank);
       key_.push_back(static_cast<std::int64_t>(misalignment(input)));
@@ -124,8 +127,9 @@ class GpuRunner final : public Runner {
 
 }  // namespace
 
-std::unique_ptr<Runner> gpu_runner(std::shared_ptr<const Program> program) {
-  return std::make_unique<GpuRunner>(std::move(program));
+std::unique_ptr<Runner> gpu_runner(std::shared_ptr<const Program> program,
+                                   std::span<const std::int64_t> expected) {
+  return std::make_unique<GpuRunner>(std::move(program), expected);
 }
 
 }  // namespace vicino::engine

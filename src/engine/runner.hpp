@@ -27,7 +27,9 @@ struct Request {
 
 class Runner {
  public:
-  static std::unique_ptr<Runner> of(std::shared_ptr<const Program> program);
+  // `expected` may have each symbol's size in a typical frame, for a GPU's first capacities.
+  static std::unique_ptr<Runner> of(std::shared_ptr<const Program> program,
+                                    std::span<const std::int64_t> expected = {});
   virtual ~Runner() = default;
 
   // Returns the outputs. One of a row set may have fewer rows than were provided for it. A GPU's
@@ -39,10 +41,12 @@ class Runner {
 };
 
 std::unique_ptr<Runner> cpu_runner(std::shared_ptr<const Program> program);
-std::unique_ptr<Runner> gpu_runner(std::shared_ptr<const Program> program);
+std::unique_ptr<Runner> gpu_runner(std::shared_ptr<const Program> program,
+                                   std::span<const std::int64_t> expected);
 
-inline std::unique_ptr<Runner> Runner::of(std::shared_ptr<const Program> program) {
-  return program->device.is_cuda() ? gpu_runner(std::move(program))
+inline std::unique_ptr<Runner> Runner::of(std::shared_ptr<const Program> program,
+                                          std::span<const std::int64_t> expected) {
+  return program->device.is_cuda() ? gpu_runner(std::move(program), expected)
                                    : cpu_runner(std::move(program));
 }
 

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <numeric>
 
-#include "base/environment.hpp"
 #include "types.hpp"
 
 namespace vicino::engine {
@@ -28,8 +27,8 @@ class StepSet {
 };
 
 // An edge between two branches of a CUDA graph costs about as much as a small kernel. So the steps
-// on weights form a few chains, and a layer waits for a whole batch of them. The batches grow, since
-// the chains get ahead of the layers.
+// on weights form a few chains, and a layer waits for a whole batch of them. The batches grow,
+// since the chains get ahead of the layers.
 int end_of_batch(int step, int count) {
   int end = weight_lanes;
   while (end <= step) end += std::max(weight_lanes, end / 2);
@@ -44,20 +43,17 @@ Schedule::Schedule(const std::vector<Access>& steps, const std::vector<std::size
   std::vector<std::vector<int>> writers(bytes.size());
   std::vector<std::vector<int>> users(bytes.size());
   std::vector<StepSet> ancestors(steps.size(), StepSet(steps.size()));
-  const std::string mode = environment("VICINO_X");  // EXPERIMENT
-  int last_main = -1;  // EXPERIMENT
   for (int step = 0; step < std::ssize(steps); ++step) {
     const Access& access = steps[step];
     std::vector<int> sources;
-    if (mode.find('s') != std::string::npos && step > 0) sources.push_back(step - 1);  // EXPERIMENT
-    if (mode.find('m') != std::string::npos && !access.on_weights && !access.is_map) { if (last_main >= 0) sources.push_back(last_main); last_main = step; }  // EXPERIMENT
     if (access.on_weights && step >= weight_lanes) sources.push_back(step - weight_lanes);
     for (const int buffer : access.reads) {
       for (const int writer : writers[buffer]) {
         sources.push_back(writer);
         if (access.on_weights || writer >= weight_steps) continue;
         const int end = end_of_batch(writer, weight_steps);
-        for (int last = std::max(end - weight_lanes, 0); last < end; ++last) sources.push_back(last);
+        for (int last = std::max(end - weight_lanes, 0); last < end; ++last)
+          sources.push_back(last);
       }
       users[buffer].push_back(step);
     }

@@ -10,7 +10,6 @@ namespace vicino::engine {
 struct Access {
   std::vector<int> reads{}, writes{};
   bool on_weights = false;  // it depends on weights alone; these steps come first
-  bool is_map = false;  // EXPERIMENT
 };
 
 struct Schedule {

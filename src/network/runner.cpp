@@ -104,8 +104,8 @@ Runner::Runner(const Network& network, const RunnerOptions& options) {
       network,
       network::limits_for(data.contents,
                           options.max_rows.empty() ? data.contents.max_rows : options.max_rows),
-      ops::check_size(options.threads, "threads", 0, 4096), engine::Runner::of(data.folded.program),
-      empty, empty, empty});
+      ops::check_size(options.threads, "threads", 0, 4096),
+      engine::Runner::of(data.folded.program, data.contents.example_sizes), empty, empty, empty});
   if (state_->limits.empty() || !data.device.is_cuda()) return;
   const cuda::BundleScope scope(bundle_of(network));
   const cpu::ThreadCount threads(state_->threads);

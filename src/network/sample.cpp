@@ -1,6 +1,7 @@
 // A large input is stored only in part, and repeats that part. Of each result, only some elements
-// are stored.
+// are stored, or if rounding may reorder them, their quantiles.
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <cstring>
 
@@ -33,19 +34,28 @@ std::string Sample::difference(const std::vector<TensorView>& outputs) const {
     if (!hangs_on_choice && shape_of(stored) != shape_of(output))
       return concat(name, " has shape ", shape_of(output), ", not ", shape_of(stored));
     std::vector<double> got(element_count(output));
-    run(ops::copy_into({got.data(), DType::float64, std::span(output.shape).first(output.rank)}, output), {});
+    run(ops::copy_into({got.data(), DType::float64, std::span(output.shape).first(output.rank)},
+                       output),
+        {});
     const TensorView& result = contents.tensors.at(concat("result.", number));
     const std::span wanted(static_cast<const double*>(result.data), element_count(result));
     const auto step = static_cast<std::size_t>(sample_step(element_count(stored)));
+    if (hangs_on_choice) {
+      std::ranges::replace_if(got, [](double value) { return std::isnan(value); }, INFINITY);
+      std::ranges::sort(got);
+    }
     std::size_t wrong = 0;
     for (std::size_t i = 0; i < wanted.size(); ++i) {
-      const double value = i * step < got.size() ? got[i * step] : INFINITY;
+      const std::size_t place =
+          hangs_on_choice ? (2 * i + 1) * got.size() / (2 * wanted.size()) : i * step;
+      const double value = place < got.size() ? got[place] : -DBL_MAX;
       const bool is_same = value == wanted[i] || (std::isnan(value) && std::isnan(wanted[i]));
       wrong += is_same || std::abs(value - wanted[i]) <= tolerance ? 0 : 1;
     }
     // Near a tie, the other choice is as right.
     if (wrong > (hangs_on_choice ? wanted.size() / 2 + 1 : 0))
-      return concat(name, " differs by more than ", tolerance, " in ", wrong, " of the ", wanted.size(), " stored elements");
+      return concat(name, " differs by more than ", tolerance, " in ", wrong, " of the ",
+                    wanted.size(), " stored elements");
   }
   return "";
 }

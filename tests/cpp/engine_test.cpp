@@ -69,7 +69,8 @@ TEST(EngineSchedule, NoOrderThatItAllowsOverwritesALiveBuffer) {
     std::vector<std::size_t> bytes{1000};
     for (int step = 0; step < count; ++step) {
       steps.push_back({.writes = {step + 1}, .on_weights = step < on_weights});
-      if (step >= on_weights) steps.back().reads = {step - draw(random, std::min(step + 1, 2)), draw(random, step + 1)};
+      if (step >= on_weights)
+        steps.back().reads = {step - draw(random, std::min(step + 1, 2)), draw(random, step + 1)};
       bytes.push_back(1 + draw(random, 3000));
     }
     const Schedule schedule(steps, bytes);
@@ -101,8 +102,8 @@ TEST(EngineCapacities, GrowAtOnceAndShrinkAfterManySmallFrames) {
   Graph graph;
   graph.symbols = {{.padded = true}};
   graph.nodes = {{.op = "voxelize", .finds = 0}};
-  Capacities capacities(graph);
-  const auto capacity = [&] { return capacities.for_frame({unknown}, {})[0]; };
+  Capacities capacities(graph, {}, true);
+  const auto capacity = [&] { return capacities.for_frame({unknown})[0]; };
   const auto fits = [&](std::int64_t rows) { return capacity() > 0 && capacities.fit({&rows, 1}); };
   EXPECT_FALSE(fits(10000));
   EXPECT_TRUE(fits(10000));

@@ -164,6 +164,20 @@ def test_point_and_image_layers(tmp_path, device):
     )
 
 
+def pillars(self, points):
+    sites, voxels = vicino.voxelize(points[:, :3], (1, 1, 9), shape=(8, 8, 1))
+    members, counts = vicino.voxel_members(voxels, sites.shape[0], 4)
+    rows = self.linear(vicino.group(points, members) / counts[:, None, None])
+    return vicino.to_dense(self.norm(rows.mT).relu().amax(2), sites, (8, 8, 1), 1)
+
+
+def test_pillars(tmp_path, device):
+    model = trained(Net(pillars, linear=nn.Linear(4, 8), norm=nn.BatchNorm1d(8)))
+    network = loaded(model, tmp_path, frame(30), device=device)
+    for rows in (0, 10, 500):
+        assert_close(network(frame(rows)), model(frame(rows)), **CLOSE)
+
+
 def test_what_cannot_be_exported_is_named_and_nothing_is_written(tmp_path):
     (path := tmp_path / "model.vicino").write_text("older")
     x = torch.randn(2, 8, 6, 6)

@@ -12,6 +12,7 @@ from vicino._optimize.verify import TIMES_THE_NOISE
 
 MOST_ROWS = 2048
 MOST_CLOUDS = 2
+QUANTILES = 256
 PERIOD = 65521  # elements of a larger input that are stored; a prime, so that no two rows are alike
 
 
@@ -48,6 +49,15 @@ def sample_of(reference: Reference, examples: list[Tensor], least: dict[Size, in
         return results_for(reference, examples)
 
 
+def stored_values(result: Tensor, hangs_on_choice: bool) -> Tensor:
+    """Rounding can reorder a detector's boxes, but hardly changes the quantiles of their numbers."""
+    values = result.double().flatten()
+    if not hangs_on_choice or len(values) == 0:
+        return values[:: _core.sample_step(len(values))]
+    places = (2 * torch.arange(QUANTILES) + 1) * len(values) // (2 * QUANTILES)
+    return values.nan_to_num(torch.inf, torch.inf, -torch.inf).sort()[0][places]
+
+
 def results_for(reference: Reference, inputs: list[Tensor]) -> Sample:
     shapes = [shape_of(value_of(node)) for node in reference.inputs]
     parts = [
@@ -63,15 +73,15 @@ def results_for(reference: Reference, inputs: list[Tensor]) -> Sample:
     tensors = {f"sample.{number}": part for number, part in enumerate(parts)}
     expected: list[Any] = []
     for result, other, is_chosen in zip(wanted, noisy, reference.hang_on_choices(), strict=True):
-        values, tolerance = result.double().flatten(), 0.0
+        values, others = (stored_values(one, is_chosen) for one in (result, other))
+        tolerance = 0.0
         if result.is_floating_point() and len(values) > 0:
             tolerance = (
                 2 * torch.finfo(result.dtype).eps * float(values.abs().nan_to_num(0, 0, 0).max())
             )
-        if other.shape == result.shape and len(values) > 0:
-            tolerance += TIMES_THE_NOISE * float(
-                (other.flatten() * 1.0 - values).abs().nan_to_num(0, 0, 0).max()
-            )
-        tensors[f"result.{len(expected)}"] = values[:: _core.sample_step(len(values))]
+        if len(values) == len(others) > 0:
+            errors = (others - values).abs().nan_to_num(0, 0, 0)
+            tolerance += TIMES_THE_NOISE * float(errors.quantile(0.9 if is_chosen else 1))
+        tensors[f"result.{len(expected)}"] = values
         expected.append((list(result.shape), tolerance, is_chosen))
     return Sample(tensors, sizes, expected)

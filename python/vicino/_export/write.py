@@ -73,6 +73,8 @@ def finish_graph(
             weights[name] = partition.constants[node]
             graph.input(lowering.refs[node].value, True, name)
     for node in results:
+        if builder.is_multiple(lowering.refs[node].shape):
+            raise ValueError("a result has several rows for each point or site; give them an axis of their own")
         graph.output(lowering.refs[node].value, [])
     given = {size for node in traced.inputs for size in lowering.refs[node].shape}
     for symbol, number in builder.symbols.items():
@@ -99,7 +101,8 @@ def write(
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         # The switches for TF32 count as on a GPU, since the file may run on one.
         fixed = {node: value for node, (_, value) in traced.weights.items()}
-        partition = Partition(traced.module, device, settings_for(torch.device("cuda")), fixed)
+        settings = settings_for(torch.device("cuda")) | {"is_one_stage": True}
+        partition = Partition(traced.module, device, settings, fixed)
         refuse_what_is_lacking(partition)
         results = list(traced.module.graph.find_nodes(op="output")[0].args[0])
         if not results or any(map(is_scalar, results)):

@@ -15,6 +15,7 @@ from vicino import _core
 from vicino._optimize.graphs import Size, atoms_of, parts_of, size_of
 
 MOST_AXES = 6
+ROW_BY_ROW = {"reshape", "linear", "pointwise", "activation", "norm", "layer_norm"}
 FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
 TYPES = *FLOATS, torch.int32, torch.int64, torch.int8, torch.uint8, torch.bool, torch.uint16
 
@@ -62,7 +63,11 @@ class Capacity:
 
 
 class Builder:
-    def __init__(self, padded: Iterable[Size]) -> None:
+    def __init__(self, padded: Iterable[Size], takes_multiples: bool) -> None:
+        """With `takes_multiples`, a first axis may have several rows for each of a row set's, as in
+        a linear layer on (N, K, C). Such a value cannot be a result, and few operators take it.
+        """
+        self.takes_multiples = takes_multiples
         self.graph = _core.Graph()
         self.padded = set(padded)
         self.module = ""  # that the next nodes come from
@@ -81,6 +86,11 @@ class Builder:
     def is_padded(self, x: Ref) -> bool:
         return x.rank > 0 and x.shape[0] in self.padded
 
+    def is_multiple(self, shape: Sequence[Size]) -> bool:
+        if not self.takes_multiples or not shape or not isinstance(shape[0], sympy.Mul):
+            return False
+        return shape[0].as_coeff_Mul()[1] in self.padded
+
     def size(self, size: Size) -> _core.Size:
         size = size_of(size)
         if size in self._sizes:
@@ -97,7 +107,8 @@ class Builder:
 
     def sizes(self, shape: Sequence[Size]) -> list[_core.Size]:
         require(len(shape) <= MOST_AXES, f"Vicino's tensors have at most {MOST_AXES} axes")
-        self.refuse_padding(*(shape[1:] if shape and shape[0] in self.padded else shape))
+        has_rows = self.is_multiple(shape) or (shape and shape[0] in self.padded)
+        self.refuse_padding(*(shape[1:] if has_rows else shape))
         return [self.size(size) for size in shape]
 
     def value(self, dtype: torch.dtype, shape: Sequence[Size], is_map: bool = False) -> Ref:
@@ -121,6 +132,10 @@ class Builder:
         self, op: str, arguments: dict[str, Any], types: Sequence[Any], finds: Size = None
     ) -> list[Ref]:
         """`types` has the arguments of `value` for each output. An equal node is used again."""
+        if op not in ROW_BY_ROW:
+            items = [one for item in arguments.values() for one in (item if isinstance(item, list) else [item])]
+            shapes = [*(one.shape for one in items if isinstance(one, Ref)), *(one[1] for one in types)]
+            self.refuse_padding(*(shape[0] for shape in shapes if self.is_multiple(shape)))
         converted = {name: self.argument(item) for name, item in arguments.items()}
         key = op, frozen(list(converted.items())), frozen(types)
         if key not in self._known:
@@ -163,8 +178,7 @@ class Builder:
         x = self.before_reshapes(x)
         if shape == x.shape:
             return x
-        if self.is_padded(x) and shape[:1] != x.shape[:1]:
-            raise NeedsTrueRows(x.shape[:1])
+        
         return self.node("reshape", x.dtype, shape, x=x)
 
     def permute(self, x: Ref, axes: Sequence[int]) -> Ref:

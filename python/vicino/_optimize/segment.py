@@ -47,6 +47,7 @@ class Segment:
         for node in self.inputs:
             graph.input(lowering.refs[node].value, node in weights, "")
         shown = {size for node in self.inputs for size in lowering.refs[node].shape}
+        self.all_symbols = list(builder.symbols)
         self.symbols = [s for s in builder.symbols if s not in shown and s not in builder.counts]
         for symbol in self.symbols:
             graph.integer(builder.symbols[symbol])
@@ -75,7 +76,8 @@ class Segment:
             self.record.miss(str(results))
         # Comparing would wait for the GPU, which a capture does not allow.
         elif not (self.held[0].is_cuda and torch.cuda.is_current_stream_capturing()):
-            expected = self.reference(arguments)
+            expected, sizes = self.reference.with_sizes(arguments)
+            self.engine.expect([sizes.get(symbol, 0) for symbol in self.all_symbols])
             objection = objection_to(self.run, self.reference, arguments, self.is_weight, expected)
             objection = objection or slowness(self.run, self.reference, arguments)
             if objection is not None:
