@@ -40,9 +40,9 @@ CTEST = ctest --test-dir $(CPP_BUILD) --parallel $(JOBS) --output-on-failure --n
 # Between them, each sample has every kernel family and every type.
 NEWEST_SAMPLE := (75|87|100)_float16|(89|110)_bfloat16|(80|120)_float32|(86|90)_float64|Conv.*90_float16
 OLDEST_SAMPLE := 75_b?float16|90_float(16|64)
-# The operators, their gradients, torch.compile and a few whole networks.
+# The operators, their gradients and torch.compile.
 TORCH_CORE := $(patsubst %,tests/python/test_%.py,torch ball_pool searches gradients scatter voxels \
-                sparse_conv conv grouped_mlp pointnet compile optimize_points)
+                sparse_conv conv grouped_mlp pointnet compile)
 KERNEL_TESTS = VICINO_TESTS=$(CURDIR)/$(BUILD)/tests/cpp/vicino_tests $(PYTEST) tests/driver \
                --numprocesses $(JOBS) --dist worksteal
 CXX_FILES = $(shell find benchmarks examples include kernels python src tests \
@@ -51,7 +51,7 @@ DRIVER_CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: 
 NVRTC_EXTRA = $(if $(DRIVER_CUDA),$(if $(filter 12,$(DRIVER_CUDA)),[cu12],[cu13]))
 
 .PHONY: demo build build-cpp wheel nvrtcs test test-cpp test-python test-oldest-torch \
-        test-kernels kernel-coverage test-gpu test-architectures test-install lint docs
+        test-kernels kernel-coverage test-gpu test-architectures test-install test-aarch64 lint docs
 
 demo: $(VENV)/bin/pip
 	$(PIP) ".$(NVRTC_EXTRA)"
@@ -142,6 +142,9 @@ test-architectures: build-cpp nvrtcs
 
 test-install: wheel
 	tests/install.sh dist/*.whl build/wheel
+
+test-aarch64: $(TOOLS)
+	tests/on_aarch64.sh build/aarch64
 
 test-gpu: test-gpu-native test-gpu-older test-gpu-sanitizers
 

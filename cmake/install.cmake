@@ -14,3 +14,4 @@ install(FILES kernels/types.hpp DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/vicino/k
 install(EXPORT vicino-targets NAMESPACE vicino:: DESTINATION ${package_folder} ${part})
 install(FILES cmake/vicino-config.cmake ${PROJECT_BINARY_DIR}/vicino-config-version.cmake
         DESTINATION ${package_folder} ${part})
+install(FILES package.xml DESTINATION ${CMAKE_INSTALL_DATADIR}/vicino ${part})

@@ -1,4 +1,4 @@
-"""Trains a small CenterPoint-style car detector on generated streets, and exports it for detect.cpp.
+"""Trains a small CenterPoint-style car detector on generated streets, and exports it.
 
 The method is that of "Center-based 3D Object Detection and Tracking" (Yin et al., 2021): a sparse
 backbone, a bird's-eye image, a heat map of centres, and a box for each peak.

@@ -5,6 +5,7 @@ set -euo pipefail
 wheel=$(realpath "$1")
 build=$(realpath "$2")
 examples=$(realpath "$(dirname "$0")/../examples")
+driver=$(realpath "$(dirname "$0")/driver/run")
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 cd "$scratch"
@@ -31,8 +32,14 @@ cmake -S "$examples" -B programs -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix"
 cmake --build programs
 env -i programs/ball_pool | grep '^7 20 from 2 points'
 env -i programs/conv | grep '^4 6 4 6 9 6 4 6 4'
-env -i programs/backbone | grep '^[1-9][0-9]* sites of 64 channels'
-PYTHONPATH=$(echo fresh/lib/python*/site-packages) \
-  python "$examples/train_pointnet2.py" --steps 10 --device cpu --save trained
-env -i programs/classifier trained | grep '^The logits of 600 clouds'
+# A detector goes from training to C++, with neither Python nor NVRTC, on the CPU and on an Orin.
+# The test driver is that GPU, and its compiler makes the file's kernels.
+PYTHONPATH=$(echo fresh/lib/python*/site-packages) OMP_NUM_THREADS=1 "$driver" sm_87 env LD_PRELOAD= \
+  python "$examples/train_detector.py" trained --steps 200 --archs sm_87
+detect=(programs/detect trained/detector.vicino trained/sweep.bin)
+env -i VICINO_NVRTC=none "${detect[@]}" | cut -d , -f 1,2 >on_cpu
+grep -m 1 '^car at' on_cpu
+"$driver" sm_87 env VICINO_NVRTC=none VICINO_CACHE_DIR=empty "${detect[@]}" cuda >on_gpu
+[[ $(wc -l <on_cpu) == $(wc -l <on_gpu) ]]
+grep -F "$(head -n 1 on_cpu)" on_gpu
 if [ -e programs/rgbd ]; then programs/rgbd | grep '^frame 2: mean feature 0\.71'; fi

@@ -34,19 +34,18 @@ examples() {
     "$(dirname "$tests")/tiles_gemm" examples/tiles/gemm.cu | grep '= 102$'
 }
 
-# Trained in Python, and run from a bundle with no compiler.
-classifier() {
-  local program=("$(dirname "$tests")/classifier" "$scratch/trained") arch
+# Trained and exported without a GPU, and run from C++ without a compiler.
+detector() {
+  local arch
   arch=$(python -c 'from vicino import _core; print(_core.gpus()[0].arch)')
-  python examples/train_pointnet2.py --steps 50 --save "$scratch/trained" &&
-    vicino precompile --arch "sm_$arch" -o "$scratch/bundle" -- "${program[@]}" &&
-    VICINO_BUNDLE=$scratch/bundle VICINO_NVRTC=none "${program[@]}" cuda
+  CUDA_VISIBLE_DEVICES='' OMP_NUM_THREADS=1 python examples/train_detector.py "$scratch" --steps 200 --archs "sm_$arch" &&
+    VICINO_NVRTC=none "$(dirname "$tests")/detect" "$scratch"/{detector.vicino,sweep.bin} cuda | grep '^car at'
 }
 
 native() {
   stage "Python" "${pytest[@]}" &
   stage "Examples" examples &
-  stage "The classifier in C++" classifier &
+  stage "The detector in C++" detector &
   stage "C++" sharded $((2 * jobs - 1)) nice "$tests" --gtest_filter='*Gpu*-*GpuTiles*'
   wait
   stage "Timed" python -m pytest -q -m "gpu and timed"
@@ -82,6 +81,11 @@ sanitizers() {
   sample[racecheck]+=':*GpuConv.*/3:*GpuConv.*/7:*GpuConv.*/10:*GpuConv.*/18:*GpuStem.*/1'
   sample[racecheck]+=':*GpuHopper*/40:*GpuHopper.*/20:*GpuLoops.*/?:*GpuLoops.*/13:*GpuLoops.*/15'
   sample[racecheck]+=':*GpuPrimitives.*:Gpu/ToDense.*/0:Gpu/Chamfer.*/0:Gpu/GroupedMlp.Small*/6'
+  # For these families, the test driver's cases are the sample.
+  local cases
+  cases=$(cat tests/driver/cases/{boxes,general,products,networks}.txt | awk '/^sm_/ {print $2}' | sort -u | paste -sd :)
+  sample[memcheck]+=":$cases"
+  sample[racecheck]+=":$cases"
   selection[memcheck]='edge_conv or deterministic or cuda-1- or cuda-2- or cuda-11- '
   selection[memcheck]+=' or inside_its_mlp'
   selection[racecheck]='(statistics and (cuda-0- or cuda-3-)) or edge_conv or (inside and dtype1)'

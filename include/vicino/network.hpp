@@ -57,8 +57,8 @@ class Runner {
 
   /// Runs one frame. The outputs are contiguous, and stay valid until the next call.
   ///
-  /// A network on a GPU also takes inputs on the host. If all are there, so are the outputs, and the
-  /// call waits for them. Otherwise the outputs are on the GPU, and are ready in the order of
+  /// A network on a GPU also takes inputs on the host. If all are there, so are the outputs, and
+  /// the call waits for them. Otherwise the outputs are on the GPU, and are ready in the order of
   /// `stream`; the call waits only for any numbers of rows that the GPU finds.
   const std::vector<TensorView>& run(const std::vector<TensorView>& inputs, void* stream = nullptr);
 

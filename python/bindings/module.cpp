@@ -92,8 +92,8 @@ NB_MODULE(_core, module) {
   vicino::python::bind_registry(module);
   vicino::python::bind_calls(module);
   vicino::python::bind_engine(module);
- vicino::python::bind_network(module);
- vicino::python::bind_kernel(module);
+  vicino::python::bind_network(module);
+  vicino::python::bind_kernel(module);
   vicino::python::bind_survey(module);
   vicino::python::bind_measure(module);
 }

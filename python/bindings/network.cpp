@@ -22,7 +22,8 @@ namespace {
 using Sizes = std::vector<std::int64_t>;
 
 nb::bytes network_bytes(const engine::Graph& graph, const nb::dict& about, const nb::dict& tensors,
-                        const std::vector<int>& archs, const std::function<void(int, int)>& progress) {
+                        const std::vector<int>& archs,
+                        const std::function<void(int, int)>& progress) {
   network::Contents contents{graph,
                              nb::cast<std::vector<std::string>>(about["output_names"]),
                              nb::cast<std::string>(about["structure"]),
@@ -30,7 +31,8 @@ nb::bytes network_bytes(const engine::Graph& graph, const nb::dict& about, const
                              nb::cast<Sizes>(about["example_sizes"]),
                              nb::cast<Sizes>(about["sample_sizes"])};
   for (const nb::handle item : about["expected"]) {
-    const auto [shape, tolerance, hangs_on_choice] = nb::cast<std::tuple<Sizes, double, bool>>(item);
+    const auto [shape, tolerance, hangs_on_choice] =
+        nb::cast<std::tuple<Sizes, double, bool>>(item);
     contents.expected.push_back({shape, tolerance, hangs_on_choice});
   }
   for (const auto& [name, tensor] : tensors)
@@ -41,9 +43,11 @@ nb::bytes network_bytes(const engine::Graph& graph, const nb::dict& about, const
     network::check(contents);
     network::limits_for(contents, contents.max_rows);
     std::map<int, std::string> bundles;
-    for (const int arch : archs) bundles[arch] = network::compile_for(contents, arch, progress).bytes();
+    for (const int arch : archs)
+      bundles[arch] = network::compile_for(contents, arch, progress).bytes();
     for (const auto& [arch, bundle] : bundles)
-      contents.tensors[concat(network::kernels_prefix, arch)] = {bundle.data(), DType::uint8, {std::ssize(bundle)}};
+      contents.tensors[concat(network::kernels_prefix, arch)] = {
+          bundle.data(), DType::uint8, {std::ssize(bundle)}};
     return network::bytes_of(contents);
   }();
   return nb::bytes(bytes.data(), bytes.size());
@@ -51,7 +55,8 @@ nb::bytes network_bytes(const engine::Graph& graph, const nb::dict& about, const
 
 nb::list describe(const std::vector<Network::Port>& ports) {
   nb::list all;
-  for (const auto& [name, dtype, shape] : ports) all.append(nb::make_tuple(name, concat(dtype), shape));
+  for (const auto& [name, dtype, shape] : ports)
+    all.append(nb::make_tuple(name, concat(dtype), shape));
   return all;
 }
 
@@ -69,7 +74,8 @@ class Loaded {
       const char* name = network.inputs().at(inputs.size()).name.c_str();
       inputs.push_back(arrays.emplace_back(read_array(argument, name)).view);
     }
-    const auto on_gpu = std::ranges::find_if(arrays, [](const Array& one) { return one.view.device.is_cuda(); });
+    const auto on_gpu =
+        std::ranges::find_if(arrays, [](const Array& one) { return one.view.device.is_cuda(); });
     const Array& like = on_gpu != arrays.end() ? *on_gpu : arrays.at(0);
     void* stream = Resources(like, 0).execution.stream;
     std::vector<Array> results;
@@ -157,7 +163,8 @@ nb::list row_sets_of(const Loaded& loaded) {
   const Sizes limits = network::limits_for(data.contents, data.contents.max_rows);
   nb::list sets;
   for (const int symbol : network::limited_symbols(data.contents.graph)) {
-    sets.append(nb::make_tuple(data.folded.program->origin_of(symbol), data.contents.example_sizes[symbol],
+    sets.append(nb::make_tuple(data.folded.program->origin_of(symbol),
+                               data.contents.example_sizes[symbol],
                                limits.empty() ? std::nullopt : std::optional(limits[symbol])));
   }
   return sets;
@@ -182,7 +189,8 @@ void bind_network(nb::module_& module) {
       .def_prop_ro("archs", [](Self self) { return self.network.data().archs; })
       .def_prop_ro("weight_bytes", [](Self self) { return self.network.data().folded.bytes; })
       .def_prop_ro("fused", [](Self self) { return self.network.data().folded.fused; })
-      .def_prop_ro("operators", [](Self self) { return self.network.data().folded.program->operators(); });
+      .def_prop_ro("operators",
+                   [](Self self) { return self.network.data().folded.program->operators(); });
 }
 
 }  // namespace vicino::python

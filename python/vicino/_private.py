@@ -209,6 +209,8 @@ class Tracing:
         self.operator_type = find("torch._ops.OpOverload")
         self.has_schemas = find("torch.ops.aten.add.Tensor._schema")
         self.sees_later_hooks = find("torch._dynamo.config.skip_nnmodule_hook_guards")
+        self.has_limit = find("torch._dynamo.config.accumulated_recompile_limit")
+        self.takes_tiny_sizes = find("torch.fx.experimental._config.backed_size_oblivious")
         found = zip(USED[first:], vars(self).values(), strict=False)
         self.missing = [name for name, value in list(found) if value is None]
 

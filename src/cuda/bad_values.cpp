@@ -1,6 +1,5 @@
 #include "cuda/bad_values.hpp"
 
-
 #include <unistd.h>
 
 #include <algorithm>
@@ -131,7 +130,7 @@ void print_uncollected() {
 void map_flag(Flag& flag, const Gpu& gpu) {
   const MappedPages page(gpu, Reporter::word_count * sizeof(u64));
   flag.on_gpu = static_cast<u64*>(page.on_gpu);
-flag.process = getpid();
+  flag.process = getpid();
   flag.on_host.store(static_cast<u64*>(page.on_host), std::memory_order_release);
   if (!any_flag.exchange(true)) (void)std::atexit(print_uncollected);
 }

@@ -56,7 +56,8 @@ Bundle Bundle::parse(std::istream& stream, const std::string& name) {
     fail_runtime(name, " is not a bundle from `vicino precompile`");
   }
   if (version != format) {
-    fail_runtime("the bundle ", name, " has format ", version, "; this Vicino reads format ", format);
+    fail_runtime("the bundle ", name, " has format ", version, "; this Vicino reads format ",
+                 format);
   }
   std::string sum;
   std::ostringstream body;

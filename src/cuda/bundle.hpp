@@ -16,7 +16,7 @@ struct Bundle {
   int nvrtc_version = 0;
   std::string toolchain;
   std::map<std::string, std::string> cubins;  // by the program's stamped source
-  bool is_of_network = false;  // it came in a file from `vicino.export`
+  bool is_of_network = false;                 // it came in a file from `vicino.export`
 
   // Throws if the file is missing, damaged or of a later format.
   static Bundle read(const std::filesystem::path& file);

@@ -31,9 +31,10 @@ std::string image_of(const Program& program, const Gpu& gpu) {
       }
       if (why.empty()) why = "no such call was recorded, or its kernel has changed since";
       if (bundle->is_of_network) {
-        fail_runtime("the network's file does not serve ", program.kernels.front(), ": ", why,
-                     ". Export it again with archs=[\"sm_", gpu.code_path,
-                     "\"], and pass contiguous inputs. Nor can it be compiled here: ", error.what());
+        fail_runtime(
+            "the network's file does not serve ", program.kernels.front(), ": ", why,
+            ". Export it again with archs=[\"sm_", gpu.code_path,
+            "\"], and pass contiguous inputs. Nor can it be compiled here: ", error.what());
       }
       fail_runtime("VICINO_BUNDLE does not serve ", program.kernels.front(), ": ", why,
                    ". Run `vicino precompile --arch sm_", gpu.code_path,

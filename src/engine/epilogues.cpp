@@ -23,7 +23,8 @@ struct ChannelMap {
   }
 
   void take_norm(const Node& norm) {
-    for (const Part part : {mean, variance, weight, shift}) parts.at(part) = norm[part_names.at(part)];
+    for (const Part part : {mean, variance, weight, shift})
+      parts.at(part) = norm[part_names.at(part)];
     epsilon = norm["epsilon"].as<double>();
   }
 };
@@ -42,8 +43,9 @@ class ChannelMaps {
     lists_["channels"].emplace_back(map.channels);
     floats_ += 2 * padded;
     graph_.values[all_.id].shape = {graph_.size(floats_)};
-    const Value rows = add_reshape(graph_, add_slice(graph_, all_, 0, floats_ - 2 * padded, 2 * padded),
-                                   {graph_.size(2), graph_.size(padded)});
+    const Value rows =
+        add_reshape(graph_, add_slice(graph_, all_, 0, floats_ - 2 * padded, 2 * padded),
+                    {graph_.size(2), graph_.size(padded)});
     return add_slice(graph_, rows, 1, 0, map.channels);
   }
 
@@ -124,7 +126,8 @@ class Chain {
       map_.take_norm(node);
       return count("norm or scale");
     }
-    if (node.op != "pointwise" || graph_.shape(node.outputs[0]) != graph_.shape(last_)) return false;
+    if (node.op != "pointwise" || graph_.shape(node.outputs[0]) != graph_.shape(last_))
+      return false;
     const std::vector<Value> operands = node.reads();
     if (operands.size() != 2 || operands[0] == operands[1]) return false;
     const Value other = operands[operands[0] == last_ ? 1 : 0];
@@ -212,9 +215,10 @@ Node norm_as_pointwise(Graph& graph, const Node& norm, ChannelMaps& maps) {
     return add_reshape(graph, add_slice(graph, affine, 0, number, 1), along);
   };
   const DType type = graph.dtype(x);
-  Node node = pointwise(concat(type, " operand 0; float32 cast 0; float32 operand 1; float32 mul 1 2; ",
-                               "float32 operand 2; float32 add 3 4; ", type, " cast 5"),
-                        {x, row(0), row(1)}, shape);
+  Node node =
+      pointwise(concat(type, " operand 0; float32 cast 0; float32 operand 1; float32 mul 1 2; ",
+                       "float32 operand 2; float32 add 3 4; ", type, " cast 5"),
+                {x, row(0), row(1)}, shape);
   node.outputs = norm.outputs;
   node.module = norm.module;
   return node;
@@ -228,7 +232,8 @@ void fuse_epilogues(Graph& graph, Tally& tally) {
   std::vector<bool> claimed(count);
   std::vector<std::pair<Value, Value>> replaced;
   ChannelMaps maps(graph);
-  // From the end, so that of two layers that are added, the later takes the earlier as its residual.
+  // From the end, so that of two layers that are added, the later takes the earlier as its
+  // residual.
   for (int number = count - 1; number >= 0; --number) {
     if (!has_free_epilogue(graph.nodes[number])) continue;
     const Value out = graph.nodes[number].outputs[0];

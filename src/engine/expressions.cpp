@@ -13,8 +13,7 @@ using kernels::Code;
 std::string expression_for(const Node& activation, DType type) {
   const auto& name = activation["activation"].as<std::string>();
   const std::string start = concat(type, " operand 0; ", type, ' ');
-  if (name == "relu6")
-    return concat(start, "relu 0; ", type, " number 6; ", type, " minimum 1 2");
+  if (name == "relu6") return concat(start, "relu 0; ", type, " number 6; ", type, " minimum 1 2");
   if (name != "leaky_relu") return start + name + " 0";
   return concat(start, "number 0; bool less 0 1; ", type, " number ",
                 activation["negative_slope"].as<double>(), "; ", type, " mul 0 3; ", type,

@@ -17,8 +17,10 @@ namespace vicino::engine {
 class GpuPlan final : Walk {
  public:
   // The symbols of row sets hold their capacities. The number of rows that a node finds for symbol
-  // `s` is written to `needed[s]`, which the host can read. With a survey, it needs no GPU, and cannot run.
-  GpuPlan(const Program& program, std::vector<std::int64_t> symbols, std::span<const TensorView> inputs, int* needed, Survey* survey = nullptr);
+  // `s` is written to `needed[s]`, which the host can read. With a survey, it needs no GPU, and
+  // cannot run.
+  GpuPlan(const Program& program, std::vector<std::int64_t> symbols,
+          std::span<const TensorView> inputs, int* needed, Survey* survey = nullptr);
 
   std::size_t arena_bytes() const { return schedule_->arena_bytes; }
   const std::vector<TensorView>& outputs() const { return outputs_; }
@@ -64,7 +66,8 @@ class GpuPlan final : Walk {
   void report_rows(int* needed);
   TensorView moved(Value value) const;
   bool prepare_again(Step& step);
-  std::vector<ops::Pointwise> row_set_fills(std::span<const TensorView> inputs, std::span<const std::int64_t> rows) const;
+  std::vector<ops::Pointwise> row_set_fills(std::span<const TensorView> inputs,
+                                            std::span<const std::int64_t> rows) const;
   const cuda::Gpu& gpu() const { return cuda::gpu(program_.device); }
 
   Survey* survey_;

@@ -107,7 +107,7 @@ std::optional<int> Graph::row_set(Value value) const {
 DType dtype_named(std::string_view name) {
   static const auto names = [] {
     std::array<std::string, static_cast<int>(DType::boolean) + 1> all;
-    for (int number = 0; std::string & one : all) one = concat(DType{number++});
+    for (int number = 0; std::string& one : all) one = concat(DType{number++});
     return all;
   }();
   const auto* found = std::ranges::find(names, name);

@@ -125,7 +125,8 @@ Prepared Survey::plan(const Operator& call) {
   std::vector<Prepared> plans = call.every_plan(limits);
   plans.push_back(call.plan(limits));
   for (const Prepared& prepared : plans) {
-    for (const Launch* launch : prepared.launches()) sources.insert(launch->kernel.module.program.source);
+    for (const Launch* launch : prepared.launches())
+      sources.insert(launch->kernel.module.program.source);
     if (prepared.standby != nullptr) sources.insert(prepared.standby->program.source);
   }
   return plans.back();

@@ -47,7 +47,8 @@ struct OperatorEntry {
 const OperatorEntry* find_operator(std::string_view name);
 
 inline bool is_engines_own(std::string_view name) {
-  constexpr std::array names{"reshape", "permute", "expand", "slice", "concatenate", "norm", "activation", "count", "mask"};
+  constexpr std::array names{"reshape", "permute",    "expand", "slice", "concatenate",
+                             "norm",    "activation", "count",  "mask"};
   return std::ranges::count(names, name) > 0;
 }
 

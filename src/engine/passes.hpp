@@ -53,8 +53,8 @@ void expand_to_pointwise(Graph& graph, bool on_gpu);
 // A pointwise node takes in those that only it reads, and a norm or softmax the casts around it.
 void fuse_pointwise(Graph& graph, Tally& tally);
 
-// For fixed weights, since it joins them: convolutions on one input become one, and so do the narrow
-// layers that then read its parts, as a grouped convolution. A detector's heads are such.
+// For fixed weights, since it joins them: convolutions on one input become one, and so do the
+// narrow layers that then read its parts, as a grouped convolution. A detector's heads are such.
 void merge_siblings(Graph& graph, Tally& tally);
 
 }  // namespace vicino::engine

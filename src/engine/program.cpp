@@ -27,7 +27,10 @@ std::string name_of(const Graph& graph, std::size_t input) {
 }  // namespace
 
 Program::Program(Graph source, Device device, bool has_fixed_weights)
-    : device(device), has_fixed_weights(has_fixed_weights), graph(after_passes(std::move(source), device, fused)), uses(graph) {
+    : device(device),
+      has_fixed_weights(has_fixed_weights),
+      graph(after_passes(std::move(source), device, fused)),
+      uses(graph) {
   for (int input = 0; input < std::ssize(graph.inputs); ++input) {
     const Shape& shape = graph.shape(graph.inputs[input].value);
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
@@ -38,7 +41,8 @@ Program::Program(Graph source, Device device, bool has_fixed_weights)
 }
 
 std::vector<std::int64_t> Program::bind(std::span<const TensorView> inputs,
-                                        std::span<const std::int64_t> numbers, std::span<const std::int64_t> max_rows) const {
+                                        std::span<const std::int64_t> numbers,
+                                        std::span<const std::int64_t> max_rows) const {
   if (inputs.size() != graph.inputs.size() || numbers.size() != graph.numbers.size()) {
     throw Refusal(concat("it got ", inputs.size(), " tensors and ", numbers.size(),
                          " integers, and needs ", graph.inputs.size(), " and ",
@@ -51,8 +55,9 @@ std::vector<std::int64_t> Program::bind(std::span<const TensorView> inputs,
     if (symbols.at(symbol) == unknown) symbols[symbol] = size;
     check_size(symbol, size, max_rows);
     if (symbols[symbol] == size) continue;
-    throw Refusal(concat(name_of(graph, input), " has shape ", shape_of(inputs[input]), "; its axis ", axis,
-                         " must be ", symbols[symbol], ", to match an earlier input"));
+    throw Refusal(concat(name_of(graph, input), " has shape ", shape_of(inputs[input]),
+                         "; its axis ", axis, " must be ", symbols[symbol],
+                         ", to match an earlier input"));
   }
   return symbols;
 }
@@ -66,22 +71,25 @@ Tally Program::operators() const {
 }
 
 std::string Program::origin_of(int symbol) const {
-  if (const auto axis = std::ranges::find(symbolic_axes_, symbol, &Axis::symbol); axis != symbolic_axes_.end())
+  if (const auto axis = std::ranges::find(symbolic_axes_, symbol, &Axis::symbol);
+      axis != symbolic_axes_.end())
     return name_of(graph, axis->input);
   const auto node = std::ranges::find(graph.nodes, symbol, &Node::finds);
   if (node == graph.nodes.end()) return "a size";
   return concat("the result of ", node->op, node->module.empty() ? "" : " in ", node->module);
 }
 
-void Program::check_size(int symbol, std::int64_t size, std::span<const std::int64_t> max_rows) const {
+void Program::check_size(int symbol, std::int64_t size,
+                         std::span<const std::int64_t> max_rows) const {
   const Symbol& range = graph.symbols.at(symbol);
   if (size < range.least || size > range.most) {
     throw Refusal(concat(origin_of(symbol), " has ", size, " rows, but the model was traced for ",
-                         size < range.least ? "at least " : "at most ", std::clamp(size, range.least, range.most)));
+                         size < range.least ? "at least " : "at most ",
+                         std::clamp(size, range.least, range.most)));
   }
   if (!max_rows.empty() && size > max_rows[symbol]) {
-    throw Refusal(concat(origin_of(symbol), " has ", size, " rows, but max_rows allows ", max_rows[symbol],
-                         "; raise that, or leave it out"));
+    throw Refusal(concat(origin_of(symbol), " has ", size, " rows, but max_rows allows ",
+                         max_rows[symbol], "; raise that, or leave it out"));
   }
 }
 

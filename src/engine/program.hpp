@@ -1,4 +1,5 @@
-// A graph after its passes, for one device. It never changes, so any number of runners may share it.
+// A graph after its passes, for one device. It never changes, so any number of runners may share
+// it.
 #pragma once
 
 #include "engine/operators.hpp"
@@ -6,7 +7,7 @@
 
 namespace vicino::engine {
 
-// The engine cannot run a graph on these inputs. 
+// The engine cannot run a graph on these inputs.
 class Refusal : public Error {
  public:
   explicit Refusal(const std::string& message) : Error(Kind::value, message) {}
@@ -18,7 +19,8 @@ class Program {
 
   // The symbols that a call's inputs give. Those that nodes find are unknown.
   std::vector<std::int64_t> bind(std::span<const TensorView> inputs,
-                                 std::span<const std::int64_t> numbers, std::span<const std::int64_t> max_rows = {}) const;
+                                 std::span<const std::int64_t> numbers,
+                                 std::span<const std::int64_t> max_rows = {}) const;
 
   // That each input has the graph's type and shape, for these symbols.
   void check(std::span<const TensorView> inputs, std::span<const std::int64_t> symbols) const;

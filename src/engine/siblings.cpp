@@ -33,7 +33,8 @@ std::string signature_of(const Graph& graph, const Node& conv) {
   std::string text;
   for (const Size size : std::span(graph.shape(conv.value("weight"))).subspan(1))
     text += concat(size.id, ' ');
-  for (const auto& [name, argument] : conv.arguments) text += concat(name, summary_of(argument), ' ');
+  for (const auto& [name, argument] : conv.arguments)
+    text += concat(name, summary_of(argument), ' ');
   return text;
 }
 
@@ -42,14 +43,17 @@ std::int64_t filters_of(const Graph& graph, const Node& conv) {
 }
 
 bool may_merge(const Graph& graph, const Uses& uses, const Node& node) {
-  const auto is_fixed = [&](Value value) { return value == node.value("x") || uses.is_weight(value); };
+  const auto is_fixed = [&](Value value) {
+    return value == node.value("x") || uses.is_weight(value);
+  };
   return node.op == "conv2d" && node["residual"].is_none() && filters_of(graph, node) > 0 &&
          graph.shape(node.outputs[0]).size() == 4 && std::ranges::all_of(node.reads(), is_fixed) &&
          (node["groups"].is_none() || node.integer("groups") == 1);
 }
 
 // Each part is padded with zeros to `least` along the axis.
-Value joined(Graph& graph, const std::vector<Node>& layers, const char* name, int axis, std::int64_t least) {
+Value joined(Graph& graph, const std::vector<Node>& layers, const char* name, int axis,
+             std::int64_t least) {
   std::vector<Value> parts;
   std::int64_t total = 0;
   Shape shape = graph.shape(layers[0].value(name));
@@ -63,7 +67,8 @@ Value joined(Graph& graph, const std::vector<Node>& layers, const char* name, in
     parts.push_back(graph.add(pointwise(concat(type, " number 0"), {}, shape), type, shape));
   }
   shape.at(axis) = graph.size(total);
-  return graph.add({"concatenate", {{"parts", list_of(parts)}, {"axis", std::int64_t{axis}}}}, type, shape);
+  return graph.add({"concatenate", {{"parts", list_of(parts)}, {"axis", std::int64_t{axis}}}}, type,
+                   shape);
 }
 
 // Returns the result of the one layer. Each of the old results becomes a slice of it.
@@ -93,14 +98,16 @@ Value merge(Graph& graph, const std::vector<int>& numbers, Value x, bool as_grou
 }
 
 // The narrow layers that read these, if there is just one for each and all are alike.
-std::vector<int> next_layers(const Graph& graph, const Uses& uses, const std::vector<int>& numbers) {
+std::vector<int> next_layers(const Graph& graph, const Uses& uses,
+                             const std::vector<int>& numbers) {
   std::vector<int> found;
   for (const int number : numbers) {
     const std::optional<int> reader = uses.only_reader(graph.nodes[number].outputs[0]);
     if (!reader) return {};
     const Node& next = graph.nodes[found.emplace_back(*reader)];
     if (!may_merge(graph, uses, next) || filters_of(graph, next) > narrow_filters ||
-        !next["affine"].is_none() || signature_of(graph, next) != signature_of(graph, graph.nodes[found[0]]))
+        !next["affine"].is_none() ||
+        signature_of(graph, next) != signature_of(graph, graph.nodes[found[0]]))
       return {};
   }
   return found;

@@ -86,7 +86,8 @@ TensorView sliced(TensorView view, int axis, std::int64_t start, std::int64_t le
                   std::int64_t step) {
   const bool has_axis = axis >= 0 && axis < view.rank;
   const std::int64_t size = has_axis ? view.shape[axis] : 0;
-  if (!has_axis || (length > 0 && (start < 0 || step < 1 || start >= size || length - 1 > (size - 1 - start) / step))) {
+  if (!has_axis || (length > 0 && (start < 0 || step < 1 || start >= size ||
+                                   length - 1 > (size - 1 - start) / step))) {
     fail_value("a slice of ", length, " from ", start, " is outside axis ", axis, " of the shape ",
                shape_of(view));
   }
@@ -98,7 +99,8 @@ TensorView sliced(TensorView view, int axis, std::int64_t start, std::int64_t le
 }
 
 TensorView expanded(const TensorView& view, const TensorView& like) {
-  if (view.rank > like.rank) fail_value("a value of shape ", shape_of(view), " cannot expand to ", shape_of(like));
+  if (view.rank > like.rank)
+    fail_value("a value of shape ", shape_of(view), " cannot expand to ", shape_of(like));
   TensorView out = like;
   out.data = view.data;
   for (int axis = 0; axis < like.rank; ++axis) {

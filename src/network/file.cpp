@@ -21,8 +21,10 @@ constexpr int format = 1;
 constexpr std::uint64_t longest_header = 100'000'000;  // safetensors' own limit
 
 // In the order of DType, and of Formula::Kind.
-constexpr std::array stored_types{"F16", "BF16", "F32", "F64", "I32", "I64", "I8", "U16", "U8", "BOOL"};
-constexpr std::array formula_names{"number", "symbol", "add", "mul", "floor_div", "mod", "max", "min"};
+constexpr std::array stored_types{"F16", "BF16", "F32", "F64", "I32",
+                                  "I64", "I8",   "U16", "U8",  "BOOL"};
+constexpr std::array formula_names{"number",    "symbol", "add", "mul",
+                                   "floor_div", "mod",    "max", "min"};
 
 template <class Enum>
 Enum named(const auto& names, const Json& name) {
@@ -83,15 +85,19 @@ std::vector<Id> from_ids(const Json& json) {
 Json describe(const Contents& contents) {
   const Graph& graph = contents.graph;
   Json json{{"structure", contents.structure}, {"max_rows", contents.max_rows}};
-  for (const char* list : {"sizes", "symbols", "values", "inputs", "nodes", "outputs"}) json[list] = Json::array();
+  for (const char* list : {"sizes", "symbols", "values", "inputs", "nodes", "outputs"})
+    json[list] = Json::array();
   for (const auto& [kind, number, left, right] : graph.formulas) {
     const Json operands = kind <= Formula::Kind::symbol ? Json(number) : Json{left.id, right.id};
     json["sizes"].push_back({{formula_names.at(static_cast<int>(kind)), operands}});
   }
   for (std::size_t i = 0; i < graph.symbols.size(); ++i) {
     const auto& [padded, least, most] = graph.symbols[i];
-    json["symbols"].push_back({{"row_set", padded}, {"least", least}, {"most", most},
-                               {"example", contents.example_sizes.at(i)}, {"sample", contents.sample_sizes.at(i)}});
+    json["symbols"].push_back({{"row_set", padded},
+                               {"least", least},
+                               {"most", most},
+                               {"example", contents.example_sizes.at(i)},
+                               {"sample", contents.sample_sizes.at(i)}});
   }
   for (const auto& [dtype, shape] : graph.values)
     json["values"].push_back({{"type", concat(dtype)}, {"shape", shape ? ids_of(*shape) : Json()}});
@@ -100,19 +106,26 @@ Json describe(const Contents& contents) {
   for (const Node& node : graph.nodes) {
     Json arguments = Json::object();
     for (const auto& [name, argument] : node.arguments) arguments[name] = to_json(argument);
-    json["nodes"].push_back({{"operator", node.op}, {"arguments", arguments}, {"outputs", ids_of(node.outputs)}, {"module", node.module}});
+    json["nodes"].push_back({{"operator", node.op},
+                             {"arguments", arguments},
+                             {"outputs", ids_of(node.outputs)},
+                             {"module", node.module}});
     if (node.finds) json["nodes"].back()["finds"] = *node.finds;
   }
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
     const auto& [shape, tolerance, hangs_on_choice] = contents.expected.at(i);
-    json["outputs"].push_back({{"value", graph.outputs[i].value.id}, {"name", contents.output_names.at(i)},
-                               {"sample_shape", shape}, {"tolerance", tolerance}, {"hangs_on_choice", hangs_on_choice}});
+    json["outputs"].push_back({{"value", graph.outputs[i].value.id},
+                               {"name", contents.output_names.at(i)},
+                               {"sample_shape", shape},
+                               {"tolerance", tolerance},
+                               {"hangs_on_choice", hangs_on_choice}});
   }
   return json;
 }
 
 Contents contents_from(const Json& json) {
-  Contents contents{.graph = {}, .structure = json.at("structure"), .max_rows = json.at("max_rows")};
+  Contents contents{
+      .graph = {}, .structure = json.at("structure"), .max_rows = json.at("max_rows")};
   Graph& graph = contents.graph;
   for (const Json& size : json.at("sizes")) {
     if (!size.is_object() || size.size() != 1) fail_value("a size is no formula");
@@ -138,25 +151,30 @@ Contents contents_from(const Json& json) {
   for (const Json& input : json.at("inputs"))
     graph.inputs.push_back({{input.at("value").get<int>()}, input.at("weight"), input.at("name")});
   for (const Json& stored : json.at("nodes")) {
-    Node& node = graph.nodes.emplace_back(Node{.op = stored.at("operator"), .module = stored.at("module")});
+    Node& node =
+        graph.nodes.emplace_back(Node{.op = stored.at("operator"), .module = stored.at("module")});
     node.outputs = from_ids<Value>(stored.at("outputs"));
-    for (const auto& [name, argument] : stored.at("arguments").items()) node.arguments[name] = argument_from(argument);
+    for (const auto& [name, argument] : stored.at("arguments").items())
+      node.arguments[name] = argument_from(argument);
     if (stored.contains("finds")) node.finds = stored["finds"].get<int>();
   }
   for (const Json& output : json.at("outputs")) {
     graph.outputs.push_back({{output.at("value").get<int>()}, {}});
     contents.output_names.push_back(output.at("name"));
-    contents.expected.push_back({output.at("sample_shape"), output.at("tolerance"), output.at("hangs_on_choice")});
+    contents.expected.push_back(
+        {output.at("sample_shape"), output.at("tolerance"), output.at("hangs_on_choice")});
   }
   return contents;
 }
 
 // Of all that the file says: the graph, the table of tensors, and their bytes.
-std::string checksum_of(const std::string& graph, const std::map<std::string, TensorView>& tensors) {
+std::string checksum_of(const std::string& graph,
+                        const std::map<std::string, TensorView>& tensors) {
   std::string sums = checksum(graph);
   for (const auto& [name, tensor] : tensors) {
     const auto bytes = static_cast<std::size_t>(element_count(tensor) * size_of(tensor.dtype));
-    sums += concat(name, tensor.dtype, shape_of(tensor), checksum({static_cast<const char*>(tensor.data), bytes}));
+    sums += concat(name, tensor.dtype, shape_of(tensor),
+                   checksum({static_cast<const char*>(tensor.data), bytes}));
   }
   return checksum(sums);
 }
@@ -169,7 +187,8 @@ TensorView tensor_from(const Json& entry, const char* data, std::uint64_t data_b
   const std::array<std::uint64_t, 2> ends = entry.at("data_offsets");
   std::uint64_t bytes = size_of(dtype);
   for (const std::int64_t size : shape) {
-    if (size < 0 || size > INT32_MAX * 4LL || __builtin_mul_overflow(bytes, size, &bytes)) fail_value("a tensor has an impossible shape");
+    if (size < 0 || size > INT32_MAX * 4LL || __builtin_mul_overflow(bytes, size, &bytes))
+      fail_value("a tensor has an impossible shape");
   }
   if (ends[0] > ends[1] || ends[1] - ends[0] != bytes || ends[0] % size_of(dtype) != 0)
     fail_value("a tensor's offsets do not fit its shape");
@@ -181,7 +200,10 @@ TensorView tensor_from(const Json& entry, const char* data, std::uint64_t data_b
 
 std::string bytes_of(const Contents& contents) {
   const std::string graph = describe(contents).dump();
-  Json header{{"__metadata__", {{"format", concat(format_name, format)}, {"graph", graph}, {"checksum", checksum_of(graph, contents.tensors)}}}};
+  Json header{{"__metadata__",
+               {{"format", concat(format_name, format)},
+                {"graph", graph},
+                {"checksum", checksum_of(graph, contents.tensors)}}}};
   std::string data;
   // The format allows no gaps, so the widest types come first, and all stay aligned.
   for (const int width : {8, 4, 2, 1}) {
@@ -189,9 +211,10 @@ std::string bytes_of(const Contents& contents) {
       if (size_of(tensor.dtype) != width) continue;
       const std::size_t start = data.size();
       data.append(static_cast<const char*>(tensor.data), element_count(tensor) * width);
-      header[name] = {{"dtype", stored_types.at(static_cast<int>(tensor.dtype))},
-                      {"shape", std::vector(tensor.shape.begin(), tensor.shape.begin() + tensor.rank)},
-                      {"data_offsets", {start, data.size()}}};
+      header[name] = {
+          {"dtype", stored_types.at(static_cast<int>(tensor.dtype))},
+          {"shape", std::vector(tensor.shape.begin(), tensor.shape.begin() + tensor.rank)},
+          {"data_offsets", {start, data.size()}}};
     }
   }
   std::string text = header.dump();
@@ -204,30 +227,40 @@ Contents read(const std::filesystem::path& file) {
   std::error_code problem;
   const std::uint64_t size = std::filesystem::file_size(file, problem);
   std::ifstream stream(file, std::ios::binary);
-  if (problem || !stream) fail_value(file, " cannot be opened", problem ? ": " + problem.message() : "");
-  const auto cut_short = [&] { fail_value(file, " is cut short, at ", size, " bytes; copy it again"); };
+  if (problem || !stream)
+    fail_value(file, " cannot be opened", problem ? ": " + problem.message() : "");
+  const auto cut_short = [&] {
+    fail_value(file, " is cut short, at ", size, " bytes; copy it again");
+  };
   std::uint64_t length = 0;
-  if (!stream.read(reinterpret_cast<char*>(&length), sizeof(length)) || size == sizeof(length)) cut_short();
-  if (stream.peek() != '{' || length > longest_header) fail_value(file, " is not a network from `vicino.export`");
+  if (!stream.read(reinterpret_cast<char*>(&length), sizeof(length)) || size == sizeof(length))
+    cut_short();
+  if (stream.peek() != '{' || length > longest_header)
+    fail_value(file, " is not a network from `vicino.export`");
   if (length > size - sizeof(length)) cut_short();
   std::string text(length, '\0');
   stream.read(text.data(), std::ssize(text));
   const Json header = Json::parse(text, nullptr, false);
   if (!header.is_object()) fail_value(file, " is damaged: its header is not JSON");
   const Json::json_pointer place("/__metadata__/format");
-  const std::string found = header.contains(place) && header[place].is_string() ? header[place] : "";
-  if (!found.starts_with(format_name)) fail_value(file, " is a safetensors file, but not a network from `vicino.export`");
+  const std::string found =
+      header.contains(place) && header[place].is_string() ? header[place] : "";
+  if (!found.starts_with(format_name))
+    fail_value(file, " is a safetensors file, but not a network from `vicino.export`");
   if (found != concat(format_name, format)) {
-    fail_value(file, " has the format \"", found, "\", and this Vicino reads \"", format_name, format, "\"; upgrade Vicino");
+    fail_value(file, " has the format \"", found, "\", and this Vicino reads \"", format_name,
+               format, "\"; upgrade Vicino");
   }
 
   const std::uint64_t data_bytes = size - sizeof(length) - length;
   const std::shared_ptr<void> memory = cpu::take_block(data_bytes + 1);
-  if (!stream.read(static_cast<char*>(memory.get()), static_cast<std::streamsize>(data_bytes))) cut_short();
+  if (!stream.read(static_cast<char*>(memory.get()), static_cast<std::streamsize>(data_bytes)))
+    cut_short();
   try {
     std::map<std::string, TensorView> tensors;
     for (const auto& [name, entry] : header.items()) {
-      if (name != "__metadata__") tensors[name] = tensor_from(entry, static_cast<const char*>(memory.get()), data_bytes);
+      if (name != "__metadata__")
+        tensors[name] = tensor_from(entry, static_cast<const char*>(memory.get()), data_bytes);
     }
     const Json& metadata = header["__metadata__"];
     const std::string graph = metadata.at("graph");

@@ -15,7 +15,8 @@ using namespace engine;
 constexpr std::array shares{1.0, 0.0, 1.0 / 64, 1.0 / 8, 8.0};  // of the example's rows
 
 // `spare` rows of each input's row set stay empty, which can change the kernel that copies it.
-void plan(const Contents& contents, const Folded& folded, std::vector<std::int64_t> symbols, int spare, Survey& survey) {
+void plan(const Contents& contents, const Folded& folded, std::vector<std::int64_t> symbols,
+          int spare, Survey& survey) {
   const Graph& graph = contents.graph;
   std::vector<std::int64_t> rows = symbols;
   for (std::size_t symbol = 0; symbol < symbols.size(); ++symbol) {
@@ -34,7 +35,8 @@ void plan(const Contents& contents, const Folded& folded, std::vector<std::int64
 
 }  // namespace
 
-cuda::Bundle compile_for(const Contents& contents, int arch, const std::function<void(int, int)>& progress) {
+cuda::Bundle compile_for(const Contents& contents, int arch,
+                         const std::function<void(int, int)>& progress) {
   const Folded folded(contents, Device::cuda());
   Survey survey{limits_of(arch)};
   const std::vector<int> varying = limited_symbols(contents.graph);
@@ -55,7 +57,8 @@ cuda::Bundle compile_for(const Contents& contents, int arch, const std::function
   }
   if (const auto limits = limits_for(contents, contents.max_rows); !limits.empty()) {
     std::vector<std::int64_t> largest = limits;
-    for (std::size_t symbol = 0; symbol < largest.size(); ++symbol) largest[symbol] -= contents.graph.symbols[symbol].padded ? 1 : 0;
+    for (std::size_t symbol = 0; symbol < largest.size(); ++symbol)
+      largest[symbol] -= contents.graph.symbols[symbol].padded ? 1 : 0;
     plan(contents, folded, largest, 1, survey);
   }
   survey.limits.multiprocessors = std::max(survey.limits.multiprocessors / 4, 4);

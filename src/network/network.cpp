@@ -14,7 +14,8 @@ using network::Contents;
 
 Network::Port port_of(const Graph& graph, Value value, const std::string& name) {
   Network::Port port{name, graph.dtype(value), {}};
-  for (const Size size : graph.shape(value)) port.shape.push_back(graph.constant(size).value_or(-1));
+  for (const Size size : graph.shape(value))
+    port.shape.push_back(graph.constant(size).value_or(-1));
   return port;
 }
 
@@ -34,12 +35,14 @@ void choose_bundle(Network::Data& data, const std::filesystem::path& file) {
   int best = -1;
   for (const auto& [name, tensor] : data.contents.tensors) {
     if (!name.starts_with(network::kernels_prefix)) continue;
-    std::istringstream stream(std::string(static_cast<const char*>(tensor.data), engine::bytes_of(tensor)));
+    std::istringstream stream(
+        std::string(static_cast<const char*>(tensor.data), engine::bytes_of(tensor)));
     cuda::Bundle bundle = cuda::Bundle::parse(stream, concat(name, " in ", file));
     data.archs.push_back(bundle.arch);
     if (!data.device.is_cuda()) continue;
     const cuda::Gpu& gpu = cuda::gpu(data.device);
-    const int merit = (gpu.runs_machine_code_of(bundle.arch) ? 1 : 0) + (gpu.code_path == bundle.arch ? 1 : 0);
+    const int merit =
+        (gpu.runs_machine_code_of(bundle.arch) ? 1 : 0) + (gpu.code_path == bundle.arch ? 1 : 0);
     if (merit <= best) continue;
     best = merit;
     bundle.is_of_network = true;
@@ -53,8 +56,10 @@ void move_to_gpu(Network::Data& data, const std::filesystem::path& file) {
   try {
     cuda::check_usable(gpu);
   } catch (const Error& error) {
-    fail_runtime(file, " has no kernels for this GPU", data.bundle ? ": " + data.bundle->mismatch(gpu, cuda::driver_version()) : "",
-                 ". Export it again with archs=[\"sm_", gpu.code_path, "\"]. Nor can they be compiled here: ", error.what());
+    fail_runtime(file, " has no kernels for this GPU",
+                 data.bundle ? ": " + data.bundle->mismatch(gpu, cuda::driver_version()) : "",
+                 ". Export it again with archs=[\"sm_", gpu.code_path,
+                 "\"]. Nor can they be compiled here: ", error.what());
   }
   network::Folded& folded = data.folded;
   const DeviceBuffer& buffer = data.weights_on_gpu.emplace(data.device, folded.bytes);
@@ -104,7 +109,8 @@ const std::vector<Network::Port>& Network::inputs() const { return data_->inputs
 const std::vector<Network::Port>& Network::outputs() const { return data_->outputs; }
 Device Network::device() const { return data_->device; }
 
-std::vector<TensorView> network::input_layouts(const Graph& graph, std::span<const std::int64_t> symbols) {
+std::vector<TensorView> network::input_layouts(const Graph& graph,
+                                               std::span<const std::int64_t> symbols) {
   const std::vector<std::int64_t> sizes = evaluate(graph, symbols);
   std::vector<TensorView> layouts;
   for (const Graph::Input& input : graph.inputs) {
@@ -123,7 +129,8 @@ std::vector<int> network::limited_symbols(const Graph& graph) {
   };
   for (const Graph::Input& input : graph.inputs) {
     std::optional<int> last;
-    for (const Size size : graph.shape(input.value)) last = graph.symbol(size) ? graph.symbol(size) : last;
+    for (const Size size : graph.shape(input.value))
+      last = graph.symbol(size) ? graph.symbol(size) : last;
     add(last);
   }
   for (const Node& node : graph.nodes) add(node.finds);
@@ -131,11 +138,13 @@ std::vector<int> network::limited_symbols(const Graph& graph) {
 }
 
 // Any other size that varies, such as a batch's, is limited to the example's.
-std::vector<std::int64_t> network::limits_for(const Contents& contents, const std::vector<std::int64_t>& max_rows) {
+std::vector<std::int64_t> network::limits_for(const Contents& contents,
+                                              const std::vector<std::int64_t>& max_rows) {
   if (max_rows.empty()) return {};
   const std::vector<int> symbols = limited_symbols(contents.graph);
   if (max_rows.size() != 1 && max_rows.size() != symbols.size()) {
-    fail_value("max_rows has ", max_rows.size(), " numbers; it must have one, or one for each of the ", symbols.size(), " row sets");
+    fail_value("max_rows has ", max_rows.size(),
+               " numbers; it must have one, or one for each of the ", symbols.size(), " row sets");
   }
   std::vector<std::int64_t> limits = contents.example_sizes;
   for (std::size_t i = 0; i < symbols.size(); ++i) {

@@ -23,16 +23,19 @@ struct Folded {
 };
 
 // The frame's inputs at these sizes: contiguous, on the host, and without data.
-std::vector<TensorView> input_layouts(const engine::Graph& graph, std::span<const std::int64_t> symbols);
+std::vector<TensorView> input_layouts(const engine::Graph& graph,
+                                      std::span<const std::int64_t> symbols);
 
 // The symbols that `max_rows` limits: the row sets, and each input's last axis that varies.
 std::vector<int> limited_symbols(const engine::Graph& graph);
 
 // One for each symbol, or none.
-std::vector<std::int64_t> limits_for(const Contents& contents, const std::vector<std::int64_t>& max_rows);
+std::vector<std::int64_t> limits_for(const Contents& contents,
+                                     const std::vector<std::int64_t>& max_rows);
 
 // For any frame, on any GPU of that architecture. It needs no GPU.
-cuda::Bundle compile_for(const Contents& contents, int arch, const std::function<void(int, int)>& progress);
+cuda::Bundle compile_for(const Contents& contents, int arch,
+                         const std::function<void(int, int)>& progress);
 
 struct Sample {
   explicit Sample(const Contents& contents);
@@ -79,7 +82,7 @@ struct Runner::State {
   std::vector<std::int64_t> limits;
   int threads;
   std::unique_ptr<engine::Runner> runner;
-  Reserve arena, results, staged;  // on the network's device; the last is for inputs from the host
+  Reserve arena, results, staged;   // on the network's device; the last is for inputs from the host
   Reserve on_host{Device::cpu()};   // for outputs
   Reserve gathered{Device::cpu()};  // for an input that is not contiguous
   std::vector<TensorView> arguments{};

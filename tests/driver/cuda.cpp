@@ -282,7 +282,8 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int
 
 namespace {
 
-CUresult check_launch(const CUlaunchConfig* config, CUfunction function, void** arguments, std::function<void()>* work) {
+CUresult check_launch(const CUlaunchConfig* config, CUfunction function, void** arguments,
+                      std::function<void()>* work) {
   if (config->blockDimY != 1 || config->blockDimZ != 1) return CUDA_ERROR_NOT_SUPPORTED;
   const Size blocks = Size{config->gridDimX} * config->gridDimY * config->gridDimZ;
   if (blocks == 0 || config->gridDimX >= 1U << 31 || config->gridDimY > 65535 ||
@@ -312,13 +313,16 @@ CUresult check_launch(const CUlaunchConfig* config, CUfunction function, void** 
 // A node becomes cooperative only later. With a block for each multiprocessor at most, all its
 // blocks are resident anyway.
 CUresult set_kernel(CUgraphNode_st& node, const CUDA_KERNEL_NODE_PARAMS& params) {
-  const CUlaunchConfig config{params.gridDimX, params.gridDimY, params.gridDimZ, params.blockDimX, params.blockDimY, params.blockDimZ, params.sharedMemBytes, nullptr, nullptr, 0};
+  const CUlaunchConfig config{
+      params.gridDimX,  params.gridDimY,       params.gridDimZ, params.blockDimX, params.blockDimY,
+      params.blockDimZ, params.sharedMemBytes, nullptr,         nullptr,          0};
   return check_launch(&config, params.func, params.kernelParams, &node.work);
 }
 
 }  // namespace
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void**) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
+                          void**) {
   std::function<void()> work;
   const CUresult result = check_launch(config, function, arguments, &work);
   return result == CUDA_SUCCESS ? enqueue(config->hStream, std::move(work)) : result;
@@ -376,33 +380,37 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, uns
 
 CUresult cuGraphCreate(CUgraph* graph, unsigned) { return give(graph, new CUgraph_st); }
 
-
-CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* params) {
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* params) {
   return set_kernel(executable->nodes.at(std::bit_cast<Size>(node) - 1), *params);
 }
 
-CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, Size count, const CUDA_KERNEL_NODE_PARAMS* params) {
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after,
+                              Size count, const CUDA_KERNEL_NODE_PARAMS* params) {
   CUgraphNode_st& added = graph->nodes.emplace_back();
   for (Size i = 0; i < count; ++i) added.after.push_back(std::bit_cast<Size>(after[i]) - 1);
   *node = std::bit_cast<CUgraphNode>(graph->nodes.size());
   return set_kernel(added, *params);
 }
 
-CUresult cuGraphKernelNodeSetAttribute(CUgraphNode, CUkernelNodeAttrID which, const CUkernelNodeAttrValue*) {
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode, CUkernelNodeAttrID which,
+                                       const CUkernelNodeAttrValue*) {
   return which == CU_LAUNCH_ATTRIBUTE_COOPERATIVE ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
 }
 
 // The nodes run in a random order among those that their edges allow, so a missing edge shows.
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   return enqueue(stream, [nodes = executable->nodes] {
-    static std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): every run is the same
+    static std::minstd_rand random(
+        1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): every run is the same
     std::vector<bool> is_done(nodes.size());
     std::vector<Size> waiting(nodes.size());
     std::iota(waiting.begin(), waiting.end(), 0);
     while (!waiting.empty()) {
       std::ranges::shuffle(waiting, random);
       const auto next = std::ranges::find_if(waiting, [&](Size node) {
-        return std::ranges::all_of(nodes[node].after, [&](Size source) -> bool { return is_done[source]; });
+        return std::ranges::all_of(nodes[node].after,
+                                   [&](Size source) -> bool { return is_done[source]; });
       });
       nodes[*next].work();
       is_done[*next] = true;

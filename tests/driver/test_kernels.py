@@ -42,7 +42,14 @@ def test_case(gpu, case):
 
 
 def test_random_models_agree_with_torch():
-    command = [HERE / "run", "sm_87", sys.executable, HERE.parent / "python/random_models.py", "0", "1"]
+    command = [
+        HERE / "run",
+        "sm_87",
+        sys.executable,
+        HERE.parent / "python/random_models.py",
+        "0",
+        "1",
+    ]
     result = subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
     assert result.returncode == 0, result.stderr
 

@@ -1,4 +1,4 @@
-"""A small detector from points to boxes, and frames for it. As a program, it writes the stored file."""
+"""A small detector from points to boxes. As a program, it exports that to a file, for any GPUs."""
 
 import sys
 

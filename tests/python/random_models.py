@@ -68,13 +68,18 @@ class RandomModel(nn.Module):
         else:
             self.conv = nn.Conv2d(WIDTH, WIDTH, 3, padding=1)
         kinds = [*range(len(STEPS)), *["conv"] * 4, *["detour"] * 2]
-        self.steps = [(draws.choice(kinds), -draws.randint(1, min(n, 2)), draws.randrange(n)) for n in range(1, 10)]
+        self.steps = [
+            (draws.choice(kinds), -draws.randint(1, min(n, 2)), draws.randrange(n))
+            for n in range(1, 10)
+        ]
         self.steps[0] = "conv", 0, 0
         self.returned = [-1, draws.randrange(10), draws.randrange(10)]
 
     def step(self, kind, x, a, b):
         if kind == "conv":
-            return self.norm(self.conv(x.replace_feature(a)).features if self.is_sparse else self.conv(a))
+            return self.norm(
+                self.conv(x.replace_feature(a)).features if self.is_sparse else self.conv(a)
+            )
         if kind != "detour":
             return STEPS[kind](self, a, b)
         if self.is_sparse:
@@ -102,7 +107,9 @@ def check(seed, device):
     torch.manual_seed(seed)
     model = trained(RandomModel(draws, is_sparse=seed % 2 == 1), device)
     if model.is_sparse:
-        frames = [frame(rows, device) for rows in [60, 60, 50, *draws.sample([0, 1, 55, 57, 200, 600], 6)]]
+        frames = [
+            frame(rows, device) for rows in [60, 60, 50, *draws.sample([0, 1, 55, 57, 200, 600], 6)]
+        ]
     else:
         sizes = [(2, 6, 6)] * 3 + [(draws.randint(1, 3), draws.randint(4, 9), 7)] * 3
         frames = [torch.randn(batch, WIDTH, *sides).to(device) for batch, *sides in sizes]

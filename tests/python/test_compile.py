@@ -294,3 +294,11 @@ def test_a_graph_replays_forward_and_backward(size):
     assert_close(
         result, with_gradients(everything(*tensors, lengths), tensors), rtol=1e-4, atol=1e-3
     )
+
+
+@pytest.mark.skipif(torch.__version__ >= "2.7", reason="this torch takes whole models")
+def test_whole_models_ask_for_a_newer_torch(tmp_path):
+    model, x = torch.nn.ReLU(), torch.ones(1)
+    for call in (vicino.optimize, lambda model, x: vicino.export(model, tmp_path / "file", x)):
+        with pytest.raises(RuntimeError, match=r"whole models need 2\.7 or later"):
+            call(model, x)

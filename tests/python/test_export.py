@@ -1,7 +1,11 @@
 """vicino.export and vicino.load. tests/cpp/network_test.cpp has the C++ runner."""
 
 import json
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -208,9 +212,15 @@ print("right")
 @pytest.mark.gpu
 def test_a_file_from_a_machine_without_a_gpu_needs_no_compiler(file, tmp_path, run_python):
     path, arch = str(tmp_path / "model.vicino"), f"sm_{_core.gpus()[0].code_path}"
-    code = f"import runpy, sys; sys.path.append({__file__.rpartition('/')[0]!r}); sys.argv[1:] = {(path, arch)!r}; runpy.run_module('exported', run_name='__main__')"
-    run_python(code, CUDA_VISIBLE_DEVICES="")
+    script = Path(__file__).with_name("exported.py")
+    without_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run([sys.executable, script, path, arch], env=without_gpu, check=True)
     alone = {"VICINO_NVRTC": "none", "VICINO_CACHE_DIR": str(tmp_path)}
     assert run_python(f"FILE = {path!r}" + WITHOUT_A_COMPILER, **alone) == "right"
-    refused = f"import vicino\ntry: vicino.load({str(file)!r}, 'cuda')\nexcept RuntimeError as e: print(e)"
+    refused = f"""
+import vicino
+try:
+    vicino.load({str(file)!r}, "cuda")
+except RuntimeError as error:
+    print(error)"""
     assert f'Export it again with archs=["{arch}"]' in run_python(refused, **alone)

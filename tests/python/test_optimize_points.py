@@ -142,7 +142,10 @@ def test_modules_that_fill_one_dict_are_one_graph(place):
         Stage(["image"], "heat", unit(32)),
     ]
     model = trained(nn.Sequential(*stages), place)
-    batches = [{"rows": x.features, "sites": x.indices} for x in (frame(n, place) for n in range(200, 400, 20))]
+    batches = [
+        {"rows": x.features, "sites": x.indices}
+        for x in (frame(n, place) for n in range(200, 400, 20))
+    ]
     fast = vicino.optimize(model, batches[0])
     assert list(batches[0]) == ["rows", "sites"]
     for batch in batches:
@@ -157,7 +160,8 @@ def test_the_real_spconv_stays_in_torch():
     real = pytest.importorskip("spconv.pytorch")
 
     def forward(self, rows, sites):
-        return self.image(self.sparse(real.SparseConvTensor(rows, sites, SHAPE, 2)).dense()[:, :, 0])
+        x = self.sparse(real.SparseConvTensor(rows, sites, SHAPE, 2))
+        return self.image(x.dense()[:, :, 0])
 
     model = trained(Net(forward, sparse=real.SubMConv3d(4, 8, 3, bias=False), image=unit()))
     inputs, threads = parts(frame(50, "cpu"))[:2], torch.get_num_threads()

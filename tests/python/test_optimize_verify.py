@@ -20,7 +20,9 @@ def assert_caught(model, x):
     assert "(0%) run in Vicino" in str(fast)
 
 
-@pytest.mark.parametrize(("dtype", "share"), [(torch.float16, 0.02), (torch.bfloat16, 0.15), (torch.float32, 1e-4)])
+@pytest.mark.parametrize(
+    ("dtype", "share"), [(torch.float16, 0.02), (torch.bfloat16, 0.15), (torch.float32, 1e-4)]
+)
 def test_a_dropped_residual_branch(where, monkeypatch, dtype, share):  # noqa: F811
     monkeypatch.setitem(rules.RULES, "add", rules.Rule(lambda call: call[0], "rounded"))
     model = trained(Net(lambda m, x: (y := m.a(x)) + share * m.b(y), a=unit(), b=unit()), where)
@@ -45,7 +47,9 @@ def test_ties_and_near_ties_are_no_fault(where):  # noqa: F811
         return x.flatten()[best], x.round().flatten().topk(50)[1], self.a(x).argmax(1)
 
     model = trained(Net(forward, a=unit()), where).bfloat16()
-    assert "(100%)" in str(vicino.optimize(model, torch.randn(2, 8, 16, 16, device=where).bfloat16()))
+    assert "(100%)" in str(
+        vicino.optimize(model, torch.randn(2, 8, 16, 16, device=where).bfloat16())
+    )
 
 
 def test_a_graph_that_torch_runs_faster_stays_there(where, monkeypatch):  # noqa: F811

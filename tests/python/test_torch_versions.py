@@ -63,7 +63,7 @@ print("lacks" in repr(fast))
     [
         (".", True),
         ("interpreter_stack|_foreach|dispatch_stack$", False),
-        ("BelowAutograd|_global_", True),
+        ("BelowAutograd|_global_|allocate_size", False),
     ],
 )
 def test_a_missing_private_name_costs_no_result(run_python, hidden, optimize_lacks):

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from vicino._optimize import check_torch
+
 
 def export(
     model: Any,
@@ -30,6 +32,7 @@ def export(
         ValueError: The engine lacks some of the model's operators. The message names each one.
         RuntimeError: The file does not give the model's result.
     """
+    check_torch()
     from vicino._export.write import write  # noqa: PLC0415 (it imports torch)
 
     write(model, Path(path), examples, archs, max_rows)

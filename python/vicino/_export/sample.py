@@ -50,7 +50,7 @@ def sample_of(reference: Reference, examples: list[Tensor], least: dict[Size, in
 
 
 def stored_values(result: Tensor, hangs_on_choice: bool) -> Tensor:
-    """Rounding can reorder a detector's boxes, but hardly changes the quantiles of their numbers."""
+    """Rounding can reorder a detector's boxes, but hardly changes their numbers' quantiles."""
     values = result.double().flatten()
     if not hangs_on_choice or len(values) == 0:
         return values[:: _core.sample_step(len(values))]

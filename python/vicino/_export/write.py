@@ -17,7 +17,6 @@ from vicino._export.nesting import names_in
 from vicino._export.sample import sample_of
 from vicino._export.trace import Trace, trace
 from vicino._files import check_output, replacing
-from vicino._optimize.backend import check_torch
 from vicino._optimize.compiled import settings_for
 from vicino._optimize.graphs import TRACING, Size, has_effect, is_item, is_scalar, name_of
 from vicino._optimize.lowering import Lowering, module_of
@@ -74,7 +73,7 @@ def finish_graph(
             graph.input(lowering.refs[node].value, True, name)
     for node in results:
         if builder.is_multiple(lowering.refs[node].shape):
-            raise ValueError("a result has several rows for each point or site; give them an axis of their own")
+            raise ValueError("a result has several rows for each site; give them their own axis")
         graph.output(lowering.refs[node].value, [])
     given = {size for node in traced.inputs for size in lowering.refs[node].shape}
     for symbol, number in builder.symbols.items():
@@ -89,7 +88,6 @@ def finish_graph(
 def write(
     model: Any, path: Path, examples: tuple[Any, ...], archs: Sequence[str], max_rows: Any
 ) -> None:
-    check_torch()
     if not isinstance(model, Module):
         raise TypeError(f"model is of type {type(model).__name__}; it must be a torch.nn.Module")
     check_output(path, [], [])

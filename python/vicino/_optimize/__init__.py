@@ -1,6 +1,27 @@
-"""Whole networks. This module alone does not import torch."""
+"""Whole networks. Importing this module alone does not import torch."""
 
 from typing import Any
+
+OLDEST_TORCH = "2.7"
+
+
+def check_torch() -> None:
+    import torch  # noqa: PLC0415
+
+    if torch.__version__ < OLDEST_TORCH:  # it compares as a version
+        raise RuntimeError(
+            f"torch is {torch.__version__}, but whole models need {OLDEST_TORCH} or later. "
+            "Vicino's operators and adapters work with this one"
+        )
+
+
+def compile_graph(graph: Any, examples: Any) -> Any:
+    """`torch.compile(model, backend="vicino")`."""
+    check_torch()
+    from vicino._optimize.backend import Backend  # noqa: PLC0415 (it imports torch)
+    from vicino._optimize.graphs import TRACING  # noqa: PLC0415
+
+    return graph.forward if TRACING.missing else Backend()(graph, examples)
 
 
 def optimize(model: Any, *example_inputs: Any, **example_keywords: Any) -> Any:
@@ -15,6 +36,7 @@ def optimize(model: Any, *example_inputs: Any, **example_keywords: Any) -> Any:
         example_inputs: As the model takes them, under any autocast that later calls will have.
         example_keywords: Likewise.
     """
+    check_torch()
     from vicino._optimize.model import optimized  # noqa: PLC0415 (it imports torch)
 
     return optimized(model, example_inputs, example_keywords)

@@ -15,16 +15,6 @@ from vicino._optimize.report import Record, users_line
 from vicino._optimize.upsampling import keep_upsampling_whole
 from vicino._optimize.verify import Objection
 
-OLDEST_TORCH = "2.7"
-
-
-def check_torch() -> None:
-    if torch.__version__ < OLDEST_TORCH:  # it compares as a version
-        raise RuntimeError(
-            f"torch is {torch.__version__}, but whole models need {OLDEST_TORCH} or later. "
-            "Vicino's operators and adapters work with this one"
-        )
-
 
 def ending_of(graph: GraphModule) -> str | None:
     """Why Dynamo ended it, if not at the end of a function."""
@@ -104,9 +94,3 @@ class Backend:
         self.arenas = _core.Arenas()
         for graph in self.graphs:
             graph.release()
-
-
-def compile_graph(graph: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
-    """`torch.compile(model, backend="vicino")`."""
-    check_torch()
-    return graph.forward if TRACING.missing else Backend()(graph, examples)

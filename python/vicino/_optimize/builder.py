@@ -133,8 +133,15 @@ class Builder:
     ) -> list[Ref]:
         """`types` has the arguments of `value` for each output. An equal node is used again."""
         if op not in ROW_BY_ROW:
-            items = [one for item in arguments.values() for one in (item if isinstance(item, list) else [item])]
-            shapes = [*(one.shape for one in items if isinstance(one, Ref)), *(one[1] for one in types)]
+            items = [
+                one
+                for item in arguments.values()
+                for one in (item if isinstance(item, list) else [item])
+            ]
+            shapes = [
+                *(one.shape for one in items if isinstance(one, Ref)),
+                *(one[1] for one in types),
+            ]
             self.refuse_padding(*(shape[0] for shape in shapes if self.is_multiple(shape)))
         converted = {name: self.argument(item) for name, item in arguments.items()}
         key = op, frozen(list(converted.items())), frozen(types)
@@ -178,7 +185,7 @@ class Builder:
         x = self.before_reshapes(x)
         if shape == x.shape:
             return x
-        
+
         return self.node("reshape", x.dtype, shape, x=x)
 
     def permute(self, x: Ref, axes: Sequence[int]) -> Ref:

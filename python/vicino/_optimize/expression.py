@@ -65,7 +65,11 @@ class Expression:
         return self.line(torch.bool, code, *terms)
 
     def where(self, condition: Any, dtype: torch.dtype, then: Any, otherwise: Any) -> Term:
-        terms = self.term(condition, torch.bool), self.term(then, dtype), self.term(otherwise, dtype)
+        terms = (
+            self.term(condition, torch.bool),
+            self.term(then, dtype),
+            self.term(otherwise, dtype),
+        )
         return self.line(dtype, "where", *(term.number for term in terms))
 
     def index(self, axis: int) -> Term:

@@ -46,7 +46,11 @@ class Lowering:
         settings: dict[str, bool],
     ) -> None:
         self.is_inside, self.is_constant = is_inside, is_constant
-        self.builder, self.device, self.settings = Builder(padded, settings.get("is_one_stage", False)), device, settings
+        self.builder, self.device, self.settings = (
+            Builder(padded, settings.get("is_one_stage", False)),
+            device,
+            settings,
+        )
         self.inputs: list[Node] = []
         self.refs: dict[Node, Any] = {}  # each after those that it reads
 

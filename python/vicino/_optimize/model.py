@@ -9,10 +9,10 @@ import torch
 from torch.nn import Module
 
 from vicino import _private
-from vicino._optimize.backend import Backend, check_torch
+from vicino._optimize.backend import Backend
 from vicino._optimize.dynamo import Compiler
-from vicino._optimize.report import report
 from vicino._optimize.graphs import TRACING
+from vicino._optimize.report import report
 
 
 def call(model: Module, arguments: Any, keywords: Any) -> Any:
@@ -101,7 +101,6 @@ def copied(examples: Any) -> Any:
 
 
 def optimized(model: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Optimized:
-    check_torch()
     if not isinstance(model, Module):
         raise TypeError(f"model is of type {type(model).__name__}; it must be a torch.nn.Module")
     if not arguments and not keywords:

@@ -21,7 +21,9 @@ def within_true_rows(builder: Builder, x: Ref, index: Ref, wraps: bool) -> Ref:
     if wraps:
         row = e.where(e.compare("less", wide, row, 0), wide, e.apply("add", wide, row, rows), row)
     below, above = e.compare("less", wide, row, 0), e.compare("less_equal", wide, rows, row)
-    return e.finish(e.where(e.apply("bit_or", torch.bool, below, above), wide, OUT_OF_RANGE, row), wide)
+    return e.finish(
+        e.where(e.apply("bit_or", torch.bool, below, above), wide, OUT_OF_RANGE, row), wide
+    )
 
 
 def check_indices(indices: Sequence[Ref | None]) -> None:

@@ -220,7 +220,9 @@ def assignment(call: Call) -> Ref:
 @lowers("zeros zeros_like new_zeros zero ones ones_like new_ones", "exact")
 def fill(call: Call) -> Ref:
     items = [call[name] for name in ("fill_value", "value", "s") if name in call.named]
-    return filled(call.builder, call.shape, items[0] if items else int("ones" in call.name), call.dtype)
+    return filled(
+        call.builder, call.shape, items[0] if items else int("ones" in call.name), call.dtype
+    )
 
 
 @formula("arange", "exact")

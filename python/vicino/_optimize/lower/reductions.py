@@ -155,5 +155,3 @@ def group_norm(call: Call) -> list[Ref | None]:
     vectors = [call[n] and builder.reshape(call[n], (*split, 1)) for n in ("weight", "bias")]
     value = normalised(call, x, *moments(builder, x, [2, 3]), call["eps"], *vectors)
     return [builder.reshape(value, call.shape)]
-
-

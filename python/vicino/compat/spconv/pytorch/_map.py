@@ -51,7 +51,7 @@ class Window(NamedTuple):
 
 
 class LayerMap(SparseMap):
-    """From a layer's input `sites` to the `found` ones. A transposed layer's leads the other way."""
+    """From a layer's input `sites` to the `found` ones. A transposed layer's leads back."""
 
     def __init__(self, window: Window, sites: Tensor, found: Tensor, distinct: bool) -> None:
         sites = in_three_axes(sites)

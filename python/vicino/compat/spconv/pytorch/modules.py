@@ -32,7 +32,7 @@ def on_features(layer: Any, x: Any) -> Any:
 
 
 def is_skipped(layer: nn.Module, x: Any) -> bool:
-    """Batch statistics of no rows would be NaN. A size that only the data can tell counts as some."""
+    """Batch statistics of no rows would be NaN. A size that a trace cannot know counts as some."""
     if not layer.training or not isinstance(x, SparseConvTensor):
         return False
     rows = x.indices.shape[0]
