@@ -4,7 +4,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <map>
 #include <memory>
 
 #include "dtypes.hpp"
@@ -12,9 +11,6 @@
 
 namespace vicino::python {
 namespace {
-
-using ModulesByGpu = std::map<const cuda::Gpu*, std::vector<const cuda::Module*>>;
-thread_local ModulesByGpu* rehearsed = nullptr;
 
 nb::handle numpy() {
   static const nb::handle module = nb::module_::import_("numpy").release();
@@ -190,10 +186,7 @@ nb::object execute(const Prepared& call, const Array& like, const ops::OpInfo& i
     layout.shape.at(info.counted_axis) = count;
     return allocate(0, ops::layout(layout, layout.rank, {}, layout.dtype));
   };
-  if (rehearsed != nullptr) {
-    if (const auto missing = call.missing_modules(); !missing.empty())
-      std::ranges::copy(missing, std::back_inserter((*rehearsed)[&cuda::gpu(call.device)]));
-  } else {
+  {
     const OutsidePython outside;
     call.run(std::move(buffers));
   }
@@ -225,17 +218,6 @@ void raise_in_python(const std::exception_ptr& thrown) {
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
   }
-}
-
-void rehearse(nb::handle work) {
-  ModulesByGpu needed;
-  {
-    const auto restore = [](ModulesByGpu*) { rehearsed = nullptr; };
-    const std::unique_ptr<ModulesByGpu, decltype(restore)> scope(rehearsed = &needed);
-    work();
-  }
-  const OutsidePython outside;
-  for (const auto& [gpu, modules] : needed) cuda::load_together(modules, *gpu);
 }
 
 void OutsidePython::run_signal_handlers() {

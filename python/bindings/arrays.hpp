@@ -77,10 +77,6 @@ nb::object results_of(std::array<nb::object, max_outputs>& outputs, const ops::O
 // Sets Python's error for a C++ exception.
 void raise_in_python(const std::exception_ptr& thrown);
 
-// Calls `work()`, whose operators then only allocate their results, and compiles all the kernels
-// that they would have launched, in parallel.
-void rehearse(nb::handle work);
-
 void bind_device_array(nb::module_& module);
 
 }  // namespace vicino::python

@@ -69,7 +69,7 @@ void bind_system(nb::module_& module) {
     const Device device = Device::cuda(ordinal);
     cuda::raise_bad_value(cuda::gpu(device), torch::current_stream(device));
   });
-  module.def("rehearse", rehearse);
+
   module.def("is_watched", torch::is_watched);
   module.def("is_traced", torch::is_traced);
   module.def("cpu_vector_level", [] { return cpu::supported_loops().front()->name; });

@@ -55,11 +55,8 @@ class Reader {
   static void read(nb::handle value, Reduce& to) { to = read_reduce(value); }
   static void read(nb::handle value, Activation& to) { to = read_activation(value); }
   static void read(nb::handle value, ConvConfig& to) { to = read_config(value); }
-  static void read(nb::handle value, cpu::KeptWeights*& to) {
-    if (!value.is_none()) to = nb::cast<cpu::KeptWeights*>(value);
-  }
-
-  // These four are hidden: Python never passes them.
+  // These five are hidden: Python never passes them.
+  static void read(nb::handle /*none*/, cpu::KeptWeights*& /*to*/) {}
   template <class View>
   static void read(nb::handle /*none*/, ops::EngineOnly<View>& /*to*/) {}
   void read(nb::handle /*none*/, std::optional<PointIndex>& to);

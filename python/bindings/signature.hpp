@@ -84,8 +84,11 @@ class Signature {
     set(to, "Tensor", "Any", nb::none());
     to.kind = Parameter::Kind::tensor;
   }
-  static void describe(Parameter& to, const ops::Into<Traced>&) { eager_only(to); }
-  static void describe(Parameter& to, cpu::KeptWeights*) { eager_only(to); }
+  static void describe(Parameter& to, const ops::Into<Traced>&) {
+    set(to, "", "Any", nb::none());
+    to.kind = Parameter::Kind::eager_only;
+  }
+  static void describe(Parameter& to, cpu::KeptWeights*) { to.kind = Parameter::Kind::hidden; }
   static void describe(Parameter& to, const std::optional<PointIndex>&) {
     to.kind = Parameter::Kind::hidden;
   }
@@ -95,11 +98,6 @@ class Signature {
   template <class Kind>
   static void describe(Parameter& to, ops::Setting<Kind>) {
     to.kind = Parameter::Kind::hidden;
-  }
-
-  static void eager_only(Parameter& to) {
-    set(to, "", "Any", nb::none());
-    to.kind = Parameter::Kind::eager_only;
   }
 
   template <class T>

@@ -1,4 +1,4 @@
-// Kernels compiled ahead of time, for processes without NVRTC. docs/deploying.md has the format.
+// Kernels compiled ahead of time, for processes without NVRTC. docs/installing.md has the format.
 #pragma once
 
 #include <filesystem>

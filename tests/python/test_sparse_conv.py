@@ -232,19 +232,6 @@ assert stored and len(trials) > 1 and {trial.verdict for trial in trials} == {"r
     assert run_python(FRAMES + code, VICINO_CACHE_DIR=str(tmp_path)) == "0 1"
 
 
-@pytest.mark.gpu
-def test_a_rehearsal_compiles_a_layers_kernels_for_every_size(run_python, tmp_path):
-    code = """
-pairs = vicino.SparseMap(upload(np.zeros((1, 4), "i"), 0), 3, submanifold=True)
-x, weight = (upload(np.ones(size, "e"), 0) for size in [(1, 64), (64, 27, 64)])
-vicino._core.rehearse(lambda: eager.sparse_conv(x, weight, **pairs._pairs(False)))
-before = files("kernels")
-layer(40_000)
-print(files("kernels") - before)
-"""
-    assert run_python(FRAMES + code, VICINO_CACHE_DIR=str(tmp_path)) == "0"
-
-
 def test_tuning_takes_a_layers_arguments(device):
     pairs = vicino.SparseMap(scene(device), 2, stride=2)
     features = torch.ones(len(pairs.sites), 8, device=device)
