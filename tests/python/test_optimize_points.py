@@ -180,6 +180,18 @@ def from_points(self, points):
     return self.norm(out).relu(), pairs.sites
 
 
+def back_to_points(self, points):
+    sites, voxels = vicino.voxelize(points[:, :3], 0.125)
+    return self.layer(vicino.voxel_pool(points, voxels, sites.shape[0])).index_select(0, voxels)
+
+
+def test_rows_that_overflow_their_capacity_are_no_bad_indices(place):
+    model = Net(back_to_points, layer=nn.Linear(4, 8)).to(place).eval()
+    fast = vicino.optimize(model, torch.rand(2000, 4, device=place) / 4)
+    assert_same_frames(fast, model, [torch.rand(2000, 4, device=place) * 3])
+    assert_whole(fast)
+
+
 def test_a_network_that_makes_its_own_voxels(place):
     weight = nn.Parameter(torch.randn(8, 3, 3, 3, 4))
     model = trained(Net(from_points, weight=weight, norm=nn.BatchNorm1d(8)), place)

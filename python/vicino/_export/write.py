@@ -1,6 +1,7 @@
 """Lowers a traced model, writes its file, and compares that with the model."""
 
 import json
+import operator
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,15 @@ from vicino._export.sample import sample_of
 from vicino._export.trace import Trace, trace
 from vicino._files import check_output, replacing
 from vicino._optimize.compiled import settings_for
-from vicino._optimize.graphs import TRACING, Size, has_effect, is_item, is_scalar, name_of
+from vicino._optimize.graphs import (
+    TRACING,
+    Size,
+    has_effect,
+    is_item,
+    is_scalar,
+    name_of,
+    tensors_of,
+)
 from vicino._optimize.lowering import Lowering, module_of
 from vicino._optimize.partition import Partition, typical_device
 from vicino._optimize.reference import Reference
@@ -99,6 +108,9 @@ def write(
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         # The switches for TF32 count as on a GPU, since the file may run on one.
         fixed = {node: value for node, (_, value) in traced.weights.items()}
+        for node in traced.module.graph.find_nodes(op="get_attr"):
+            if tensors_of(node):
+                fixed[node] = operator.attrgetter(node.target)(traced.module)
         settings = settings_for(torch.device("cuda")) | {"is_one_stage": True}
         partition = Partition(traced.module, device, settings, fixed)
         refuse_what_is_lacking(partition)

@@ -14,6 +14,7 @@ from vicino._optimize.lowering import is_map
 from vicino._optimize.partition import Partition, typical_device
 from vicino._optimize.report import Record
 from vicino._optimize.segment import Segment
+from vicino._optimize.verify import Objection
 
 
 def allows_tf32(kind: Any, older: Any) -> bool:
@@ -144,12 +145,16 @@ class Compiled:
 
     def lower(self, arguments: list[Any]) -> Callable[..., Any]:
         device = typical_device(arguments)
-        partition = Partition(self.module, device, settings_for(device), {})
         inputs = zip(self.module.graph.find_nodes(op="placeholder"), arguments, strict=True)
         weights = {
             node for node, value in inputs if isinstance(value, Tensor) and TRACING.is_weight(value)
         }
-        return Assembly(partition, weights, self.record).module().forward
+        try:
+            partition = Partition(self.module, device, settings_for(device), {})
+            return Assembly(partition, weights, self.record).module().forward
+        except Exception as error:
+            self.record.give_up(Objection(f"lowering it raised {error!r}", is_wrong=True))
+            return self.plain
 
     def release(self) -> None:
         self.programs.clear()

@@ -56,20 +56,22 @@ def is_foldable(node: Node, most_elements: int) -> bool:
 
 
 class Constants:
-    """The tensors that the graph holds are literals, and `fixed` inputs count as such."""
+    """It starts from literals, such as `torch.tensor([1, 2])`, and from the `fixed` tensors."""
 
     def __init__(self, module: GraphModule, fixed: dict[Node, Any]) -> None:
         self.module, self.values = module, dict(fixed)
         known = set(fixed)
         for node in module.graph.nodes:
-            is_held = node.op == "get_attr" and tensors_of(node)
+            is_literal = node.op == "get_attr" and all(
+                name_of(user) == "lift_fresh_copy" for user in node.users
+            )
             limit = max(
                 [
                     LARGEST,
                     *(t.numel() for n in node.all_input_nodes if n in known for t in tensors_of(n)),
                 ]
             )
-            if is_held or (known.issuperset(node.all_input_nodes) and is_foldable(node, limit)):
+            if is_literal or (known.issuperset(node.all_input_nodes) and is_foldable(node, limit)):
                 known.add(node)
         # A view costs the engine nothing, and a copy of it may be far larger than its base.
         self.nodes = {node for node in known if not is_view(node)}

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 import sympy
 import torch
 
-from vicino._optimize.builder import Builder, Ref, require, type_name
+from vicino._optimize.builder import Builder, Capacity, Ref, require, type_name
 from vicino._optimize.graphs import Size, size_of
 
-EXACT_INTEGERS = 2**53  # in a double
+
+def is_huge(item: Any) -> bool:
+    """Whether it is an integer that a double may not hold."""
+    return type(item) is int and abs(item) > 2**53
 
 
 class Term(NamedTuple):
@@ -40,8 +43,8 @@ class Expression:
         if isinstance(item, Ref):
             self.operands.append(item)
             item = self.line(item.dtype, "operand", len(self.operands) - 1)
-        elif isinstance(item, sympy.Expr) or (type(item) is int and abs(item) > EXACT_INTEGERS):
-            self.sizes.append(sympy.sympify(item))
+        elif isinstance(item, (sympy.Expr, Capacity)) or is_huge(item):
+            self.sizes.append(sympy.Integer(item) if is_huge(item) else item)
             item = self.line(torch.int64, "size", len(self.sizes) - 1)
         elif not isinstance(item, Term):
             require(isinstance(item, (int, float)))

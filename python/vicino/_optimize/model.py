@@ -42,7 +42,7 @@ class Optimized(Module):
         weakref.finalize(self, backend.release)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_dynamo_compiling():
             return self._vicino_model(*arguments, **keywords)
         if not torch.is_grad_enabled():
             return self._vicino_call(self._vicino_model, arguments, keywords)

@@ -119,9 +119,10 @@ class Partition:
             return
         try:
             inner = self.first_stage_in_engine(node)
-        except Unsupported as reason:
+        except Exception as reason:  # torch can run what a rule did not foresee
             if tensors_of(node):
-                self.reasons[node] = str(reason)
+                is_foreseen = isinstance(reason, Unsupported)
+                self.reasons[node] = str(reason) if is_foreseen else f"Vicino met {reason!r}"
             return
         rule = rule_for(node)
         if is_map(node) or (rule is not None and rule.kind == "view"):

@@ -94,9 +94,12 @@ def objection_to(
 ) -> Objection | None:
     """It compares on the call's own inputs, and on others near them."""
     finish(wanted)
-    if isinstance(got := run(arguments), str):
+    try:
+        finish(got := run(arguments))
+    except (ValueError, RuntimeError) as error:  # torch has just run it without one
+        return Objection(f"it raised {error!r}", is_wrong=True)
+    if isinstance(got, str):
         return Objection(f"the engine refused it: {got}")
-    finish(got)
     noise = torch.Generator(wanted[0].device).manual_seed(0)
     if (objection := compare(got, reference, arguments, wanted, noise)) is not None:
         return objection
@@ -109,7 +112,7 @@ def objection_to(
         if not isinstance(got, str):
             objection = compare(got, reference, others, reference(others), noise)
             finish(got)
-    except ValueError:
+    except (ValueError, IndexError, RuntimeError):
         pass  # they are no inputs for this model, as when they lead to an index out of range
     return objection
 

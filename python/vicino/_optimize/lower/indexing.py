@@ -5,13 +5,23 @@ from typing import Any
 
 import torch
 
-from vicino._optimize.builder import Builder, Ref, require, with_size
+from vicino._optimize.builder import Builder, Capacity, Ref, require, with_size
 from vicino._optimize.expression import Expression, filled
 from vicino._optimize.graphs import Size
 from vicino._optimize.lower.rules import Call, lowers
 
 OUT_OF_RANGE = 2**31 - 1
 REDUCTIONS = {"sum": "sum", "add": "sum", "amax": "max", "amin": "min", None: "replace"}
+
+
+def has_overflowed(builder: Builder) -> Ref | bool:
+    """Whether a row set did not fit. The frame then runs again, so its indices prove nothing."""
+    earlier: Ref | bool = False
+    for rows, needed in builder.counts.items():
+        e = Expression(builder, ())
+        over = e.compare("less", torch.int64, Capacity(rows), needed)
+        earlier = e.finish(e.apply("bit_or", torch.bool, earlier, over), torch.bool)
+    return earlier
 
 
 def within_true_rows(builder: Builder, x: Ref, index: Ref, wraps: bool) -> Ref:
@@ -21,9 +31,8 @@ def within_true_rows(builder: Builder, x: Ref, index: Ref, wraps: bool) -> Ref:
     if wraps:
         row = e.where(e.compare("less", wide, row, 0), wide, e.apply("add", wide, row, rows), row)
     below, above = e.compare("less", wide, row, 0), e.compare("less_equal", wide, rows, row)
-    return e.finish(
-        e.where(e.apply("bit_or", torch.bool, below, above), wide, OUT_OF_RANGE, row), wide
-    )
+    row = e.where(e.apply("bit_or", torch.bool, below, above), wide, OUT_OF_RANGE, row)
+    return e.finish(e.where(has_overflowed(builder), wide, 0, row), wide)
 
 
 def check_indices(indices: Sequence[Ref | None]) -> None:
