@@ -84,7 +84,7 @@ class SparseMap:
 
     def _restore(self) -> None:
         """The engine's tables hold padding, so a map leaves an optimized model with empty ones."""
-        if self._tables[0].ndim == 1:
+        if len(self._tables[0].shape) == 1:
             inputs, outputs, window = self._recipe
             self._link(inputs, outputs, **window)
 

@@ -13,6 +13,8 @@ MOST_COMPILES = 8  # of one function, for one model
 SETTINGS = {
     "skip_nnmodule_hook_guards": False,  # or a hook that is added later would never run
     "suppress_errors": True,  # what Dynamo fails on runs as it is
+    # Some releases take a call on another thread for a part of our trace, and would raise.
+    "error_on_nested_fx_trace": False,
     # Dynamo counts for all models of a class together, so we count instead.
     **dict.fromkeys(["recompile_limit", "accumulated_recompile_limit"], 2**20),
 }
