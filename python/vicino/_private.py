@@ -6,9 +6,11 @@ A missing one costs speed, and never a result. A call on NumPy arrays does not i
 import contextlib
 import contextvars
 import functools
+import operator
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -194,6 +196,15 @@ def new_size() -> Any:
     return context.new_dynamic_size()
 
 
+def pooling_any_size() -> contextlib.AbstractContextManager[Any]:
+    """torch 2.11 rounds a pooled size down in a way that costs a compile for each remainder."""
+    shapes = find("torch._meta_registrations")
+    if not hasattr(shapes, "div_rtn"):
+        return contextlib.nullcontext()
+
+    return mock.patch.object(shapes, "div_rtn", operator.floordiv)
+
+
 class Tracing:
     """What `optimize` needs to rewrite a model. If any is missing, the model runs as it is."""
 
@@ -215,8 +226,8 @@ class Tracing:
         self.missing = [name for name, value in list(found) if value is None]
 
     @staticmethod
-    def schema_of(operator: Any) -> Any:
-        return operator._schema
+    def schema_of(overload: Any) -> Any:
+        return overload._schema
 
     @staticmethod
     def uncompiled(model: Module) -> Module:

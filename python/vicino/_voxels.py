@@ -114,7 +114,7 @@ def to_dense(features: Any, sites: Any, shape: Three, batch: int) -> Any:
         batch: The number of clouds.
 
     Returns:
-        (batch, C, *shape) values in the features' type.
+        `(batch, C, *shape)` values in the features' type.
     """
     cells = three(shape, "shape")
     grid, _ = operators(features, sites).to_dense(features, sites, shape=cells, batch_size=batch)

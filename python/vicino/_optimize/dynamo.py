@@ -7,6 +7,7 @@ from typing import Any
 
 from vicino._optimize.backend import Backend
 from vicino._optimize.graphs import TRACING
+from vicino._private import pooling_any_size
 
 MOST_COMPILES = 8  # of one function, for one model
 
@@ -56,5 +57,10 @@ class Compiler:
         # A float is taken for a constant, unless something keeps changing.
         settings["specialize_float"] = self.compiles[code] < MOST_COMPILES // 2
         self.compiles[code] += 1
-        with TRACING.compile_lock, TRACING.config.patch(settings), TRACING.size_config.patch(sizes):
+        with (
+            TRACING.compile_lock,
+            pooling_any_size(),
+            TRACING.config.patch(settings),
+            TRACING.size_config.patch(sizes),
+        ):
             return compile_frame(frame, *others)
