@@ -116,8 +116,11 @@ endif
 
 test: test-cpp test-python
 
+# In shards, since starting a process takes longer than most of these tests.
 test-cpp: build-cpp
-	$(WITH_NVRTC) OMP_WAIT_POLICY=passive $(CTEST) --exclude-regex ^Architectures
+	seq 0 15 | $(WITH_NVRTC) OMP_WAIT_POLICY=passive GTEST_TOTAL_SHARDS=16 xargs -P $(JOBS) -I{} \
+	  env GTEST_SHARD_INDEX={} $(CPP_BUILD)/tests/cpp/vicino_tests --gtest_brief=1 \
+	  '--gtest_filter=-Architectures*'
 
 test-python: build build/pyg/torch_geometric
 	OMP_WAIT_POLICY=passive $(PYTEST) --numprocesses 2 --dist worksteal -m "not timed"

@@ -36,6 +36,7 @@ VICINO_INLINE Value identity_of(Code code) {
 // For argmax and argmin, in which NaN wins.
 template <class Value>
 VICINO_INLINE bool beats(Value a, Value b, bool largest) {
+  // NOLINTNEXTLINE(misc-redundant-expression)
   return (largest ? a > b : a < b) | ((a != a) & (b == b));
 }
 

@@ -23,7 +23,7 @@ VICINO_INLINE SortKey<Value> sort_key(Value value, bool largest) {
   Key key = bit_cast<Key>(value + 0) ^ sign;
   if constexpr (is_real<Value>) {
     if (key < sign) key ^= ~sign;
-    if (value != value) key = ~Key{};
+    if (value != value) key = ~Key{};  // NOLINT(misc-redundant-expression): NaN
   }
   return largest ? ~key : key;
 }

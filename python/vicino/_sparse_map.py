@@ -84,7 +84,7 @@ class SparseMap:
 
     def _restore(self) -> None:
         """The engine's tables hold padding, so a map leaves an optimized model with empty ones."""
-        if len(self._tables[0].shape) == 1:
+        if getattr(self._tables[0], "ndim", None) == 1:  # a DeviceArray has none
             inputs, outputs, window = self._recipe
             self._link(inputs, outputs, **window)
 

@@ -44,6 +44,7 @@ class CpuWalk final : Walk {
       views_[graph_.inputs[i].value.id] = request_.inputs[i];
     visit_all();
     std::vector<TensorView> outputs;
+    outputs.reserve(graph_.outputs.size());
     for (const auto& [value, order] : graph_.outputs)
       outputs.push_back(dense(layout_of(value), order));
     const Memory memory = request_.provide(0, outputs);

@@ -35,8 +35,10 @@ GpuPlan::GpuPlan(const Program& program, std::vector<std::int64_t> symbols,
   report_rows(needed);
   std::ranges::stable_partition(steps_, [](const Step& step) { return step.access.on_weights; });
   std::vector<Access> accesses;
+  accesses.reserve(steps_.size());
   for (const Step& step : steps_) accesses.push_back(step.access);
   std::vector<std::size_t> bytes;
+  bytes.reserve(buffers_.size());
   for (const Buffer& buffer : buffers_) bytes.push_back(buffer.output < 0 ? buffer.bytes : 0);
   schedule_.emplace(accesses, bytes);
   real_views_.resize(views_.size());

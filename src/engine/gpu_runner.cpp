@@ -67,7 +67,7 @@ class GpuRunner final : public Runner {
 
  private:
   struct Known {
-    Known(std::vector<std::int64_t> key, auto&&... arguments)
+    explicit Known(std::vector<std::int64_t> key, auto&&... arguments)
         : key(std::move(key)), plan(arguments...) {}
 
     std::vector<std::int64_t> key;

@@ -210,6 +210,7 @@ const Node& Walk::with_fit_inputs(const Node& node, const OperatorEntry& entry) 
   }
   if (program_.device.is_cuda() && entry.has("affine"))
     require("weight", is_convolution(node) ? channels_last : row_major);
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): the graph owns the node
   return changed != nullptr ? *changed : node;
 }
 

@@ -62,6 +62,7 @@ std::vector<Graph::Output> frontier_of(const Graph& graph, const std::vector<boo
   }
   for (const Graph::Output& output : graph.outputs) add(output.value, row_major);
   std::vector<Graph::Output> frontier;
+  frontier.reserve(orders.size());
   for (const auto& [value, order] : orders) frontier.push_back({value, order});
   return frontier;
 }
@@ -97,6 +98,7 @@ Folded::Folded(const Contents& contents, Device device) {
                 [&](const Node& node) { return !is_foldable[node.outputs[0].id]; });
   check_growth(constants, contents);
   std::vector<TensorView> stored;
+  stored.reserve(constants.inputs.size());
   for (const Graph::Input& input : constants.inputs)
     stored.push_back(contents.tensors.at(input.name));
   const auto provide = [&](std::size_t /*arena*/, std::span<const TensorView> layouts) {

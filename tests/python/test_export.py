@@ -211,11 +211,12 @@ print("right")
 
 @pytest.mark.gpu
 def test_a_file_from_a_machine_without_a_gpu_needs_no_compiler(file, tmp_path, run_python):
-    path, arch = str(tmp_path / "model.vicino"), f"sm_{_core.gpus()[0].code_path}"
+    path, arch = str(tmp_path / "model.vicino"), f"sm_{_core.gpus()[0].arch}"
     script = Path(__file__).with_name("exported.py")
     without_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     subprocess.run([sys.executable, script, path, arch], env=without_gpu, check=True)
-    alone = {"VICINO_NVRTC": "none", "VICINO_CACHE_DIR": str(tmp_path)}
+    # A file holds machine code, which only its own generation runs.
+    alone = {"VICINO_NVRTC": "none", "VICINO_CACHE_DIR": str(tmp_path), "VICINO_ARCH": ""}
     assert run_python(f"FILE = {path!r}" + WITHOUT_A_COMPILER, **alone) == "right"
     refused = f"""
 import vicino
