@@ -94,6 +94,7 @@ TEST(EngineSchedule, NoOrderThatItAllowsOverwritesALiveBuffer) {
 
 TEST(EngineSchedule, AChainNeedsTwoBuffers) {
   std::vector<Access> steps;
+  steps.reserve(20);
   for (int step = 0; step < 20; ++step) steps.push_back({{step}, {step + 1}});
   EXPECT_EQ(Schedule(steps, std::vector<std::size_t>(21, 1024)).arena_bytes, 2048);
 }

@@ -169,8 +169,7 @@ void spoil(engine::Graph& graph, std::mt19937& random) {
 TEST_F(DamagedNetwork, AWrongGraphIsRefusedOrRunsWithinBounds) {
   const network::Contents right = network::read(stored());
   const auto end = std::chrono::steady_clock::now() + std::chrono::minutes(2);
-  const int trials =
-      std::max(400, std::atoi(environment("VICINO_TRIALS").c_str()));  // NOLINT(cert-err34-c)
+  const int trials = std::max(400, std::stoi("0" + environment("VICINO_TRIALS")));
   int refused = 0;
   for (int seed = 0; seed < trials; ++seed) {
     std::mt19937 random(seed);
