@@ -474,5 +474,6 @@ def test_no_operator_or_layer_misses_the_table():
         for row in TABLE.values():
             subject = Subject(row, "cpu")
             (subject if "reverse" in row.refused else subject.gradient)(*subject.inputs)
-    names = torch._C._dispatch_get_all_op_names()
+    # These two stand for torch's own inside the graphs of `optimize`. No user's call reaches them.
+    names = {*torch._C._dispatch_get_all_op_names()} - {"vicino::batch_norm", "vicino::upsample2d"}
     assert {name for name in names if name.startswith("vicino::")} <= recorder.seen
