@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.nn import Module
 
 from vicino import _core
 from vicino._conv import arch_number
@@ -20,7 +19,6 @@ from vicino._export.trace import Trace, trace
 from vicino._files import check_output, replacing
 from vicino._optimize.compiled import settings_for
 from vicino._optimize.graphs import (
-    TRACING,
     Size,
     has_effect,
     is_item,
@@ -29,6 +27,7 @@ from vicino._optimize.graphs import (
     tensors_of,
 )
 from vicino._optimize.lowering import Lowering, module_of
+from vicino._optimize.model import unwrapped
 from vicino._optimize.partition import Partition, typical_device
 from vicino._optimize.reference import Reference
 from vicino._optimize.report import line_of
@@ -94,23 +93,28 @@ def finish_graph(
     return weights
 
 
+def as_sequence(max_rows: Any) -> Sequence[int]:
+    if max_rows is None:
+        return []
+    return max_rows if isinstance(max_rows, Sequence) else [max_rows]
+
+
 def write(
     model: Any, path: Path, examples: tuple[Any, ...], archs: Sequence[str], max_rows: Any
 ) -> None:
-    if not isinstance(model, Module):
-        raise TypeError(f"model is of type {type(model).__name__}; it must be a torch.nn.Module")
+    model = unwrapped(model)
     check_output(path, [], [])
     numbers = sorted({arch_number(arch) for arch in ([archs] if isinstance(archs, str) else archs)})
     for number in numbers:
         _core.make_bundle([], number, print)  # refuses an unknown architecture before the work
-    traced = trace(TRACING.uncompiled(getattr(model, "_vicino_model", model)), examples)
+    traced = trace(model, examples)
     device, tensors = typical_device(traced.inputs.values()), list(traced.inputs.values())
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        # The switches for TF32 count as on a GPU, since the file may run on one.
         fixed = {node: value for node, (_, value) in traced.weights.items()}
         for node in traced.module.graph.find_nodes(op="get_attr"):
             if tensors_of(node):
                 fixed[node] = operator.attrgetter(node.target)(traced.module)
+        # torch's TF32 settings are read as for a GPU, since the file may run on one.
         settings = settings_for(torch.device("cuda")) | {"is_one_stage": True}
         partition = Partition(traced.module, device, settings, fixed)
         refuse_what_is_lacking(partition)
@@ -133,11 +137,7 @@ def write(
         about = {
             "output_names": list(names_in(traced.structure["output"], "output")),
             "structure": json.dumps(traced.structure),
-            "max_rows": []
-            if max_rows is None
-            else max_rows
-            if isinstance(max_rows, Sequence)
-            else [max_rows],
+            "max_rows": as_sequence(max_rows),
             "example_sizes": [sizes[symbol] for symbol in symbols],
             "sample_sizes": [sample.sizes[symbol] for symbol in symbols],
             "expected": sample.expected,

@@ -59,7 +59,7 @@ class Assembly:
             if results:
                 segment = Segment(partition, stage, results, weights, record)
                 self.segments[stage] = segment, results
-                self.need([*segment.inputs, *(partition.sources[s] for s in segment.symbols)])
+                self.need(list(segment.arguments))
         inside = {node for segment, _ in self.segments.values() for node in segment.reference.nodes}
         record.note(
             sum(not is_item(node) and node not in partition.floating for node in inside),
@@ -88,9 +88,11 @@ class Assembly:
         for stage in range(-1, max(partition.stage.values()) + 1):
             if stage in self.segments:
                 segment, results = self.segments[stage]
-                sources = [*segment.inputs, *(partition.sources[s] for s in segment.symbols)]
+
                 called = held(f"segment{stage}", segment)
-                found = graph.call_method("__call__", (called, *(made[node] for node in sources)))
+                found = graph.call_method(
+                    "__call__", (called, *(made[node] for node in segment.arguments))
+                )
                 for number, node in enumerate(results):
                     made[node] = graph.call_function(operator.getitem, (found, number))
             for node in self.nodes:

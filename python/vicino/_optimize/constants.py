@@ -10,9 +10,11 @@ from torch.fx.node import map_arg
 from vicino._optimize.graphs import (
     arguments_of,
     has_effect,
+    is_item,
     is_operator,
     is_static,
     name_of,
+    producer_of,
     shape_of,
     tensors_of,
 )
@@ -36,7 +38,7 @@ def detach_fills(module: GraphModule) -> None:
 
 
 def is_view(node: Node) -> bool:
-    maker = node.all_input_nodes[0] if node.target is operator.getitem else node
+    maker = producer_of(node)
     return (
         (rule := rule_for(maker)) is not None
         and rule.kind == "view"
@@ -47,7 +49,7 @@ def is_view(node: Node) -> bool:
 def is_foldable(node: Node, most_elements: int) -> bool:
     tensors = tensors_of(node)
     return (
-        (node.target is operator.getitem or (is_operator(node) and "::" not in name_of(node)))
+        (is_item(node) or (is_operator(node) and "::" not in name_of(node)))
         and not has_effect(node)
         and "empty" not in name_of(node)
         and bool(tensors)

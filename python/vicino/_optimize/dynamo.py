@@ -14,7 +14,7 @@ MOST_COMPILES = 8  # of one function, for one model
 SETTINGS = {
     "skip_nnmodule_hook_guards": False,  # or a hook that is added later would never run
     "suppress_errors": True,  # what Dynamo fails on runs as it is
-    # Some releases take a call on another thread for a part of our trace, and would raise.
+    # torch 2.11's flag for FX tracing is global, so a call on another thread would raise.
     "error_on_nested_fx_trace": False,
     # Dynamo counts for all models of a class together, so we count instead.
     **dict.fromkeys(["recompile_limit", "accumulated_recompile_limit"], 2**20),
@@ -50,7 +50,8 @@ class Compiler:
             place = f"{code.co_filename}:{code.co_firstlineno}"
             self.backend.misses[f"the function at {place} was compiled {MOST_COMPILES} times"] += 1
             return TRACING.not_compiled()
-        # Once any size has changed, all may. None is taken for equal to another, or for above 1.
+        # From the second compile on, every size is symbolic. Dynamo must not assume that two sizes
+        # stay equal, or that a size stays above 1.
         varies = self.compiles[code] > 0
         sizes = {"use_duck_shape": False, "backed_size_oblivious": True} if varies else {}
         settings = SETTINGS | ({"assume_static_by_default": False} if varies else {})

@@ -37,6 +37,11 @@ def is_item(node: Node) -> bool:
     return node.target is operator.getitem
 
 
+def producer_of(node: Node) -> Node:
+    """The call that computes it: for one of several results, the operator that gives them all."""
+    return node.all_input_nodes[0] if is_item(node) else node
+
+
 def value_of(node: Node) -> Any:
     """A fake tensor, a symbolic number, or a sequence of those."""
     return node.meta.get("val")
@@ -118,6 +123,11 @@ def atoms_of(size: Size) -> Iterator[Size]:
     else:
         for part in parts[1]:
             yield from atoms_of(part)
+
+
+def is_atom(size: Size) -> bool:
+    """Whether the engine must be told it, since it is neither a number nor a formula."""
+    return not isinstance(size, int) and parts_of(size) is None
 
 
 def order_of(tensor: Tensor) -> list[int]:

@@ -14,6 +14,7 @@ from vicino._optimize.graphs import (
     is_item,
     is_scalar,
     name_of,
+    producer_of,
     shape_of,
     size_of,
     tensors_of,
@@ -24,7 +25,7 @@ from vicino._optimize.lower import Call, rule_for
 
 def is_map(node: Node) -> bool:
     """A kernel map or one of its tables. Those have padding inside, so they never leave a graph."""
-    return name_of(node.all_input_nodes[0] if is_item(node) else node) == "vicino::site_pairs"
+    return name_of(producer_of(node)) == "vicino::site_pairs"
 
 
 def module_of(node: Node) -> str:
@@ -46,11 +47,8 @@ class Lowering:
         settings: dict[str, bool],
     ) -> None:
         self.is_inside, self.is_constant = is_inside, is_constant
-        self.builder, self.device, self.settings = (
-            Builder(padded, settings.get("is_one_stage", False)),
-            device,
-            settings,
-        )
+        self.device, self.settings = device, settings
+        self.builder = Builder(padded, takes_multiples=settings.get("is_one_stage", False))
         self.inputs: list[Node] = []
         self.refs: dict[Node, Any] = {}  # each after those that it reads
 

@@ -100,13 +100,19 @@ def copied(examples: Any) -> Any:
     return _private.unflatten(leaves, form)
 
 
-def optimized(model: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Optimized:
+def unwrapped(model: Any) -> Module:
+    """The user's own module, if `optimize` or `torch.compile` has wrapped it."""
     if not isinstance(model, Module):
         raise TypeError(f"model is of type {type(model).__name__}; it must be a torch.nn.Module")
+    return TRACING.uncompiled(getattr(model, "_vicino_model", model))
+
+
+def optimized(model: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Optimized:
+    model = unwrapped(model)
     if not arguments and not keywords:
         raise TypeError("optimize needs example inputs, as the model takes them")
     refuse_gradients((arguments, keywords))
-    fast = Optimized(TRACING.uncompiled(getattr(model, "_vicino_model", model)))
+    fast = Optimized(model)
     arguments, keywords = copied((arguments, keywords))
     fast(*arguments, **keywords)
     return fast

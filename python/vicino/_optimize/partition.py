@@ -20,9 +20,11 @@ from vicino._optimize.graphs import (
     Size,
     atoms_of,
     has_effect,
+    is_atom,
     is_item,
     is_scalar,
     name_of,
+    producer_of,
     shape_of,
     size_of,
     sizes_in,
@@ -78,14 +80,12 @@ class Partition:
         integers = [n for n in graph.find_nodes(op="placeholder") if is_scalar(n)]
         for node in [*integers, *graph.nodes]:
             value = value_of(node)
-            if isinstance(value, torch.SymInt) and list(atoms_of(size_of(value))) == [
-                size_of(value)
-            ]:
+            if isinstance(value, torch.SymInt) and is_atom(size_of(value)):
                 source = self.sources.setdefault(size_of(value), node)
                 if source is not node:
                     node.replace_all_uses_with(source)
             for axis, size in enumerate(shape_of(value) if isinstance(value, Tensor) else ()):
-                if size in self.sources or list(atoms_of(size)) != [size]:
+                if size in self.sources or not is_atom(size):
                     continue
                 with graph.inserting_after(node):
                     source = graph.call_function(torch.ops.aten.sym_size.int, (node, axis))
@@ -96,7 +96,7 @@ class Partition:
                     source.args = tuple(self.sources[symbol] for symbol in known)
                     node.prepend(source)
                 source.meta["val"], self.sources[size] = value.shape[axis], source
-                maker = node.all_input_nodes[0] if is_item(node) else node
+                maker = producer_of(node)
                 if name_of(maker).removeprefix("vicino::") in FINDERS:
                     self.finders[size] = maker
 

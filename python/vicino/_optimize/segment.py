@@ -19,7 +19,7 @@ def ordinal_of(device: torch.device) -> int:
 
 
 class Segment:
-    """It is called with the tensors of `inputs`, and then the integers of `symbols`."""
+    """It is called with the values of the nodes in `arguments`: tensors, and then sizes."""
 
     def __init__(
         self,
@@ -29,11 +29,8 @@ class Segment:
         weights: set[Node],
         record: Record,
     ) -> None:
-        lowering, constants, device = (
-            partition.lower(stage, results),
-            partition.constants,
-            partition.device,
-        )
+        lowering = partition.lower(stage, results)
+        constants, device = partition.constants, partition.device
         builder, graph = lowering.builder, lowering.builder.graph
         self.inputs = [node for node in lowering.inputs if node not in constants]
         held = [node for node in lowering.inputs if node in constants]
@@ -49,6 +46,7 @@ class Segment:
         shown = {size for node in self.inputs for size in lowering.refs[node].shape}
         self.all_symbols = list(builder.symbols)
         self.symbols = [s for s in builder.symbols if s not in shown and s not in builder.counts]
+        self.arguments = [*self.inputs, *(partition.sources[symbol] for symbol in self.symbols)]
         for symbol in self.symbols:
             graph.integer(builder.symbols[symbol])
         for node in results:

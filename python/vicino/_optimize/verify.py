@@ -12,7 +12,7 @@ from vicino import _core
 from vicino._optimize.reference import Reference
 
 TIMES_THE_NOISE = 4
-SLOWER = 1.15  # than torch, from which on the engine gives way
+SLOWER = 1.15  # a graph stays in torch if the engine takes this many times torch's time
 
 Run = Callable[[Sequence[Any]], list[Tensor] | str]
 
@@ -77,9 +77,10 @@ def compare(
     got: list[Tensor], reference: Reference, arguments: Any, wanted: list[Tensor], noise: Any
 ) -> Objection | None:
     noisy = reference(arguments, noise)
-    for four in zip(got, wanted, noisy, reference.hang_on_choices(), strict=True):
-        if (text := difference(*four)) is not None:
-            return Objection(f"a result of shape {tuple(four[1].shape)} {text}", is_wrong=True)
+    results = zip(got, wanted, noisy, reference.hang_on_choices(), strict=True)
+    for ours, torchs, disturbed, hangs_on_choice in results:
+        if (text := difference(ours, torchs, disturbed, hangs_on_choice)) is not None:
+            return Objection(f"a result of shape {tuple(torchs.shape)} {text}", is_wrong=True)
     return None
 
 
