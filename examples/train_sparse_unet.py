@@ -5,6 +5,7 @@ It takes under a minute on a CPU.
 
 import argparse
 import math
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor, nn
 
 import vicino
+from vicino.nn import SparseConv, SparseTensor
 
 CLASSES = {"ground": "#4a5266", "crate": "#ffb347", "tree": "#6fd483", "fence": "#5aa9ff"}
 CELL = 0.2
@@ -48,34 +50,24 @@ def yard() -> tuple[Tensor, Tensor]:
     return points + 0.02 * torch.randn_like(points), torch.tensor(labels).repeat_interleave(counts)
 
 
-class Layer(nn.Module):
-    def __init__(self, channels: int, filters: int, side: int) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.randn(filters, side, side, side, channels) * 0.05)
-        self.norm = nn.BatchNorm1d(filters)
-
-    def forward(self, x: Tensor, pairs: vicino.SparseMap, inverse: bool = False) -> Tensor:
-        return torch.relu(self.norm(vicino.sparse_conv(x, self.weight, pairs, inverse=inverse)))
-
-
 class UNet(nn.Module):
-    """One level, which holds the next. Two maps serve its four layers."""
+    """One level, which holds the next. Two kernel maps serve its four layers."""
 
     def __init__(self, channels: int, width: int, *deeper: int) -> None:
         super().__init__()
-        self.enter = Layer(channels, width, 3)
+        layer = partial(SparseConv, norm=True, activation="relu")
+        self.enter = layer(channels, width, 3, submanifold=True)
         self.inner = UNet(deeper[0], *deeper) if deeper else None
         if deeper:
-            self.down, self.up = Layer(width, deeper[0], 2), Layer(deeper[0], width, 2)
-        self.leave = Layer(width, width, 3)
+            self.down = layer(width, deeper[0], 2, stride=2)
+            self.up = layer(deeper[0], width, 2, inverse=True)
+        self.leave = layer(width, width, 3, submanifold=True)
 
-    def forward(self, x: Tensor, sites: Tensor) -> Tensor:
-        same = vicino.SparseMap(sites, 3, submanifold=True)
-        x = self.enter(x, same)
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        x = self.enter(x)
         if self.inner is not None:
-            halve = vicino.SparseMap(sites, 2, stride=2)
-            x = x + self.up(self.inner(self.down(x, halve), halve.sites), halve, inverse=True)
-        out: Tensor = self.leave(x, same)
+            x = self.up(self.inner(self.down(x)), residual=x)
+        out: SparseTensor = self.leave(x)
         return out
 
 
@@ -89,8 +81,8 @@ class Segmenter(nn.Module):
     def forward(self, points: Tensor) -> Tensor:
         sites, voxels = vicino.voxelize(points, CELL)
         within = nn.functional.pad((points / CELL) % 1 - 0.5, (0, 1), value=1)
-        features = self.unet(vicino.voxel_pool(within, voxels, len(sites)), sites)
-        scores: Tensor = vicino.group(self.head(features), voxels)
+        x = self.unet(SparseTensor(vicino.voxel_pool(within, voxels, len(sites)), sites))
+        scores: Tensor = vicino.group(self.head(x.features), voxels)
         return scores
 
 

@@ -74,6 +74,7 @@ struct SparseConvParams {
   Strided bias;  // one row, or an affine's two
   Strided residual;
   void* out;
+  bool float_weights = false;  // the weight and the bias are float32, and are rounded when read
 };
 
 // A GPU's operands are contiguous, with rows of whole chunks.
@@ -109,9 +110,25 @@ struct WeightGradientParams {
   Strided features;
   Strided of_output;
   void* out;
+  bool float_out = false;  // whatever the layer's type
   PairLists lists{};
   PartSpan* spans = nullptr;  // of each tap that has pairs
   float* parts = nullptr;     // [part][filter][channel], with channels padded to a multiple of 8
+
+  template <class T>
+  VICINO_INLINE void store(i64 place, float sum) const {
+    if (float_out) {
+      static_cast<float*>(out)[place] = sum;
+    } else {
+      static_cast<T*>(out)[place] = narrow<T>(sum);
+    }
+  }
+};
+
+struct PadRows {
+  Type type;
+  bool from_float;  // the source is float32
+  VICINO_FIELDS(PadRows, type, from_float)
 };
 
 // Copies rows into whole, aligned chunks, padded with zeros.

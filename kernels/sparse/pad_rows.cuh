@@ -7,10 +7,10 @@
 namespace vicino::kernels {
 
 // blockIdx.y is the tap. Adjacent threads take adjacent rows if that is how the elements lie.
-template <int element_bytes>
+template <PadRows config>
 VICINO_DEVICE void pad_rows(const PadRowsParams& params) {
-  using T = Choose<element_bytes == 2, u16, u32>;
-  constexpr int width = chunk_bytes / element_bytes;
+  using T = Stored<config.type>;
+  constexpr int width = chunk_bytes / sizeof(T);
   follow_previous_kernel();
   const i64 i = i64{blockIdx.x} * element_threads + threadIdx.x;
   if (i >= i64{params.rows} * params.chunks) return;
@@ -22,7 +22,13 @@ VICINO_DEVICE void pad_rows(const PadRowsParams& params) {
   VICINO_UNROLL
   for (int w = 0; w < width; ++w) {
     const int column = chunk * width + w;
-    values.at[w] = column < params.columns ? params.from.at<T>(row, blockIdx.y, column) : 0;
+    if (column >= params.columns) {
+      values.at[w] = {};
+    } else if constexpr (config.from_float) {
+      values.at[w] = narrow<T>(params.from.at<float>(row, blockIdx.y, column));
+    } else {
+      values.at[w] = params.from.at<T>(row, blockIdx.y, column);
+    }
   }
   static_cast<Pack<T, width>*>(params.to)[(row * gridDim.y + blockIdx.y) * params.chunks + chunk] =
       values;

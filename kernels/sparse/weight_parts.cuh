@@ -25,11 +25,11 @@ VICINO_DEVICE void add_weight_parts(const WeightGradientParams& params) {
     VICINO_UNROLL
     for (int c = 0; c < 4; ++c) sums[c] += terms.at[c];
   }
-  T* out =
-      static_cast<T*>(params.out) + (i64{i / quads} * layer.taps + blockIdx.y) * layer.channels;
+  const i64 row = (i64{i / quads} * layer.taps + blockIdx.y) * layer.channels;
   VICINO_UNROLL
   for (int c = 0; c < 4; ++c) {
-    if (i % quads * 4 + c < layer.channels) out[i % quads * 4 + c] = narrow<T>(sums[c]);
+    const int channel = i % quads * 4 + c;
+    if (channel < layer.channels) params.store<T>(row + channel, sums[c]);
   }
 }
 

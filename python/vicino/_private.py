@@ -8,6 +8,7 @@ import contextvars
 import functools
 import operator
 import pkgutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -149,6 +150,10 @@ def traces_for_vicino() -> bool:
     return False
 
 
+# Dynamo then calls it, and keeps the answer. Without the mark, it would end its graph there.
+vars(traces_for_vicino)["_dynamo_marked_constant"] = True
+
+
 @functools.cache
 def let_norms_take_any_rows() -> None:
     """torch asks whether a batch norm's input is empty, which only the data may be able to tell.
@@ -181,6 +186,16 @@ def let_norms_take_any_rows() -> None:
 
     if key not in norm.py_kernels:
         norm.py_impl(key)(trace)
+
+
+def assume_if_unknown(condition: Any) -> None:
+    """Under Dynamo: if only the data can tell, the graph takes it for true, and checks it.
+
+    Before torch 2.8 it does nothing, and the graph breaks where the condition is needed.
+    """
+    shapes = sys.modules["torch.fx.experimental.symbolic_shapes"]
+    if hasattr(shapes, "guard_or_true") and shapes.guard_or_true(condition):
+        assume(condition)
 
 
 def new_size() -> Any:

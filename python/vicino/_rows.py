@@ -103,9 +103,8 @@ def masked_norm(norm: Any, rows: Tensor, valid: Tensor) -> Tensor:
     if norm.training and norm.running_var is not None:
         track(norm, mean, variance, count)
     gain = (variance + norm.eps).rsqrt()
-    out: Tensor = (
-        centred * gain if norm.weight is None else centred.mul(gain * norm.weight) + norm.bias
-    )
+    out: Tensor = centred * (gain if norm.weight is None else gain * norm.weight)
+    out = out if norm.bias is None else out + norm.bias
     return out.to(rows.dtype).clone()  # torch 2.4 cannot export an in-place ReLU of a cast
 
 

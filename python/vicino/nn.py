@@ -9,6 +9,7 @@ from vicino._index import PointIndex
 from vicino._mlp import grouped_mlp
 from vicino._pointnet import FeaturePropagation, SetAbstraction
 from vicino._points import ball_pool
+from vicino._sparse_layers import SparseConv, SparseTensor
 from vicino._transformer.model import PointTransformerV3
 
 __all__ = [
@@ -17,6 +18,8 @@ __all__ = [
     "FeaturePropagation",
     "PointTransformerV3",
     "SetAbstraction",
+    "SparseConv",
+    "SparseTensor",
     "grouped_mlp",
 ]
 

@@ -20,6 +20,7 @@
 #include "ops/operator_list.hpp"
 #include "ops/packed/packed.hpp"
 #include "ops/points_in_boxes/points_in_boxes.hpp"
+#include "ops/sparse_block/sparse_block.hpp"
 #include "ops/sparse_conv/sparse_conv.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
 #include "ops/to_dense/to_dense.hpp"
@@ -29,13 +30,12 @@
 
 namespace vicino::ops {
 
-using Registry =
-    OperatorList<BallPool, PoolGradient, BallQuery, RadiusSearch, Knn, Chamfer, Normals,
-                 FarthestPoints, Gather, GatherGradient, Interpolate, Lift, GroupedMlp,
-                 GroupedMlpGradient, Conv2d, ConvTranspose2d, Voxelize, VoxelPool, WindowSites,
-                 SitePairs, SparseConv, SparseWeightGradient, ToDense, CloudOffsets, SizeOffsets,
-                 FillBalls, BatchRows, BatchEdges, VoxelMembers, MemberPool, WindowQuery, BoxIou,
-                 Nms, PointsInBoxes, BoxMembers, Cluster, FloodLists, CurveOrder, Attention,
-                 AttentionGradient>;
+using Registry = OperatorList<
+    BallPool, PoolGradient, BallQuery, RadiusSearch, Knn, Chamfer, Normals, FarthestPoints, Gather,
+    GatherGradient, Interpolate, Lift, GroupedMlp, GroupedMlpGradient, Conv2d, ConvTranspose2d,
+    Voxelize, VoxelPool, WindowSites, SitePairs, SparseConv, SparseWeightGradient, SparseBlock,
+    SparseBlockGradient, SparseNorm, SparseNormGradient, ToDense, CloudOffsets, SizeOffsets,
+    FillBalls, BatchRows, BatchEdges, VoxelMembers, MemberPool, WindowQuery, BoxIou, Nms,
+    PointsInBoxes, BoxMembers, Cluster, FloodLists, CurveOrder, Attention, AttentionGradient>;
 
 }  // namespace vicino::ops

@@ -14,7 +14,7 @@
 #include "ops/normals/normals.hpp"
 #include "ops/packed/packed.hpp"
 #include "ops/point_index/point_index.hpp"
-#include "ops/sparse_conv/sparse_conv.hpp"
+#include "ops/sparse_block/sparse_block.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
 #include "ops/to_dense/to_dense.hpp"
 #include "ops/voxel_pool/voxel_pool.hpp"
@@ -120,6 +120,10 @@ TEST_P(Compile, VoxelKernels) {
   for (const kernels::Tile& tile : {tiles.front(), tiles.back()})
     expect_compiles(layer.plan_as(tile, limits));
   expect_compiles(ops::SparseWeightGradient({features, features, {table, table}}).plan(limits));
+  const ops::SparseNormArgs<TensorView> norm{
+      .x = features, .norm = {.takes_batch = true, .activation = Activation{variant % 7}}};
+  expect_compiles(ops::SparseNorm(norm).plan(limits));
+  expect_compiles(ops::SparseNormGradient({features, norm, described({2, 20})}).plan(limits));
 }
 
 // It has TF32 where the points have float64.

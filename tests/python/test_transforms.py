@@ -133,6 +133,21 @@ class Edges(torch.nn.Module):
         return nn.grouped_mlp(self.mlp, indices, x, query_features=x, relative=True)
 
 
+class SparseBlock(torch.nn.Module):
+    """Its last site is padding."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.SparseConv(2, 2, 3, submanifold=True, norm=True, activation="silu")
+        without_running_statistics(self.layer)
+
+    def forward(self, features):
+        steps = torch.arange(6, dtype=torch.int32, device=features.device)
+        sites = torch.stack([-(steps // 5), steps // 2, steps % 2, steps * 0], 1)
+        x = nn.SparseTensor(features, sites)
+        return self.layer(x, residual=x).features
+
+
 ONCE = FORWARD | {"second"}
 NO_GRADIENT = ONCE | {"reverse", "func_grad", "vmap_then_grad", "compiled", "checkpointed"}
 TABLE = {
@@ -240,6 +255,7 @@ TABLE = {
         operator="window_sites",
     ),
     "sparse_conv to a dense grid": plain(as_dense, [(6, 2)], operator="to_dense"),
+    "SparseConv": Row(SparseBlock, [(6, 2)], dtype=torch.float32, operator="sparse_conv"),
     "PointIndex": Row(on_an_index, [QUERIES, FEATURES], operator="knn"),
     "BallPool": Row(lambda: nn.BallPool(2, 0.5, reduce="min"), POOL, ONCE, operator="ball_pool"),
     "Conv2d": Row(lambda: nn.Conv2d(3, 4, 3), [IMAGE], dtype=torch.float32, operator="conv2d"),
@@ -270,6 +286,7 @@ NOT_OPERATORS = {
     "ConvConfig",
     "Kernel",
     "PointTransformerV3",  # a whole model, which reads its clouds' sizes on the host
+    "SparseTensor",
     "TileConfig",
     "conv_configs",
     "optimize",

@@ -34,9 +34,15 @@ def pair(value: Any) -> list[int]:
 
 def lowered(tensor: Any, dtype: torch.dtype) -> Any:
     eligible = (
-        isinstance(tensor, Tensor) and tensor.is_floating_point() and tensor.dtype != torch.float64
+        isinstance(tensor, Tensor)
+        and tensor.dtype not in (dtype, torch.float64)
+        and tensor.is_floating_point()
     )
     return tensor.to(dtype) if eligible else tensor
+
+
+def activated(x: Tensor, activation: str | None, negative_slope: float) -> Tensor:
+    return ACTIVATIONS[activation](x, *([negative_slope] if activation == "leaky_relu" else []))
 
 
 def with_epilogue(operator: Operator, input_name: str, arguments: Named) -> Any:
@@ -53,8 +59,8 @@ def with_epilogue(operator: Operator, input_name: str, arguments: Named) -> Any:
     if not learns or activation is None or activation not in ACTIVATIONS:
         return operator.on(arguments)
     # An activation's gradient needs its input, so then it runs on its own.
-    slope = [arguments["negative_slope"]] if activation == "leaky_relu" else []
-    return ACTIVATIONS[activation](operator.on(arguments, activation=None), *slope)
+    sums = operator.on(arguments, activation=None)
+    return activated(sums, activation, arguments["negative_slope"])
 
 
 def for_schema(arguments: Named) -> Named:

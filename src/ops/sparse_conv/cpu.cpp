@@ -45,8 +45,7 @@ class Convolution {
         width_(round_up(layer.filters, loops.panel)),
         bias_(width_) {
     widen_features();
-    pack_weights();
-    if (layer.finish.bias) widen_row<T>(bias_.data(), params.bias, 0, 0, layer.filters);
+    params.float_weights ? pack_weights<float>() : pack_weights<T>();
     if (!layer.finish.affine) return;
     scales_.resize(width_);
     widen_row<float>(scales_.data(), params.bias, 0, 0, layer.filters);
@@ -81,7 +80,18 @@ class Convolution {
     return &weights_[(i64{tap} * width_ + filter) * layer_.channels];
   }
 
+  // Reads weights of type W as a layer of type T has them.
+  template <class W>
+  static void read_weights(float* to, const Strided& rows, int row, int first, int count) {
+    widen_row<W>(to, rows, row, first, count);
+    if constexpr (!same<W, T>) {
+      for (int i = 0; i < count; ++i) to[i] = widen(narrow<T>(to[i]));
+    }
+  }
+
+  template <class W>
   void pack_weights() {
+    if (layer_.finish.bias) read_weights<W>(bias_.data(), params_.bias, 0, 0, layer_.filters);
     const int panel = loops_.panel;
     const int panels = width_ / panel;
     weights_ = Buffer<float>(i64{layer_.taps} * width_ * layer_.channels);
@@ -90,11 +100,11 @@ class Convolution {
       const int first = part % panels * panel;
       const int count = std::min(panel, layer_.filters - first);
       const Strided& weights = params_.weight.rows;
-      const Strided by_channel{&params_.weight.template at<T>(0, tap, 0), weights.column_stride,
+      const Strided by_channel{&params_.weight.template at<W>(0, tap, 0), weights.column_stride,
                                weights.row_stride};
       float* to = weights_of(tap, first);
       for (int c = 0; c < layer_.channels; ++c, to += panel) {
-        widen_row<T>(to, by_channel, c, first, count);
+        read_weights<W>(to, by_channel, c, first, count);
         std::fill(to + count, to + panel, 0);
       }
     });
@@ -244,8 +254,7 @@ void sparse_weight_gradient(const SparseLayer& layer, const WeightGradientParams
       for (int split = 1; split < splits; ++split) {
         for (int c = 0; c < width; ++c) sums[c] += sums[split * part + c];
       }
-      T* out = static_cast<T*>(params.out) + i * layer.channels;
-      for (int c = 0; c < layer.channels; ++c) out[c] = narrow<T>(sums[c]);
+      for (int c = 0; c < layer.channels; ++c) params.store<T>(i * layer.channels + c, sums[c]);
     });
   });
 }

@@ -14,6 +14,7 @@ struct RowsOfTaps {
   int rows;
   int taps;
   int columns;
+  bool from_float = false;  // it is float32, and must be rounded to the layer's type
 };
 
 // Where the tiles find an operand: in place if its rows are whole chunks, or else in a copy.
@@ -28,18 +29,18 @@ struct InChunks {
 
 InChunks in_chunks(Prepared& call, const SparseLayer& layer, const RowsOfTaps& operand,
                    bool pad_anyway) {
-  const auto& [values, rows, taps, columns] = operand;
+  const auto& [values, rows, taps, columns, from_float] = operand;
   const int element = size_of(layer.type);
   const int chunks = layer.chunks_of(columns);
-  if (!pad_anyway && chunks * chunk_bytes == columns * element && values.rows.column_stride == 1 &&
-      (taps == 1 || values.tap_stride == columns) &&
+  if (!pad_anyway && !from_float && chunks * chunk_bytes == columns * element &&
+      values.rows.column_stride == 1 && (taps == 1 || values.tap_stride == columns) &&
       (rows <= 1 || values.rows.row_stride == i64{taps} * columns) &&
       std::bit_cast<u64>(values.rows.data) % chunk_bytes == 0) {
     return {values.rows.data};
   }
   const std::size_t copy = call.reserve(i64{rows} * taps * chunks, chunk_bytes);
   call.launch(
-      {instantiate("sparse/pad_rows.cuh", element, "PadRowsParams",
+      {instantiate("sparse/pad_rows.cuh", PadRows{layer.type, from_float}, "PadRowsParams",
                    {{"pad_rows", element_threads}})},
       {static_cast<int>(ceil_div<i64>(i64{rows} * chunks, element_threads)), element_threads, taps},
       [=](const Buffers& buffers) {
@@ -105,12 +106,18 @@ bool ops::SparseConv::has_few_rows(const Limits& limits) const {
   return params.pairs.rows < 64 * limits.multiprocessors;
 }
 
-// Both of a layer's kernels are loaded at its first call, so that no later frame causes a compile.
 Prepared ops::SparseConv::plan(const Limits& limits) const {
-  const bool few_rows = has_few_rows(limits);
-  Prepared call = plan_as(chosen_tile(layer, limits, few_rows), limits);
-  call.standby = &module_of({layer, chosen_tile(layer, limits, !few_rows)}, limits);
+  Prepared call = blank();
+  plan_into(call, limits, {});
   return call;
+}
+
+// Both of a layer's kernels are loaded at its first call, so that no later frame causes a compile.
+void ops::SparseConv::plan_into(Prepared& call, const Limits& limits,
+                                const PartOfCall& part) const {
+  const bool few_rows = has_few_rows(limits);
+  add_launches(call, chosen_tile(layer, limits, few_rows), limits, part, false);
+  call.standby = &module_of({layer, chosen_tile(layer, limits, !few_rows)}, limits);
 }
 
 std::vector<Prepared> ops::SparseConv::every_plan(const Limits& limits) const {
@@ -120,12 +127,26 @@ std::vector<Prepared> ops::SparseConv::every_plan(const Limits& limits) const {
 
 Prepared ops::SparseConv::plan_as(const Tile& tile, const Limits& limits, bool pad_all) const {
   Prepared call = blank();
+  add_launches(call, tile, limits, {}, pad_all);
+  return call;
+}
+
+void ops::SparseConv::add_launches(Prepared& call, const Tile& tile, const Limits& limits,
+                                   const PartOfCall& part, bool pad_all) const {
   const SparseTiles config{layer, tile};
   const int rows = params.pairs.rows;
-  const InChunks features = in_chunks(
-      call, layer, {{params.features, 0}, params.pairs.inputs, 1, layer.channels}, pad_all);
-  const InChunks weight =
-      in_chunks(call, layer, {params.weight, layer.filters, layer.taps, layer.channels}, pad_all);
+  const bool rounds = params.float_weights;
+  const InChunks features =
+      part.rows_in_scratch
+          ? InChunks{nullptr, part.rows_in_scratch}
+          : in_chunks(call, layer, {{params.features, 0}, params.pairs.inputs, 1, layer.channels},
+                      pad_all);
+  const InChunks weight = in_chunks(
+      call, layer, {params.weight, layer.filters, layer.taps, layer.channels, rounds}, pad_all);
+  const InChunks rounded_bias =
+      rounds && layer.finish.bias
+          ? in_chunks(call, layer, {{params.bias, 0}, 1, 1, layer.filters, true}, pad_all)
+          : InChunks{};
   const InChunks residual =
       layer.finish.residual
           ? in_chunks(call, layer, {{params.residual, 0}, rows, 1, layer.filters}, pad_all)
@@ -142,14 +163,19 @@ Prepared ops::SparseConv::plan_as(const Tile& tile, const Limits& limits, bool p
             .features = features(buffers),
             .weight = weight(buffers),
             .residual = residual(buffers),
-            .bias = unbound.bias,
-            .out = buffers.output(0)};
+            .bias = rounded_bias.copy ? Strided{rounded_bias(buffers), 0, 1} : unbound.bias,
+            .out = buffers.output(part.output)};
       });
-  return call;
 }
 
 Prepared ops::SparseWeightGradient::plan(const Limits& limits) const {
   Prepared call = blank();
+  plan_into(call, limits, {});
+  return call;
+}
+
+void ops::SparseWeightGradient::plan_into(Prepared& call, const Limits& limits,
+                                          const PartOfCall& place) const {
   const Pairs& pairs = params.pairs;
   const Tile tile = weight_gradient_tile(layer, limits);
   const int resident = resident_blocks(tile, tile.threads, limits);
@@ -164,7 +190,9 @@ Prepared ops::SparseWeightGradient::plan(const Limits& limits) const {
   const InChunks features =
       in_chunks(call, layer, {{params.features, 0}, pairs.inputs, 1, layer.channels}, false);
   const InChunks of_output =
-      in_chunks(call, layer, {{params.of_output, 0}, pairs.rows, 1, layer.filters}, false);
+      place.rows_in_scratch
+          ? InChunks{nullptr, place.rows_in_scratch}
+          : in_chunks(call, layer, {{params.of_output, 0}, pairs.rows, 1, layer.filters}, false);
   const std::size_t counts =
       call.reserve(layer.taps * stretches * (element_threads / 32), sizeof(int));
   const std::size_t sizes = call.reserve(layer.taps, sizeof(int));
@@ -182,7 +210,7 @@ Prepared ops::SparseWeightGradient::plan(const Limits& limits) const {
                    .inputs = buffers.scratch<int>(read)};
     bound.spans = buffers.scratch<PartSpan>(spans);
     bound.parts = buffers.scratch<float>(parts);
-    bound.out = buffers.output(0);
+    bound.out = buffers.output(place.output);
     return bound;
   };
   const cuda::Module& lists =
@@ -199,7 +227,6 @@ Prepared ops::SparseWeightGradient::plan(const Limits& limits) const {
                    {{"add_weight_parts", element_threads}})},
       {static_cast<int>(ceil_div<i64>(part / 4, element_threads)), element_threads, layer.taps},
       params_for);
-  return call;
 }
 
 }  // namespace vicino

@@ -11,8 +11,6 @@ namespace {
 
 using namespace kernels;
 
-constexpr int max_width = 1 << 16;  // channels or filters
-
 // Returns its columns.
 int check_matrix(const TensorView& rows, const char* name, const TensorView& table) {
   ops::check_tensor(rows, name, table.device, "the map");
@@ -21,7 +19,7 @@ int check_matrix(const TensorView& rows, const char* name, const TensorView& tab
     fail_value(name, " has shape ", shape_of(rows), "; it must be (", table.shape[1],
                ", C), with a row for each site");
   }
-  return ops::check_size(rows.shape[1], "the number of channels", 1, max_width);
+  return ops::check_size(rows.shape[1], "the number of channels", 1, ops::max_sparse_width);
 }
 
 int taps_in(const TensorView& table) { return static_cast<int>(ops::taps_of(table)); }
@@ -29,7 +27,7 @@ int taps_in(const TensorView& table) { return static_cast<int>(ops::taps_of(tabl
 Pairs check_tables(const ops::PairTables<TensorView>& tables) {
   for (const TensorView& table : {tables.written, tables.read}) {
     ops::check_tensor(table, "the map", tables.written.device, "the map");
-    if (table.dtype != DType::int32 || table.rank != 2 || table.shape[0] > max_width ||
+    if (table.dtype != DType::int32 || table.rank != 2 || table.shape[0] > ops::max_sparse_width ||
         taps_in(table) < 1 || taps_in(table) > max_taps || table.shape[1] > ops::max_rows ||
         !is_contiguous(table)) {
       fail_value("the map has a table of ", table.dtype, " and shape ", shape_of(table),
@@ -68,7 +66,7 @@ ops::SparseConv::SparseConv(const Args<TensorView>& args) {
   layer = {
       .type = kernel_type(features.dtype),
       .channels = channels,
-      .filters = check_size(filters, "the number of filters", 1, max_width),
+      .filters = check_size(filters, "the number of filters", 1, max_sparse_width),
       .taps = static_cast<int>(taps),
       .finish = check_finish(activation, negative_slope, bias.has_value(), residual.has_value())};
   device = features.device;

@@ -15,6 +15,16 @@ inline constexpr int sparse_static_bytes = 3072;
 
 namespace ops {
 
+inline constexpr int max_sparse_width = 1 << 16;  // channels or filters
+
+// Where a plan that is part of a larger call finds its memory.
+struct PartOfCall {
+  // A convolution's features, or a weight gradient's `gradient`, if an earlier step leaves them in
+  // the workspace, in rows of whole chunks.
+  std::optional<std::size_t> rows_in_scratch{};
+  int output = 0;
+};
+
 // The tables of SitePairs, for the sites that are written and for those that are read.
 template <class View>
 struct PairTables {
@@ -62,6 +72,8 @@ struct SparseConv final : Operator {
   Prepared plan(const Limits& limits) const override;
   std::vector<Prepared> every_plan(const Limits& limits) const override;
 
+  void plan_into(Prepared& call, const Limits& limits, const PartOfCall& part) const;
+
   // With `pad_all`, even operands that the tile could read in place are copied.
   Prepared plan_as(const kernels::Tile& tile, const Limits& limits, bool pad_all = false) const;
 
@@ -74,6 +86,10 @@ struct SparseConv final : Operator {
   kernels::SparseConvParams params;  // without its output
   kernels::Schedule schedule;        // on a GPU
   bool mirrored;
+
+ private:
+  void add_launches(Prepared& call, const kernels::Tile& tile, const Limits& limits,
+                    const PartOfCall& part, bool pad_all) const;
 };
 
 template <class View>
@@ -102,6 +118,7 @@ struct SparseWeightGradient final : Operator {
 
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& limits) const override;
+  void plan_into(Prepared& call, const Limits& limits, const PartOfCall& part) const;
 
   kernels::SparseLayer layer;
   kernels::WeightGradientParams params;  // without its memory

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from vicino import _private
 from vicino.compat.spconv.pytorch._map import LayerMap, Window
 from vicino.compat.spconv.pytorch.core import SparseConvTensor
 from vicino.compat.spconv.pytorch.modules import SparseModule
@@ -60,6 +61,9 @@ class Windowed(SparseModule):
             self.kernel_size, stride, padding, self.dilation, self.subm, self.transposed
         )
         found, shape = window.output_of(x.indices, x.spatial_shape)
+        # torch's norm refuses to train on one row, and a trace must know that it has more.
+        if self.training and torch.compiler.is_dynamo_compiling():
+            _private.assume_if_unknown(found.shape[0] > 1)
         if self.record_voxel_count:
             getattr(self, MOST_SITES).clamp_(min=found.shape[0])
         # Only a gradient gains from distinct sites. A map that assumes them still checks them.

@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from vicino._voxels import sparse_conv
+from vicino._rows import is_altered, is_plain
+from vicino._sparse_block import Epilogue, conv_block
 from vicino.compat.spconv.pytorch._window import Windowed, per_axis
 from vicino.compat.spconv.pytorch.core import SparseConvTensor
+from vicino.compat.spconv.pytorch.modules import normalized
 
 __all__ = [
     "SparseConv2d",
@@ -78,21 +80,33 @@ class SparseConvolution(Windowed):
     def forward(
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
+        return self._convolve(input, add_input, Epilogue())
+
+    def _with_epilogue(self, x: SparseConvTensor, epilogue: Epilogue) -> SparseConvTensor | None:
+        if not is_plain(self, SparseConvolution) or is_altered(self):
+            return None
+        return self._convolve(x, None, epilogue)
+
+    def _convolve(
+        self, x: SparseConvTensor, addend: SparseConvTensor | None, epilogue: Epilogue
+    ) -> SparseConvTensor:
         weight: torch.Tensor = self.weight
         if self.conv1x1:
             # spconv reads this weight's memory as (C, F), and checkpoints depend on that.
             weight = weight.reshape(self.in_channels, self.out_channels).T
             if self.subm or not any(self.padding):
-                out = input.replace_feature(nn.functional.linear(input.features, weight, self.bias))
-                return out if add_input is None else out + add_input
-        pairs, out = self.follow(input)
-        out.features = sparse_conv(
-            input.features,
-            weight.reshape(self.out_channels, *pairs.map._kernel, self.in_channels),
-            pairs.map,
+                out = x.replace_feature(nn.functional.linear(x.features, weight, self.bias))
+                out = out if addend is None else out + addend
+                return out if epilogue.norm is None else normalized(out, epilogue)
+        pairs, out = self.follow(x)
+        out.features = conv_block(
+            x.features,
+            weight,
             self.bias,
-            residual=None if add_input is None else add_input.features,
+            pairs.map,
             inverse=pairs.transposed != self.inverse,
+            residual=None if addend is None else addend.features,
+            epilogue=epilogue,
         )
         return out
 

@@ -1,0 +1,239 @@
+#include "ops/sparse_block/sparse_norm.hpp"
+
+#include "ops/conv2d/conv2d.hpp"
+#include "ops/product_type.hpp"
+#include "ops/sparse_conv/sparse_conv.hpp"
+
+namespace vicino::ops {
+namespace {
+
+using namespace kernels;
+
+constexpr int resident_blocks = 2;  // which leaves a thread 128 registers
+constexpr int waves = 2;            // of such blocks
+
+TensorView check_rows(const TensorView& x) {
+  check_tensor(x, "x", x.device, "x");
+  check_product_type(x, "x");
+  if (x.rank != 2) fail_value("x has shape ", shape_of(x), "; it must be (V, C)");
+  check_size(x.shape[0], "the number of rows", 0, max_rows);
+  check_size(x.shape[1], "the number of channels", 1, max_sparse_width);
+  return layout(x, 2, {}, x.dtype);
+}
+
+PaddingMarks padding_of(const Maybe<TensorView>& sites, const TensorView& x) {
+  if (!sites) return {};
+  const std::int64_t columns = std::max<std::int64_t>(columns_of(*sites), 1);
+  check_like(*sites, "sites", layout(x, 1, {columns}, DType::int32), "x");
+  return {static_cast<const int*>(sites->data), sites->strides[0], -1};
+}
+
+NormPasses passes_for(const SparseNormArgs<TensorView>& args) {
+  const TensorView rows = check_rows(args.x);
+  if (!args.norm.has_norm()) fail_value("running_mean is missing, and takes_batch is not set");
+  NormPasses passes(rows, args.residual, args.norm, padding_of(args.sites, rows));
+  passes.params.x = strided(args.x);
+  return passes;
+}
+
+void bind_forward(SparseNormParams& params, const Buffers& buffers) {
+  params.out = buffers.output(0);
+  NormPasses::bind_statistics(params, buffers.output(1));
+}
+
+void bind_backward(SparseNormParams& params, const Buffers& buffers) {
+  NormPasses::bind_gradients(params, std::span(buffers.outputs).first<3>());
+  params.out = buffers.output(3);
+}
+
+}  // namespace
+
+NormPasses::NormPasses(const TensorView& rows, const Maybe<TensorView>& residual,
+                       const NormAndActivation<TensorView>& norm, PaddingMarks padding)
+    : rows_(rows) {
+  const Finish finish = check_finish(norm.activation, norm.negative_slope, false, false);
+  config = {kernel_type(rows.dtype), finish.activation};
+  params.rows = static_cast<int>(rows.shape[0]);
+  params.channels = params.out_columns = static_cast<int>(rows.shape[1]);
+  params.padding = padding;
+  params.slope = finish.slope;
+  if (residual) {
+    check_like(*residual, "residual", rows, "features");
+    params.residual = strided(*residual);
+  }
+  if (!norm.has_norm()) return;
+
+  const auto vector = [&](const Maybe<TensorView>& values, const char* name) -> NormVector {
+    if (!values) return {};
+    check_like(*values, name, layout(rows, 0, {rows.shape[1]}, values->dtype), "features");
+    return {values->data, values->strides[0], check_product_type(*values, name)};
+  };
+  if (norm.running_mean.has_value() != norm.running_variance.has_value())
+    fail_value("running_mean or running_variance is missing; give both or neither");
+  if (!(norm.epsilon >= 0)) fail_value("epsilon is ", norm.epsilon, "; it must be 0 or more");
+  if (!(norm.momentum.value_or(0) >= 0))
+    fail_value("momentum is ", *norm.momentum, "; it must be 0 or more");
+  params.gain = vector(norm.gain, "the norm's weight");
+  params.shift = vector(norm.shift, "the norm's bias");
+  params.mean = params.running_mean = vector(norm.running_mean, "running_mean");
+  params.variance = params.running_variance = vector(norm.running_variance, "running_var");
+  params.epsilon = static_cast<float>(norm.epsilon);
+  params.takes_batch = norm.takes_batch;
+  params.momentum = static_cast<float>(norm.momentum.value_or(-1));
+  if (norm.batches && norm.takes_batch) {
+    check_like(*norm.batches, "num_batches_tracked", layout(rows, 0, {}, DType::int64), "features");
+    params.batches = static_cast<i64*>(norm.batches->data);
+  }
+}
+
+void NormPasses::take_gradient(const TensorView& gradient, const Maybe<TensorView>& x,
+                               const Maybe<TensorView>& statistics, bool of_residual) {
+  params.writes_of_residual = of_residual;
+  check_like(gradient, "the gradient", rows_, "features");
+  params.gradient = strided(gradient);
+  if (x) {
+    check_like(*x, "x", rows_, "features");
+    params.x = strided(*x);
+  } else if (params.mean.data != nullptr || params.takes_batch ||
+             config.activation != Nonlinearity::none) {
+    fail_value("x is missing; the gradient of a norm or an activation needs it");
+  }
+  if (!params.takes_batch) return;
+  if (!statistics) fail_value("statistics is missing; it must be the forward pass's");
+  bind_statistics(params, check_contiguous(*statistics, "statistics", statistics_layout()));
+}
+
+TensorView NormPasses::statistics_layout() const {
+  return layout(rows_, 0, {params.takes_batch ? 2 : 0, params.channels}, DType::float32);
+}
+
+std::array<TensorView, 3> NormPasses::gradient_layouts() const {
+  const auto like = [&](const NormVector& vector) {
+    return layout(rows_, 0, {vector.data != nullptr ? params.channels : 0},
+                  public_type(vector.type));
+  };
+  return {like(params.gain), like(params.shift),
+          layout(rows_, 0, {params.writes_of_residual ? params.rows : 0, params.channels},
+                 rows_.dtype)};
+}
+
+void NormPasses::bind_statistics(SparseNormParams& params, void* statistics) {
+  if (!params.takes_batch) return;
+  params.mean = {statistics};
+  params.variance = {static_cast<float*>(statistics) + params.channels};
+}
+
+void NormPasses::bind_gradients(SparseNormParams& params, std::span<void* const, 3> data) {
+  if (params.gain.data != nullptr) params.of_gain = {data[0], 1, params.gain.type};
+  if (params.shift.data != nullptr) params.of_shift = {data[1], 1, params.shift.type};
+  if (params.writes_of_residual) params.of_residual = data[2];
+}
+
+void NormPasses::forward_on_cpu(const Bind& bind, const Buffers& buffers) const {
+  SparseNormParams bound = params;
+  bind(bound, buffers);
+  cpu::sparse_norm(config, bound);
+}
+
+void NormPasses::backward_on_cpu(const Bind& bind, const Buffers& buffers) const {
+  SparseNormParams bound = params;
+  bind(bound, buffers);
+  cpu::sparse_norm_gradient(config, bound);
+}
+
+// The three launches of one direction.
+struct NormPasses::Launches {
+  Launches(Prepared& call, const NormPasses& passes, const Limits& limits, const Bind& bind)
+      : call(call), params(passes.params), bind(bind) {
+    const int across = threads_across(params.channels, passes.config.type);
+    const int least = norm_threads / across * norm_rows_in_flight;
+    slabs = ceil_div(params.channels * size_of(passes.config.type), across * chunk_bytes);
+    const int blocks = ceil_div(waves * resident_blocks * limits.multiprocessors, slabs);
+    params.stretch = round_up(std::max(ceil_div(params.rows, blocks), 1), least);
+    stretches = call.reserve(i64{params.channels} * params.stretch_count(), sizeof(StretchSums));
+    pulls = call.reserve(params.channels, sizeof(BatchPull));
+  }
+
+  void add_sums(const cuda::Module& module) const {
+    add({module, 0}, {params.stretch_count(), norm_threads, slabs});
+    add({module, 1}, {ceil_div(params.channels, norm_threads / 32), norm_threads});
+  }
+
+  void add_elements(const cuda::Module& module) const {
+    add({module, 2}, {ceil_div(params.rows, params.stretch), norm_threads, slabs});
+  }
+
+  void add(cuda::KernelRef kernel, const cuda::LaunchShape& shape) const {
+    call.launch(kernel, shape,
+                [unbound = params, bind = bind, stretches = stretches,
+                 pulls = pulls](const Buffers& buffers) {
+                  SparseNormParams bound = unbound;
+                  bound.stretches = buffers.scratch<StretchSums>(stretches);
+                  bound.pulls = buffers.scratch<BatchPull>(pulls);
+                  bind(bound, buffers);
+                  return bound;
+                });
+  }
+
+  Prepared& call;
+  SparseNormParams params;
+  const Bind& bind;
+  int slabs;
+  std::size_t stretches, pulls;
+};
+
+void NormPasses::plan_forward(Prepared& call, const Limits& limits, const Bind& bind) const {
+  const cuda::Module& module = instantiate("sparse/norm.cuh", config, "SparseNormParams",
+                                           {{"sum_stretches", norm_threads, resident_blocks},
+                                            {"total_statistics", norm_threads},
+                                            {"apply_norm", norm_threads, resident_blocks}});
+  const Launches launches(call, *this, limits, bind);
+  if (params.takes_batch) launches.add_sums(module);
+  launches.add_elements(module);
+}
+
+void NormPasses::plan_backward(Prepared& call, const Limits& limits, const Bind& bind,
+                               bool writes_rows) const {
+  const cuda::Module& module =
+      instantiate("sparse/norm_gradient.cuh", config, "SparseNormParams",
+                  {{"sum_gradient_stretches", norm_threads, resident_blocks},
+                   {"total_gradients", norm_threads},
+                   {"apply_norm_gradient", norm_threads, resident_blocks}});
+  const Launches launches(call, *this, limits, bind);
+  launches.add_sums(module);
+  if (writes_rows) launches.add_elements(module);
+}
+
+SparseNorm::SparseNorm(const Args<TensorView>& args) : passes(passes_for(args)) {
+  device = args.x.device;
+  outputs = {layout(args.x, 2, {}, args.x.dtype), passes.statistics_layout()};
+}
+
+void SparseNorm::on_cpu(Buffers& buffers) const { passes.forward_on_cpu(bind_forward, buffers); }
+
+Prepared SparseNorm::plan(const Limits& limits) const {
+  Prepared call = blank();
+  passes.plan_forward(call, limits, bind_forward);
+  return call;
+}
+
+SparseNormGradient::SparseNormGradient(const Args<TensorView>& args)
+    : passes(passes_for(args.forward)) {
+  const TensorView& x = args.forward.x;
+  passes.take_gradient(args.gradient, x, args.statistics, args.of_residual);
+  const auto [of_gain, of_shift, of_residual] = passes.gradient_layouts();
+  device = x.device;
+  outputs = {of_gain, of_shift, of_residual, layout(x, 2, {}, x.dtype)};
+}
+
+void SparseNormGradient::on_cpu(Buffers& buffers) const {
+  passes.backward_on_cpu(bind_backward, buffers);
+}
+
+Prepared SparseNormGradient::plan(const Limits& limits) const {
+  Prepared call = blank();
+  passes.plan_backward(call, limits, bind_backward);
+  return call;
+}
+
+}  // namespace vicino::ops
