@@ -36,6 +36,22 @@ std::size_t voxelize_workspace_size(const Clouds& points);
 void voxelize(const Clouds& points, const VoxelGrid& grid, const VoxelOutputs& outputs,
               const Execution& execution = {});
 
+std::size_t merge_sites_workspace_size(const TensorView& sites);
+
+/// Finds the distinct sites (cloud, floor(cell / stride)), in the order of their first rows. Sites
+/// may repeat, and `outputs.voxel_of_point` gets an entry for each of their rows.
+void merge_sites(const TensorView& sites, const Cells& stride, const VoxelOutputs& outputs,
+                 const Execution& execution = {});
+
+std::size_t interpolate_voxels_workspace_size(const TensorView& sites, const Clouds& points);
+
+/// Interpolates `features` (V,C) trilinearly at the points, between the centres of their `sites`
+/// (V,4). An empty cell counts as zeros, and the grid's shape is not used. `out` is contiguous, and
+/// shaped like the points but for its C channels.
+void interpolate_voxels(const TensorView& features, const TensorView& sites, const Clouds& points,
+                        const VoxelGrid& grid, const TensorView& out,
+                        const Execution& execution = {});
+
 struct VoxelPoolOptions {
   Reduce reduce = Reduce::mean;
   bool deterministic = false;                ///< sums have the same bits on every run
@@ -72,7 +88,8 @@ struct SparseMapOptions {
   Cells dilation{1, 1, 1};
   bool submanifold = false;  ///< the output sites are the input's, and the kernel is centred
   std::optional<Cells> shape{};
-  std::optional<std::int64_t> capacity{};  ///< there are exactly so many output sites, padded
+  std::optional<std::int64_t> capacity{};    ///< there are exactly so many output sites, padded
+  std::optional<TensorView> output_sites{};  ///< the map leads to these, with no row twice
 };
 
 /// Which sites a sparse convolution joins, for all layers of one window. Copies share it.
@@ -82,13 +99,14 @@ class SparseMap {
   static std::size_t storage_size(const TensorView& sites, const SparseMapOptions& options);
 
   /// On a GPU the map is built on the stream and lives in the workspace, which must outlast its
-  /// use. A strided map without a capacity waits for the GPU, and allocates its own memory.
+  /// use. A map that finds its output sites without a capacity waits for the GPU, and allocates its
+  /// own memory.
   SparseMap(const TensorView& sites, const SparseMapOptions& options,
             const Execution& execution = {});
 
-  TensorView sites() const;            ///< the output's; in a submanifold map, the caller's view
+  TensorView sites() const;            ///< the output's; the caller's view unless it found them
   std::optional<Cells> shape() const;  ///< the output's
-  std::optional<TensorView> needed() const;  ///< as in VoxelOutputs; none in a submanifold map
+  std::optional<TensorView> needed() const;  ///< as in VoxelOutputs; if it found its sites
 
   struct Data;  ///< private to the library
   const Data& data() const { return *data_; }

@@ -41,8 +41,8 @@ VICINO_DEVICE void insert_cells(const Distinct<PointCells>& job) {
   }
 }
 
-template <int threads>
-VICINO_DEVICE void write_cells(const Distinct<PointCells>& job) {
+template <int threads, class Source>
+VICINO_DEVICE void write_cells(const Distinct<Source>& job) {
   follow_previous_kernel();
   const int i = blockIdx.x * threads + threadIdx.x;
   write_sites(job, job.source, i);

@@ -4,7 +4,7 @@
 //   insert   leaves a bit set for each candidate that is the first of its site
 //   (count)  sums those bits up to each word, so that a first candidate knows its place
 //   write    puts the sites in their places
-//   assign   gives each point the place of its site
+//   assign   gives each row the place of its site
 #pragma once
 
 #include "checks/reporter.hpp"
@@ -15,11 +15,9 @@ namespace vicino::kernels {
 
 inline constexpr int count_threads = 1024;
 
-VICINO_ENUM(SiteSource, points, windows);
-
 // One candidate for each point: the cell that it is in.
 struct PointCells {
-  static constexpr SiteSource kind = SiteSource::points;
+  static constexpr bool one_for_each_row = true;
 
   Clouds points;
   Type type;
@@ -30,12 +28,15 @@ struct PointCells {
   VICINO_INLINE int rows() const { return points.batch.rows; }
 
   // Padding for an invalid point. Cells past the limit stop just outside it.
-  VICINO_INLINE Site raw(u32 row) const {
+  VICINO_INLINE Site raw(u32 row) const { return locate(row, nullptr); }
+
+  // Also gives the point's place within its cell, from 0 to 1 on each axis.
+  VICINO_INLINE Site locate(u32 row, double* within) const {
     switch (type) {
-      case Type::float32: return cell_of<float>(row);
-      case Type::float64: return cell_of<double>(row);
-      case Type::float16: return cell_of<Float16>(row);
-      default: return cell_of<BFloat16>(row);
+      case Type::float32: return cell_of<float>(row, within);
+      case Type::float64: return cell_of<double>(row, within);
+      case Type::float16: return cell_of<Float16>(row, within);
+      default: return cell_of<BFloat16>(row, within);
     }
   }
 
@@ -45,7 +46,7 @@ struct PointCells {
   }
 
   template <class T>
-  VICINO_INLINE Site cell_of(int row) const {
+  VICINO_INLINE Site cell_of(int row, double* within) const {
     using Scalar = Widened<T>;
     const Cloud cloud = points.batch.cloud_at(row);
     const Point<Scalar> point = points.point<Scalar, T>(cloud, row);
@@ -54,7 +55,9 @@ struct PointCells {
       const Scalar cells = clamp<Scalar>((coordinate - Scalar(origin[axis])) / Scalar(size[axis]),
                                          Scalar(-1.5) * cell_limit, Scalar(cell_limit));
       const auto whole = static_cast<int>(cells);
-      return whole - (static_cast<Scalar>(whole) > cells);
+      const int cell = whole - (static_cast<Scalar>(whole) > cells);
+      if (within != nullptr) within[axis] = static_cast<double>(cells) - cell;
+      return cell;
     };
     return {cloud.id, {on(0, point.x), on(1, point.y), on(2, point.z)}};
   }
@@ -62,7 +65,7 @@ struct PointCells {
 
 // One candidate for each site and tap: the output site that reads it there.
 struct WindowCells {
-  static constexpr SiteSource kind = SiteSource::windows;
+  static constexpr bool one_for_each_row = false;
 
   SiteRows sites;
   SiteWindow window;
@@ -98,7 +101,7 @@ struct Distinct {
   Site* sites;
   int capacity;
   bool padded;            // `sites` has that many rows, however few are needed
-  int* site_of_row;       // for points only; `insert` leaves slots in it, or -1
+  int* site_of_row;       // if each row has one; `insert` leaves slots in it, or -1
   int* totals = nullptr;  // on a GPU, a zero for each block that counts
 
   Reporter reporter{};
@@ -107,7 +110,7 @@ struct Distinct {
   template <class Cells>
   VICINO_INLINE void insert(const Cells& cells, u32 number, const Site& site) const {
     const auto [slot, held] = table.insert(cells, site, number);
-    if (Source::kind == SiteSource::points) site_of_row[number] = static_cast<int>(slot);
+    if (Source::one_for_each_row) site_of_row[number] = static_cast<int>(slot);
     if (held < number) return;
     // A candidate that is displaced gets two flips, in either order.
     flip_bits(firsts + number / 32, 1U << number % 32);

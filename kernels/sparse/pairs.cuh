@@ -4,6 +4,7 @@
 
 #include "ptx/launch.cuh"
 #include "ptx/warp.cuh"
+#include "sparse/bad_site.cuh"
 #include "sparse/met_taps.cuh"
 #include "sparse/schedule.hpp"
 
@@ -18,10 +19,10 @@ VICINO_DEVICE void insert_sites(const MapParams& params) {
   const Site site = side.rows.sites.checked(row);
   side.checked[row] = bit_cast<Pack<int, 4>>(site);
   const int other = side.rows.insert(site, row);
+  const auto number = [](int bad) { return config.submanifold || blockIdx.y == 1 ? bad : ~bad; };
   if (other >= 0 && !side.rows.may_repeat)
-    params.reporter.report(BadValue::repeated_site, max(row, other));
-  if (const int cloud = site.exists() ? -1 : side.rows.sites.raw(row).cloud; cloud != -1)
-    params.reporter.report(cloud < 0 ? BadValue::negative_cloud : BadValue::outside_site, row);
+    params.reporter.report(BadValue::repeated_site, number(max(row, other)));
+  if (!site.exists()) report_unless_padding(params.reporter, side.rows.sites.raw(row), number(row));
 }
 
 // The rows of the sites along a line from `first` on. Their slots are loaded together, and then

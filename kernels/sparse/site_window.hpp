@@ -65,8 +65,7 @@ struct SiteWindow {
         cell = static_cast<int>(clamp(i64{cell} * stride[axis] - padding[axis], -outside, outside));
       } else {
         const int moved = cell + padding[axis];
-        cell = stride[axis] <= 2 ? moved >> (stride[axis] - 1)
-                                 : moved / stride[axis] - (moved % stride[axis] < 0);
+        cell = divide_cell(moved, stride[axis]);
         parts.remainder[axis] = moved - cell * stride[axis];
       }
     }

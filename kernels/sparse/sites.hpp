@@ -8,6 +8,11 @@ namespace vicino::kernels {
 inline constexpr int site_threads = 256;
 inline constexpr int cell_limit = 1 << 30;  // cells run from minus this to just under it
 
+// Rounded down. The stride is positive, and as a rule 1 or 2.
+VICINO_INLINE int divide_cell(int cell, int stride) {
+  return stride <= 2 ? cell >> (stride - 1) : cell / stride - (cell % stride < 0);
+}
+
 struct Site {
   int cloud;
   int cell[3];

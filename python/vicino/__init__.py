@@ -27,6 +27,7 @@ from vicino._points import (
     normals,
     radius_search,
 )
+from vicino._sites import interpolate_voxels, merge_sites
 from vicino._sparse_map import SparseMap
 from vicino._synchronize import synchronize
 from vicino._voxels import (
@@ -60,9 +61,11 @@ __all__ = [
     "farthest_points",
     "group",
     "interpolate",
+    "interpolate_voxels",
     "knn",
     "lift",
     "load",
+    "merge_sites",
     "nms",
     "normals",
     "optimize",

@@ -49,5 +49,7 @@ class Operators:
     def curve_order(self, sites: Any, *, hilbert: bool = ..., transposed: bool = ...) -> Any: ...  # order
     def attention(self, qkv: Any, offsets: Any, *, order: Any = ..., scale: float | None = ...) -> tuple[Any, Any]: ...  # values, log_sums
     def attention_backward(self, qkv: Any, offsets: Any, values: Any, log_sums: Any, of_values: Any, *, order: Any = ..., scale: float | None = ...) -> Any: ...  # of_qkv
+    def merge_sites(self, sites: Any, *, stride: int | Sequence[int] = ..., capacity: int | None = ...) -> tuple[Any, Any, Any]: ...  # sites, needed, voxel_of_row
+    def voxel_lookup(self, sites: Any, points: Any, *, point_lengths: Any = ..., point_offsets: Any = ..., may_have_three_points: bool = ..., size: float | Sequence[float] = ..., origin: float | Sequence[float] = ..., trilinear: bool = ..., clouds: Any = ..., tables: Sequence[Any] = ...) -> tuple[Any, Any]: ...  # rows, weights
 
 eager: Operators

@@ -1,5 +1,6 @@
 """The kernel map of a sparse convolution."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,6 +38,9 @@ class SparseMap:
         shape: The input's cells on each axis. Without it the grid is unbounded.
         capacity: Have exactly this many output sites, padded with -1, and never wait for a GPU.
             Sites past it are dropped.
+        output_sites: Lead to these, with no row twice, in place of all that the windows reach. As
+            in conv3d, output cell o reads the cells `o * stride - padding + tap * dilation`. This
+            never waits for a GPU.
 
     Attributes:
         sites: The output's.
@@ -54,20 +58,28 @@ class SparseMap:
         submanifold: bool = False,
         shape: Three | None = None,
         capacity: int | None = None,
+        output_sites: Any = None,
     ) -> None:
         sides = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation}
         window: dict[str, Any] = {name: three(value, name) for name, value in sides.items()}
         cells = None if shape is None else three(shape, "shape")
         self.sites, self._needed = sites, None
         self.shape = None if cells is None else tuple(cells)
-        if not submanifold:
+        if output_sites is not None:
+            if submanifold or capacity is not None:
+                raise ValueError(
+                    f"output_sites came with {'submanifold' if submanifold else 'a capacity'}; "
+                    "they say which the outputs are, so leave that out"
+                )
+            self.sites = output_sites
+        elif not submanifold:
             self.sites, self._needed = operators(sites).window_sites(
                 sites, **window, shape=cells, capacity=capacity
             )
-            if cells is not None:
-                axes = zip(cells, *window.values(), strict=True)
-                self.shape = tuple((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes)
         self._link(sites, None if submanifold else self.sites, **window, shape=cells)
+        if not submanifold and cells is not None:
+            axes = zip(cells, *window.values(), strict=True)
+            self.shape = tuple((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes)
         if submanifold and capacity is not None and capacity != sites.shape[0]:
             raise ValueError(
                 f"capacity is {capacity}, but a submanifold map keeps its {sites.shape[0]} sites; "
@@ -77,7 +89,7 @@ class SparseMap:
     def _link(self, inputs: Any, outputs: Any, **window: Any) -> None:
         self._kernel, self._submanifold = tuple(window["kernel"]), outputs is None
         self._recipe = inputs, outputs, window
-        of_outputs, of_inputs, self._earlier = operators(inputs).site_pairs(
+        of_outputs, of_inputs, self._earlier = operators(inputs, outputs).site_pairs(
             inputs, output_sites=outputs, **window
         )
         self._tables = of_outputs, of_outputs if self._submanifold else of_inputs
@@ -99,6 +111,10 @@ class SparseMap:
             "submanifold": self._submanifold,
             "mirrored": mirrored,
         }
+
+    def _windows(self, inverse: bool) -> Any:
+        """(rows, taps): the rows that each output reads, or negative numbers. It is a view."""
+        return self._pairs(inverse)["written"][: math.prod(self._kernel)].T
 
     @property
     def needed(self) -> Any:

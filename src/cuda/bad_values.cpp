@@ -39,7 +39,8 @@ std::string what_was_wrong(const Report& report) {
     return concat(name, '[', number,
                   "] is wrong; offsets must run from 0 to the number of rows, and not decrease");
   };
-  const std::string site = concat("sites[", number, ']');
+  const std::string site =
+      number >= 0 ? concat("sites[", number, ']') : concat("output_sites[", ~number, ']');
   switch (report.what()) {
     case BadValue::point_lengths: return lengths("point_lengths");
     case BadValue::query_lengths: return lengths("query_lengths");

@@ -15,6 +15,7 @@
 #include "ops/grouped_mlp/grouped_mlp.hpp"
 #include "ops/knn/knn.hpp"
 #include "ops/lift/lift.hpp"
+#include "ops/merge_sites/merge_sites.hpp"
 #include "ops/nms/nms.hpp"
 #include "ops/normals/normals.hpp"
 #include "ops/operator_list.hpp"
@@ -24,18 +25,21 @@
 #include "ops/sparse_conv/sparse_conv.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
 #include "ops/to_dense/to_dense.hpp"
+#include "ops/voxel_lookup/voxel_lookup.hpp"
 #include "ops/voxel_pool/voxel_pool.hpp"
 #include "ops/voxelize/voxelize.hpp"
 #include "ops/window_query/window_query.hpp"
 
 namespace vicino::ops {
 
-using Registry = OperatorList<
-    BallPool, PoolGradient, BallQuery, RadiusSearch, Knn, Chamfer, Normals, FarthestPoints, Gather,
-    GatherGradient, Interpolate, Lift, GroupedMlp, GroupedMlpGradient, Conv2d, ConvTranspose2d,
-    Voxelize, VoxelPool, WindowSites, SitePairs, SparseConv, SparseWeightGradient, SparseBlock,
-    SparseBlockGradient, SparseNorm, SparseNormGradient, ToDense, CloudOffsets, SizeOffsets,
-    FillBalls, BatchRows, BatchEdges, VoxelMembers, MemberPool, WindowQuery, BoxIou, Nms,
-    PointsInBoxes, BoxMembers, Cluster, FloodLists, CurveOrder, Attention, AttentionGradient>;
+using Registry =
+    OperatorList<BallPool, PoolGradient, BallQuery, RadiusSearch, Knn, Chamfer, Normals,
+                 FarthestPoints, Gather, GatherGradient, Interpolate, Lift, GroupedMlp,
+                 GroupedMlpGradient, Conv2d, ConvTranspose2d, Voxelize, VoxelPool, WindowSites,
+                 SitePairs, SparseConv, SparseWeightGradient, SparseBlock, SparseBlockGradient,
+                 SparseNorm, SparseNormGradient, ToDense, CloudOffsets, SizeOffsets, FillBalls,
+                 BatchRows, BatchEdges, VoxelMembers, MemberPool, WindowQuery, BoxIou, Nms,
+                 PointsInBoxes, BoxMembers, Cluster, FloodLists, CurveOrder, Attention,
+                 AttentionGradient, MergeSites, VoxelLookup>;
 
 }  // namespace vicino::ops

@@ -10,7 +10,7 @@
 
 namespace vicino {
 
-// Its outputs are the sites, the number that is needed and, for points, each one's site.
+// Its outputs are the sites, the number that is needed and, if each row has one, its site.
 template <class Source>
 struct DistinctSites {
   Source source;
@@ -64,8 +64,8 @@ struct DistinctSites {
     call.launch({module, 0}, {ceil_div(source.rows(), site_threads), site_threads, each}, job);
     call.launch({module, 1}, {counting_blocks, count_threads}, job);
     if (!capacity) ops::add_counted_allocation(call);
-    const int points = Source::kind == SiteSource::points ? source.rows() : 0;
-    const int items = std::max({4 * words(), points, capacity.value_or(0)});
+    const int assigned = Source::one_for_each_row ? source.rows() : 0;
+    const int items = std::max({4 * words(), assigned, capacity.value_or(0)});
     call.launch({module, 2}, {ceil_div(items, site_threads), site_threads}, job);
   }
 
@@ -92,8 +92,7 @@ struct DistinctSites {
 
   // Most sources have far fewer sites than they might.
   kernels::SiteTable table_on(kernels::u32* memory) const {
-    return ops::table_for(most, Source::kind == kernels::SiteSource::points ? 2 : 1.125, candidates,
-                          memory);
+    return ops::table_for(most, Source::one_for_each_row ? 2 : 1.125, candidates, memory);
   }
   std::size_t slots() const { return table_on(nullptr).size(); }
   int words() const { return static_cast<int>(candidates / 32 + 1); }
@@ -113,4 +112,13 @@ struct DistinctSites {
   }
 };
 
+namespace ops {
+
+inline void bind_voxels(Operator& call, const VoxelOutputs& outputs) {
+  call.bind(0, outputs.sites, "outputs.sites");
+  call.bind(1, outputs.needed, "outputs.needed");
+  call.bind(2, outputs.voxel_of_point, "outputs.voxel_of_point");
+}
+
+}  // namespace ops
 }  // namespace vicino

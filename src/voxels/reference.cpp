@@ -39,6 +39,15 @@ void for_each_tap(const SparseMapOptions& options, Visit visit) {
   }
 }
 
+// In cells from the grid's origin, rounded as `voxelize` rounds it.
+double position_of(const kernels::Clouds& clouds, kernels::Type type, const kernels::Cloud& cloud,
+                   int index, int axis, const VoxelGrid& grid) {
+  const double x = reference::element(clouds.xyz, type, cloud, index, axis);
+  return type == kernels::Type::float64
+             ? (x - grid.origin[axis]) / grid.size[axis]
+             : (float(x) - float(grid.origin[axis])) / float(grid.size[axis]);
+}
+
 }  // namespace
 
 Voxels voxelize(const vicino::Clouds& points, const VoxelGrid& grid) {
@@ -52,11 +61,7 @@ Voxels voxelize(const vicino::Clouds& points, const VoxelGrid& grid) {
       Site site{id};
       bool inside = true;
       for (int axis = 0; inside && axis < 3; ++axis) {
-        const double x = reference::element(clouds.xyz, type, cloud, index, axis);
-        const double cell =
-            std::floor(type == kernels::Type::float64
-                           ? (x - grid.origin[axis]) / grid.size[axis]
-                           : (float(x) - float(grid.origin[axis])) / float(grid.size[axis]));
+        const double cell = std::floor(position_of(clouds, type, cloud, index, axis, grid));
         inside = grid.shape ? cell >= 0 && cell < double((*grid.shape)[axis]) : std::isfinite(cell);
         if (inside) site[axis + 1] = static_cast<int>(cell);
       }
@@ -64,6 +69,44 @@ Voxels voxelize(const vicino::Clouds& points, const VoxelGrid& grid) {
     }
   }
   return {numbering.sites, of_points};
+}
+
+Voxels merge_sites(const std::vector<Site>& sites, const Cells& stride) {
+  Numbering numbering;
+  std::vector<int> of_rows;
+  for (Site site : sites) {
+    for (int axis = 0; axis < 3; ++axis)
+      site[axis + 1] = static_cast<int>(std::floor(site[axis + 1] / double(stride[axis])));
+    of_rows.push_back(site[0] < 0 ? -1 : numbering.of(site));
+  }
+  return {numbering.sites, of_rows};
+}
+
+// Every site adds its features, weighted by a tent around its centre.
+std::vector<Sum> interpolate_voxels(const TensorView& features, const std::vector<Site>& sites,
+                                    const vicino::Clouds& points, const VoxelGrid& grid) {
+  const kernels::Clouds clouds = ops::check_clouds(points, ops::point_names).clouds;
+  const kernels::Type type = kernel_type(points.xyz().dtype);
+  const i64 channels = features.shape[1];
+  std::map<Site, int> first_rows;
+  for (int row = 0; row < std::ssize(sites); ++row) first_rows.emplace(sites[row], row);
+  std::vector<Sum> out(clouds.batch.rows * channels);
+  for (const auto& [site, row] : first_rows) {
+    if (site[0] < 0 || site[0] >= clouds.batch.clouds) continue;
+    const kernels::Cloud cloud = clouds.batch.cloud(site[0]);
+    for (int index = 0; index < cloud.size; ++index) {
+      double weight = 1;
+      for (int axis = 0; axis < 3 && weight > 0; ++axis) {
+        const double position = position_of(clouds, type, cloud, index, axis, grid);
+        weight *= 1 - std::abs(position - (site[axis + 1] + 0.5));
+      }
+      for (int c = 0; weight > 0 && c < channels; ++c) {
+        out[(cloud.first_row + index) * channels + c].add(
+            weight * element(ops::strided(features), kernel_type(features.dtype), row, c));
+      }
+    }
+  }
+  return out;
 }
 
 std::vector<Sum> voxel_pool(const ops::VoxelPool& call) {

@@ -15,6 +15,12 @@ struct Voxels {
 };
 
 Voxels voxelize(const vicino::Clouds& points, const VoxelGrid& grid);
+Voxels merge_sites(const std::vector<Site>& sites, const Cells& stride);
+
+// `features` is (V,C). The points are in the clouds' rows, padding included.
+std::vector<Sum> interpolate_voxels(const TensorView& features, const std::vector<Site>& sites,
+                                    const vicino::Clouds& points, const VoxelGrid& grid);
+
 std::vector<Sum> voxel_pool(const ops::VoxelPool& call);
 
 // Of a strided map, without its capacity.

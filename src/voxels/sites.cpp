@@ -27,11 +27,11 @@ Bounds check_shape(const std::optional<Cells>& shape) {
   return bounds;
 }
 
-SiteRows check_sites(const TensorView& sites, const std::optional<Cells>& shape) {
-  check_tensor(sites, "sites", sites.device, "sites");
-  if (sites.dtype != DType::int32) fail_type("sites is ", sites.dtype, "; it must be int32");
+SiteRows check_sites(const TensorView& sites, const std::optional<Cells>& shape, const char* name) {
+  check_tensor(sites, name, sites.device, name);
+  if (sites.dtype != DType::int32) fail_type(name, " is ", sites.dtype, "; it must be int32");
   if (sites.rank != 2 || sites.shape[1] != 4) {
-    fail_value("sites has shape ", shape_of(sites), "; it must be (V, 4): cloud, i, j and k");
+    fail_value(name, " has shape ", shape_of(sites), "; it must be (V, 4): cloud, i, j and k");
   }
   return {.data = static_cast<const int*>(sites.data),
           .row_stride = sites.strides[0],
@@ -40,6 +40,17 @@ SiteRows check_sites(const TensorView& sites, const std::optional<Cells>& shape)
           .bounds = check_shape(shape),
           .dense = sites.strides[0] == 4 && sites.strides[1] == 1 &&
                    std::bit_cast<std::uintptr_t>(sites.data) % 16 == 0};
+}
+
+void check_site(const SiteRows& sites, int row, const char* name) {
+  const Site site = sites.raw(row);
+  const Bounds& bounds = sites.bounds;
+  if (site.cloud == -1 || (site.exists() && bounds.holds(site))) return;
+  const std::string start = concat(name, '[', row, "] is ", text_of(site));
+  if (site.cloud < 0) fail_value(start, "; a cloud is 0 or more, or -1 for padding");
+  if (!bounds.is_a_shape()) fail_value(start, "; cells must be within ", cell_limit, " of 0");
+  fail_value(start, ", outside the shape ",
+             text_of(Cells{bounds.end[0], bounds.end[1], bounds.end[2]}));
 }
 
 Strided strided(const TensorView& tensor) {

@@ -19,7 +19,11 @@ std::string text_of(const kernels::Site& site);
 
 kernels::Bounds check_shape(const std::optional<Cells>& shape);
 
-kernels::SiteRows check_sites(const TensorView& sites, const std::optional<Cells>& shape);
+kernels::SiteRows check_sites(const TensorView& sites, const std::optional<Cells>& shape,
+                              const char* name = "sites");
+
+// On the CPU: the row is a site within the bounds, or padding.
+void check_site(const kernels::SiteRows& sites, int row, const char* name = "sites");
 
 // A tensor of one axis is one column.
 kernels::Strided strided(const TensorView& tensor);

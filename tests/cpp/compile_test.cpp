@@ -11,12 +11,14 @@
 #include "ops/gather/gather.hpp"
 #include "ops/grouped_mlp/grouped_mlp.hpp"
 #include "ops/lift/lift.hpp"
+#include "ops/merge_sites/merge_sites.hpp"
 #include "ops/normals/normals.hpp"
 #include "ops/packed/packed.hpp"
 #include "ops/point_index/point_index.hpp"
 #include "ops/sparse_block/sparse_block.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
 #include "ops/to_dense/to_dense.hpp"
+#include "ops/voxel_lookup/voxel_lookup.hpp"
 #include "ops/voxel_pool/voxel_pool.hpp"
 #include "ops/voxelize/voxelize.hpp"
 #include "primitives.hpp"
@@ -100,6 +102,8 @@ TEST_P(Compile, VoxelKernels) {
   if (dtype == DType::float64) {
     const TensorView sites = described({1000, 4}, DType::int32);
     expect_compiles(ops::Voxelize({.source = {described({1000, 3})}, .capacity = 9}).plan(limits));
+    expect_compiles(ops::MergeSites({.sites = sites, .capacity = 9}).plan(limits));
+    expect_compiles(ops::VoxelLookup({sites, {described({1000, 3})}}).plan(limits));
     const TensorView numbers = described({1001}, DType::int64);
     expect_compiles(ops::CloudOffsets({numbers, numbers}).plan(limits));
     expect_compiles(ops::SizeOffsets({numbers, numbers, true}).plan(limits));

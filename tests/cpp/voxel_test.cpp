@@ -126,6 +126,101 @@ std::vector<Site> random_sites(Random& random, const SparseMapOptions& options) 
   return sites;
 }
 
+Tensor as_tensor(const std::vector<Site>& sites) {
+  Tensor tensor(DType::int32, {std::ssize(sites), 4});
+  for (std::int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, sites[i / 4][i % 4]);
+  return tensor;
+}
+
+class Sites : public OnDevice {};
+
+TEST_P(Sites, MergedOnesMatchTheReference) {
+  Random random(kind());
+  std::vector<Site> inputs = random_sites(random, {});
+  for (const Site& site : random_sites(random, {})) inputs.push_back(site);
+  if (kind() % 2 == 1) inputs.push_back({7, -kernels::cell_limit, kernels::cell_limit - 1, 0});
+  Cells stride{1, 1, 1};
+  for (std::int64_t& side : stride) side = kind() % 4 == 0 ? 1 : random.one_of({1, 2, 3, 4, 1000});
+  reference::Voxels expected = reference::merge_sites(inputs, stride);
+  const auto needed = static_cast<int>(expected.sites.size());
+  const int capacity = random.one_of({needed, needed / 2, needed + 300});
+  expected.sites.resize(capacity, padding);
+  for (int& voxel : expected.of_points) voxel = voxel < capacity ? voxel : -1;
+
+  Tensor sites = as_tensor(inputs);
+  Tensor merged(DType::int32, {capacity, 4});
+  Tensor voxels(DType::int32, {std::ssize(inputs)});
+  Tensor count(DType::int32, {});
+  const TensorView given = sites.on(device());
+  const VoxelOutputs outputs{merged.on(device()), voxels.on(device()), count.on(device())};
+  merge_sites(given, stride, outputs,
+              Workspace(device(), merge_sites_workspace_size(given)).execution);
+  ASSERT_EQ(contents<Site>(outputs.sites), expected.sites);
+  ASSERT_EQ(contents<int>(outputs.voxel_of_point), expected.of_points);
+  ASSERT_EQ(contents<int>(outputs.needed)[0], needed);
+}
+
+TEST_P(Sites, InterpolatedFeaturesMatchTheReference) {
+  Random random(kind());
+  PoolCase call = random_case(kind(), kind() % 4, 200);
+  const VoxelGrid grid{{0.3, 0.5, 0.25}, {0.1, -0.7, 0}};
+  // The cells of a slightly shifted grid, so that some corners are empty. Some rows come twice.
+  std::vector<Site> cells = reference::voxelize(call.points.on({}), {grid.size}).sites;
+  std::erase_if(cells, [](const Site& site) {
+    return std::ranges::min(site) < -1000 || std::ranges::max(site) > 1000;
+  });
+  for (std::size_t i = 0, rows = cells.size(); i < rows; i += 5)
+    cells.push_back(i % 2 == 0 ? cells[i] : padding);
+  Tensor sites = as_tensor(cells);
+  const auto dtype = static_cast<DType>(kind() % 4);
+  const std::int64_t channels = random.one_of({1, 5, 16});
+  Tensor features = small_integers(random, dtype, {std::ssize(cells), channels});
+  const std::vector<reference::Sum> expected =
+      reference::interpolate_voxels(features.on({}), cells, call.points.on({}), grid);
+
+  Tensor out = blank_like(call.points.xyz, dtype, {channels});
+  const TensorView given = sites.on(device());
+  const Clouds points = call.points.on(device());
+  const Workspace workspace(device(), interpolate_voxels_workspace_size(given, points));
+  interpolate_voxels(features.on(device()), given, points, grid, out.on(device()),
+                     workspace.execution);
+  expect_sums(out, expected, DType::float32);
+}
+
+TEST_P(Sites, AMapBetweenTwoSetsMatchesTheReference) {
+  Random random(kind());
+  SparseMapOptions window = random_window(random, false);
+  window.shape.reset();
+  const std::vector<Site> read = random_sites(random, window);
+  const std::vector<Site> written = random_sites(random, window);
+  Tensor inputs = as_tensor(read);
+  Tensor outputs = as_tensor(written);
+  const TensorView given = inputs.on(device());
+  window.output_sites = outputs.on(device());
+  const Workspace storage(device(), SparseMap::storage_size(given, window));
+  const SparseMap map(given, window, storage.execution);
+  ASSERT_EQ(contents<Site>(map.sites()), written);
+
+  const std::int64_t taps = window.kernel[0] * window.kernel[1] * window.kernel[2];
+  const auto expect_table = [&](const TensorView& table, const std::vector<Site>& sites,
+                                int reference::Pair::* own, int reference::Pair::* other) {
+    std::vector<int> expected;
+    for (int tap = 0; tap < taps; ++tap) {
+      for (const Site& site : sites)
+        expected.push_back(site[0] < 0 ? kernels::padding_row : kernels::no_row);
+    }
+    for (const reference::Pair& pair : reference::pairs_between(read, written, window))
+      expected[pair.tap * sites.size() + pair.*own] = pair.*other;
+    std::vector<int> found = contents<int>(table);
+    found.resize(expected.size());  // a GPU's schedule follows
+    EXPECT_EQ(found, expected);
+  };
+  expect_table(map.data().of_outputs, written, &reference::Pair::output, &reference::Pair::input);
+  expect_table(map.data().of_inputs, read, &reference::Pair::input, &reference::Pair::output);
+}
+
+VICINO_ON_EACH_DEVICE(Sites, 12);
+
 void expect_exact(Tensor& result, const std::vector<reference::Sum>& expected) {
   result.fetch();
   Tensor rounded(result.on({}).dtype, {std::ssize(expected)});
@@ -150,8 +245,7 @@ TEST_P(SparseConv, ValuesAndWeightGradientsAreExact) {
     window.capacity = random.one_of({needed / 2, needed + 70});
     written.resize(*window.capacity, padding);
   }
-  Tensor sites(DType::int32, {std::ssize(read), 4});
-  for (std::int64_t i = 0; i < sites.size(); ++i) sites.set(i, read[i / 4][i % 4]);
+  Tensor sites = as_tensor(read);
   const TensorView given = sites.on(device());
   const Workspace storage(device(), SparseMap::storage_size(given, window));
   const SparseMap map(given, window, storage.execution);

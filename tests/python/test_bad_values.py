@@ -85,6 +85,8 @@ RIGHT = {
     "box_members": calls(WITH_BOXES, max_points=3),
     "cluster": calls(ALL[:4], radius=0.05),
     "site_pairs": [WINDOW, WINDOW | {"output_sites": SITES[:2]}],
+    "merge_sites": [{"sites": SITES}, {"sites": SITES, "stride": [2] * 3, "capacity": 9}],
+    "voxel_lookup": calls(SMALL, sites=SITES),
     "to_dense": [{"features": floats(4, 2), "sites": SITES, "shape": [4] * 3, "batch_size": 2}],
     "curve_order": [{"sites": SITES, "hilbert": True}],
     "attention": [RUNS, RUNS | {"order": ints(4, 0, 1, 1, 3)}],
@@ -136,10 +138,14 @@ BAD = {
         ("negative cell", 2, -1),
         ("repeated", 7, 1),
     ],
+    "output_sites": [("negative cloud", 0, -2), ("outside", 1, 4), ("repeated", 7, 1)],
     "batch": [("unsorted", 0, 1), ("negative", 0, -1)],
     "batch_y": [("unsorted", 2, 0)],
 }
+UNBOUNDED_SITES = [("negative cloud", 0, -2), ("past the limit", 1, 2**30)]
 BAD_FOR_ONE = {
+    ("merge_sites", "sites"): UNBOUNDED_SITES,
+    ("voxel_lookup", "sites"): UNBOUNDED_SITES,
     ("attention", "offsets"): [("negative", 0, -1), ("decreasing", 0, 3), ("too long", 2, 6)],
     ("attention", "order"): [("negative", 0, -1), ("past the rows", 4, 5)],
     ("curve_order", "sites"): [("negative cloud", 0, -2), ("negative", 2, -1), ("far", 1, 65536)],
@@ -156,7 +162,7 @@ ANY_VALUE |= {"boxes", "labels", "rotations", "qkv"}
 NEVER_REFUSED = {
     ("window_query", "sites"): "a window may lie outside the table",
     ("farthest_points", "starts"): "both back ends clamp it",
-    ("site_pairs", "output_sites"): "they come from window_sites",
+    ("voxel_lookup", "clouds"): "a point of a cloud without sites finds nothing",
     ("grouped_mlp", "nearest"): "it comes from knn",
     ("grouped_mlp", "squared_distances"): "it comes from knn",
     ("grouped_mlp", "point_offsets"): "knn has checked them",

@@ -93,6 +93,11 @@ def as_dense(features):
     return spconv.SparseConvTensor(features, few_sites(features.device), [2, 2, 1], 2).dense()
 
 
+def between_centres(features, points):
+    """Each point stays clear of the planes through the centres, where the slope jumps."""
+    return vicino.interpolate_voxels(features, few_sites(points.device), points * 0.6 + 0.7, 1)
+
+
 def in_windows(reduce):
     def pool(features):
         windows = torch.arange(12, dtype=torch.int32, device=features.device).view(4, 3) % 7 - 1
@@ -225,6 +230,13 @@ TABLE = {
         [(6, 2)],
         operator="to_dense",
     ),
+    "merge_sites": plain(
+        lambda t: vicino.merge_sites(vicino.voxelize(t, 0.2, capacity=40)[0], 2, capacity=30),
+        [POINTS],
+        set(),
+        operator="merge_sites",
+    ),
+    "interpolate_voxels": plain(between_centres, [(6, 2), QUERIES], operator="voxel_lookup"),
     "box_iou": plain(vicino.box_iou, [(4, 7), (3, 7)], NO_GRADIENT, operator="box_iou"),
     "nms": plain(
         lambda *t: vicino.nms(*t, 0.05, capacity=6), [(9, 7), (9,)], set(), operator="nms"

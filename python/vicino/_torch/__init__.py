@@ -4,7 +4,7 @@ Importing this registers all of `torch.ops.vicino`, with their gradients.
 """
 
 from vicino._ops import Operators, eager
-from vicino._torch import attention, conv, mlp, points, voxels
+from vicino._torch import attention, conv, mlp, points, sites, voxels
 from vicino._torch.operator import OPERATORS
 
 # Some operators have a function in front of them, which chooses their arguments.
@@ -18,6 +18,8 @@ for front in (
     conv.conv2d,
     conv.conv_transpose2d,
     mlp.grouped_mlp,
+    sites.merge_sites,
+    sites.voxel_lookup,
     voxels.voxelize,
     voxels.window_sites,
     voxels.voxel_pool,

@@ -10,13 +10,21 @@ class Builder {
   // Without an execution it only measures.
   Builder(const TensorView& sites, const SparseMapOptions& options, const Execution* execution)
       : execution_(execution),
-        owns_(!sites.device.is_cuda() || !(options.submanifold || options.capacity)) {
+        owns_(!sites.device.is_cuda() ||
+              !(options.submanifold || options.capacity || options.output_sites)) {
     map.sites = sites;
     map.shape = options.shape;
     const ops::Windowed<TensorView> window{sites,           options.kernel,   options.stride,
                                            options.padding, options.dilation, options.shape};
-    std::optional<TensorView> output_sites;
-    if (!options.submanifold) {
+    std::optional<TensorView> output_sites = options.output_sites;
+    if (output_sites) {
+      if (options.submanifold || options.capacity) {
+        fail_value("output_sites came with ", options.submanifold ? "submanifold" : "a capacity",
+                   "; they say which the outputs are, so leave that out");
+      }
+      map.sites = *output_sites;
+      map.shape = ops::shape_across(window, false);
+    } else if (!options.submanifold) {
       const ops::WindowSites call({window, options.capacity});
       const std::vector<TensorView> found = run(prepare(call));
       output_sites = map.sites = found[0];

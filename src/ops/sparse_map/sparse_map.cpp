@@ -44,40 +44,15 @@ std::int64_t check_candidates(const SiteRows& sites, const SiteWindow& window) {
   return count;
 }
 
-std::optional<Cells> shape_across(const Window& options, bool backwards) {
-  if (!options.shape) return {};
-  ops::check_shape(options.shape);
-  Cells shape;
-  for (int axis = 0; axis < 3; ++axis) {
-    const std::int64_t cells = (*options.shape)[axis];
-    const std::int64_t dilation = backwards ? 1 : options.dilation[axis];
-    const std::int64_t overhang =
-        dilation * (options.kernel[axis] - 1) + 1 - 2 * options.padding[axis];
-    shape[axis] = backwards ? (cells - 1) * options.stride[axis] + overhang
-                            : (cells - overhang + options.stride[axis]) / options.stride[axis];
-    if (shape[axis] > 0) continue;
-    fail_value("shape is ", ops::text_of(*options.shape), ", which leaves no output for kernel ",
-               ops::text_of(options.kernel), " with padding ", ops::text_of(options.padding));
-  }
-  return shape;
-}
-
 // The search for pairs has marked these rows as padding.
-void refuse_lost_sites(const MapSide& side) {
+void refuse_lost_sites(const MapSide& side, const char* name) {
   for (int row = 0; row < side.sites.count; ++row) {
     if (side.pair(0, row) != padding_row) continue;
     const Site site = side.sites.raw(row);
     if (site.cloud == -1) continue;
-    const std::string start = concat("sites[", row, "] is ", ops::text_of(site));
-    const Bounds& bounds = side.sites.bounds;
-    if (site.cloud < 0) fail_value(start, "; a cloud is 0 or more, or -1 for padding");
-    if (bounds.holds(site)) {
-      fail_value(start, ", and so is sites[", side.table.find(side.sites, site),
-                 "]; no site may come twice");
-    }
-    if (!bounds.is_a_shape()) fail_value(start, "; cells must be within ", cell_limit, " of 0");
-    fail_value(start, ", outside the shape ",
-               ops::text_of(Cells{bounds.end[0], bounds.end[1], bounds.end[2]}));
+    ops::check_site(side.sites, row, name);
+    fail_value(name, '[', row, "] is ", ops::text_of(site), ", and so is ", name, '[',
+               side.table.find(side.sites, site), "]; no site may come twice");
   }
 }
 
@@ -128,6 +103,24 @@ const cuda::Module& steps_of(const MapConfig& config) {
 
 }  // namespace
 
+std::optional<Cells> ops::shape_across(const Window& options, bool backwards) {
+  if (!options.shape) return {};
+  check_shape(options.shape);
+  Cells shape;
+  for (int axis = 0; axis < 3; ++axis) {
+    const std::int64_t cells = (*options.shape)[axis];
+    const std::int64_t dilation = backwards ? 1 : options.dilation[axis];
+    const std::int64_t overhang =
+        dilation * (options.kernel[axis] - 1) + 1 - 2 * options.padding[axis];
+    shape[axis] = backwards ? (cells - 1) * options.stride[axis] + overhang
+                            : (cells - overhang + options.stride[axis]) / options.stride[axis];
+    if (shape[axis] > 0) continue;
+    fail_value("shape is ", text_of(*options.shape), ", which leaves no output for kernel ",
+               text_of(options.kernel), " with padding ", text_of(options.padding));
+  }
+  return shape;
+}
+
 ops::WindowSites::WindowSites(const Args<TensorView>& args) {
   const SiteRows rows = check_sites(args.window.sites, {});
   const SiteWindow window = check_window(args.window, false, args.backwards);
@@ -155,8 +148,8 @@ ops::SitePairs::SitePairs(const Args<TensorView>& args) {
   device = args.window.sites.device;
   SiteRows to = from;
   if (args.output_sites) {
-    check_tensor(*args.output_sites, "the output's sites", device, "sites");
-    to = check_sites(*args.output_sites, shape_across(args.window, false));
+    check_tensor(*args.output_sites, "output_sites", device, "sites");
+    to = check_sites(*args.output_sites, shape_across(args.window, false), "output_sites");
   }
   // Most searches of the outputs' table fail, and a vacant slot ends those at once.
   pairs = {.inputs = {from, table_for(submanifold ? 0 : from.count, 3, from.count), nullptr},
@@ -181,8 +174,8 @@ void ops::SitePairs::on_cpu(Buffers& buffers) const {
   }
   const MapPairs job = with_memory(pairs, slots.data(), buffers);
   cpu::find_pairs(job);
-  refuse_lost_sites(job.inputs);
-  refuse_lost_sites(job.outputs);
+  refuse_lost_sites(job.inputs, "sites");
+  if (!job.submanifold) refuse_lost_sites(job.outputs, "output_sites");
 }
 
 Prepared ops::SitePairs::plan(const Limits& /*limits*/) const {

@@ -28,6 +28,9 @@ struct WindowSitesArgs {
   VICINO_FIELDS(WindowSitesArgs, window, capacity, backwards)
 };
 
+// The output's shape for that of the input, or `backwards` the reverse.
+std::optional<Cells> shape_across(const Windowed<TensorView>& options, bool backwards);
+
 // The output sites of a strided map, and the number that is needed. The shape bounds only those: it
 // is SitePairs that refuses an input outside it.
 struct WindowSites final : Operator {

@@ -6,34 +6,36 @@ namespace vicino {
 
 using namespace kernels;
 
-ops::Voxelize::Voxelize(const Args<TensorView>& args) {
-  const CheckedClouds checked = check_points(args.source, *this);
+PointCells ops::check_cells(const Searched<TensorView>& points, const VoxelGrid& grid,
+                            Operator& call) {
+  const CheckedClouds checked = check_points(points, call);
   if (checked.clouds.axes != 3) {
     fail_value("points has shape ", shape_of(checked.xyz), "; voxels need 3 coordinates");
   }
-  const int rows = checked.clouds.batch.rows;
-  cells = {.source = {.points = checked.clouds,
-                      .type = kernel_type(checked.xyz.dtype),
-                      .size = {},
-                      .origin = {},
-                      .bounds = check_shape(args.shape)},
-           .candidates = rows,
-           .most = rows,
-           .capacity = {}};
-  if (args.capacity) cells.capacity = check_size(*args.capacity, "capacity", 0, max_rows);
-
+  PointCells cells{.points = checked.clouds,
+                   .type = kernel_type(checked.xyz.dtype),
+                   .size = {},
+                   .origin = {},
+                   .bounds = check_shape(grid.shape)};
   const DType scalar = scalar_of(checked.xyz.dtype);
   const auto rounded = [&](double value) {
     return scalar == DType::float64 ? value : static_cast<float>(value);
   };
   for (int axis = 0; axis < 3; ++axis) {
-    const double size = cells.source.size[axis] = args.size[axis];
-    const double origin = cells.source.origin[axis] = args.origin[axis];
+    const double size = cells.size[axis] = grid.size[axis];
+    const double origin = cells.origin[axis] = grid.origin[axis];
     if (!(rounded(size) > 0) || std::isinf(rounded(size)))
       fail_value("size has ", size, "; it must be finite and above 0 in ", scalar);
     if (!std::isfinite(rounded(origin)))
       fail_value("origin has ", origin, "; it must be finite in ", scalar);
   }
+  return cells;
+}
+
+ops::Voxelize::Voxelize(const Args<TensorView>& args) {
+  const PointCells source = check_cells(args.source, {args.size, args.origin, args.shape}, *this);
+  cells = {.source = source, .candidates = source.rows(), .most = source.rows(), .capacity = {}};
+  if (args.capacity) cells.capacity = check_size(*args.capacity, "capacity", 0, max_rows);
   outputs = layouts(args);
 }
 
@@ -68,9 +70,7 @@ void voxelize(const vicino::Clouds& points, const VoxelGrid& grid, const VoxelOu
               const Execution& execution) {
   ops::Voxelize call(
       {ops::searched(points), grid.size, grid.origin, grid.shape, outputs.sites.shape[0]});
-  call.bind(0, outputs.sites, "outputs.sites");
-  call.bind(1, outputs.needed, "outputs.needed");
-  call.bind(2, outputs.voxel_of_point, "outputs.voxel_of_point");
+  ops::bind_voxels(call, outputs);
   run(call, execution);
 }
 

@@ -5,6 +5,10 @@
 
 namespace vicino::ops {
 
+// Sets the call's device, and notes its lengths and offsets.
+kernels::PointCells check_cells(const Searched<TensorView>& points, const VoxelGrid& grid,
+                                Operator& call);
+
 template <class View>
 struct VoxelizeArgs {
   Searched<View> source;

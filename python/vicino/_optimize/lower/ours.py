@@ -5,7 +5,15 @@ from typing import Any
 
 from vicino import _core
 from vicino._optimize.builder import Capacity, Ref, require
-from vicino._optimize.graphs import Size, shape_of, tensors_of, value_of
+from vicino._optimize.graphs import (
+    Size,
+    arguments_of,
+    name_of,
+    producer_of,
+    shape_of,
+    tensors_of,
+    value_of,
+)
 from vicino._optimize.lower.rules import Call, lowers
 from vicino._torch.operator import SAME_ROWS
 
@@ -15,13 +23,16 @@ MARKS: dict[str, dict[str, float]] = {
     "voxel_pool": {"voxel_of_point": -1},
     "voxel_members": {"voxel_of_point": -1},
     "group": {"indices": -1},
+    "merge_sites": {"sites": -1},
+    "voxel_lookup": {"sites": -1, "points": math.nan},
     "window_sites": {"sites": -1},
     "site_pairs": {"sites": -1, "output_sites": -1},
     "sparse_conv": {},
     "to_dense": {"sites": -1},
     "nms": {"scores": math.nan},
 }
-FINDERS = {"voxelize", "window_sites", "nms"}  # without a capacity, they start a row set
+# Without a capacity, these start a row set.
+FINDERS = {"voxelize", "merge_sites", "window_sites", "nms"}
 EXACT = {"group", "to_dense", "lift"}
 WAITS = {"cloud_offsets", "size_offsets", "radius_search", "batch_edges"}
 
@@ -29,6 +40,18 @@ WAITS = {"cloud_offsets", "size_offsets", "radius_search", "batch_edges"}
 def rows_found_by(call: Call) -> Size:
     is_finder = call.name.removeprefix("vicino::") in FINDERS and call["capacity"] is None
     return call.shape[0] if is_finder else None
+
+
+def gathers_what_was_found(call: Call) -> bool:
+    """Its indices come from the finder of its features' rows, as when voxels go back to points."""
+    maker = producer_of(call.named["indices"])
+    if name_of(maker) == "vicino::voxel_lookup":
+        sites = value_of(arguments_of(maker)["sites"])
+    elif name_of(maker) in {"vicino::voxelize", "vicino::merge_sites"}:
+        sites = tensors_of(maker)[0]
+    else:
+        return False
+    return bool(shape_of(sites)[0] == call["features"].shape[0])
 
 
 def arguments_for(call: Call, op: str) -> dict[str, Any]:
@@ -50,7 +73,7 @@ def arguments_for(call: Call, op: str) -> dict[str, Any]:
         elif name in MARKS[op] and item not in builder.marked:
             named[name] = builder.masked(item, MARKS[op][name])
     # Only Vicino's own indices are known not to name a padding row.
-    if op == "group" and call["indices"] not in builder.marked:
+    if op == "group" and call["indices"] not in builder.marked and not gathers_what_was_found(call):
         builder.refuse_padding(*named["features"].shape)
     if op in {"voxel_pool", "voxel_members"}:
         named["count"] = Capacity(named["count"])
@@ -72,7 +95,7 @@ def lower(call: Call) -> Any:
     outputs = builder.nodes(op, named, types, rows)
     if rows is not None:
         builder.counts[rows] = outputs[1]
-    if op in {*FINDERS, "voxel_members"}:
+    if op in {*FINDERS, "voxel_members", "voxel_lookup"}:
         builder.marked.update(outputs)
     if op == "to_dense":
         grid = (
