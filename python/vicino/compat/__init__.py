@@ -1,6 +1,6 @@
 """Replacements for other libraries' point operators, with their names, layouts and quirks.
 
-After `install()`, those libraries' own imports get them. Four can also be imported from here.
+After `install()`, those libraries' own imports get them. Five can also be imported from here.
 docs/migrating.md lists every difference.
 """
 
@@ -9,8 +9,8 @@ from types import ModuleType
 
 from vicino.compat._finder import install
 
-_MODULES = ["pointnet2_utils", "pytorch3d", "spconv", "torch_cluster"]
-__all__ = ["install", "pointnet2_utils", "pytorch3d", "spconv", "torch_cluster"]
+_MODULES = ["MinkowskiEngine", "pointnet2_utils", "pytorch3d", "spconv", "torch_cluster"]
+__all__ = ["MinkowskiEngine", "install", "pointnet2_utils", "pytorch3d", "spconv", "torch_cluster"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -40,7 +40,26 @@ def scatter_names(form: str) -> str:
 
 
 SPCONV_FILES = Path(__file__).parent.glob("spconv/pytorch/[!_]*.py")
+MINKOWSKI_FILES = """
+    Broadcast ChannelwiseConvolution Common Convolution CoordinateManager Interpolation
+    KernelGenerator Network Nonlinearity Normalization Ops Pooling Pruning SparseTensor Tensor
+    TensorField Union
+"""
 MODULES = {
+    "MinkowskiEngine": Served("MinkowskiEngine", stubs=True),
+    # The real files import from each other, so each of these has every name.
+    **{
+        f"MinkowskiEngine.Minkowski{name}": Served("MinkowskiEngine", stubs=True)
+        for name in MINKOWSKI_FILES.split()
+    },
+    "MinkowskiEngine.MinkowskiFunctional": Served("MinkowskiEngine._functional", stubs=True),
+    "MinkowskiEngine.modules": Served(None),
+    "MinkowskiEngine.modules.resnet_block": Served("MinkowskiEngine.modules.resnet_block"),
+    "MinkowskiEngine.modules.senet_block": Served(None, stubs=True),
+    **{
+        f"MinkowskiEngine.utils{name}": Served("MinkowskiEngine.utils", stubs=True)
+        for name in ("", ".collation", ".gradcheck", ".init", ".quantization")
+    },
     "bev_pool_ext": private("bev_pool"),
     "chamfer": private("chamfer"),
     "cumm": Served(None),

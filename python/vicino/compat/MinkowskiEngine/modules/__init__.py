@@ -1,0 +1,1 @@
+"""`MinkowskiEngine.modules`."""

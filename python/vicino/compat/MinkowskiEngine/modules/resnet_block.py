@@ -1,0 +1,55 @@
+"""`MinkowskiEngine.modules.resnet_block`: the residual blocks of He et al. (2016)."""
+
+from typing import Any
+
+from torch import nn
+
+from vicino.compat.MinkowskiEngine import _layers
+from vicino.compat.MinkowskiEngine._convolution import MinkowskiConvolution
+from vicino.compat.MinkowskiEngine._normalization import MinkowskiBatchNorm
+
+__all__ = ["BasicBlock", "Bottleneck"]
+
+
+class Residual(nn.Module):
+    """Its layers are `conv1`, `norm1`, `conv2` and so on."""
+
+    expansion: int
+    kernel_sizes: tuple[int, ...]  # the first of 3 has the stride
+
+    def __init__(
+        self,
+        inplanes: int,
+        planes: int,
+        stride: Any = 1,
+        dilation: Any = 1,
+        downsample: nn.Module | None = None,
+        bn_momentum: float = 0.1,
+        dimension: int = -1,
+    ) -> None:
+        super().__init__()
+        sizes = self.kernel_sizes
+        widths = inplanes, *[planes] * (len(sizes) - 1), planes * self.expansion
+        for i, size in enumerate(sizes):
+            window = size, stride if i == sizes.index(3) else 1, dilation if size > 1 else 1
+            conv = MinkowskiConvolution(widths[i], widths[i + 1], *window, dimension=dimension)
+            self.add_module(f"conv{i + 1}", conv)
+            self.add_module(f"norm{i + 1}", MinkowskiBatchNorm(widths[i + 1], momentum=bn_momentum))
+        self.relu = vars(_layers)["MinkowskiReLU"](inplace=True)
+        self.downsample = downsample
+
+    def forward(self, x: Any) -> Any:
+        out = x
+        for number in range(1, len(self.kernel_sizes) + 1):
+            conv, norm = getattr(self, f"conv{number}"), getattr(self, f"norm{number}")
+            out = norm(conv(out if number == 1 else self.relu(out)))
+        out += x if self.downsample is None else self.downsample(x)
+        return self.relu(out)
+
+
+class BasicBlock(Residual):
+    expansion, kernel_sizes = 1, (3, 3)
+
+
+class Bottleneck(Residual):
+    expansion, kernel_sizes = 4, (1, 3, 1)

@@ -1,0 +1,114 @@
+"""Whole models on the MinkowskiEngine adapter: `optimize`, `export`, and that package's imports."""
+
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import vicino
+from minkowski import ME
+from optimized import assert_whole, needs_dynamo, trained, where  # noqa: F401
+from vicino.compat.MinkowskiEngine.modules.resnet_block import BasicBlock
+
+
+class UNet(nn.Module):
+    """A MinkUNet of two levels, with the instance norm and the pooling of FCAF3D's stem."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(
+            ME.MinkowskiConvolution(3, 8, 5, dimension=3), ME.MinkowskiInstanceNorm(8)
+        )
+        self.down = nn.Sequential(
+            ME.MinkowskiConvolution(8, 8, 2, 2, dimension=3),
+            BasicBlock(8, 8, dimension=3),
+            ME.MinkowskiMaxPooling(2, 2, dimension=3),
+        )
+        self.up = ME.MinkowskiConvolutionTranspose(8, 4, 4, 4, dimension=3)
+        self.head = ME.MinkowskiConvolution(12, 5, 1, bias=True, dimension=3)
+
+    def forward(self, x):
+        skip = self.stem(x)
+        coarse = self.down(skip)
+        return self.head(ME.cat(self.up(coarse), skip)), coarse
+
+
+class OnPoints(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = UNet()
+
+    def forward(self, features, points):
+        field = ME.TensorField(features, points)
+        out, coarse = self.net(field.sparse())
+        return out.slice(field).F, coarse.slice(field).F, coarse.interpolate(field).F, out.C
+
+
+def frame(rows, device="cpu"):
+    points = torch.cat([torch.randint(2, (rows, 1)), torch.rand(rows, 3) * 9 - 4], 1)
+    return torch.randn(rows, 3, device=device), points.to(device)
+
+
+def with_dynamo(test):
+    for mark in needs_dynamo:
+        test = mark(test)
+    return torch.no_grad()(test)
+
+
+@with_dynamo
+def test_optimize_takes_a_sparse_tensor(where):  # noqa: F811
+    model = trained(UNet(), where)
+    fast = vicino.optimize(model, ME.SparseTensor(*frame(300, where)))
+    assert_whole(fast)
+    after = ME.MinkowskiConvolution(8, 2, 3, 2, dimension=3).to(where)
+    for rows in (200, 400, 0):
+        inputs = frame(rows, where)
+        found, expected = (
+            [(one.F, one.C) for one in (out, coarse, after(coarse), model(x)[0])]
+            for call in (fast, model)
+            for x in [ME.SparseTensor(*inputs)]
+            for out, coarse in [call(x)]
+        )
+        assert_close(found, expected, rtol=1e-3, atol=1e-4)
+    assert_whole(fast, 2)
+
+
+@with_dynamo
+def test_export_goes_from_points_to_their_scores(where, tmp_path):  # noqa: F811
+    model = trained(OnPoints())
+    vicino.export(model, tmp_path / "unet.vicino", *frame(300))
+    network = vicino.load(tmp_path / "unet.vicino", where)
+    for rows in (500, 1, 0):
+        inputs = frame(rows)
+        assert_close(network(*inputs), model(*inputs), rtol=1e-3, atol=1e-3)
+
+
+def test_the_packages_modules_import(run_python):
+    code = """
+import vicino.compat
+vicino.compat.install(["MinkowskiEngine"])
+import MinkowskiEngine as ME
+import MinkowskiEngine.MinkowskiFunctional as MF
+import MinkowskiEngine.MinkowskiOps as me
+from MinkowskiEngine import MinkowskiReLU, spmm
+from MinkowskiEngine.MinkowskiConvolution import MinkowskiConvolution
+from MinkowskiEngine.MinkowskiPooling import MinkowskiAvgPooling
+from MinkowskiEngine.modules.resnet_block import BasicBlock, Bottleneck
+from MinkowskiEngine.modules.senet_block import SELayer
+from MinkowskiEngine.utils.collation import batched_coordinates
+ours = vicino.compat.MinkowskiEngine
+assert me.SparseTensor is ME.SparseTensor is ours.SparseTensor and MF.relu is ME.MinkowskiFunctional.relu
+assert MinkowskiConvolution is ME.MinkowskiConvolution is ours.MinkowskiConvolution
+assert batched_coordinates is ME.utils.batched_coordinates
+for missing in (spmm, SELayer, ME.utils.summary):
+    try:
+        missing()
+    except NotImplementedError as error:
+        print(str(error).split()[0])
+print(ME.__version__)
+"""
+    assert run_python(code).split() == [
+        "MinkowskiEngine.spmm",
+        "MinkowskiEngine.modules.senet_block.SELayer",
+        "MinkowskiEngine.utils.summary",
+        "0.5.4",
+    ]
