@@ -220,6 +220,25 @@ def test_state_dicts_have_minkowski_engines_keys_and_shapes():
         assert_close(other(x).F, model(x).F)
 
 
+@pytest.mark.parametrize("rows", [60, 0])
+@pytest.mark.parametrize("kind", [BasicBlock, Bottleneck])
+def test_a_fused_block_is_the_one_that_hooks_see(device, kind, rows):
+    x, calls = cloud(device, rows), []
+    shortcut = ME.MinkowskiConvolution(3, 2 * kind.expansion, 1, 2, dimension=3)
+    fused = kind(3, 2, 2, downsample=shortcut, dimension=3).to(device)
+    watched = copy.deepcopy(fused)
+    for layer in watched.modules():
+        layer.register_forward_hook(lambda layer, *_: calls.append(layer))
+    results = []
+    for block in (fused, watched):
+        out = block(x).F
+        gradients = torch.autograd.grad(out.sin().sum(), [x.F, *block.parameters()])
+        statistics = [one for one in block.buffers() if one.is_floating_point()]
+        results.append([out, gradients, statistics])
+    assert_close(*results, rtol=1e-3, atol=1e-3)
+    assert set(calls) == set(watched.modules())
+
+
 def test_a_basic_block_under_autocast(device):
     x, block = cloud(device), BasicBlock(3, 3, dilation=2, dimension=3).to(device)
     hidden = block.norm1(block.conv1(x))

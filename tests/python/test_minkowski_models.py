@@ -96,7 +96,8 @@ from MinkowskiEngine.modules.resnet_block import BasicBlock, Bottleneck
 from MinkowskiEngine.modules.senet_block import SELayer
 from MinkowskiEngine.utils.collation import batched_coordinates
 ours = vicino.compat.MinkowskiEngine
-assert me.SparseTensor is ME.SparseTensor is ours.SparseTensor and MF.relu is ME.MinkowskiFunctional.relu
+assert me.SparseTensor is ME.SparseTensor is ours.SparseTensor
+assert MF.relu is ME.MinkowskiFunctional.relu
 assert MinkowskiConvolution is ME.MinkowskiConvolution is ours.MinkowskiConvolution
 assert batched_coordinates is ME.utils.batched_coordinates
 for missing in (spmm, SELayer, ME.utils.summary):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from vicino._points import group
-from vicino._voxels import sparse_conv
+from vicino._sparse_block import Epilogue, conv_block, norm_block
 from vicino.compat.MinkowskiEngine._options import ConvolutionMode
 from vicino.compat.MinkowskiEngine._rows import check_kind
 from vicino.compat.MinkowskiEngine._tensor import SparseTensor
@@ -67,20 +67,29 @@ class MinkowskiConvolutionBase(Weighted):
         self.add_parameters((*taps, in_channels, out_channels), bias)
 
     def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
+        return self._convolve(input, coordinates, Epilogue(), None)
+
+    def _convolve(
+        self, input: SparseTensor, coordinates: Any, epilogue: Epilogue, residual: Any
+    ) -> SparseTensor:
+        """A residual comes only with a norm."""
         features = check_kind(input, SparseTensor)._F
         if features.shape[1] != self.in_channels:
             raise ValueError(
                 f"input has {features.shape[1]} channels; this layer takes {self.in_channels}"
             )
         bias = None if self.bias is None else self.bias.flatten()
+        sites = input._sites if self.use_mm else self.output_sites(input, coordinates)
+        out = input._with(features, sites)
+        addend = None if residual is None else out._features_of(residual)
         if self.use_mm:
-            return input._with(nn.functional.linear(features, self.kernel.T, bias))
-        sites = self.output_sites(input, coordinates)
-        pairs = self.map_to(input, sites)
-        weight = self.kernel.permute(2, 0, 1).unflatten(1, pairs._kernel)
-        return input._with(
-            sparse_conv(features, weight, pairs, bias, inverse=self.is_transpose), sites
-        )
+            sums = nn.functional.linear(features, self.kernel.T, bias)
+            return out._become(
+                sums if epilogue.norm is None else norm_block(sums, None, addend, epilogue)
+            )
+        weight, pairs = self.kernel.permute(2, 0, 1), self.map_to(input, sites)
+        rest: Any = {"inverse": self.is_transpose, "residual": addend, "epilogue": epilogue}
+        return out._become(conv_block(features, weight, bias, pairs, **rest))
 
 
 class MinkowskiConvolution(MinkowskiConvolutionBase):

@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vicino import _private
 from vicino._points import group
+from vicino._sparse_block import Epilogue, norm_block
 from vicino._voxels import voxel_pool
 from vicino.compat.MinkowskiEngine._layers import MinkowskiModuleBase
 from vicino.compat.MinkowskiEngine._rows import Rows, check_kind
@@ -33,7 +35,11 @@ class MinkowskiBatchNorm(nn.Module):
         )
 
     def forward(self, input: Rows) -> Rows:
-        return check_kind(input, Rows)._with(self.bn(input._F))
+        features = check_kind(input, Rows)._F
+        # torch's norm refuses to train on one row, and a trace must know that it has more.
+        if self.training and torch.compiler.is_dynamo_compiling():
+            _private.assume_if_unknown(features.shape[0] > 1)
+        return input._with(norm_block(features, None, None, Epilogue.of(self.bn)))
 
 
 class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):

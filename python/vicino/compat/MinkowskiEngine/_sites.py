@@ -6,6 +6,7 @@ and its maps are the same windows, and the same GPU kernels, as any other sparse
 """
 
 import math
+import operator
 from typing import Any
 
 import torch
@@ -17,6 +18,11 @@ from vicino.compat.MinkowskiEngine._options import Axes, check_dimension
 
 ONES: Axes = (1, 1, 1)
 PAST_THE_LIMIT = 2**30  # of cells, so that a coordinate which no integer holds is refused
+
+
+def fixed(axes: Axes) -> Axes:
+    """Dynamo may make the integers of an input symbolic, but a window needs their values."""
+    return tuple(map(operator.index, axes))
 
 
 def times(a: Axes, b: Axes) -> Axes:
@@ -64,9 +70,12 @@ class CoordinateMapKey:
     """Names a set of coordinates within its manager."""
 
     def __init__(self, tensor_stride: Any, string_id: str = "") -> None:
-        self.stride: Axes = tuple(int(side) for side in tensor_stride)
-        self.string_id = string_id
-        self.name = f"{self.stride}{string_id}"
+        self._stride, self.string_id = fixed(tensor_stride), string_id
+        self.name = f"{self._stride}{string_id}"
+
+    @property
+    def stride(self) -> Axes:
+        return fixed(self._stride)
 
     def get_tensor_stride(self) -> list[int]:
         return list(self.stride)
@@ -98,9 +107,13 @@ class Sites:
     """
 
     def __init__(self, key: CoordinateMapKey, cells: Tensor, unit: Axes) -> None:
-        self.key, self.cells, self.unit = key, cells, unit
+        self.key, self.cells, self._unit = key, cells, unit
         self.rows_of_clouds: list[Tensor] | None = None  # kept by the manager
         self._clouds: tuple[Tensor, Tensor] | None = None
+
+    @property
+    def unit(self) -> Axes:
+        return fixed(self._unit)
 
     def coordinates(self) -> Tensor:
         batch, z, y, x = scaled(self.cells, self.unit)

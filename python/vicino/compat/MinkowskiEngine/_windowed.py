@@ -5,7 +5,7 @@ from typing import Any
 from vicino._sparse_map import SparseMap
 from vicino.compat.MinkowskiEngine._layers import MinkowskiModuleBase
 from vicino.compat.MinkowskiEngine._rows import check_kind
-from vicino.compat.MinkowskiEngine._sites import CoordinateMapKey, Sites, over, times
+from vicino.compat.MinkowskiEngine._sites import ONES, CoordinateMapKey, Sites, over, times
 from vicino.compat.MinkowskiEngine._tensor import SparseTensor
 from vicino.compat.MinkowskiEngine._window import KernelGenerator
 
@@ -27,7 +27,9 @@ class Windowed(MinkowskiModuleBase):
         if isinstance(coordinates, CoordinateMapKey):
             return manager._sites_of(coordinates)
         kernel = self.kernel_generator
-        step = tuple(kernel.kernel_stride)
+        step, expands = tuple(kernel.kernel_stride), may_expand and kernel.expand_coordinates
+        if coordinates is None and step == ONES and not (self.is_transpose or expands):
+            return source
         stride = (over if self.is_transpose else times)(source.key.stride, step)
         if self.is_transpose and times(stride, step) != source.key.stride:
             raise ValueError(
@@ -39,9 +41,7 @@ class Windowed(MinkowskiModuleBase):
             return given
         if self.is_transpose:
             return manager._finer(source, kernel, stride)
-        if kernel.expand_coordinates and may_expand:
-            return manager._expanded(source, kernel)
-        return source if stride == source.key.stride else manager._strided(source, step)
+        return manager._expanded(source, kernel) if expands else manager._strided(source, step)
 
     def map_to(self, input: SparseTensor, sites: Sites) -> SparseMap:
         """A transposed layer follows it backwards."""

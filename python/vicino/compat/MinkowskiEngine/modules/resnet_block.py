@@ -4,11 +4,16 @@ from typing import Any
 
 from torch import nn
 
+from vicino._rows import is_untouched
+from vicino._sparse_block import Epilogue
+from vicino._watch import is_traced
 from vicino.compat.MinkowskiEngine import _layers
 from vicino.compat.MinkowskiEngine._convolution import MinkowskiConvolution
 from vicino.compat.MinkowskiEngine._normalization import MinkowskiBatchNorm
 
 __all__ = ["BasicBlock", "Bottleneck"]
+
+MinkowskiReLU = vars(_layers)["MinkowskiReLU"]
 
 
 class Residual(nn.Module):
@@ -35,16 +40,30 @@ class Residual(nn.Module):
             conv = MinkowskiConvolution(widths[i], widths[i + 1], *window, dimension=dimension)
             self.add_module(f"conv{i + 1}", conv)
             self.add_module(f"norm{i + 1}", MinkowskiBatchNorm(widths[i + 1], momentum=bn_momentum))
-        self.relu = vars(_layers)["MinkowskiReLU"](inplace=True)
+        self.relu = MinkowskiReLU(inplace=True)
         self.downsample = downsample
 
-    def forward(self, x: Any) -> Any:
-        out = x
-        for number in range(1, len(self.kernel_sizes) + 1):
-            conv, norm = getattr(self, f"conv{number}"), getattr(self, f"norm{number}")
-            out = norm(conv(out if number == 1 else self.relu(out)))
-        out += x if self.downsample is None else self.downsample(x)
+    def _unit(self, number: int, x: Any, residual: Any) -> Any:
+        """relu(norm(conv(x)) + residual): one operation, unless something watches the parts."""
+        conv, norm = getattr(self, f"conv{number}"), getattr(self, f"norm{number}")
+        if (
+            not is_traced(getattr(x, "features", None))
+            and is_untouched(conv, MinkowskiConvolution)
+            and is_untouched(norm, MinkowskiBatchNorm)
+            and is_untouched(self.relu, MinkowskiReLU)
+            and is_untouched(self.relu.module, nn.ReLU)
+        ):
+            return conv._convolve(x, None, Epilogue.of(norm.bn, "relu"), residual)
+        out = norm(conv(x))
+        if residual is not None:
+            out += residual
         return self.relu(out)
+
+    def forward(self, x: Any) -> Any:
+        out, last = x, len(self.kernel_sizes)
+        for number in range(1, last):
+            out = self._unit(number, out, None)
+        return self._unit(last, out, x if self.downsample is None else self.downsample(x))
 
 
 class BasicBlock(Residual):
