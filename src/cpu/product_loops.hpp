@@ -37,6 +37,13 @@ struct SoftmaxSlopes {
   const float* mean_slopes;
 };
 
+// Tiles that follow each other in the output. Each reads its inputs `advance` elements after the
+// one before, so only the first needs pointers.
+struct TileRun {
+  int tiles = 1;
+  kernels::i64 advance = 0;
+};
+
 struct ProductLoops {
   // Of a tile, in any instruction set.
   static constexpr int most_rows = 12;
@@ -48,7 +55,7 @@ struct ProductLoops {
   const ConvLoops* conv;
 
   // Each filter's sums are multiplied by its scale before the bias is added, if there are `scales`.
-  void (*multiply_scaled)(const ConvTile<float>&, const float* scales);
+  void (*multiply_scaled)(const ConvTile<float>&, const float* scales, TileRun);
   // The same epilogue alone, for a tile of sums whose rows are `pitch` apart.
   void (*finish_tile)(ConvTile<float>, const float* sums, long pitch, const float* scales);
   void (*dot_products)(const DotProducts&);

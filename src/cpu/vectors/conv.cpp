@@ -13,24 +13,32 @@ constexpr int vectors = 2;
 constexpr int pixels = vector_registers == 32 ? 12 : 6;
 static_assert(pixels <= ProductLoops::most_rows && vectors * lanes <= ProductLoops::widest_panel);
 
-template <class Value>
-void finish(const ConvTile<Value> tile, const Value* sums, long pitch, const Value* scales) {
+// A row of the tile's epilogue. `sum_of(v)` gives its vectors.
+template <class Value, class SumOf>
+VICINO_INLINE void finish_pixel(const ConvTile<Value>& tile, kernels::Nonlinearity activation,
+                                int p, const Value* scales, SumOf sum_of) {
   using V = Vector<Value, lanes>;
-  for (int p = 0; p < pixels; ++p) {
-    VICINO_UNROLL
-    for (int v = 0; v < vectors; ++v) {
-      const long place = p * tile.pitch + v * lanes;
-      V sum = load<V>(sums + p * pitch + v * lanes);
-      if (scales != nullptr) sum *= load<V>(scales + v * lanes);
-      sum += load<V>(tile.bias + v * lanes);
-      if (tile.residual != nullptr) sum += load<V>(tile.residual + place);
-      store(tile.out + place, activate(tile.activation, sum, tile.slope));
-    }
+  VICINO_UNROLL
+  for (int v = 0; v < vectors; ++v) {
+    const long place = p * tile.pitch + v * lanes;
+    V sum = sum_of(v);
+    if (scales != nullptr) sum *= load<V>(scales + v * lanes);
+    sum += load<V>(tile.bias + v * lanes);
+    if (tile.residual != nullptr) sum += load<V>(tile.residual + place);
+    store(tile.out + place, activate(activation, sum, tile.slope));
   }
 }
 
 template <class Value>
-void multiply_scaled(const ConvTile<Value>& tile, const Value* scales) {
+void finish(const ConvTile<Value> tile, const Value* sums, long pitch, const Value* scales) {
+  for (int p = 0; p < pixels; ++p) {
+    finish_pixel(tile, tile.activation, p, scales,
+                 [&](int v) { return load<Vector<Value, lanes>>(sums + p * pitch + v * lanes); });
+  }
+}
+
+template <class Value>
+VICINO_INLINE void multiply_tile(const ConvTile<Value>& tile, const Value* scales, long first) {
   using V = Vector<Value, lanes>;
   V sums[pixels][vectors] = {};
   const Value* weights = tile.weights;
@@ -43,7 +51,6 @@ void multiply_scaled(const ConvTile<Value>& tile, const Value* scales) {
     weights += vectors * lanes;
   };
 
-  const long first = tile.first_channel;
   for (int tap = 0; tap < tile.taps; ++tap) {
     const Value* const* inputs = tile.inputs + tap * pixels;
     if (tile.depthwise) {
@@ -53,6 +60,16 @@ void multiply_scaled(const ConvTile<Value>& tile, const Value* scales) {
     for (long c = first; c < first + tile.channels; ++c)
       add([&](int p, int) { return inputs[p][c]; });
   }
+
+  // A shallow layer spends much of its time here, so the cheap activations stay in the registers.
+  const auto finish_with = [&](auto activation) __attribute__((always_inline)) {
+    VICINO_UNROLL
+    for (int p = 0; p < pixels; ++p)
+      finish_pixel(tile, activation, p, scales, [&](int v) { return sums[p][v]; });
+  };
+  using enum kernels::Nonlinearity;
+  if (tile.activation == none) return finish_with(none);
+  if (tile.activation == relu) return finish_with(relu);
 
   // Indexing `sums` itself in a loop would keep it out of the registers.
   V spilled[pixels * vectors];
@@ -65,8 +82,19 @@ void multiply_scaled(const ConvTile<Value>& tile, const Value* scales) {
 }
 
 template <class Value>
+[[gnu::noinline]] void multiply_scaled(const ConvTile<Value>& first, const Value* scales,
+                                       TileRun run) {
+  ConvTile<Value> tile = first;  // which the stores cannot alias
+  for (int i = 0; i < run.tiles; ++i) {
+    multiply_tile(tile, scales, tile.first_channel + i * run.advance);
+    tile.out += pixels * tile.pitch;
+    if (tile.residual != nullptr) tile.residual += pixels * tile.pitch;
+  }
+}
+
+template <class Value>
 void multiply(const ConvTile<Value>& tile) {
-  multiply_scaled<Value>(tile, nullptr);
+  multiply_scaled<Value>(tile, nullptr, {});
 }
 
 // `rows` rows at a time from `first` on, and then the rest in one smaller tile.

@@ -29,7 +29,9 @@ class Convolution {
     const int pixels = extent_.out_pixels();
     const int threads = threads_for(i64{pixels} * operands_.panels() * operands_.depth(), 1 << 15);
     // A task's pixels and one panel of weights stay in the cache together.
-    const int strip = loops_.pixels * clamp(pixels / (loops_.pixels * 8 * threads), 1, 16);
+    // A shallow layer takes longer strips, since setting one up would cost too large a share.
+    const int most_tiles = operands_.depth() <= 64 ? StripInputs<Value>::most_tiles : 16;
+    const int strip = loops_.pixels * clamp(pixels / (loops_.pixels * 8 * threads), 1, most_tiles);
     const int strips = ceil_div(pixels, strip);
     // With too few pixels for the threads, tasks also share the filters.
     const int panels =
@@ -61,14 +63,14 @@ class Convolution {
   void compute(int first_pixel, int count, Run panels) const {
     const int rows = loops_.pixels;
     const int tiles = ceil_div(count, rows);
-    const i64 tile_inputs = i64{rows} * layer_.taps();
-    const Buffer<const Value*> inputs(tiles * tile_inputs + rows);  // [tile][tap][pixel]
+    const i64 tile_inputs = i64{rows} * operands_.taps();
+    StripInputs<Value> inputs{Buffer<const Value*>(tiles * tile_inputs + rows),
+                              Buffer<Value>(count * operands_.patch_size())};
+    inputs.run_from.fill(1);
     if (count % rows != 0)
-      std::fill_n(inputs.data() + (tiles - 1) * tile_inputs, tile_inputs, operands_.zeros());
-    for_each_row(first_pixel, count, [&](int place, Pixel pixel, int pixels) {
-      for (int i = place; i < place + pixels; ++i, ++pixel.x) {
-        operands_.point_under(pixel, inputs.data() + i / rows * tile_inputs + i % rows);
-      }
+      std::fill_n(&inputs.pointers[(tiles - 1) * tile_inputs], tile_inputs, operands_.zeros());
+    for_each_row(first_pixel, count, [&](int place, const Pixel& first, int pixels) {
+      operands_.point_under(first, pixels, place, inputs);
     });
 
     const i64 pitch = params_.out.strides.x;
@@ -83,8 +85,8 @@ class Convolution {
         const auto in = [&](const Image& image) {
           return &image.at<Value>(pixel_at(first_pixel), filter);
         };
-        multiply(panel, count, inputs.data(),
-                 layer_.finish.residual ? in(params_.residual) : nullptr, in(params_.out), pitch);
+        multiply(panel, count, inputs, layer_.finish.residual ? in(params_.residual) : nullptr,
+                 in(params_.out), pitch);
         continue;
       }
       staged.resize(tiles * rows * loops_.panel);
@@ -95,18 +97,18 @@ class Convolution {
         });
       };
       if (layer_.finish.residual) exchange(params_.residual, from_image);
-      multiply(panel, count, inputs.data(), layer_.finish.residual ? staged.data() : nullptr,
+      multiply(panel, count, inputs, layer_.finish.residual ? staged.data() : nullptr,
                staged.data(), loops_.panel);
       exchange(params_.out, to_image);
     }
   }
 
-  void multiply(int panel, int count, const Value* const* inputs, const Value* residual, Value* out,
-                i64 pitch) const {
+  void multiply(int panel, int count, const StripInputs<Value>& inputs, const Value* residual,
+                Value* out, i64 pitch) const {
     ConvTile<Value> work = operands_.tile_of(panel);
     work.pitch = pitch;
-    for (int tile = 0; tile * loops_.pixels < count; ++tile) {
-      work.inputs = inputs + i64{tile} * loops_.pixels * work.taps;
+    for (int tile = 0; tile * loops_.pixels < count; tile += inputs.run_from[tile]) {
+      work.inputs = inputs.pointers.data() + i64{tile} * loops_.pixels * work.taps;
       work.out = out + tile * loops_.pixels * pitch;
       if (residual != nullptr) work.residual = residual + tile * loops_.pixels * pitch;
       if constexpr (same<Value, int>) {
@@ -114,7 +116,8 @@ class Convolution {
       } else if (operands_.reads_weights_in_place()) {
         multiply_in_place(panel, std::min(loops_.pixels, count - tile * loops_.pixels), work);
       } else {
-        products_.multiply_scaled(work, operands_.scales_of(panel));
+        products_.multiply_scaled(work, operands_.scales_of(panel),
+                                  {inputs.run_from[tile], operands_.advance()});
       }
     }
   }

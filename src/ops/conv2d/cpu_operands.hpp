@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <utility>
 #include <vector>
 
 #include "cpu/buffer.hpp"
@@ -38,12 +40,24 @@ void pair_up(Value* buffer, i64 pitch, T* image, Strides strides, int pixels, in
 inline constexpr auto from_image = [](auto& value, auto stored) { value = widen(stored); };
 inline constexpr auto to_image = []<class T>(auto value, T& stored) { stored = narrow<T>(value); };
 
+// Where a strip of output pixels reads its inputs.
+template <class Value>
+struct StripInputs {
+  static constexpr int most_tiles = 64;
+
+  Buffer<const Value*> pointers;           // [tile][tap][pixel], each to the channels under a tap
+  Buffer<Value> patches;                   // for pixels at the image's edge
+  std::array<int, most_tiles> run_from{};  // the tiles of the TileRun that starts here
+};
+
 // Filters come in panels, as wide as a tile. A depthwise layer is one wide group, whose panels take
 // channels along with their filters. Pixels are read through pointers, so no im2col matrix is
-// built.
+// built. With few channels, the taps of a kernel's row are joined: they are adjacent in memory, so
+// the loops read them as one tap of more channels.
 template <class T, class Out>
 class Operands {
   using Value = Widened<T>;
+  static constexpr int most_joined_channels = 32;
 
  public:
   Operands(const Layer& layer, const ConvParams& params, const ConvLoops& loops,
@@ -56,19 +70,24 @@ class Operands {
         filters_(depthwise_ ? layer_.groups : layer_.filters),
         panels_(ceil_div(filters_, loops.panel)),
         all_panels_(depthwise_ ? panels_ : panels_ * layer_.groups),
-        depth_(i64{layer_.taps()} * layer_.channels),
-        zeros_(round_up(layer_.groups * layer_.channels, loops.panel)) {
+        depth_(i64{layer_.taps()} * layer_.channels) {
     if (depth_ > 0) widen_input();
     if (!reads_weights_in_place()) {
       std::call_once(packed.once, [&] { packed.values = pack_weights(); });
       weights_ = static_cast<const Value*>(packed.values.get());
     }
     pack_bias();
+    const bool joins = layer_.groups == 1 && !depthwise_ && layer_.x.dilation == 1 &&
+                       layer_.channels <= most_joined_channels && x_.strides.x == layer_.channels;
+    joined_ = joins ? layer_.x.taps : 1;
     for (int y = 0; y < layer_.y.taps; ++y) {
-      for (int x = 0; x < layer_.x.taps; ++x) {
-        tap_offsets_.push_back(x_.strides.of({0, y * layer_.y.dilation, x * layer_.x.dilation}, 0));
+      for (int x = 0; x < layer_.x.taps; x += joined_) {
+        const i64 tap = x_.strides.of({0, y * layer_.y.dilation, x * layer_.x.dilation}, 0);
+        for (i64 pixel = 0; pixel < loops.pixels; ++pixel)
+          offsets_.push_back(tap + pixel * layer_.x.stride * x_.strides.x);
       }
     }
+    zeros_.resize(round_up(layer_.groups * layer_.channels * joined_, loops.panel));
   }
 
   // A 1x1 layer uses each weight once for each pixel. For a few pixels, dot products with the
@@ -81,6 +100,8 @@ class Operands {
 
   int panels() const { return all_panels_; }
   i64 depth() const { return depth_; }
+  int taps() const { return layer_.taps() / joined_; }  // as the loops see them
+  i64 patch_size() const { return joined_ > 1 ? depth_ : 0; }
   const Value* zeros() const { return zeros_.data(); }
 
   int first_filter(int panel) const {
@@ -93,8 +114,8 @@ class Operands {
   // With all but its pixels filled in.
   ConvTile<Value> tile_of(int panel) const {
     return {.first_channel = depthwise_ ? first_filter(panel) : panel / panels_ * layer_.channels,
-            .taps = layer_.taps(),
-            .channels = layer_.channels,
+            .taps = taps(),
+            .channels = layer_.channels * joined_,
             .depthwise = depthwise_,
             .weights = weights_ == nullptr ? nullptr : weights_ + panel * depth_ * loops_.panel,
             .bias = &bias_[i64{panel} * loops_.panel],
@@ -107,30 +128,70 @@ class Operands {
     return scales_.empty() ? nullptr : &scales_[i64{panel} * loops_.panel];
   }
 
-  // Writes a pointer to the channels under each tap, a tile's pixels apart.
-  void point_under(const Pixel& out, const Value** next) const {
-    const Axis down = layer_.y;
-    const Axis across = layer_.x;
-    const int top = out.y * down.stride - extent_.pad_top;
-    const int left = out.x * across.stride - extent_.pad_left;
-    const i64 corner = x_.strides.of({out.image, top, left}, 0);
-    const auto* start = static_cast<const Value*>(x_.data);
+  // From one tile of a run to the next, in the input.
+  i64 advance() const { return i64{loops_.pixels} * layer_.x.stride * x_.strides.x; }
+
+  // Fills in a strip's pointers for `count` pixels of one row, from its pixel `place` on.
+  void point_under(const Pixel& first, int count, int place, StripInputs<Value>& strip) const {
     const int rows = loops_.pixels;
-    if (top >= 0 && left >= 0 && top + down.span(1) <= extent_.height &&
-        left + across.span(1) <= extent_.width) {
-      for (int tap = 0; tap < layer_.taps(); ++tap)
-        next[i64{tap} * rows] = start + (corner + tap_offsets_[tap]);
-      return;
-    }
-    for (int tap = 0; tap < layer_.taps(); ++tap, next += rows) {
-      const int y = top + tap / across.taps * down.dilation;
-      const int x = left + tap % across.taps * across.dilation;
-      const bool inside = y >= 0 && y < extent_.height && x >= 0 && x < extent_.width;
-      *next = inside ? start + (corner + tap_offsets_[tap]) : zeros_.data();
+    const i64 entries = std::ssize(offsets_);
+    const i64* offsets = offsets_.data();
+    const i64 stride = layer_.x.stride;
+    const int top = first.y * layer_.y.stride - extent_.pad_top;
+    const bool rows_inside = top >= 0 && top + layer_.y.span(1) <= extent_.height;
+    const int last_left = extent_.width - layer_.x.span(1);
+    const i64 row_start = x_.strides.of({first.image, top, 0}, 0);
+    const auto* start = static_cast<const Value*>(x_.data);
+    const bool has_runs = same<Value, float> && !reads_weights_in_place();
+    for (int done = 0; done < count;) {
+      const int in_tile = (place + done) % rows;
+      const int number = (place + done) / rows;
+      const Value** tile = strip.pointers.data() + number * entries;
+      const auto left = static_cast<int>((first.x + done) * stride - extent_.pad_left);
+      if (!rows_inside || left < 0 || left > last_left) {
+        point_at_edge({first.image, top, left}, tile + in_tile,
+                      strip.patches.data() + (place + done++) * patch_size());
+        continue;
+      }
+      const Value* corner = start + (row_start + left * x_.strides.x);
+      const i64 inside = std::min<i64>(count - done, (last_left - left) / stride + 1);
+      if (in_tile == 0 && inside >= rows) {
+        for (i64 i = 0; i < entries; ++i) tile[i] = corner + offsets[i];
+        strip.run_from[number] = has_runs ? static_cast<int>(inside / rows) : 1;
+        done += strip.run_from[number] * rows;
+        continue;
+      }
+      const int pixels = std::min<int>(inside, rows - in_tile);
+      for (i64 tap = 0; tap < entries; tap += rows) {
+        for (int i = 0; i < pixels; ++i) tile[tap + in_tile + i] = corner + offsets[tap + i];
+      }
+      done += pixels;
     }
   }
 
  private:
+  // Joined taps that lie partly in the padding are copied to `patch`, with their zeros.
+  void point_at_edge(const Pixel& corner, const Value** next, Value* patch) const {
+    const int channels = layer_.channels;
+    for (int down = 0; down < layer_.y.taps; ++down) {
+      for (int across = 0; across < layer_.x.taps; across += joined_, next += loops_.pixels) {
+        const int y = corner.y + down * layer_.y.dilation;
+        const int x = corner.x + across * layer_.x.dilation;
+        const int begin = std::max(x, 0);
+        const int end = std::min(x + joined_, extent_.width);
+        if (y < 0 || y >= extent_.height || begin >= end) {
+          *next = zeros_.data();
+          continue;
+        }
+        *next = &x_.at<Value>({corner.image, y, begin}, 0);
+        if (end - begin == joined_) continue;
+        std::fill_n(patch, joined_ * channels, 0);
+        std::copy_n(*next, (end - begin) * channels, patch + (begin - x) * channels);
+        *next = std::exchange(patch, patch + joined_ * channels);
+      }
+    }
+  }
+
   void widen_input() {
     x_ = params_.x;
     const int channels = layer_.groups * layer_.channels;
@@ -195,13 +256,14 @@ class Operands {
   int panels_;   // likewise
   int all_panels_;
   i64 depth_;
+  int joined_;  // taps
   std::vector<Value> zeros_;
   Buffer<Value> widened_;
   const Value* weights_ = nullptr;
   std::vector<Value> bias_;
   std::vector<Value> scales_;
   Image x_{};
-  std::vector<i64> tap_offsets_;  // in x_
+  std::vector<i64> offsets_;  // [tap][pixel], in x_, of a tile within one row
 };
 
 }  // namespace vicino::cpu
