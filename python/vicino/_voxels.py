@@ -67,16 +67,19 @@ def voxel_pool(
     """Reduce the rows of `features` that have the same index, by the rules of `ball_pool`.
 
     Args:
-        features: (N, C) or (B, P, C), in any floating type.
+        features: (N, C) or (B, P, C), or either without C, in any floating type.
         voxel_of_point: (N,) or (B, P) int32 or int64 indices, in any order. -1 is skipped.
         count: The number of voxels. One without rows gives zeros.
         reduce: "max", "min", "sum" or "mean".
         max_points: Reduce only this many rows of a voxel, the lowest.
 
     Returns:
-        (count, C) values in the features' type.
+        (count, C) or (count,) values in the features' type.
     """
     shape = shape_of(features)
+    if len(shape) == 1 or (len(shape) == 2 and shape_of(voxel_of_point) == shape):
+        options: dict[str, Any] = {"reduce": reduce, "max_points": max_points}
+        return voxel_pool(features[..., None], voxel_of_point, count, **options)[:, 0]
     if len(shape) == 3 and shape_of(voxel_of_point) == shape[:2]:
         features = features.reshape(shape[0] * shape[1], shape[2])
         voxel_of_point = voxel_of_point.reshape(shape[0] * shape[1])
@@ -108,14 +111,16 @@ def to_dense(features: Any, sites: Any, shape: Three, batch: int) -> Any:
     """Write each site's features into a grid of zeros. Where sites repeat, the first row wins.
 
     Args:
-        features: (V, C).
+        features: (V, C) or (V,).
         sites: (V, 4) int32 rows (cloud, i, j, k). A cloud of -1 is padding.
         shape: The cells on each axis: one number or three.
         batch: The number of clouds.
 
     Returns:
-        `(batch, C, *shape)` values in the features' type.
+        `(batch, C, *shape)` or `(batch, *shape)` values in the features' type.
     """
+    if len(shape_of(features)) == 1:
+        return to_dense(features[:, None], sites, shape, batch)[:, 0]
     cells = three(shape, "shape")
     grid, _ = operators(features, sites).to_dense(features, sites, shape=cells, batch_size=batch)
     return grid.reshape(*grid.shape[:2], *cells)

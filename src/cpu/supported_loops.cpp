@@ -3,6 +3,7 @@
 #include "cpu/element_loops.hpp"
 #include "cpu/image_loops.hpp"
 #include "cpu/vector_loops.hpp"
+#include "cpu/voxel_loops.hpp"
 
 namespace vicino::cpu {
 
@@ -10,17 +11,20 @@ namespace baseline {
 extern const VectorLoops loops;
 extern const ElementLoops elements;
 extern const ImageLoops images;
+extern const VoxelLoops voxels;
 }  // namespace baseline
 #ifdef __x86_64__
 namespace avx2 {
 extern const VectorLoops loops;
 extern const ElementLoops elements;
 extern const ImageLoops images;
+extern const VoxelLoops voxels;
 }  // namespace avx2
 namespace avx512 {
 extern const VectorLoops loops;
 extern const ElementLoops elements;
 extern const ImageLoops images;
+extern const VoxelLoops voxels;
 }  // namespace avx512
 #endif
 
@@ -52,5 +56,6 @@ std::span<const VectorLoops* const> supported_loops() {
 
 const ElementLoops& element_loops() { return VICINO_WIDEST(elements); }
 const ImageLoops& image_loops() { return VICINO_WIDEST(images); }
+const VoxelLoops& voxel_loops() { return VICINO_WIDEST(voxels); }
 
 }  // namespace vicino::cpu

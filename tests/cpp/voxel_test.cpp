@@ -2,6 +2,7 @@
 #include <cstring>
 #include <set>
 
+#include "cpu/parallel.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/stream.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
@@ -98,6 +99,36 @@ TEST_P(Voxels, SitesAndPooledValuesMatchTheReference) {
 }
 
 VICINO_ON_EACH_DEVICE(Voxels, 16);
+
+// Many threads share one table of sites, and each pools a range of voxels.
+TEST(CpuVoxels, ThreadsChangeNoBit) {
+  constexpr std::int64_t rows = 1 << 18;
+  constexpr std::int64_t pooled_rows = 1 << 14;
+  constexpr std::int64_t channels = 3 * rows / pooled_rows;
+  Random random(0);
+  std::vector<float> xyz(3 * rows);
+  for (float& value : xyz) value = static_cast<float>(random.uniform() * random.uniform());
+  const auto results_on = [&](int threads) {
+    const cpu::ThreadCount count(threads);
+    std::vector<int> sites(4 * 1000);
+    std::vector<int> voxels(rows);
+    int needed = 0;
+    voxelize(TensorView(xyz.data(), DType::float32, {rows, 3}), {{0.25, 0.25, 0.25}},
+             {{sites.data(), DType::int32, {1000, 4}},
+              {voxels.data(), DType::int32, {rows}},
+              {&needed, DType::int32, {}}});
+    std::vector<std::vector<float>> pooled;
+    for (const Reduce reduce : {Reduce::min, Reduce::mean}) {
+      voxel_pool(
+          {xyz.data(), DType::float32, {pooled_rows, channels}},
+          {voxels.data(), DType::int32, {pooled_rows}},
+          {pooled.emplace_back(needed * channels).data(), DType::float32, {needed, channels}},
+          {reduce});
+    }
+    return std::tuple(sites, voxels, pooled);
+  };
+  EXPECT_TRUE(results_on(1) == results_on(8));
+}
 
 SparseMapOptions random_window(Random& random, bool submanifold) {
   SparseMapOptions options{.kernel = {}, .submanifold = submanifold};

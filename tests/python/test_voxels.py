@@ -99,6 +99,57 @@ def test_pooling_and_its_gradient(device, reduce, dtype):
     assert_array_equal(features.grad.cpu(), slopes)
 
 
+def sum_in_order(rows):
+    """On the CPU, 128 rows at a time are added in at least float32, and those sums in float64."""
+    wide = np.promote_types(rows.dtype, np.float32)
+    parts = [rows[first : first + 128].cumsum(0, wide)[-1] for first in range(0, len(rows), 128)]
+    return np.cumsum(parts, 0, np.float64)[-1], wide
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 7, 31, 200])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_the_cpu_pools_every_width_with_the_same_bits(channels, dtype):
+    rng = np.random.default_rng(channels)
+    voxels = np.r_[[0] * 128, [1] * 256, rng.geometric(0.2, 1501).clip(max=40) + 1, [-1] * 9]
+    voxels = rng.permutation(voxels).astype([np.int32, np.int64][channels % 2])
+    features = rng.standard_normal((len(voxels), channels)).astype(dtype)
+    rare = np.flatnonzero(voxels > 12)
+    features[rare] = rng.choice([np.nan, -np.nan, np.inf, -np.inf, 0, -1], features[rare].shape)
+    expected = {
+        reduce: np.zeros((300, channels), dtype) for reduce in ("max", "min", "sum", "mean")
+    }
+    for voxel in set(voxels) - {-1}:
+        rows = features[voxels == voxel]
+        with np.errstate(invalid="ignore"):
+            total, wide = sum_in_order(rows)
+        values = rows.max(0), rows.min(0), total.astype(wide), (total / len(rows)).astype(wide)
+        for pooled, value in zip(expected.values(), values, strict=True):
+            pooled[voxel] = value
+    for reduce, pooled in expected.items():
+        for layout in (features, np.asfortranarray(features), features.repeat(2, 0)[::2]):
+            assert_array_equal(vicino.voxel_pool(layout, voxels, 300, reduce=reduce), pooled)
+
+
+@pytest.mark.parametrize("reduce", ["max", "sum"])
+@pytest.mark.parametrize("bad", [-2, 5, 2**32, -(2**63)])
+def test_a_bad_index_is_found_anywhere(reduce, bad):
+    for channels, row in [(1, 3), (1, 99), (3, 50), (9, 0)]:
+        voxels = np.where(np.arange(100) == row, bad, 4)
+        with pytest.raises(ValueError, match=f"holds {bad}, but count is 5"):
+            vicino.voxel_pool(np.ones((100, channels)), voxels, 5, reduce=reduce)
+
+
+def test_features_need_no_channel_axis(call):
+    heights, voxels = np.float32([[1, 2, 3], [4, 5, 6]]), np.array([[0, 2, 0], [-1, 2, 2]])
+    assert call(vicino.voxel_pool, heights, voxels, 3, reduce="max").tolist() == [3, 0, 6]
+    assert call(vicino.voxel_pool, heights[0], voxels[0], 3, max_points=1).tolist() == [1, 0, 2]
+    sites = np.int32([[0, 0, 0, 1], [1, 0, 0, 0]])
+    assert call(vicino.to_dense, heights[:, 0], sites, (1, 1, 2), 2).tolist() == [
+        [[[0, 1]]],
+        [[[4, 0]]],
+    ]
+
+
 @pytest.mark.parametrize("most", [1, 4, 300])
 def test_members_are_the_lowest_rows(call, most):
     voxels = np.random.default_rng(most).geometric(0.2, (2, 700)).clip(max=30) - 2

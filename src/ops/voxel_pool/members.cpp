@@ -13,16 +13,18 @@ VoxelOfRow ops::check_voxels(const TensorView& voxel_of_point, std::int64_t coun
   const TensorView flat = without_batch(voxel_of_point, 1, "voxel_of_point");
   if (flat.rank != 1)
     fail_value("voxel_of_point has shape ", shape_of(flat), "; it must be (N) or (B, P)");
-  const VoxelOfRow voxel_of{{flat.data, flat.strides[0], flat.dtype == DType::int64},
-                            check_size(flat.shape[0], "the number of rows", 0, max_rows),
-                            check_size(count, "count", 0, max_rows)};
-  for (int row = 0; !flat.device.is_cuda() && row < voxel_of.rows; ++row) {
-    if (const i64 index = voxel_of.indices[row]; index < -1 || index >= count) {
-      fail_value("voxel_of_point holds ", index, ", but count is ", count,
+  return {{flat.data, flat.strides[0], flat.dtype == DType::int64},
+          check_size(flat.shape[0], "the number of rows", 0, max_rows),
+          check_size(count, "count", 0, max_rows)};
+}
+
+void ops::check_voxel_values(const VoxelOfRow& voxel_of) {
+  for (int row = 0; row < voxel_of.rows; ++row) {
+    if (const i64 index = voxel_of.indices[row]; index < -1 || index >= voxel_of.voxels) {
+      fail_value("voxel_of_point holds ", index, ", but count is ", voxel_of.voxels,
                  "; an index must be below that, or -1 for none");
     }
   }
-  return voxel_of;
 }
 
 ops::VoxelMembers::VoxelMembers(const Args<TensorView>& args)
@@ -30,6 +32,7 @@ ops::VoxelMembers::VoxelMembers(const Args<TensorView>& args)
       most(check_size(args.max_points, "max_points", 1, max_rows)) {
   check_table_size(voxel_of.voxels, most);
   device = args.voxel_of_point.device;
+  if (!device.is_cuda()) check_voxel_values(voxel_of);
   outputs = layouts(args);
   runs_when_empty = device.is_cuda() && voxel_of.rows > 0;  // to check the indices
 }
@@ -90,8 +93,9 @@ ops::MemberPool::MemberPool(const Args<TensorView>& args) {
   outputs = layouts(args);
 }
 
-void ops::pool_rows(MemberPoolConfig config, const Strided& features, int channels,
-                    std::span<const int> rows, int list, const Buffers& buffers) {
+// Writes one list's row of each output.
+static void pool_rows(MemberPoolConfig config, const Strided& features, int channels,
+                      std::span<const int> rows, int list, const Buffers& buffers) {
   static const auto& loops = *cpu::supported_loops().front()->reduce;
   const auto reduce = loops[static_cast<int>(config.type)];
   const i64 row_bytes = i64{channels} * size_of(config.type);

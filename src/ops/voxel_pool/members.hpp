@@ -77,12 +77,8 @@ struct MemberPool final : Operator {
 
 // The steps that voxel_pool shares with these two.
 
-// On the CPU it also checks the values.
 kernels::VoxelOfRow check_voxels(const TensorView& voxel_of_point, std::int64_t count);
-
-// Writes one list's row of each output.
-void pool_rows(kernels::MemberPoolConfig config, const kernels::Strided& features, int channels,
-               std::span<const int> rows, int list, const Buffers& buffers);
+void check_voxel_values(const kernels::VoxelOfRow& voxel_of);  // on the CPU
 
 void add_listing(Prepared& call, int rows,
                  const std::function<kernels::ListingParams(const Buffers&)>& params_for);

@@ -1,10 +1,10 @@
 #include "ops/voxel_pool/voxel_pool.hpp"
 
 #include <bit>
-#include <numeric>
 
 #include "cpu/buffer.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/voxel_loops.hpp"
 #include "points/gpu_scatter.hpp"
 
 namespace vicino {
@@ -39,25 +39,66 @@ ops::VoxelPool::VoxelPool(const Args<TensorView>& args) : with_winners(args.with
   }
   device = features.device;
   outputs = layouts(args);
-  runs_when_empty = device.is_cuda() && params.voxel_of.rows > 0;  // to check the indices
+  runs_when_empty = params.voxel_of.rows > 0;  // to check the indices
 }
 
-// It lists each voxel's rows in order, so sums do not depend on the threads.
-void ops::VoxelPool::on_cpu(Buffers& buffers) const {
-  const VoxelOfRow voxel_of = params.voxel_of;
-  std::vector<int> ends(voxel_of.voxels + 1);
-  for (int row = 0; row < voxel_of.rows; ++row) ++ends[voxel_of[row] + 1];
-  std::exclusive_scan(ends.begin(), ends.end(), ends.begin(), 0);
-  const cpu::Buffer<int> members(voxel_of.rows);
-  for (int row = 0; row < voxel_of.rows; ++row) members[ends[voxel_of[row] + 1]++] = row;
+// The bounds of ranges of voxels that hold about equally many rows, judged by a sample of those.
+static std::vector<int> even_shares(const VoxelOfRow& voxel_of, int shares) {
+  std::vector<int> sample;
+  const int step = std::max(1, voxel_of.rows / (64 * shares));
+  for (int row = 0; shares > 1 && row < voxel_of.rows; row += step) {
+    if (voxel_of[row] >= 0) sample.push_back(voxel_of[row]);
+  }
+  std::ranges::sort(sample);
+  std::vector<int> bounds(shares + 1);
+  for (int i = 1; i < shares && !sample.empty(); ++i)
+    bounds[i] = sample[sample.size() * i / shares];
+  bounds.back() = voxel_of.voxels;
+  return bounds;
+}
 
-  const i64 per_voxel = i64{params.channels + 16} * (voxel_of.rows / voxel_of.voxels + 1);
-  cpu::parallel_each(
-      voxel_of.voxels, static_cast<int>(ceil_div<i64>(1 << 16, per_voxel)), [&](int i) {
-        const std::size_t size = std::min(ends[i + 1] - ends[i], most.value_or(no_index));
-        pool_rows({config.sums.type, config.reduction}, params.features, params.channels,
-                  {members.data() + ends[i], size}, i, buffers);
-      });
+void ops::VoxelPool::on_cpu(Buffers& buffers) const {
+  const int rows = params.voxel_of.rows;
+  const int voxels = params.voxel_of.voxels;
+  if (voxels == 0) return check_voxel_values(params.voxel_of);
+  const i64 channels = params.channels;
+  const Type type = config.sums.type;
+  const bool sums = adds(config.reduction);
+  const bool widens = sums && size_of(type) < 4;
+  cpu::prefer_huge_pages(buffers.output(0), voxels * channels * size_of(type));
+  const cpu::Buffer<float> widened(widens ? voxels * channels : 0);
+  const cpu::Buffer<int> counts(buffers.output(1) == nullptr ? voxels : 0);
+  const int crowded = sums ? std::min(voxels, rows / cpu::VoxelFold::short_sum) : 0;
+  const cpu::Buffer<double> totals(crowded * channels);
+  const cpu::Buffer<int> total_of_voxel(crowded > 0 ? voxels : 0);
+  int totals_taken = 0;
+  const cpu::VoxelFold whole{
+      .type = type,
+      .reduction = config.reduction,
+      .features = params.features,
+      .voxel_of = params.voxel_of,
+      .channels = params.channels,
+      .most = most.value_or(no_index),
+      .refuse = check_voxel_values,
+      .values = buffers.output(0),
+      .accumulators = widens ? widened.data() : buffers.output(0),
+      .counts = buffers.output(1) == nullptr ? counts.data() : buffers.output<int>(1),
+      .winners = buffers.output<int>(2),
+      .totals = totals.data(),
+      .totals_taken = &totals_taken,
+      .total_of_voxel = total_of_voxel.data()};
+
+  // Every task reads all the indices, so a thread pays only for a share of each row's work.
+  constexpr int channels_per_thread = 8;
+  const int threads = std::min({cpu::threads_for(rows * channels, 1 << 17), voxels,
+                                std::max(1, params.channels / channels_per_thread)});
+  const std::vector<int> bounds = even_shares(params.voxel_of, threads);
+  cpu::parallel_for(threads, threads, [&](int task, int) {
+    cpu::VoxelFold job = whole;
+    job.first = bounds[task];
+    job.end = bounds[task + 1];
+    cpu::voxel_loops().fold(job);
+  });
 }
 
 Prepared ops::VoxelPool::plan_with_cap() const {
