@@ -36,7 +36,10 @@ struct GatherParams {
 
   template <class T>
   VICINO_INLINE T missing() const {
-    return marks_missing ? not_a_number<T>() : T{};
+    if constexpr (sizeof(T) > 1) {
+      if (marks_missing) return not_a_number<T>();
+    }
+    return T{};
   }
 
   VICINO_INLINE i64 raw_index(const Cloud& query_cloud, int query_row, int k) const {

@@ -233,7 +233,8 @@ def group(
     """Gather the rows of `features` that `indices` name. Index -1 gives zeros.
 
     Args:
-        features: (B, P, C) or (P, C), in any floating type.
+        features: (B, P, C), (P, C) or (P,), in any floating or integer type, or bool. Two axes are
+            (B, P) only beside indices (B, Q, K) or `point_lengths`.
         indices: (B, Q, K) or (B, Q), or either without B, in int32 or int64.
         point_lengths: As in the search that gave the indices. A padded batch can do without.
         query_lengths: Likewise.
@@ -241,12 +242,18 @@ def group(
         query_offsets: Likewise. Without them, `indices` is (B, count), as `farthest_points` gives.
 
     Returns:
-        Values of the indices' shape, and then C.
+        Values of the indices' shape, and then C if the features have it.
     """
     tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
     if isinstance(features, PointIndex):
         features, tables = features._open(tables)
-    return operators(features, indices).group(features, indices, tables=tables)
+    gathered = operators(features, indices).group
+    if (axes := getattr(features, "ndim", 0)) == 2 and tables[2] is None:
+        is_batch = getattr(indices, "ndim", 0) == 3 and len(indices) == len(features)
+        axes -= is_batch or tables[0] is not None
+    if axes == 1:  # in each cloud, so there is no channel axis
+        return gathered(features[..., None], indices, tables=tables)[..., 0]
+    return gathered(features, indices, tables=tables)
 
 
 def interpolate(

@@ -83,6 +83,10 @@ TEST_P(Compile, PointKernels) {
   const TensorView of_output = ops::stand_in(ops::Gather({features, lookup}).outputs[0]);
   expect_compiles(
       ops::GatherGradient({of_output, lookup, {1000, 40}, {options.deterministic}}).plan(limits));
+  if (dtype != DType::float32 && dtype != DType::float64) return;
+  const TensorView labels =
+      described({1000, 4}, dtype == DType::float32 ? DType::boolean : DType::int64);
+  expect_compiles(ops::Gather({labels, {lookup.indices}}).plan(limits));
 }
 
 TEST_P(Compile, VoxelKernels) {

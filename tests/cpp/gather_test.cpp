@@ -82,6 +82,37 @@ TEST_P(Gather, InterpolateMatchesTheReference) {
   }
 }
 
+class Labels : public OnDevice {};
+
+// Rows of many sizes, which the CPU copies in different ways.
+TEST_P(Labels, AreCopiedBitForBit) {
+  using enum Tensor::Layout;
+  const DType dtype = std::array{DType::int8, DType::int64, DType::int32, DType::float16}[kind()];
+  Random random(kind());
+  const std::vector<std::int64_t> widths =
+      device().is_cuda() ? std::vector<std::int64_t>{1, 16}
+                         : std::vector<std::int64_t>{1, 2, 3, 4, 5, 8, 9, 16, 17, 33, 65, 129};
+  for (const std::int64_t channels : widths) {
+    SCOPED_TRACE(channels);
+    Tensor labels(dtype, {2, 9, channels},
+                  device().is_cuda() ? dense : random.one_of({dense, padded_rows, columns_first}));
+    for (std::int64_t i = 0; i < labels.size(); ++i) labels.set(i, 1 + random.below(127));
+    Tensor indices(random.one_of({DType::int32, DType::int64}), {2, 7, 5},
+                   random.one_of({dense, padded_rows, columns_first}));
+    for (std::int64_t i = 0; i < indices.size(); ++i) indices.set(i, random.below(10) - 1);
+    Tensor out(dtype, {2, 7, 5, channels});
+    group(labels.on(device()), indices.on(device()), out.on(device()));
+    out.fetch();
+    for (std::int64_t i = 0; i < out.size(); ++i) {
+      const auto index = static_cast<std::int64_t>(indices.get(i / channels));
+      const std::int64_t row = i / channels / 35 * 9 + index;
+      ASSERT_EQ(out.bits(i), index < 0 ? 0 : labels.bits(row * channels + i % channels));
+    }
+  }
+}
+
+VICINO_ON_EACH_DEVICE(Labels, 4);
+
 // Every feature type and weighting, with gradients in any order and reproducible ones.
 VICINO_ON_EACH_DEVICE(Gather, 24);
 

@@ -60,9 +60,13 @@ void add_launch(Prepared& call, const GatherProblem& problem, int vector, bool r
                             reproducible};
   const int lane_bits = std::min<int>(5, std::bit_width(problem.params.channels / vector - 1U));
   const i64 blocks = ceil_div<i64>(problem.output_rows() << lane_bits, gather_threads);
+  const auto module_of = [&](std::initializer_list<Entry> entries) -> const cuda::Module& {
+    return instantiate("gather/gather.cuh", config, "GatherLaunch", entries);
+  };
+  const Entry gather = checking({"gather_rows", gather_threads});
+  const bool has_gradient = is_floating(public_type(problem.type));
   call.launch(
-      {instantiate("gather/gather.cuh", config, "GatherLaunch",
-                   {checking({"gather_rows", gather_threads}), {"spread_rows", gather_threads}}),
+      {has_gradient ? module_of({gather, {"spread_rows", gather_threads}}) : module_of({gather}),
        direction},
       {static_cast<int>(blocks), gather_threads},
       [=, params = problem.params](const Buffers& buffers) {
@@ -127,10 +131,12 @@ ops::Gather::Gather(const Args<TensorView>& args) {
   const TensorView& rows = args.features;
   const Lookup<TensorView>& lookup = args.lookup;
   const TensorView& indices = lookup.indices;
+  if (lookup.weights || args.marks_missing) check_floating(rows, "features");
   const CheckedClouds source =
-      check_clouds(in_batch(rows, lookup.point_lengths, lookup.point_offsets, feature_names),
-                   feature_names, this);
-  const int channels = check_features(rows, rows);
+      check_rows(in_batch(rows, lookup.point_lengths, lookup.point_offsets, feature_names),
+                 feature_names, this);
+  const int channels =
+      check_size(columns_of(rows), "the number of channels of features", 1, max_channels);
   check_tensor(indices, "indices", rows.device, "features");
   check_integers(indices, "indices");
   const CheckedClouds members = check_rows(with_index_axes(rows, lookup), index_names, this);
@@ -163,7 +169,8 @@ ops::Gather::Gather(const Args<TensorView>& args) {
 void ops::Gather::on_cpu(Buffers& buffers) const {
   GatherProblem bound = problem;
   bound.params.rows = buffers.output(0);
-  check_index_values(bound.params);
+  // Copies check each index as they read it.
+  if (bound.weighting != Weighting::none) check_index_values(bound.params);
   cpu::gather(bound);
 }
 
@@ -176,6 +183,7 @@ Prepared ops::Gather::plan(const Limits& /*limits*/) const {
 
 ops::GatherGradient::GatherGradient(const Args<TensorView>& args)
     : deterministic(args.deterministic.is_on()) {
+  check_floating(args.gradient, "the gradient");
   outputs = layouts(args);
   Gather forward({stand_in(outputs[0]), args.lookup});
   forward.bind(0, args.gradient, "the gradient");
