@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.25)
 project(vicino_examples LANGUAGES CXX)
 
 find_package(vicino 0.1 REQUIRED)
-foreach(path ball_pool conv detect tiles/gemm)
+foreach(path obstacles ball_pool conv detect tiles/gemm)
   cmake_path(GET path FILENAME name)
   add_executable(${name} ${path}.cpp)
   target_link_libraries(${name} PRIVATE vicino::vicino)

@@ -2,29 +2,27 @@
 #include <array>
 #include <iostream>
 
-#include "vicino/vicino.hpp"
-
-using vicino::DType;
-using vicino::TensorView;
+#include "vicino/typed.hpp"
 
 namespace {
 
-constexpr std::array<float, 9> points{0, 0, 0, 0.3F, 0, 0, 5, 5, 5};
-constexpr std::array<float, 3> query{0.1F, 0, 0};
-constexpr std::array<float, 6> features{1, 20, 7, 10, 99, 99};
+struct Point {
+  float x, y, z;
+  std::array<float, 2> features;
+};
+
+constexpr std::array<Point, 3> cloud{
+    {{0, 0, 0, {1, 20}}, {0.3F, 0, 0, {7, 10}}, {5, 5, 5, {9, 9}}}};
+constexpr std::array<Point, 1> queries{{{0.1F, 0, 0, {}}}};
 constexpr double radius = 0.5;
 
 void pool_on_cpu() {
-  std::array<float, 2> pooled{};
-  int count = 0;
-  vicino::ball_pool(TensorView(points.data(), DType::float32, {3, 3}),
-                    TensorView(query.data(), DType::float32, {1, 3}),
-                    TensorView(features.data(), DType::float32, {3, 2}), radius,
-                    {.values = TensorView(pooled.data(), DType::float32, {1, 2}),
-                     .counts = TensorView(&count, DType::int32, {1})});
-  std::cout << pooled[0] << ' ' << pooled[1] << " from " << count << " points\n";
+  const auto [values, counts] =
+      vicino::ball_pool(cloud, queries, vicino::view(cloud, &Point::features), radius);
+  std::cout << values(0, 0) << ' ' << values(0, 1) << " from " << counts[0] << " points\n";
 }
 
+// With the output and the workspace given, the call only queues its work.
 void pool_on_gpu() {
   const auto gpu = vicino::Device::cuda(0);
   const auto upload = [&](const auto& host) {
@@ -33,16 +31,17 @@ void pool_on_gpu() {
     return buffer;
   };
   std::array<float, 2> pooled{};
-  const std::array buffers{upload(points), upload(query), upload(features), upload(pooled)};
-  const TensorView p(buffers[0].data(), DType::float32, {3, 3}, gpu);
-  const TensorView q(buffers[1].data(), DType::float32, {1, 3}, gpu);
-  const TensorView f(buffers[2].data(), DType::float32, {3, 2}, gpu);
-  const TensorView out(buffers[3].data(), DType::float32, {1, 2}, gpu);
+  const std::array buffers{upload(cloud), upload(queries), upload(pooled)};
+  const std::span points(static_cast<const Point*>(buffers[0].data()), cloud.size());
+  const auto p = vicino::view(points, gpu);
+  const auto q = vicino::view(std::span(static_cast<const Point*>(buffers[1].data()), 1), gpu);
+  const auto f = vicino::view(points, &Point::features, gpu).input();
+  const vicino::View out(static_cast<float*>(buffers[2].data()), {1, 2}, gpu);
 
   const vicino::DeviceBuffer workspace(gpu, vicino::ball_pool_workspace_size(p, q, f, radius));
   vicino::ball_pool(p, q, f, radius, {out}, {.reduce = vicino::Reduce::mean},
                     {.workspace = workspace.data(), .workspace_size = workspace.size()});
-  buffers[3].download(pooled.data());
+  buffers[2].download(pooled.data());
   std::cout << pooled[0] << ' ' << pooled[1] << '\n';
 }
 

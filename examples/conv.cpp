@@ -2,11 +2,11 @@
 #include <iostream>
 #include <vector>
 
-#include "vicino/vicino.hpp"
+#include "vicino/typed.hpp"
 
 int main() try {
   const std::vector<float> ones(9, 1);
-  const vicino::TensorView image(ones.data(), vicino::DType::float32, {1, 1, 3, 3});
+  const vicino::TensorView image = vicino::View(ones.data(), {1, 1, 3, 3}).input();
   const vicino::ConvInputs inputs{.x = image, .weight = image};
   const vicino::ConvOptions options{.padding = {1, 1}, .activation = vicino::Activation::relu};
 

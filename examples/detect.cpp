@@ -2,7 +2,7 @@
 // Usage: detect detector.vicino sweep.bin [cuda]
 #include <cstdio>
 #include <fstream>
-#include <vicino/vicino.hpp>
+#include <vicino/typed.hpp>
 
 int main(int count, char** words) try {
   if (count < 3) throw std::invalid_argument("usage: detect detector.vicino sweep.bin [cuda]");
@@ -11,11 +11,11 @@ int main(int count, char** words) try {
 
   // As KITTI stores them: x, y, z and reflectance, in float32.
   const auto rows = static_cast<std::int64_t>(std::filesystem::file_size(words[2]) / 16);
-  std::vector<float> points(4 * rows);
+  std::vector<std::array<float, 4>> points(rows);
   std::ifstream(words[2], std::ios::binary).read(reinterpret_cast<char*>(points.data()), 16 * rows);
 
   // The points are on the host, so the results come back there.
-  const auto& outputs = runner.run({{points.data(), vicino::DType::float32, {rows, 4}}});
+  const auto& outputs = runner.run({vicino::view(points)});
   const auto* box = static_cast<const float*>(outputs[0].data);
   const auto* scores = static_cast<const float*>(outputs[1].data);
   for (std::int64_t i = 0; i < outputs[0].shape[0]; ++i, box += 7) {

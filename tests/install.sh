@@ -30,6 +30,7 @@ for headers in fresh/lib/python*/site-packages/vicino/include prefix/include/vic
 done
 cmake -S "$examples" -B programs -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix"
 cmake --build programs
+env -i programs/obstacles | grep -c '^obstacle' | grep -x 2
 env -i programs/ball_pool | grep '^7 20 from 2 points'
 env -i programs/conv | grep '^4 6 4 6 9 6 4 6 4'
 # A detector goes from training to C++, with neither Python nor NVRTC, on the CPU and on an Orin.
