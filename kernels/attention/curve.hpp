@@ -11,6 +11,7 @@ inline constexpr int curve_bits = 16;  // of a cell's coordinate, and of a cloud
 struct CurveKind {
   bool hilbert;
   bool transposed;
+  bool lexical;  // no curve, but by i, then j, then k
 
   // Padding, whose cloud is -1, is on it too.
   VICINO_INLINE static bool holds(const Site& site) {
@@ -40,6 +41,9 @@ struct CurveKind {
     u32 cell[3] = {static_cast<u32>(transposed ? site.cell[1] : site.cell[0]),
                    static_cast<u32>(transposed ? site.cell[0] : site.cell[1]),
                    static_cast<u32>(site.cell[2])};
+    if (lexical)
+      return ((u64(site.cloud) << curve_bits | cell[0]) << curve_bits | cell[1]) << curve_bits |
+             cell[2];
     u32 top = 1;
     while (hilbert && 2 * top <= largest + 1U) top *= 2;
     for (u32 bit = top; bit > 1; bit /= 2) {

@@ -21,6 +21,9 @@ struct Symbol {
   friend bool operator==(const Symbol& a, const Symbol& b) { return a.value.equal(b.value); }
   friend bool operator<=(const Symbol& a, const Symbol& b) { return a.value <= b.value; }
   friend bool operator>(const Symbol& a, const Symbol& b) { return a.value > b.value; }
+  friend Symbol min(const Symbol& a, const Symbol& b) {  // it adds no guard
+    return Symbol(nb::module_::import_("torch").attr("sym_min")(a.value, b.value));
+  }
   friend Symbol abs(Symbol stride) { return stride; }  // torch has no negative ones
 
   nb::object value;

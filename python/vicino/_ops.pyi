@@ -46,9 +46,12 @@ class Operators:
     def box_members(self, points: Any, boxes: Any, *, point_lengths: Any = ..., point_offsets: Any = ..., may_have_three_points: bool = ..., query_lengths: Any = ..., query_offsets: Any = ..., margin: float = ..., max_points: int = ..., grid: int | Sequence[int] = ..., round_axes: int = ..., clamps_axes: bool = ..., rotations: Any = ..., tables: Sequence[Any] = ...) -> tuple[Any, Any]: ...  # members, counts
     def cluster(self, points: Any, *, point_lengths: Any = ..., point_offsets: Any = ..., may_have_three_points: bool = ..., radius: float = ..., min_size: int = ..., labels: Any = ..., tables: Sequence[Any] = ...) -> Any: ...  # clusters
     def flood_lists(self, labels: Any, neighbours: Any, spans: Any, *, min_size: int = ...) -> Any: ...  # members
-    def curve_order(self, sites: Any, *, hilbert: bool = ..., transposed: bool = ...) -> Any: ...  # order
-    def attention(self, qkv: Any, offsets: Any, *, order: Any = ..., scale: float | None = ...) -> tuple[Any, Any]: ...  # values, log_sums
-    def attention_backward(self, qkv: Any, offsets: Any, values: Any, log_sums: Any, of_values: Any, *, order: Any = ..., scale: float | None = ...) -> Any: ...  # of_qkv
+    def curve_order(self, sites: Any, *, hilbert: bool = ..., transposed: bool = ..., lexical: bool = ...) -> Any: ...  # order
+    def cloud_sites(self, cells: Any, point_offsets: Any, *, tables: Sequence[Any] = ...) -> Any: ...  # sites
+    def curve_pool(self, sites: Any, order: Any, *, clouds: int = ..., stride: int = ..., capacity: int | None = ...) -> tuple[Any, Any, Any, Any]: ...  # sites, needed, parents, offsets
+    def pool_orders(self, orders: Any, parents: Any, *, count: int = ...) -> Any: ...  # orders
+    def attention(self, qkv: Any, offsets: Any, *, order: Any = ..., scale: float | None = ..., patch: int | None = ..., shrinks: bool = ...) -> tuple[Any, Any]: ...  # values, log_sums
+    def attention_backward(self, qkv: Any, offsets: Any, values: Any, log_sums: Any, of_values: Any, *, order: Any = ..., scale: float | None = ..., patch: int | None = ..., shrinks: bool = ...) -> Any: ...  # of_qkv
     def merge_sites(self, sites: Any, *, stride: int | Sequence[int] = ..., capacity: int | None = ...) -> tuple[Any, Any, Any]: ...  # sites, needed, voxel_of_row
     def voxel_lookup(self, sites: Any, points: Any, *, point_lengths: Any = ..., point_offsets: Any = ..., may_have_three_points: bool = ..., size: float | Sequence[float] = ..., origin: float | Sequence[float] = ..., trilinear: bool = ..., clouds: Any = ..., tables: Sequence[Any] = ...) -> tuple[Any, Any]: ...  # rows, weights
 

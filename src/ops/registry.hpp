@@ -7,9 +7,11 @@
 #include "ops/ball_pool/ball_pool.hpp"
 #include "ops/box_iou/box_iou.hpp"
 #include "ops/chamfer/chamfer.hpp"
+#include "ops/cloud_sites/cloud_sites.hpp"
 #include "ops/cluster/cluster.hpp"
 #include "ops/conv2d/conv2d.hpp"
 #include "ops/curve_order/curve_order.hpp"
+#include "ops/curve_pool/curve_pool.hpp"
 #include "ops/farthest_points/farthest_points.hpp"
 #include "ops/gather/gather.hpp"
 #include "ops/grouped_mlp/grouped_mlp.hpp"
@@ -39,7 +41,7 @@ using Registry =
                  SitePairs, SparseConv, SparseWeightGradient, SparseBlock, SparseBlockGradient,
                  SparseNorm, SparseNormGradient, ToDense, CloudOffsets, SizeOffsets, FillBalls,
                  BatchRows, BatchEdges, VoxelMembers, MemberPool, WindowQuery, BoxIou, Nms,
-                 PointsInBoxes, BoxMembers, Cluster, FloodLists, CurveOrder, Attention,
-                 AttentionGradient, MergeSites, VoxelLookup>;
+                 PointsInBoxes, BoxMembers, Cluster, FloodLists, CurveOrder, CloudSites, CurvePool,
+                 PoolOrders, Attention, AttentionGradient, MergeSites, VoxelLookup>;
 
 }  // namespace vicino::ops

@@ -1,14 +1,15 @@
 """The layers of Point Transformer V3. Their nesting is that of the published checkpoints."""
 
 from collections import OrderedDict
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vicino._attention import attention
 from vicino._transformer.level import CELLS, Level
+from vicino._watch import is_autocast
 from vicino.compat.spconv.pytorch import SparseConvTensor, SubMConv3d
 
 
@@ -54,10 +55,8 @@ class PatchAttention(nn.Module):
         if options.enable_flash and qkv.is_cuda and dtype == torch.float32:
             has_bfloat16 = torch.cuda.get_device_capability(qkv.device)[0] >= 8
             dtype = torch.bfloat16 if has_bfloat16 else torch.float16
-        with torch.autocast(x.device.type, enabled=False):
-            values = attention(
-                qkv.to(dtype), level.offsets, order=level.orders[self.curve], scale=options.qk_scale
-            )
+        with torch.autocast(x.device.type, enabled=False) if is_autocast(x) else nullcontext():
+            values = level.attend(qkv.to(dtype), self.curve, options.qk_scale)
         out = self.proj(values.flatten(1).to(qkv.dtype))
         return functional.dropout(out, options.proj_drop, self.training)
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu
+from torch.nn.functional import gelu, pad
 
 from vicino._attention import CURVES
 from vicino._points import group
@@ -18,14 +18,14 @@ from vicino._transformer.layers import (
     named,
     through_blocks,
 )
-from vicino._transformer.level import Level, Ordered, orders_along
+from vicino._transformer.level import Level, along
 from vicino._voxels import voxel_pool
+from vicino._watch import may_wait, operators
 from vicino.compat.spconv.pytorch import SubMConv3d
 
 # Pointcept's arguments that must be off, and those that only matter when one of these is on.
 SWITCHES = {"attn_drop", "enable_rpe", "pdnorm_bn", "pdnorm_ln"}
 IDLE = {"pdnorm_decouple", "pdnorm_adaptive", "pdnorm_affine", "pdnorm_conditions"}
-MOST_CLOUDS = 2**15
 AVERAGED = "coord", "origin_coord", "color"  # in the coarser levels that a caller gets to see
 
 
@@ -38,23 +38,36 @@ class Point(dict[str, Any]):
         return self[name]
 
 
-def with_sites(data: Mapping[str, Any]) -> dict[str, Any]:
-    """With whichever of "offset", "batch" and "grid_coord" it lacks."""
+def lowest(points: Tensor) -> Any:
+    """`amin` refuses a frame without rows, and so the engine cannot give it padded ones."""
+    if may_wait(points) and len(points) > 0:
+        return points.amin(0)
+    return voxel_pool(points, torch.zeros_like(points[:, 0], dtype=torch.int32), 1, reduce="min")
+
+
+def completed(data: Mapping[str, Any]) -> dict[str, Any]:
+    """With "offset" and "grid_coord", if it lacks them."""
     point = dict(data)
     for needed in ("feat",), ("offset", "batch"), ("grid_coord", "grid_size"):
-        if not point.keys() & needed:
+        if not any(name in point for name in needed):
             raise ValueError(f"the input has no {' or '.join(map(repr, needed))}")
-    if len(point["feat"]) == 0:
-        raise ValueError("feat has no rows; it needs at least one")
     if "offset" not in point:
         point["offset"] = torch.bincount(point["batch"]).cumsum(0)
-    if "batch" not in point:
-        rows = torch.arange(len(point["feat"]), device=point["feat"].device)
-        point["batch"] = torch.searchsorted(point["offset"], rows, right=True)
     if "grid_coord" not in point:
-        moved = point["coord"] - point["coord"].amin(0)
+        moved = point["coord"] - lowest(point["coord"])
         point["grid_coord"] = moved.div(point["grid_size"], rounding_mode="trunc").int()
     return point
+
+
+def first_level(point: Mapping[str, Any], curves: Sequence[str]) -> Level:
+    cells, rows = point["grid_coord"], point["feat"].shape[0]
+    if cells.shape[0] != rows:
+        raise ValueError(f"feat has {rows} rows, and grid_coord {cells.shape[0]}; they must agree")
+    offsets = pad(point["offset"].to(cells.device), (1, 0))
+    if may_wait(offsets) and ((ends := offsets.tolist()) != sorted(ends) or ends[-1] != rows):
+        raise ValueError(f"offset is {ends[1:]!r:.200}; it must rise to {rows}, the number of rows")
+    cells = cells if cells.dtype == torch.int64 else cells.int()
+    return along(curves, operators(cells).cloud_sites(cells, offsets), offsets)
 
 
 def drop_rates(largest: float, depths: Sequence[int]) -> list[list[float]]:
@@ -206,28 +219,19 @@ class PointTransformerV3(nn.Module):
         )
         return named(proj=proj, proj_skip=proj_skip)
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def arrange(self, data: Mapping[str, Any]) -> tuple[dict[str, Any], list[Level]]:
-        point = with_sites(data)
-        sites = torch.cat([point["batch"][:, None].int(), point["grid_coord"].int()], 1)
-        ends = point["offset"].tolist()
-        if ends[-1] != len(sites) or ends != sorted(ends) or ends[0] < 0 or len(ends) > MOST_CLOUDS:
-            raise ValueError(
-                f"offset is {ends!r:.200}; it must rise to {len(sites)}, the number of rows, "
-                f"in at most {MOST_CLOUDS} clouds"
-            )
-        rows, levels = Ordered(sites, ends, orders_along(self.order, sites)), []
+    def arrange(self, point: Mapping[str, Any]) -> list[Level]:
+        level, levels = first_level(point, self.order), []
         for stride, size in zip([None, *self.stride], self.patch_sizes, strict=True):
             if stride is not None:
-                rows = (
-                    rows.pooled_on_a_grid(stride, self.order)
+                level = (
+                    level.pooled_on_a_grid(stride, self.order)
                     if self.sonata
-                    else rows.pooled_along_curves(stride)
+                    else level.pooled_along_curves(stride)
                 )
             if self.training and self.shuffle_orders:
-                rows = rows.shuffled()
-            levels.append(rows.in_patches(size, shrinks=not self.enable_flash))
-        return point, levels
+                level = level.shuffled()
+            levels.append(level.in_patches(size, shrinks=not self.enable_flash))
+        return levels
 
     def embed(self, point: dict[str, Any], level: Level) -> Tensor:
         first, norm = self.embedding.stem
@@ -240,7 +244,7 @@ class PointTransformerV3(nn.Module):
         return torch.where(point["mask"][:, None], self.embedding.mask_token.to(x.dtype), x)
 
     def network(self, point: dict[str, Any], levels: list[Level]) -> list[Tensor]:
-        """Each level's last features. `optimize` takes all of this as one graph."""
+        """Each level's last features."""
         x, features, grids = self.embed(point, levels[0]), [], []
         stage: Any
         for level, stage in zip(levels, self.enc.children(), strict=True):
@@ -260,21 +264,20 @@ class PointTransformerV3(nn.Module):
             features[s] = x = through_blocks(stage, levels[s], grid, x)[1]
         return features if self.enc_mode or self.traceable else features[:1]
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def result(
         self, kind: Any, point: dict[str, Any], levels: list[Level], features: list[Tensor]
     ) -> Any:
-        points = [kind(point | {"feat": features[0]})]
+        points = [kind({"batch": levels[0].sites[:, 0].long(), **point, "feat": features[0]})]
         for level, x in zip(levels[1:], features[1:], strict=False):
             finer, batch = points[-1], level.sites[:, 0].long()
             pooled = {
-                name: voxel_pool(finer[name], level.parents, len(x))
+                name: voxel_pool(finer[name], level.parents, x.shape[0])
                 for name in AVERAGED
                 if name in finer
             }
-            offset = batch.bincount(minlength=len(finer["offset"])).cumsum(0)
+            offset = level.offsets[1:].long()
             coarse = kind(pooled, feat=x, batch=batch, offset=offset, grid_coord=level.sites[:, 1:])
-            coarse["pooling_inverse"] = level.parents
+            coarse["pooling_inverse"] = cast(Tensor, level.parents).long()
             if self.enc_mode:
                 coarse["pooling_parent"] = finer
             else:
@@ -289,7 +292,8 @@ class PointTransformerV3(nn.Module):
             The same entries, with the new `feat`. It is a dict whose keys also read as attributes,
             or if `data` is such a dict already, as Pointcept's `Point` is, one of its type.
         """
-        point, levels = self.arrange(data)
+        point = completed(data)
+        levels = self.arrange(point)
         kind = type(data) if hasattr(data, "feat") else Point
         return self.result(kind, point, levels, self.network(point, levels))
 

@@ -3,9 +3,9 @@
 #include <climits>
 #include <cmath>
 
+#include "ops/integer_list.hpp"
 #include "ops/matrices.hpp"
 #include "ops/product_type.hpp"
-#include "points/clouds.hpp"
 #include "vicino/attention.hpp"
 
 namespace vicino {
@@ -22,15 +22,6 @@ float check_scale(double scale) {
   return static_cast<float>(scale);
 }
 
-Integers check_list(const TensorView& list, const char* name, Device device) {
-  ops::check_tensor(list, name, device, "qkv");
-  ops::check_integers(list, name);
-  if (list.rank != 1 || list.shape[0] > ops::max_rows)
-    fail_value(name, " has shape ", shape_of(list), "; it must have one axis, of at most ",
-               ops::max_rows);
-  return {list.data, list.strides[0], list.dtype == DType::int64};
-}
-
 // A matrix for each head, of (N,H,D), or of one part of (N,3,H,D). Its data may be null.
 Matrices heads_of(const TensorView& tensor, int part = 0) {
   TensorView heads = tensor;
@@ -43,6 +34,25 @@ Matrices heads_of(const TensorView& tensor, int part = 0) {
   return ops::matrices_of(heads);
 }
 
+// It also turns `runs`, which are the clouds, into room for their patches.
+Patches check_patches(const ops::AttentionArgs<TensorView>& args, std::int64_t patch, Runs& runs) {
+  const int rows = ops::check_size(args.qkv.shape[0], "the number of rows of qkv", 0, INT_MAX / 4);
+  const int size = ops::check_size(patch, "patch", 1, ops::max_rows);
+  if (!args.order || runs.places != rows)
+    fail_value("patches need an order with an entry for each of the ", rows, " rows of qkv");
+  // A cloud of one row would shrink all patches to that.
+  const i64 most_runs = args.shrinks && runs.count > 1 ? rows : i64{rows} / size + runs.count;
+  const Patches patches{.bounds = runs.offsets,
+                        .order = runs.order,
+                        .clouds = runs.count,
+                        .rows = rows,
+                        .size = size,
+                        .shrinks = args.shrinks,
+                        .most_runs = static_cast<int>(std::min<i64>(most_runs, rows))};
+  runs = {{}, {}, patches.most_runs, static_cast<int>(ops::places_of(args))};
+  return patches;
+}
+
 AttentionProblem check_runs(const ops::AttentionArgs<TensorView>& args) {
   const TensorView& qkv = args.qkv;
   ops::check_tensor(qkv, "qkv", qkv.device, "qkv");
@@ -53,20 +63,23 @@ AttentionProblem check_runs(const ops::AttentionArgs<TensorView>& args) {
                max_heads, " and D from 1 to ", max_width);
   }
   const int rows = ops::check_size(qkv.shape[0], "the number of rows of qkv", 0, ops::max_rows);
-  const Runs runs{.offsets = check_list(args.offsets, "offsets", qkv.device),
-                  .order = args.order ? check_list(*args.order, "order", qkv.device) : Integers{},
-                  .count = static_cast<int>(args.offsets.shape[0]) - 1,
-                  .places = args.order ? static_cast<int>(args.order->shape[0]) : rows};
+  Runs runs{
+      .offsets = ops::check_list(args.offsets, "offsets", qkv.device, "qkv"),
+      .order = args.order ? ops::check_list(*args.order, "order", qkv.device, "qkv") : Integers{},
+      .count = static_cast<int>(args.offsets.shape[0]) - 1,
+      .places = args.order ? static_cast<int>(args.order->shape[0]) : rows};
   if (runs.count < 0) fail_value("offsets has no entries; R runs need R + 1");
-  if ((i64{runs.places} / smallest_tile + runs.count + 1) * qkv.shape[2] > INT_MAX / 2)
-    fail_value("qkv has ", qkv.shape[2], " heads, which is too many for ", runs.places, " rows in ",
-               runs.count, " runs");
   for (int i = 0; !qkv.device.is_cuda() && i <= runs.count; ++i) {
     if (runs.has_right_offset(i)) continue;
     fail_value("offsets[", i, "] is ", runs.offsets[i],
                "; offsets must not decrease, and must be from 0 to ", runs.places,
                args.order ? ", the length of order" : ", the rows of qkv");
   }
+  std::optional<Patches> patches;
+  if (args.patch) patches = check_patches(args, *args.patch, runs);
+  if ((i64{runs.places} / smallest_tile + runs.count + 1) * qkv.shape[2] > INT_MAX / 2)
+    fail_value("qkv has ", qkv.shape[2], " heads, which is too many for ", runs.places, " rows in ",
+               runs.count, " runs");
   return {.params = {.q = heads_of(qkv, 0),
                      .k = heads_of(qkv, 1),
                      .v = heads_of(qkv, 2),
@@ -78,7 +91,8 @@ AttentionProblem check_runs(const ops::AttentionArgs<TensorView>& args) {
                      .scale = check_scale(args.scale.value_or(1 / std::sqrt(qkv.shape[3]))),
                      .runs = runs},
           .type = type,
-          .grouping = args.order ? Attending::ordered : Attending::runs};
+          .grouping = args.order ? Attending::ordered : Attending::runs,
+          .patches = patches};
 }
 
 ops::AttentionArgs<TensorView> args_of(const AttentionInputs& inputs) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/params.hpp"
+#include "attention/patches.hpp"
 #include "call/prepared.hpp"
 #include "cpu/vector_loops.hpp"
 
@@ -14,6 +15,7 @@ struct AttentionProblem {
   kernels::Attending grouping{};
   std::optional<kernels::Type> mask_type{};
   bool gradient = false;
+  std::optional<kernels::Patches> patches{};  // if so, the runs' tables are still to be made
 
   kernels::AttentionParams writing_to(const Buffers& buffers) const;
 
@@ -47,8 +49,22 @@ struct AttentionArgs {
   View qkv, offsets;
   Maybe<View> order{};
   Maybe<double> scale{};
-  VICINO_FIELDS(AttentionArgs, qkv, offsets, order, scale)
+  // For Point Transformer V3: `offsets` bound the clouds in `order`, which has each row once, and
+  // the runs are those clouds' patches. See kernels::Patches.
+  Maybe<std::int64_t> patch{};
+  bool shrinks = false;
+  VICINO_FIELDS(AttentionArgs, qkv, offsets, order, scale, patch, shrinks)
 };
+
+// With patches, the most that there can be: a cloud repeats less than a patch, and less than
+// itself.
+template <class View>
+SizeOf<View> places_of(const AttentionArgs<View>& args) {
+  using std::min;
+  const SizeOf<View> listed = (args.order ? *args.order : args.qkv).shape[0];
+  if (!args.patch) return listed;
+  return listed + min(listed, (args.offsets.shape[0] - 1) * (*args.patch - 1));
+}
 
 struct Attention final : AttentionOperator {
   template <class View>
@@ -60,9 +76,8 @@ struct Attention final : AttentionOperator {
   template <class View>
   static std::vector<View> layouts(const Args<View>& args) {
     const View& qkv = args.qkv;
-    return {
-        layout(qkv, 1, {qkv.shape[2], qkv.shape[3]}, qkv.dtype),
-        layout(qkv, 0, {qkv.shape[2], (args.order ? *args.order : qkv).shape[0]}, DType::float32)};
+    return {layout(qkv, 1, {qkv.shape[2], qkv.shape[3]}, qkv.dtype),
+            layout(qkv, 0, {qkv.shape[2], places_of(args)}, DType::float32)};
   }
 };
 

@@ -273,10 +273,25 @@ void finish_head(const AttentionProblem& problem, const AttentionParams& params,
   }
 }
 
-}  // namespace
+// Fills the tables of `patches`, and returns the number of runs.
+int cut_patches(const Patches& patches) {
+  int size = patches.size;
+  for (int cloud = 0; cloud < patches.clouds; ++cloud)
+    size = std::min(size, patches.size_allowed_by(cloud));
+  int places = 0;
+  int runs = 0;
+  for (int number = 0; number < patches.clouds; ++number) {
+    const CloudPatches cloud = patches.of(number, size);
+    for (int i = 0; i < cloud.places(); ++i) patches.write(cloud, places, runs, i);
+    places += cloud.places();
+    runs += cloud.runs();
+  }
+  patches.offsets[runs] = places;
+  return runs;
+}
 
-void attention(const AttentionProblem& problem, const AttentionParams& params,
-               const ConvLoops& loops) {
+void attend(const AttentionProblem& problem, const AttentionParams& params,
+            const ConvLoops& loops) {
   const PlaceTable places(problem, params);
   const std::vector<Task> tasks = tasks_of(problem, params);
   const auto count = static_cast<int>(tasks.size());
@@ -297,6 +312,21 @@ void attention(const AttentionProblem& problem, const AttentionParams& params,
   parallel_for(batches, threads, [&](int head, int thread) {
     finish_head(problem, params, places, attenders[thread], head, by_place.data());
   });
+}
+
+}  // namespace
+
+void attention(const AttentionProblem& problem, const AttentionParams& params,
+               const ConvLoops& loops) {
+  if (!problem.patches) return attend(problem, params, loops);
+  const Buffer<int> offsets(params.runs.count + 1);
+  const Buffer<int> rows(params.runs.places);
+  Patches patches = *problem.patches;
+  patches.offsets = offsets.data();
+  patches.rows_of_places = rows.data();
+  AttentionParams cut = params;
+  cut.runs = {{offsets.data(), 1}, {rows.data(), 1}, cut_patches(patches), params.runs.places};
+  attend(problem, cut, loops);
 }
 
 }  // namespace vicino::cpu

@@ -172,6 +172,7 @@ Prepared AttentionProblem::plan_as(const AttentionTiles& tiles, const Limits& li
   const std::size_t terms = call.reserve(gradient ? heads * runs.places : 0, sizeof(QueryTerms));
   const std::size_t repeats =
       call.reserve(gradient && ordered ? 2 * heads * runs.places * params.width : 0, size_of(type));
+  const std::size_t offsets = call.reserve(patches ? runs.count + 1 : 0, sizeof(int));
   const auto bind = [=, *this](const Buffers& buffers) {
     AttentionParams bound = writing_to(buffers);
     padded.redirect(bound, buffers);
@@ -180,13 +181,29 @@ Prepared AttentionProblem::plan_as(const AttentionTiles& tiles, const Limits& li
     bound.first_places = buffers.scratch<int>(first_places);
     bound.terms = buffers.scratch<QueryTerms>(terms);
     bound.repeats = buffers.scratch(repeats);
+    if (patches) {
+      bound.runs.offsets = {buffers.scratch(offsets), 1};
+      bound.runs.order = {bound.rows, 1};
+    }
     return bound;
   };
 
   const cuda::Module& module = module_of(tiles);
-  if (ordered)
+  if (patches) {
+    call.launch({instantiate("attention/patches.cuh", place_threads, "Patches",
+                             {{"cut_patches", place_threads}})},
+                {blocks_for(runs.places, limits), place_threads},
+                [=, unbound = *patches](const Buffers& buffers) {
+                  Patches bound = unbound;
+                  bound.offsets = buffers.scratch<int>(offsets);
+                  bound.rows_of_places = buffers.scratch<int>(rows);
+                  bound.first_places = buffers.scratch<int>(first_places);
+                  return bound;
+                });
+  } else if (ordered) {
     call.launch({module, find_first_places}, {blocks_for(runs.places, limits), place_threads},
                 bind);
+  }
   call.launch({module, first_pass}, {tile_blocks + tidying_blocks, tiles.threads()}, bind);
   if (gradient) call.launch({module, key_gradient}, {tile_blocks, tiles.threads()}, bind);
   if (gradient && ordered)

@@ -55,7 +55,8 @@ void sort_rows(cpu::Buffer<u64> keys, u64 used_bits, int count, int threads, int
 }  // namespace
 
 ops::CurveOrder::CurveOrder(const Args<TensorView>& args)
-    : sites(check_sites(args.sites, std::nullopt)), curve{args.hilbert, args.transposed} {
+    : sites(check_sites(args.sites, std::nullopt)),
+      curve{args.hilbert, args.transposed, args.lexical} {
   device = args.sites.device;
   outputs = layouts(args);
 }

@@ -10,7 +10,8 @@ struct CurveOrderArgs {
   View sites;
   bool hilbert = false;
   bool transposed = false;
-  VICINO_FIELDS(CurveOrderArgs, sites, hilbert, transposed)
+  bool lexical = false;  // in place of a curve, as Sonata's pooling sorts
+  VICINO_FIELDS(CurveOrderArgs, sites, hilbert, transposed, lexical)
 };
 
 struct CurveOrder final : Operator {

@@ -30,9 +30,15 @@ MARKS: dict[str, dict[str, float]] = {
     "sparse_conv": {},
     "to_dense": {"sites": -1},
     "nms": {"scores": math.nan},
+    "cloud_sites": {},
+    "curve_order": {"sites": -1},
+    "curve_pool": {"sites": -1},
+    "pool_orders": {"parents": -1},
+    "attention": {},
 }
 # Without a capacity, these start a row set.
-FINDERS = {"voxelize", "merge_sites", "window_sites", "nms"}
+FINDERS = {"voxelize", "merge_sites", "window_sites", "nms", "curve_pool"}
+BOUNDS = {"cloud_sites": "point_offsets", "attention": "offsets"}  # which can have no padding
 EXACT = {"group", "to_dense", "lift"}
 WAITS = {"cloud_offsets", "size_offsets", "radius_search", "batch_edges"}
 
@@ -42,12 +48,19 @@ def rows_found_by(call: Call) -> Size:
     return call.shape[0] if is_finder else None
 
 
+def needs_true_rows(op: str, named: dict[str, Any]) -> bool:
+    """A caller's own lengths or offsets could reach into the padding."""
+    if op == "attention":
+        return named["patch"] is None
+    return op != "cloud_sites" and any(named.get(n) for n in ("point_lengths", "point_offsets"))
+
+
 def gathers_what_was_found(call: Call) -> bool:
     """Its indices come from the finder of its features' rows, as when voxels go back to points."""
     maker = producer_of(call.named["indices"])
     if name_of(maker) == "vicino::voxel_lookup":
         sites = value_of(arguments_of(maker)["sites"])
-    elif name_of(maker) in {"vicino::voxelize", "vicino::merge_sites"}:
+    elif name_of(maker) in {"vicino::voxelize", "vicino::merge_sites", "vicino::curve_pool"}:
         sites = tensors_of(maker)[0]
     else:
         return False
@@ -64,19 +77,21 @@ def arguments_for(call: Call, op: str) -> dict[str, Any]:
         sizes = {shape_of(value_of(call.named[name]))[axis] for name, axis in axes if named[name]}
         if len(sizes) > 1:  # only the true sizes can show whether they agree
             builder.refuse_padding(*sizes)
-    has_tables = any(named.get(name) for name in ("point_lengths", "point_offsets"))
+    takes_padding = op in MARKS and not needs_true_rows(op, named)
     for name, item in named.items():
         if not isinstance(item, Ref):
             continue
-        if op not in MARKS or has_tables:
+        if not takes_padding or name == BOUNDS.get(op):
             builder.refuse_padding(*item.shape)
         elif name in MARKS[op] and item not in builder.marked:
             named[name] = builder.masked(item, MARKS[op][name])
     # Only Vicino's own indices are known not to name a padding row.
     if op == "group" and call["indices"] not in builder.marked and not gathers_what_was_found(call):
         builder.refuse_padding(*named["features"].shape)
-    if op in {"voxel_pool", "voxel_members"}:
+    if op in {"voxel_pool", "voxel_members", "pool_orders"}:
         named["count"] = Capacity(named["count"])
+    if op == "cloud_sites" and builder.is_padded(named["cells"]):
+        named["true_rows"] = builder.count(named["cells"].shape[0])
     settings = {"deterministic": "deterministic", "tf32": "products_in_tf32"}
     fields = [field for field in _core.engine_fields(op) if field in settings]
     return {field: call.settings[settings[field]] for field in fields} | named
@@ -91,18 +106,20 @@ def lower(call: Call) -> Any:
     ]
     if op == "to_dense":  # with the grid's own axes, it can be laid out for the layer that reads it
         types[0] = call.dtype, (call.shape[0], named["features"].shape[-1], *named["shape"])
+    if op == "attention":  # only its gradient reads the log sums
+        types = types[:1]
     require(rows is None or rows in builder.padded)
     outputs = builder.nodes(op, named, types, rows)
     if rows is not None:
         builder.counts[rows] = outputs[1]
-    if op in {*FINDERS, "voxel_members", "voxel_lookup"}:
+    if op in {*FINDERS, "voxel_members", "voxel_lookup", "cloud_sites"}:
         builder.marked.update(outputs)
     if op == "to_dense":
         grid = (
             outputs[0] if named["channels_first"] else builder.permute(outputs[0], [0, 2, 3, 4, 1])
         )
         outputs = [builder.reshape(grid, call.shape), *outputs[1:]]
-    return outputs if len(outputs) > 1 else outputs[0]
+    return outputs if len(tensors_of(call.node)) > 1 else outputs[0]
 
 
 for name, described in _core.operators.items():
