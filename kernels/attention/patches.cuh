@@ -12,7 +12,8 @@ namespace vicino::kernels {
 template <int threads>
 VICINO_DEVICE void cut_patches(const Patches& patches) {
   __shared__ int scratch[3][threads / 32];
-  __shared__ int first_places[threads], first_runs[threads];
+  __shared__ int first_places[threads];
+  __shared__ int first_runs[threads];
   follow_previous_kernel();
   int size = patches.size;
   for (int cloud = threadIdx.x; cloud < patches.clouds; cloud += threads)

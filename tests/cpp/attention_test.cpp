@@ -1,11 +1,15 @@
-// Attention and its gradients against their definitions in float64, and curve_order's properties.
+// Attention and its gradients against their definitions in float64, and the orders, patches and
+// pooling of point transformers.
 #include "ops/attention/attention.hpp"
 
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "compile.hpp"
+#include "ops/cloud_sites/cloud_sites.hpp"
 #include "ops/curve_order/curve_order.hpp"
+#include "ops/curve_pool/curve_pool.hpp"
 #include "support.hpp"
 #include "vicino/attention.hpp"
 
@@ -310,6 +314,113 @@ TEST_P(CurveOrder, HilbertsStepsAreToNeighbours) {
 
 VICINO_ON_EACH_DEVICE(CurveOrder, 2);
 
+class Levels : public OnDevice {
+ protected:
+  static std::vector<int> integers(const Tensor& tensor) {
+    const Values values = values_of(tensor);
+    return {values.begin(), values.end()};
+  }
+
+  // More clouds than a block has threads, of which some are empty and most are small.
+  static std::vector<int> random_bounds(Random& random, int least) {
+    std::vector<int> bounds{0, 0, 70};
+    while (bounds.size() < 270)
+      bounds.push_back(bounds.back() + random.one_of({0, 0, 0, least, least + 2, 8, 11}));
+    return bounds;
+  }
+};
+
+// The last rows are in no cloud, as an engine's padding is. Kind 1 shrinks the patches.
+TEST_P(Levels, PatchesAreRunsOfWhichTheLastOverlaps) {
+  Random random(kind());
+  const std::vector<int> bounds = random_bounds(random, 3);
+  const int size = kind() == 1 ? 3 : 8;
+  RunCase runs{bounds.back() + 5, 1, 16, 0.25, {0}, {}};
+  std::vector<int> order(runs.rows);
+  for (int i = 0; i < runs.rows; ++i) order[i] = runs.rows - 1 - i;
+  for (int cloud = 0; cloud + 1 < std::ssize(bounds); ++cloud) {
+    for (int first = bounds[cloud]; first < bounds[cloud + 1]; first += size) {
+      const int end = std::min(first + size, bounds[cloud + 1]);
+      runs.order.insert(runs.order.end(), &order[std::max(end - size, bounds[cloud])], &order[end]);
+      runs.offsets.push_back(static_cast<int>(runs.order.size()));
+    }
+  }
+  Tensor qkv = noise(random, DType::float16, {runs.rows, 3, 1, 16});
+  Tensor of_values = noise(random, DType::float16, {runs.rows, 1, 16});
+  Tensor offsets = list_of(bounds, DType::int64);
+  Tensor rows = list_of(order, DType::int32);
+  const ops::AttentionArgs<TensorView> args{
+      qkv.on(device()), offsets.on(device()), rows.on(device()), runs.scale, 8, kind() == 1};
+  const auto [values, of_qkv] = runs.by_definition(values_of(qkv), values_of(of_values));
+  Results forward{ops::Attention(args)};
+  expect_close(forward.tensors[0], values, 2e-3);
+  if (kind() == 1) return;
+  Results backward{
+      ops::AttentionGradient({args, forward.views[0], forward.views[1], of_values.on(device())})};
+  expect_close(backward.tensors[0], of_qkv, 4e-3);
+}
+
+// Kind 0 counts its coarse sites, kind 1 has too much room for them, and kind 2 too little.
+TEST_P(Levels, PoolingKeepsEachCurvesOrder) {
+  Random random(kind());
+  const std::vector<int> bounds = random_bounds(random, 1);
+  const int rows = bounds.back() + 300;
+  Tensor cells(DType::int64, {rows, 3}, Layout::columns_first);
+  for (int i = 0; i < cells.size(); ++i) cells.set(i, random.below(6));
+  Tensor offsets = list_of(bounds, DType::int32);
+  Tensor true_rows(DType::int32, {});
+  true_rows.set(0, bounds.back());
+  const Results fine{
+      ops::CloudSites({cells.on(device()), offsets.on(device()), {true_rows.on(device())}})};
+
+  const std::vector<int> sites = integers(fine.tensors[0]);
+  const auto cell_of = [&](int row) {
+    const int* site = &sites[4 * row];
+    return std::array{site[0], site[1] / 2, site[2] / 2, site[3] / 2};
+  };
+  for (int row = 0; row < rows; ++row) {
+    const auto cloud = std::ranges::upper_bound(bounds, row) - bounds.begin() - 1;
+    ASSERT_EQ(sites[4 * row], row < bounds.back() ? cloud : -1);
+    ASSERT_EQ(sites[4 * row + 2], row < bounds.back() ? cells.get(3 * row + 1) : -1);
+  }
+  const std::array curves{Results{ops::CurveOrder({fine.views[0], true})},
+                          Results{ops::CurveOrder({fine.views[0], false, true})}};
+  std::map<std::array<int, 4>, int> numbers;
+  for (const int row : integers(curves[0].tensors[0])) {
+    if (row < bounds.back()) numbers.emplace(cell_of(row), numbers.size());
+  }
+  const int needed = static_cast<int>(numbers.size());
+  const int count = needed + std::array{0, 1500, -100}.at(kind());
+  const Results pooled{ops::CurvePool({fine.views[0], curves[0].views[0], std::ssize(bounds) - 1, 2,
+                                       kind() == 0 ? std::nullopt : std::optional(count)})};
+
+  std::vector<int> coarse(4 * count, -1);
+  std::vector<int> coarse_bounds(bounds.size());
+  for (const auto& [cell, number] : numbers) {
+    if (number >= count) continue;
+    std::ranges::copy(cell, &coarse[4 * number]);
+    for (int cloud = cell[0] + 1; cloud < std::ssize(bounds); ++cloud) ++coarse_bounds[cloud];
+  }
+  std::vector<int> parents(rows, -1);
+  for (int row = 0; row < bounds.back(); ++row)
+    parents[row] = numbers[cell_of(row)] < count ? numbers[cell_of(row)] : -1;
+  EXPECT_EQ(integers(pooled.tensors[0]), coarse);
+  EXPECT_EQ(pooled.tensors[1].get(0), needed);
+  EXPECT_EQ(integers(pooled.tensors[2]), parents);
+  EXPECT_EQ(integers(pooled.tensors[3]), coarse_bounds);
+
+  Tensor orders(DType::int32, {rows, 2});
+  for (int i = 0; i < orders.size(); ++i) orders.set(i, curves.at(i % 2).tensors[0].get(i / 2));
+  const Results kept{ops::PoolOrders({orders.on(device()), pooled.views[2], count})};
+  const Results sorted{ops::CurveOrder({pooled.views[0], false, true})};
+  for (int i = 0; i < count; ++i) {
+    ASSERT_EQ(kept.tensors[0].get(2 * i), i);
+    ASSERT_EQ(kept.tensors[0].get(2 * i + 1), sorted.tensors[0].get(i));
+  }
+}
+
+VICINO_ON_EACH_DEVICE(Levels, 3);
+
 TEST_P(Compile, Attention) {
   const auto [arch, dtype] = GetParam();
   if (dtype == DType::float64) return;
@@ -320,6 +431,10 @@ TEST_P(Compile, Attention) {
   expect_compiles(ops::Attention(args).plan(limits));
   expect_compiles(ops::AttentionGradient({args, values, described({2, 9}), values}).plan(limits));
   expect_compiles(ops::CurveOrder({described({9, 4}, DType::int32)}).plan(limits));
+  expect_compiles(ops::Attention({args.qkv, list, list, {}, 4}).plan(limits));
+  expect_compiles(ops::CloudSites({described({9, 3}, DType::int32), list}).plan(limits));
+  expect_compiles(ops::CurvePool({described({9, 4}, DType::int32), list}).plan(limits));
+  expect_compiles(ops::PoolOrders({described({9, 2}, DType::int32), list, 4}).plan(limits));
 }
 
 }  // namespace

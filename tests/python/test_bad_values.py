@@ -89,6 +89,7 @@ RIGHT = {
     "voxel_lookup": calls(SMALL, sites=SITES),
     "to_dense": [{"features": floats(4, 2), "sites": SITES, "shape": [4] * 3, "batch_size": 2}],
     "curve_order": [{"sites": SITES, "hilbert": True}],
+    "cloud_sites": [{"cells": np.zeros((40, 3), np.int32), "point_offsets": ints(0, 9, 40)}],
     "attention": [RUNS, RUNS | {"order": ints(4, 0, 1, 1, 3)}],
     "batch_rows": calls([packed()], point_count=40),
     "batch_edges": calls([packed()], point_count=40, most=2),
@@ -106,6 +107,8 @@ UNCHECKED = {
     "group_backward": "its forward call has checked them",
     "grouped_mlp_backward": "its forward call has checked them",
     "window_sites": "site_pairs, which always follows it, checks the same sites",
+    "curve_pool": "its order comes from curve_order, which has checked the sites",
+    "pool_orders": "its tables come from curve_order and curve_pool",
     "size_offsets": "the search that gets its offsets checks them",
     "sparse_conv": "its tables come from site_pairs",
     "sparse_weight_gradient": "its tables come from site_pairs",
@@ -161,6 +164,7 @@ ANY_VALUE = {"points", "queries", "features", "query_features", "parameters", "w
 ANY_VALUE |= {"boxes", "labels", "rotations", "qkv"}
 NEVER_REFUSED = {
     ("window_query", "sites"): "a window may lie outside the table",
+    ("cloud_sites", "cells"): "curve_order, which always follows it, checks them",
     ("farthest_points", "starts"): "both back ends clamp it",
     ("voxel_lookup", "clouds"): "a point of a cloud without sites finds nothing",
     ("grouped_mlp", "nearest"): "it comes from knn",

@@ -125,6 +125,14 @@ def in_patches(qkv):
     return vicino.attention(qkv, torch.arange(3, device=qkv.device) * 4, order=order)
 
 
+def pooled_along_a_curve(points):
+    cells, ops = (points.detach().abs() * 4).int(), operators(points)
+    sites = ops.cloud_sites(cells, torch.arange(3, device=points.device) * 3)
+    order = vicino.curve_order(sites)
+    parents = ops.curve_pool(sites, order, clouds=2, stride=2, capacity=6)[2]
+    return ops.pool_orders(order[:, None], parents, count=6)
+
+
 class Edges(torch.nn.Module):
     """It has no kink, which a difference of gradients would step over."""
 
@@ -260,6 +268,7 @@ TABLE = {
         set(),
         operator="curve_order",
     ),
+    "curve_order and pooling": plain(pooled_along_a_curve, [(6, 3)], set(), operator="curve_pool"),
     "SparseMap": plain(
         lambda t: vicino.SparseMap(vicino.voxelize(t, 0.3, capacity=40)[0], 2, capacity=99).sites,
         [POINTS],
