@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/parallel.hpp"
+#include "cuda/advice.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/stream.hpp"
 #include "tile/encode_map.hpp"
@@ -31,14 +32,13 @@ std::string image_of(const Program& program, const Gpu& gpu) {
       }
       if (why.empty()) why = "no such call was recorded, or its kernel has changed since";
       if (bundle->is_of_network) {
-        fail_runtime(
-            "the network's file does not serve ", program.kernels.front(), ": ", why,
-            ". Export it again with archs=[\"sm_", gpu.code_path,
-            "\"], and pass contiguous inputs. Nor can it be compiled here: ", error.what());
+        fail_runtime("the network's file does not serve ", program.kernels.front(), ": ", why, ". ",
+                     advice_to_export(gpu),
+                     ", and pass contiguous inputs. Nor can it be compiled here: ", error.what());
       }
-      fail_runtime("VICINO_BUNDLE does not serve ", program.kernels.front(), ": ", why,
-                   ". Run `vicino precompile --arch sm_", gpu.code_path,
-                   "` again. Nor can it be compiled here: ", error.what());
+      fail_runtime("VICINO_BUNDLE does not serve ", program.kernels.front(), ": ", why, ". ",
+                   advice_to_compile(gpu, "Run `vicino precompile --arch ", "` again"),
+                   ". Nor can it be compiled here: ", error.what());
     }
   }
   return cached_compile(program, target_for(gpu));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "cuda/advice.hpp"
 #include "cuda/compiler.hpp"
 #include "engine/views.hpp"
 
@@ -57,9 +58,8 @@ void move_to_gpu(Network::Data& data, const std::filesystem::path& file) {
     cuda::check_usable(gpu);
   } catch (const Error& error) {
     fail_runtime(file, " has no kernels for this GPU",
-                 data.bundle ? ": " + data.bundle->mismatch(gpu, cuda::driver_version()) : "",
-                 ". Export it again with archs=[\"sm_", gpu.code_path,
-                 "\"]. Nor can they be compiled here: ", error.what());
+                 data.bundle ? ": " + data.bundle->mismatch(gpu, cuda::driver_version()) : "", ". ",
+                 cuda::advice_to_export(gpu), ". Nor can they be compiled here: ", error.what());
   }
   network::Folded& folded = data.folded;
   const DeviceBuffer& buffer = data.weights_on_gpu.emplace(data.device, folded.bytes);

@@ -6,6 +6,7 @@
 
 #include "base/packages.hpp"
 #include "call/limits.hpp"
+#include "cuda/advice.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/gpu.hpp"
 #include "pool_case.hpp"
@@ -65,6 +66,12 @@ TEST(Target, VicinoArch) {
     EXPECT_TRUE(fails_with(Error::Kind::value, "VICINO_ARCH",
                            [&] { cuda::choose_code_path(86, setting); }));
   }
+}
+
+TEST(Target, AdviceNamesCodeThatTheGpuRunsWithoutACompiler) {
+  EXPECT_EQ(cuda::advice_to_export({89, 86}), "Export it again with archs=[\"sm_86\"]");
+  EXPECT_TRUE(cuda::advice_to_export({90, 75}).starts_with(
+      "Export it again with archs=[\"sm_90\"], and unset VICINO_ARCH"));
 }
 
 cuda::Program small_program(Type type = Type::float32) {
