@@ -1,5 +1,7 @@
 """The comparison with torch catches a wrong lowering, which then stays in torch."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch import nn
@@ -8,6 +10,7 @@ import vicino
 from optimized import Net, needs_dynamo, trained, unit, where  # noqa: F401
 from vicino._optimize import verify
 from vicino._optimize.lower import rules
+from vicino._optimize.segment import Segment
 
 pytestmark = needs_dynamo
 
@@ -39,6 +42,22 @@ def test_a_wrong_stem_with_zeros_as_the_example(where, monkeypatch):  # noqa: F8
 
     monkeypatch.setitem(rules.RULES, "convolution", rules.Rule(mirrored, "sum"))
     assert_caught(trained(unit(), where), torch.zeros(1, 8, 6, 6, device=where))
+
+
+@pytest.mark.parametrize("error", [RuntimeError, ValueError])
+def test_only_a_bad_value_is_excused_on_the_perturbed_inputs(where, monkeypatch, error):  # noqa: F811
+    x, run = torch.randn(4, 4, device=where), Segment.run
+
+    def failing(self, arguments):
+        if not any(torch.equal(one, x) for one in arguments):
+            raise error("planted")
+        return run(self, arguments)
+
+    monkeypatch.setattr(Segment, "run", failing)
+    is_fault = error is RuntimeError
+    with pytest.warns(UserWarning, match="planted") if is_fault else nullcontext():
+        fast = vicino.optimize(nn.Linear(4, 4).to(where), x)
+    assert ("(0%)" if is_fault else "(100%)") in str(fast)
 
 
 def test_ties_and_near_ties_are_no_fault(where):  # noqa: F811

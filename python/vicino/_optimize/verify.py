@@ -74,9 +74,8 @@ def finish(results: Any) -> None:
 
 
 def compare(
-    got: list[Tensor], reference: Reference, arguments: Any, wanted: list[Tensor], noise: Any
+    got: list[Tensor], reference: Reference, wanted: list[Tensor], noisy: list[Tensor]
 ) -> Objection | None:
-    noisy = reference(arguments, noise)
     results = zip(got, wanted, noisy, reference.hang_on_choices(), strict=True)
     for ours, torchs, disturbed, hangs_on_choice in results:
         if (text := difference(ours, torchs, disturbed, hangs_on_choice)) is not None:
@@ -102,20 +101,37 @@ def objection_to(
     if isinstance(got, str):
         return Objection(f"the engine refused it: {got}")
     noise = torch.Generator(wanted[0].device).manual_seed(0)
-    if (objection := compare(got, reference, arguments, wanted, noise)) is not None:
+    if (objection := compare(got, reference, wanted, reference(arguments, noise))) is not None:
         return objection
     others = [
         x if fixed else perturbed(x, noise) for x, fixed in zip(arguments, is_weight, strict=False)
     ]
     others += arguments[len(others) :]
+    return objection_on_others(run, reference, others, noise)
+
+
+def objection_on_others(
+    run: Run, reference: Reference, others: Any, noise: torch.Generator
+) -> Objection | None:
+    """They may be no inputs for this model, as when they lead to an index out of range.
+
+    The engine goes first, since torch would end a GPU's process at such an index. It refuses bad
+    values with ValueError, so a RuntimeError is a fault of its own. torch raises either.
+    """
     try:
         finish(got := run(others))
-        if not isinstance(got, str):
-            objection = compare(got, reference, others, reference(others), noise)
-            finish(got)
+    except ValueError:
+        return None
+    except RuntimeError as error:
+        return Objection(f"it raised {error!r}", is_wrong=True)
+    if isinstance(got, str):
+        return None
+    try:
+        wanted, noisy = reference(others), reference(others, noise)
+        finish(noisy)
     except (ValueError, IndexError, RuntimeError):
-        pass  # they are no inputs for this model, as when they lead to an index out of range
-    return objection
+        return None
+    return compare(got, reference, wanted, noisy)
 
 
 def slowness(run: Run, reference: Reference, arguments: Any) -> Objection | None:
