@@ -12,13 +12,31 @@ from torch.nn import Module
 
 from vicino import _private
 from vicino._export.nesting import arrays_in, form_of, nested
-from vicino._optimize.graphs import TRACING, arguments_of, is_scalar, name_of, size_of, value_of
+from vicino._optimize.graphs import (
+    TRACING,
+    Size,
+    arguments_of,
+    atoms_of,
+    is_scalar,
+    name_of,
+    shape_of,
+    size_of,
+    value_of,
+)
 from vicino._optimize.lower.attention import WIDEST_HEAD
 
 # torch would take these apart, into steps that no epilogue or single kernel has.
 WHOLE = {"silu", "hardswish", "roll", "upsample_bilinear2d", "upsample_nearest2d"}
 WHOLE |= {"_upsample_nearest_exact2d"}
 ATTENTION = "scaled_dot_product_attention"
+ON_IMAGES = {"vicino::lift", "vicino::conv2d", "vicino::conv_transpose2d", "conv2d"}
+ON_IMAGES |= {
+    "conv_transpose2d",
+    "max_pool2d",
+    "avg_pool2d",
+    "upsample_bilinear2d",
+    "upsample_nearest2d",
+}
 COMPARISONS = operator.ge, operator.le, operator.gt, operator.lt
 
 
@@ -57,6 +75,36 @@ def names_of_arguments(model: Module, count: int) -> list[str]:
 def axes_that_may_vary(tensor: Tensor) -> dict[int, Any]:
     """The rows of (N,) and (N, C), and the clouds and rows of (B, N, C). torch fixes the others."""
     return dict.fromkeys({1: [0], 2: [0], 3: [0, 1]}.get(tensor.dim(), []), torch.export.Dim.AUTO)
+
+
+def sides_of_images(program: torch.export.ExportedProgram) -> set[Size]:
+    """The symbols in the heights and widths of its images. A line of points is no image."""
+    sides: set[Size] = set()
+    for node in program.graph.nodes:
+        if name_of(node) not in ON_IMAGES:
+            continue
+        named = arguments_of(node)
+        window = shape_of(value_of(named["weight"]))[2:] if "weight" in named else None
+        window = window or named.get("kernel_size") or [2]
+        if 1 not in window:
+            shape = shape_of(value_of(node.all_input_nodes[0]))
+            sides.update(atom for size in shape[-2:] for atom in atoms_of(size))
+    return sides
+
+
+def with_varying_rows(flat: Flat, tensors: list[Tensor]) -> torch.export.ExportedProgram:
+    """An (H, W) or (H, W, C) image looks like rows of points, until the trace shows its use."""
+    varying = [axes_that_may_vary(tensor) for tensor in tensors]
+    program = torch.export.export(flat, (tensors,), dynamic_shapes=(varying,), strict=False)
+    sides = sides_of_images(program)
+    inputs = program.graph.find_nodes(op="placeholder")[-len(tensors) :]
+    rows = [
+        {axis: kind for axis, kind in axes.items() if shape_of(value_of(node))[axis] not in sides}
+        for node, axes in zip(inputs, varying, strict=True)
+    ]
+    if rows == varying:
+        return program
+    return torch.export.export(flat, (tensors,), dynamic_shapes=(rows,), strict=False)
 
 
 def is_plain_attention(node: Node) -> bool:
@@ -100,8 +148,7 @@ def trace(model: Module, examples: tuple[Any, ...]) -> Trace:
         warnings.filterwarnings(
             "ignore", ".*LeafSpec", FutureWarning
         )  # torch's, about its own code
-        shapes = ([axes_that_may_vary(tensor) for tensor in tensors],)
-        program = torch.export.export(flat, (tensors,), dynamic_shapes=shapes, strict=False)
+        program = with_varying_rows(flat, tensors)
         attentions = [node for node in program.graph.nodes if name_of(node) == ATTENTION]
         whole = WHOLE | ({ATTENTION} if all(map(is_plain_attention, attentions)) else set())
         table = torch.export.default_decompositions()
