@@ -43,7 +43,16 @@ class RowNormalizer {
 
   // The corrected two-pass algorithm of Chan, Golub and LeVeque (1983): the mean of the deviations
   // is what rounding took from the first mean, which matters when that is far from zero.
-  VICINO_DEVICE void layer_norm() {
+  // With `adds`, each result gets the element of `residual`, which is laid out as the output.
+  template <bool adds = false>
+  VICINO_DEVICE void layer_norm(const void* residual = nullptr) {
+    static_assert(!adds || !config.streams);
+    ElementRun<config.out, width> addends[config.loads];
+    if constexpr (adds) {
+      using Out = Element<config.out>;
+      const auto row = out_ - static_cast<Out*>(params_.out.data);
+      load_runs(addends, static_cast<const Out*>(residual) + row, params_.out, 0);
+    }
     const Value share = static_cast<Value>(params_.share);
     Value sum = 0, squares = 0;
     pass([&](Value x) { sum += x; });
@@ -59,8 +68,10 @@ class RowNormalizer {
     store([&](Value x, int n, int i) {
       const Value normal = fma(x - mean, scale, -rest * scale);
       const Value weight = config.has_weight ? static_cast<Value>(weights_[n][i]) : 1;
-      return config.has_bias ? fma(normal, weight, static_cast<Value>(biases_[n][i]))
-                             : normal * weight;
+      const Value result = config.has_bias ? fma(normal, weight, static_cast<Value>(biases_[n][i]))
+                                           : normal * weight;
+      if constexpr (adds) return result + static_cast<Value>(addends[n][i]);
+      return result;
     });
   }
 
@@ -189,6 +200,16 @@ VICINO_DEVICE void normalize_rows(const NormalizeParams& params) {
   } else {
     row.softmax();
   }
+}
+
+// A thread reads back just the sums that it has stored.
+template <ResidualNormConfig config>
+VICINO_DEVICE void residual_norm(const ResidualNormParams& params) {
+  static_assert(config.first.width == config.second.width &&
+                config.first.lanes == config.second.lanes && config.first.lanes <= 32);
+  RowNormalizer<config.first>(params.first).template layer_norm<true>(params.residual);
+  __syncwarp();  // the loads have other types than the stores, so the compiler could move them
+  RowNormalizer<config.second>(params.second).layer_norm();
 }
 
 }  // namespace vicino::kernels

@@ -46,4 +46,15 @@ struct NormalizeParams {
   Walk<2> walk;  // over the rows of x and of the output
 };
 
+// The second norm reads the first's output, to which a residual has been added.
+struct ResidualNormConfig {
+  NormalizeConfig first, second;
+  VICINO_FIELDS(ResidualNormConfig, first, second)
+};
+
+struct ResidualNormParams {
+  NormalizeParams first, second;
+  const void* residual;  // laid out as the first's output
+};
+
 }  // namespace vicino::kernels

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "engine/passes.hpp"
+#include "engine/views.hpp"
 
 namespace vicino::engine {
 namespace {
@@ -101,9 +102,7 @@ class Chain {
   bool follow(const Node& view) {
     const Shape& before = graph_.shape(last_);
     if (view.op == "permute") {
-      const std::vector<Argument>& axes = view["axes"].items();
-      const auto found = std::ranges::find(axes, axis_, std::mem_fn(&Argument::as<std::int64_t>));
-      axis_ = static_cast<int>(found - axes.begin());
+      axis_ = inverse_of(axes_of(view)).at(axis_);
       return true;
     }
     if (view.op != "reshape") return false;
@@ -126,24 +125,18 @@ class Chain {
       map_.take_norm(node);
       return count("norm or scale");
     }
-    if (node.op != "pointwise" || graph_.shape(node.outputs[0]) != graph_.shape(last_))
-      return false;
-    const std::vector<Value> operands = node.reads();
-    if (operands.size() != 2 || operands[0] == operands[1]) return false;
-    const Value other = operands[operands[0] == last_ ? 1 : 0];
-    const auto does = [&](const char* code) {
-      const DType type = graph_.dtype(last_);
-      return node["expression"].as<std::string>() ==
-             concat(type, " operand 0; ", type, " operand 1; ", type, ' ', code, " 0 1");
-    };
-    if (does("add") && graph_.shape(other) == graph_.shape(last_)) {
+    const std::optional<Value> addend = other_operand(graph_, node, "add", last_);
+    const std::optional<Value> factor = other_operand(graph_, node, "mul", last_);
+    if (!addend && !factor) return false;
+    const Value other = addend ? *addend : *factor;
+    if (addend && graph_.shape(other) == graph_.shape(last_)) {
       const Value residual = as_the_layer_has_it(other);
       layer().arguments["residual"] = residual;
       return count("residual");
     }
-    if (!is_per_channel(other) || !has_live_bias() || !(does("add") || does("mul"))) return false;
+    if (!is_per_channel(other) || !has_live_bias()) return false;
     Part part = shift;
-    if (does("mul")) part = map_.has_room_for(weight) ? weight : gain;
+    if (factor) part = map_.has_room_for(weight) ? weight : gain;
     if (!map_.has_room_for(part)) return false;
     map_.parts.at(part) = add_reshape(graph_, other, {graph_.size(map_.channels)});
     return count("norm or scale");
@@ -171,15 +164,8 @@ class Chain {
   // Undoes the views, on another value of their result's shape.
   Value as_the_layer_has_it(Value value) {
     for (auto view = views_.rbegin(); view != views_.rend(); ++view) {
-      if (view->op == "reshape") {
-        value = add_reshape(graph_, value, graph_.shape(view->value("x")));
-        continue;
-      }
-      const std::vector<Argument>& axes = (*view)["axes"].items();
-      std::vector<std::int64_t> inverse(axes.size());
-      for (int axis = 0; axis < std::ssize(axes); ++axis)
-        inverse.at(axes[axis].as<std::int64_t>()) = axis;
-      value = add_permute(graph_, value, inverse);
+      value = view->op == "reshape" ? add_reshape(graph_, value, graph_.shape(view->value("x")))
+                                    : add_permute(graph_, value, inverse_of(axes_of(*view)));
     }
     return value;
   }

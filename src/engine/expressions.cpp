@@ -85,28 +85,6 @@ std::optional<Value> cast_by(const Graph& graph, const Node& node) {
   return is_plain ? std::optional(source) : std::nullopt;
 }
 
-// Autocast widens the input of these, and narrows their result for the next layer.
-void take_casts(Graph& graph, Tally& tally) {
-  const Uses uses(graph);
-  for (Node& node : graph.nodes) {
-    if (node.op != "layer_norm" && node.op != "softmax") continue;
-    if (graph.dtype(node.outputs[0]) != DType::float32) continue;
-    if (const auto writer = uses.writer(node.value("x"))) {
-      const std::optional<Value> source = cast_by(graph, graph.nodes[*writer]);
-      if (source && size_of(graph.dtype(*source)) == 2) node.arguments["x"] = *source;
-    }
-    if (const auto reader = uses.only_reader(node.outputs[0])) {
-      Node& after = graph.nodes[*reader];
-      if (cast_by(graph, after) && size_of(graph.dtype(after.outputs[0])) == 2) {
-        std::swap(node.outputs, after.outputs);
-        after.op = "unused";
-        ++tally["pointwise"];
-      }
-    }
-    node.arguments["dtype"] = concat(graph.dtype(node.outputs[0]));
-  }
-}
-
 }  // namespace
 
 void expand_to_pointwise(Graph& graph, bool on_gpu) {
@@ -129,6 +107,28 @@ void expand_to_pointwise(Graph& graph, bool on_gpu) {
   tidy(graph);
 }
 
+void take_casts(Graph& graph, Tally& tally) {
+  const Uses uses(graph);
+  for (Node& node : graph.nodes) {
+    if (node.op != "layer_norm" && node.op != "softmax") continue;
+    if (graph.dtype(node.outputs[0]) != DType::float32) continue;
+    if (const auto writer = uses.writer(node.value("x"))) {
+      const std::optional<Value> source = cast_by(graph, graph.nodes[*writer]);
+      if (source && size_of(graph.dtype(*source)) == 2) node.arguments["x"] = *source;
+    }
+    if (const auto reader = uses.only_reader(node.outputs[0])) {
+      Node& after = graph.nodes[*reader];
+      if (cast_by(graph, after) && size_of(graph.dtype(after.outputs[0])) == 2) {
+        std::swap(node.outputs, after.outputs);
+        after.op = "unused";
+        ++tally["pointwise"];
+      }
+    }
+    node.arguments["dtype"] = concat(graph.dtype(node.outputs[0]));
+  }
+  tidy(graph);
+}
+
 void fuse_pointwise(Graph& graph, Tally& tally) {
   const Uses uses(graph);
   for (Node& node : graph.nodes) {
@@ -145,8 +145,6 @@ void fuse_pointwise(Graph& graph, Tally& tally) {
       ++tally["pointwise"];
     }
   }
-  tidy(graph);
-  take_casts(graph, tally);
   tidy(graph);
 }
 

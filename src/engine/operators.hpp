@@ -48,7 +48,7 @@ const OperatorEntry* find_operator(std::string_view name);
 
 inline bool is_engines_own(std::string_view name) {
   constexpr std::array names{"reshape", "permute",    "expand", "slice", "concatenate",
-                             "norm",    "activation", "count",  "mask"};
+                             "norm",    "activation", "count",  "mask",  "windows"};
   return std::ranges::count(names, name) > 0;
 }
 

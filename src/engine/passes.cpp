@@ -93,10 +93,11 @@ Value add_reshape(Graph& graph, Value x, Shape shape) {
   return graph.add({"reshape", {{"x", x}}}, graph.dtype(x), std::move(shape));
 }
 
-Value add_permute(Graph& graph, Value x, const std::vector<std::int64_t>& axes) {
+Value add_permute(Graph& graph, Value x, const std::vector<int>& axes) {
   Shape shape;
-  for (const std::int64_t axis : axes) shape.push_back(graph.shape(x).at(axis));
-  return graph.add({"permute", {{"x", x}, {"axes", list_of(axes)}}}, graph.dtype(x), shape);
+  for (const int axis : axes) shape.push_back(graph.shape(x).at(axis));
+  const std::vector<std::int64_t> wide(axes.begin(), axes.end());
+  return graph.add({"permute", {{"x", x}, {"axes", list_of(wide)}}}, graph.dtype(x), shape);
 }
 
 Value add_slice(Graph& graph, Value x, int axis, std::int64_t start, std::int64_t length) {
@@ -112,6 +113,30 @@ Node pointwise(const std::string& expression, const std::vector<Value>& operands
                const Shape& shape) {
   return {"pointwise",
           {{"expression", expression}, {"operands", list_of(operands)}, {"shape", list_of(shape)}}};
+}
+
+std::optional<Value> other_operand(const Graph& graph, const Node& node, const char* code,
+                                   Value value) {
+  if (node.op != "pointwise" || graph.shape(node.outputs[0]) != graph.shape(value))
+    return std::nullopt;
+  const std::vector<Value> operands = node.reads();
+  const DType type = graph.dtype(value);
+  if (operands.size() != 2 || operands[0] == operands[1] ||
+      node["expression"].as<std::string>() !=
+          concat(type, " operand 0; ", type, " operand 1; ", type, ' ', code, " 0 1"))
+    return std::nullopt;
+  return operands[operands[0] == value ? 1 : 0];
+}
+
+bool is_convolution(const Node& node) {
+  return node.op == "conv2d" || node.op == "conv_transpose2d";
+}
+
+std::vector<int> axes_of(const Node& permute) {
+  std::vector<int> axes;
+  for (const Argument& axis : permute["axes"].items())
+    axes.push_back(static_cast<int>(axis.as<std::int64_t>()));
+  return axes;
 }
 
 }  // namespace vicino::engine

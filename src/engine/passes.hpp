@@ -36,12 +36,22 @@ void replace_everywhere(Graph& graph, Value old, Value by);
 
 // Each appends a node, and returns its value.
 Value add_reshape(Graph& graph, Value x, Shape shape);
-Value add_permute(Graph& graph, Value x, const std::vector<std::int64_t>& axes);
+Value add_permute(Graph& graph, Value x, const std::vector<int>& axes);
 Value add_slice(Graph& graph, Value x, int axis, std::int64_t start, std::int64_t length);
 
 // A node whose expression has these operands, and that fills `shape`.
 Node pointwise(const std::string& expression, const std::vector<Value>& operands,
                const Shape& shape);
+
+// If a node only applies `code`, such as "add", to `value` and one other operand of its type, and
+// keeps its shape: that operand.
+std::optional<Value> other_operand(const Graph& graph, const Node& node, const char* code,
+                                   Value value);
+
+bool is_convolution(const Node& node);
+
+// Of a node of the kind "permute".
+std::vector<int> axes_of(const Node& permute);
 
 // Convolutions and linear layers take in the norms, scales, residual and activation that alone read
 // their results. Every norm's scale and shift then come from one node.
@@ -50,8 +60,18 @@ void fuse_epilogues(Graph& graph, Tally& tally);
 // Masks and the activations that are left become pointwise nodes. The CPU has no padding to mask.
 void expand_to_pointwise(Graph& graph, bool on_gpu);
 
-// A pointwise node takes in those that only it reads, and a norm or softmax the casts around it.
+// A layer norm or a softmax takes in the casts that autocast puts around it.
+void take_casts(Graph& graph, Tally& tally);
+
+// A pointwise node takes in those that only it reads.
 void fuse_pointwise(Graph& graph, Tally& tally);
+
+// A layer norm, the addition that alone reads it, and a layer norm of that sum become one node.
+void fuse_residual_norms(Graph& graph, Tally& tally);
+
+// For fixed weights, since it multiplies them: a sparse convolution takes in the linear layer that
+// alone reads it. It comes before the other passes.
+void fold_linears(Graph& graph, Tally& tally);
 
 // For fixed weights, since it joins them: convolutions on one input become one, and so do the
 // narrow layers that then read its parts, as a grouped convolution. A detector's heads are such.

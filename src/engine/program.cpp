@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/views.hpp"
+
 namespace vicino::engine {
 namespace {
 
@@ -9,6 +11,8 @@ Graph after_passes(Graph graph, Device device, Tally& fused) {
   tidy(graph);
   fuse_epilogues(graph, fused);
   expand_to_pointwise(graph, device.is_cuda());
+  take_casts(graph, fused);
+  fuse_residual_norms(graph, fused);
   fuse_pointwise(graph, fused);
   for (const Node& node : graph.nodes) {
     const OperatorEntry* entry = find_operator(node.op);
@@ -102,9 +106,7 @@ void Program::check(std::span<const TensorView> inputs,
     needed.dtype = graph.dtype(value);
     for (const Size size : graph.shape(value)) needed.shape.at(needed.rank++) = sizes[size.id];
     const TensorView& came = inputs[number];
-    if (came.dtype == needed.dtype && came.rank == needed.rank && came.device == device &&
-        std::equal(came.shape.begin(), came.shape.begin() + came.rank, needed.shape.begin()))
-      continue;
+    if (has_type_and_shape(came, needed) && came.device == device) continue;
     throw Refusal(concat(name_of(graph, number), " is ", came.dtype, ' ', shape_of(came), " on ",
                          came.device, "; it must be ", needed.dtype, ' ', shape_of(needed), " on ",
                          device));

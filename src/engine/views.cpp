@@ -25,6 +25,17 @@ Order order_of(const TensorView& view) {
   return order;
 }
 
+Order inverse_of(const Order& permutation) {
+  Order inverse(permutation.size());
+  for (int axis = 0; axis < std::ssize(permutation); ++axis) inverse.at(permutation[axis]) = axis;
+  return inverse;
+}
+
+bool has_type_and_shape(const TensorView& view, const TensorView& like) {
+  return view.dtype == like.dtype && view.rank == like.rank &&
+         std::equal(view.shape.begin(), view.shape.begin() + view.rank, like.shape.begin());
+}
+
 TensorView dense(TensorView like, const Order& order) {
   like.data = nullptr;
   std::int64_t stride = 1;

@@ -15,6 +15,9 @@ using Order = std::vector<int>;
 Order row_major(int rank);
 Order channels_last(int rank);
 Order order_of(const TensorView& view);
+Order inverse_of(const Order& permutation);
+
+bool has_type_and_shape(const TensorView& view, const TensorView& like);
 
 // The same sizes and type, without gaps and without data.
 TensorView dense(TensorView like, const Order& order);

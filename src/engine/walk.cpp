@@ -5,21 +5,8 @@
 namespace vicino::engine {
 namespace {
 
-bool is_convolution(const Node& node) {
-  return node.op == "conv2d" || node.op == "conv_transpose2d";
-}
-
-Order axes_of(const Node& permute) {
-  Order axes;
-  for (const Argument& axis : permute["axes"].items())
-    axes.push_back(static_cast<int>(axis.as<std::int64_t>()));
-  return axes;
-}
-
 void check_like_graphs(const TensorView& made, const TensorView& needed) {
-  if (made.dtype == needed.dtype && made.rank == needed.rank &&
-      std::equal(made.shape.begin(), made.shape.begin() + made.rank, needed.shape.begin()))
-    return;
+  if (has_type_and_shape(made, needed)) return;
   fail_value("it gives ", made.dtype, ' ', shape_of(made), ", where the graph has ", needed.dtype,
              ' ', shape_of(needed));
 }
@@ -112,6 +99,8 @@ void Walk::visit_view(const Node& node) {
     const int axis = node.integer("axis");
     const std::int64_t start = Bindings{sizes_, {}}.integer(node["start"]);
     views_[out.id] = sliced(views_[x.id], axis, start, like.shape.at(axis), node.integer("step"));
+  } else if (node.op == "windows") {
+    views_[out.id] = permuted(sliced(views_[x.id], 0, 0, like.shape.at(1)), {1, 0});
   } else {
     fail_value("Vicino has no such operator");
   }
@@ -184,10 +173,7 @@ std::optional<TensorView> Walk::layout_for_readers(Value value) const {
     const std::optional<TensorView> after = layout_for_readers(node.outputs[0]);
     if (!after) continue;
     if (node.op == "reshape") return reshaped(*after, layout_of(value));
-    const Order axes = axes_of(node);
-    Order inverse(axes.size());
-    for (int axis = 0; axis < std::ssize(axes); ++axis) inverse.at(axes[axis]) = axis;
-    return permuted(*after, inverse);
+    return permuted(*after, inverse_of(axes_of(node)));
   }
   return std::nullopt;
 }

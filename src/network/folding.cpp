@@ -47,8 +47,16 @@ std::vector<bool> foldable_values(const Graph& graph) {
   return is_foldable;
 }
 
+// The CPU packs a sparse layer's weight in each call, which in this order is a plain copy.
+Order filters_last(int rank) {
+  Order order = row_major(rank);
+  if (rank > 0) std::ranges::rotate(order, order.begin() + 1);
+  return order;
+}
+
 // The folded values that the rest of the graph reads, each in the order that suits its reader.
-std::vector<Graph::Output> frontier_of(const Graph& graph, const std::vector<bool>& is_foldable) {
+std::vector<Graph::Output> frontier_of(const Graph& graph, const std::vector<bool>& is_foldable,
+                                       Device device) {
   std::map<Value, Order> orders;
   const auto add = [&](Value value, Order (*order_for)(int)) {
     if (is_foldable[value.id])
@@ -56,8 +64,8 @@ std::vector<Graph::Output> frontier_of(const Graph& graph, const std::vector<boo
   };
   for (const Node& node : graph.nodes) {
     if (is_foldable[node.outputs[0].id]) continue;
-    if (node.op == "conv2d" || node.op == "conv_transpose2d")
-      add(node.value("weight"), channels_last);
+    if (is_convolution(node)) add(node.value("weight"), channels_last);
+    if (node.op == "sparse_conv" && !device.is_cuda()) add(node.value("weight"), filters_last);
     for (const Value value : node.reads()) add(value, row_major);
   }
   for (const Graph::Output& output : graph.outputs) add(output.value, row_major);
@@ -85,14 +93,15 @@ Folded::Folded(const Contents& contents, Device device) {
   Graph graph = contents.graph;
   for (auto& [value, order] : graph.outputs)
     order = row_major(static_cast<int>(graph.shape(value).size()));
+  fold_linears(graph, fused);
   const Program fusing(std::move(graph), device);
   graph = fusing.graph;
-  fused = fusing.fused;
+  for (const auto& [kind, count] : fusing.fused) fused[kind] += count;
   merge_siblings(graph, fused);
 
   const std::vector<bool> is_foldable = foldable_values(graph);
   Graph constants = graph;
-  constants.outputs = frontier_of(graph, is_foldable);
+  constants.outputs = frontier_of(graph, is_foldable, device);
   std::erase_if(constants.inputs, [](const Graph::Input& input) { return !input.is_weight; });
   std::erase_if(constants.nodes,
                 [&](const Node& node) { return !is_foldable[node.outputs[0].id]; });

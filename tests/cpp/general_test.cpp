@@ -2,6 +2,7 @@
 #include "ops/general.hpp"
 
 #include <cmath>
+#include <deque>
 #include <numeric>
 
 #include "compile.hpp"
@@ -172,6 +173,45 @@ TEST_P(GeneralRows, LayerNormMatchesItsDefinition) {
 }
 
 VICINO_ON_EACH_DEVICE(GeneralRows, 8);
+
+class ResidualNorm : public OnDevice {};
+
+// Kind 1 has autocast's types. Kind 2 has an odd width, misaligned rows and no biases.
+TEST_P(ResidualNorm, IsTwoLayerNormsAroundAnAddition) {
+  Random random(kind());
+  const int channels = std::array{32, 1000, 37}.at(kind());
+  const DType type = kind() == 2 ? DType::float32 : DType::float16;
+  const DType wide = kind() == 0 ? type : DType::float32;
+  std::deque<Tensor> tensors;
+  const auto noise = [&](DType dtype, const std::vector<std::int64_t>& shape) {
+    Tensor& tensor = tensors.emplace_back(
+        dtype, shape, kind() == 2 ? Tensor::Layout::offset : Tensor::Layout::dense);
+    for (int i = 0; i < tensor.size(); ++i) tensor.set(i, 1 + 2 * random.uniform());
+    return tensor.on(device());
+  };
+  ops::ResidualNormArgs<TensorView> args{.x = noise(type, {70, channels}),
+                                         .residual = noise(wide, {70, channels}),
+                                         .weight = noise(wide, {channels}),
+                                         .epsilon = 0.1,
+                                         .next_weight = noise(wide, {channels}),
+                                         .next_epsilon = 0.5,
+                                         .dtype = type};
+  if (kind() < 2) {
+    args.bias = noise(wide, {channels});
+    args.next_bias = noise(wide, {channels});
+  }
+  const Results fused{ops::ResidualNorm(args)};
+  const Results first{ops::LayerNorm({args.x, args.weight, args.bias, 0.1, wide})};
+  const Results second{
+      ops::LayerNorm({fused.views[0], args.next_weight, args.next_bias, 0.5, type})};
+  for (int i = 0; i < tensors[0].size(); ++i) {
+    ASSERT_NEAR(fused.tensors[0].get(i), first.tensors[0].get(i) + tensors[1].get(i),
+                8 * tolerance_of(wide));
+    ASSERT_NEAR(fused.tensors[1].get(i), second.tensors[0].get(i), 8 * tolerance_of(type));
+  }
+}
+
+VICINO_ON_EACH_DEVICE(ResidualNorm, 3);
 
 class GeneralImages : public General {
  protected:
@@ -484,6 +524,7 @@ TEST_P(Compile, GeneralOperators) {
   const TensorView x = described({2, 8, 8, 64}, type), index = described({2}, DType::int64);
   compiles(ops::Reduction({x, {1}, ReduceKind::max}));
   compiles(ops::LayerNorm({x, described({64})}));
+  compiles(ops::ResidualNorm({described({2, 64}, type), described({2, 64}, type)}));
   compiles(ops::Pool2d({.x = x, .size = {2, 2}, .output_size = {4, 4}}));
   compiles(ops::TopK({x, 3}));
   compiles(ops::Put({x, {index}, {2}, x, PutKind::sum}));

@@ -18,6 +18,7 @@ from exported import detector, frame
 from optimized import Net, needs_dynamo, trained, unit
 from vicino import _core
 from vicino._cli import main
+from vicino.compat.spconv import pytorch as sp
 
 pytestmark = needs_dynamo
 CLOSE = {"rtol": 1e-3, "atol": 1e-4}
@@ -166,6 +167,38 @@ def test_point_and_image_layers(tmp_path, device):
     assert_close(
         loaded(model, tmp_path, *examples, device=device)(*others), model(*others), **CLOSE
     )
+
+
+def test_an_images_sides_are_no_row_sets(tmp_path):
+    def forward(self, depth, colour, rows):
+        image = self.conv(colour.permute(2, 0, 1)[None])
+        return vicino.lift(depth, (9.0, 9.0, 4.0, 3.0)), image, self.mlp(rows.T[None, ..., None])
+
+    model = Net(forward, conv=nn.Conv2d(3, 4, 3), mlp=nn.Conv2d(2, 4, 1))
+    images = torch.rand(60, 8), torch.rand(70, 9, 3)
+    network = loaded(model, tmp_path, *images, torch.rand(5, 2), max_rows=[10])
+    rows = torch.rand(9, 2)
+    assert_close(network(*images, rows), model(*images, rows), **CLOSE)
+    with pytest.raises(ValueError, match=r"must be float32 \(60, 8\)"):
+        network(images[0][:7], images[1], rows)
+
+
+def pooled_and_back(self, points):
+    sites, voxels = vicino.voxelize(points[:, :3], 1, shape=(8, 8, 2))
+    x = sp.SparseConvTensor(vicino.voxel_pool(points, voxels, sites.shape[0]), sites, (8, 8, 2), 1)
+    rows = self.linear(self.conv(x).features)
+    return self.pools(x.replace_feature(rows)).features, vicino.group(rows, voxels)
+
+
+def test_sparse_pooling_and_a_linear_layer_after_a_convolution(tmp_path, device, capsys):
+    pools = sp.SparseSequential(sp.SparseMaxPool3d(3, 2, 1), sp.SparseAvgPool3d((2, 2, 1)))
+    members = {"conv": sp.SubMConv3d(4, 8, 3, bias=False), "linear": nn.Linear(8, 5)}
+    model = Net(pooled_and_back, pools=pools, **members)
+    network = loaded(model, tmp_path, frame(30), device=device)
+    for rows in (10, 0, 500):
+        assert_close(network(frame(rows)), model(frame(rows)), **CLOSE)
+    assert main(["inspect", str(tmp_path / "model.vicino")]) == 0
+    assert "linear layer (1)" in capsys.readouterr().out
 
 
 def pillars(self, points):

@@ -88,6 +88,7 @@ def test_a_result_keeps_its_maps(place):
 READERS = [
     lambda m, x: m.image(x.dense().flatten(1, 2)),
     lambda _, x: sp.SparseGlobalAvgPool()(x),
+    lambda m, x: m.pool(x).features,
     lambda _, x: (x.features.mean(0), x.features.exp().sum()),
     lambda _, x: x.features / x.features.shape[0],
     lambda _, x: x.features[x.indices[:, 1].long() - 1],
@@ -99,7 +100,6 @@ LATER_READERS = [
     lambda _, x: x.features.T @ x.features,
     lambda _, x: torch.cat([x.features, x.features]).flip(0),
     lambda m, x: m.more(x.replace_feature(x.features.cumsum(0))).features,
-    lambda _, x: sp.SparseMaxPool3d(2)(x).features,
 ]
 
 
@@ -110,7 +110,7 @@ def test_padding_reaches_no_result(place, readers):
         return [read(self, x) for read in readers]
 
     members = {"down": encoder(), "image": unit(32), "more": sp.SubMConv3d(16, 4, 3)}
-    model = trained(Net(forward, **members), place)
+    model = trained(Net(forward, pool=sp.SparseMaxPool3d(2), **members), place)
     fast = vicino.optimize(model, frame(300, place))
     assert_same_frames(fast, model, [frame(count, place) for count in (250, 320)])
     if readers is READERS:

@@ -8,6 +8,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import vicino
+from optimized import assert_whole, needs_dynamo, trained, where  # noqa: F401
 from vicino.nn import PointTransformerV3
 
 SMALL = {
@@ -155,5 +157,78 @@ def test_bad_inputs_are_named():
     model = PointTransformerV3(**SMALL)
     with pytest.raises(ValueError, match="the input has no 'offset' or 'batch'"):
         model({"feat": torch.zeros(3, 6)})
+    with pytest.raises(ValueError, match="feat has 3 rows, and grid_coord 600"):
+        model(scene() | {"feat": torch.zeros(3, 6)})
     with pytest.raises(ValueError, match=r"offset is \[30, 500\]; it must rise to 600"):
         model(scene() | {"offset": torch.tensor([30, 500])})
+
+
+TINY = {
+    "order": ("z", "hilbert"),
+    "stride": (2,),
+    **{"enc_depths": (1, 2), "enc_channels": (16, 32), "enc_num_head": (1, 2)},
+    **{"dec_depths": (0,), "dec_channels": (16,), "dec_num_head": (1,)},
+    **{"enc_patch_size": (32, 8), "dec_patch_size": (32,)},
+}
+WHOLE = {
+    "v3m1": {},
+    "sonata": {"sonata": True, "enc_mode": True, "enable_flash": False, "layer_scale": 0.5}
+    | {"stride": (3,), "enc_depths": (1, 1)},
+}
+# Empty frames and clouds, clouds shorter than a patch, and frames that outgrow a GPU's room.
+CLOUDS = (100, 20), (300, 5, 70), (0, 0), (1,), (0, 900, 0, 33), (50,), (40,)
+
+
+def whole_case(variant):
+    """The model and its frames, in which sites repeat. Sonata's have points in place of cells."""
+    torch.manual_seed(0)
+    frames = []
+    for sizes in CLOUDS:
+        cells = torch.randint(12, (sum(sizes), 3))
+        place = {"coord": cells / 2 - 3, "grid_size": 0.5}
+        frames.append(
+            {"feat": torch.randn(sum(sizes), 6), "offset": torch.tensor(sizes).cumsum(0)}
+            | (place if variant == "sonata" else {"grid_coord": cells})
+        )
+    return trained(with_noise(PointTransformerV3(**TINY | WHOLE[variant]))), frames
+
+
+def converted(frame, convert):
+    return {name: convert(x) if torch.is_tensor(x) else x for name, x in frame.items()}
+
+
+def assert_same_points(result, expected, tolerance=1e-4):
+    assert result.keys() == expected.keys()
+    for name, value in expected.items():
+        if name == "pooling_parent":
+            assert_same_points(result[name], value, tolerance)
+        elif torch.is_tensor(value):
+            assert_close(torch.as_tensor(result[name]), value, atol=tolerance, rtol=tolerance)
+
+
+@needs_dynamo[0]
+@pytest.mark.parametrize("variant", WHOLE)
+@torch.no_grad()
+def test_one_file_serves_all_scenes(variant, device, tmp_path):
+    model, frames = whole_case(variant)
+    vicino.export(model, tmp_path / "model.vicino", frames[0])
+    network = vicino.load(tmp_path / "model.vicino", device)
+    for frame in frames:
+        assert_same_points(network(converted(frame, np.asarray)), model(frame))
+    with pytest.raises(ValueError, match=r"offsets\[2\].*must run from 0 to"):
+        network(converted(frames[0], np.asarray) | {"offset": np.array([100, 119])})
+
+
+@needs_dynamo[0]
+@needs_dynamo[1]
+@pytest.mark.parametrize("variant", WHOLE)
+@torch.no_grad()
+def test_optimize_takes_all_of_it_in_two_compilations(variant, where):  # noqa: F811
+    model, frames = whole_case(variant)
+    frames = [converted(frame, lambda x: x.to(where)) for frame in frames]
+    fast = vicino.optimize(model.to(where), frames[0])
+    for frame in frames:  # a GPU attends in 16 bits
+        assert_same_points(fast(frame), model(frame), 1e-4 if where == "cpu" else 2e-2)
+    assert_whole(fast, 2)
+    assert "residual_norm" in str(fast)
+    assert all(len(record.engines) == 1 for record in fast._vicino_backend.records)

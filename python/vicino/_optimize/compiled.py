@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
-from vicino._optimize.graphs import TRACING, has_effect, is_item, name_of, tensors_of
-from vicino._optimize.lowering import is_map
+from vicino._optimize.graphs import TRACING, has_effect, is_item, is_map, name_of, tensors_of
 from vicino._optimize.partition import Partition, typical_device
 from vicino._optimize.report import Record
 from vicino._optimize.segment import Segment

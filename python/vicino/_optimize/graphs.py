@@ -42,6 +42,27 @@ def producer_of(node: Node) -> Node:
     return node.all_input_nodes[0] if is_item(node) else node
 
 
+def is_map(node: Node) -> bool:
+    """A kernel map or one of its tables. Those have padding inside, so they never leave a graph."""
+    return name_of(producer_of(node)) == "vicino::site_pairs"
+
+
+def map_under(node: Node) -> Node | None:
+    """The call that made it, if it is a kernel map's table, or the first taps of one."""
+    if is_map(node):
+        return producer_of(node)
+    named = arguments_of(node) if name_of(node) in {"slice", "alias"} else {}
+    is_start = not named.get("dim") and not named.get("start") and named.get("step", 1) == 1
+    return map_under(named["self"]) if named and is_start else None
+
+
+def taps_under(node: Node) -> Node | None:
+    """If it transposes such taps, into a list of rows for each site as pooling reads it: those."""
+    named = arguments_of(node) if name_of(node) in {"t", "permute"} else {}
+    is_transposed = bool(named) and list(named.get("dims", (1, 0))) == [1, 0]
+    return named["self"] if is_transposed and map_under(named["self"]) is not None else None
+
+
 def value_of(node: Node) -> Any:
     """A fake tensor, a symbolic number, or a sequence of those."""
     return node.meta.get("val")

@@ -12,20 +12,18 @@ from vicino._optimize.builder import Builder, Ref, Unsupported, require
 from vicino._optimize.graphs import (
     arguments_of,
     is_item,
+    is_map,
     is_scalar,
+    map_under,
     name_of,
     producer_of,
     shape_of,
     size_of,
+    taps_under,
     tensors_of,
     value_of,
 )
 from vicino._optimize.lower import Call, rule_for
-
-
-def is_map(node: Node) -> bool:
-    """A kernel map or one of its tables. Those have padding inside, so they never leave a graph."""
-    return name_of(producer_of(node)) == "vicino::site_pairs"
 
 
 def module_of(node: Node) -> str:
@@ -67,7 +65,7 @@ class Lowering:
         require(isinstance(value, Tensor) and value.layout == torch.strided)
         require(value.device == self.device or self.is_constant(node), "it involves two devices")
         require(not value.is_neg())
-        ref = self.builder.value(value.dtype, shape_of(value), is_map(node))
+        ref = self.builder.value(value.dtype, shape_of(value), map_under(node) is not None)
         self.inputs.append(node)
         self.builder.inputs.add(ref)
         return ref
@@ -79,9 +77,18 @@ class Lowering:
             raise Unsupported("Vicino has no such operator")
         require(tensors_of(node) and tensors_of(node)[0].layout == torch.strided)
 
+        if map_under(node) not in (None, producer_of(node)):  # its taps, which only `windows` reads
+            return self.ref(node.all_input_nodes[0])
+        if (taps := taps_under(node)) is not None:
+            self.builder.module = module_of(node)
+            return self.builder.node(
+                "windows", torch.int32, shape_of(value_of(node)), x=self.ref(taps)
+            )
+
         def convert(item: Any) -> Any:
             if isinstance(item, Node):
-                require(not is_map(item) or "::" in name_of(node), "it reads a kernel map")
+                is_ours = is_map(item) and "::" in name_of(node)
+                require(is_ours or map_under(item) is None, "it reads a kernel map")
                 module = self.builder.module
                 item, self.builder.module = self.ref(item), module
                 return item

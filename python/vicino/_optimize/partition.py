@@ -22,6 +22,7 @@ from vicino._optimize.graphs import (
     has_effect,
     is_atom,
     is_item,
+    is_map,
     is_scalar,
     name_of,
     producer_of,
@@ -33,7 +34,7 @@ from vicino._optimize.graphs import (
 )
 from vicino._optimize.lower import rule_for
 from vicino._optimize.lower.ours import FINDERS
-from vicino._optimize.lowering import Lowering, is_map
+from vicino._optimize.lowering import Lowering
 
 FIRST = -1  # the stage of the graph's inputs
 

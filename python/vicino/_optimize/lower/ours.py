@@ -8,9 +8,12 @@ from vicino._optimize.builder import Capacity, Ref, require
 from vicino._optimize.graphs import (
     Size,
     arguments_of,
+    is_item,
+    map_under,
     name_of,
     producer_of,
     shape_of,
+    taps_under,
     tensors_of,
     value_of,
 )
@@ -22,6 +25,7 @@ MARKS: dict[str, dict[str, float]] = {
     "voxelize": {"points": math.nan},
     "voxel_pool": {"voxel_of_point": -1},
     "voxel_members": {"voxel_of_point": -1},
+    "member_pool": {},
     "group": {"indices": -1},
     "merge_sites": {"sites": -1},
     "voxel_lookup": {"sites": -1, "points": math.nan},
@@ -48,8 +52,21 @@ def rows_found_by(call: Call) -> Size:
     return call.shape[0] if is_finder else None
 
 
-def needs_true_rows(op: str, named: dict[str, Any]) -> bool:
-    """A caller's own lengths or offsets could reach into the padding."""
+def pools_a_map(call: Call) -> bool:
+    """Its lists are the windows of a kernel map whose inputs are its features' rows."""
+    taps = taps_under(call.named["indices"])
+    if taps is None or (maker := map_under(taps)) is None or not call["has_gaps"]:
+        return False
+    while not is_item(taps):
+        taps = taps.all_input_nodes[0]
+    sites = value_of(arguments_of(maker)["sites"])
+    return taps.args[1] == 0 and shape_of(sites)[0] == call["features"].shape[0]
+
+
+def needs_true_rows(call: Call, op: str, named: dict[str, Any]) -> bool:
+    """A caller's own lengths, offsets or lists could reach into the padding."""
+    if op == "member_pool":
+        return not pools_a_map(call)
     if op == "attention":
         return named["patch"] is None
     return op != "cloud_sites" and any(named.get(n) for n in ("point_lengths", "point_offsets"))
@@ -77,7 +94,7 @@ def arguments_for(call: Call, op: str) -> dict[str, Any]:
         sizes = {shape_of(value_of(call.named[name]))[axis] for name, axis in axes if named[name]}
         if len(sizes) > 1:  # only the true sizes can show whether they agree
             builder.refuse_padding(*sizes)
-    takes_padding = op in MARKS and not needs_true_rows(op, named)
+    takes_padding = op in MARKS and not needs_true_rows(call, op, named)
     for name, item in named.items():
         if not isinstance(item, Ref):
             continue
