@@ -7,18 +7,16 @@
 namespace vicino::engine {
 namespace {
 
-bool has_only_weights(const Uses& uses, const Node& layer) {
-  const Value* bias = layer["bias"].find<Value>();
-  return uses.is_weight(layer.value("weight")) && (bias == nullptr || uses.is_weight(*bias)) &&
-         layer["residual"].is_none() && layer["affine"].is_none() && layer["activation"].is_none();
-}
-
 // With more filters, the convolution would do more work for each of its taps.
 bool may_fold(const Graph& graph, const Uses& uses, const Node& conv, const Node& linear) {
   if (linear.op != "linear" || linear.value("x") != conv.outputs[0]) return false;
   const auto is_fixed = [&](Size size) { return graph.constant(size).has_value(); };
   const Shape& matrix = graph.shape(linear.value("weight"));
-  return has_only_weights(uses, conv) && has_only_weights(uses, linear) &&
+  const auto is_linear = [&](const Node& layer) {
+    return has_only_weights(uses, layer) && layer["residual"].is_none() &&
+           layer["activation"].is_none();
+  };
+  return is_linear(conv) && is_linear(linear) &&
          std::ranges::all_of(graph.shape(conv.value("weight")), is_fixed) &&
          is_fixed(matrix.at(0)) && graph.constant(matrix[0]) <= graph.constant(matrix.at(1));
 }

@@ -132,6 +132,12 @@ bool is_convolution(const Node& node) {
   return node.op == "conv2d" || node.op == "conv_transpose2d";
 }
 
+bool has_only_weights(const Uses& uses, const Node& layer) {
+  const Value* bias = layer["bias"].find<Value>();
+  return uses.is_weight(layer.value("weight")) && (bias == nullptr || uses.is_weight(*bias)) &&
+         layer["affine"].is_none();
+}
+
 std::vector<int> axes_of(const Node& permute) {
   std::vector<int> axes;
   for (const Argument& axis : permute["axes"].items())

@@ -20,6 +20,8 @@ class Uses {
 
   const std::vector<int>& readers(Value value) const { return readers_.at(value.id); }
 
+  bool is_output(Value value) const { return is_output_.at(value.id); }
+
   // It depends on weights alone.
   bool is_weight(Value value) const { return is_weight_.at(value.id); }
 
@@ -50,6 +52,9 @@ std::optional<Value> other_operand(const Graph& graph, const Node& node, const c
 
 bool is_convolution(const Node& node);
 
+// The layer's weight and any bias depend on weights alone, and it has no affine.
+bool has_only_weights(const Uses& uses, const Node& layer);
+
 // Of a node of the kind "permute".
 std::vector<int> axes_of(const Node& permute);
 
@@ -68,6 +73,10 @@ void fuse_pointwise(Graph& graph, Tally& tally);
 
 // A layer norm, the addition that alone reads it, and a layer norm of that sum become one node.
 void fuse_residual_norms(Graph& graph, Tally& tally);
+
+// Where rows are narrow enough for a warp's registers, such a node also takes in the linear layer
+// after it, and a projection with its residual takes in the norm and the MLP that follow.
+void fuse_narrow_blocks(Graph& graph, Tally& tally);
 
 // For fixed weights, since it multiplies them: a sparse convolution takes in the linear layer that
 // alone reads it. It comes before the other passes.

@@ -13,6 +13,7 @@ Graph after_passes(Graph graph, Device device, Tally& fused) {
   expand_to_pointwise(graph, device.is_cuda());
   take_casts(graph, fused);
   fuse_residual_norms(graph, fused);
+  fuse_narrow_blocks(graph, fused);
   fuse_pointwise(graph, fused);
   for (const Node& node : graph.nodes) {
     const OperatorEntry* entry = find_operator(node.op);

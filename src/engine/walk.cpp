@@ -42,8 +42,6 @@ Walk::Walk(const Program& program, std::vector<std::int64_t> symbols)
       is_placed_(graph_.values.size()) {}
 
 void Walk::visit_all() {
-  std::vector<bool> is_output(graph_.values.size());
-  for (const Graph::Output& output : graph_.outputs) is_output[output.value.id] = true;
   for (int number = 0; number < std::ssize(graph_.nodes); ++number) {
     const Node& node = graph_.nodes[number];
     const std::size_t first_made = owners_.size();
@@ -65,7 +63,7 @@ void Walk::visit_all() {
     for (const std::vector<Value>& values : {node.reads(), node.outputs}) {
       for (const Value value : values) {
         const std::vector<int>& readers = program_.uses.readers(value);
-        if (!is_output[value.id] && (readers.empty() || readers.back() == number))
+        if (!program_.uses.is_output(value) && (readers.empty() || readers.back() == number))
           owners_[value.id] = nullptr;
       }
     }

@@ -5,10 +5,12 @@
 #include "ops/batched_product/batched_product.hpp"
 #include "ops/channel_maps/channel_maps.hpp"
 #include "ops/linear/linear.hpp"
+#include "ops/narrow_block/narrow_block.hpp"
 #include "ops/operator_list.hpp"
 
 namespace vicino::ops {
 
-using ProductOperators = OperatorList<ChannelMaps, Linear, BatchedProduct, DenseAttention>;
+using ProductOperators =
+    OperatorList<ChannelMaps, Linear, BatchedProduct, DenseAttention, BlockHead, BlockTail>;
 
 }  // namespace vicino::ops

@@ -3,6 +3,7 @@
 #include "ops/attention/attention.hpp"
 
 #include <cmath>
+#include <deque>
 #include <map>
 #include <numeric>
 
@@ -10,6 +11,7 @@
 #include "ops/cloud_sites/cloud_sites.hpp"
 #include "ops/curve_order/curve_order.hpp"
 #include "ops/curve_pool/curve_pool.hpp"
+#include "ops/narrow_block/narrow_block.hpp"
 #include "support.hpp"
 #include "vicino/attention.hpp"
 
@@ -421,6 +423,65 @@ TEST_P(Levels, PoolingKeepsEachCurvesOrder) {
 
 VICINO_ON_EACH_DEVICE(Levels, 3);
 
+// The CPU runs these layer by layer. Kind 2 has misaligned inputs, and no vectors.
+class NarrowBlock : public OnDevice {
+ protected:
+  static constexpr int rows = 171;
+
+  static int channels() { return kind() == 1 ? 32 : 64; }
+
+  TensorView next(const Shape& shape, double scale = 1) {
+    Tensor& tensor =
+        tensors_.emplace_back(DType::float16, shape, kind() == 2 ? Layout::offset : Layout::dense);
+    for (int i = 0; i < tensor.size(); ++i) tensor.set(i, scale * (random_.uniform() + 0.1));
+    return tensor.on(place_);
+  }
+
+  ops::Maybe<TensorView> vector(int size) {
+    return kind() == 2 ? std::nullopt : std::optional(next({size}));
+  }
+
+  template <class Make>
+  void expect_like_the_cpu(Make make) {
+    const auto results_on = [&](Device place) {
+      place_ = place;
+      random_ = Random(kind());
+      return Results(make());
+    };
+    const Results expected = results_on(Device::cpu());
+    Results found = results_on(device());
+    for (std::size_t i = 0; i < found.tensors.size(); ++i)
+      expect_close(found.tensors[i], values_of(expected.tensors[i]), 2e-3);
+  }
+
+ private:
+  std::deque<Tensor> tensors_;
+  Random random_{0};
+  Device place_;
+};
+
+TEST_P(NarrowBlock, HeadMatchesItsLayers) {
+  const int c = channels();
+  expect_like_the_cpu([&] {
+    return ops::BlockHead(
+        {{next({rows, c}), next({rows, c}), vector(c), vector(c), 0.1, vector(c), vector(c), 0.3},
+         next({3 * c, c}, 0.2),
+         vector(3 * c)});
+  });
+}
+
+TEST_P(NarrowBlock, TailMatchesItsLayers) {
+  const int c = channels();
+  expect_like_the_cpu([&] {
+    return ops::BlockTail({next({rows, c}), next({rows, c}), next({c, c}, 0.2), vector(c),
+                           vector(c), vector(c), 0.2, next({4 * c, c}, 0.2), vector(4 * c),
+                           kind() == 2 ? Activation::leaky_relu : Activation::gelu, 0.3,
+                           next({c, 4 * c}, 0.1), vector(c)});
+  });
+}
+
+VICINO_ON_GPU(NarrowBlock, 3);
+
 TEST_P(Compile, Attention) {
   const auto [arch, dtype] = GetParam();
   if (dtype == DType::float64) return;
@@ -432,6 +493,17 @@ TEST_P(Compile, Attention) {
   expect_compiles(ops::AttentionGradient({args, values, described({2, 9}), values}).plan(limits));
   expect_compiles(ops::CurveOrder({described({9, 4}, DType::int32)}).plan(limits));
   expect_compiles(ops::Attention({args.qkv, list, list, {}, 4}).plan(limits));
+  if (dtype == DType::float16) {
+    const TensorView x = described({64, 64}, dtype);
+    expect_compiles(ops::BlockHead({{x, x}, x}).plan(limits));
+    expect_compiles(ops::BlockTail({.x = x,
+                                    .residual = x,
+                                    .weight = x,
+                                    .wide_weight = x,
+                                    .activation = Activation::gelu,
+                                    .back_weight = x})
+                        .plan(limits));
+  }
   expect_compiles(ops::CloudSites({described({9, 3}, DType::int32), list}).plan(limits));
   expect_compiles(ops::CurvePool({described({9, 4}, DType::int32), list}).plan(limits));
   expect_compiles(ops::PoolOrders({described({9, 2}, DType::int32), list, 4}).plan(limits));

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 import vicino
 from optimized import assert_whole, needs_dynamo, trained, where  # noqa: F401
+from vicino._cli import main
 from vicino.nn import PointTransformerV3
 
 SMALL = {
@@ -217,6 +218,22 @@ def test_one_file_serves_all_scenes(variant, device, tmp_path):
         assert_same_points(network(converted(frame, np.asarray)), model(frame))
     with pytest.raises(ValueError, match=r"offsets\[2\].*must run from 0 to"):
         network(converted(frames[0], np.asarray) | {"offset": np.array([100, 119])})
+
+
+@needs_dynamo[0]
+@torch.no_grad()
+def test_a_narrow_block_in_float16_is_four_operators(device, tmp_path, capsys):
+    sizes = {"enc_depths": [1], "enc_channels": [32], "enc_num_head": [2], "enc_patch_size": [32]}
+    model = with_noise(PointTransformerV3(order="z", stride=(), enc_mode=True, **sizes)).eval()
+    frame = whole_case("v3m1")[1][0]
+    expected, frame["feat"] = model(frame).feat, frame["feat"].half()
+    vicino.export(model.half(), path := tmp_path / "model.vicino", frame)
+    result = vicino.load(path, device)(converted(frame, np.asarray))["feat"]
+    assert_close(torch.from_numpy(result).float(), expected, atol=2e-2, rtol=0)
+    assert main(["inspect", str(path)]) == 0
+    text = capsys.readouterr().out
+    assert all(f"{name} (1)" in text for name in ("block_head", "attention", "block_tail"))
+    assert not any(f"{name} (" in text for name in ("linear", "layer_norm", "residual_norm"))
 
 
 @needs_dynamo[0]
