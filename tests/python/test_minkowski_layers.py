@@ -168,6 +168,8 @@ def test_global_pooling_broadcasting_and_instance_norm(device):
         pooled = getattr(ME, f"MinkowskiGlobal{kind}Pooling")()(x)
         assert pooled.C.tolist() == [[0, 0, 0, 0], [2, 0, 0, 0]]
         assert_same_function(pooled.F, torch.stack([reduce(one, 0) for one in clouds]), [x.F])
+    other = cloud(device, coordinate_manager=x.coordinate_manager)
+    assert ME.cat(pooled, ME.MinkowskiGlobalPooling()(other)).shape == (2, 6)
     pooled = ME.MinkowskiConvolution(3, 3, 1, dimension=3).to(device)(pooled)
     spread = pooled.F[x.C[:, 0] // 2]
     for kind, expected in {

@@ -60,6 +60,7 @@ class CoordinateManager:
         self._sets: dict[str, Sites] = {}
         self._given: list[Sites] = []  # those that no layer has made
         self._origin: Sites | None = None
+        self._origin_is_current = False
         self._maps: dict[Any, SparseMap] = {}
         self._parents: dict[tuple[str, str], Tensor] = {}
 
@@ -90,7 +91,7 @@ class CoordinateManager:
 
     def _note_given(self, sites: Sites) -> None:
         self._given.append(sites)
-        self._origin = None
+        self._origin_is_current = False
 
     def _insert(self, coordinates: Tensor, stride: Axes, string_id: str = "") -> Any:
         """The set of those that are distinct, and each one's row in it."""
@@ -166,9 +167,11 @@ class CoordinateManager:
 
     def _clouds(self) -> Sites:
         """The site (batch, 0, 0, 0) for each batch index that was given, in rising order."""
-        if self._origin is None:
+        if self._origin is None or not self._origin_is_current:
             clouds = torch.cat([one.cells[:, 0] for one in self._given]).clamp(min=0).unique()
-            self._origin = self._add(pad(clouds[:, None], (0, 3)), ONES, (0, 0, 0))
+            if self._origin is None or len(clouds) != len(self._origin.cells):
+                self._origin = self._add(pad(clouds[:, None], (0, 3)), ONES, (0, 0, 0))
+            self._origin_is_current = True
         return self._origin
 
     def _rows_of_clouds(self, sites: Sites) -> list[Tensor]:

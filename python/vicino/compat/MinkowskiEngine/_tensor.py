@@ -25,25 +25,23 @@ __all__ = ["SparseTensor", "TensorField"]
 REDUCTIONS = {"UNWEIGHTED_AVERAGE": "mean", "UNWEIGHTED_SUM": "sum", "MAX_POOL": "max"}
 
 
-def reduced(features: Tensor, places: Tensor, count: int, mode: Mode) -> Any:
-    """The rows of each place, as one. Subsampling keeps the first."""
+def reduced(features: Tensor, places: Tensor, count: int, mode: Mode, in_order: bool = True) -> Any:
+    """The rows of each place, as one. Subsampling keeps the first.
+
+    Places that are `in_order` are numbered as they first come, and so may be just the rows.
+    """
     if not isinstance(mode, Mode) or mode is Mode.SPLAT_LINEAR_INTERPOLATION:
         raise ValueError(
             f"quantization_mode is {mode!r}; it must be a SparseTensorQuantizationMode that "
             "reduces a cell's rows. To splat, call TensorField.splat()"
         )
+    if in_order and not is_traced(features, places) and count == features.shape[0]:
+        return features
     if mode.name in REDUCTIONS:
         return voxel_pool(features, places, count, reduce=REDUCTIONS[mode.name])
     if not features.is_floating_point():
         return features[first_rows(places, count)]
     return voxel_pool(features, places, count, reduce="sum", max_points=1)
-
-
-def merged(features: Tensor, places: Tensor, count: int, mode: Mode) -> Any:
-    """The same for places that are numbered as they first come, and so may be just the rows."""
-    if not is_traced(features, places) and count == features.shape[0]:
-        return features
-    return reduced(features, places, count, mode)
 
 
 def rows_at(features: Tensor, rows: Tensor) -> Any:
@@ -78,7 +76,7 @@ class SparseTensor(Rows):
             sites = manager._sites_of(key)
         else:
             sites, places = manager._insert(coordinates, per_axis(tensor_stride, "tensor_stride"))
-            features = merged(features, places, sites.cells.shape[0], quantization_mode)
+            features = reduced(features, places, sites.cells.shape[0], quantization_mode)
             self._places = places
         self._hold(features, sites, manager, quantization_mode)
         if requires_grad is not None:
@@ -207,11 +205,12 @@ class TensorField(Rows):
             sites = manager._floored(self._sites, per_axis(tensor_stride, "tensor_stride"), "")
         else:
             sites = manager._sites_of(coordinate_map_key)
-        features = (merged if coordinate_map_key is None else reduced)(
+        features = reduced(
             self._F,
             manager._rows_in(sites, self._sites),
             sites.cells.shape[0],
             self.quantization_mode if quantization_mode is None else quantization_mode,
+            in_order=coordinate_map_key is None,
         )
         return on_sites(features, sites, manager)
 

@@ -10,6 +10,8 @@ from vicino._watch import is_traced
 from vicino.compat.MinkowskiEngine import _layers
 from vicino.compat.MinkowskiEngine._convolution import MinkowskiConvolution
 from vicino.compat.MinkowskiEngine._normalization import MinkowskiBatchNorm
+from vicino.compat.MinkowskiEngine._rows import check_kind
+from vicino.compat.MinkowskiEngine._tensor import SparseTensor
 
 __all__ = ["BasicBlock", "Bottleneck"]
 
@@ -43,15 +45,14 @@ class Residual(nn.Module):
         self.relu = MinkowskiReLU(inplace=True)
         self.downsample = downsample
 
-    def _unit(self, number: int, x: Any, residual: Any) -> Any:
+    def _unit(self, number: int, x: Any, residual: Any, may_fuse: bool) -> Any:
         """relu(norm(conv(x)) + residual): one operation, unless something watches the parts."""
-        conv, norm = getattr(self, f"conv{number}"), getattr(self, f"norm{number}")
+        layers: Any = self._modules  # a module's attributes are slow to read
+        conv, norm = layers[f"conv{number}"], layers[f"norm{number}"]
         if (
-            not is_traced(getattr(x, "features", None))
+            may_fuse
             and is_untouched(conv, MinkowskiConvolution)
             and is_untouched(norm, MinkowskiBatchNorm)
-            and is_untouched(self.relu, MinkowskiReLU)
-            and is_untouched(self.relu.module, nn.ReLU)
         ):
             return conv._convolve(x, None, Epilogue.of(norm.bn, "relu"), residual)
         out = norm(conv(x))
@@ -60,10 +61,16 @@ class Residual(nn.Module):
         return self.relu(out)
 
     def forward(self, x: Any) -> Any:
+        relu, shortcut = self.relu, self.downsample
+        may_fuse = (
+            not is_traced(check_kind(x, SparseTensor, "x")._F)
+            and is_untouched(relu, MinkowskiReLU)
+            and is_untouched(relu.module, nn.ReLU)
+        )
         out, last = x, len(self.kernel_sizes)
         for number in range(1, last):
-            out = self._unit(number, out, None)
-        return self._unit(last, out, x if self.downsample is None else self.downsample(x))
+            out = self._unit(number, out, None, may_fuse)
+        return self._unit(last, out, x if shortcut is None else shortcut(x), may_fuse)
 
 
 class BasicBlock(Residual):
