@@ -117,9 +117,8 @@ def main() -> None:
         rounds = [[time(partial(call, name)) for name in models] for _ in range(options.rounds)]
         best = np.min(rounds, 0) / 1e3
         row = {name: f"{one:,.1f}" for name, one in zip(models, best, strict=True)}
-        print_row(
-            {"MinkUNet34C": task, **row, "Ratio": f"{best[1] / best[0]:.2f}"}, heading=heading
-        )
+        row["Ratio"] = f"{best[1] / best[0]:.2f}"
+        print_row({"MinkUNet34C": task} | row, heading=heading)
 
     with torch.no_grad():
         infer("spconv", colours)  # sets the norms' statistics

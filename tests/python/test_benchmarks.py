@@ -91,6 +91,12 @@ def test_sparse_layers():
     assert "| SECOND's backbone | Vicino |" in tables
 
 
+def test_minkunet_is_the_same_on_both_adapters():
+    table = run("benchmarks/minkowski.py", "--every", "3000", "--rounds", "1", "--device", "cpu")
+    assert "| MinkUNet34C | spconv | MinkowskiEngine | Ratio |" in table
+    assert "| inference |" in table
+
+
 def test_the_sparse_example_learns(device, tmp_path):
     options = "--steps", "60", "--device", device, "--picture", tmp_path / "out.png"
     report = run("examples/train_sparse_unet.py", *options)

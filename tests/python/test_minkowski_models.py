@@ -1,4 +1,4 @@
-"""Whole models on the MinkowskiEngine adapter: `optimize`, `export`, and that package's imports."""
+"""Whole models on the MinkowskiEngine adapter, under `optimize` and `export`."""
 
 import torch
 from torch import nn
@@ -80,36 +80,3 @@ def test_export_goes_from_points_to_their_scores(where, tmp_path):  # noqa: F811
     for rows in (500, 1, 0):
         inputs = frame(rows)
         assert_close(network(*inputs), model(*inputs), rtol=1e-3, atol=1e-3)
-
-
-def test_the_packages_modules_import(run_python):
-    code = """
-import vicino.compat
-vicino.compat.install(["MinkowskiEngine"])
-import MinkowskiEngine as ME
-import MinkowskiEngine.MinkowskiFunctional as MF
-import MinkowskiEngine.MinkowskiOps as me
-from MinkowskiEngine import MinkowskiReLU, spmm
-from MinkowskiEngine.MinkowskiConvolution import MinkowskiConvolution
-from MinkowskiEngine.MinkowskiPooling import MinkowskiAvgPooling
-from MinkowskiEngine.modules.resnet_block import BasicBlock, Bottleneck
-from MinkowskiEngine.modules.senet_block import SELayer
-from MinkowskiEngine.utils.collation import batched_coordinates
-ours = vicino.compat.MinkowskiEngine
-assert me.SparseTensor is ME.SparseTensor is ours.SparseTensor
-assert MF.relu is ME.MinkowskiFunctional.relu
-assert MinkowskiConvolution is ME.MinkowskiConvolution is ours.MinkowskiConvolution
-assert batched_coordinates is ME.utils.batched_coordinates
-for missing in (spmm, SELayer, ME.utils.summary):
-    try:
-        missing()
-    except NotImplementedError as error:
-        print(str(error).split()[0])
-print(ME.__version__)
-"""
-    assert run_python(code).split() == [
-        "MinkowskiEngine.spmm",
-        "MinkowskiEngine.modules.senet_block.SELayer",
-        "MinkowskiEngine.utils.summary",
-        "0.5.4",
-    ]

@@ -187,6 +187,22 @@ for value in (AddTable, ConvAlgo, Identity, SparseConvTensor):
     assert value is getattr(spconv.pytorch, value.__name__)
 assert spconv.__version__ == __version__
 
+import MinkowskiEngine as ME
+import MinkowskiEngine.MinkowskiFunctional as MF
+import MinkowskiEngine.MinkowskiOps as me
+from MinkowskiEngine.MinkowskiConvolution import MinkowskiConvolution
+from MinkowskiEngine.MinkowskiPooling import MinkowskiAvgPooling
+from MinkowskiEngine.modules.resnet_block import BasicBlock, Bottleneck
+from MinkowskiEngine.modules.senet_block import SELayer
+from MinkowskiEngine.utils.collation import batched_coordinates
+for value in (me.SparseTensor, MinkowskiConvolution, MinkowskiAvgPooling):
+    name = value.__name__
+    assert value is getattr(ME, name) is getattr(vicino.compat.MinkowskiEngine, name)
+assert (MF.relu, batched_coordinates) == (ME.MinkowskiFunctional.relu, ME.utils.batched_coordinates)
+for missing in (ME.spmm, SELayer, ME.utils.summary):
+    with pytest.raises(NotImplementedError, match=f"{{missing.__name__}} is not among"):
+        missing()
+
 from pointops.query import random_ball_query
 from pytorch3d.loss.chamfer import knn_points
 from pytorch3d.ops.knn import _KNN

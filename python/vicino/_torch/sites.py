@@ -19,14 +19,14 @@ def trilinear_weights(points: Tensor, rows: Tensor, size: list[float], origin: l
     is_found = rows >= 0
     wide = points.to(torch.promote_types(points.dtype, torch.float32))
     wide = wide.where(is_found.any(-1, keepdim=True), 0)
-    weights = is_found.to(wide.dtype).unflatten(-1, (2, 2, 2))
+    weights = torch.unflatten(is_found.to(wide.dtype), -1, (2, 2, 2))
     for axis, coordinate in enumerate(wide.unbind(-1)):
         # A GPU would divide by a Python number through its reciprocal.
         position = (coordinate - origin[axis]) / wide.new_full((), size[axis])
         within = position - position.floor()
         share = (within + 0.5).where(within < 0.5, within - 0.5)
         sides = [2 if other == axis else 1 for other in range(3)]
-        weights = weights * torch.stack([1 - share, share], -1).unflatten(-1, sides)
+        weights = weights * torch.unflatten(torch.stack([1 - share, share], -1), -1, sides)
     return weights.flatten(-3)
 
 

@@ -168,7 +168,7 @@ class CoordinateManager:
     def _clouds(self) -> Sites:
         """The site (batch, 0, 0, 0) for each batch index that was given, in rising order."""
         if self._origin is None or not self._origin_is_current:
-            clouds = torch.cat([one.cells[:, 0] for one in self._given]).clamp(min=0).unique()
+            clouds = torch.unique(torch.cat([one.cells[:, 0] for one in self._given]).clamp(min=0))
             if self._origin is None or len(clouds) != len(self._origin.cells):
                 self._origin = self._add(pad(clouds[:, None], (0, 3)), ONES, (0, 0, 0))
             self._origin_is_current = True
