@@ -156,6 +156,13 @@ torch_scatter.segment_csr: segment_mean_csr segment_min_csr segment_sum_csr
 """
 
 
+@pytest.mark.parametrize(("file", "origin"), [("MinkowskiOps", "vicino"), ("mine", "__init__.py")])
+def test_a_clone_of_minkowski_engine_is_not_the_users_module(run, file, origin):
+    script = "import importlib.util; print(importlib.util.find_spec('MinkowskiEngine').origin)"
+    files = {f"MinkowskiEngine/{name}.py": "" for name in ("__init__", file)}
+    assert Path(run(script, files)[0]).name == origin
+
+
 def test_every_function_imports_from_its_submodule(run):
     script = f"""
 import collections, importlib, pathlib, pytest, sys, vicino.compat

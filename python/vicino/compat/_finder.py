@@ -194,7 +194,10 @@ def source_folders(spec: ModuleSpec | None) -> list[Path]:
 def is_users(spec: ModuleSpec | None) -> bool:
     """Python source that no installer put there, and that is not only there to be installed."""
     if spec and spec.origin:
-        return Path(spec.origin).suffix == ".py" and not is_installed(Path(spec.origin))
+        file = Path(spec.origin)
+        # MinkowskiEngine's examples run from its clone, whose Python needs the compiled part.
+        is_clone = spec.name == "MinkowskiEngine" and file.with_name("MinkowskiOps.py").exists()
+        return file.suffix == ".py" and not is_installed(file) and not is_clone
     return any(
         not any((folder / script).exists() for script in ("setup.py", "pyproject.toml"))
         for folder in source_folders(spec)
