@@ -42,6 +42,7 @@ struct SoftmaxSlopes {
 struct TileRun {
   int tiles = 1;
   kernels::i64 advance = 0;
+  bool is_narrow = false;  // only the first half of the panel has filters
 };
 
 struct ProductLoops {

@@ -82,14 +82,57 @@ VICINO_INLINE void multiply_tile(const ConvTile<Value>& tile, const Value* scale
 }
 
 template <class Value>
+VICINO_INLINE void step_on(ConvTile<Value>& tile) {
+  tile.out += pixels * tile.pitch;
+  if (tile.residual != nullptr) tile.residual += pixels * tile.pitch;
+}
+
+// Two tiles of a narrow panel at once, so that no accumulator is spent on filters that are not
+// there.
+template <class Value>
+VICINO_INLINE void multiply_pair(const ConvTile<Value>& tile, const Value* scales, long first,
+                                 long advance) {
+  static_assert(vectors == 2);
+  using V = Vector<Value, lanes>;
+  V sums[2][pixels] = {};
+  const Value* weights = tile.weights;
+  for (int tap = 0; tap < tile.taps; ++tap) {
+    const Value* const* inputs = tile.inputs + tap * pixels;
+    for (long c = first; c < first + tile.channels; ++c, weights += vectors * lanes) {
+      long next = c + advance;
+      asm("" : "+r"(next));  // one more index, and not a second set of pointers
+      VICINO_UNROLL
+      for (int p = 0; p < pixels; ++p) {
+        sums[0][p] += inputs[p][c] * load<V>(weights);
+        sums[1][p] += inputs[p][next] * load<V>(weights);
+      }
+    }
+  }
+  V spilled[2 * pixels + 1];  // a pixel's unused vector is the next pixel's sum
+  VICINO_UNROLL
+  for (int p = 0; p < pixels; ++p) {
+    spilled[p] = sums[0][p];
+    spilled[pixels + p] = sums[1][p];
+  }
+  spilled[2 * pixels] = V{};
+  ConvTile<Value> second = tile;
+  step_on(second);
+  finish(tile, reinterpret_cast<const Value*>(spilled), lanes, scales);
+  finish(second, reinterpret_cast<const Value*>(spilled + pixels), lanes, scales);
+}
+
+template <class Value>
 [[gnu::noinline]] void multiply_scaled(const ConvTile<Value>& first, const Value* scales,
                                        TileRun run) {
   ConvTile<Value> tile = first;  // which the stores cannot alias
-  for (int i = 0; i < run.tiles; ++i) {
-    multiply_tile(tile, scales, tile.first_channel + i * run.advance);
-    tile.out += pixels * tile.pitch;
-    if (tile.residual != nullptr) tile.residual += pixels * tile.pitch;
+  int done = 0;
+  for (; run.is_narrow && !tile.depthwise && done + 2 <= run.tiles; done += 2) {
+    multiply_pair(tile, scales, tile.first_channel + done * run.advance, run.advance);
+    step_on(tile);
+    step_on(tile);
   }
+  for (; done < run.tiles; ++done, step_on(tile))
+    multiply_tile(tile, scales, tile.first_channel + done * run.advance);
 }
 
 template <class Value>

@@ -117,7 +117,8 @@ class Convolution {
         multiply_in_place(panel, std::min(loops_.pixels, count - tile * loops_.pixels), work);
       } else {
         products_.multiply_scaled(work, operands_.scales_of(panel),
-                                  {inputs.run_from[tile], operands_.advance()});
+                                  {inputs.run_from[tile], operands_.advance(),
+                                   2 * operands_.filters_in(panel) <= loops_.panel});
       }
     }
   }

@@ -10,35 +10,11 @@
 #include "cpu/parallel.hpp"
 #include "cpu/vector_loops.hpp"
 #include "ops/conv2d/conv2d.hpp"
-#include "ptx/convert.hpp"
+#include "ops/conv2d/cpu_images.hpp"
 
 namespace vicino::cpu {
 
 using namespace kernels;
-
-// Pairs the elements of some pixels in one row with those of a dense buffer, whose pixels are
-// `pitch` apart. It calls `visit(buffer's, image's)` in an order that suits the image's strides.
-template <class Value, class T, class Visit>
-void pair_up(Value* buffer, i64 pitch, T* image, Strides strides, int pixels, int channels,
-             Visit visit) {
-  if (strides.channel == 1) {
-    for (int x = 0; x < pixels; ++x) {
-      for (int c = 0; c < channels; ++c) visit(buffer[x * pitch + c], image[x * strides.x + c]);
-    }
-    return;
-  }
-  constexpr int step = 32;
-  for (int first = 0; first < pixels; first += step) {
-    const int end = std::min(pixels, first + step);
-    for (int c = 0; c < channels; ++c) {
-      for (int x = first; x < end; ++x)
-        visit(buffer[x * pitch + c], image[x * strides.x + c * strides.channel]);
-    }
-  }
-}
-
-inline constexpr auto from_image = [](auto& value, auto stored) { value = widen(stored); };
-inline constexpr auto to_image = []<class T>(auto value, T& stored) { stored = narrow<T>(value); };
 
 // Where a strip of output pixels reads its inputs.
 template <class Value>
@@ -198,16 +174,30 @@ class Operands {
     // Depthwise tiles read whole panels of channels.
     const int padded = depthwise_ ? panels_ * loops_.panel : channels;
     if (same<T, Value> && x_.strides.channel == 1 && padded == channels) return;
-    widened_ = Buffer<Value>(i64{extent_.in_pixels()} * padded);
-    x_ = {widened_.data(), Strides::channels_last(padded, extent_.height, extent_.width)};
-    const int rows = extent_.images * extent_.height;
-    parallel_for(rows, threads_for(i64{extent_.in_pixels()} * padded, 1 << 15), [&](int row, int) {
-      const Pixel first{row / extent_.height, row % extent_.height, 0};
-      Value* to = &x_.at<Value>(first, 0);
-      if (padded > channels) std::fill_n(to, i64{extent_.width} * padded, 0);
-      pair_up(to, padded, &params_.x.template at<T>(first, 0), params_.x.strides, extent_.width,
-              channels, from_image);
-    });
+    widened_ = make_channels_last<T>(x_, extent_, channels, padded);
+  }
+
+  // One panel of float32 weights in either of torch's layouts. Returns false for any others.
+  bool transpose_weights(int panel, Value* to) const {
+    if constexpr (same<T, float>) {
+      const Strides& strides = params_.weight.strides;
+      const int taps = layer_.taps();
+      const int channels = layer_.channels;
+      const i64 tap_step = strides.channel == 1 ? channels : 1;
+      if (layer_.transposed || depthwise_ || depth_ == 0 || depth_ > no_index ||
+          (strides.channel != 1 && strides.channel != taps) ||
+          (layer_.x.taps > 1 && strides.x != tap_step) ||
+          (layer_.y.taps > 1 && strides.y != tap_step * layer_.x.taps))
+        return false;
+      if (filters_in(panel) < loops_.panel) std::fill_n(to, depth_ * loops_.panel, 0);
+      const float* from = &params_.weight.template at<float>({first_filter(panel), 0, 0}, 0);
+      transpose(from, strides.image, filters_in(panel), static_cast<int>(depth_), [&](int k) {
+        const i64 row = strides.channel == 1 ? k : k % taps * channels + k / taps;
+        return to + row * loops_.panel;
+      });
+      return true;
+    }
+    return false;
   }
 
   // To [panel][tap][channel][filter].
@@ -216,6 +206,7 @@ class Operands {
     Block packed = take_block(all_panels_ * panel_size * sizeof(Value));
     parallel_for(all_panels_, threads_for(all_panels_ * panel_size, 1 << 15), [&](int panel, int) {
       Value* to = static_cast<Value*>(packed.get()) + panel * panel_size;
+      if (transpose_weights(panel, to)) return;
       const int count = filters_in(panel);
       const i64 step = depthwise_ && layer_.transposed ? params_.weight.strides.channel
                                                        : params_.weight.strides.image;

@@ -1,6 +1,7 @@
 #include <bit>
 
 #include "ops/conv2d/arguments.hpp"
+#include "ops/conv2d/cpu_images.hpp"
 #include "ops/conv2d/plan.hpp"
 
 namespace vicino {
@@ -103,8 +104,17 @@ std::vector<ConvProblem> ops::ConvTranspose2d::parts(bool merged) const {
 
 void ops::ConvTranspose2d::on_cpu(Buffers& buffers) const {
   cpu::prefer_huge_pages(buffers.output(0), element_count(outputs[0]) * size_of(outputs[0].dtype));
-  // A small output lacks some phases, so a part is known by its first tap.
-  for (const ConvProblem& part : parts(false)) {
+  std::vector<ConvProblem> phases = parts(false);
+  // Each phase would make this copy for itself.
+  const int channels = static_cast<int>(args.layer.weight.shape[0]);
+  Image x = phases.front().params.x;
+  const auto copy =
+      args.layer.x.dtype == DType::float32 && x.strides.channel != 1
+          ? cpu::make_channels_last<float>(x, phases.front().params.extent, channels, channels)
+          : cpu::Buffer<float>();
+  for (ConvProblem& part : phases) {
+    part.params.x = x;
+    // A small output lacks some phases, so a part is known by its first tap.
     const auto tap =
         std::bit_cast<i64>(part.params.weight.data) - std::bit_cast<i64>(args.layer.weight.data);
     cpu::KeptWeights* kept = args.layer.kept;
