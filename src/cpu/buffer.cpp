@@ -45,7 +45,8 @@ void prefer_huge_pages(void* start, std::size_t size) {
 }
 
 void fill(void* memory, unsigned char byte, std::int64_t size) {
-  constexpr std::int64_t step = 1 << 20;
+  // Only a long memset bypasses the cache, and so reads nothing from memory.
+  const auto step = std::clamp<std::int64_t>(size / max_threads() + 1, 1 << 20, 64 << 20);
   parallel_each((size + step - 1) / step, 1, [=](std::int64_t i) {
     std::memset(static_cast<char*>(memory) + i * step, byte, std::min(step, size - i * step));
   });

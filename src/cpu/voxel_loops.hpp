@@ -1,6 +1,7 @@
-// The inner loops of voxel_pool, which vectors/voxels.cpp builds for each instruction set.
+// The inner loops of voxelize and voxel_pool, which vectors/ builds for each instruction set.
 #pragma once
 
+#include "sparse/distinct.hpp"
 #include "sparse/members.hpp"
 
 namespace vicino::cpu {
@@ -37,6 +38,8 @@ struct VoxelFold {
 
 struct VoxelLoops {
   void (*fold)(const VoxelFold&);
+  // A padding row gets Site::padding(), and an invalid point a cell that is out of bounds.
+  void (*find_cells)(const kernels::PointCells&, int first, int rows, kernels::Site* sites);
 };
 
 // The widest build that this processor can run.

@@ -294,7 +294,8 @@ void fold(const VoxelFold& job) {
 }  // namespace
 
 namespace VICINO_LEVEL {
-extern const VoxelLoops voxels{fold};
-}
+void find_cells(const PointCells& source, int first, int rows, Site* sites);  // in cells.cpp
+extern const VoxelLoops voxels{fold, find_cells};
+}  // namespace VICINO_LEVEL
 
 }  // namespace vicino::cpu

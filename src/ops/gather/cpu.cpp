@@ -27,6 +27,7 @@ struct RowCopies {
   i64 column_stride;
   i64 row_bytes;
   const char* missing;  // a row, for index -1
+  bool is_large;        // the cloud does not fit the nearer caches
 
   const void* indices;
   i64 index_stride;  // in elements
@@ -40,11 +41,11 @@ struct Exactly {
   static void copy(char* to, const char* from, i64 /*size*/) { std::memcpy(to, from, bytes); }
 };
 
-// For sizes from `bytes` to twice that. The two moves may overlap.
-template <int bytes>
-struct BothEnds {
+// For any size that takes so many moves. The last may overlap the one before.
+template <int moves, int bytes = 16>
+struct Moves {
   static void copy(char* to, const char* from, i64 size) {
-    std::memcpy(to, from, bytes);
+    std::memcpy(to, from, (moves - 1) * bytes);
     std::memcpy(to + size - bytes, from + size - bytes, bytes);
   }
 };
@@ -53,15 +54,22 @@ struct AnySize {
   static void copy(char* to, const char* from, i64 size) { std::memcpy(to, from, size); }
 };
 
-template <class Index, class Way>
-void copy_rows(const RowCopies job) {
-  constexpr bool is_long = same<Way, AnySize> || same<Way, BothEnds<64>>;
+// With `dense` above 0, rows have so many bytes, and neither they nor the indices have gaps.
+template <class Index, class Way, int dense = 0>
+void copy_rows(const RowCopies& given) {
+  RowCopies job = given;  // which the stores cannot alias
+  if constexpr (dense > 0) {
+    if (job.index_stride != 1 || job.row_stride != dense) return copy_rows<Index, Way>(given);
+    job.index_stride = 1;
+    job.row_stride = job.row_bytes = dense;
+  }
   const u64 size = job.cloud.size;
   const auto* next = static_cast<const Index*>(job.indices);
   char* out = job.out;
 #pragma GCC unroll 4
   for (i64 left = job.count; left > 0; --left, next += job.index_stride, out += job.row_bytes) {
-    if (constexpr int ahead = 16; is_long && left > ahead) {
+    // Long rows fill the processor's window before it meets the next cache miss.
+    if (constexpr int ahead = 16; same<Way, AnySize> && job.is_large && left > ahead) {
       if (const u64 later = next[ahead * job.index_stride]; later < size) {
         for (i64 at = 0; at < std::min<i64>(job.row_bytes, 256); at += 64)
           __builtin_prefetch(job.features + static_cast<i64>(later) * job.row_stride + at);
@@ -71,7 +79,7 @@ void copy_rows(const RowCopies job) {
     if (static_cast<u64>(index) < size) [[likely]] {
       Way::copy(out, job.features + index * job.row_stride, job.row_bytes);
     } else {
-      if (index != -1) ops::check_index(index, job.cloud);
+      if (index != -1) ops::check_index(index, given.cloud);
       Way::copy(out, job.missing, job.row_bytes);
     }
   }
@@ -79,7 +87,8 @@ void copy_rows(const RowCopies job) {
 
 // For channels that are not adjacent.
 template <class Index, int bytes>
-void copy_elements(const RowCopies job) {
+void copy_elements(const RowCopies& given) {
+  const RowCopies job = given;
   char* out = job.out;
   for (i64 i = 0; i < job.count; ++i) {
     const i64 index = static_cast<const Index*>(job.indices)[i * job.index_stride];
@@ -105,16 +114,21 @@ auto copier_for(const RowCopies& rows, int element_bytes) {
     case 1: return copy_rows<Index, Exactly<1>>;
     case 2: return copy_rows<Index, Exactly<2>>;
     case 3: return copy_rows<Index, Exactly<3>>;
-    case 4: return copy_rows<Index, Exactly<4>>;
-    case 8: return copy_rows<Index, Exactly<8>>;
-    case 16: return copy_rows<Index, Exactly<16>>;
+    case 4: return copy_rows<Index, Exactly<4>, 4>;
+    case 8: return copy_rows<Index, Exactly<8>, 8>;
+    case 16: return copy_rows<Index, Exactly<16>, 16>;
     default: break;
   }
-  if (rows.row_bytes < 8) return copy_rows<Index, BothEnds<4>>;
-  if (rows.row_bytes < 16) return copy_rows<Index, BothEnds<8>>;
-  if (rows.row_bytes <= 32) return copy_rows<Index, BothEnds<16>>;
-  if (rows.row_bytes <= 64) return copy_rows<Index, BothEnds<32>>;
-  return rows.row_bytes <= 128 ? copy_rows<Index, BothEnds<64>> : copy_rows<Index, AnySize>;
+  if (rows.row_bytes < 8) return copy_rows<Index, Moves<2, 4>>;
+  if (rows.row_bytes < 16) return copy_rows<Index, Moves<2, 8>>;
+  switch (ceil_div<i64>(rows.row_bytes, 16)) {
+    case 2: return copy_rows<Index, Moves<2>>;
+    case 3: return copy_rows<Index, Moves<3>>;
+    case 4: return copy_rows<Index, Moves<4>>;
+    case 5: return copy_rows<Index, Moves<5>>;
+    case 6: return copy_rows<Index, Moves<6>>;
+    default: return copy_rows<Index, AnySize>;
+  }
 }
 
 // Copies the groups of the queries from `first` up to `end`.
@@ -153,6 +167,7 @@ void copy_groups(const GatherProblem& problem, const char* missing, int first, i
       job.index_stride = params.width == 1 ? indices.row_stride : indices.column_stride;
     }
     job.cloud = members.cloud;
+    job.is_large = job.cloud.size * job.row_bytes > 4 << 20;
     job.features = static_cast<const char*>(params.features.data) +
                    params.features.offset_of(members.cloud) * element_bytes;
     job.count = i64{queries} * params.width;

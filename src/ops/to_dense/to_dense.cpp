@@ -1,5 +1,7 @@
 #include "ops/to_dense/to_dense.hpp"
 
+#include <limits>
+
 #include "cpu/buffer.hpp"
 #include "cpu/parallel.hpp"
 
@@ -67,29 +69,53 @@ ops::ToDense::ToDense(const Args<TensorView>& args) {
             .cell_strides = {grid.strides[2], grid.strides[3], grid.strides[4]}};
 }
 
+// For each row, its first channel's offset in the grid, or `no_place` unless it is its cell's
+// first. Rows come in order, so a bit for each cell tells that.
+static constexpr i64 no_place = std::numeric_limits<i64>::min();
+
+static void find_places(const DenseParams job, i64* places) {
+  std::vector<u64> taken(ceil_div<i64>(job.clouds * job.cells, 64));
+  const auto [a, b, c] = job.sites.bounds.end;
+  for (int row = 0; row < job.sites.count; ++row) {
+    const int* at = job.sites.data + row * job.sites.row_stride;
+    const i64 step = job.sites.column_stride;
+    const int cloud = at[0], i = at[step], j = at[2 * step], k = at[3 * step];
+    if (job.fault_of({cloud, {i, j, k}}) != BadValue::none) {
+      fail_value("sites[", row, "] is ", ops::text_of(job.sites.raw(row)), ", outside the shape ",
+                 ops::text_of(Cells{a, b, c}), " or the batch of ", job.clouds,
+                 "; a cloud is 0 or more, or -1 for padding");
+    }
+    places[row] = no_place;
+    if (cloud < 0) continue;
+    const u64 cell = ((i64{cloud} * a + i) * b + j) * c + k;
+    if ((taken[cell / 64] >> cell % 64 & 1) != 0) continue;
+    taken[cell / 64] |= u64{1} << cell % 64;
+    places[row] = cloud * job.cloud_stride + i * job.cell_strides[0] + j * job.cell_strides[1] +
+                  k * job.cell_strides[2];
+  }
+}
+
 void ops::ToDense::on_cpu(Buffers& buffers) const {
-  const cpu::Buffer<u32> owners(params.clouds * params.cells);
-  const DenseParams job = with_memory(params, owners.data(), buffers);
+  const DenseParams job = with_memory(params, nullptr, buffers);
+  const cpu::Buffer<i64> buffer(job.sites.count);
+  const i64* places = buffer.data();
+  find_places(job, buffer.data());
+  for (int row = 0; job.written != nullptr && row < job.sites.count; ++row)
+    job.written[row] = static_cast<i8>(places[row] != no_place);
+
   const i64 elements = element_count(outputs[0]);
   if (!has_gaps) {
     cpu::prefer_huge_pages(job.grid, elements * size_of(outputs[0].dtype));
     cpu::fill(job.grid, 0, elements * size_of(outputs[0].dtype));
   }
-  cpu::fill(job.owners, 0xff, params.clouds * params.cells * sizeof(u32));
-  for (int row = 0; row < job.sites.count; ++row) {
-    const Site site = job.sites.raw(row);
-    if (job.fault_of(site) != BadValue::none) {
-      const auto& [a, b, c] = job.sites.bounds.end;
-      fail_value("sites[", row, "] is ", text_of(site), ", outside the shape ",
-                 text_of(Cells{a, b, c}), " or the batch of ", job.clouds,
-                 "; a cloud is 0 or more, or -1 for padding");
-    }
-    job.claim(site, row);
-  }
   with_any_stored(kernel_type(outputs[0].dtype), [&]<class T>(T) {
     if (has_gaps) cpu::parallel_each(elements, 1 << 14, [&](i64 i) { job.clear<T>(i); });
-    cpu::parallel_each(job.sites.count, ceil_div(1 << 14, job.channels),
-                       [&](int row) { job.write<T>(row, 0, 1); });
+    cpu::parallel_each(job.sites.count, ceil_div(1 << 14, job.channels), [job, places](int row) {
+      if (places[row] == no_place) return;
+      T* __restrict__ to = static_cast<T*>(job.grid) + places[row];
+      for (int c = 0; c < job.channels; ++c)
+        to[c * job.channel_stride] = job.features.at<T>(row, c);
+    });
   });
 }
 
