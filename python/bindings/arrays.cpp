@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
+#include <string_view>
 
 #include "dtypes.hpp"
 #include "torch_api.hpp"
@@ -28,35 +30,67 @@ DType numpy_dtype(nb::handle dtype, const char* name) {
   unknown_dtype(name, text_of(dtype));
 }
 
-Array read_numpy(nb::handle object, const char* name) {
-  const nb::object dtype = object.attr("dtype");
-  TensorView view;
-  view.dtype = numpy_dtype(dtype, name);
-  // Only arrays in another byte order, and misaligned ones such as records' fields, are copied.
-  const bool usable =
-      dtype.attr("isnative").is(Py_True) && object.attr("flags").attr("aligned").is(Py_True);
-  nb::object array = usable ? nb::borrow(object) : object.attr("astype")(info_of(view.dtype).name);
+nb::handle ndarray() {
+  static const nb::handle type = nb::object(numpy().attr("ndarray")).release();
+  return type;
+}
 
+// From the buffer protocol, which is several times quicker than reading attributes. NumPy's format
+// is a single letter only for aligned numbers in this machine's byte order.
+std::optional<TensorView> native_view(nb::handle object, const char* name) {
   Py_buffer buffer;
-  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_STRIDES) != 0) throw nb::python_error();
+  if (PyObject_GetBuffer(object.ptr(), &buffer, PyBUF_RECORDS_RO) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
   const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&buffer, PyBuffer_Release);
+  constexpr std::string_view letters = "e_fdilbHB?";  // in DType's order
+  const std::string_view format = buffer.format;
+  const std::size_t place = letters.find(format == "q" ? "l" : format);
+  if (format.size() != 1 || place == std::string_view::npos) return std::nullopt;
   if (buffer.ndim > TensorView::max_rank) too_many_axes(name, buffer.ndim);
+  TensorView view;
   view.data = buffer.buf;
+  view.dtype = static_cast<DType>(place);
   view.rank = buffer.ndim;
   for (int axis = 0; axis < view.rank; ++axis) {
     view.shape[axis] = buffer.shape[axis];
     view.strides[axis] = buffer.strides[axis] / buffer.itemsize;
   }
-  return {Array::Kind::numpy, std::move(array), view};
+  return view;
+}
+
+Array read_numpy(nb::handle object, const char* name) {
+  if (const auto view = native_view(object, name))
+    return {Array::Kind::numpy, nb::borrow(object), *view};
+  // Only arrays in another byte order, and misaligned ones such as records' fields, are copied.
+  nb::object copy = object.attr("astype")(info_of(numpy_dtype(object.attr("dtype"), name)).name);
+  const TensorView view = native_view(copy, name).value();
+  return {Array::Kind::numpy, std::move(copy), view};
+}
+
+nb::handle numpy_type_of(DType dtype) {
+  static std::array<nb::handle, dtypes.size()> known;
+  nb::handle& type = known.at(static_cast<std::size_t>(dtype));
+  if (!type) type = numpy().attr("dtype")(info_of(dtype).name).release();
+  return type;
 }
 
 Array new_numpy(const TensorView& layout) {
   auto strides = layout.strides;
   for (std::int64_t& stride : strides) stride *= size_of(layout.dtype);
-  return read_numpy(
-      numpy().attr("ndarray")(tuple_of(sizes_of(layout)), info_of(layout.dtype).name,
-                              nb::arg("strides") = tuple_of(std::span(strides).first(layout.rank))),
-      "the output");
+  const nb::object shape = tuple_of(sizes_of(layout));
+  const nb::handle type = numpy_type_of(layout.dtype);
+  Array array{Array::Kind::numpy, {}, layout};
+  array.object = is_contiguous(layout) ? ndarray()(shape, type)
+                                       : ndarray()(shape, type, nb::none(), 0,
+                                                   tuple_of(std::span(strides).first(layout.rank)));
+  Py_buffer buffer;  // with no format, which takes time to write
+  if (PyObject_GetBuffer(array.object.ptr(), &buffer, PyBUF_STRIDES) != 0) throw nb::python_error();
+  array.view.data = buffer.buf;
+  array.view.device = Device::cpu();
+  PyBuffer_Release(&buffer);
+  return array;
 }
 
 DeviceArray new_device_array(Device device, TensorView view) {
@@ -124,13 +158,14 @@ nb::object tuple_of(std::span<const std::int64_t> shape) {
 }
 
 Array read_array(nb::handle object, const char* name) {
+  if (PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(ndarray().ptr())) != 0)
+    return read_numpy(object, name);
   if (torch::is_tensor(object)) {
     return {Array::Kind::torch, nb::borrow(object), torch::view_of(object, name)};
   }
   if (nb::isinstance<DeviceArray>(object)) {
     return {Array::Kind::device, nb::borrow(object), nb::cast<const DeviceArray&>(object).view};
   }
-  if (nb::isinstance(object, numpy().attr("ndarray"))) return read_numpy(object, name);
   wrong_type(name, object, "a NumPy array or a torch tensor");
 }
 

@@ -32,6 +32,16 @@ def test_one_value_for_each_point(group, dtype):
     assert_array_equal(found, expected.reshape(14, 3))
 
 
+@pytest.mark.parametrize("dtype", ["e", "f", "d", "i", "l", "q", "b", "B", "H", "?"])
+def test_numpy_arrays_in_any_byte_order_and_alignment(dtype):
+    values = np.arange(4).astype(dtype)
+    records = np.zeros(4, [("gap", "u1"), ("value", dtype)])
+    records["value"] = values
+    orders = (values.astype(values.dtype.newbyteorder(order)) for order in "=<>")
+    for labels in (*orders, records["value"]):
+        assert_array_equal(vicino.group(labels, np.array([3, 0])), values[[3, 0]], strict=True)
+
+
 def test_two_axes_are_points_and_channels(group):
     assert group(np.eye(2), np.array([[1], [0]])).tolist() == [[[0, 1]], [[1, 0]]]
 
