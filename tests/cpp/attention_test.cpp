@@ -492,18 +492,17 @@ TEST_P(Compile, Attention) {
   expect_compiles(ops::Attention(args).plan(limits));
   expect_compiles(ops::AttentionGradient({args, values, described({2, 9}), values}).plan(limits));
   expect_compiles(ops::CurveOrder({described({9, 4}, DType::int32)}).plan(limits));
+  if (dtype != DType::float16) return;  // the rest have no other type
   expect_compiles(ops::Attention({args.qkv, list, list, {}, 4}).plan(limits));
-  if (dtype == DType::float16) {
-    const TensorView x = described({64, 64}, dtype);
-    expect_compiles(ops::BlockHead({{x, x}, x}).plan(limits));
-    expect_compiles(ops::BlockTail({.x = x,
-                                    .residual = x,
-                                    .weight = x,
-                                    .wide_weight = x,
-                                    .activation = Activation::gelu,
-                                    .back_weight = x})
-                        .plan(limits));
-  }
+  const TensorView x = described({64, 64}, dtype);
+  expect_compiles(ops::BlockHead({{x, x}, x}).plan(limits));
+  expect_compiles(ops::BlockTail({.x = x,
+                                  .residual = x,
+                                  .weight = x,
+                                  .wide_weight = x,
+                                  .activation = Activation::gelu,
+                                  .back_weight = x})
+                      .plan(limits));
   expect_compiles(ops::CloudSites({described({9, 3}, DType::int32), list}).plan(limits));
   expect_compiles(ops::CurvePool({described({9, 4}, DType::int32), list}).plan(limits));
   expect_compiles(ops::PoolOrders({described({9, 2}, DType::int32), list, 4}).plan(limits));

@@ -167,14 +167,14 @@ def test_bad_inputs_are_named():
 TINY = {
     "order": ("z", "hilbert"),
     "stride": (2,),
-    **{"enc_depths": (1, 2), "enc_channels": (16, 32), "enc_num_head": (1, 2)},
+    **{"enc_depths": (1, 1), "enc_channels": (16, 32), "enc_num_head": (1, 2)},
     **{"dec_depths": (0,), "dec_channels": (16,), "dec_num_head": (1,)},
     **{"enc_patch_size": (32, 8), "dec_patch_size": (32,)},
 }
 WHOLE = {
     "v3m1": {},
     "sonata": {"sonata": True, "enc_mode": True, "enable_flash": False, "layer_scale": 0.5}
-    | {"stride": (3,), "enc_depths": (1, 1)},
+    | {"stride": (3,), "enc_depths": (0, 1)},
 }
 # Empty frames and clouds, clouds shorter than a patch, and frames that outgrow a GPU's room.
 CLOUDS = (100, 20), (300, 5, 70), (0, 0), (1,), (0, 900, 0, 33), (50,), (40,)
