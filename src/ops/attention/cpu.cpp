@@ -304,9 +304,12 @@ void attend(const AttentionProblem& problem, const AttentionParams& params,
   const Buffer<float> by_place(
       problem.gradient ? 2 * i64{batches} * params.runs.places * params.width : 0);
   parallel_for(count * batches, threads, [&](int number, int thread) {
-    const Task& task = tasks[number % count];
-    problem.gradient ? attenders[thread].backward(task, number / count, by_place.data())
-                     : attenders[thread].forward(task, number / count);
+    // A row's heads are adjacent in memory, so in runs they follow each other.
+    const bool is_dense = problem.grouping == Attending::dense;
+    const Task& task = tasks[is_dense ? number % count : number / batches];
+    const int batch = is_dense ? number / count : number % batches;
+    problem.gradient ? attenders[thread].backward(task, batch, by_place.data())
+                     : attenders[thread].forward(task, batch);
   });
   if (problem.grouping == Attending::dense) return;
   parallel_for(batches, threads, [&](int head, int thread) {
