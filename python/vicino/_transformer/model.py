@@ -10,6 +10,7 @@ from torch.nn.functional import gelu, pad
 
 from vicino._attention import CURVES
 from vicino._points import group
+from vicino._private import traces_for_vicino
 from vicino._transformer.layers import (
     Block,
     BlockOptions,
@@ -68,6 +69,12 @@ def first_level(point: Mapping[str, Any], curves: Sequence[str]) -> Level:
         raise ValueError(f"offset is {ends[1:]!r:.200}; it must rise to {rows}, the number of rows")
     cells = cells if cells.dtype == torch.int64 else cells.int()
     return along(curves, operators(cells).cloud_sites(cells, offsets), offsets)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def is_another_backend() -> bool:
+    """Dynamo is tracing for one that would end its graph at each level's unknown size."""
+    return not traces_for_vicino()
 
 
 def drop_rates(largest: float, depths: Sequence[int]) -> list[list[float]]:
@@ -233,6 +240,8 @@ class PointTransformerV3(nn.Module):
             levels.append(level.in_patches(size, shrinks=not self.enable_flash))
         return levels
 
+    arrange_untraced = torch.compiler.disable(arrange)
+
     def embed(self, point: dict[str, Any], level: Level) -> Tensor:
         first, norm = self.embedding.stem
         x = point["feat"]
@@ -293,7 +302,8 @@ class PointTransformerV3(nn.Module):
             or if `data` is such a dict already, as Pointcept's `Point` is, one of its type.
         """
         point = completed(data)
-        levels = self.arrange(point)
+        is_untraced = torch.compiler.is_dynamo_compiling() and is_another_backend()
+        levels = self.arrange_untraced(point) if is_untraced else self.arrange(point)
         kind = type(data) if hasattr(data, "feat") else Point
         return self.result(kind, point, levels, self.network(point, levels))
 
