@@ -36,7 +36,7 @@ struct ConvOptions {
 };
 
 enum class ConvLoop {
-  automatic,    ///< mma if the GPU has tensor cores for the type, otherwise fma
+  automatic,    ///< mma if the GPU has tensor cores for the type, otherwise tf32x3 or fma
   direct,       ///< no tiles, for thin layers; the tile's numbers are 0
   fma,          ///< tiles on FMA or dp4a instructions
   mma,          ///< tiles on tensor cores
@@ -46,7 +46,8 @@ enum class ConvLoop {
   few_pixels,   ///< a 1x1 layer on a few pixels, whose warps split the channels
   few_filters,  ///< tensor cores on a patch of one group, which has up to 8 filters
   depthwise,    ///< windows in registers; block_m is a thread's pixels
-  grouped       ///< tensor cores on a patch of many narrow groups
+  grouped,      ///< tensor cores on a patch of many narrow groups
+  tf32x3        ///< tiles of float32 as three TF32 products, which are as accurate as fma
 };
 
 /// How a GPU computes a convolution. It is either right on every element or refused.

@@ -73,6 +73,8 @@ VICINO_DEVICE u32 in_panels(u32 line, u32 column) {
 // 32 of its lines as k, which only mma can take. Within a slice they come in the order 0, 2, 4, 6,
 // 1, 3, 5, 7, which spreads them over the banks, so the other operand must be one of these too.
 struct AcrossPanels {
+  static constexpr bool in_registers = false;
+
   u32 address;
 
   template <Operand operand>

@@ -37,8 +37,10 @@ struct MlpKind {
   bool reproducible;
   VICINO_FIELDS(MlpKind, type, multiplier, winners, reproducible)
 
+  // Operands are rounded to TF32 where they are stored.
   VICINO_INLINE constexpr bool tf32() const {
-    return type == Type::float32 && multiplier != Multiplier::fma;
+    return type == Type::float32 && multiplier != Multiplier::fma &&
+           multiplier != Multiplier::tf32x3;
   }
   VICINO_INLINE constexpr ScatterConfig sums() const { return {Type::float32, reproducible}; }
 };
@@ -106,7 +108,7 @@ struct MlpPass {
 
   VICINO_INLINE constexpr Tile tile() const {
     const bool by_warps = layout.spills && kind.multiplier == Multiplier::wgmma;
-    const int k = kind.tf32() ? unit_size / 2 : unit_size;  // 128 bytes, for tensor cores
+    const int k = kind.multiplier == Multiplier::fma ? unit_size : panel_bytes / size_of(kind.type);
     return Tile{
         kind.type,    by_warps ? Multiplier::mma : kind.multiplier, unit_size, unit_size, k, 1,
         group_threads}

@@ -108,7 +108,7 @@ class Team {
         Unit product = product_by_fma<Unit, unit_size>(a, [&](int) { return b; });
         product.for_each(
             [&](int half, int granule, int n, float term) { sums.at(half, granule, n) += term; });
-      } else if constexpr (OwnSquare::turned) {
+      } else if constexpr (OwnSquare::turned && tile.by_groups()) {
         multiply_by_mma<tile.slices()>(sums, a, b);
       } else {
         multiply(sums, a, b);

@@ -1,7 +1,7 @@
-// Accumulators += one K step of A times one of B, by mma.sync, wgmma or FMA.
+// Accumulators += one K step of A times one of B, by mma.sync, wgmma, three TF32 products or FMA.
 #pragma once
 
-#include "tile/operand.cuh"
+#include "tile/tf32x3.cuh"
 
 namespace vicino::kernels {
 
@@ -87,6 +87,8 @@ VICINO_DEVICE void multiply_first(Accumulators& sums, const A& a, const B& b) {
     multiply_by_wgmma<slices>(sums, a, b);
   } else if constexpr (tile.multiplier == Multiplier::mma) {
     multiply_by_mma<slices>(sums, a, b);
+  } else if constexpr (tile.multiplier == Multiplier::tf32x3) {
+    multiply_by_tf32x3<slices>(sums, a, b);
   } else {
     multiply_by_fma<slices>(sums, a, b);
   }

@@ -1,6 +1,6 @@
 // One K step of A or B, in shared memory or registers. Each multiplier reads it in its own way:
 //
-//   mma    load_fragment: 16 rows of one slice
+//   mma    load_fragment: 16 rows of one slice, which tf32x3 reads too
 //   fma    load_quad: four words' worth of one row
 //   wgmma  descriptor, or in registers, load_fragment
 //
@@ -64,12 +64,19 @@ struct InShared {
     const u32 lane = lane_id();
     const u32 row = first + (operand == Operand::a ? lane % 16 : lane / 16 * 8 + lane % 8);
     const u32 chunk = 2 * slice + (operand == Operand::a ? lane / 16 : lane / 8 % 2);
-    if constexpr (transposed) {
+    if constexpr (transposed && same<T, float>) {  // ldmatrix transposes only 16 bits
+      VICINO_UNROLL
+      for (int w = 0; w < 4; ++w) {
+        const u32 across = first + more + 8 * (operand == Operand::a ? w % 2 : w / 2) + lane / 4;
+        const u32 k = 8 * slice + 4 * (operand == Operand::a ? w / 2 : w % 2) + lane % 4;
+        words[w] = shared_at<u32>(address + offset(k, across / 4) + across % 4 * sizeof(T));
+      }
+    } else if constexpr (transposed) {
       load_transposed(words, address + offset(8 * chunk + lane % 8, (row + more) / 8));
     } else {
       load_matrices(words, address + offset(row, chunk) + more * row_bytes);
     }
-    if constexpr (same<T, float>) {
+    if constexpr (same<T, float> && tile.multiplier != Multiplier::tf32x3) {
       VICINO_UNROLL
       for (u32& word : words) word = to_tf32(word);
     }
@@ -158,8 +165,14 @@ class Rounded {
     VICINO_DEVICE void load_fragment(u32 (&words)[4], u32, int more, int slice) const {
       VICINO_UNROLL
       for (int w = 0; w < 4; ++w) {
-        words[w] = bit_cast<u32>(all.pair(more / Accumulators::row_step * 2 + w % 2,
-                                          step * tile.k + 16 * slice + w / 2 * 8));
+        const int row = more / Accumulators::row_step * 2 + w % 2;
+        if constexpr (sizeof(T) == 2) {
+          words[w] = bit_cast<u32>(all.pair(row, step * tile.k + 16 * slice + w / 2 * 8));
+        } else {  // a lane needs one of each four columns, and holds two adjacent ones of eight
+          const auto mine = bit_cast<u64>(all.pair(row, step * tile.k + 8 * slice));
+          const u64 pair = from_lane(mine, lane_id() / 4 * 4 + w / 2 * 2 + lane_id() % 4 / 2);
+          words[w] = static_cast<u32>(pair >> lane_id() % 2 * 32);
+        }
       }
     }
 

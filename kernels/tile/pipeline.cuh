@@ -60,6 +60,15 @@ VICINO_DEVICE void start_by_tma(const Loader& loader, int step, u32 to, Barrier 
   if constexpr (Loader::by_tma) loader.start(step, to, done);
 }
 
+// A product of one step may have only a few terms, and for those FMA is over twice as accurate.
+template <class Accumulators, class A, class B>
+VICINO_DEVICE void multiply_step(Accumulators& sums, const A& a, const B& b, int steps) {
+  if constexpr (Accumulators::tile.multiplier == Multiplier::tf32x3) {
+    if (steps == 1) return multiply_by_fma<Accumulators::tile.slices()>(sums, a, b);
+  }
+  multiply(sums, a, b);
+}
+
 // The accumulators that a product with this B starts from.
 template <Tile tile, class LoaderB>
 VICINO_DEVICE Sums<tile, LoaderB::interleaved> zero_sums(const LoaderB&) {
@@ -121,8 +130,8 @@ VICINO_DEVICE auto tile_product(const LoaderA& loader_a, const LoaderB& loader_b
 #pragma unroll unrolled
   for (int step = 0; step < steps; ++step) {
     const auto work = [&] {
-      multiply(sums, loader_a.operand_at(a_in(stage), step),
-               loader_b.operand_at(b_in(stage), step));
+      multiply_step(sums, loader_a.operand_at(a_in(stage), step),
+                    loader_b.operand_at(b_in(stage), step), steps);
       wait_for_multiplies<behind>(sums);
     };
     if constexpr (ahead == 0) {

@@ -10,7 +10,11 @@ inline constexpr int chunk_bytes = 16;
 inline constexpr int slice_bytes = 32;  // of a row, in one tensor-core instruction
 inline constexpr int panel_bytes = 128;
 
-VICINO_ENUM(Multiplier, fma, mma, wgmma);  // for int8, fma is dp4a; float32 on tensor cores is TF32
+// For int8, fma is dp4a. mma and wgmma round float32 to TF32, and tf32x3 keeps its accuracy.
+VICINO_ENUM(Multiplier, fma, mma, wgmma, tf32x3);
+
+// Of the terms in one of tf32x3's sums on tensor cores. A tile's k is a multiple of it.
+inline constexpr int tf32x3_terms = 16;
 
 enum class Operand { a, b };
 

@@ -24,12 +24,10 @@ inline TileConfig read_tile(nb::handle object, const char* name, const char* typ
 inline ConvConfig read_config(nb::handle object) {
   if (nb::isinstance<nb::list>(object) && nb::len(object) == 6) {
     const auto [m, n, k, stages, threads, loop] = nb::cast<std::array<int, 6>>(object);
-    return {m,
-            n,
-            k,
-            stages,
-            threads,
-            ops::check_choice<ConvLoop>(ConvLoop{loop}, ConvLoop::grouped, "loop", "ConvLoop")};
+    return {
+        m,       n,
+        k,       stages,
+        threads, ops::check_choice<ConvLoop>(ConvLoop{loop}, ConvLoop::tf32x3, "loop", "ConvLoop")};
   }
   const auto [m, n, k, stages, threads] = read_tile(object, "config", "ConvConfig");
   return ConvConfig{m,       n,

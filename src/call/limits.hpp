@@ -33,6 +33,13 @@ struct Limits {
     return type != kernels::Type::float32 && (type != kernels::Type::bfloat16 || arch >= 80);
   }
   bool has_tf32() const { return arch >= 80; }
+  // For products that must keep the type's accuracy. Three TF32 products cost six of float16, and
+  // splitting the operands some more, so they pay only where tensor cores are far ahead of FMA.
+  kernels::Multiplier exact_multiplier(kernels::Type type) const {
+    using enum kernels::Multiplier;
+    if (has_mma(type)) return mma;
+    return type == kernels::Type::float32 && has_tf32() && mma_rate >= 10 * fma_rate ? tf32x3 : fma;
+  }
   bool has_wgmma() const { return arch == 90; }
 
   // Each is empty, or the rest of a sentence that starts with a tile and says what it lacks.

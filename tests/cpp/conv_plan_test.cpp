@@ -68,6 +68,8 @@ TEST(ConvPlan, TheFirstGuessSuitsTheLayer) {
   EXPECT_EQ(first_loop(75, {.dtype = DType::bfloat16, .channels = 64, .filters = 64}),
             ConvLoop::fma);
   EXPECT_EQ(first_loop(90, {.dtype = DType::float32, .channels = 64, .filters = 64}),
+            ConvLoop::tf32x3);
+  EXPECT_EQ(first_loop(86, {.dtype = DType::float32, .channels = 64, .filters = 64}),
             ConvLoop::fma);
   EXPECT_EQ(first_loop(86, {.channels = 3, .filters = 64}), ConvLoop::stem);
   EXPECT_EQ(first_loop(90, {.channels = 64, .filters = 64, .options = {.groups = 64}}),

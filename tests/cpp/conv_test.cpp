@@ -406,7 +406,8 @@ std::vector<LoopCase> loop_cases() {
            heads(1, 2, {2, 3}, {.stride = {2, 1}, .padding = {0, 2}, .dilation = {3, 2}})},
           {ConvLoop::few_pixels, pointwise(DType::float16, 328, Layout::channels_last)},
           {ConvLoop::few_pixels, pointwise(DType::bfloat16, 203, Layout::dense)},
-          {ConvLoop::few_pixels, pointwise(DType::float32, 1100, Layout::channels_last)}};
+          {ConvLoop::few_pixels, pointwise(DType::float32, 1100, Layout::channels_last)},
+          {ConvLoop::tf32x3, wide(DType::float32, {3, 3}, {}, Layout::channels_last)}};
 }
 
 class GpuLoops : public testing::TestWithParam<int> {};
@@ -418,7 +419,10 @@ TEST_P(GpuLoops, ListedTilesAreExact) {
   // With more multiprocessors, tiles are few enough to be split.
   const cuda::Gpu& gpu = gpu_as(0, GetParam() % 2 == 0 ? 30 : 3);
   const Limits limits = limits_of(gpu);
-  if ((on_hopper && !limits.has_wgmma()) || (spec.options.tf32 && !limits.has_tf32()))
+  const bool splits =
+      limits.exact_multiplier(kernels::Type::float32) == kernels::Multiplier::tf32x3;
+  if ((on_hopper && !limits.has_wgmma()) || (spec.options.tf32 && !limits.has_tf32()) ||
+      (loop == ConvLoop::tf32x3 && !splits))
     GTEST_SKIP() << "this architecture lacks the loop";
   ConvCase call(spec);
   std::vector<conv::ConvPlan> plans = conv::ranked_plans(call.problem_on(Device::cpu()), limits);

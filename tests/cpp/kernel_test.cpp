@@ -48,7 +48,8 @@ TEST(UserKernel, TheGpuChoosesTheMultiply) {
   EXPECT_EQ(multiplier(90, DType::bfloat16), Multiplier::wgmma);
   EXPECT_EQ(multiplier(90, DType::float16, 512), Multiplier::mma);
   EXPECT_EQ(multiplier(90, DType::int8), Multiplier::mma);
-  EXPECT_EQ(multiplier(90, DType::float32), Multiplier::fma);
+  EXPECT_EQ(multiplier(90, DType::float32), Multiplier::tf32x3);
+  EXPECT_EQ(multiplier(86, DType::float32), Multiplier::fma);
   EXPECT_EQ(multiplier(120, DType::float16), Multiplier::mma);
 }
 

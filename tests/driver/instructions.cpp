@@ -2,6 +2,7 @@
 // are compiled once, optimised and without the sanitizers.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "ptx/convert.hpp"
 #include "scheduler.hpp"
@@ -56,6 +57,25 @@ void distribute(const WarpOperands& warp) {
   });
 }
 
+// Four TF32 terms, as an A100 adds them: all are cut to the largest one's 25 bits, and the sum is
+// rounded towards zero (Fasi and others, "Numerical behavior of NVIDIA tensor cores", 2021).
+float add_as_tensor_cores(float sum, const std::array<double, 4>& products) {
+  double largest = std::abs(sum);
+  double exact = sum;
+  for (const double product : products) {
+    largest = std::max(largest, std::abs(product));
+    exact += product;
+  }
+  if (!std::isfinite(exact) || largest == 0) return static_cast<float>(exact);
+  const double step = std::bit_cast<double>(std::bit_cast<u64>(largest) & 0x7ffULL << 52) * 0x1p-24;
+  auto steps = static_cast<i64>(sum / step);
+  for (const double product : products) steps += static_cast<i64>(product / step);
+  const double total = static_cast<double>(steps) * step;
+  const auto nearest = static_cast<float>(total);
+  const bool is_past = std::abs(nearest) > std::abs(total) && std::abs(total) < 0x1p128;
+  return is_past ? std::nextafter(nearest, 0.0F) : nearest;
+}
+
 // T is the operands' type, with float for TF32.
 template <class T>
 void multiply(const WarpOperands& warp) {
@@ -85,8 +105,16 @@ void multiply(const WarpOperands& warp) {
     for (int i = 0; i < 4; ++i) accumulator(lane, i) = std::bit_cast<Wide>(own.accumulators[i]);
   });
   for (int row = 0; row < 16; ++row) {
-    for (int k = 0; k < depth; ++k) {
-      for (int column = 0; column < 8; ++column) c[row][column] += a[row][k] * b[k][column];
+    for (int k = 0; k < depth; k += same<T, float> ? 4 : 1) {
+      for (int column = 0; column < 8; ++column) {
+        if constexpr (same<T, float>) {
+          const auto term = [&](int i) { return double{a[row][k + i]} * b[k + i][column]; };
+          c[row][column] =
+              add_as_tensor_cores(c[row][column], {term(0), term(1), term(2), term(3)});
+        } else {
+          c[row][column] += a[row][k] * b[k][column];
+        }
+      }
     }
   }
   for_each_lane<MmaRegisters>(warp, [&](int lane, MmaRegisters& own) {

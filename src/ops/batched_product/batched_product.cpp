@@ -120,11 +120,11 @@ Prepared BatchedProduct::plan(const Limits& limits) const {
   const bool by_mma = limits.has_mma(type) || (type == Type::float32 && tf32 && limits.has_tf32());
   const int chunk = chunk_bytes / size_of(type);
   const bool may_transpose = size_of(type) == 2 || !by_mma;  // ldmatrix transposes only 16 bits
-  BatchedTiles config{
-      .tile = {type, by_mma ? Multiplier::mma : Multiplier::fma, 64, 64, 4 * chunk, 2, 128},
-      .a = access_for(params.a, params.m, params.k, type, chunk, may_transpose),
-      .b = access_for(params.b, params.n, params.k, type, chunk, may_transpose),
-      .out = access_for(params.out, params.m, params.n, type, 8, false)};
+  BatchedTiles config{.tile = {type, by_mma ? Multiplier::mma : limits.exact_multiplier(type), 64,
+                               64, 4 * chunk, 2, 128},
+                      .a = access_for(params.a, params.m, params.k, type, chunk, may_transpose),
+                      .b = access_for(params.b, params.n, params.k, type, chunk, may_transpose),
+                      .out = access_for(params.out, params.m, params.n, type, 8, false)};
   Tile& tile = config.tile;
   if (params.n <= 32 && config.b != Access::column_chunks) tile.n = 32;
   if (std::max(config.a, config.b) <= Access::column_chunks && params.k > 2 * tile.k) {
@@ -136,7 +136,9 @@ Prepared BatchedProduct::plan(const Limits& limits) const {
     }
   }
   Prepared call = blank();
-  const Entry entry{"batched_product", tile.threads, 512 / tile.threads};
+  // Split operands need more than 128 registers.
+  const int resident_threads = tile.multiplier == Multiplier::tf32x3 ? 384 : 512;
+  const Entry entry{"batched_product", tile.threads, resident_threads / tile.threads};
   call.launch(
       {instantiate("product/batched.cuh", config, "BatchedParams", {entry}, config.shared_bytes())},
       {static_cast<int>(tile_count(params, tile.m, tile.n)), tile.threads},

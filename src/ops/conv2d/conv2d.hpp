@@ -17,9 +17,9 @@
 namespace vicino {
 
 // In ConvLoop's order.
-inline constexpr std::array conv_loop_names{"auto",        "direct",    "fma",    "mma",
-                                            "stem",        "im2col",    "halo",   "few_pixels",
-                                            "few_filters", "depthwise", "grouped"};
+inline constexpr std::array conv_loop_names{"auto",        "direct",    "fma",     "mma",
+                                            "stem",        "im2col",    "halo",    "few_pixels",
+                                            "few_filters", "depthwise", "grouped", "tf32x3"};
 
 // "tile 128x64x32 with 3 stages and 128 threads on the mma loop"
 std::ostream& operator<<(std::ostream& out, const ConvConfig& config);

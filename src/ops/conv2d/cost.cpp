@@ -58,6 +58,7 @@ double room_for_clusters(int size, const Limits& limits) {
 // Multiply-adds for each cycle of one multiprocessor.
 double math_rate(const Tile& tile, const Limits& limits) {
   if (tile.multiplier == Multiplier::fma) return limits.fma_rate;
+  if (tile.multiplier == Multiplier::tf32x3) return limits.mma_rate / 6.0;
   return limits.mma_rate * 2.0 / size_of(tile.type);
 }
 
@@ -150,7 +151,8 @@ double cycles(const TiledConv& kernel, const Extent& extent, const Limits& limit
   const Tile& tile = kernel.tile;
   const auto blocks = static_cast<double>(kernel.blocks(extent));
   const double each = std::ceil(blocks / limits.multiprocessors);
-  const int registers = std::min(255, tile.sums_per_thread() * 3 / 2 + 48);
+  const int split_operands = tile.multiplier == Multiplier::tf32x3 ? tile.warp_m() : 0;
+  const int registers = std::min(255, tile.sums_per_thread() * 3 / 2 + 48 + split_operands);
   const double resident =
       std::clamp<double>(std::min((limits.shared_bytes + 1024) / (tile.shared_bytes() + 1024),
                                   65536 / (registers * tile.threads)),

@@ -33,6 +33,17 @@ bool suits_tensor_cores(const ConvProblem& problem, const Limits& limits) {
   return limits.has_mma(problem.layer.type) || (problem.tf32 && limits.has_tf32());
 }
 
+ConvLoop tiled_loop(const ConvProblem& problem, const Limits& limits) {
+  if (suits_tensor_cores(problem, limits)) return ConvLoop::mma;
+  const bool splits = limits.exact_multiplier(problem.layer.type) == Multiplier::tf32x3;
+  return splits && problem.layer.channels >= tf32x3_terms ? ConvLoop::tf32x3 : ConvLoop::fma;
+}
+
+Multiplier multiplier_of(ConvLoop loop) {
+  if (loop == ConvLoop::tf32x3) return Multiplier::tf32x3;
+  return loop == ConvLoop::fma ? Multiplier::fma : Multiplier::mma;
+}
+
 bool is_stem(const Layer& layer) {
   const auto is_small = [](const Axis& axis) { return axis.stride <= 16 && axis.span(1) <= 16; };
   return size_of(layer.type) == 2 && layer.groups == 1 && layer.channels <= 8 && !layer.spreads() &&
@@ -59,7 +70,10 @@ PlanOrReason plan_stem(const ConvProblem& problem, const ConvConfig& config, con
 PlanOrReason plan_tiled(const ConvProblem& problem, const ConvConfig& config,
                         const Limits& limits) {
   const Type type = problem.layer.type;
-  if (config.loop != ConvLoop::fma && !suits_tensor_cores(problem, limits)) {
+  if (config.loop == ConvLoop::tf32x3) {
+    if (type != Type::float32 || !limits.has_tf32() || config.block_k < tf32x3_terms)
+      return "needs float32, sm_80 or later, and a block_k of 16 or more. Use the auto loop.";
+  } else if (config.loop != ConvLoop::fma && !suits_tensor_cores(problem, limits)) {
     if (type == Type::float32 && limits.has_tf32())
       return "needs tf32=True for float32. Allow that, or use the fma loop.";
     return concat("needs tensor cores for ", public_type(type), ", which sm_", limits.arch,
@@ -78,7 +92,7 @@ PlanOrReason plan_tiled(const ConvProblem& problem, const ConvConfig& config,
            "16";
   }
 
-  const Tile tile{type,           config.loop == ConvLoop::fma ? Multiplier::fma : Multiplier::mma,
+  const Tile tile{type,           multiplier_of(config.loop),
                   config.block_m, config.block_n,
                   config.block_k, config.stages,
                   config.threads};
@@ -100,12 +114,14 @@ std::vector<ConvConfig> tiled_configs(const ConvProblem& problem, const Limits& 
   std::vector<int> depths{32, 64};
   if (layer.type == Type::float32) depths.push_back(16);
   if (layer.type == Type::int8) depths.push_back(128);
-  const ConvLoop loop = suits_tensor_cores(problem, limits) ? ConvLoop::mma : ConvLoop::fma;
+  const ConvLoop loop = tiled_loop(problem, limits);
   std::vector<ConvConfig> configs;
   for (const int m : {32, 64, 128, 256}) {
     for (const int n : {32, 64, 128, 256}) {
       for (const int threads : {128, 256}) {
         if (is_stem(layer)) configs.push_back({m, n, 16, 1, threads, ConvLoop::stem});
+        // The split operands take the registers of a larger tile's accumulators.
+        if (loop == ConvLoop::tf32x3 && m * n / threads > 64) continue;
         for (const int k : depths) {
           for (int stages = 1; stages <= 4; ++stages)
             configs.push_back({m, n, k, stages, threads, loop});
@@ -129,9 +145,12 @@ bool has_runs_of(const Image& image, Type type, int bytes) {
 PlanOrReason try_plan(const ConvProblem& problem, ConvConfig config, const Limits& limits) {
   switch (config.loop) {
     case ConvLoop::automatic:
-      config.loop = suits_tensor_cores(problem, limits) ? ConvLoop::mma : ConvLoop::fma;
+      config.loop = tiled_loop(problem, limits);
+      if (config.loop == ConvLoop::tf32x3 && config.block_k < tf32x3_terms)
+        config.loop = ConvLoop::fma;
       [[fallthrough]];
     case ConvLoop::fma:
+    case ConvLoop::tf32x3:
     case ConvLoop::stem:
     case ConvLoop::mma: return plan_tiled(problem, config, limits);
     case ConvLoop::direct: return plan_direct(problem, config);

@@ -31,7 +31,13 @@ struct SizedPass {
 
 MlpKind kind_of(const ops::GroupedMlp& call, const Limits& limits, bool reproducible) {
   const Type type = call.mlp.shape.type;
-  Multiplier multiplier = Multiplier::fma;
+  // The error of the layer with the longest sums outweighs that of the others.
+  const MlpShape& shape = call.mlp.shape;
+  int longest = 0;
+  for (int layer = 0; layer < shape.depth; ++layer)
+    longest = std::max(longest, shape.channels(layer));
+  Multiplier multiplier =
+      longest >= 2 * tf32x3_terms ? limits.exact_multiplier(type) : Multiplier::fma;
   if (limits.has_mma(type) || (type == Type::float32 && call.tf32 && limits.has_tf32()))
     multiplier = limits.has_wgmma() ? Multiplier::wgmma : Multiplier::mma;
   return {type, multiplier, call.with_winners, reproducible};

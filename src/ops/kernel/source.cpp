@@ -71,7 +71,8 @@ Tile choose_tile(const TileConfig& config, DType dtype, const Limits& limits) {
   }
   Tile tile{kernel_type(dtype), Multiplier::wgmma, m, n, k, stages, threads};
   if (!limits.has_wgmma() || size_of(tile.type) != 2 || !tile.suits_wgmma())
-    tile.multiplier = limits.has_mma(tile.type) ? Multiplier::mma : Multiplier::fma;
+    tile.multiplier = limits.exact_multiplier(tile.type);
+  if (tile.multiplier == Multiplier::tf32x3 && k < tf32x3_terms) tile.multiplier = Multiplier::fma;
   if (const std::string reason = why_not(tile, limits); !reason.empty())
     fail_value(config, ' ', reason);
   return tile;

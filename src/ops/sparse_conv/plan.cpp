@@ -55,7 +55,8 @@ InChunks in_chunks(Prepared& call, const SparseLayer& layer, const RowsOfTaps& o
 
 // As many blocks as a multiprocessor's shared memory and registers can hold.
 int resident_blocks(const Tile& tile, int threads, const Limits& limits) {
-  const int registers = tile.sums_per_thread() + (tile.by_groups() ? 32 : 96);
+  const int operands = tile.multiplier == Multiplier::tf32x3 ? 128 : 96;
+  const int registers = tile.sums_per_thread() + (tile.by_groups() ? 32 : operands);
   return std::clamp(std::min(limits.shared_bytes / (tile.shared_bytes() + sparse_static_bytes),
                              65536 / (threads * registers)),
                     1, 4);

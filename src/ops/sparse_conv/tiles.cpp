@@ -53,13 +53,16 @@ class Candidates {
     const int slices = ceil_div(layer_.filters, wgmma ? widest : std::min(widest, mma ? 128 : 64));
     const int columns = round_up(ceil_div(layer_.filters, slices), 32);
     Tile tile{.type = layer_.type,
-              .multiplier = wgmma ? Multiplier::wgmma : (mma ? Multiplier::mma : Multiplier::fma),
+              .multiplier = wgmma ? Multiplier::wgmma : limits_.exact_multiplier(layer_.type),
               .m = m,
               .n = wgmma ? columns : static_cast<int>(std::bit_ceil<u32>(columns)),
               .k = (row_bytes % 128 == 0 && (wgmma || m == 64) ? 128 : 64) / size_of(layer_.type),
               .stages = 0,
               .threads = threads};
     const int most_stages = wgmma ? 8 : (limits_.has_async_copies() ? 3 : 2);
+    // A site may have one neighbour, and then its sum has only so many terms.
+    if (tile.multiplier == Multiplier::tf32x3 && layer_.channels < tf32x3_terms)
+      tile.multiplier = Multiplier::fma;
     tile.stages = std::min(
         most_stages, (limits_.shared_bytes / resident - sparse_static_bytes) / tile.stage_bytes());
     if (tile.stages >= (wgmma ? 3 : 2) && tile.warps_cover_it() &&
@@ -115,7 +118,7 @@ Tile ops::weight_gradient_tile(const SparseLayer& layer, const Limits& limits) {
   };
   const int m = side(layer.filters, 128);
   return {.type = layer.type,
-          .multiplier = wgmma ? Multiplier::wgmma : (mma ? Multiplier::mma : Multiplier::fma),
+          .multiplier = wgmma ? Multiplier::wgmma : limits.exact_multiplier(layer.type),
           .m = m,
           .n = side(layer.channels, wgmma ? 2 * m : 128),
           .k = (wgmma ? 128 : 64) / size_of(layer.type),

@@ -161,6 +161,12 @@ inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float __expf(float x) { return expf(x); }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline float __fmaf_rz(float a, float b, float c) {
+  const double exact = __builtin_fma(a, b, c);
+  const auto nearest = static_cast<float>(exact);
+  return __builtin_fabs(nearest) > __builtin_fabs(exact) ? __builtin_nextafterf(nearest, 0)
+                                                         : nearest;
+}
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 
