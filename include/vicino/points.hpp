@@ -15,7 +15,8 @@
 namespace vicino {
 
 /// The coordinates of one cloud, or of a batch of clouds. In place of 3, a point may have from 1 to
-/// 1,024. `group` takes its features and indices in the same forms.
+/// 1,024. `group` takes its features and indices in the same forms. In one cloud, a single query
+/// may be (3), and its results then have no axis of queries.
 class Clouds {
  public:
   /// One cloud (P,3), or a batch of full clouds (B,P,3).
@@ -93,7 +94,7 @@ std::size_t ball_pool_workspace_size(const Points& points, const Clouds& queries
                                      const TensorView& features, double radius,
                                      const PoolOptions& options = {});
 
-/// For each query, reduces the features of the points within `radius`. /// On a GPU the work is
+/// For each query, reduces the features of the points within `radius`. On a GPU the work is
 /// queued on the stream, with no allocation and no wait.
 void ball_pool(const Points& points, const Clouds& queries, const TensorView& features,
                double radius, const PoolOutputs& outputs, const PoolOptions& options = {},
@@ -138,7 +139,8 @@ struct KnnOutputs {
 std::size_t knn_workspace_size(const Points& points, const Clouds& queries);
 
 /// For each query, the k nearest points within `max_distance`, nearest first. A tie goes to the
-/// lowest index.
+/// lowest index. On a PointIndex of one cloud on the CPU, up to 100 queries with k up to 40
+/// allocate nothing, so a loop may call it for each query, from any number of threads.
 void knn(const Points& points, const Clouds& queries, double max_distance,
          const KnnOutputs& outputs, const Execution& execution = {});
 
@@ -156,10 +158,11 @@ struct NormalsOptions {
       viewpoint{};  ///< normals face it; without one, they point up
 };
 
-/// Both are float64 if a coordinate is, or else float32.
+/// All are float64 if a coordinate is, or else float32.
 struct NormalsOutputs {
   TensorView normals;                     ///< (...,3), of unit length
   std::optional<TensorView> curvature{};  ///< (...), the least eigenvalue over the sum of all three
+  std::optional<TensorView> eigenvalues{};  ///< (...,3), of the covariance, ascending
 };
 
 std::size_t normals_workspace_size(const Points& points, const Clouds& queries);

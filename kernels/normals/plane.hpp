@@ -24,6 +24,13 @@ struct Vector3 {
   VICINO_INLINE static Vector3 of(const Point<Scalar>& point) {
     return {point.x, point.y, point.z};
   }
+
+  template <class Scalar>
+  VICINO_INLINE void store(Scalar* out) const {
+    out[0] = static_cast<Scalar>(x);
+    out[1] = static_cast<Scalar>(y);
+    out[2] = static_cast<Scalar>(z);
+  }
 };
 
 struct Symmetric3 {
@@ -55,6 +62,25 @@ struct Symmetric3 {
   }
 };
 
+VICINO_INLINE Vector3 longer(const Vector3& u, const Vector3& v) {
+  return u.dot(u) >= v.dot(v) ? u : v;
+}
+
+// A matrix in the plane across one of its unit eigenvectors. With the axes u and v, it is
+// [mean + half, mixed; mixed, mean - half], and its eigenvalues are mean -+ radius.
+struct Across {
+  Vector3 u, v;
+  double mean, half, mixed, radius;
+
+  VICINO_INLINE Across(const Symmetric3& m, const Vector3& axis)
+      : u(longer({-axis.y, axis.x, 0}, {0, -axis.z, axis.y}).unit()),
+        v(axis.cross(u)),
+        mean((m.between(u, u) + m.between(v, v)) / 2),
+        half((m.between(u, u) - m.between(v, v)) / 2),
+        mixed(m.between(u, v)),
+        radius(sqrt(half * half + mixed * mixed)) {}
+};
+
 // The unit eigenvector of the least eigenvalue, for a matrix whose trace is 1. Compare
 // Eberly, "A Robust Eigensolver for 3x3 Symmetric Matrices".
 //
@@ -72,20 +98,14 @@ VICINO_INLINE Vector3 least_eigenvector(const Symmetric3& matrix) {
   for (int step = 0; step < 2; ++step) root = (2 * root * root * root + d) / (3 * root * root - 3);
 
   const Symmetric3 rest = m.less(det > 0 ? root : -root);
-  const auto longer = [](const Vector3& u, const Vector3& v) {
-    return u.dot(u) >= v.dot(v) ? u : v;
-  };
   const Vector3 apart =
       longer(rest.row_x().cross(rest.row_y()),
              longer(rest.row_y().cross(rest.row_z()), rest.row_z().cross(rest.row_x())))
           .unit();
   if (det <= 0) return apart;
 
-  const Vector3 u = longer({-apart.y, apart.x, 0}, {0, -apart.z, apart.y}).unit();
-  const Vector3 v = apart.cross(u);
-  const double half = (m.between(u, u) - m.between(v, v)) / 2;
-  const double mixed = m.between(u, v);
-  const double spread = fabs(half) + sqrt(half * half + mixed * mixed);
+  const auto [u, v, mean, half, mixed, radius] = Across(m, apart);
+  const double spread = fabs(half) + radius;
   if (spread < 1e-30) return v;
   return (half >= 0 ? u * mixed - v * spread : v * mixed - u * spread).unit();
 }
@@ -97,8 +117,9 @@ struct NormalsParams {
   bool has_viewpoint;
   Vector3 viewpoint;
   void* normals;
-  void* curvature;  // may be null
-  void* reaches;    // likewise; the squared distance beyond which no point would have counted
+  void* curvature;    // may be null
+  void* reaches;      // likewise; the squared distance beyond which no point would have counted
+  void* eigenvalues;  // likewise; of the covariance, ascending
   int queries_per_warp = 1;  // on a GPU
 };
 
@@ -120,6 +141,7 @@ struct Moments {
     if (params.reaches != nullptr) static_cast<Scalar*>(params.reaches)[row] = reach;
     const auto missing = not_a_number<double>();
     Vector3 normal{missing, missing, missing};
+    Vector3 eigenvalues = normal;
     double curvature = missing;
     if (count >= 3) {
       const Symmetric3 scatter = products + Symmetric3::outer(sum) * (-1.0 / count);
@@ -128,6 +150,12 @@ struct Moments {
       normal = coincide ? Vector3{0, 0, 1} : least_eigenvector(scaled);
       curvature = scaled.between(normal, normal);
       curvature = curvature < 0 ? 0 : curvature;
+      if (params.eigenvalues != nullptr) {
+        const Across plane(scaled, normal);
+        const double middle = greater(plane.mean - plane.radius, curvature);
+        eigenvalues = Vector3{curvature, middle, greater(plane.mean + plane.radius, middle)} *
+                      (coincide ? 0 : scatter.trace() / count);
+      }
       const double facing =
           params.has_viewpoint ? normal.dot(params.viewpoint - Vector3::of(query)) : 0;
       // Seen edge on, it points up, or else along y, or else along x.
@@ -135,10 +163,9 @@ struct Moments {
       const double second = normal.y != 0 ? normal.y : normal.x;
       normal = normal * ((first != 0 ? first : second) < 0 ? -1 : 1) + Vector3{};  // and no -0
     }
-    Scalar* out = static_cast<Scalar*>(params.normals) + 3 * row;
-    out[0] = static_cast<Scalar>(normal.x);
-    out[1] = static_cast<Scalar>(normal.y);
-    out[2] = static_cast<Scalar>(normal.z);
+    normal.store(static_cast<Scalar*>(params.normals) + 3 * row);
+    if (params.eigenvalues != nullptr)
+      eigenvalues.store(static_cast<Scalar*>(params.eigenvalues) + 3 * row);
     if (params.curvature != nullptr) {
       static_cast<Scalar*>(params.curvature)[row] = static_cast<Scalar>(curvature);
     }

@@ -8,6 +8,10 @@ from vicino._watch import operators
 Tables = tuple[Any, ...]  # point_lengths, query_lengths, point_offsets, query_offsets
 
 
+def lacks_channels(features: Any, points: Any) -> bool:
+    return 0 < getattr(features, "ndim", 0) == getattr(points, "ndim", 0) - 1
+
+
 def ball_pool(
     points: Any,
     queries: Any,
@@ -32,8 +36,9 @@ def ball_pool(
     Args:
         points: (B, P, 3) or (P, 3) coordinates, or a `PointIndex`. In place of 3, there may be
             from 1 to 1,024.
-        queries: (B, Q, 3) or (Q, 3) centres of the balls.
-        features: (B, P, C) or (P, C), in any floating type.
+        queries: (B, Q, 3) or (Q, 3) centres of the balls. In one cloud, a single query may be
+            (3,), and the results then have no Q axis.
+        features: (B, P, C) or (P, C), in any floating type. Without C, the values have none.
         radius: 0 or more.
         reduce: "max", "min", "sum" or "mean".
         max_neighbors: Keep only this many points of a ball, those with the lowest indices.
@@ -51,10 +56,11 @@ def ball_pool(
     tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
     if isinstance(points, PointIndex):
         points, tables = points._open(tables)
+    plain = lacks_channels(features, points)
     values, counts, _ = operators(features, points, queries).ball_pool(
         points,
         queries,
-        features,
+        features[..., None] if plain else features,
         radius=radius,
         reduce=reduce,
         max_neighbors=max_neighbors,
@@ -63,6 +69,7 @@ def ball_pool(
         with_counts=bool(return_counts),
         tables=tables,
     )
+    values = values[..., 0] if plain else values
     return (values, counts) if return_counts else values
 
 
@@ -177,6 +184,7 @@ def normals(
     radius: float | None = None,
     k: int | None = None,
     viewpoint: Any = None,
+    return_eigenvalues: bool = False,
     point_lengths: Any = None,
     query_lengths: Any = None,
     point_offsets: Any = None,
@@ -189,7 +197,8 @@ def normals(
 
     Returns:
         Unit normals (B, Q, 3), and curvature (B, Q): the covariance's least eigenvalue over the sum
-        of all three. Both are NaN where there are fewer than 3 neighbours.
+        of all three. With `return_eigenvalues`, also those eigenvalues (B, Q, 3), ascending. All
+        are NaN where there are fewer than 3 neighbours.
     """
     tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
     if isinstance(points, PointIndex):
@@ -198,10 +207,16 @@ def normals(
         if not hasattr(viewpoint, "__len__") or len(viewpoint) != 3:
             raise ValueError(f"viewpoint is {viewpoint!r}; it must be three numbers")
         viewpoint = [float(coordinate) for coordinate in viewpoint]
-    directions, curvature, _ = operators(queries, points).normals(
-        points, queries, radius=radius, k=k, viewpoint=viewpoint, tables=tables
+    directions, curvature, _, eigenvalues = operators(queries, points).normals(
+        points,
+        queries,
+        radius=radius,
+        k=k,
+        viewpoint=viewpoint,
+        with_eigenvalues=bool(return_eigenvalues),
+        tables=tables,
     )
-    return directions, curvature
+    return (directions, curvature, eigenvalues) if return_eigenvalues else (directions, curvature)
 
 
 def farthest_points(
@@ -274,6 +289,14 @@ def interpolate(
     tables: Tables = point_lengths, query_lengths, point_offsets, query_offsets
     if isinstance(points, PointIndex):
         points, tables = points._open(tables)
-    return operators(features, points, queries).interpolate(
-        points, queries, features, tables=tables
+    plain = lacks_channels(features, points)
+    # In torch this is a search and a `group`, which cannot tell a single query's indices.
+    single = getattr(queries, "ndim", 0) == 1
+    values = operators(features, points, queries).interpolate(
+        points,
+        queries[None] if single else queries,
+        features[..., None] if plain else features,
+        tables=tables,
     )
+    values = values[0] if single else values
+    return values[..., 0] if plain else values

@@ -87,6 +87,9 @@ struct WidePairs {
 
 inline constexpr int most_ranked = 256;
 
+template <class Scalar>
+struct TreeLoops;
+
 // All distances are squared. A mask has a bit for each box.
 template <class Scalar>
 struct PointLoops {
@@ -98,15 +101,13 @@ struct PointLoops {
                  int* places);
   int (*keep)(const Scalar* all, Run, Scalar limit, Scalar* distances, int* places);
 
-  // The mask of the boxes within one limit, and of those nearer than a limit for each box.
-  kernels::u32 (*boxes_within)(const Boxes<Scalar>&, const Point&, Scalar limit, Scalar* gaps);
+  // The mask of the boxes that are nearer than their own limits.
   kernels::u32 (*boxes_nearer)(const Boxes<Scalar>&, const Point&, const Scalar* limits);
 
   // For each point, how many are nearer.
   void (*rank)(const Scalar* distances, const int* indices, int count, int* ranks);
 
-  // For sampling. `distances` starts at the run, and is padded with -1 to whole vectors.
-  void (*approach)(const Columns<Scalar>&, Run, const Point& sample, Scalar* distances);
+  // For sampling. `distances` is padded with -1 to whole vectors.
   int (*farthest)(const Scalar* distances, const int* indices, int count);
 
   void (*measure_wide)(const WidePairs<Scalar>&);
@@ -115,6 +116,8 @@ struct PointLoops {
   // -1.
   void (*find_buckets)(const kernels::GridShape&, int stride, const Columns<Scalar>&, int count,
                        int* buckets);
+
+  const TreeLoops<Scalar>* trees;
 };
 
 struct RowReduction {

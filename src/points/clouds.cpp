@@ -183,6 +183,7 @@ void check_same_batch(const CheckedClouds& points, const CheckedClouds& queries)
 }
 
 kernels::Rows rows_of(const TensorView& tensor, bool packed) {
+  if (tensor.rank == 1) return {tensor.data, 0, 0, tensor.shape[0], tensor.strides[0]};
   // The stride of an axis of one element is arbitrary. Dense values select the fastest kernels.
   const int last = tensor.rank - 1;
   const std::int64_t row_stride =

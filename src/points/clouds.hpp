@@ -62,7 +62,7 @@ CheckedClouds check_clouds(const Clouds& clouds, const CloudNames& names, Operat
 // Both have the same form and number of clouds, on the same device.
 void check_same_batch(const CheckedClouds& points, const CheckedClouds& queries);
 
-// A (B,P,C) or (P,C) tensor, as rows of its batch.
+// A (B,P,C), (P,C) or (C) tensor, as rows of its batch.
 kernels::Rows rows_of(const TensorView& tensor, bool packed);
 
 // The widest load, up to 16 bytes, for which the rows of `features`, and of a contiguous tensor at

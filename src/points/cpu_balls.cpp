@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <vector>
 
 #include "cpu/parallel.hpp"
 #include "points/ball.hpp"
 #include "points/cpu_hits.hpp"
+#include "points/cpu_queries.hpp"
 #include "points/cpu_sort.hpp"
 #include "points/kept_trees.hpp"
 
@@ -57,6 +59,7 @@ class alignas(64) Pipeline {
   Pipeline(const SearchProblem& problem, const GridOf<Scalar>* grid, const KdTree<Scalar>* trees,
            const VectorLoops& loops, Collector& collector)
       : params_(problem.params),
+        query_type_(problem.coordinates.queries),
         loops_(loops),
         trees_(trees),
         collector_(collector),
@@ -72,7 +75,7 @@ class alignas(64) Pipeline {
   void run(std::span<const Record<Scalar>> queries, int thread) {
     const auto count = std::ssize(queries);
     for (int i = 0; i < count + 3; ++i) {
-      if (balls_[i % 4].candidates > 4096) check_interrupt();
+      if (balls_[i % 4].candidates > 4096 || params_.points.wide()) check_interrupt();
       if (i < count) locate(queries[i], balls_[i % 4]);
       if (i >= 1 && i <= count) look_up(balls_[(i - 1) % 4]);
       if (i >= 2 && i <= count + 1) search(balls_[(i - 2) % 4], thread);
@@ -138,7 +141,13 @@ class alignas(64) Pipeline {
     Hits<Scalar>& hits = ball.hits;
     hits.start(ball.query, cloud.size);
     if (trees_ != nullptr) {
-      if (ball.query.valid() && trees_[cloud.id].size > 0) hits.add_tree(trees_[cloud.id]);
+      const Cloud own = params_.queries.batch.cloud(cloud.id);
+      TreePoint<Scalar> query{ball.query};
+      if (query.xyz.valid() && trees_[cloud.id].size > 0 &&
+          read_further(params_.queries, query_type_, own, ball.found.query_row - own.first_row,
+                       query.further)) {
+        hits.add_tree(trees_[cloud.id].view(), query);
+      }
       ball.candidates = static_cast<int>(hits.finish().size());
     } else if (ball.candidates / 16 - 16 < params_.cap) {
       hits.add(points_, cloud.first_row, std::span(ball.runs).first(ball.run_count),
@@ -160,6 +169,7 @@ class alignas(64) Pipeline {
   }
 
   const SearchParams& params_;
+  Type query_type_;
   const VectorLoops& loops_;
   const KdTree<Scalar>* trees_;
   Columns<Scalar> points_{};
@@ -218,11 +228,37 @@ BallSearch::BallSearch(const SearchProblem& problem, const Grid* index, const Ve
   }
 }
 
+// Null if measuring every pair is faster, as the cloud with the most pairs tells.
+template <class Scalar>
+const KdTree<Scalar>* BallSearch::trees_of_wide_points() {
+  const SearchParams& params = problem.params;
+  const Batch& points = params.points.batch;
+  if (params.points.axes > tree_axes || points.clouds == 0) return nullptr;
+  const int id = std::ranges::max(std::views::iota(0, points.clouds), {}, [&](int other) {
+    return i64{points.cloud(other).size} * params.queries.batch.cloud(other).size;
+  });
+  const TreeQueries<Scalar> queries(params.queries, problem.coordinates.queries, id);
+  if (!trees_) {
+    if (queries.cloud.size < queries_for_a_tree) return nullptr;
+    trees_ = std::make_shared<KeptTrees>(params.points, problem.coordinates.points);
+  }
+  const std::vector<KdTree<Scalar>>& trees = trees_->in<Scalar>();
+  const auto limit = [&](const auto& /*query*/) { return static_cast<Scalar>(params.limit); };
+  return tree_prunes(trees[id], queries, loops, limit) ? trees.data() : nullptr;
+}
+
 template <class Scalar>
 void BallSearch::prepare(State<Scalar>& state, const Grid* index) {
   const kernels::Clouds& points = problem.params.points;
   std::optional<GridShape> order;
   if (points.wide()) {
+    state.trees = trees_of_wide_points<Scalar>();
+  } else if (index == nullptr && trees_) {
+    state.trees = trees_->in<Scalar>().data();
+  }
+  if (state.trees != nullptr) {
+    order = choose_grid(problem);
+  } else if (points.wide()) {
     const Batch& batch = points.batch;
     state.wide.resize(batch.clouds);
     for_each_cloud(
@@ -230,9 +266,6 @@ void BallSearch::prepare(State<Scalar>& state, const Grid* index) {
         [&](int id, int cloud_threads) {
           state.wide[id] = {points, problem.coordinates.points, batch.cloud(id), cloud_threads};
         });
-  } else if (index == nullptr && problem.trees) {
-    state.trees = problem.trees->in<Scalar>().data();
-    order = choose_grid(problem);
   } else {
     if (index == nullptr)
       index = &built_grid_.emplace(build_grid(points, problem.coordinates, choose_grid(problem)));

@@ -37,7 +37,8 @@ class BallSearch {
  public:
   explicit BallSearch(const SearchProblem& problem) : BallSearch(problem, problem.grid<Grid>()) {}
 
-  // Searches `index`, or if that is null, the problem's trees or else a grid of its own.
+  // Searches `index`, or if that is null, the problem's trees or else a grid of its own. Wide
+  // points have no grid: they get trees of their own, or every pair is measured.
   BallSearch(const SearchProblem& problem, const Grid* index,
              const VectorLoops& loops = *supported_loops().front());
 
@@ -65,7 +66,11 @@ class BallSearch {
   template <class Scalar>
   void prepare(State<Scalar>& state, const Grid* index);
 
+  template <class Scalar>
+  const KdTree<Scalar>* trees_of_wide_points();
+
   std::optional<Grid> built_grid_;
+  std::shared_ptr<KeptTrees> trees_ = problem.trees;
   std::variant<State<float>, State<double>> state_;
 };
 

@@ -17,7 +17,10 @@ template <class Scalar>
 class Hits {
  public:
   Hits(const kernels::SearchParams& params, const VectorLoops& loops)
-      : loops_(loops), limit_(static_cast<Scalar>(params.limit)), cap_(params.cap) {}
+      : loops_(loops),
+        tree_loops_(*loops.of<Scalar>().trees),
+        limit_(static_cast<Scalar>(params.limit)),
+        cap_(params.cap) {}
 
   void start(const kernels::Point<Scalar>& query, int cloud_size) {
     query_ = query;
@@ -49,10 +52,9 @@ class Hits {
   }
 
   // Children with low indices come first, since they lower the bound.
-  void add_tree(const KdTree<Scalar>& tree, int number = 0) {
+  void add_tree(const TreeView<Scalar>& tree, const TreePoint<Scalar>& query, int number = 0) {
     const auto& node = tree.nodes[number];
-    Scalar gaps[fan_out];
-    kernels::u32 left = loops_.of<Scalar>().boxes_within(node, query_, limit_, gaps) & node.all();
+    kernels::u32 left = tree_loops_.children_within(tree, number, query, limit_);
     while (left != 0) {
       int child = std::countr_zero(left);
       for (kernels::u32 rest = left; cap_ != kernels::no_cap && rest != 0; rest &= rest - 1) {
@@ -61,9 +63,12 @@ class Hits {
       }
       if (node.lowest[child] >= bound_) return;
       left &= ~(1U << child);
-      const Run run = node.run(child);
-      node.nodes[child] == 0 ? add(tree.columns(), 0, {&run, 1}, run.end - run.begin)
-                             : add_tree(tree, node.nodes[child]);
+      if (node.nodes[child] != 0) {
+        add_tree(tree, query, node.nodes[child]);
+      } else {
+        grow(tree_loops_.list_within(tree, node.run(child), query, limit_, bound_,
+                                     room_for(search_leaf)));
+      }
     }
   }
 
@@ -108,6 +113,7 @@ class Hits {
   }
 
   const VectorLoops& loops_;
+  const TreeLoops<Scalar>& tree_loops_;
   Scalar limit_;
   int cap_;
   kernels::Point<Scalar> query_{};

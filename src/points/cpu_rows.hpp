@@ -44,10 +44,26 @@ void for_all_rows(const kernels::Clouds& clouds, kernels::Type type, Visit visit
   });
 }
 
+// Copies the coordinates past z of a point of the cloud, and returns whether they are all finite.
+template <class Scalar>
+bool read_further(const kernels::Clouds& clouds, kernels::Type type, const kernels::Cloud& cloud,
+                  int index, Scalar* to) {
+  if (!clouds.wide()) return true;
+  return with_stored(type, [&]<class T>(T) {
+    bool valid = true;
+    for (int axis = 3; axis < clouds.axes; ++axis) {
+      to[axis - 3] = clouds.coordinate<Scalar, T>(cloud, index, axis);
+      valid &= !std::isnan(to[axis - 3]);
+    }
+    return valid;
+  });
+}
+
 // Calls `work(id, threads)` for each cloud. One with more than `share` of the whole `weight(id)`
 // gets all the threads, in its turn. The others get one each.
 template <class Weight, class Work>
 void for_each_cloud(int clouds, int threads, double share, Weight weight, Work work) {
+  if (clouds == 1) return work(0, threads);
   double total = 0;
   for (int id = 0; id < clouds; ++id) total += weight(id);
   std::vector<int> light;

@@ -1,4 +1,4 @@
-// Points of more than three coordinates on the CPU, where every pair is measured.
+// Points of more than three coordinates on the CPU, for the searches that measure every pair.
 #pragma once
 
 #include "cpu/buffer.hpp"

@@ -4,42 +4,68 @@
 // not the cloud's extent. It has up to 16 children, whose boxes are tested together.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "cpu/buffer.hpp"
-#include "cpu/vector_loops.hpp"
+#include "cpu/tree_loops.hpp"
 
 namespace vicino::cpu {
 
 template <class Scalar>
 struct KdTree {
-  // Each array has an entry for each child.
-  struct Node : Boxes<Scalar> {
-    int lowest[fan_out];     // index; it lets a search skip duplicates, which lose every tie
-    int nodes[fan_out];      // 0 for a leaf
-    int first[fan_out + 1];  // place
-    int children;
-
-    Run run(int child) const { return {first[child], first[child + 1]}; }
-    kernels::u32 all() const { return (1U << children) - 1; }
-  };
-
   KdTree() = default;
+  // The points have at most `tree_axes` coordinates.
   KdTree(const kernels::Clouds& clouds, kernels::Type type, const kernels::Cloud& cloud,
          int leaf_size, int threads);
 
-  Columns<Scalar> columns() const { return {x.data(), y.data(), z.data(), indices.data()}; }
+  TreeView<Scalar> view() const {
+    return {.nodes = nodes.data(),
+            .points = {x.data(), y.data(), z.data(), indices.data()},
+            .further_axes = further_axes,
+            .further = further_.data(),
+            .pitch = pitch_,
+            .further_lows = further_lows_.data(),
+            .further_highs = further_highs_.data(),
+            .node_count = std::ssize(nodes)};
+  }
 
-  int size = 0;             // points
-  std::vector<Node> nodes;  // the root is the first, unless there are no points
+  Scalar* further_column(int axis) const { return further_.data() + axis * pitch_; }
+
+  // For each child of each node, combines the `values` of the places below it. A node's missing
+  // children get `none`.
+  template <class Value, class Summary, class Combine>
+  void summarize(const Value* values, Summary none, Combine combine, ByChild<Summary>* out) const {
+    const auto fold = [&](const auto* from, Run run) {
+      Summary summary = none;
+      for (int i = run.begin; i < run.end; ++i) summary = combine(summary, from[i]);
+      return summary;
+    };
+    for (auto number = std::ssize(nodes) - 1; number >= 0; --number) {
+      const TreeNode<Scalar>& node = nodes[number];
+      std::ranges::fill(out[number].at, none);
+      for (int child = 0; child < node.children; ++child) {
+        const int below = node.nodes[child];
+        out[number].at[child] =
+            below == 0 ? fold(values, node.run(child)) : fold(out[below].at, {0, fan_out});
+      }
+    }
+  }
+
+  int size = 0;  // points
+  int further_axes = 0;
+  // The root is the first, unless there are no points. A node comes before its children.
+  std::vector<TreeNode<Scalar>> nodes;
   Buffer<Scalar> x, y, z;
   Buffer<int> indices;  // they ascend within a leaf
+
+ private:
+  kernels::i64 pitch_ = 0;
+  Buffer<Scalar> further_;
+  std::vector<ByChild<Scalar>> further_lows_, further_highs_;
 };
 
 extern template struct KdTree<float>;
 extern template struct KdTree<double>;
-
-// The points in a leaf, for all searches but sampling, which is faster with larger leaves.
-inline constexpr int search_leaf = 48;
 
 }  // namespace vicino::cpu

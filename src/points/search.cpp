@@ -34,12 +34,32 @@ CheckedClouds check_points(const Searched<TensorView>& args, Operator& call) {
   return args.index ? args.index->data().points : points;
 }
 
+// A single query (3) is checked as (1,3). Outputs are laid out by the query as it came.
+static CheckedClouds check_queries(const Clouds& queries, const CheckedClouds& points,
+                                   Operator* call) {
+  const TensorView& xyz = queries.xyz();
+  const bool is_single = xyz.rank == 1 && points.xyz.rank == 2 &&
+                         xyz.shape[0] == points.clouds.axes && !queries.lengths() &&
+                         !queries.offsets();
+  if (!is_single) return check_clouds(queries, query_names, call);
+  TensorView row = xyz;
+  row.rank = 2;
+  row.shape = {1, xyz.shape[0]};
+  row.strides = {0, xyz.strides[0]};
+  return check_clouds(row, query_names, call);
+}
+
 CheckedPair::CheckedPair(const Search<TensorView>& args, Operator& call)
     : points(check_points(args.among, call)),
       queries(
-          check_clouds(in_batch(args.queries, args.query_lengths, args.query_offsets, query_names),
-                       query_names, &call)),
+          check_queries(in_batch(args.queries, args.query_lengths, args.query_offsets, query_names),
+                        points, &call)),
       index(args.among.index) {
+  check_same_batch(points, queries);
+}
+
+CheckedPair::CheckedPair(const PointIndex& among, const TensorView& asked)
+    : points(among.data().points), queries(check_queries(asked, points, nullptr)), index(among) {
   check_same_batch(points, queries);
 }
 

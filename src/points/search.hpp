@@ -89,6 +89,8 @@ struct CheckedPair {
   std::optional<PointIndex> index;
 
   CheckedPair(const Search<TensorView>& args, Operator& call);
+  // For a call that is no Operator: neither side has lengths or offsets.
+  CheckedPair(const PointIndex& among, const TensorView& asked);
   kernels::CoordinateTypes types() const;
 };
 

@@ -67,7 +67,7 @@ void for_each_method(const BallOperator& call, Check check) {
       SCOPED_TRACE(testing::Message() << loops->name << ", scan " << scan);
       const cpu::BallSearch search(problem, &grid, *loops);
       check(Method{&search, {}, scan});
-      if (scan || params.points.wide()) continue;
+      if (scan || params.points.axes > cpu::tree_axes) continue;
       SCOPED_TRACE("trees");
       SearchProblem with_trees = problem;
       with_trees.trees = std::make_shared<KeptTrees>(params.points, problem.coordinates.points);

@@ -1,6 +1,7 @@
 // Property tests of the operators that search balls: every method against the reference.
 #include "ball_methods.hpp"
 #include "ops/ball_lists/ball_lists.hpp"
+#include "ops/ball_pool/cpu_crowded.hpp"
 #include "pool_case.hpp"
 
 namespace vicino::test {
@@ -61,6 +62,23 @@ TEST_P(Pool, AnIndexMatchesTheReference) {
 
 // Every feature type and reduction, with and without a cap.
 VICINO_ON_EACH_DEVICE(Pool, 48);
+
+// Every type and reduction, from 1 to 33 channels, in up to 16 dimensions.
+TEST(CrowdedPool, MatchesTheReference) {
+  for (int trial = 0; trial < 96; ++trial) {
+    SCOPED_TRACE(trial);
+    int kind = trial;
+    while (kind % 3 == 1 || kind % 11 > 3) kind += 16;  // no cap, and few channels
+    const int axes = std::array{3, 2, 3, 6, 1, 3, 16}[trial % 7];
+    PoolCase call = random_case(kind, trial + trial / 16, {}, axes);
+    call.radius *= std::sqrt(axes);
+    for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
+      PoolCase::Result result = call.blank_result();
+      cpu::pool_crowded(call.on(Device::cpu()).problem(result.on(Device::cpu())), *loops);
+      call.expect_right(result);
+    }
+  }
+}
 
 class PoolGradient : public OnDevice {};
 

@@ -4,6 +4,7 @@
 #include "ops/farthest_points/farthest_points.hpp"
 #include "ops/knn/knn.hpp"
 #include "ops/normals/normals.hpp"
+#include "points/kept_trees.hpp"
 #include "pool_case.hpp"
 
 namespace vicino::test {
@@ -171,6 +172,33 @@ TEST_P(TreeInOtherDimensions, MatchesTheReference) {
 
 VICINO_ON_EACH_DEVICE(TreeInOtherDimensions, 6);
 
+// The CPU's trees of wide points, kept as an index keeps them, so that a few queries use them too.
+TEST(WideTree, MatchesTheReference) {
+  const auto on_trees = [](const cpu::VectorLoops& loops) {
+    return [&](const ops::Knn& call, const Buffers& buffers) {
+      NearestProblem problem = call.writing_to(buffers);
+      problem.trees =
+          std::make_shared<KeptTrees>(problem.params.points, problem.coordinates.points);
+      cpu::knn(problem, loops);
+    };
+  };
+  const Device cpu = Device::cpu();
+  for (int trial = 0; trial < 35; ++trial) {
+    SCOPED_TRACE(trial);
+    const int axes = std::array{4, 5, 6, 7, 8, 11, 16}[trial % 7];
+    PoolCase call = random_case(11 * trial, trial, {}, axes);
+    const int k = std::array{1, 7, 1, 30, 150, 2}[trial % 6];
+    const double reach = trial % 4 == 1 ? call.radius * std::sqrt(axes) : INFINITY;
+    const Nearest expected = Nearest::of(call, k, cpu, plainly<reference::knn, ops::Knn>, reach);
+    for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
+      Nearest result = Nearest::of(call, k, cpu, on_trees(*loops), reach);
+      expect_same_bits(result.indices, expected.indices);
+      expect_same_bits(result.distances, expected.distances);
+    }
+    check_samples(call, trial % 2 == 0 ? 10 : 100, {.ends_at_duplicates = trial % 3 == 1}, cpu);
+  }
+}
+
 // It is 0 on a line, where any direction across is right.
 long double least_gap(const reference::Plane& plane) {
   const auto [least, middle, most] = plane.eigenvalues;
@@ -188,24 +216,35 @@ TEST_P(Normals, MatchTheReference) {
     if (trial % 3 != 1) options.k = kind() % 2 == 0 ? 16 : 40;
     const auto on = [&](Device where) {
       return ops::Normals({ops::search_of(call.points.on(where), call.queries.on(where)),
-                           options.radius, options.k});
+                           options.radius,
+                           options.k,
+                           {},
+                           false,
+                           true});
     };
     const std::vector expected = reference::normals(on(Device::cpu()));
     const ops::Normals checked = on(device());
     for (int plan = 0; plan < (device().is_cuda() ? 2 : 1); ++plan) {
       Tensor normals = blank_like(call.queries.xyz, checked.outputs[0].dtype, {3});
       Tensor curvature = blank_like(call.queries.xyz, checked.outputs[0].dtype, {});
+      Tensor spreads = blank_like(call.queries.xyz, checked.outputs[0].dtype, {3});
       run_plan(device().is_cuda() ? checked.plan_as(plan == 1) : prepare(checked),
-               {{normals.on(device()).data, curvature.on(device()).data}});
+               {{normals.on(device()).data, curvature.on(device()).data, nullptr,
+                 spreads.on(device()).data}});
+      spreads.fetch();
       normals.fetch();
       curvature.fetch();
       for (int row = 0; row < std::ssize(expected); ++row) {
         const auto& [count, values, normal] = expected[row];
         ASSERT_EQ(std::isnan(curvature.get(row)), count < 3) << row;
         ASSERT_EQ(std::isnan(normals.get(3 * row)), count < 3) << row;
+        ASSERT_EQ(std::isnan(spreads.get(3 * row)), count < 3) << row;
         if (count < 3) continue;
         const long double total = values[0] + values[1] + values[2];
         ASSERT_NEAR(curvature.get(row), total > 0 ? values[0] / total : 0, 1e-7) << row;
+        for (int i = 0; i < 3 && total < 1e38; ++i)
+          ASSERT_NEAR(spreads.get(3 * row + i), values[i] / count, 1e-7 * total / count + 1e-44)
+              << row;
         ASSERT_GE(normals.get(3 * row + 2), 0) << row;
         long double cosine = 0;
         for (int axis = 0; axis < 3; ++axis) cosine += normal[axis] * normals.get(3 * row + axis);

@@ -30,20 +30,26 @@ def test_matches_eigh(backend, options, dtype, origin):
     points = (surface(0) + origin).astype(dtype)
     queries = np.concatenate([points[:60], points[:9] + dtype(5)])
     viewpoint = np.array([0.3, 2, -1]) + origin
-    normals, curvature = backend.call(
-        vicino.normals, points, queries, viewpoint=tuple(viewpoint), **options
+    normals, curvature, eigenvalues = backend.call(
+        vicino.normals,
+        points,
+        queries,
+        viewpoint=tuple(viewpoint),
+        return_eigenvalues=True,
+        **options,
     )
-    assert (normals.dtype, curvature.dtype) == (dtype, dtype)
+    assert normals.dtype == curvature.dtype == eigenvalues.dtype == dtype
     tolerance = 2e-7 if dtype == np.float32 else 1e-10
-    for query, normal, bend in zip(queries, normals, curvature, strict=True):
+    for query, normal, bend, spreads in zip(queries, normals, curvature, eigenvalues, strict=True):
         near = points[neighbours(points, query, **options)].astype(np.float64)
         if len(near) < 3:
-            assert np.isnan([*normal, bend]).all()
+            assert np.isnan([*normal, bend, *spreads]).all()
             continue
-        values, vectors = np.linalg.eigh(np.cov((near - near[0]).T))
+        values, vectors = np.linalg.eigh(np.cov((near - near[0]).T, bias=True))
         expected = vectors[:, 0] * np.sign(vectors[:, 0] @ (viewpoint - query))
         np.testing.assert_allclose(normal, expected, atol=tolerance, rtol=0)
         assert bend == pytest.approx(values[0] / values.sum(), abs=tolerance)
+        np.testing.assert_allclose(spreads, values, atol=tolerance * values.sum(), rtol=0)
 
 
 @pytest.mark.parametrize("normal", [(0, 0, 1), (1, 0, 0), (0, 1, 0), (-2, 1, 2)])

@@ -84,9 +84,11 @@ except RuntimeError as error:
 
 # Each takes many seconds. In the batch, the long cloud is likely to fall to another thread.
 LONG_CALLS = [
-    "vicino.ball_pool(x, x, x, 9)",
-    "vicino.ball_query(x.reshape(-1, 6), x.reshape(-1, 6), 0, 2)",
-    "vicino.knn(x.reshape(-1, 6), x.reshape(-1, 6), 4)",
+    "vicino.ball_pool(x, x, x, 9, max_neighbors=900_000)",
+    "vicino.ball_pool(x, x, x, 0.5, reduce='sum')",
+    "vicino.ball_query(x.reshape(-1, 20), x.reshape(-1, 20), 0, 2)",
+    "vicino.knn(x.reshape(-1, 10), x.reshape(-1, 10), 4)",
+    "vicino.knn(x.reshape(-1, 20), x.reshape(-1, 20), 4)",
     "vicino.normals(x, x, k=5000)",
     "vicino.normals(x, x, radius=9)",
     "vicino.farthest_points(np.tile(x, (4, 1)) + rng.random((4_000_000, 3)), 4_000_000)",
@@ -120,7 +122,7 @@ import signal, vicino
 x, seen = np.random.default_rng(0).random((20_000, 3), np.float32), []
 signal.signal(signal.SIGALRM, lambda *_: seen.append(pool()))
 signal.setitimer(signal.ITIMER_REAL, 0.1)
-print((vicino.ball_pool(x, x, x, 9) == x.max(0)).all(), seen == [pool()])
+print((vicino.ball_pool(x, x, x, 9, max_neighbors=19_999) == x[:-1].max(0)).all(), seen == [pool()])
 """
     assert run_python(POOL + code) == "True True"
 

@@ -172,7 +172,7 @@ class Normals(Operation):
             viewpoint=self.viewpoint,
             with_reaches=True,
         )
-        normals, curvature, squared_radii = map(device.get, results)
+        normals, curvature, squared_radii = map(device.get, results[:3])
         return np.column_stack([normals, curvature]), squared_radii
 
     def run(self, piece: Piece) -> tuple[Array, Values]:

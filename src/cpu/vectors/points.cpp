@@ -1,105 +1,8 @@
 // The inner loops of the searches.
-#include "cpu/vectors/vector.hpp"
+#include "cpu/vectors/lanes.hpp"
 
 namespace vicino::cpu {
 namespace {
-
-using namespace kernels;
-
-template <class Scalar>
-constexpr int lanes_of = vector_bytes / sizeof(Scalar);
-template <class Scalar>
-using Whole = Vector<Scalar, lanes_of<Scalar>>;
-
-// A bit for each lane whose index is under a bound.
-template <class Scalar>
-u32 below(Vector<u32, lanes_of<Scalar>> indices, u32 bound) {
-#if defined(__AVX512F__)
-  if constexpr (lanes_of<Scalar> == 16) {
-    return _mm512_cmplt_epu32_mask(reinterpret_cast<__m512i>(indices), _mm512_set1_epi32(bound));
-  } else {
-    return _mm256_cmplt_epu32_mask(reinterpret_cast<__m256i>(indices), _mm256_set1_epi32(bound));
-  }
-#elif defined(__AVX2__)
-  if constexpr (lanes_of<Scalar> == 8) {
-    return _mm256_movemask_ps(reinterpret_cast<__m256>(indices < bound));
-  } else {
-    return _mm_movemask_ps(reinterpret_cast<__m128>(indices < bound));
-  }
-#else
-  return at_most(__builtin_convertvector(indices < bound, Whole<Scalar>), Whole<Scalar>{} - 1);
-#endif
-}
-
-// For each byte, the numbers of its set bits, and how many there are.
-struct SetBits {
-  alignas(32) int numbers[256][8]{};
-  unsigned char count[256]{};
-
-  constexpr SetBits() {
-    for (int byte = 0; byte < 256; ++byte) {
-      for (int bit = 0; bit < 8; ++bit) {
-        if ((byte >> bit & 1) != 0) numbers[byte][count[byte]++] = bit;
-      }
-    }
-  }
-};
-constexpr SetBits set_bits;
-
-// Stores the lanes that `mask` names, one after another, and then arbitrary values.
-template <class T, class V>
-void store_chosen(T* to, V values, u32 mask) {
-  constexpr int lanes = sizeof(V) / sizeof(T);
-#ifdef __AVX512F__
-  if constexpr (lanes == 16) {
-    store(to, _mm512_maskz_compress_epi32(mask, reinterpret_cast<__m512i>(values)));
-  } else if constexpr (sizeof(V) == 32) {
-    store(to, _mm256_maskz_compress_epi32(mask, reinterpret_cast<__m256i>(values)));
-  } else
-#endif
-  {
-    const auto numbers = load<Vector<int, lanes>>(set_bits.numbers[mask]);
-#ifdef __clang__
-    for (int lane = 0; lane < lanes; ++lane) to[lane] = values[numbers[lane]];
-#else
-    store(to, __builtin_shuffle(values, __builtin_convertvector(numbers, Vector<Bits<T>, lanes>)));
-#endif
-  }
-}
-
-int count_of(u32 mask) {
-  return vector_bytes > 16 ? __builtin_popcount(mask) : set_bits.count[mask];
-}
-
-template <int lanes>
-Vector<int, lanes> places_from(int at) {
-  static constexpr int numbers[]{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return load<Vector<int, lanes>>(numbers) + at;
-}
-
-template <class Scalar, class DistancesAt>
-int append_within(Run run, Scalar limit, Scalar* distances, int* places, DistancesAt distances_at) {
-  constexpr int lanes = lanes_of<Scalar>;
-  int found = 0;
-  for (int at = run.begin; at < run.end; at += lanes) {
-    const Whole<Scalar> values = distances_at(at);
-    const u32 inside = (1U << clamp(run.end - at, 0, lanes)) - 1;
-    const u32 hits = at_most(values, limit - Whole<Scalar>{}) & inside;
-    store_chosen(distances + found, values, hits);
-    store_chosen(places + found, places_from<lanes>(at), hits);
-    found += count_of(hits);
-  }
-  return found;
-}
-
-template <class Scalar>
-auto distances_from(Point<Scalar> query, Columns<Scalar> points) {
-  using V = Whole<Scalar>;
-  return [=](int at) {
-    return squared_length(load<V>(points.x + at) - query.x, load<V>(points.y + at) - query.y,
-                          load<V>(points.z + at) - query.z);
-  };
-}
 
 template <class Scalar>
 int search(const RunSearch<Scalar>& arguments, int* indices) {
@@ -141,30 +44,6 @@ int keep(const Scalar* all, Run run, Scalar limit, Scalar* distances, int* place
                        [=](int at) { return load<Whole<Scalar>>(all + (at - run.begin)); });
 }
 
-// Box::gap, for the boxes from `at` on.
-template <class Scalar>
-Whole<Scalar> gaps_of(const Boxes<Scalar>& boxes, int at, const Point<Scalar>& point) {
-  using V = Whole<Scalar>;
-  const auto along = [&](int axis, Scalar coordinate) {
-    const V splat = coordinate - V{};
-    return lesser(greater(splat, load<V>(boxes.low[axis] + at)), load<V>(boxes.high[axis] + at)) -
-           splat;
-  };
-  return squared_length(along(0, point.x), along(1, point.y), along(2, point.z));
-}
-
-template <class Scalar>
-u32 boxes_within(const Boxes<Scalar>& boxes, const Point<Scalar>& point, Scalar limit,
-                 Scalar* gaps) {
-  u32 mask = 0;
-  for (int at = 0; at < fan_out; at += lanes_of<Scalar>) {
-    const Whole<Scalar> some = gaps_of(boxes, at, point);
-    store(gaps + at, some);
-    mask |= at_most(some, limit - Whole<Scalar>{}) << at;
-  }
-  return mask;
-}
-
 template <class Scalar>
 u32 boxes_nearer(const Boxes<Scalar>& boxes, const Point<Scalar>& point, const Scalar* limits) {
   u32 mask = (1U << fan_out) - 1;
@@ -199,31 +78,12 @@ void rank(const Scalar* distances, const int* indices, int count, int* ranks) {
 }
 
 template <class Scalar>
-void approach(const Columns<Scalar>& points, Run run, const Point<Scalar>& sample,
-              Scalar* distances) {
-  const auto distances_at = distances_from(sample, points);
-  for (int at = run.begin; at < run.end; at += lanes_of<Scalar>, distances += lanes_of<Scalar>) {
-    store(distances, lesser(load<Whole<Scalar>>(distances), distances_at(at)));
-  }
-}
-
-template <class T, int lanes>
-T greatest_lane(Vector<T, lanes> vector) {
-  if constexpr (lanes == 2) {
-    return greater(vector[0], vector[1]);
-  } else {
-    const auto halves = bit_cast<Pack<Unaligned<Vector<T, lanes / 2>>, 2>>(vector);
-    return greatest_lane<T, lanes / 2>(greater(halves.at[0].vector, halves.at[1].vector));
-  }
-}
-
-template <class Scalar>
 int farthest(const Scalar* distances, const int* indices, int count) {
   constexpr int lanes = lanes_of<Scalar>;
   using V = Whole<Scalar>;
   V most = load<V>(distances);
   for (int at = lanes; at < count; at += lanes) most = greater(most, load<V>(distances + at));
-  const Scalar wanted = greatest_lane<Scalar, lanes>(most);
+  const Scalar wanted = greatest_lane(most);
   if (wanted < 0) return 0;
   int best = 0;
   int lowest = no_index;
@@ -341,17 +201,26 @@ void find_buckets(const GridShape& grid, int stride, const Columns<Scalar>& poin
 }
 
 template <class Scalar>
-constexpr PointLoops<Scalar> point_loops{
-    search<Scalar>, measure<Scalar>,  keep<Scalar>,     boxes_within<Scalar>, boxes_nearer<Scalar>,
-    rank<Scalar>,   approach<Scalar>, farthest<Scalar>, measure_wide<Scalar>, find_buckets<Scalar>};
+constexpr PointLoops<Scalar> point_loops(const TreeLoops<Scalar>* trees) {
+  return {search<Scalar>,       measure<Scalar>,      keep<Scalar>,
+          boxes_nearer<Scalar>, rank<Scalar>,         farthest<Scalar>,
+          measure_wide<Scalar>, find_buckets<Scalar>, trees};
+}
 
 }  // namespace
 
 namespace VICINO_LEVEL {
 extern const std::array<void (*)(const RowReduction&), 4> row_loops;
 extern const ConvLoops conv_loops;
-extern const VectorLoops loops{level,        point_loops<float>, point_loops<double>, find_spans,
-                               sort_by_rank, &row_loops,         &conv_loops};
+extern const TreeLoops<float> float_trees;
+extern const TreeLoops<double> double_trees;
+extern const VectorLoops loops{level,
+                               point_loops(&float_trees),
+                               point_loops(&double_trees),
+                               find_spans,
+                               sort_by_rank,
+                               &row_loops,
+                               &conv_loops};
 }  // namespace VICINO_LEVEL
 
 }  // namespace vicino::cpu

@@ -60,8 +60,8 @@ struct RadiusSearch final : BallOperator {
   template <class View>
   static std::vector<View> layouts(const Args<View>& args) {
     const View& queries = args.search.queries;
-    const SizeOf<View> rows =
-        size_from_end(queries, 2) * (queries.rank == 3 ? queries.shape[0] : 1);
+    SizeOf<View> rows = 1;
+    for (int axis = 0; axis < queries.rank - 1; ++axis) rows = rows * queries.shape[axis];
     return {layout(queries, 0, {unknown_size<View>()}, DType::int32),
             layout(queries, 0, {rows + 1}, DType::int64)};
   }

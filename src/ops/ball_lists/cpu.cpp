@@ -1,6 +1,8 @@
 #include "ops/ball_lists/ball_lists.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 
 #include "cpu/parallel.hpp"
 
@@ -9,14 +11,34 @@ namespace {
 
 using namespace kernels;
 
+// A radix sort, which uses `indices` as its second buffer.
+void sort_long(std::span<int> indices, int* out) {
+  constexpr int most_bits = 9;
+  const auto [low, high] = std::ranges::minmax(indices);
+  const auto width = static_cast<int>(std::bit_width(static_cast<u32>(high - low)));
+  const int bits = ceil_div(width, ceil_div(width, most_bits));
+  int* from = indices.data();
+  int* to = out;
+  for (int shift = 0; shift < width; shift += bits, std::swap(from, to)) {
+    check_interrupt();
+    const auto digit = [=, low = low](int index) {
+      return (index - low) >> shift & ((1 << bits) - 1);
+    };
+    std::array<int, 1 << most_bits> next{};
+    for (const int index : std::span(from, indices.size())) ++next[digit(index)];
+    std::exclusive_scan(next.begin(), next.begin() + (1 << bits), next.begin(), 0);
+    for (const int index : std::span(from, indices.size())) to[next[digit(index)]++] = index;
+  }
+  if (from != out) std::ranges::copy(indices, out);
+}
+
 void write_ascending(std::span<int> indices, int* out, const VectorLoops& loops) {
   if (std::ranges::is_sorted(indices)) {  // as a cap or a scan leaves them
     std::ranges::copy(indices, out);
-  } else if (std::ssize(indices) <= most_ranked) {
+  } else if (std::ssize(indices) <= most_ranked / 2) {
     loops.sort_by_rank(indices.data(), static_cast<int>(indices.size()), out);
   } else {
-    check_interrupt();
-    std::sort(out, std::ranges::copy(indices, out).out);
+    sort_long(indices, out);
   }
 }
 

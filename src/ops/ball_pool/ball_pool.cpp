@@ -1,5 +1,6 @@
 #include "ops/ball_pool/ball_pool.hpp"
 
+#include "ops/ball_pool/cpu_crowded.hpp"
 #include "ops/gather/gather.hpp"
 
 namespace vicino {
@@ -43,7 +44,9 @@ PoolProblem ops::BallPool::problem(const Buffers& buffers) const {
 }
 
 void ops::BallPool::on_cpu(Buffers& buffers) const {
-  cpu::ball_pool(problem(buffers), cpu::BallSearch(search));
+  const PoolProblem bound = problem(buffers);
+  cpu::is_crowded(bound) ? cpu::pool_crowded(bound)
+                         : cpu::ball_pool(bound, cpu::BallSearch(search));
 }
 
 RowConfig ops::BallPool::row_config(const Rows& rows, const void* result) const {

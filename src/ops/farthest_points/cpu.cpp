@@ -11,6 +11,9 @@ namespace {
 
 using namespace kernels;
 
+// Fewer samples of wide points take less time than their tree does.
+constexpr int samples_for_a_tree = 24;
+
 template <class Scalar>
 void sample_tree(const SampleParams& params, const Cloud& cloud, const KdTree<Scalar>& tree,
                  std::span<int> out, int threads, const SampleMethod& method) {
@@ -25,7 +28,8 @@ void sample_tree(const SampleParams& params, const Cloud& cloud, const KdTree<Sc
   DistanceField<Scalar> field(tree, static_cast<Scalar>(params.ceiling), method.loops);
   const auto place = static_cast<int>(std::ranges::find(indices, out[0]) - indices.begin());
   // A round needs many leaves to take many samples.
-  if (method.in_rounds.value_or(threads > 1 && tree.size >= 1 << 17 && out.size() >= 256)) {
+  if (tree.further_axes == 0 &&
+      method.in_rounds.value_or(threads > 1 && tree.size >= 1 << 17 && out.size() >= 256)) {
     return sample_in_rounds(field, place, static_cast<Scalar>(params.floor), out, threads);
   }
   auto next = field.take(place);
@@ -84,10 +88,10 @@ void sample_all(const SampleProblem& problem, const SampleMethod& method) {
     const Cloud cloud = batch.cloud(id);
     const std::span out(params.indices + i64{id} * params.count, params.count);
     std::ranges::fill(out, -1);
-    if (params.points.wide()) {
-      sample_wide(problem, cloud, out, threads, method.loops.of<Scalar>());
-    } else if (kept != nullptr) {
+    if (kept != nullptr) {
       sample_tree(params, cloud, (*kept)[id], out, threads, method);
+    } else if (params.points.axes > (params.count < samples_for_a_tree ? 3 : tree_axes)) {
+      sample_wide(problem, cloud, out, threads, method.loops.of<Scalar>());
     } else {
       const KdTree<Scalar> tree(params.points, problem.type, cloud, sample_leaf, threads);
       sample_tree(params, cloud, tree, out, threads, method);

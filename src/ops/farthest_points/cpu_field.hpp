@@ -37,22 +37,27 @@ class DistanceField {
 
   const KdTree<Scalar>& tree;
   const PointLoops<Scalar>& loops;
-  const Columns<Scalar> points = tree.columns();
+  const TreeView<Scalar> view = tree.view();
+  const Columns<Scalar> points = view.points;
   std::vector<Peaks> peaks{tree.nodes.size()};
 
   DistanceField(const KdTree<Scalar>& tree, Scalar ceiling, const VectorLoops& loops)
-      : tree(tree), loops(loops.of<Scalar>()), ceiling_(ceiling), distances_(lay_out(0, 0)) {}
+      : tree(tree),
+        loops(loops.of<Scalar>()),
+        tree_loops_(*loops.of<Scalar>().trees),
+        ceiling_(ceiling),
+        distances_(lay_out(0, 0)) {}
 
   // Samples the farthest point, or at first any, and returns the next.
-  Peak take(int place) { return take_below(0, place, points.point(place)); }
+  Peak take(int place) { return take_below(0, place, view.point(place)); }
 
   // The children that a sample may change.
-  kernels::u32 reached(int node, const kernels::Point<Scalar>& sample) const {
-    return loops.boxes_nearer(tree.nodes[node], sample, peaks[node].distances);
+  kernels::u32 reached(int node, const TreePoint<Scalar>& sample) const {
+    return tree_loops_.children_nearer(view, node, sample, peaks[node].distances);
   }
 
   // Threads may work on the leaves of different nodes at once. Nodes above are not told.
-  void approach(int node, int child, int place, const kernels::Point<Scalar>& sample) {
+  void approach(int node, int child, int place, const TreePoint<Scalar>& sample) {
     const Run run = tree.nodes[node].run(child);
     Peaks& children = peaks[node];
     Scalar* distances = &distances_[std::size_t(children.leaves[child]) * vector_slack];
@@ -62,7 +67,7 @@ class DistanceField {
       children.places[child] = run.begin;
     }
     if (place >= run.begin && place < run.end) distances[place - run.begin] = -1;
-    loops.approach(points, run, sample, distances);
+    tree_loops_.approach(view, run, sample, distances);
     if (distances[children.places[child] - run.begin] == children.distances[child]) return;
     const int best = loops.farthest(distances, points.indices + run.begin, size);
     children.set(child, {{distances[best], points.indices[run.begin + best]}, run.begin + best});
@@ -84,7 +89,7 @@ class DistanceField {
     return used;
   }
 
-  Peak take_below(int node, int place, const kernels::Point<Scalar>& sample) {
+  Peak take_below(int node, int place, const TreePoint<Scalar>& sample) {
     Peaks& children = peaks[node];
     const kernels::u32 holder = kernels::u32{children.places[children.farthest] == place}
                                 << children.farthest;
@@ -100,11 +105,13 @@ class DistanceField {
     return children[children.farthest];
   }
 
+  const TreeLoops<Scalar>& tree_loops_;
   Scalar ceiling_;
   Buffer<Scalar> distances_;  // each leaf has whole vectors
 };
 
-// Fills `out`, which holds the first sample, with the others. `field` has taken none yet.
+// Fills `out`, which holds the first sample, with the others. `field` has taken none yet, and
+// has no further axes.
 template <class Scalar>
 void sample_in_rounds(DistanceField<Scalar>& field, int first_place, Scalar floor,
                       std::span<int> out, int threads);

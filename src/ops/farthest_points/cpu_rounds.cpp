@@ -171,7 +171,7 @@ class Rounds {
   }
 
   void post(int node, const Visit& visit, Mail& mail) const {
-    for (u32 left = field_.reached(node, visit.sample); left != 0; left &= left - 1) {
+    for (u32 left = field_.reached(node, {visit.sample}); left != 0; left &= left - 1) {
       const int child = std::countr_zero(left);
       if (field_.peaks[node].leaves[child] >= 0) {
         mail.visits[node % owners()].push_back({node, child, visit.place, visit.sample});
@@ -185,7 +185,7 @@ class Rounds {
     parallel_for(owners(), threads_, [&](int owner, int) {
       for (Mail& mail : mail_) {
         for (const auto& [node, child, place, sample] : mail.visits[owner]) {
-          field_.approach(node, child, place, sample);
+          field_.approach(node, child, place, {sample});
         }
         mail.visits[owner].clear();
       }

@@ -14,13 +14,19 @@ static void write_nearest(const NearestProblem& problem, const VectorLoops& loop
   const std::size_t elements = problem.params.queries.batch.rows * k;
   prefer_huge_pages(all_indices, elements * sizeof(int));
   prefer_huge_pages(all_distances, elements * sizeof(Scalar));
-  find_nearest<Scalar>(problem, loops, [=](const Neighbours<Scalar>& found) {
+  const auto write = [=](const Neighbours<Scalar>& found) {
     int* indices = all_indices + found.query_row * k;
     Scalar* distances = all_distances + found.query_row * k;
+    if (k == 1 && found.count == 1) {  // the copies below are calls
+      *indices = *found.indices;
+      *distances = *found.distances;
+      return;
+    }
     std::fill(std::copy_n(found.indices, found.count, indices), indices + k, -1);
     std::fill(std::copy_n(found.distances, found.count, distances), distances + k,
               kernels::infinity<Scalar>());
-  });
+  };
+  find_nearest<Scalar>(problem, loops, std::cref(write));
 }
 
 void knn(const NearestProblem& problem, const VectorLoops& loops) {

@@ -1,5 +1,7 @@
 #include "ops/knn/knn.hpp"
 
+#include "base/environment.hpp"
+
 namespace vicino {
 
 using namespace kernels;
@@ -55,8 +57,33 @@ std::size_t knn_workspace_size(const Points& points, const vicino::Clouds& queri
   return prepare(ops::Knn({.search = ops::search_of(points, queries), .k = 1})).workspace;
 }
 
+// Whether a call needs no plan: it has no tables to note, and no kernels to record for a bundle.
+static bool is_direct(const PointIndex& index, const vicino::Clouds& queries) {
+  static const bool records = !environment("VICINO_RECORD").empty();
+  const ops::CheckedClouds& points = index.data().points;
+  return !records && !points.xyz.device.is_cuda() && points.clouds.batch.table == nullptr &&
+         !queries.lengths() && !queries.offsets();
+}
+
+// An Operator and its plan allocate, and take longer than one query does.
+static void search_directly(const PointIndex& index, const TensorView& queries, double max_distance,
+                            const KnnOutputs& outputs) {
+  const std::int64_t k = ops::columns_of(outputs.indices);
+  NearestProblem problem = ops::nearest_problem({index, queries}, k, max_distance);
+  TensorView layout = ops::per_row(queries, {k}, DType::int32);
+  problem.params.indices =
+      static_cast<int*>(ops::check_contiguous(outputs.indices, "outputs.indices", layout));
+  layout.dtype = public_type(problem.coordinates.scalar());
+  problem.params.distances =
+      ops::check_contiguous(outputs.squared_distances, "outputs.squared_distances", layout);
+  cpu::knn(problem);
+}
+
 void knn(const Points& points, const vicino::Clouds& queries, double max_distance,
          const KnnOutputs& outputs, const Execution& execution) {
+  if (const auto* index = std::get_if<PointIndex>(&points);
+      index != nullptr && is_direct(*index, queries))
+    return search_directly(*index, queries.xyz(), max_distance, outputs);
   ops::Knn call({.search = ops::search_of(points, queries),
                  .k = ops::columns_of(outputs.indices),
                  .max_distance = max_distance});

@@ -28,8 +28,8 @@ ops::Normals::Normals(const Args<TensorView>& args) : viewpoint(args.viewpoint) 
 
 NormalsParams ops::Normals::writing_to(const Buffers& buffers) const {
   const auto [x, y, z] = viewpoint.value_or(std::array<double, 3>{});
-  return {nearest.params,    viewpoint.has_value(), {x, y, z},
-          buffers.output(0), buffers.output(1),     buffers.output(2)};
+  return {nearest.params,    viewpoint.has_value(), {x, y, z},        buffers.output(0),
+          buffers.output(1), buffers.output(2),     buffers.output(3)};
 }
 
 Prepared ops::Normals::plan_as(bool with_tree) const {
@@ -56,10 +56,14 @@ std::size_t normals_workspace_size(const Points& points, const vicino::Clouds& q
 
 void normals(const Points& points, const vicino::Clouds& queries, const NormalsOutputs& outputs,
              const NormalsOptions& options, const Execution& execution) {
-  ops::Normals call(
-      {ops::search_of(points, queries), options.radius, options.k, options.viewpoint});
+  ops::Normals call({.search = ops::search_of(points, queries),
+                     .radius = options.radius,
+                     .k = options.k,
+                     .viewpoint = options.viewpoint,
+                     .with_eigenvalues = outputs.eigenvalues.has_value()});
   call.bind(0, outputs.normals, "outputs.normals");
   if (outputs.curvature) call.bind(1, *outputs.curvature, "outputs.curvature");
+  if (outputs.eigenvalues) call.bind(3, *outputs.eigenvalues, "outputs.eigenvalues");
   run(call, execution);
 }
 

@@ -11,14 +11,16 @@ struct NormalsArgs {
   Maybe<double> radius{};
   Maybe<SizeOf<View>> k{};
   Maybe<std::array<double, 3>> viewpoint{};
-  bool with_reaches = false;  // see NormalsParams::reaches
-  VICINO_FIELDS(NormalsArgs, search, radius, k, viewpoint, with_reaches)
+  bool with_reaches = false;      // see NormalsParams::reaches
+  bool with_eigenvalues = false;  // the reaches come with them
+  VICINO_FIELDS(NormalsArgs, search, radius, k, viewpoint, with_reaches, with_eigenvalues)
 };
 
 struct Normals final : Operator {
   template <class View>
   using Args = NormalsArgs<View>;
-  static constexpr OpInfo info{.name = "normals", .outputs = {"normals", "curvature", "reaches"}};
+  static constexpr OpInfo info{.name = "normals",
+                               .outputs = {"normals", "curvature", "reaches", "eigenvalues"}};
 
   explicit Normals(const Args<TensorView>& args);
 
@@ -26,8 +28,10 @@ struct Normals final : Operator {
   static std::vector<View> layouts(const Args<View>& args) {
     const View& queries = args.search.queries;
     const DType scalar = scalar_of(args.search.among.points.dtype, queries.dtype);
-    std::vector views(args.with_reaches ? 3 : 2, per_row(queries, {}, scalar));
+    std::vector views(args.with_reaches || args.with_eigenvalues ? 3 : 2,
+                      per_row(queries, {}, scalar));
     views[0] = per_row(queries, {3}, scalar);
+    if (args.with_eigenvalues) views.push_back(views[0]);
     return views;
   }
 

@@ -25,7 +25,7 @@ ops::CheckedClouds snapshot_of(const ops::CheckedClouds& source, void* coordinat
 
 void keep(PointIndex::Data& data, const ops::CheckedClouds& points) {
   data.points = points;
-  if (points.clouds.wide()) return;
+  if (points.clouds.axes > cpu::tree_axes) return;
   data.points.trees = std::make_shared<KeptTrees>(points.clouds, kernel_type(points.xyz.dtype));
 }
 
@@ -57,8 +57,8 @@ void ops::BuildIndex::on_cpu(Buffers& /*buffers*/) const {
   } else {
     keep(*data, source);
   }
-  if (source.clouds.wide()) return;
-  if (data->radius) {
+  if (!data->points.trees) return;
+  if (data->radius && !source.clouds.wide()) {
     data->grid = cpu::build_grid(source.clouds, types, data->shape);
   } else if (types.scalar() == Type::float64) {
     data->points.trees->in<double>();

@@ -1,0 +1,274 @@
+// The k nearest points without a tree. Either every pair is measured, or a matrix product
+// shortlists the pairs to measure, as docs/internals/nearest.md explains.
+#include <deque>
+#include <numeric>
+
+#include "points/cpu_candidates.hpp"
+#include "points/cpu_nearest.hpp"
+#include "points/cpu_wide.hpp"
+
+namespace vicino::cpu {
+namespace {
+
+using namespace kernels;
+
+// One cloud's search.
+template <class Scalar>
+struct Pairs {
+  const NearestProblem& problem;
+  Cloud cloud;
+  Cloud query_cloud;
+  int threads;
+  const VectorLoops& loops;
+  const UseNeighbours<Scalar>& use;
+
+  const NearestParams& params = problem.params;
+  int axes = params.points.axes;
+  int k = std::clamp(cloud.size, 1, params.k);
+  Scalar limit = static_cast<Scalar>(params.limit);
+
+  void read_query(int index, Scalar* to) const {
+    read_wide(params.queries, problem.coordinates.queries, query_cloud, index, to, 1);
+  }
+
+  void report(int index, const Candidates<Scalar>& list) const {
+    use({query_cloud.first_row + index, list.count, list.distances, list.indices()});
+  }
+};
+
+template <class Scalar>
+std::deque<Candidates<Scalar>> lists_of(int count, int k, const VectorLoops& loops) {
+  std::deque<Candidates<Scalar>> lists;
+  for (int i = 0; i < count; ++i) lists.emplace_back(k, nullptr, loops.of<Scalar>());
+  return lists;
+}
+
+// For the queries of these indices.
+template <class Scalar>
+void measure_all(const Pairs<Scalar>& pairs, const std::vector<int>& indices) {
+  constexpr int most = WideCloud<Scalar>::most_queries;
+  const auto total = static_cast<int>(indices.size());
+  if (total == 0) return;
+  const WideCloud<Scalar> cloud(pairs.params.points, pairs.problem.coordinates.points, pairs.cloud,
+                                pairs.threads, pairs.problem.manhattan);
+  parallel_for(ceil_div(total, most), pairs.threads, [&](int task, int) {
+    const int first = task * most;
+    const int count = std::min(most, total - first);
+    std::deque lists = lists_of<Scalar>(count, pairs.k, pairs.loops);
+    const Buffer<Scalar> queries(count * cloud.axes);
+    for (int q = 0; q < count; ++q) {
+      pairs.read_query(indices[first + q], &queries[q * cloud.axes]);
+      lists[q].start(pairs.limit);
+    }
+    cloud.measure(queries.data(), count, {0, cloud.size}, pairs.loops.template of<Scalar>(),
+                  [&](int q, Run run, const Scalar* all) { lists[q].add(run, all); });
+    for (int q = 0; q < count; ++q) {
+      lists[q].keep_nearest();
+      pairs.report(indices[first + q], lists[q]);
+    }
+  });
+}
+
+// Lower bounds of the squared distances, in float32, as the products of (-2p, |p|^2, 1) and
+// (q, 1, |q|^2). Both p and q are taken from the cloud's centre, and the squared lengths are
+// shortened by more than all roundings can add.
+template <class Scalar>
+class Shortlist {
+ public:
+  static constexpr int most_queries = 48;
+
+  static int length_for(int k) { return k + k / 8 + 4; }
+
+  explicit Shortlist(const Pairs<Scalar>& pairs)
+      : pairs_(pairs),
+        depth_(pairs.axes + 2),
+        panel_(pairs.loops.conv->panel),
+        centre_(pairs.axes),
+        panels_(std::size_t(round_up(pairs.cloud.size, panel_)) * depth_) {
+    find_centre();
+    parallel_for(ceil_div(pairs.cloud.size, panel_), pairs.threads, [&](int number, int) {
+      std::vector<Scalar> point(pairs.axes);
+      std::vector<float> row(depth_);
+      float* panel = &panels_[std::size_t(number) * panel_ * depth_];
+      for (int i = 0; i < panel_; ++i) {
+        read_point(number * panel_ + i, point.data());
+        if (!make_row(point.data(), row.data())) overflows_ = true;
+        for (int axis = 0; axis < pairs.axes; ++axis) panel[axis * panel_ + i] = -2 * row[axis];
+        panel[pairs.axes * panel_ + i] = row[pairs.axes + 1];
+        panel[(pairs.axes + 1) * panel_ + i] = 1;
+      }
+    });
+  }
+
+  // Serves the queries of a run of indices, and returns those whose shortlists prove nothing.
+  std::vector<int> search(Run run) const {
+    const int count = run.end - run.begin;
+    const int axes = pairs_.axes;
+    const Buffer<Scalar> queries(count * axes);
+    const Buffer<float> rows(count * depth_);
+    std::deque lists = lists_of<float>(count, length_for(pairs_.k), pairs_.loops);
+    std::array<bool, most_queries> fits{};
+    for (int q = 0; q < count; ++q) {
+      pairs_.read_query(run.begin + q, &queries[q * axes]);
+      fits[q] = make_row(&queries[q * axes], &rows[q * depth_]) && !overflows_;
+      lists[q].start(std::nextafter(static_cast<float>(pairs_.limit), INFINITY));
+    }
+    if (!overflows_) fill(rows.data(), lists);
+
+    std::vector<int> unproved;
+    Candidates<Scalar> nearest(pairs_.k, nullptr, pairs_.loops.template of<Scalar>());
+    for (int q = 0; q < count; ++q) {
+      Candidates<float>& list = lists[q];
+      list.keep_nearest();
+      nearest.start(pairs_.limit);
+      measure(&queries[q * axes], {list.indices(), std::size_t(list.count)}, nearest);
+      // No point off a full list is nearer than the last one's bound.
+      if (fits[q] && (list.count < list.k() || nearest.bound.distance < list.bound.distance)) {
+        pairs_.report(run.begin + q, nearest);
+      } else {
+        unproved.push_back(run.begin + q);
+      }
+    }
+    return unproved;
+  }
+
+ private:
+  void read_point(int index, Scalar* to) const {
+    read_wide(pairs_.params.points, pairs_.problem.coordinates.points, pairs_.cloud, index, to, 1);
+  }
+
+  // Any centre is right. A median of a sample is not drawn away by outliers.
+  void find_centre() {
+    constexpr int samples = 15;
+    const int axes = pairs_.axes;
+    std::vector<Scalar> points(samples * axes);
+    for (int i = 0; i < samples; ++i)
+      read_point(static_cast<int>(i64{i} * pairs_.cloud.size / samples), &points[i * axes]);
+    for (int axis = 0; axis < axes; ++axis) {
+      std::array<Scalar, samples> values;
+      for (int i = 0; i < samples; ++i)
+        values[i] = std::isnan(points[i * axes + axis]) ? 0 : points[i * axes + axis];
+      std::ranges::nth_element(values, values.begin() + samples / 2);
+      centre_[axis] = values[samples / 2];
+    }
+  }
+
+  // Writes (p, 1, |p|^2), which has a NaN if p is invalid. Returns false if a product may overflow.
+  bool make_row(const Scalar* point, float* row) const {
+    const int axes = pairs_.axes;
+    double square = 0;
+#pragma omp simd reduction(+ : square)
+    for (int axis = 0; axis < axes; ++axis) {
+      row[axis] = static_cast<float>(point[axis] - centre_[axis]);
+      square += double{row[axis]} * row[axis];
+    }
+    // In units of 2^-24 (|p|^2 + |q|^2), the product is off by at most 2 (axes + 3), the measured
+    // distance by 2 (axes + 2), and the centring by 4.
+    const double rounding = (4 * axes + 32) * 0x1p-24;
+    constexpr double underflow = 1e-30;
+    row[axes] = 1;
+    row[axes + 1] = static_cast<float>(square * (1 - rounding) - underflow);
+    return !(square > 1e36);
+  }
+
+  void fill(const float* rows, std::deque<Candidates<float>>& lists) const {
+    constexpr int step = 128;  // points, which are whole panels
+    const auto count = static_cast<int>(lists.size());
+    alignas(64) float bounds[most_queries][step];
+    const float* inputs[most_queries];
+    float* outputs[most_queries];
+    for (int q = 0; q < count; ++q) {
+      inputs[q] = rows + q * depth_;
+      outputs[q] = bounds[q];
+    }
+    for (int first = 0; first < pairs_.cloud.size; first += step) {
+      check_interrupt();
+      const Run run{first, std::min(pairs_.cloud.size, first + step)};
+      std::memset(bounds, 0, count * sizeof(bounds[0]));
+      for (int at = first; at < run.end; at += panel_) {
+        pairs_.loops.conv->add_products({.count = count,
+                                         .depth = depth_,
+                                         .inputs = inputs,
+                                         .step = 1,
+                                         .panel = &panels_[std::size_t(at) * depth_],
+                                         .outputs = outputs,
+                                         .first_column = at - first});
+      }
+      for (int q = 0; q < count; ++q) {
+        for (float& bound : bounds[q]) bound = greater(0.0F, bound);  // which keeps a NaN
+        lists[q].add(run, bounds[q]);
+      }
+    }
+  }
+
+  // A distance is one chain of additions, so several points go together.
+  void measure(const Scalar* query, std::span<const int> indices, Candidates<Scalar>& list) const {
+    constexpr std::size_t together = 4;
+    const Rows& xyz = pairs_.params.points.xyz;
+    with_stored(pairs_.problem.coordinates.points, [&]<class T>(T) {
+      for (std::size_t first = 0; first < indices.size(); first += together) {
+        const std::size_t count = std::min(together, indices.size() - first);
+        const T* points[together];
+        for (std::size_t i = 0; i < together; ++i)
+          points[i] = xyz.start_of<T>(pairs_.cloud) + indices[first + i % count] * xyz.row_stride;
+        Scalar sums[together]{};
+        for (int axis = 0; axis < pairs_.axes; ++axis) {
+          VICINO_UNROLL
+          for (std::size_t i = 0; i < together; ++i) {
+            const Scalar step =
+                static_cast<Scalar>(widen(points[i][axis * xyz.column_stride])) - query[axis];
+            sums[i] += step * step;
+          }
+        }
+        for (std::size_t i = 0; i < count; ++i) {
+          list.distances[list.count] = sums[i];
+          list.places[list.count] = indices[first + i];
+          list.count += sums[i] <= pairs_.limit ? 1 : 0;
+        }
+      }
+    });
+    list.keep_nearest();
+  }
+
+  const Pairs<Scalar>& pairs_;
+  int depth_;
+  int panel_;
+  std::vector<Scalar> centre_;
+  Buffer<float> panels_;  // [panel][depth][point]
+  std::atomic<bool> overflows_ = false;
+};
+
+}  // namespace
+
+template <class Scalar>
+void find_nearest_in_pairs(const NearestProblem& problem, int id, int threads,
+                           const VectorLoops& loops, const UseNeighbours<Scalar>& use) {
+  const Batch& queries = problem.params.queries.batch;
+  const Pairs<Scalar> pairs{
+      problem, problem.params.points.batch.cloud(id), queries.cloud(id), threads, loops, use};
+  const int rows = queries.packed ? pairs.query_cloud.size : queries.capacity;
+  constexpr int most = Shortlist<Scalar>::most_queries;
+  // A pair on a shortlist costs as much as some dozens of products.
+  const bool shortlists = !problem.manhattan && pairs.axes >= 12 && rows >= most &&
+                          pairs.cloud.size >= 48 * Shortlist<Scalar>::length_for(pairs.k);
+  std::vector<int> left;
+  if (shortlists) {
+    const Shortlist<Scalar> shortlist(pairs);
+    std::vector<std::vector<int>> unproved(ceil_div(rows, most));
+    parallel_for(ceil_div(rows, most), threads, [&](int task, int) {
+      unproved[task] = shortlist.search({task * most, std::min(rows, (task + 1) * most)});
+    });
+    for (const std::vector<int>& some : unproved) left.insert(left.end(), some.begin(), some.end());
+  } else {
+    left.resize(rows);
+    std::iota(left.begin(), left.end(), 0);
+  }
+  measure_all(pairs, left);
+}
+
+template void find_nearest_in_pairs(const NearestProblem&, int, int, const VectorLoops&,
+                                    const UseNeighbours<float>&);
+template void find_nearest_in_pairs(const NearestProblem&, int, int, const VectorLoops&,
+                                    const UseNeighbours<double>&);
+
+}  // namespace vicino::cpu
