@@ -125,6 +125,8 @@ def conv_block(
     if named is None or (may_repeat and needs_gradient(features)):
         return in_parts(features, weight, bias, residual, pairs, epilogue)
 
+    if not weight.is_contiguous():
+        weight = by_taps(weight)
     if autocast := is_autocast(features):
         dtype = torch.get_autocast_dtype(features.device.type)
         features, residual = lowered(features, dtype), lowered(residual, dtype)

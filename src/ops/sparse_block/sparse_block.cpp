@@ -13,13 +13,16 @@ struct Weights {
       : weight(inputs.weight), bias(inputs.bias) {
     const TensorView& features = inputs.features;
     check_tensor(weight, "weight", features.device, "features");
-    if (weight.rank < 2 || !is_contiguous(weight) || is_empty(weight))
-      fail_value("weight has shape ", shape_of(weight), "; it must be contiguous (F, *kernel, C)");
+    if (is_empty(weight) || (weight.rank != 3 && (weight.rank < 2 || !is_contiguous(weight)))) {
+      fail_value("weight has shape ", shape_of(weight),
+                 "; it must be (F, taps, C), or contiguous (F, *kernel, C)");
+    }
     const std::int64_t channels = columns_of(weight);
     if (features.rank == 2 && features.shape[1] != channels)
       fail_value("features has ", features.shape[1], " channels; this layer takes ", channels);
     const std::int64_t taps = element_count(weight) / (weight.shape[0] * channels);
-    weight = {weight.data, weight.dtype, {weight.shape[0], taps, channels}, weight.device};
+    if (weight.rank != 3)
+      weight = {weight.data, weight.dtype, {weight.shape[0], taps, channels}, weight.device};
     are_rounded = inputs.autocast && weight.dtype == DType::float32 && size_of(features.dtype) == 2;
     if (!are_rounded) return;
     if (bias) {

@@ -10,7 +10,7 @@ namespace vicino::ops {
 template <class View>
 struct SparseBlockInputs {
   View features;
-  View weight;  // (F, *kernel, C)
+  View weight;  // (F, taps, C) with any strides, or else contiguous (F, *kernel, C)
   Maybe<View> bias{}, residual{};
   PairTables<View> map;
   NormAndActivation<View> norm{};
@@ -28,10 +28,8 @@ struct SparseBlockArgs {
 struct SparseBlock final : Operator {
   template <class View>
   using Args = SparseBlockArgs<View>;
-  static constexpr OpInfo info{.name = "sparse_block",
-                               .outputs = {"values", "statistics", "sums"},
-                               .in_torch = false,
-                               .contiguous = {"weight"}};
+  static constexpr OpInfo info{
+      .name = "sparse_block", .outputs = {"values", "statistics", "sums"}, .in_torch = false};
 
   explicit SparseBlock(const Args<TensorView>& args);
 
@@ -65,8 +63,7 @@ struct SparseBlockGradient final : Operator {
   static constexpr OpInfo info{
       .name = "sparse_block_backward",
       .outputs = {"of_gain", "of_shift", "of_residual", "of_features", "of_weight", "of_bias"},
-      .in_torch = false,
-      .contiguous = {"weight"}};
+      .in_torch = false};
 
   explicit SparseBlockGradient(const Args<TensorView>& args);
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from vicino._points import group
-from vicino._sparse_block import Epilogue, conv_block, in_parts, norm_block
+from vicino._sparse_block import Epilogue, conv_block, norm_block
 from vicino.compat.MinkowskiEngine._options import ConvolutionMode
 from vicino.compat.MinkowskiEngine._rows import check_kind
 from vicino.compat.MinkowskiEngine._tensor import SparseTensor
@@ -88,11 +88,8 @@ class MinkowskiConvolutionBase(Weighted):
                 sums if epilogue.norm is None else norm_block(sums, None, addend, epilogue)
             )
         weight, pairs = self.kernel.permute(2, 0, 1), self.map_to(input, sites)
-        if not features.is_cuda:  # the CPU packs weights from any strides, faster than torch copies
-            tables = pairs._pairs(self.is_transpose)
-            return out._become(in_parts(features, weight, bias, addend, tables, epilogue))
         rest: Any = {"inverse": self.is_transpose, "residual": addend, "epilogue": epilogue}
-        return out._become(conv_block(features, weight.contiguous(), bias, pairs, **rest))
+        return out._become(conv_block(features, weight, bias, pairs, **rest))
 
 
 class MinkowskiConvolution(MinkowskiConvolutionBase):

@@ -1,6 +1,5 @@
 """`spconv.pytorch.pool`."""
 
-import math
 from typing import Any
 
 from vicino._voxels import voxel_pool
@@ -40,7 +39,7 @@ class Pool(Windowed):
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         pairs, out = self.follow(input)
-        windows = pairs.map._pairs(False)["written"][: math.prod(self.kernel_size)].T
+        windows = pairs.map._windows(False)
         out.features = operators(input.features).member_pool(
             input.features, windows, reduce=self.reduce, has_gaps=True
         )[0]
