@@ -1,6 +1,6 @@
 """Draws of convolutions and attention: in float32 on the CPU, and also in float16 on a GPU."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -84,7 +84,7 @@ def attention(dice: Dice) -> Draw:
     return Draw(text, len(qkv), [qkv, np.arange(runs + 1) * length], vicino.attention, [peer])
 
 
-OPERATORS = {
+OPERATORS: dict[str, Callable[[Dice], Draw]] = {
     "conv2d": partial(convolution, transposed=False),
     "conv_transpose2d": partial(convolution, transposed=True),
     "sparse_conv": sparse_conv,

@@ -84,9 +84,8 @@ def sides_of_images(program: torch.export.ExportedProgram) -> set[Size]:
         if name_of(node) not in ON_IMAGES:
             continue
         named = arguments_of(node)
-        window = shape_of(value_of(named["weight"]))[2:] if "weight" in named else None
-        window = window or named.get("kernel_size") or [2]
-        if 1 not in window:
+        taps = shape_of(value_of(named["weight"]))[2:] if "weight" in named else None
+        if 1 not in (taps or named.get("kernel_size") or [2]):
             shape = shape_of(value_of(node.all_input_nodes[0]))
             sides.update(atom for size in shape[-2:] for atom in atoms_of(size))
     return sides

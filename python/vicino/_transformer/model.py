@@ -240,7 +240,7 @@ class PointTransformerV3(nn.Module):
             levels.append(level.in_patches(size, shrinks=not self.enable_flash))
         return levels
 
-    arrange_untraced = torch.compiler.disable(arrange)
+    arrange_untraced = torch.compiler.disable(arrange)  # type: ignore[no-untyped-call]
 
     def embed(self, point: dict[str, Any], level: Level) -> Tensor:
         first, norm = self.embedding.stem

@@ -60,7 +60,7 @@ def pools_a_map(call: Call) -> bool:
     while not is_item(taps):
         taps = taps.all_input_nodes[0]
     sites = value_of(arguments_of(maker)["sites"])
-    return taps.args[1] == 0 and shape_of(sites)[0] == call["features"].shape[0]
+    return bool(taps.args[1] == 0 and shape_of(sites)[0] == call["features"].shape[0])
 
 
 def needs_true_rows(call: Call, op: str, named: dict[str, Any]) -> bool:
