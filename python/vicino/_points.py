@@ -8,8 +8,16 @@ from vicino._watch import operators
 Tables = tuple[Any, ...]  # point_lengths, query_lengths, point_offsets, query_offsets
 
 
+def rank(array: Any) -> int:
+    """0 for what is no array, which the operator then refuses by name."""
+    try:  # torch 2.4 cannot compile a getattr with a default
+        return int(array.ndim)
+    except AttributeError:
+        return 0
+
+
 def lacks_channels(features: Any, points: Any) -> bool:
-    return 0 < getattr(features, "ndim", 0) == getattr(points, "ndim", 0) - 1
+    return 0 < rank(features) == rank(points) - 1
 
 
 def ball_pool(
@@ -263,8 +271,8 @@ def group(
     if isinstance(features, PointIndex):
         features, tables = features._open(tables)
     gathered = operators(features, indices).group
-    if (axes := getattr(features, "ndim", 0)) == 2 and tables[2] is None:
-        is_batch = getattr(indices, "ndim", 0) == 3 and len(indices) == len(features)
+    if (axes := rank(features)) == 2 and tables[2] is None:
+        is_batch = rank(indices) == 3 and len(indices) == len(features)
         axes -= is_batch or tables[0] is not None
     if axes == 1:  # in each cloud, so there is no channel axis
         return gathered(features[..., None], indices, tables=tables)[..., 0]
@@ -291,7 +299,7 @@ def interpolate(
         points, tables = points._open(tables)
     plain = lacks_channels(features, points)
     # In torch this is a search and a `group`, which cannot tell a single query's indices.
-    single = getattr(queries, "ndim", 0) == 1
+    single = rank(queries) == 1
     values = operators(features, points, queries).interpolate(
         points,
         queries[None] if single else queries,

@@ -108,7 +108,7 @@ class SparseConv(nn.Module):
     Args:
         in_channels: Of the input.
         out_channels: Of the result.
-        kernel: One side or three. The weight is (out_channels, *kernel, in_channels).
+        kernel: One side or three. The weight is `(out_channels, *kernel, in_channels)`.
         stride: As in `SparseMap`.
         padding: Likewise.
         dilation: Likewise.
