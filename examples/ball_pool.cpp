@@ -50,7 +50,7 @@ void pool_on_gpu() {
 int main(int argc, char**) {
   try {
     argc > 1 ? pool_on_gpu() : pool_on_cpu();
-  } catch (const vicino::Error& error) {
+  } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;
   }

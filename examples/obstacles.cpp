@@ -16,9 +16,9 @@ struct Point {
 std::vector<Point> make_scan() {
   std::mt19937 random;
   const auto up_to = [&](float size) { return std::uniform_real_distribution(0.F, size)(random); };
-  std::vector<Point> scan;
-  for (int i = 0; i < 20'000; ++i) scan.push_back({up_to(1) + i % 2 * 5, up_to(1), up_to(1), 1});
-  for (int i = 0; i < 100; ++i) scan.push_back({up_to(20), up_to(20), up_to(20), 0});
+  std::vector<Point> scan(20'100);
+  for (int i = 0; i < 20'000; ++i) scan[i] = {up_to(1) + i % 2 * 5, up_to(1), up_to(1), 1};
+  for (int i = 20'000; i < 20'100; ++i) scan[i] = {up_to(20), up_to(20), up_to(20), 0};
   return scan;
 }
 

@@ -23,6 +23,7 @@ using Ints = std::vector<int>;
 using Floats = std::vector<float>;
 using Shape = std::vector<std::int64_t>;
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 const std::vector<Return> line{{5, 0, 1, 2, 10, {1, 2, 3}},
                                {6, 1, 1, 2, 20, {4, 5, 6}},
                                {7, 3, 1, 2, 40, {7, 8, 9}},

@@ -214,13 +214,13 @@ extern const std::array<void (*)(const RowReduction&), 4> row_loops;
 extern const ConvLoops conv_loops;
 extern const TreeLoops<float> float_trees;
 extern const TreeLoops<double> double_trees;
-extern const VectorLoops loops{level,
-                               point_loops(&float_trees),
-                               point_loops(&double_trees),
-                               find_spans,
-                               sort_by_rank,
-                               &row_loops,
-                               &conv_loops};
+extern constinit const VectorLoops loops{level,
+                                         point_loops(&float_trees),
+                                         point_loops(&double_trees),
+                                         find_spans,
+                                         sort_by_rank,
+                                         &row_loops,
+                                         &conv_loops};
 }  // namespace VICINO_LEVEL
 
 }  // namespace vicino::cpu

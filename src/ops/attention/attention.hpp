@@ -61,7 +61,7 @@ struct AttentionArgs {
 template <class View>
 SizeOf<View> places_of(const AttentionArgs<View>& args) {
   using std::min;
-  const SizeOf<View> listed = (args.order ? *args.order : args.qkv).shape[0];
+  SizeOf<View> listed = (args.order ? *args.order : args.qkv).shape[0];
   if (!args.patch) return listed;
   return listed + min(listed, (args.offsets.shape[0] - 1) * (*args.patch - 1));
 }
