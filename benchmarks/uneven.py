@@ -120,6 +120,15 @@ def large_ball_pairs(count: int, put: Callable[[Array], Any]) -> Iterator[Pair]:
     )
 
 
+def crowded_pairs(count: int, put: Callable[[Array], Any]) -> Iterator[Pair]:
+    """Upright cylinders on a dense scan of 20 x 20 m. At 7 m, each holds a third of its points."""
+    scan = np.random.default_rng(0).random((count * 5 // 3, 3), np.float32) * 20
+    xy, heights = put(scan[:, :2].copy()), put(scan[:, 2:].copy())
+    for reduce in ("max", "sum"):
+        pool = partial(vicino.ball_pool, xy, xy, heights, reduce=reduce)
+        yield f"Crowded balls: {reduce} at 7 m", partial(pool, 7), "at 0.1 m", partial(pool, 0.1)
+
+
 def growth_pairs(count: int, put: Callable[[Array], Any]) -> Iterator[Pair]:
     """Even clouds, in which a ball holds 32 points at either size."""
 
@@ -203,6 +212,7 @@ def main() -> None:
     pairs = [
         *uneven_pairs(options.points, put),
         *large_ball_pairs(options.points, put),
+        *crowded_pairs(options.points, put),
         *peer_pairs(options.points, put, on_cpu),
     ]
     growth = list(growth_pairs(options.points, put))

@@ -52,6 +52,12 @@ def test_uneven_clouds(device):
     assert table.count("| 16 nearest: ") == 9
 
 
+def test_a_robots_calls(tmp_path):
+    np.random.default_rng(0).random((5000, 4), np.float32).tofile(tmp_path / "sweep.bin")
+    table = run("benchmarks/robot.py", "--sweep", tmp_path / "sweep.bin", "--budget", "0")
+    assert table.count("| `group`, C = ") == 3
+
+
 @measures_memory
 def test_training(cases, device):
     tables = run("benchmarks/training.py", "--cases", cases, "--device", device, "--batches", "1")
