@@ -84,6 +84,7 @@ sanitizers() {
   # For these families, the test driver's cases are the sample.
   local cases
   cases=$(cat tests/driver/cases/{boxes,general,products,networks}.txt | awk '/^sm_/ {print $2}' | sort -u | paste -sd :)
+  cases+=':Gpu/WideKnn.*/0:Gpu/WideKnn.*/1:Gpu/CrowdedPool.*/2:Gpu/CrowdedPool.*/13:Gpu/PoolInOtherDimensions.*/4'
   sample[memcheck]+=":$cases"
   sample[racecheck]+=":$cases"
   selection[memcheck]='edge_conv or deterministic or cuda-1- or cuda-2- or cuda-11- '

@@ -40,11 +40,12 @@ VICINO_DEVICE void hits_in_order(const Walk& start, int cloud_size, int cap, Que
 
 // Makes the same lists by scanning the cloud, and returns whether it finished. Under a cap that the
 // queue can hold, it gives up after `scan_limit` points, before any call of `use`.
-template <class T, class Scalar, class Queue, class Use>
+template <class T, class Further, class Scalar, class Queue, class Use>
 VICINO_DEVICE bool hits_of_whole_cloud(const SearchParams& search, const Ball<Scalar>& ball,
                                        int scan_limit, Queue queue, Use use) {
   constexpr int in_flight = 2;
-  const Cloud cloud{ball.cloud_id, ball.first_row, ball.cloud_size};
+  const Cloud cloud = ball.cloud();
+  const Further further(search.points, cloud, search.queries, ball.query.row);
   for (int first = 0, left = search.cap; first < cloud.size && left > 0;) {
     for (; first < cloud.size && queue.size() < left && queue.has_room_for(32 * in_flight);
          first += 32 * in_flight) {
@@ -57,8 +58,11 @@ VICINO_DEVICE bool hits_of_whole_cloud(const SearchParams& search, const Ball<Sc
       }
       VICINO_UNROLL
       for (int i = 0; i < in_flight; ++i) {
-        const bool near = squared_distance(points[i], ball.query.point) <= ball.limit;
-        queue.push(near && points[i].valid(), first + 32 * i + lane_id());
+        const int index = first + 32 * i + lane_id();
+        const Scalar in_xyz = squared_distance(points[i], ball.query.point);
+        const bool near =
+            further.added_to(in_xyz, points[i].valid(), index, ball.limit) <= ball.limit;
+        queue.push(near && points[i].valid(), index);
       }
     }
     queue.drain([&](const int* indices, int size) {
@@ -89,15 +93,17 @@ template <GridConfig config, class Scalar, class Use>
 VICINO_DEVICE void for_each_hit_list(const SearchParams& search, const GridAccess& grid,
                                      const Ball<Scalar>& ball, int begin, int end, int* storage,
                                      Use use) {
-  using Walk = BallWalk<Scalar, config.in_flight, config.skips_crowds>;
+  using Further = FurtherAxes<config.coordinates, config.wide>;
+  using Walk = BallWalk<Further, config.in_flight, config.skips_crowds>;
   const HitQueue<config.queue> queue(storage);
   static_assert(config.queue / 2 >= Walk::batch);
   if constexpr (config.cap == CapMethod::in_order || config.skips_crowds) {
     using T = Stored<config.coordinates.points>;
     const int scan_limit = scan_limit_for<config>(search.cap, end, ball.cloud_size);
-    if (scan_limit > 0 && hits_of_whole_cloud<T>(search, ball, scan_limit, queue, use)) return;
+    if (scan_limit > 0 && hits_of_whole_cloud<T, Further>(search, ball, scan_limit, queue, use))
+      return;
   }
-  const Walk start(ball, grid, begin, end);
+  const Walk start(search, ball, grid, begin, end);
   if constexpr (config.cap == CapMethod::in_order) {
     hits_in_order(start, ball.cloud_size, search.cap, queue, use);
   } else {

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "balls/search_params.hpp"
-#include "index/sort_params.hpp"
-#include "ptx/warp.cuh"
+#include "index/wide.cuh"
 
 namespace vicino::kernels {
 
@@ -41,16 +40,23 @@ struct Ball {
     cloud_id = in.id;
     return total;
   }
+
+  VICINO_DEVICE Cloud cloud() const { return {cloud_id, first_row, cloud_size}; }
 };
 
-template <class Scalar, int in_flight, bool skips_crowds = false>
+// `Further` is a FurtherAxes.
+template <class Further, int in_flight, bool skips_crowds = false>
 class BallWalk {
+  using Scalar = typename Further::Scalar;
+
  public:
   static constexpr int batch = 32 * in_flight;
 
   // Walks the candidates numbered from `begin` to `end`.
-  VICINO_DEVICE BallWalk(const Ball<Scalar>& ball, const GridAccess& grid, int begin, int end)
+  VICINO_DEVICE BallWalk(const SearchParams& search, const Ball<Scalar>& ball,
+                         const GridAccess& grid, int begin, int end)
       : ball_(ball),
+        further_(search.points, ball.cloud(), search.queries, ball.query.row),
         grid_(grid.lookup),
         sorted_(static_cast<const Record<Scalar>*>(grid.sorted_points)),
         next_run_(ball.runs),
@@ -91,8 +97,9 @@ class BallWalk {
     VICINO_UNROLL
     for (int i = 0; i < groups; ++i) {
       const int index = records[i].row - first_row;
-      const bool near = squared_distance(records[i].point, query) <= limit;
       const bool wanted = static_cast<u32>(index) < static_cast<u32>(bound);
+      const Scalar in_xyz = squared_distance(records[i].point, query);
+      const bool near = further_.added_to(in_xyz, wanted, index, limit) <= limit;
       collect(near & wanted & (32 * i < end_ - first), index);
     }
     next_ += 32 * groups;
@@ -118,6 +125,7 @@ class BallWalk {
   }
 
   const Ball<Scalar>& ball_;
+  Further further_;
   const GridLookup& grid_;
   const Record<Scalar>* sorted_;
   const typename Ball<Scalar>::Run* next_run_;

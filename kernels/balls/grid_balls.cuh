@@ -99,6 +99,7 @@ VICINO_DEVICE void grid_balls(const GridParams<Tensors>& params) {
   const int warp = warp_id();
   if (splits && warp < GridBlock<config>::slot_count) Pool::open(slots[warp]);
   follow_previous_kernel();
+  if (grid.gate.is_shut()) return;
   if (warp == 0) plan_block<config>(params, pinned, helps);
   __syncthreads();
 

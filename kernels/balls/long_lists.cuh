@@ -8,8 +8,9 @@
 
 namespace vicino::kernels {
 
-template <CoordinateTypes types>
+template <LongListConfig config>
 VICINO_DEVICE void list_one(const GridParams<ListTensors>& params, int row) {
+  constexpr CoordinateTypes types = config.coordinates;
   using Scalar = Stored<types.scalar()>;
   using Words = Pack<u32, 8>;
   constexpr int warps = long_list_threads / 32;
@@ -36,7 +37,8 @@ VICINO_DEVICE void list_one(const GridParams<ListTensors>& params, int row) {
   const int begin = warp_id() * share;
   int* list = params.tensors.indices + params.tensors.offsets[row];
   for (int first = 0; first < ball.cloud_size; first += window) {
-    BallWalk<Scalar, 4> walk(ball, params.grid, begin, min(begin + share, candidates));
+    BallWalk<FurtherAxes<types, config.wide>, 4> walk(search, ball, params.grid, begin,
+                                                      min(begin + share, candidates));
     while (!walk.done()) {
       walk.step(min(first + window, ball.cloud_size), [&](bool hit, int index) {
         if (hit && index >= first) atomicOr(marks[0].at + (index - first) / 32, 1U << index % 32);
@@ -59,7 +61,7 @@ VICINO_DEVICE void list_one(const GridParams<ListTensors>& params, int row) {
   }
 }
 
-template <CoordinateTypes types>
+template <LongListConfig config>
 VICINO_DEVICE void list_long(const GridParams<ListTensors>& params) {
   follow_previous_kernel();
   const int rows = params.search.queries.batch.rows;
@@ -67,7 +69,7 @@ VICINO_DEVICE void list_long(const GridParams<ListTensors>& params) {
     const int mine = first + lane_id() * gridDim.x;
     for (u32 left = ballot(mine < rows && params.tensors.leaves_out(mine)); left != 0;
          left &= left - 1) {
-      list_one<types>(params, from_lane(mine, __ffs(left) - 1));
+      list_one<config>(params, from_lane(mine, __ffs(left) - 1));
     }
   }
 }

@@ -45,8 +45,9 @@ VICINO_DEVICE void test_wide_round(const SearchParams& search, const Cloud& clou
   __shared__ WideTile<config.coordinates, n> tiles[config.warps];
   for (int step = 0; step < 32 && first + 32 * step < cloud.size; ++step) {
     Scalar distances[n];
-    tiles[warp_id()].measure(search.points, cloud, first + 32 * step, search.queries, group,
-                             distances);
+    tiles[warp_id()].measure(
+        search.points, cloud, [&](int i) { return first + 32 * step + i; }, search.queries, group,
+        distances);
     VICINO_UNROLL
     for (int q = 0; q < n; ++q) {
       const u32 word = ballot(distances[q] <= static_cast<Scalar>(search.limit));

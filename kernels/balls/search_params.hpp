@@ -2,7 +2,7 @@
 #pragma once
 
 #include "balls/collector_params.hpp"
-#include "index/grid.hpp"
+#include "index/sort_params.hpp"
 
 namespace vicino::kernels {
 
@@ -48,8 +48,15 @@ struct GridConfig {
   int warps;
   int resident_blocks;  // on one multiprocessor; limits the registers
   int in_flight;        // candidates that a lane loads before it tests the first; at most 4
+  bool wide;
   VICINO_FIELDS(GridConfig, coordinates, collector, cap, queue, skips_crowds, helped, warps,
-                resident_blocks, in_flight)
+                resident_blocks, in_flight, wide)
+};
+
+struct LongListConfig {
+  CoordinateTypes coordinates;
+  bool wide;
+  VICINO_FIELDS(LongListConfig, coordinates, wide)
 };
 
 struct SearchParams {
@@ -100,6 +107,7 @@ struct GridAccess {
   const void* sorted_queries;  // null if queries are taken as they come
   int queries_per_block;       // at most 32
   int piece;                   // candidates in one piece of a split query
+  Gate gate;
 };
 
 template <class Tensors>

@@ -30,6 +30,13 @@ struct Box {
   VICINO_INLINE Scalar gap(const Point<Scalar>& point) const {
     return squared_distance(nearest(point), point);
   }
+
+  // Nor has any a greater one than this.
+  VICINO_INLINE Scalar reach(const Point<Scalar>& point) const {
+    return squared_length(greater(point.x - low.x, high.x - point.x),
+                          greater(point.y - low.y, high.y - point.y),
+                          greater(point.z - low.z, high.z - point.z));
+  }
 };
 
 // A point of a cloud, at a squared distance from something. Ties go to the lowest index.

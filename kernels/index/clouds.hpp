@@ -109,13 +109,18 @@ VICINO_INLINE Point<Scalar> load_point(const T* row, i64 column_stride, int axes
 
 inline constexpr int max_axes = 1024;
 
+// A tree or a grid serves points of up to so many coordinates. The first three are x, y and z, as
+// everywhere, and the others are the *further* axes. A distance adds them in that order.
+inline constexpr int tree_axes = 16;
+
 struct Clouds {
   Batch batch;
   Rows xyz;
   int axes;
 
-  // Such points are no `Point`s, and have no grid or tree. Every pair of them is measured.
+  // A `Point` holds only the first three coordinates of such points.
   VICINO_INLINE bool wide() const { return axes > 3; }
+  VICINO_INLINE bool indexable() const { return axes <= tree_axes; }
 
   // One coordinate of a point of the cloud. If it is not finite it is NaN, as its distances will
   // be.

@@ -187,6 +187,7 @@ template <SortConfig config>
 VICINO_DEVICE void sort_crowds(const SortParams& params) {
   __shared__ typename CrowdSort<config>::Shared shared;
   follow_previous_kernel();
+  if (params.gate.is_shut()) return;
   if (params.crowds.counters->pushed == 0) return;
   while (true) {
     if (threadIdx.x == 0) shared.crowd = next_crowd(params.crowds);

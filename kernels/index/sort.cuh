@@ -13,6 +13,7 @@ namespace vicino::kernels {
 template <SortConfig config>
 VICINO_DEVICE void clear_table(const SortParams& params) {
   follow_previous_kernel();
+  if (params.gate.is_shut()) return;
   if constexpr (config.along_curve) {
     if (blockIdx.x >= params.tiles) return find_frame<config>(params, blockIdx.x - params.tiles);
   }
@@ -71,6 +72,7 @@ struct SortItem {
 template <SortConfig config>
 VICINO_DEVICE void count_rows(const SortParams& params) {
   follow_previous_kernel();
+  if (params.gate.is_shut()) return;
   const SortItem<config> item(params);
   const int bucket = item.bucket(params);
 
@@ -91,6 +93,7 @@ template <SortConfig config>
 VICINO_DEVICE void sum_counts(const SortParams& params) {
   __shared__ int scratch[2][prefix_threads / 32];
   follow_previous_kernel();
+  if (params.gate.is_shut()) return;
   // A warp's two loads are 32 lanes apart, so that each store fills whole sectors.
   auto* mine = reinterpret_cast<int4*>(params.table + blockIdx.x * prefix_tile) + 2 * threadIdx.x -
                lane_id();
@@ -113,6 +116,7 @@ template <SortConfig config>
 VICINO_DEVICE void place_rows(const SortParams& params) {
   using Sorted = Record<Stored<config.types.scalar()>>;
   follow_previous_kernel();
+  if (params.gate.is_shut()) return;
   const SortItem<config> item(params);
   if (!item.exists) return;
   const Ticket ticket = params.tickets[item.number];

@@ -44,6 +44,15 @@ struct Crowds {
   Stretch* queue;
 };
 
+// Where a call launches two ways of doing its work, an earlier kernel picks one. The other's
+// kernels return at once.
+struct Gate {
+  const int* picked = nullptr;  // null if there is only one way
+  int way = 0;
+
+  VICINO_INLINE bool is_shut() const { return picked != nullptr && *picked != way; }
+};
+
 // One sort serves points, queries or both: a batch that is left out has no rows. The table holds
 // the points' buckets, the queries' buckets, padding to whole tiles, and `zeros` more words:
 // one for each tile, and then others that start as zeros.
@@ -62,6 +71,7 @@ struct SortParams {
   CurveBuckets curve;
   CurveFrame* frames;  // one for each cloud
   Crowds crowds;
+  Gate gate;
 };
 
 struct TableCopy {

@@ -1,6 +1,8 @@
-// The k nearest points. A warp takes one query, and walks the tree once for each 32 neighbours.
+// The k nearest points. A warp takes one query, and walks the tree once for each list of them.
 #pragma once
 
+#include "index/wide.cuh"
+#include "nearest/long_list.cuh"
 #include "nearest/nearest_list.cuh"
 #include "nearest/walk.cuh"
 #include "ptx/launch.cuh"
@@ -14,8 +16,9 @@ struct WarpQuery {
 
   Cloud cloud;  // of the points
   Point<Scalar> point;
+  int row;
 
-  VICINO_DEVICE WarpQuery(const NearestParams& params, int row) {
+  VICINO_DEVICE WarpQuery(const NearestParams& params, int row) : row(row) {
     const Cloud query_cloud = params.queries.batch.cloud_at(row);
     point = params.queries.point<Scalar, Stored<types.queries>>(query_cloud, row);
     cloud = params.points.batch.cloud(query_cloud.id);
@@ -23,17 +26,21 @@ struct WarpQuery {
 };
 
 // One query's search for the nearest points that are beyond `floor`.
-template <class Scalar>
+template <class List, class Further>
 struct Search {
+  using Scalar = typename Further::Scalar;
+
   Cloud cloud;
   Point<Scalar> query;
+  Further further;
   Neighbour<Scalar> floor;
-  NearestList<Scalar> list;
+  List list;
 
   VICINO_DEVICE const Neighbour<Scalar>& bound() const { return list.last(); }
 
   VICINO_DEVICE void offer(bool exists, const Point<Scalar>& point, int index) {
-    const Neighbour<Scalar> neighbour{squared_distance(point, query), index};
+    const Neighbour<Scalar> neighbour{
+        further.added_to(squared_distance(point, query), exists, index, bound().distance), index};
     list.offer(exists & floor.nearer_than(neighbour), neighbour);
   }
 };
@@ -44,17 +51,24 @@ template <NearestConfig config, class Use>
 VICINO_DEVICE auto for_each_nearest(const NearestParams& params,
                                     const WarpQuery<config.coordinates>& query, Use use) {
   using Scalar = Stored<config.coordinates.scalar()>;
-  __shared__ typename NearestList<Scalar>::Queue queues[tree_warps];
+  using List = Choose<config.long_list, LongList<Scalar>, NearestList<Scalar>>;
+  using Further = FurtherAxes<config.coordinates, config.wide>;
+  __shared__ typename List::Queue queues[tree_warps];
   auto& queue = queues[warp_id()];
+  const Further further(params.points, query.cloud, params.queries, query.row);
   Neighbour<Scalar> floor = Neighbour<Scalar>::within_all();
-  bool more = query.point.valid();
-  for (int done = 0; done < params.k; done += 32) {
-    const int wanted = min(32, params.k - done);
-    Search<Scalar> search{
-        query.cloud, query.point, floor, {wanted, queue, static_cast<Scalar>(params.limit)}};
+  bool more = query.point.valid() && further.are_valid();
+  for (int done = 0; done < params.k; done += List::length) {
+    const int wanted = min(List::length, params.k - done);
+    Search<List, Further> search{query.cloud,
+                                 query.point,
+                                 further,
+                                 floor,
+                                 {wanted, queue, static_cast<Scalar>(params.limit)}};
     if (more) offer_points<config>(params, search);
     search.list.finish();
-    use(done + lane_id(), search.list.mine());
+    for (int first = 0; first < (config.long_list ? wanted : 1); first += 32)
+      use(done + first + lane_id(), search.list.mine(first));
     floor = search.list.last();
     more = floor.index != no_index;
   }

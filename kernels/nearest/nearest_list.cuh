@@ -13,6 +13,8 @@ class NearestList {
   static constexpr int worth_merging = 16;
 
  public:
+  static constexpr int length = 32;
+
   // One for each warp, in shared memory.
   struct Queue {
     Item items[worth_merging + 32];
@@ -23,7 +25,7 @@ class NearestList {
       : wanted_(wanted), queue_(queue), none_{limit, no_index} {}
 
   // These two ignore queued points until `finish`.
-  VICINO_DEVICE const Item& mine() const { return mine_; }
+  VICINO_DEVICE const Item& mine(int /*first*/ = 0) const { return mine_; }
   VICINO_DEVICE const Item& last() const { return last_; }
 
   // Each lane brings a point.
@@ -52,19 +54,24 @@ class NearestList {
     last_ = from_lane(mine_, wanted_ - 1);
   }
 
- private:
-  VICINO_DEVICE void merge_queued() {
-    const int count = min(queued_, 32);
-    queued_ -= count;
-    __syncwarp();
-    Item item = lane_id() < count ? queue_.items[queued_ + lane_id()] : none_;
-    __syncwarp();
+  // Lane i gets the i-th nearest of the lanes' items.
+  VICINO_DEVICE static Item sorted(Item item) {
     VICINO_UNROLL
     for (int lanes = 2; lanes <= 32; lanes *= 2) {
       order_pair(item, lanes - 1, lanes / 2);
       sort_bitonic(item, lanes / 2);
     }
-    merge(item);
+    return item;
+  }
+
+ private:
+  VICINO_DEVICE void merge_queued() {
+    const int count = min(queued_, 32);
+    queued_ -= count;
+    __syncwarp();
+    const Item item = lane_id() < count ? queue_.items[queued_ + lane_id()] : none_;
+    __syncwarp();
+    merge(sorted(item));
   }
 
   // The bitonic merge, within each group of so many lanes.

@@ -2,7 +2,6 @@
 // every point for four queries, once for each 32 neighbours.
 #pragma once
 
-#include "index/wide.cuh"
 #include "nearest/nearest.cuh"
 
 namespace vicino::kernels {
@@ -19,7 +18,12 @@ VICINO_DEVICE void find_nearest_wide(const NearestParams& params) {
   const int warp = warp_id();
   const auto limit = static_cast<Scalar>(params.limit);
   int row = (blockIdx.x * wide_warps + warp) * n;
-  for (const int end = min(row + n, params.queries.batch.rows); row < end;) {
+  const int end = min(row + n, params.queries.batch.rows);
+  if constexpr (config.after_shortlists) {
+    const i64 mine = row + lane_id();
+    if (ballot(mine < end && params.indices[mine * params.k] == no_index) == 0) return;
+  }
+  while (row < end) {
     const QueryGroup group(params.queries.batch, row, end - row);
     const Cloud cloud = params.points.batch.cloud(group.cloud.id);
     const int served = max(group.members, 1);
@@ -34,7 +38,9 @@ VICINO_DEVICE void find_nearest_wide(const NearestParams& params) {
       List lists[n]{list(0), list(1), list(2), list(3)};
       for (int first = 0; first < (group.members > 0 ? cloud.size : 0); first += 32) {
         Scalar distances[n];
-        tiles[warp].measure(params.points, cloud, first, params.queries, group, distances);
+        tiles[warp].measure(
+            params.points, cloud, [&](int i) { return first + i; }, params.queries, group,
+            distances);
         VICINO_UNROLL
         for (int q = 0; q < n; ++q) {
           const Neighbour<Scalar> point{distances[q], first + lane_id()};

@@ -20,7 +20,8 @@ VICINO_DEVICE void bound_nodes(const TreeParams& params) {
   constexpr int each = 32 * 32 / node_threads;
   __shared__ Node<Scalar> found[32];
   follow_previous_kernel();
-  const auto& [tree, sorted, level] = params;
+  const auto& [tree, sorted, level, gate] = params;
+  if (gate.is_shut()) return;
   const int last_point = *sorted - 1;
   const auto nodes = [&](int above) {
     return static_cast<Node<Scalar>*>(tree.nodes[level + above]);

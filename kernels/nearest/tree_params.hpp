@@ -4,7 +4,7 @@
 // 32 consecutive nodes of the one below, so a warp tests all of a node's children at once.
 #pragma once
 
-#include "index/curve.hpp"
+#include "index/sort_params.hpp"
 
 namespace vicino::kernels {
 
@@ -16,6 +16,10 @@ inline constexpr int wide_queries = 4;  // a warp
 
 // A node of `level` covers 2^node_bits(level) points.
 VICINO_INLINE constexpr int node_bits(int level) { return 5 * (level + 1); }
+
+VICINO_INLINE bool meets(const Stretch& stretch, int level, int node) {
+  return node >= stretch.begin >> node_bits(level) && node <= (stretch.end - 1) >> node_bits(level);
+}
 
 // Of equally near points the lowest rows win, so a search can skip the nodes of later duplicates.
 template <class Scalar>
@@ -37,18 +41,22 @@ struct TreeParams {
   Tree tree;
   const int* sorted;  // the number of sorted points
   int level;          // the lower of the two whose nodes to find
+  Gate gate;
 };
 
 struct NearestConfig {
   CoordinateTypes coordinates;
-  bool has_tree;  // otherwise every point is tested
-  VICINO_FIELDS(NearestConfig, coordinates, has_tree)
+  bool has_tree;      // otherwise every point is tested
+  bool wide = false;  // only with a tree
+  bool long_list = false;
+  VICINO_FIELDS(NearestConfig, coordinates, has_tree, wide, long_list)
 };
 
 struct WideConfig {
   CoordinateTypes coordinates;
   bool manhattan;
-  VICINO_FIELDS(WideConfig, coordinates, manhattan)
+  bool after_shortlists;  // it serves only the queries that those left
+  VICINO_FIELDS(WideConfig, coordinates, manhattan, after_shortlists)
 };
 
 struct NearestParams {

@@ -42,10 +42,10 @@ struct TreeWalk {
   template <int level>
   VICINO_DEVICE void visit(int first) const {
     const int node = first + lane_id();
-    const int last = (stretch.end - 1) >> node_bits(level);
-    const bool exists = node >= stretch.begin >> node_bits(level) && node <= last;
+    const bool exists = meets(stretch, level, node);
     if constexpr (level < 0) {
-      const auto record = static_cast<const Record<Scalar>*>(tree.records)[min(node, last)];
+      const auto record =
+          static_cast<const Record<Scalar>*>(tree.records)[min(node, stretch.end - 1)];
       search.offer(exists && search.cloud.holds(record.row), record.point,
                    record.row - search.cloud.first_row);
     } else {

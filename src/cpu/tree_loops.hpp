@@ -5,9 +5,7 @@
 
 namespace vicino::cpu {
 
-// A tree serves points of up to so many coordinates. The first three are x, y and z, as everywhere,
-// and the others are the *further* axes. A distance adds them in that order.
-inline constexpr int tree_axes = 16;
+using kernels::tree_axes;
 
 // The points in a leaf, for all searches but sampling, which is faster with larger leaves.
 inline constexpr int search_leaf = 48;

@@ -122,7 +122,8 @@ void find_nearest(const NearestProblem& problem, const VectorLoops& loops,
   const Batch& queries = problem.params.queries.batch;
   const KdTree<Scalar>* kept = problem.trees ? problem.trees->in<Scalar>().data() : nullptr;
   // Work is counted in searches for a few neighbours.
-  const double per_point = kept != nullptr && !problem.measures_all() ? 0 : 1.0 / 16;
+  const double per_point =
+      kept != nullptr && !problem.manhattan && !problem.params.points.wide() ? 0 : 1.0 / 16;
   const int per_query = 1 + problem.params.k / 16;
   const auto work = [&](int point_count, int query_count) {
     return per_point * point_count + 1.0 * per_query * query_count;

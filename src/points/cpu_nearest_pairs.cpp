@@ -3,6 +3,7 @@
 #include <deque>
 #include <numeric>
 
+#include "nearest/shortlist.hpp"
 #include "points/cpu_candidates.hpp"
 #include "points/cpu_nearest.hpp"
 #include "points/cpu_wide.hpp"
@@ -77,8 +78,6 @@ class Shortlist {
  public:
   static constexpr int most_queries = 48;
 
-  static int length_for(int k) { return k + k / 8 + 4; }
-
   explicit Shortlist(const Pairs<Scalar>& pairs)
       : pairs_(pairs),
         depth_(pairs.axes + 2),
@@ -106,7 +105,7 @@ class Shortlist {
     const int axes = pairs_.axes;
     const Buffer<Scalar> queries(count * axes);
     const Buffer<float> rows(count * depth_);
-    std::deque lists = lists_of<float>(count, length_for(pairs_.k), pairs_.loops);
+    std::deque lists = lists_of<float>(count, shortlist_length(pairs_.k), pairs_.loops);
     std::array<bool, most_queries> fits{};
     for (int q = 0; q < count; ++q) {
       pairs_.read_query(run.begin + q, &queries[q * axes]);
@@ -162,12 +161,8 @@ class Shortlist {
       row[axis] = static_cast<float>(point[axis] - centre_[axis]);
       square += double{row[axis]} * row[axis];
     }
-    // In units of 2^-24 (|p|^2 + |q|^2), the product is off by at most 2 (axes + 3), the measured
-    // distance by 2 (axes + 2), and the centring by 4.
-    const double rounding = (4 * axes + 32) * 0x1p-24;
-    constexpr double underflow = 1e-30;
     row[axes] = 1;
-    row[axes + 1] = static_cast<float>(square * (1 - rounding) - underflow);
+    row[axes + 1] = shortened(square, axes);
     return !(square > 1e36);
   }
 
@@ -250,7 +245,7 @@ void find_nearest_in_pairs(const NearestProblem& problem, int id, int threads,
   constexpr int most = Shortlist<Scalar>::most_queries;
   // A pair on a shortlist costs as much as some dozens of products.
   const bool shortlists = !problem.manhattan && pairs.axes >= 12 && rows >= most &&
-                          pairs.cloud.size >= 48 * Shortlist<Scalar>::length_for(pairs.k);
+                          pairs.cloud.size >= 48 * shortlist_length(pairs.k);
   std::vector<int> left;
   if (shortlists) {
     const Shortlist<Scalar> shortlist(pairs);

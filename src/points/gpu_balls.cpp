@@ -70,7 +70,7 @@ BlockShape shape_for_few(const CollectorConfig& collector) {
 }  // namespace
 
 bool scan_is_faster(const SearchParams& params) {
-  if (params.points.wide()) return true;
+  if (!params.points.indexable()) return true;
   return brute_force_wins(params.points.batch, params.queries.batch.rows,
                           {.always_points = 1024, .at_most_points = 2048, .pairs = 32 << 20});
 }
@@ -78,9 +78,9 @@ bool scan_is_faster(const SearchParams& params) {
 BallChoice choose_method(const SearchProblem& search, const Limits& limits,
                          std::optional<bool> scan) {
   const SearchParams& params = search.params;
-  if (params.points.wide()) scan = true;
+  if (!params.points.indexable()) scan = true;
   const bool may_scan = !scan && !search.index && std::isfinite(params.limit);
-  const bool spreads = may_scan && params.cap == no_cap;
+  const bool spreads = may_scan && params.cap == no_cap && !params.points.wide();
   if (!scan) scan = may_scan && scan_is_faster(params);
   const int queries = params.queries.batch.rows;
   const bool may_sieve = *scan && !params.points.wide() && !params.points.batch.packed;
@@ -98,12 +98,14 @@ std::vector<BallChoice> every_method(const SearchProblem& search) {
   for (const bool scan : {false, true}) {
     for (const bool many : {false, true}) {
       for (const int cap : {search.wanted_cap, no_cap})
-        choices.push_back({.scan = scan || search.params.points.wide(), .many = many, .cap = cap});
+        choices.push_back(
+            {.scan = scan || !search.params.points.indexable(), .many = many, .cap = cap});
     }
   }
+  if (!search.params.points.indexable()) return choices;
+  choices.push_back({.scan = false, .many = false, .cap = no_cap, .in_waves = true});
   if (search.params.points.wide()) return choices;
   choices.push_back({.scan = false, .many = false, .cap = no_cap, .spread = true});
-  choices.push_back({.scan = false, .many = false, .cap = no_cap, .in_waves = true});
   for (const int cap : {search.wanted_cap, no_cap})
     choices.push_back({.scan = true, .many = true, .cap = cap, .sieve = true});
   return choices;
@@ -129,7 +131,7 @@ BallPlan::BallPlan(Prepared& call, const SearchProblem& search, const Limits& li
                 choice.many ? queries : kernels::Clouds{},
                 !search.index && skips_crowds() ? grid_crowd : no_index,
                 totals_ ? 2 * (1 + most_helpers) : 0);
-  sort_->add_launches(call);
+  sort_->add_launches(call, choice.gate);
 }
 
 // Few queries can afford to visit every point of a crowd.
@@ -192,6 +194,9 @@ BallPlan::Kernel BallPlan::grid_kernel(CollectorConfig collector, bool in_order)
   if (helped && choice_.in_waves)
     block = {.warps = 16, .resident = 2, .row_loads = block.row_loads};
   if (queue == long_queue_capacity) block = {.warps = 8, .resident = 4, .row_loads = 4};
+  const bool wide = search_.params.points.wide();
+  // Further axes need more registers.
+  if (wide) block = {.warps = 8, .resident = 2, .row_loads = 4};
   collector.rows.in_flight = block.row_loads;
   const GridConfig config{
       .coordinates = search_.coordinates,
@@ -202,7 +207,8 @@ BallPlan::Kernel BallPlan::grid_kernel(CollectorConfig collector, bool in_order)
       .helped = helped,
       .warps = block.warps,
       .resident_blocks = block.resident,
-      .in_flight = 4};
+      .in_flight = 4,
+      .wide = wide};
   // Smaller blocks even out the atomics.
   const bool small = collector.what == Collect::sent_shares || queue == long_queue_capacity;
   const int waves = !choice_.many && small ? 4 : 1;
@@ -219,8 +225,9 @@ BallPlan::Kernel BallPlan::grid_kernel(CollectorConfig collector, bool in_order)
 
 void BallPlan::list_long(const std::function<ListTensors(const Buffers&)>& tensors_for) const {
   call_.launch(
-      {instantiate("balls/long_lists.cuh", search_.coordinates, "GridParams<ListTensors>",
-                   {{"list_long", long_list_threads}})},
+      {instantiate("balls/long_lists.cuh",
+                   LongListConfig{search_.coordinates, search_.params.points.wide()},
+                   "GridParams<ListTensors>", {{"list_long", long_list_threads}})},
       {std::min(search_.params.queries.batch.rows, 4 * multiprocessors_), long_list_threads},
       [=, params = search_.params, access = access_for(1)](const Buffers& buffers) {
         return GridParams<ListTensors>{params, tensors_for(buffers), access(buffers)};
@@ -258,7 +265,7 @@ void add_spread_scan(Prepared& call, const SearchProblem& search, const Limits& 
 }
 
 std::function<GridAccess(const Buffers&)> BallPlan::access_for(int queries_per_block) const {
-  return [search = search_, sort = sort_, each = queries_per_block,
+  return [search = search_, sort = sort_, each = queries_per_block, gate = choice_.gate,
           piece = choice_.many ? 256 : 128](const Buffers& buffers) {
     const SortParams sorted = sort ? sort->params(buffers) : SortParams{};
     const DeviceGrid grid = search.index
@@ -266,7 +273,11 @@ std::function<GridAccess(const Buffers&)> BallPlan::access_for(int queries_per_b
                                 : DeviceGrid{sorted.grid, sorted.table, sorted.sorted_points};
     return GridAccess{
         grid_lookup(grid.shape, grid.starts, search.params.limit, search.coordinates.scalar()),
-        grid.points, sorted.sorted_queries, each, piece};
+        grid.points,
+        sorted.sorted_queries,
+        each,
+        piece,
+        gate.in(buffers)};
   };
 }
 

@@ -7,13 +7,14 @@ namespace vicino {
 
 // Everything about a search's kernels that depends on its sizes.
 struct BallChoice {
-  bool scan;  // instead of a grid; it needs a finite radius, and wide points always use it
+  bool scan;  // instead of a grid; up to three dimensions, it needs a finite radius
   bool many;  // whether there are many queries
   int cap;
   bool spread = false;    // the queries are too few to fill the GPU, so add_spread_scan is faster
   bool sieve = false;     // a scan that skips most points; the batch must not be packed
   bool in_waves = false;  // there are more queries than the GPU takes at once
   int shard_size = 2048;  // candidates for each block, where several pool one ball
+  PlannedGate gate{};     // of a grid's kernels
 };
 
 bool scan_is_faster(const kernels::SearchParams& params);

@@ -70,7 +70,7 @@ SortParams SortPlan::params(const Buffers& buffers) const {
 
 int* SortPlan::spare_zeros(const Buffers& buffers) const { return buffers.scratch<int>(spare_); }
 
-void SortPlan::add_launches(Prepared& call) const {
+void SortPlan::add_launches(Prepared& call, const PlannedGate& gate) const {
   const cuda::Module& steps = instantiate("index/sort.cuh", config_, "SortParams",
                                           {{"clear_table", prefix_threads},
                                            {"count_rows", sort_threads},
@@ -88,8 +88,11 @@ void SortPlan::add_launches(Prepared& call) const {
       {std::min(points.rows / params_.crowds.most, 128), crowd_threads},
   }};
   for (int step = 0; step < (params_.crowds.most == no_index ? 4 : 5); ++step) {
-    call.launch({steps, step}, shapes[step],
-                [*this](const Buffers& buffers) { return params(buffers); });
+    call.launch({steps, step}, shapes[step], [gate, *this](const Buffers& buffers) {
+      SortParams gated = params(buffers);
+      gated.gate = gate.in(buffers);
+      return gated;
+    });
   }
 }
 

@@ -16,6 +16,16 @@ struct BruteForceLimits {
 
 bool brute_force_wins(const kernels::Batch& points, kernels::i64 queries, BruteForceLimits limits);
 
+// A kernels::Gate whose word is in the workspace.
+struct PlannedGate {
+  std::optional<std::size_t> picked;
+  int way = 0;
+
+  kernels::Gate in(const Buffers& buffers) const {
+    return {picked ? buffers.scratch<int>(*picked) : nullptr, way};
+  }
+};
+
 struct CurveOptions {
   int crowd;            // a bucket of more points than this is sorted further
   int shift = 0;        // at least; see CurveBuckets
@@ -34,7 +44,7 @@ class SortPlan {
   SortPlan(Prepared& call, kernels::CoordinateTypes types, const kernels::Clouds& points,
            const CurveOptions& options);
 
-  void add_launches(Prepared& call) const;
+  void add_launches(Prepared& call, const PlannedGate& gate = {}) const;
   kernels::SortParams params(const Buffers& buffers) const;
   int* spare_zeros(const Buffers& buffers) const;
 

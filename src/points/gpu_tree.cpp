@@ -1,6 +1,5 @@
 #include "points/gpu_tree.hpp"
 
-#include "points/gpu_sort.hpp"
 #include "points/kept_trees.hpp"
 
 namespace vicino {
@@ -11,8 +10,9 @@ cuda::LaunchShape one_warp_each(int count) {
   return {ceil_div(count, tree_warps), 32 * tree_warps};
 }
 
-TreeFor add_tree(Prepared& call, CoordinateTypes types, const kernels::Clouds& points,
-                 int queries) {
+std::function<TreeParams(const Buffers&)> add_tree(Prepared& call, CoordinateTypes types,
+                                                   const kernels::Clouds& points, int queries,
+                                                   const PlannedGate& gate) {
   const Batch& batch = points.batch;
   // Few queries can afford to search larger buckets and crowds, and would not repay a finer sort.
   const int crowd = 128 * std::clamp(batch.rows / std::max(queries, 1), 1, 32);
@@ -37,16 +37,16 @@ TreeFor add_tree(Prepared& call, CoordinateTypes types, const kernels::Clouds& p
       const SortParams sorted = sort.params(buffers);
       Tree tree{sorted.curve, sorted.frames, sorted.table, sorted.sorted_points, levels, {}};
       for (int i = 0; i < levels; ++i) tree.nodes[i] = buffers.scratch(nodes[i]);
-      return TreeParams{tree, sorted.table + sorted.first_query_bucket, level};
+      return TreeParams{tree, sorted.table + sorted.first_query_bucket, level, gate.in(buffers)};
     };
   };
-  sort.add_launches(call);
+  sort.add_launches(call, gate);
   for (int level = 0; level < levels; level += 2) {
     call.launch(
         {instantiate("nearest/tree.cuh", types, "TreeParams", {{"bound_nodes", node_threads}})},
         {(batch.rows >> node_bits(level + 1)) + 1, node_threads}, at_level(level));
   }
-  return [params_for = at_level(0)](const Buffers& buffers) { return params_for(buffers).tree; };
+  return at_level(0);
 }
 
 bool needs_tree(const NearestProblem& problem) {
@@ -60,7 +60,9 @@ TreeFor tree_of(Prepared& call, const NearestProblem& problem) {
       CoordinateTypes{types.points, types.points}.scalar() == types.scalar()) {
     return [tree = *problem.trees->on_gpu](const Buffers&) { return tree; };
   }
-  return add_tree(call, types, problem.params.points, problem.params.queries.batch.rows);
+  const auto built =
+      add_tree(call, types, problem.params.points, problem.params.queries.batch.rows);
+  return [built](const Buffers& buffers) { return built(buffers).tree; };
 }
 
 }  // namespace vicino

@@ -1,8 +1,7 @@
 // Plans the tree that a GPU searches for the nearest points.
 #pragma once
 
-#include "call/prepared.hpp"
-#include "points/search.hpp"
+#include "points/gpu_sort.hpp"
 
 namespace vicino {
 
@@ -11,8 +10,11 @@ using TreeFor = std::function<kernels::Tree(const Buffers&)>;
 cuda::LaunchShape one_warp_each(int count);
 
 // Adds the launches that build a tree, and returns how to find it.
-TreeFor add_tree(Prepared& call, kernels::CoordinateTypes types, const kernels::Clouds& points,
-                 int queries);
+std::function<kernels::TreeParams(const Buffers&)> add_tree(Prepared& call,
+                                                            kernels::CoordinateTypes types,
+                                                            const kernels::Clouds& points,
+                                                            int queries,
+                                                            const PlannedGate& gate = {});
 
 // Small clouds need none.
 bool needs_tree(const NearestProblem& problem);

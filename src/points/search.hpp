@@ -43,8 +43,6 @@ struct NearestProblem {
   kernels::CoordinateTypes coordinates;
   std::shared_ptr<KeptTrees> trees;
   bool manhattan = false;  // distances are sums of magnitudes, and not squared
-
-  bool measures_all() const { return manhattan || params.points.wide(); }
 };
 
 // Both tensors are contiguous, and of the features' type.

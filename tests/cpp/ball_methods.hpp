@@ -39,7 +39,8 @@ void for_each_method(const BallOperator& call, Check check) {
   const kernels::SearchParams& params = problem.params;
   for (const bool scan : {false, true}) {
     if (call.device.is_cuda()) {
-      if (params.points.wide() ? !scan : scan && std::isinf(params.limit)) continue;
+      if (scan ? !params.points.wide() && std::isinf(params.limit) : !params.points.indexable())
+        continue;
       Limits limits = limits_of(gpu_as(0));
       for (const int multiprocessors : {1, 132}) {
         SCOPED_TRACE(testing::Message() << multiprocessors << " multiprocessors, scan " << scan);
@@ -67,7 +68,7 @@ void for_each_method(const BallOperator& call, Check check) {
       SCOPED_TRACE(testing::Message() << loops->name << ", scan " << scan);
       const cpu::BallSearch search(problem, &grid, *loops);
       check(Method{&search, {}, scan});
-      if (scan || params.points.axes > cpu::tree_axes) continue;
+      if (scan || !params.points.indexable()) continue;
       SCOPED_TRACE("trees");
       SearchProblem with_trees = problem;
       with_trees.trees = std::make_shared<KeptTrees>(params.points, problem.coordinates.points);

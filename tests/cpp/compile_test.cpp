@@ -52,13 +52,17 @@ TEST_P(Compile, PointKernels) {
   }
   if (variant % 3 == 0)
     expect_compiles(pool.plan_as(limits, {false, false, kernels::no_cap, true}));
+  if (variant % 3 == 1) {
+    const ops::BallPool narrow({pooling, described({1000, 2}, dtype)});
+    expect_compiles(narrow.plan_with_tree(limits, {false, true, kernels::no_cap}, 0));
+  }
   Prepared copy{};
   ops::add_transposition(copy, pool.search.params.points.batch, pool.features, 40,
                          pool.feature_type);
   expect_compiles(copy);
   const bool with_tree = variant % 2 == 1;
   if (variant % 4 == 0) expect_compiles(ops::RadiusSearch({search, 1}).plan(limits));
-  expect_compiles(ops::Knn({search, 3}).plan_as(with_tree));
+  expect_compiles(ops::Knn({search, variant % 3 == 0 ? 100 : 3}).plan_as(with_tree));
   if (variant % 4 == 1) expect_compiles(ops::Chamfer({points, points}).plan_as(with_tree));
   expect_compiles(ops::Lift({described({4, 4}, with_tree ? dtype : DType::uint16)}).plan(limits));
   const ops::FarthestPoints samples({{points}, 9});
@@ -66,9 +70,10 @@ TEST_P(Compile, PointKernels) {
   const auto k = variant / 2 % 2 == 0 ? std::optional<std::int64_t>(9) : std::nullopt;
   expect_compiles(ops::Normals({search, 1.0, k}).plan_as(with_tree));
   // One kind of kernel for wide points in each test.
-  const TensorView wide = described({1000, 40}, dtype);
+  const TensorView wide = described({9000, variant % 3 == 0 ? 6 : 40}, dtype);
   if (const int turn = (static_cast<int>(dtype) + arch / 5) % 4; turn == 0) {
-    const ops::Knn nearest({.search = ops::search_of(wide, wide), .k = 3, .manhattan = arch > 80});
+    const ops::Knn nearest(
+        {.search = ops::search_of(wide, wide), .k = 3, .manhattan = arch == 86 || arch == 110});
     expect_compiles(nearest.plan(limits));
   } else if (turn == 1) {
     expect_compiles(ops::FarthestPoints({{wide}, 9}).plan(limits));

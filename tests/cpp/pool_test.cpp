@@ -63,20 +63,57 @@ TEST_P(Pool, AnIndexMatchesTheReference) {
 // Every feature type and reduction, with and without a cap.
 VICINO_ON_EACH_DEVICE(Pool, 48);
 
-// Every type and reduction, from 1 to 33 channels, in up to 16 dimensions.
-TEST(CrowdedPool, MatchesTheReference) {
-  for (int trial = 0; trial < 96; ++trial) {
+class CrowdedPool : public OnDevice {};
+
+// Every type and reduction. The CPU takes up to 33 channels and 16 dimensions, and a GPU 3 of each.
+TEST_P(CrowdedPool, MatchesTheReference) {
+  const bool on_gpu = device().is_cuda();
+  for (int trial = 0; trial < 6; ++trial) {
     SCOPED_TRACE(trial);
-    int kind = trial;
-    while (kind % 3 == 1 || kind % 11 > 3) kind += 16;  // no cap, and few channels
-    const int axes = std::array{3, 2, 3, 6, 1, 3, 16}[trial % 7];
-    PoolCase call = random_case(kind, trial + trial / 16, {}, axes);
+    int like = kind() + (on_gpu ? 0 : 16 * trial);
+    const int widest = on_gpu ? (kind() % 4 == 3 ? 0 : 1) : 3;
+    while (like % 3 == 1 || like % 11 > widest) like += 16;  // no cap, and few channels
+    const int axes = std::array{3, 2, 3, 1, 6, 3, 16}[(kind() + trial) % (on_gpu ? 4 : 7)];
+    const auto points = trial == 5 ? std::optional(on_gpu ? 35'000 : 5000) : std::nullopt;
+    PoolCase call = random_case(like, kind() + trial, points, axes);
     call.radius *= std::sqrt(axes);
-    for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
-      PoolCase::Result result = call.blank_result();
-      cpu::pool_crowded(call.on(Device::cpu()).problem(result.on(Device::cpu())), *loops);
-      call.expect_right(result);
+    const ops::BallPool checked = call.on(device());
+    if (!on_gpu) {
+      for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
+        PoolCase::Result result = call.blank_result();
+        cpu::pool_crowded(checked.problem(result.on(device())), *loops);
+        call.expect_right(result);
+      }
+      continue;
     }
+    ASSERT_TRUE(checked.can_use_tree());
+    const BallChoice grid{.scan = false, .many = true, .cap = kernels::no_cap};
+    const auto plan = [&](float size) {
+      return checked.plan_with_tree(limits_of(gpu_as(0)), grid, size);
+    };
+    PoolCase::Result result = call.blank_result();
+    run_plan(plan(trial == 1 ? INFINITY : 0), result.on(device()));
+    call.expect_right(result);
+    // Without counts, a maximum skips nodes. This time, the sample picks the way.
+    PoolCase::Result uncounted = call.blank_result();
+    run_plan(plan(trial % 2 == 0 ? 0 : 100), {{uncounted.values.on(device()).data}});
+    uncounted.counts = std::move(result.counts);
+    call.expect_right(uncounted);
+  }
+}
+
+VICINO_ON_EACH_DEVICE(CrowdedPool, 16);
+
+TEST(CrowdedPoolPlan, NeedsAtMost64BytesARow) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    const TensorView points = described({3'000'000, 3}, dtype);
+    const TensorView queries = described({40'000, 3}, dtype);
+    const ops::BallPool call(
+        {ops::pooling_of(points, queries, 1, {}), described({3'000'000, 4}, DType::float32)});
+    const Prepared plan = call.plan(limits_of(90));
+    EXPECT_GT(plan.steps.size(),
+              call.plan_as(limits_of(90), choose_method(call.search, limits_of(90))).steps.size());
+    EXPECT_LE(plan.workspace, 64 * 3'040'000 + (1 << 20)) << dtype;
   }
 }
 

@@ -172,6 +172,22 @@ TEST_P(TreeInOtherDimensions, MatchesTheReference) {
 
 VICINO_ON_EACH_DEVICE(TreeInOtherDimensions, 6);
 
+class WideKnn : public OnDevice {};
+
+// On a GPU: further axes on the tree, with both kinds of list, and shortlists. Lattices are full of
+// ties, which no shortlist can settle.
+TEST_P(WideKnn, MatchesTheReference) {
+  for (int trial = 0; trial < 8; ++trial) {
+    SCOPED_TRACE(trial);
+    const int axes = std::array{4, 7, 16, 17, 30, 70}[(kind() % 2 * 3) + trial % 3];
+    PoolCase call = random_case(kind(), trial + kind(), {}, axes);
+    const int k = std::array{1, 5, 28, axes > 16 ? 20 : 300}[(trial + trial / 4) % 4];
+    check_knn(call, k, device(), trial % 5 == 2 ? call.radius * std::sqrt(axes) : INFINITY);
+  }
+}
+
+VICINO_ON_EACH_DEVICE(WideKnn, 8);
+
 // The CPU's trees of wide points, kept as an index keeps them, so that a few queries use them too.
 TEST(WideTree, MatchesTheReference) {
   const auto on_trees = [](const cpu::VectorLoops& loops) {

@@ -65,6 +65,15 @@ bool ops::BallPool::copy_pays() const {
          i64{search.params.queries.batch.rows} * 128 >= rows;
 }
 
+// Only a large call can afford the launches of the way that is not taken.
+Prepared ops::BallPool::plan(const Limits& limits) const {
+  const BallChoice choice = choose_method(search, limits);
+  const bool is_large = choice.many && search.params.points.batch.capacity >= 1 << 17;
+  if (!is_large || choice.scan || choice.cap != no_cap || !can_use_tree())
+    return plan_as(limits, choice);
+  return plan_with_tree(limits, choice, 3000.0F * static_cast<float>(channels));
+}
+
 Prepared ops::BallPool::plan_as(const Limits& limits, BallChoice choice) const {
   return plan_reading(limits, choice, copy_pays());
 }
@@ -75,11 +84,19 @@ std::vector<Prepared> ops::BallPool::every_plan(const Limits& limits) const {
     plans.push_back(plan_reading(limits, choice, false));
     if (features.column_stride != 1) plans.push_back(plan_reading(limits, choice, true));
   }
+  if (can_use_tree())
+    plans.push_back(plan_with_tree(limits, {.scan = false, .many = true, .cap = no_cap}, 0));
   return plans;
 }
 
 Prepared ops::BallPool::plan_reading(const Limits& limits, BallChoice choice, bool a_copy) const {
   Prepared call = blank();
+  add_search(call, limits, choice, a_copy);
+  return call;
+}
+
+void ops::BallPool::add_search(Prepared& call, const Limits& limits, BallChoice choice,
+                               bool a_copy) const {
   const Batch& points = search.params.points.batch;
   const std::size_t copy =
       a_copy ? add_transposition(call, points, features, channels, feature_type) : 0;
@@ -97,7 +114,6 @@ Prepared ops::BallPool::plan_reading(const Limits& limits, BallChoice choice, bo
   } else {
     BallPlan(call, search, limits, choice, true).collect(collector, deterministic, tensors_for);
   }
-  return call;
 }
 
 std::size_t ball_pool_workspace_size(const Points& points, const vicino::Clouds& queries,

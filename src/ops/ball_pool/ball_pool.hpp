@@ -61,12 +61,18 @@ struct BallPool final : BallOperator {
   }
 
   void on_cpu(Buffers& buffers) const override;
+  Prepared plan(const Limits& limits) const override;
   Prepared plan_as(const Limits& limits, BallChoice choice) const override;
   std::vector<Prepared> every_plan(const Limits& limits) const override;
 
   // On a GPU, channel-first features may first be copied into rows, in the workspace.
   bool copy_pays() const;
   Prepared plan_reading(const Limits& limits, BallChoice choice, bool a_copy) const;
+  void add_search(Prepared& call, const Limits& limits, BallChoice choice, bool a_copy) const;
+
+  // A grid without a cap, or the tree if the GPU finds that the mean ball has `least_size` points.
+  bool can_use_tree() const;
+  Prepared plan_with_tree(const Limits& limits, BallChoice choice, float least_size) const;
 
   PoolProblem problem(const Buffers& buffers) const;
 

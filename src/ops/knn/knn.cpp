@@ -1,10 +1,14 @@
 #include "ops/knn/knn.hpp"
 
 #include "base/environment.hpp"
+#include "nearest/shortlist.hpp"
 
 namespace vicino {
 
 using namespace kernels;
+
+// Past two walks for 32 neighbours each, a long list is the shorter way.
+constexpr int most_in_short_lists = 64;
 
 static NearestParams with_results(NearestParams params, const Buffers& buffers) {
   params.indices = buffers.output<int>(0);
@@ -27,24 +31,44 @@ void ops::Knn::on_cpu(Buffers& buffers) const { cpu::knn(writing_to(buffers)); }
 
 void ops::Knn::add_launches(Prepared& call, bool with_tree,
                             const std::function<Buffers(const Buffers&)>& results_for) const {
-  const bool wide = problem.measures_all();
+  const kernels::Clouds& points = problem.params.points;
   const int queries = problem.params.queries.batch.rows;
-  const TreeFor tree_for = with_tree && !wide ? tree_of(call, problem) : nullptr;
+  const bool prunes = with_tree && !problem.manhattan;
+  const TreeFor tree_for = prunes && points.indexable() ? tree_of(call, problem) : nullptr;
   const auto params_for = [=, unbound = problem.params](const Buffers& buffers) {
     NearestParams params = with_results(unbound, results_for(buffers));
     if (tree_for) params.tree = tree_for(buffers);
     return params;
   };
-  if (wide) {
-    call.launch(
-        {instantiate("nearest/nearest_wide.cuh", WideConfig{problem.coordinates, problem.manhattan},
-                     "NearestParams", {checking({"find_nearest_wide", 32 * wide_warps})})},
-        {ceil_div(queries, wide_warps * wide_queries), 32 * wide_warps}, params_for);
-  } else {
-    call.launch({instantiate("nearest/nearest.cuh", NearestConfig{problem.coordinates, with_tree},
-                             "NearestParams", {checking({"find_nearest", 32 * tree_warps, 8})})},
-                one_warp_each(queries), params_for);
+  if (tree_for || !(points.wide() || problem.manhattan)) {
+    const NearestConfig config{problem.coordinates, with_tree, points.wide(),
+                               problem.params.k > most_in_short_lists};
+    return call.launch(
+        {instantiate("nearest/nearest.cuh", config, "NearestParams",
+                     {checking({"find_nearest", 32 * tree_warps, config.wide ? 6 : 8})})},
+        one_warp_each(queries), params_for);
   }
+  const bool shortlists = prunes && problem.params.k <= most_shortlisted;
+  if (shortlists) {
+    call.launch({instantiate("nearest/shortlist.cuh", problem.coordinates, "NearestParams",
+                             {{"find_nearest_by_shortlist", 32 * shortlist_warps, 3}})},
+                {ceil_div(queries, shortlist_warps * shortlist_queries), 32 * shortlist_warps},
+                params_for);
+  }
+  call.launch({instantiate("nearest/nearest_wide.cuh",
+                           WideConfig{problem.coordinates, problem.manhattan, shortlists},
+                           "NearestParams", {checking({"find_nearest_wide", 32 * wide_warps})})},
+              {ceil_div(queries, wide_warps * wide_queries), 32 * wide_warps}, params_for);
+}
+
+std::vector<Prepared> ops::Knn::every_plan(const Limits& /*limits*/) const {
+  std::vector<Prepared> plans;
+  Knn other = *this;
+  for (const int k : {1, most_in_short_lists + 1}) {
+    other.problem.params.k = k;
+    for (const bool with_tree : {false, true}) plans.push_back(other.plan_as(with_tree));
+  }
+  return plans;
 }
 
 Prepared ops::Knn::plan_as(bool with_tree) const {

@@ -30,10 +30,9 @@ struct Knn final : Operator {
 
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& /*limits*/) const override { return plan_as(needs_tree(problem)); }
-  std::vector<Prepared> every_plan(const Limits& /*limits*/) const override {
-    return {plan_as(false), plan_as(true)};
-  }
+  std::vector<Prepared> every_plan(const Limits& limits) const override;
 
+  // Past `tree_axes`, shortlists take the tree's place.
   Prepared plan_as(bool with_tree) const;
 
   // As a part of any call. `results_for(buffers)` gives the buffers that hold the two outputs.

@@ -25,7 +25,7 @@ ops::CheckedClouds snapshot_of(const ops::CheckedClouds& source, void* coordinat
 
 void keep(PointIndex::Data& data, const ops::CheckedClouds& points) {
   data.points = points;
-  if (points.clouds.axes > cpu::tree_axes) return;
+  if (!points.clouds.indexable()) return;
   data.points.trees = std::make_shared<KeptTrees>(points.clouds, kernel_type(points.xyz.dtype));
 }
 
@@ -70,13 +70,13 @@ void ops::BuildIndex::on_cpu(Buffers& /*buffers*/) const {
 Prepared ops::BuildIndex::plan(const Limits& /*limits*/) const {
   Prepared call = blank();
   const Batch& batch = source.clouds.batch;
-  const bool searchable = !source.clouds.wide();
+  const bool searchable = source.clouds.indexable();
   std::optional<SortPlan> sort;
   if (searchable && data->radius) {
     sort.emplace(call, types, data->shape, &source.clouds, kernels::Clouds{}, grid_crowd);
     sort->add_launches(call);
   }
-  const TreeFor tree_for =
+  const auto tree_for =
       searchable && !sort ? add_tree(call, types, source.clouds, batch.rows) : nullptr;
 
   const std::size_t coordinates =
@@ -97,7 +97,7 @@ Prepared ops::BuildIndex::plan(const Limits& /*limits*/) const {
     keep(*data, copies
                     ? snapshot_of(source, buffers.scratch(coordinates), buffers.scratch<int>(table))
                     : source);
-    if (tree_for) data->points.trees->on_gpu = tree_for(buffers);
+    if (tree_for) data->points.trees->on_gpu = tree_for(buffers).tree;
     if (!sort) return;
     const SortParams sorted = sort->params(buffers);
     data->grid = DeviceGrid{sorted.grid, sorted.table, sorted.sorted_points};
