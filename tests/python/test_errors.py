@@ -39,7 +39,7 @@ PACKED = {
         ({"queries": zeros(3, 4, 3)}, ValueError, "queries has a batch of 3, but points .* 2"),
         ({"queries": zeros(4, 3)}, ValueError, "both or neither must have a batch axis"),
         ({"features": zeros(2, 7, 5)}, ValueError, r"features has shape \(2, 7, 5\)"),
-        ({"features": zeros(2, 5)}, ValueError, "features has shape"),
+        ({"features": zeros(2, 7)}, ValueError, "features has shape"),
         ({"features": zeros(2, 5, 0)}, ValueError, "features has 0 channels"),
         ({"points": zeros(2, 5, 3, dtype=np.int64)}, TypeError, "points is int64"),
         ({"features": zeros(2, 5, 7, dtype=np.uint8)}, TypeError, "features is .*uint8"),
