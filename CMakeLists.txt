@@ -45,7 +45,7 @@ target_link_libraries(vicino PRIVATE $<BUILD_INTERFACE:vicino_internal> Threads:
 
 # Most sources read these.
 set(common_headers <algorithm> <filesystem> <functional> <memory> <mutex> <sstream> <variant> <vector>)
-target_precompile_headers(vicino PRIVATE ${common_headers})
+target_precompile_headers(vicino PRIVATE ${common_headers} src/call/prepared.hpp)
 
 file(GLOB loops CONFIGURE_DEPENDS src/cpu/vectors/*.cpp)
 function(vicino_add_loops level)

@@ -23,7 +23,7 @@ PIP := $(VENV)/bin/python -m pip install --quiet --no-compile
 TOOLS = $(if $(OFFLINE),,$(VENV)/.test-tools)
 BUILD := build/$(if $(WHEEL),wheel,test)
 CPP_BUILD := $(if $(SANITIZE),build/sanitized,$(BUILD))
-SANITIZERS := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZERS := -Og -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 # GCC 12's leak check misreads the thread-local storage of libraries loaded at run time.
 export ASAN_OPTIONS := intercept_tls_get_addr=0
 

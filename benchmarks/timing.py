@@ -1,5 +1,6 @@
 """Timers. Each returns the median time of one call, in microseconds. The call must be warm."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 
@@ -8,9 +9,12 @@ from vicino._core import sample_times, time_call, time_replay
 Call = Callable[[], object]
 
 
+PATIENCE = float(os.environ.get("VICINO_BENCHMARK_TIME", "1"))  # a factor on every budget
+
+
 def wall_time(call: Call, budget: float = 1.0, ordinal: int | None = None) -> float:
     """Repeat for about `budget` seconds, and at least three times."""
-    return sample_times(partial(time_call, ordinal, call), 3, 10**6, budget).median * 1e6
+    return sample_times(partial(time_call, ordinal, call), 3, 10**6, budget * PATIENCE).median * 1e6
 
 
 def eager_time(call: Call, calls: int = 1, budget: float = 0.2) -> float:

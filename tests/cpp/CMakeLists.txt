@@ -4,13 +4,21 @@ include(GoogleTest)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(vicino_tests ${sources})
 target_link_libraries(vicino_tests PRIVATE vicino vicino_internal GTest::gtest_main)
-target_compile_options(vicino_tests PRIVATE -O1)
+target_compile_options(vicino_tests PRIVATE -Og)
 set_source_files_properties(network_test.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS VICINO_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
-target_precompile_headers(vicino_tests PRIVATE <gtest/gtest.h> <random> ${common_headers})
-# These two only fill and compare tensors, which under the sanitizers takes longer than the library.
-set_source_files_properties(support.cpp pool_case.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all"
-                                                                 SKIP_PRECOMPILE_HEADERS ON)
+target_precompile_headers(vicino_tests PRIVATE <gtest/gtest.h> <random> ${common_headers}
+                          ${PROJECT_SOURCE_DIR}/src/call/prepared.hpp)
+# These only fill and compare tensors, which under the sanitizers takes longer than the library.
+set(plain_and_fast COMPILE_OPTIONS "-O2\;-fno-sanitize=all" SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(support.cpp pool_case.cpp PROPERTIES ${plain_and_fast})
+# So do the brute-force references. -Og compiles twice as fast as -O1, but is too slow for hot loops.
+if(CMAKE_CXX_FLAGS MATCHES "-Og.*-fsanitize")
+  file(GLOB_RECURSE references ${PROJECT_SOURCE_DIR}/src/*/reference.cpp)
+  set_source_files_properties(${references} TARGET_DIRECTORY vicino PROPERTIES ${plain_and_fast})
+  file(GLOB_RECURSE hot ${PROJECT_SOURCE_DIR}/src/*/cpu*.cpp ${PROJECT_SOURCE_DIR}/src/cpu/vectors/*.cpp)
+  set_property(SOURCE ${hot} TARGET_DIRECTORY vicino APPEND PROPERTY COMPILE_OPTIONS -O1)
+endif()
 gtest_discover_tests(vicino_tests NO_PRETTY_VALUES)
 
 add_executable(tiles_gemm ${PROJECT_SOURCE_DIR}/examples/tiles/gemm.cpp)

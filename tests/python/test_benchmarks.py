@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,10 @@ measures_memory = pytest.mark.skipif(
 
 
 def run(script, *arguments):
-    return subprocess.check_output([sys.executable, ROOT / script, *arguments], text=True)
+    quick = os.environ | {"VICINO_BENCHMARK_TIME": "0"}
+    return subprocess.check_output(
+        [sys.executable, ROOT / script, *arguments], text=True, env=quick
+    )
 
 
 @pytest.fixture
