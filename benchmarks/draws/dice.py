@@ -96,7 +96,9 @@ class Dice:
         cube, normal = self.rng.random((count, axes)), self.rng.standard_normal((count, axes))
         some = self.rng.random((count, 1))
         if name == "surface":
-            return np.c_[cube[:, :2], np.sin(cube[:, :2] @ normal[:2] * 3) / 5][:, :axes]
+            return np.c_[cube[:, :2], np.sin(cube[:, :2] @ normal[: min(axes, 2)] * 3) / 5][
+                :, :axes
+            ]
         if name == "clumps":
             return cube[self.rng.integers(min(count, 50), size=count)] + 0.01 * normal
         if name == "far noise":

@@ -19,11 +19,11 @@ thread_local int last_hint = 0;
 template <class Scalar>
 class TreeSearch {
  public:
-  TreeSearch(const KdTree<Scalar>& tree, const NearestParams& params, const VectorLoops& loops)
+  TreeSearch(const KdTree<Scalar>& tree, int k, double limit, const VectorLoops& loops)
       : tree_(tree.view()),
         loops_(*loops.of<Scalar>().trees),
-        limit_(static_cast<Scalar>(params.limit)),
-        list_(std::clamp(tree.size, 1, params.k), tree_.points.indices, loops.of<Scalar>()),
+        limit_(static_cast<Scalar>(limit)),
+        list_(std::clamp(tree.size, 1, k), tree_.points.indices, loops.of<Scalar>()),
         margin_(1.2F + 5.0F / (list_.k() + 2)),
         hint_(last_hint < tree_.node_count ? last_hint : 0) {}
   ~TreeSearch() { last_hint = hint_; }
@@ -94,7 +94,7 @@ void search_cloud(const NearestProblem& problem, const KdTree<Scalar>* kept, int
                                    : built.emplace(points, problem.coordinates.points,
                                                    points.batch.cloud(id), search_leaf, threads);
   const auto reach_of = [&](const TreePoint<Scalar>& query) {
-    TreeSearch<Scalar> search(tree, params, loops);
+    TreeSearch<Scalar> search(tree, params.k, params.limit, loops);
     search.find(0, query);
     return search.reach();
   };
@@ -108,7 +108,7 @@ void search_cloud(const NearestProblem& problem, const KdTree<Scalar>* kept, int
     queries.sort(threads);
   }
   queries.in_tasks(threads, [&](auto each) {
-    TreeSearch<Scalar> search(tree, params, loops);
+    TreeSearch<Scalar> search(tree, params.k, params.limit, loops);
     each([&](int row, const TreePoint<Scalar>& query) { use(search.find(row, query)); });
   });
 }
@@ -137,6 +137,17 @@ void find_nearest(const NearestProblem& problem, const VectorLoops& loops,
       });
 }
 
+template <class Scalar>
+void find_nearest_to_one(const KdTree<Scalar>& tree, const Point<Scalar>& query, int k,
+                         double limit, int* indices, Scalar* distances) {
+  static const VectorLoops& loops = *supported_loops().front();
+  TreeSearch<Scalar>(tree, k, limit, loops).find(0, {query}).write(k, indices, distances);
+}
+
+template void find_nearest_to_one(const KdTree<float>&, const Point<float>&, int, double, int*,
+                                  float*);
+template void find_nearest_to_one(const KdTree<double>&, const Point<double>&, int, double, int*,
+                                  double*);
 template void find_nearest(const NearestProblem&, const VectorLoops&, const UseNeighbours<float>&);
 template void find_nearest(const NearestProblem&, const VectorLoops&, const UseNeighbours<double>&);
 

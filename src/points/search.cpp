@@ -93,8 +93,6 @@ SearchProblem search_problem(const CheckedPair& pair, double radius, bool closed
 }
 
 NearestProblem nearest_problem(const CheckedPair& pair, std::int64_t k, double max_distance) {
-  // On a GPU, the time grows with the square of k.
-  constexpr std::int64_t max_k = 1 << 16;
   check_radius(max_distance, "max_distance");
   NearestProblem problem{{}, pair.types(), pair.points.trees};
   problem.params.points = pair.points.clouds;

@@ -38,6 +38,8 @@ struct SearchProblem {
   }
 };
 
+inline constexpr int max_k = 1 << 16;  // on a GPU, the time grows with its square
+
 struct NearestProblem {
   kernels::NearestParams params;  // without a tree
   kernels::CoordinateTypes coordinates;

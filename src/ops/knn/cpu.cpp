@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "cpu/buffer.hpp"
 #include "ops/knn/knn.hpp"
 #include "points/cpu_nearest.hpp"
@@ -15,16 +13,7 @@ static void write_nearest(const NearestProblem& problem, const VectorLoops& loop
   prefer_huge_pages(all_indices, elements * sizeof(int));
   prefer_huge_pages(all_distances, elements * sizeof(Scalar));
   const auto write = [=](const Neighbours<Scalar>& found) {
-    int* indices = all_indices + found.query_row * k;
-    Scalar* distances = all_distances + found.query_row * k;
-    if (k == 1 && found.count == 1) {  // the copies below are calls
-      *indices = *found.indices;
-      *distances = *found.distances;
-      return;
-    }
-    std::fill(std::copy_n(found.indices, found.count, indices), indices + k, -1);
-    std::fill(std::copy_n(found.distances, found.count, distances), distances + k,
-              kernels::infinity<Scalar>());
+    found.write(k, all_indices + found.query_row * k, all_distances + found.query_row * k);
   };
   find_nearest<Scalar>(problem, loops, std::cref(write));
 }

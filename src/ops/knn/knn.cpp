@@ -2,6 +2,9 @@
 
 #include "base/environment.hpp"
 #include "nearest/shortlist.hpp"
+#include "points/ball.hpp"
+#include "points/cpu_nearest.hpp"
+#include "points/kept_trees.hpp"
 
 namespace vicino {
 
@@ -89,9 +92,42 @@ static bool is_direct(const PointIndex& index, const vicino::Clouds& queries) {
          !queries.lengths() && !queries.offsets();
 }
 
-// An Operator and its plan allocate, and take longer than one query does.
+// Null, unless the view is just that: so many adjacent values in host memory.
+template <class T>
+static T* as_vector(const TensorView& view, DType dtype, std::int64_t size) {
+  const bool fits = view.rank == 1 && view.shape[0] == size && view.strides[0] == 1 &&
+                    view.dtype == dtype && !view.device.is_cuda() &&
+                    std::bit_cast<std::uintptr_t>(view.data) % sizeof(T) == 0;
+  return fits ? static_cast<T*>(view.data) : nullptr;
+}
+
+// Even the checks take longer than one query does. So the usual call of that kind skips them, and
+// any other returns false.
+template <class Scalar>
+static bool search_for_one(const ops::CheckedClouds& points, const TensorView& query,
+                           double max_distance, const KnnOutputs& outputs) {
+  constexpr bool doubles = same<Scalar, double>;
+  constexpr DType dtype = doubles ? DType::float64 : DType::float32;
+  const std::int64_t k = outputs.indices.shape[0];
+  const auto* xyz = as_vector<Scalar>(query, dtype, points.clouds.axes);
+  auto* indices = as_vector<int>(outputs.indices, DType::int32, k);
+  auto* distances = as_vector<Scalar>(outputs.squared_distances, dtype, k);
+  if (xyz == nullptr || indices == nullptr || distances == nullptr || points.xyz.dtype != dtype ||
+      points.xyz.rank != 2 || points.clouds.wide() || k < 1 || k > max_k || !(max_distance >= 0))
+    return false;
+  cpu::find_nearest_to_one(points.trees->in<Scalar>()[0],
+                           load_point<Scalar>(xyz, 1, points.clouds.axes), static_cast<int>(k),
+                           ball_limit(max_distance, true, doubles ? Type::float64 : Type::float32),
+                           indices, distances);
+  return true;
+}
+
+// An Operator and its plan allocate, and take longer than a few queries do.
 static void search_directly(const PointIndex& index, const TensorView& queries, double max_distance,
                             const KnnOutputs& outputs) {
+  if (search_for_one<float>(index.data().points, queries, max_distance, outputs) ||
+      search_for_one<double>(index.data().points, queries, max_distance, outputs))
+    return;
   const std::int64_t k = ops::columns_of(outputs.indices);
   NearestProblem problem = ops::nearest_problem({index, queries}, k, max_distance);
   TensorView layout = ops::per_row(queries, {k}, DType::int32);
