@@ -91,6 +91,10 @@ template <class Scalar>
 struct TreeLoops;
 
 // All distances are squared. A mask has a bit for each box.
+// As unsigned integers, distances keep their order, and NaN is above them.
+template <class Scalar>
+using DistanceKey = std::make_unsigned_t<kernels::Bits<Scalar>>;
+
 template <class Scalar>
 struct PointLoops {
   using Point = kernels::Point<Scalar>;
@@ -111,6 +115,9 @@ struct PointLoops {
   int (*farthest)(const Scalar* distances, const int* indices, int count);
 
   void (*measure_wide)(const WidePairs<Scalar>&);
+
+  // Lowers each key to its distance's, and returns the least of those.
+  DistanceKey<Scalar> (*lower_keys)(const Scalar* distances, int count, DistanceKey<Scalar>* keys);
 
   // Here `indices` are the points' clouds, whose tables are `stride` apart. An invalid point gets
   // -1.

@@ -195,7 +195,7 @@ void search_wide(const SearchProblem& problem, const std::vector<WideCloud<Scala
     count = clamp(std::min(rows.end, query_cloud.first_row + query_cloud.size) - row, 1, most);
     for (int q = 0; q < count; ++q) {
       read_wide(params.queries, problem.coordinates.queries, query_cloud,
-                row + q - query_cloud.first_row, &queries[q * axes], 1);
+                row + q - query_cloud.first_row, &queries[q * axes]);
       hits[q].start({}, cloud.size);
     }
     clouds[query_cloud.id].measure(

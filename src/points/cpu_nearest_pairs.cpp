@@ -29,7 +29,7 @@ struct Pairs {
   Scalar limit = static_cast<Scalar>(params.limit);
 
   void read_query(int index, Scalar* to) const {
-    read_wide(params.queries, problem.coordinates.queries, query_cloud, index, to, 1);
+    read_wide(params.queries, problem.coordinates.queries, query_cloud, index, to);
   }
 
   void report(int index, const Candidates<Scalar>& list) const {
@@ -70,8 +70,8 @@ void measure_all(const Pairs<Scalar>& pairs, const std::vector<int>& indices) {
   });
 }
 
-// Lower bounds of the squared distances, in float32, as the products of (-2p, |p|^2, 1) and
-// (q, 1, |q|^2). Both p and q are taken from the cloud's centre, and the squared lengths are
+// Lower bounds of the squared distances, in float32, as the products of (p, |p|^2, 1) and
+// (-2q, 1, |q|^2). Both p and q are taken from the cloud's centre, and the squared lengths are
 // shortened by more than all roundings can add.
 template <class Scalar>
 class Shortlist {
@@ -87,15 +87,16 @@ class Shortlist {
     find_centre();
     parallel_for(ceil_div(pairs.cloud.size, panel_), pairs.threads, [&](int number, int) {
       std::vector<Scalar> point(pairs.axes);
-      std::vector<float> row(depth_);
-      float* panel = &panels_[std::size_t(number) * panel_ * depth_];
+      std::vector<float> rows(panel_ * depth_);
       for (int i = 0; i < panel_; ++i) {
+        float* row = &rows[i * depth_];
         read_point(number * panel_ + i, point.data());
-        if (!make_row(point.data(), row.data())) overflows_ = true;
-        for (int axis = 0; axis < pairs.axes; ++axis) panel[axis * panel_ + i] = -2 * row[axis];
-        panel[pairs.axes * panel_ + i] = row[pairs.axes + 1];
-        panel[(pairs.axes + 1) * panel_ + i] = 1;
+        if (!make_row(point.data(), row)) overflows_ = true;
+        std::swap(row[pairs.axes], row[pairs.axes + 1]);
       }
+      float* panel = &panels_[std::size_t(number) * panel_ * depth_];
+      transpose(rows.data(), depth_, panel_, depth_,
+                [&](int axis) { return panel + axis * panel_; });
     });
   }
 
@@ -110,6 +111,7 @@ class Shortlist {
     for (int q = 0; q < count; ++q) {
       pairs_.read_query(run.begin + q, &queries[q * axes]);
       fits[q] = make_row(&queries[q * axes], &rows[q * depth_]) && !overflows_;
+      for (int axis = 0; axis < axes; ++axis) rows[q * depth_ + axis] *= -2;
       lists[q].start(std::nextafter(static_cast<float>(pairs_.limit), INFINITY));
     }
     if (!overflows_) fill(rows.data(), lists);
@@ -133,7 +135,7 @@ class Shortlist {
 
  private:
   void read_point(int index, Scalar* to) const {
-    read_wide(pairs_.params.points, pairs_.problem.coordinates.points, pairs_.cloud, index, to, 1);
+    read_wide(pairs_.params.points, pairs_.problem.coordinates.points, pairs_.cloud, index, to);
   }
 
   // Any centre is right. A median of a sample is not drawn away by outliers.

@@ -2,20 +2,28 @@
 #pragma once
 
 #include "cpu/buffer.hpp"
+#include "cpu/transpose.hpp"
 #include "cpu/vector_loops.hpp"
 #include "points/cpu_rows.hpp"
 
 namespace vicino::cpu {
 
-// Copies a point's coordinates, `pitch` apart.
+// Copies a point's coordinates as `Clouds::coordinate` gives them. Padding is NaN.
 template <class Scalar>
 void read_wide(const kernels::Clouds& clouds, kernels::Type type, const kernels::Cloud& cloud,
-               int index, Scalar* to, int pitch) {
+               int index, Scalar* __restrict__ to) {
+  const int axes = clouds.axes;
+  if (index >= cloud.size) return void(std::fill_n(to, axes, NAN));
   with_stored(type, [&]<class T>(T) {
-    for (int axis = 0; axis < clouds.axes; ++axis) {
-      to[axis * pitch] =
-          index < cloud.size ? clouds.coordinate<Scalar, T>(cloud, index, axis) : NAN;
-    }
+    const T* from = clouds.xyz.start_of<T>(cloud) + index * clouds.xyz.row_stride;
+    const auto copy = [&](kernels::i64 stride) __attribute__((always_inline)) {
+#pragma omp simd
+      for (int axis = 0; axis < axes; ++axis) {
+        const auto value = static_cast<Scalar>(kernels::widen(from[axis * stride]));
+        to[axis] = value + (value - value);  // which turns an infinity into NaN
+      }
+    };
+    clouds.xyz.column_stride == 1 ? copy(1) : copy(clouds.xyz.column_stride);
   });
 }
 
@@ -35,9 +43,14 @@ class WideCloud {
     const int blocks = kernels::ceil_div(size, wide_block);
     parallel_for(blocks, std::min(threads, threads_for(blocks, 16)), [&](int block, int) {
       const int first = block * wide_block;
-      for (int i = 0; i < wide_block; ++i) {
-        read_wide(clouds, type, cloud, first + i, &blocks_[std::size_t(first) * axes + i],
-                  wide_block);
+      constexpr int together = 16;  // points, which fill a cache line for each axis
+      const Buffer<Scalar> rows(together * axes);
+      for (int done = 0; done < wide_block; done += together) {
+        for (int i = 0; i < together; ++i)
+          read_wide(clouds, type, cloud, first + done + i, &rows[i * axes]);
+        Scalar* to = &blocks_[std::size_t(first) * axes + done];
+        transpose(rows.data(), axes, together, axes,
+                  [=](int axis) { return to + axis * wide_block; });
       }
     });
   }

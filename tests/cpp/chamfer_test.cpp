@@ -9,9 +9,10 @@ namespace {
 struct Side {
   Tensor xyz;
   std::array<int, 3> lengths;
+  int axes;
 
   double coordinate(int cloud, int row, int axis) const {
-    return xyz.get((cloud * xyz.size() / 9 + row) * 3 + axis);
+    return xyz.get(cloud * xyz.size() / 3 + row * axes + axis);
   }
 };
 
@@ -22,7 +23,7 @@ double mean_nearest(const Side& of, const Side& among, int cloud) {
     double nearest = NAN;
     for (int other = 0; other < among.lengths.at(cloud); ++other) {
       double square = 0;
-      for (int axis = 0; axis < 3; ++axis)
+      for (int axis = 0; axis < of.axes; ++axis)
         square +=
             std::pow(of.coordinate(cloud, row, axis) - among.coordinate(cloud, other, axis), 2);
       nearest = std::fmin(nearest, square);
@@ -36,11 +37,15 @@ double mean_nearest(const Side& of, const Side& among, int cloud) {
 
 class Chamfer : public OnDevice {};
 
+// The CPU searches trees in the first kind, and measures each pair once in the others.
 TEST_P(Chamfer, MatchesEveryPair) {
   const DType dtype = kind() == 1 ? DType::float64 : DType::float32;
-  const int rows = std::array{600, 3000, 0}.at(kind());
-  std::array sides{Side{random_like({nullptr, dtype, {3, rows, 3}}, 1), {rows, rows / 9, 0}},
-                   Side{random_like({nullptr, DType::float32, {3, 70, 3}}, 2), {33, 70, 5}}};
+  const int rows = std::array{600, 3000, 0, 50, 1100}.at(kind());
+  const int others = kind() == 0 ? 200 : 70;
+  const int axes = std::array{3, 3, 3, 6, 21}.at(kind());
+  std::array sides{
+      Side{random_like({nullptr, dtype, {3, rows, axes}}, 1), {rows, rows / 9, 0}, axes},
+      Side{random_like({nullptr, DType::float32, {3, others, axes}}, 2), {33, others, 5}, axes}};
   sides[1].xyz.set(4, NAN);
   std::array lengths{Tensor(DType::int32, {3}), Tensor(DType::int64, {3})};
   const auto clouds_of = [&](int side) {
@@ -65,7 +70,7 @@ TEST_P(Chamfer, MatchesEveryPair) {
   }
 }
 
-VICINO_ON_EACH_DEVICE(Chamfer, 3);
+VICINO_ON_EACH_DEVICE(Chamfer, 5);
 
 }  // namespace
 }  // namespace vicino::test

@@ -144,6 +144,19 @@ void measure_wide(const WidePairs<Scalar>& pairs) {
   }
 }
 
+template <class Scalar>
+DistanceKey<Scalar> lower_keys(const Scalar* distances, int count, DistanceKey<Scalar>* keys) {
+  using Key = DistanceKey<Scalar>;
+  Key least = ~Key{0};
+#pragma omp simd reduction(min : least)
+  for (int i = 0; i < count; ++i) {
+    const auto key = kernels::bit_cast<Key>(distances[i]);
+    keys[i] = key < keys[i] ? key : keys[i];
+    least = key < least ? key : least;
+  }
+  return least;
+}
+
 // For `vectors` vectors of indices from `first` on at a time, and then fewer for the rest, how many
 // of all are smaller.
 template <int vectors>
@@ -202,9 +215,11 @@ void find_buckets(const GridShape& grid, int stride, const Columns<Scalar>& poin
 
 template <class Scalar>
 constexpr PointLoops<Scalar> point_loops(const TreeLoops<Scalar>* trees) {
-  return {search<Scalar>,       measure<Scalar>,      keep<Scalar>,
-          boxes_nearer<Scalar>, rank<Scalar>,         farthest<Scalar>,
-          measure_wide<Scalar>, find_buckets<Scalar>, trees};
+  return {search<Scalar>,       measure<Scalar>,
+          keep<Scalar>,         boxes_nearer<Scalar>,
+          rank<Scalar>,         farthest<Scalar>,
+          measure_wide<Scalar>, lower_keys<Scalar>,
+          find_buckets<Scalar>, trees};
 }
 
 }  // namespace

@@ -145,10 +145,22 @@ class Convolution {
   Operands<T, Out> operands_;
 };
 
+// One tap with a stride reads only some pixels. As a view of those, the input is cheaper to copy.
+void skip_unread(Axis& axis, int padding, int outputs, int& inputs, i64& stride) {
+  if (axis.taps != 1 || padding != 0 || i64{outputs - 1} * axis.stride >= inputs) return;
+  stride *= std::exchange(axis.stride, 1);
+  inputs = outputs;
+}
+
 }  // namespace
 
-void conv2d(const Layer& layer, const ConvParams& params, const VectorLoops& loops,
+void conv2d(const Layer& whole, const ConvParams& all, const VectorLoops& loops,
             PackedWeight* kept) {
+  Layer layer = whole;
+  ConvParams params = all;
+  Extent& extent = params.extent;
+  skip_unread(layer.y, extent.pad_top, extent.out_height, extent.height, params.x.strides.y);
+  skip_unread(layer.x, extent.pad_left, extent.out_width, extent.width, params.x.strides.x);
   PackedWeight temporary;
   with_conv_types(layer.type, [&]<class T, class Out>(T, Out) {
     Convolution<T, Out>(layer, params, *loops.conv, kept != nullptr ? *kept : temporary).run();

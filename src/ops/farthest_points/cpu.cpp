@@ -47,7 +47,7 @@ void sample_wide(const SampleProblem& problem, const Cloud& cloud, std::span<int
   const WideCloud<Scalar> points(params.points, problem.type, cloud, threads);
   std::vector<Scalar> sample(points.axes);
   const auto read = [&](int index) {
-    read_wide(params.points, problem.type, cloud, index, sample.data(), 1);
+    read_wide(params.points, problem.type, cloud, index, sample.data());
     return std::ranges::all_of(sample, is_finite<Scalar>);
   };
   Neighbour<Scalar> next{-1, no_index};

@@ -1,6 +1,7 @@
 #include "ops/points_in_boxes/points_in_boxes.hpp"
 
 #include "boxes/boxes.hpp"
+#include "index/box.hpp"
 #include "points/cpu_rows.hpp"
 #include "vicino/boxes.hpp"
 
@@ -25,14 +26,22 @@ class BoxTable {
     }
     slabs_ = Slabs::of(exponents, counted);
     for (int box = 0; box < boxes.size; ++box) {
-      slabs_.for_each(frames_[box].disc(), [&](int axis, int slab) {
-        masks_[line(axis, slab) + box / 32] |= 1U << box % 32;
-      });
+      const Disc disc = frames_[box].disc();
+      if (disc.radius >= 0) {
+        around_.add({{disc.x - disc.radius, disc.y - disc.radius, 0},
+                     {disc.x + disc.radius, disc.y + disc.radius, 0}});
+      }
+      slabs_.for_each(
+          disc, [&](int axis, int slab) { masks_[line(axis, slab) + box / 32] |= 1U << box % 32; });
     }
   }
 
   int find(const InsideParams& params, const Point<Scalar>& point, int row) const {
-    if (!point.valid()) return -1;
+    const float x = nearest_float(point.x);
+    const float y = nearest_float(point.y);
+    if (x < around_.low.x || x > around_.high.x || y < around_.low.y || y > around_.high.y ||
+        !point.valid())
+      return -1;
     const u32* along_x = masks_.data() + line(0, slabs_.at(point.x));
     const u32* along_y = masks_.data() + line(1, slabs_.at(point.y));
     int found = -1;
@@ -50,6 +59,7 @@ class BoxTable {
   std::vector<u32> masks_;
   std::vector<BoxFrame<Scalar>> frames_;
   Slabs slabs_{};
+  kernels::Box<float> around_ = kernels::Box<float>::empty();  // all footprints
 };
 
 }  // namespace
