@@ -172,6 +172,7 @@ void add_products(const RowProducts& work) { add_products_from<pixels>(work, 0);
 
 float sum_of(Floats values) {
   float sum = 0;
+#pragma omp simd reduction(+ : sum)
   for (int lane = 0; lane < lanes; ++lane) sum += values[lane];
   return sum;
 }
@@ -199,7 +200,7 @@ void dot_products_from(const DotProducts work, int first) {
   if constexpr (count > 1) dot_products_from<count - 1>(work, first);
 }
 
-void dot_products(const DotProducts& work) { dot_products_from<vector_registers / 8>(work, 0); }
+void dot_products(const DotProducts& work) { dot_products_from<pixels / 2>(work, 0); }
 
 void softmax_step(const SoftmaxStep& step) {
   constexpr long panel = vectors * lanes;

@@ -71,7 +71,7 @@ class Operands {
   bool reads_weights_in_place() const {
     return same<T, float> && layer_.taps() == 1 && layer_.groups == 1 && !layer_.transposed &&
            !depthwise_ && params_.weight.strides.channel == 1 &&
-           extent_.out_pixels() <= clamp(layer_.channels / 4, 8, 64);
+           extent_.out_pixels() <= clamp(layer_.channels / 4, 8, 36);
   }
 
   int panels() const { return all_panels_; }
