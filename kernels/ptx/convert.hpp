@@ -63,16 +63,17 @@ VICINO_INLINE Float16 narrow<Float16>(float value) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(value));
   return half;
 #else
-  if (value != value) return not_a_number<Float16>();
-  const float magnitude = __builtin_fabsf(value);
-  u32 bits = infinity_bits<Float16>;
-  if (magnitude < 0x1p-14F) {
-    // Floats just above one half are spaced like float16's subnormals, so the sum rounds for us.
-    bits = bit_cast<u32>(magnitude + 0.5F) - bit_cast<u32>(0.5F);
-  } else if (magnitude < 0x1p16F) {
-    bits = round_off(bit_cast<u32>(magnitude) - (112U << 23), 13);
-  }
-  return {static_cast<u16>(bits | ((bit_cast<u32>(value) >> 16) & 0x8000))};
+  // By mask too.
+  const int magnitude = bit_cast<int>(value) & magnitude_mask<float>;
+  const int tiny = -static_cast<int>(magnitude < 113 << 23);
+  const int huge = -static_cast<int>(magnitude >= 143 << 23);
+  const int is_nan = -static_cast<int>(magnitude > infinity_bits<float>);
+  // Floats just above one half are spaced like float16's subnormals, so the sum rounds for us.
+  const int subnormal = bit_cast<int>(bit_cast<float>(magnitude) + 0.5F) - bit_cast<int>(0.5F);
+  const auto normal = static_cast<int>(round_off(magnitude - (112U << 23), 13));
+  const int bits = (subnormal & tiny) | (normal & ~(tiny | huge)) | (infinity_bits<Float16> & huge);
+  const int sign = bit_cast<int>(value) >> 16 & 0x8000 & ~is_nan;
+  return {static_cast<u16>(bits | sign | (magnitude_mask<Float16> & is_nan))};
 #endif
 }
 

@@ -20,7 +20,7 @@ void read_wide(const kernels::Clouds& clouds, kernels::Type type, const kernels:
 #pragma omp simd
       for (int axis = 0; axis < axes; ++axis) {
         const auto value = static_cast<Scalar>(kernels::widen(from[axis * stride]));
-        to[axis] = value + (value - value);  // which turns an infinity into NaN
+        to[axis] = value + 0 * value;  // which turns an infinity into NaN
       }
     };
     clouds.xyz.column_stride == 1 ? copy(1) : copy(clouds.xyz.column_stride);

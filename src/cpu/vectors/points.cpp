@@ -229,6 +229,7 @@ extern const std::array<void (*)(const RowReduction&), 4> row_loops;
 extern const ConvLoops conv_loops;
 extern const TreeLoops<float> float_trees;
 extern const TreeLoops<double> double_trees;
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is constinit
 extern constinit const VectorLoops loops{level,
                                          point_loops(&float_trees),
                                          point_loops(&double_trees),

@@ -188,6 +188,8 @@ void add_rows(const VoxelFold& job, const Fold fold, int first, int end) {
       case 4: return add_rows<4, Index>(job, fold, first, end);
       default: break;
     }
+  } else if (job.channels == 1) {
+    return add_rows<1, Index>(job, fold, first, end);
   }
   add_rows<0, Index>(job, fold, first, end);
 }
@@ -213,10 +215,18 @@ void finish_sums(const VoxelFold job, int first, int end) {
   using Value = Widened<T>;
   const i64 channels = fixed > 0 ? fixed : job.channels;
   const bool is_mean = job.reduction == Reduction::mean;
-  if (!is_mean && same<T, Value>) {
-    int all_bits = 0;
-    for (int voxel = first; voxel < end; ++voxel) all_bits |= job.counts[voxel];
-    if (all_bits < short_sum) return;
+  int all_bits = 0;
+  for (int voxel = first; voxel < end; ++voxel) all_bits |= job.counts[voxel];
+  if (all_bits < short_sum && !is_mean && same<T, Value>) return;
+  if (all_bits < short_sum && fixed == 1) {
+#pragma omp simd
+    for (int voxel = first; voxel < end; ++voxel) {
+      const int count = job.counts[voxel];
+      const int divisor = 1 + (count - 1) * static_cast<int>(is_mean & (count > 0));
+      static_cast<T*>(job.values)[voxel] =
+          narrow<T>(static_cast<const Value*>(job.accumulators)[voxel] / Value(divisor));
+    }
+    return;
   }
   for (int voxel = first; voxel < end; ++voxel) {
     const int count = job.counts[voxel];

@@ -69,40 +69,47 @@ ops::ToDense::ToDense(const Args<TensorView>& args) {
             .cell_strides = {grid.strides[2], grid.strides[3], grid.strides[4]}};
 }
 
-// For each row, its first channel's offset in the grid, or `no_place` unless it is its cell's
-// first. Rows come in order, so a bit for each cell tells that.
-static constexpr i64 no_place = std::numeric_limits<i64>::min();
+[[noreturn]] static void refuse(const DenseParams& job, int row) {
+  const auto [a, b, c] = job.sites.bounds.end;
+  fail_value("sites[", row, "] is ", ops::text_of(job.sites.raw(row)), ", outside the shape ",
+             ops::text_of(Cells{a, b, c}), " or the batch of ", job.clouds,
+             "; a cloud is 0 or more, or -1 for padding");
+}
 
-static void find_places(const DenseParams job, i64* places) {
+// Calls `visit(row, its first channel's offset in the grid)` for each cell's first row. Rows come
+// in order, so a bit for each cell tells that.
+template <class Visit>
+[[gnu::noinline]] static void for_each_owner(const DenseParams job, Visit visit) {
   std::vector<u64> taken(ceil_div<i64>(job.clouds * job.cells, 64));
   const auto [a, b, c] = job.sites.bounds.end;
-  for (int row = 0; row < job.sites.count; ++row) {
-    const int* at = job.sites.data + row * job.sites.row_stride;
-    const i64 step = job.sites.column_stride;
-    const int cloud = at[0], i = at[step], j = at[2 * step], k = at[3 * step];
-    if (job.fault_of({cloud, {i, j, k}}) != BadValue::none) {
-      fail_value("sites[", row, "] is ", ops::text_of(job.sites.raw(row)), ", outside the shape ",
-                 ops::text_of(Cells{a, b, c}), " or the batch of ", job.clouds,
-                 "; a cloud is 0 or more, or -1 for padding");
+  // By strips, since a load waits for the addresses of the stores before it.
+  constexpr int strip = 256;
+  i64 cells[strip], places[strip];
+  for (int first = 0; first < job.sites.count; first += strip) {
+    const int count = std::min(strip, job.sites.count - first);
+    for (int n = 0; n < count; ++n) {
+      const int* at = job.sites.data + (first + n) * job.sites.row_stride;
+      const i64 step = job.sites.column_stride;
+      const int cloud = at[0], i = at[step], j = at[2 * step], k = at[3 * step];
+      if (job.fault_of({cloud, {i, j, k}}) != BadValue::none) refuse(job, first + n);
+      cells[n] = cloud < 0 ? -1 : ((i64{cloud} * a + i) * b + j) * c + k;
+      places[n] = cloud < 0 ? 0
+                            : cloud * job.cloud_stride + i * job.cell_strides[0] +
+                                  j * job.cell_strides[1] + k * job.cell_strides[2];
     }
-    places[row] = no_place;
-    if (cloud < 0) continue;
-    const u64 cell = ((i64{cloud} * a + i) * b + j) * c + k;
-    if ((taken[cell / 64] >> cell % 64 & 1) != 0) continue;
-    taken[cell / 64] |= u64{1} << cell % 64;
-    places[row] = cloud * job.cloud_stride + i * job.cell_strides[0] + j * job.cell_strides[1] +
-                  k * job.cell_strides[2];
+    if (job.written != nullptr) std::fill_n(job.written + first, count, 0);
+    for (int n = 0; n < count; ++n) {
+      const u64 cell = cells[n];
+      if (cells[n] < 0 || (taken[cell / 64] >> cell % 64 & 1) != 0) continue;
+      taken[cell / 64] |= u64{1} << cell % 64;
+      if (job.written != nullptr) job.written[first + n] = 1;
+      visit(first + n, places[n]);
+    }
   }
 }
 
 void ops::ToDense::on_cpu(Buffers& buffers) const {
   const DenseParams job = with_memory(params, nullptr, buffers);
-  const cpu::Buffer<i64> buffer(job.sites.count);
-  const i64* places = buffer.data();
-  find_places(job, buffer.data());
-  for (int row = 0; job.written != nullptr && row < job.sites.count; ++row)
-    job.written[row] = static_cast<i8>(places[row] != no_place);
-
   const i64 elements = element_count(outputs[0]);
   if (!has_gaps) {
     cpu::prefer_huge_pages(job.grid, elements * size_of(outputs[0].dtype));
@@ -110,6 +117,17 @@ void ops::ToDense::on_cpu(Buffers& buffers) const {
   }
   with_any_stored(kernel_type(outputs[0].dtype), [&]<class T>(T) {
     if (has_gaps) cpu::parallel_each(elements, 1 << 14, [&](i64 i) { job.clear<T>(i); });
+    if (job.channels == 1) {
+      return for_each_owner(
+          job, [grid = static_cast<T*>(job.grid), features = job.features](int row, i64 place) {
+            grid[place] = features.template at<T>(row, 0);
+          });
+    }
+    constexpr i64 no_place = std::numeric_limits<i64>::min();
+    const cpu::Buffer<i64> buffer(job.sites.count);
+    i64* places = buffer.data();
+    std::fill_n(places, job.sites.count, no_place);
+    for_each_owner(job, [places](int row, i64 place) { places[row] = place; });
     cpu::parallel_each(job.sites.count, ceil_div(1 << 14, job.channels), [job, places](int row) {
       if (places[row] == no_place) return;
       T* __restrict__ to = static_cast<T*>(job.grid) + places[row];
