@@ -40,7 +40,8 @@ std::vector<std::vector<Scalar>> read_all(const kernels::Clouds& clouds, kernels
     for (int axis = 0; axis < clouds.axes && cloud.holds(row); ++axis) {
       points[row].push_back(element(clouds.xyz, type, cloud, row - cloud.first_row, axis));
     }
-    if (!std::ranges::all_of(points[row], kernels::is_finite<Scalar>)) points[row].clear();
+    const auto finite = [](Scalar x) { return kernels::is_finite(x); };
+    if (!std::ranges::all_of(points[row], finite)) points[row].clear();
   }
   return points;
 }

@@ -48,7 +48,7 @@ void sample_wide(const SampleProblem& problem, const Cloud& cloud, std::span<int
   std::vector<Scalar> sample(points.axes);
   const auto read = [&](int index) {
     read_wide(params.points, problem.type, cloud, index, sample.data());
-    return std::ranges::all_of(sample, is_finite<Scalar>);
+    return std::ranges::all_of(sample, [](Scalar x) { return is_finite(x); });
   };
   Neighbour<Scalar> next{-1, no_index};
   for (int step = 0; step < cloud.size && next.index == no_index; ++step) {

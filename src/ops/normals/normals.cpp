@@ -13,7 +13,7 @@ ops::Normals::Normals(const Args<TensorView>& args) : viewpoint(args.viewpoint) 
     fail_value(
         "radius and k are both missing; give one or both, to say which points are neighbours");
   }
-  if (viewpoint && !std::ranges::all_of(*viewpoint, is_finite<double>)) {
+  if (viewpoint && !std::ranges::all_of(*viewpoint, [](double x) { return is_finite(x); })) {
     fail_value("viewpoint has a NaN or infinite coordinate; it must be a point");
   }
   if (args.radius) ball = search_problem(pair, *args.radius, true, {});
