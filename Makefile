@@ -140,7 +140,10 @@ kernel-coverage: build
 	python tests/driver/line_coverage.py build/coverage
 
 test-architectures: build-cpp nvrtcs
-	VICINO_NVRTC=$(NEWEST_NVRTC) $(CTEST) --tests-regex '^Architectures$(if $(SAMPLE),.*($(NEWEST_SAMPLE)))'
+	rm -rf build/ptx
+	VICINO_NVRTC=$(NEWEST_NVRTC) VICINO_DUMP=$(CURDIR)/build/ptx $(CTEST) \
+	  --tests-regex '^Architectures$(if $(SAMPLE),.*($(NEWEST_SAMPLE)))'
+	python tests/check_waits.py build/ptx
 	VICINO_NVRTC=$(OLDEST_NVRTC) $(CTEST) --tests-regex '^Architectures.*($(OLDEST_SAMPLE))'
 
 test-install: wheel
