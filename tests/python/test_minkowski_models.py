@@ -1,5 +1,6 @@
 """Whole models on the MinkowskiEngine adapter, under `optimize` and `export`."""
 
+import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
@@ -80,3 +81,41 @@ def test_export_goes_from_points_to_their_scores(where, tmp_path):  # noqa: F811
     for rows in (500, 1, 0):
         inputs = frame(rows)
         assert_close(network(*inputs), model(*inputs), rtol=1e-3, atol=1e-3)
+
+
+class Classifier(nn.Module):
+    """Prunes by its own scores, weighs each cloud's channels, and pools whole clouds."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = ME.MinkowskiConvolution(3, 8, 3, dimension=3)
+        self.down = ME.MinkowskiConvolution(8, 8, 3, 2, dimension=3)
+        self.prune, self.weigh = ME.MinkowskiPruning(), ME.MinkowskiBroadcastMultiplication()
+        self.mean, self.most = ME.MinkowskiGlobalAvgPooling(), ME.MinkowskiGlobalMaxPooling()
+        self.head = ME.MinkowskiLinear(16, 5)
+
+    def forward(self, features, points):
+        x = ME.TensorField(features, points).sparse()
+        x = self.down(self.prune(self.stem(x), x.F[:, 0] > 0))
+        x = self.weigh(x, self.mean(x))
+        out = self.head(ME.cat(self.mean(x), self.most(x)))
+        return out.F, out.C
+
+
+@with_dynamo
+@pytest.mark.parametrize("way", ["optimize", "export"])
+def test_pruning_and_global_pooling_run_in_the_engine(where, way, tmp_path):  # noqa: F811
+    device = where if way == "optimize" else "cpu"
+    model = trained(Classifier(), device)
+    if way == "optimize":
+        network = vicino.optimize(model, *frame(300, device))
+        assert_whole(network)
+    else:
+        vicino.export(model, tmp_path / "classifier.vicino", *frame(300))
+        network = vicino.load(tmp_path / "classifier.vicino", where)
+    for rows, clouds in [(500, [7, 0, 3]), (200, [0]), (1, [2]), (0, [])]:
+        features, points = frame(rows, device)
+        points[:, 0] = torch.tensor(clouds).repeat(rows)[:rows]
+        scores, coordinates = network(features, points)
+        assert coordinates[:, 0].tolist() == sorted(clouds)
+        assert_close(scores, model(features, points)[0], rtol=1e-3, atol=1e-3)

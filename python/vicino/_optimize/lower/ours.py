@@ -73,9 +73,9 @@ def needs_true_rows(call: Call, op: str, named: dict[str, Any]) -> bool:
 
 
 def gathers_what_was_found(call: Call) -> bool:
-    """Its indices come from the finder of its features' rows, as when voxels go back to points."""
+    """Its indices come from what found or sorted its features' rows, and so name no padding."""
     maker = producer_of(call.named["indices"])
-    if name_of(maker) == "vicino::voxel_lookup":
+    if name_of(maker) in {"vicino::voxel_lookup", "vicino::curve_order"}:
         sites = value_of(arguments_of(maker)["sites"])
     elif name_of(maker) in {"vicino::voxelize", "vicino::merge_sites", "vicino::curve_pool"}:
         sites = tensors_of(maker)[0]

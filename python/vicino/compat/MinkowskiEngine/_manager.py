@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from vicino._attention import curve_order
+from vicino._points import group
 from vicino._sites import merge_sites
 from vicino._sparse_map import SparseMap
 from vicino._voxels import voxel_members
@@ -168,9 +169,10 @@ class CoordinateManager:
     def _clouds(self) -> Sites:
         """The site (batch, 0, 0, 0) for each batch index that was given, in rising order."""
         if self._origin is None or not self._origin_is_current:
-            clouds = torch.unique(torch.cat([one.cells[:, 0] for one in self._given]).clamp(min=0))
+            parts = [one.clouds()[0] for one in self._given]
+            clouds = parts[0] if len(parts) == 1 else merge_sites(torch.cat(parts))[0]
             if self._origin is None or len(clouds) != len(self._origin.cells):
-                self._origin = self._add(pad(clouds[:, None], (0, 3)), ONES, (0, 0, 0))
+                self._origin = self._add(group(clouds, curve_order(clouds)), ONES, (0, 0, 0))
             self._origin_is_current = True
         return self._origin
 

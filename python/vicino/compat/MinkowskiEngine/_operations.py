@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vicino._sites import merge_sites
 from vicino._voxels import voxel_pool
 from vicino.compat._calls import weighted_sums
 from vicino.compat.MinkowskiEngine._layers import MinkowskiModuleBase
 from vicino.compat.MinkowskiEngine._manager import as_pairs
-from vicino.compat.MinkowskiEngine._options import check_dimension
+from vicino.compat.MinkowskiEngine._options import SparseTensorQuantizationMode, check_dimension
 from vicino.compat.MinkowskiEngine._rows import Rows, check_kind
-from vicino.compat.MinkowskiEngine._tensor import SparseTensor, TensorField
+from vicino.compat.MinkowskiEngine._tensor import SparseTensor, TensorField, reduced
 
 __all__ = [
     "MinkowskiInterpolation",
@@ -107,10 +108,11 @@ class MinkowskiPruning(MinkowskiModuleBase):
             raise TypeError(f"mask is {mask.dtype}; it must be torch.bool")
         if mask.dim() != 1 or mask.shape[0] != input.shape[0]:
             raise ValueError(f"mask has shape {tuple(mask.shape)}; it must be ({len(input)},)")
-        rows = mask.to(input.device).nonzero()[:, 0]
-        cells = source.cells.index_select(0, rows)
+        is_kept = mask.to(input.device, torch.bool)[:, None]
+        cells, places = merge_sites(torch.where(is_kept, source.cells, -1))  # -1 is padding
         sites = input._manager._add(cells, source.unit, source.key.stride, "pruned")
-        return input._with(input._F.index_select(0, rows), sites)
+        first = SparseTensorQuantizationMode.RANDOM_SUBSAMPLE
+        return input._with(reduced(input._F, places, cells.shape[0], first, in_order=False), sites)
 
 
 class MinkowskiInterpolation(MinkowskiModuleBase):

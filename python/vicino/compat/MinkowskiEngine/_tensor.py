@@ -44,13 +44,6 @@ def reduced(features: Tensor, places: Tensor, count: int, mode: Mode, in_order: 
     return voxel_pool(features, places, count, reduce="sum", max_points=1)
 
 
-def rows_at(features: Tensor, rows: Tensor) -> Any:
-    """Zeros for -1."""
-    if features.is_floating_point():
-        return group(features, rows)
-    return torch.cat([features, features.new_zeros(1, features.shape[1])])[rows]
-
-
 class SparseTensor(Rows):
     """Features (N, C) at coordinates (N, 4): batch, x, y and z, in the finest cells."""
 
@@ -120,9 +113,9 @@ class SparseTensor(Rows):
         """For each row that `X` was made from, the features of the cell that holds it."""
         self._check_manager(check_kind(X, Rows, "X"))
         if isinstance(X, TensorField):
-            return X._with(rows_at(self._F, self._manager._rows_in(self._sites, X._sites)))
+            return X._with(group(self._F, self._manager._rows_in(self._sites, X._sites)))
         places = check_kind(X, SparseTensor, "X")._given_places()
-        features, points = (rows_at(one, places) for one in (X._features_of(self), X.coordinates))
+        features, points = (group(one, places) for one in (X._features_of(self), X.coordinates))
         return TensorField(features, points, coordinate_manager=self._manager)
 
     def cat_slice(self, X: "TensorField") -> "TensorField":
