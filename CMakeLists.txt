@@ -60,8 +60,8 @@ set_source_files_properties(src/cpu/vectors/conv.cpp src/cpu/vectors/elements.cp
                             PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 vicino_add_loops(baseline)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  vicino_add_loops(avx2 -mavx2 -mfma)
-  vicino_add_loops(avx512 -mavx512bw -mavx512dq -mavx512vl)
+  vicino_add_loops(avx2 -mavx2 -mfma -mf16c)
+  vicino_add_loops(avx512 -mavx512bw -mavx512dq -mavx512vl -mf16c)
 endif()
 
 # What "vicino/tile.cuh" needs. It is installed for editors to read; NVRTC gets the embedded copy.

@@ -6,9 +6,19 @@
 #include "cpu/parallel.hpp"
 #include "cuda/stream.hpp"
 #include "sparse/distinct.hpp"
+#include "sparse/merge.hpp"
 #include "voxels/sites.hpp"
 
 namespace vicino {
+namespace cpu {
+
+// DistinctSites on one thread.
+void distinct_in_order(const kernels::PointCells& source, std::optional<int> capacity,
+                       Buffers& buffers);
+void distinct_in_order(const kernels::CoarseCells& source, std::optional<int> capacity,
+                       Buffers& buffers);
+
+}  // namespace cpu
 
 // Its outputs are the sites, the number that is needed and, if each row has one, its site.
 template <class Source>
@@ -19,6 +29,16 @@ struct DistinctSites {
   std::optional<int> capacity;  // without one, the sites are allocated once they are counted
 
   void on_cpu(Buffers& buffers) const {
+    if constexpr (Source::one_for_each_row) {
+      // A table that threads share takes several times the work of one that is filled in order.
+      constexpr int least_threads = 8;
+      if (cpu::threads_for(source.rows(), 1 << 15) < least_threads)
+        return cpu::distinct_in_order(source, capacity, buffers);
+    }
+    on_threads(buffers);
+  }
+
+  void on_threads(Buffers& buffers) const {
     const cpu::Buffer<kernels::u32> table(slots());
     const cpu::Buffer<kernels::u32> firsts(words());
     const cpu::Buffer<int> before(words());

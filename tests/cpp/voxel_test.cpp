@@ -125,7 +125,15 @@ TEST(CpuVoxels, ThreadsChangeNoBit) {
           {pooled.emplace_back(needed * channels).data(), DType::float32, {needed, channels}},
           {reduce});
     }
-    return std::tuple(sites, voxels, pooled);
+    std::vector<int> fine(4 * rows);
+    for (int i = 0; i < 4 * rows; ++i) fine[i] = static_cast<int>(9 * std::abs(xyz[i * 3 / 4])) - 1;
+    std::vector<int> merged(4 * 500);
+    std::vector<int> places(rows);
+    merge_sites({fine.data(), DType::int32, {rows, 4}}, {1, 2, 3},
+                {{merged.data(), DType::int32, {500, 4}},
+                 {places.data(), DType::int32, {rows}},
+                 {&needed, DType::int32, {}}});
+    return std::tuple(sites, voxels, pooled, merged, places, needed);
   };
   EXPECT_TRUE(results_on(1) == results_on(8));
 }

@@ -21,6 +21,17 @@ struct Sums {
   template <int lanes>
   VICINO_INLINE void add(Accumulator* to, const T* from) const {
     using V = Vector<Accumulator, lanes>;
+#ifdef __F16C__
+    if constexpr (same<T, Float16> && lanes <= 8) {
+      __m128i halves{};
+      __builtin_memcpy(&halves, from, sizeof(T) * lanes);
+      const __m256 wide = _mm256_cvtph_ps(halves);
+      return store(to, load<V>(to) + load<V>(&wide));
+    } else if constexpr (same<T, Float16>) {
+      add<lanes / 2>(to, from);
+      return add<lanes / 2>(to + lanes / 2, from + lanes / 2);
+    }
+#endif
     if constexpr (lanes == 1) {
       *to += widen(*from);
     } else if constexpr (same<T, Accumulator>) {
@@ -218,11 +229,17 @@ void finish_sums(const VoxelFold job, int first, int end) {
   int all_bits = 0;
   for (int voxel = first; voxel < end; ++voxel) all_bits |= job.counts[voxel];
   if (all_bits < short_sum && !is_mean && same<T, Value>) return;
+  if (all_bits < short_sum && !is_mean) {
+#pragma omp simd
+    for (i64 i = first * channels; i < end * channels; ++i)
+      static_cast<T*>(job.values)[i] = narrow<T>(static_cast<const Value*>(job.accumulators)[i]);
+    return;
+  }
   if (all_bits < short_sum && fixed == 1) {
 #pragma omp simd
     for (int voxel = first; voxel < end; ++voxel) {
       const int count = job.counts[voxel];
-      const int divisor = 1 + (count - 1) * static_cast<int>(is_mean & (count > 0));
+      const int divisor = count + static_cast<int>(count == 0);
       static_cast<T*>(job.values)[voxel] =
           narrow<T>(static_cast<const Value*>(job.accumulators)[voxel] / Value(divisor));
     }

@@ -15,7 +15,10 @@ ops::MergeSites::MergeSites(const Args<TensorView>& args) {
 }
 
 void ops::MergeSites::on_cpu(Buffers& buffers) const {
-  for (int row = 0; row < cells.source.rows(); ++row) check_site(cells.source.sites, row);
+  const SiteRows rows = cells.source.sites;
+  for (int row = 0; row < rows.count; ++row) {
+    if (!rows.checked(row).exists()) check_site(rows, row);
+  }
   cells.on_cpu(buffers);
 }
 

@@ -91,11 +91,15 @@ template <class Visit>
       const int* at = job.sites.data + (first + n) * job.sites.row_stride;
       const i64 step = job.sites.column_stride;
       const int cloud = at[0], i = at[step], j = at[2 * step], k = at[3 * step];
-      if (job.fault_of({cloud, {i, j, k}}) != BadValue::none) refuse(job, first + n);
-      cells[n] = cloud < 0 ? -1 : ((i64{cloud} * a + i) * b + j) * c + k;
-      places[n] = cloud < 0 ? 0
-                            : cloud * job.cloud_stride + i * job.cell_strides[0] +
-                                  j * job.cell_strides[1] + k * job.cell_strides[2];
+      if (u32(cloud) >= u32(job.clouds) || u32(i) >= u32(a) || u32(j) >= u32(b) || u32(k) >= u32(c))
+          [[unlikely]] {
+        if (cloud != -1) refuse(job, first + n);
+        cells[n] = -1;
+        continue;
+      }
+      cells[n] = ((i64{cloud} * a + i) * b + j) * c + k;
+      places[n] = cloud * job.cloud_stride + i * job.cell_strides[0] + j * job.cell_strides[1] +
+                  k * job.cell_strides[2];
     }
     if (job.written != nullptr) std::fill_n(job.written + first, count, 0);
     for (int n = 0; n < count; ++n) {
@@ -128,12 +132,16 @@ void ops::ToDense::on_cpu(Buffers& buffers) const {
     i64* places = buffer.data();
     std::fill_n(places, job.sites.count, no_place);
     for_each_owner(job, [places](int row, i64 place) { places[row] = place; });
-    cpu::parallel_each(job.sites.count, ceil_div(1 << 14, job.channels), [job, places](int row) {
-      if (places[row] == no_place) return;
-      T* __restrict__ to = static_cast<T*>(job.grid) + places[row];
-      for (int c = 0; c < job.channels; ++c)
-        to[c * job.channel_stride] = job.features.at<T>(row, c);
-    });
+    // Where each channel is a plane, a few of those at a time stay in the cache.
+    const int step = job.channel_stride == 1 ? job.channels : 4;
+    for (int first = 0; first < job.channels; first += step) {
+      const int end = std::min(job.channels, first + step);
+      cpu::parallel_each(job.sites.count, ceil_div(1 << 14, step), [=](int row) {
+        if (places[row] == no_place) return;
+        T* __restrict__ to = static_cast<T*>(job.grid) + places[row];
+        for (int c = first; c < end; ++c) to[c * job.channel_stride] = job.features.at<T>(row, c);
+      });
+    }
   });
 }
 

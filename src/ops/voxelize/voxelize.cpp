@@ -41,13 +41,7 @@ ops::Voxelize::Voxelize(const Args<TensorView>& args) {
 
 void ops::Voxelize::on_cpu(Buffers& buffers) const {
   const PointCells& source = cells.source;
-  // A table that threads share takes several times the work of one that is filled in order.
-  constexpr int least_threads = 8;
-  if (cpu::threads_for(source.rows(), 1 << 15) >= least_threads) {
-    cells.on_cpu(buffers);
-  } else {
-    cpu::voxelize_in_order(source, cells.capacity, buffers);
-  }
+  cells.on_cpu(buffers);
   if (source.bounds.is_a_shape()) return;
   // Without a shape, no valid point may be dropped.
   for (int row = 0; row < source.rows(); ++row) {

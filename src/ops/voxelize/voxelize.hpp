@@ -41,11 +41,3 @@ struct Voxelize final : Operator {
 };
 
 }  // namespace vicino::ops
-
-namespace vicino::cpu {
-
-// The result of DistinctSites::on_cpu, on one thread.
-void voxelize_in_order(const kernels::PointCells& source, std::optional<int> capacity,
-                       Buffers& buffers);
-
-}  // namespace vicino::cpu

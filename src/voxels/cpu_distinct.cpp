@@ -1,7 +1,7 @@
-// Voxelization on one thread. Points come in order, so a new site's number is final, and the table
+// Distinct sites on one thread. Rows come in order, so a new site's number is final, and the table
 // needs no atomic operations and no second pass.
 #include "cpu/voxel_loops.hpp"
-#include "ops/voxelize/voxelize.hpp"
+#include "voxels/distinct.hpp"
 
 namespace vicino::cpu {
 namespace {
@@ -24,22 +24,18 @@ constexpr int strip = 256;  // rows
 
 class SiteNumbers {
  public:
-  explicit SiteNumbers(const PointCells& source)
-      : source_(source),
-        table_(ops::table_for(source.rows(), 2, source.rows())),
+  SiteNumbers(int rows, const Bounds& bounds)
+      : bounds_(bounds),
+        table_(ops::table_for(rows, 2, rows)),
         slots_(table_.size()),
-        sites_(source.rows()) {
+        sites_(rows) {
     fill(slots_.data(), 0xff, table_.size() * sizeof(u32));
     table_.slots = slots_.data();
   }
 
   // A scan's consecutive points often share a cell, and such a run is looked up once. Each step is
   // a loop of its own, so that the table's cache misses overlap.
-  void number_strip(int first, int capacity, int* site_of_row) {
-    const int rows = std::min(strip, source_.rows() - first);
-    std::array<Site, strip> sites;
-    voxel_loops().find_cells(source_, first, rows, sites.data());
-
+  void number_strip(const Site* sites, int rows, int capacity, int* site_of_row) {
     std::array<Key, strip> keys;  // of the runs
     std::array<int, strip> run_of_row;
     Key previous = bit_cast<Key>(sites[0]);
@@ -61,7 +57,7 @@ class SiteNumbers {
       const int number = number_of(table, keys[run], hashes[run]);
       number_of_run[run] = number < capacity ? number : -1;
     }
-    for (int i = 0; i < rows; ++i) site_of_row[first + i] = number_of_run[run_of_row[i]];
+    for (int i = 0; i < rows; ++i) site_of_row[i] = number_of_run[run_of_row[i]];
   }
 
   std::span<const Site> sites() const { return {sites_.data(), static_cast<std::size_t>(count_)}; }
@@ -73,7 +69,7 @@ class SiteNumbers {
       const u32 held = table.slots[slot];
       if (held == SiteTable::vacant) {
         const Site site = bit_cast<Site>(key);
-        if (!site.exists() || !source_.bounds.holds(site)) return -1;
+        if (!site.exists() || !bounds_.holds(site)) return -1;
         table.slots[slot] = tag | count_;
         sites_[count_] = site;
         return count_++;
@@ -83,26 +79,45 @@ class SiteNumbers {
     }
   }
 
-  const PointCells& source_;
+  Bounds bounds_;
   SiteTable table_;
   Buffer<u32> slots_;
   Buffer<Site> sites_;
   int count_ = 0;
 };
 
-}  // namespace
-
-void voxelize_in_order(const PointCells& source, std::optional<int> capacity, Buffers& buffers) {
-  SiteNumbers numbers(source);
-  for (int first = 0; first < source.rows(); first += strip) {
+// `find(first, count, sites)` gives a strip's sites.
+template <class Find>
+void number_rows(int count, const Bounds& bounds, std::optional<int> capacity, Buffers& buffers,
+                 Find find) {
+  SiteNumbers numbers(count, bounds);
+  for (int first = 0; first < count; first += strip) {
     check_interrupt();
-    numbers.number_strip(first, capacity.value_or(no_index), buffers.output<int>(2));
+    const int rows = std::min(strip, count - first);
+    std::array<Site, strip> sites;
+    find(first, rows, sites.data());
+    numbers.number_strip(sites.data(), rows, capacity.value_or(no_index),
+                         buffers.output<int>(2) + first);
   }
   const int needed = *buffers.output<int>(1) = static_cast<int>(numbers.sites().size());
   const int rows = capacity.value_or(needed);
   auto* sites = capacity ? buffers.output<Site>(0) : static_cast<Site*>(buffers.allocate(needed));
   std::fill(std::copy_n(numbers.sites().begin(), std::min(needed, rows), sites), sites + rows,
             Site::padding());
+}
+
+}  // namespace
+
+void distinct_in_order(const PointCells& source, std::optional<int> capacity, Buffers& buffers) {
+  number_rows(source.rows(), source.bounds, capacity, buffers,
+              std::bind_front(voxel_loops().find_cells, std::cref(source)));
+}
+
+void distinct_in_order(const CoarseCells& source, std::optional<int> capacity, Buffers& buffers) {
+  number_rows(source.rows(), source.sites.bounds, capacity, buffers,
+              [source](int first, int rows, Site* __restrict__ sites) {
+                for (int i = 0; i < rows; ++i) sites[i] = source.raw(first + i);
+              });
 }
 
 }  // namespace vicino::cpu
