@@ -1,5 +1,5 @@
-// The inner loops of pooling and upsampling, which vectors/images.cpp builds for each instruction
-// set.
+// The inner loops of pooling, upsampling and transposition, which vectors/images.cpp builds for
+// each instruction set.
 #pragma once
 
 #include "general/upsample.hpp"
@@ -19,6 +19,9 @@ struct ImageLines {
 struct ImageLoops {
   void (*pool)(const ImageLines<kernels::WindowPool>&);
   void (*upsample)(const ImageLines<kernels::Upsample>&);
+  // As in cpu/transpose.hpp.
+  void (*transpose)(const float* from, kernels::i64 pitch, int rows, int columns, float* to,
+                    kernels::i64 to_pitch);
 };
 
 // The widest build that this processor can run.

@@ -42,7 +42,10 @@ struct SoftmaxSlopes {
 struct TileRun {
   int tiles = 1;
   kernels::i64 advance = 0;
-  bool is_narrow = false;  // only the first half of the panel has filters
+
+  // Above 0 for a narrow panel, whose filters fit one vector. A vector of its weights then holds so
+  // many channels, 1, 2 or 4, as [filter][channel].
+  int together = 0;
 };
 
 struct ProductLoops {

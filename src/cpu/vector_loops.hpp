@@ -154,6 +154,7 @@ struct ConvTile {
   const Value* residual = nullptr;       // if there is one; it may be in `out`
   Value* out = nullptr;                  // [pixel][filter]
   kernels::i64 pitch = 0;                // from one pixel to the next, in those two
+  int missing = 0;                       // the panel's last filters, which those two lack
 };
 
 // For each of `count` rows, outputs[row][first_column + f] += the sum over k under `depth` of

@@ -95,8 +95,7 @@ class Shortlist {
         std::swap(row[pairs.axes], row[pairs.axes + 1]);
       }
       float* panel = &panels_[std::size_t(number) * panel_ * depth_];
-      transpose(rows.data(), depth_, panel_, depth_,
-                [&](int axis) { return panel + axis * panel_; });
+      transpose(rows.data(), depth_, panel_, depth_, panel, panel_);
     });
   }
 

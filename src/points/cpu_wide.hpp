@@ -49,8 +49,7 @@ class WideCloud {
         for (int i = 0; i < together; ++i)
           read_wide(clouds, type, cloud, first + done + i, &rows[i * axes]);
         Scalar* to = &blocks_[std::size_t(first) * axes + done];
-        transpose(rows.data(), axes, together, axes,
-                  [=](int axis) { return to + axis * wide_block; });
+        transpose(rows.data(), axes, together, axes, to, wide_block);
       }
     });
   }

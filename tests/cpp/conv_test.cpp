@@ -26,6 +26,31 @@ TEST_P(CpuConv, TransposedIsExact) {
 
 INSTANTIATE_TEST_SUITE_P(Seeds, CpuConv, testing::Range(0, 120));
 
+// The last panel may have any number of filters, and a narrow one takes several channels at once.
+TEST(CpuConvPanels, OfEveryWidthAreExact) {
+  for (int filters = 1; filters <= 49; ++filters) {
+    for (const int channels : {3, 6, 12}) {
+      const auto layout = filters % 3 == 0 ? Tensor::Layout::dense : Tensor::Layout::channels_last;
+      ConvCase call(
+          {.dtype = DType::float32,
+           .images = 1,
+           .channels = channels,
+           .height = 4,
+           .width = 38,
+           .filters = filters,
+           .bias = true,
+           .residual = channels != 6,
+           .options = {.activation = filters % 2 == 0 ? Activation::relu : Activation::relu6},
+           .weight_layout = layout});
+      for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
+        const ConvProblem problem = call.problem_on(Device::cpu());
+        cpu::conv2d(problem.layer, problem.params, *loops);
+        ASSERT_TRUE(call.output_is_right()) << channels << " to " << filters << ", " << loops->name;
+      }
+    }
+  }
+}
+
 // Taps that only read padding, on both axes and on one, and patches that tile an image.
 const std::array simpler_specs{
     ConvSpec{.channels = 256, .options = {.padding = {12, 12}, .dilation = {12, 12}}},

@@ -13,28 +13,58 @@ constexpr int vectors = 2;
 constexpr int pixels = vector_registers == 32 ? 12 : 6;
 static_assert(pixels <= ProductLoops::most_rows && vectors * lanes <= ProductLoops::widest_panel);
 
-// A row of the tile's epilogue. `sum_of(v)` gives its vectors.
-template <class Value, class SumOf>
-VICINO_INLINE void finish_pixel(const ConvTile<Value>& tile, kernels::Nonlinearity activation,
-                                int p, const Value* scales, SumOf sum_of) {
+// One vector of the tile's epilogue, of which the first `count` lanes have filters.
+template <class Value>
+VICINO_INLINE void finish_vector(const ConvTile<Value>& tile, kernels::Nonlinearity activation,
+                                 const Value* scales, int p, int v, Vector<Value, lanes> sum,
+                                 int count = lanes) {
   using V = Vector<Value, lanes>;
-  VICINO_UNROLL
-  for (int v = 0; v < vectors; ++v) {
-    const long place = p * tile.pitch + v * lanes;
-    V sum = sum_of(v);
-    if (scales != nullptr) sum *= load<V>(scales + v * lanes);
-    sum += load<V>(tile.bias + v * lanes);
-    if (tile.residual != nullptr) sum += load<V>(tile.residual + place);
-    store(tile.out + place, activate(activation, sum, tile.slope));
+  const long place = p * tile.pitch + v * lanes;
+  if (scales != nullptr) sum *= load<V>(scales + v * lanes);
+  sum += load<V>(tile.bias + v * lanes);
+  if (tile.residual != nullptr) {
+    V some{};
+    if (count < lanes) copy_lanes(&some, tile.residual + place, count);
+    sum += count < lanes ? some : load<V>(tile.residual + place);
   }
+  sum = activate(activation, sum, tile.slope);
+  count < lanes ? copy_lanes(tile.out + place, &sum, count) : store(tile.out + place, sum);
 }
 
 template <class Value>
 void finish(const ConvTile<Value> tile, const Value* sums, long pitch, const Value* scales) {
-  for (int p = 0; p < pixels; ++p) {
-    finish_pixel(tile, tile.activation, p, scales,
-                 [&](int v) { return load<Vector<Value, lanes>>(sums + p * pitch + v * lanes); });
+  const int filters = vectors * lanes - tile.missing;
+  for (int v = 0; v * lanes < filters; ++v) {
+    for (int p = 0; p < pixels; ++p) {
+      finish_vector(tile, tile.activation, scales, p, v,
+                    load<Vector<Value, lanes>>(sums + p * pitch + v * lanes), filters - v * lanes);
+    }
   }
+}
+
+// The epilogue of the first `used` vectors of each pixel.
+template <int used, class Value>
+VICINO_INLINE void finish_sums(const ConvTile<Value>& tile, const Value* scales,
+                               const Vector<Value, lanes> (&sums)[pixels][vectors]) {
+  // A shallow layer spends much of its time here, so the cheap activations stay in the registers.
+  const int last_lanes = used == 1 ? vectors * lanes - tile.missing : lanes;
+  const auto finish_with = [&](auto activation) __attribute__((always_inline)) {
+    VICINO_UNROLL
+    for (int i = 0; i < pixels * used; ++i)
+      finish_vector(tile, activation, scales, i / used, i % used, sums[i / used][i % used],
+                    last_lanes);
+  };
+  using enum kernels::Nonlinearity;
+  if (used == 1 || tile.missing == 0) {
+    if (tile.activation == none) return finish_with(none);
+    if (tile.activation == relu) return finish_with(relu);
+  }
+
+  // Indexing `sums` itself in a loop would keep it out of the registers.
+  Vector<Value, lanes> spilled[pixels * used];
+  VICINO_UNROLL
+  for (int i = 0; i < pixels * used; ++i) spilled[i] = sums[i / used][i % used];
+  finish(tile, reinterpret_cast<const Value*>(spilled), used * lanes, scales);
 }
 
 template <class Value>
@@ -60,84 +90,89 @@ VICINO_INLINE void multiply_tile(const ConvTile<Value>& tile, const Value* scale
     for (long c = first; c < first + tile.channels; ++c)
       add([&](int p, int) { return inputs[p][c]; });
   }
+  finish_sums<vectors>(tile, scales, sums);
+}
 
-  // A shallow layer spends much of its time here, so the cheap activations stay in the registers.
-  const auto finish_with = [&](auto activation) __attribute__((always_inline)) {
-    VICINO_UNROLL
-    for (int p = 0; p < pixels; ++p)
-      finish_pixel(tile, activation, p, scales, [&](int v) { return sums[p][v]; });
-  };
-  using enum kernels::Nonlinearity;
-  if (tile.activation == none) return finish_with(none);
-  if (tile.activation == relu) return finish_with(relu);
-
-  // Indexing `sums` itself in a loop would keep it out of the registers.
-  V spilled[pixels * vectors];
-  VICINO_UNROLL
-  for (int p = 0; p < pixels; ++p) {
-    VICINO_UNROLL
-    for (int v = 0; v < vectors; ++v) spilled[p * vectors + v] = sums[p][v];
+// So many adjacent values, again and again.
+template <int together>
+VICINO_INLINE Floats repeated(const float* from) {
+  if constexpr (together == 1) {
+    return *from - Floats{};
+  } else if constexpr (together == 2) {
+    using kernels::u64;
+    return __builtin_bit_cast(Floats, load<u64>(from) + Vector<u64, lanes / 2>{});
+  } else {
+#if defined(__AVX512F__)
+    return _mm512_maskz_broadcast_f32x4(0xffff, load<__m128>(from));
+#elif defined(__AVX2__)
+    return _mm256_broadcast_ps(reinterpret_cast<const __m128*>(from));
+#else
+    return load<Floats>(from);
+#endif
   }
-  finish(tile, reinterpret_cast<const Value*>(spilled), vectors * lanes, scales);
 }
 
-template <class Value>
-VICINO_INLINE void step_on(ConvTile<Value>& tile) {
-  tile.out += pixels * tile.pitch;
-  if (tile.residual != nullptr) tile.residual += pixels * tile.pitch;
-}
-
-// Two tiles of a narrow panel at once, so that no accumulator is spent on filters that are not
-// there.
-template <class Value>
-VICINO_INLINE void multiply_pair(const ConvTile<Value>& tile, const Value* scales, long first,
-                                 long advance) {
-  static_assert(vectors == 2);
-  using V = Vector<Value, lanes>;
-  V sums[2][pixels] = {};
-  const Value* weights = tile.weights;
+// A narrow panel spends its spare lanes and accumulators on more channels, and adds those up last.
+template <int together>
+VICINO_INLINE void multiply_narrow(const ConvTile<float>& tile, const float* scales, long first) {
+  Floats sums[pixels][vectors] = {};
+  const float* weights = tile.weights;
+  const long end = first + tile.channels;
   for (int tap = 0; tap < tile.taps; ++tap) {
-    const Value* const* inputs = tile.inputs + tap * pixels;
-    for (long c = first; c < first + tile.channels; ++c, weights += vectors * lanes) {
-      long next = c + advance;
-      asm("" : "+r"(next));  // one more index, and not a second set of pointers
+    const float* const* inputs = tile.inputs + tap * pixels;
+    const auto add = [&](long c, int v) __attribute__((always_inline)) {
       VICINO_UNROLL
-      for (int p = 0; p < pixels; ++p) {
-        sums[0][p] += inputs[p][c] * load<V>(weights);
-        sums[1][p] += inputs[p][next] * load<V>(weights);
-      }
+      for (int p = 0; p < pixels; ++p)
+        sums[p][v] += repeated<together>(inputs[p] + c) * load<Floats>(weights);
+      weights += lanes;
+    };
+    long c = first;
+    for (; c + together < end; c += 2 * together) {
+      add(c, 0);
+      add(c + together, 1);
+    }
+    if (c < end) add(c, 0);
+  }
+  VICINO_UNROLL
+  for (auto& [sum, other] : sums) {
+    sum += other;
+    VICINO_UNROLL
+    for (int left = together; left > 1; left /= 2) {
+      sum = shuffled(sum, sum, [](int i) { return 2 * i % lanes; }) +
+            shuffled(sum, sum, [](int i) { return 2 * i % lanes + 1; });
     }
   }
-  V spilled[2 * pixels + 1];  // a pixel's unused vector is the next pixel's sum
-  VICINO_UNROLL
-  for (int p = 0; p < pixels; ++p) {
-    spilled[p] = sums[0][p];
-    spilled[pixels + p] = sums[1][p];
-  }
-  spilled[2 * pixels] = V{};
-  ConvTile<Value> second = tile;
-  step_on(second);
-  finish(tile, reinterpret_cast<const Value*>(spilled), lanes, scales);
-  finish(second, reinterpret_cast<const Value*>(spilled + pixels), lanes, scales);
+  finish_sums<1>(tile, scales, sums);
 }
 
-template <class Value>
-[[gnu::noinline]] void multiply_scaled(const ConvTile<Value>& first, const Value* scales,
-                                       TileRun run) {
-  ConvTile<Value> tile = first;  // which the stores cannot alias
-  int done = 0;
-  for (; run.is_narrow && !tile.depthwise && done + 2 <= run.tiles; done += 2) {
-    multiply_pair(tile, scales, tile.first_channel + done * run.advance, run.advance);
-    step_on(tile);
-    step_on(tile);
+template <int together, class Value>
+[[gnu::noinline]] void multiply_run(const ConvTile<Value>& start, const Value* scales,
+                                    TileRun run) {
+  ConvTile<Value> tile = start;  // which the stores cannot alias
+  for (int done = 0; done < run.tiles; ++done) {
+    const long first = tile.first_channel + done * run.advance;
+    if constexpr (together == 0) {
+      multiply_tile(tile, scales, first);
+    } else {
+      multiply_narrow<together>(tile, scales, first);
+    }
+    tile.out += pixels * tile.pitch;
+    if (tile.residual != nullptr) tile.residual += pixels * tile.pitch;
   }
-  for (; done < run.tiles; ++done, step_on(tile))
-    multiply_tile(tile, scales, tile.first_channel + done * run.advance);
+}
+
+void multiply_scaled(const ConvTile<float>& tile, const float* scales, TileRun run) {
+  switch (run.together) {
+    case 0: return multiply_run<0>(tile, scales, run);
+    case 1: return multiply_run<1>(tile, scales, run);
+    case 2: return multiply_run<2>(tile, scales, run);
+    default: return multiply_run<4>(tile, scales, run);
+  }
 }
 
 template <class Value>
 void multiply(const ConvTile<Value>& tile) {
-  multiply_scaled<Value>(tile, nullptr, {});
+  multiply_run<0, Value>(tile, nullptr, {});
 }
 
 // `rows` rows at a time from `first` on, and then the rest in one smaller tile.
@@ -242,8 +277,8 @@ void softmax_slopes(const SoftmaxSlopes& step) {
 namespace VICINO_LEVEL {
 extern const ConvLoops conv_loops{pixels, vectors* lanes, multiply<float>, multiply<int>,
                                   add_products};
-extern const ProductLoops product_loops{&conv_loops,  multiply_scaled<float>, finish<float>,
-                                        dot_products, softmax_step,           softmax_slopes};
+extern const ProductLoops product_loops{&conv_loops,  multiply_scaled, finish<float>,
+                                        dot_products, softmax_step,    softmax_slopes};
 }  // namespace VICINO_LEVEL
 
 }  // namespace vicino::cpu

@@ -1,6 +1,7 @@
 // The loops of image_loops.hpp.
 #include "cpu/element_loops.hpp"
 #include "cpu/image_loops.hpp"
+#include "cpu/vectors/vector.hpp"
 
 namespace vicino::cpu {
 namespace {
@@ -75,11 +76,53 @@ void filter_lines(const ImageLines<Filter>& lines) {
   });
 }
 
+// Swaps the off-diagonal squares of `side` within each square of twice that, and so on down to 1.
+template <int side, class V, int n>
+VICINO_INLINE void swap_squares(V (&rows)[n]) {
+  VICINO_UNROLL
+  for (int row = 0; row < n; ++row) {
+    if ((row & side) != 0) continue;
+    const V a = rows[row];
+    const V b = rows[row + side];
+    rows[row] = shuffled(a, b, [](int i) { return (i & side) != 0 ? n + i - side : i; });
+    rows[row + side] = shuffled(a, b, [](int i) { return (i & side) != 0 ? n + i : i + side; });
+  }
+  if constexpr (side > 1) swap_squares<side / 2>(rows);
+}
+
+// In squares of n, and then the two margins in smaller ones.
+template <int n>
+void transpose(const float* from, i64 pitch, int rows, int columns, float* to, i64 to_pitch) {
+  const int whole_rows = rows / n * n;
+  const int whole_columns = columns / n * n;
+  for (int row = 0; row < whole_rows; row += n) {
+    for (int column = 0; column < whole_columns; column += n) {
+      Choose<n == 1, float, Vector<float, n>> square[n];
+      VICINO_UNROLL
+      for (int i = 0; i < n; ++i)
+        square[i] = load<std::decay_t<decltype(*square)>>(from + (row + i) * pitch + column);
+      if constexpr (n > 1) swap_squares<n / 2>(square);
+      VICINO_UNROLL
+      for (int i = 0; i < n; ++i) store(to + (column + i) * to_pitch + row, square[i]);
+    }
+  }
+  if constexpr (n > 1) {
+    constexpr auto rest = transpose < n == 4 ? 1 : n / 2 > ;
+    if (whole_rows < rows)
+      rest(from + whole_rows * pitch, pitch, rows - whole_rows, whole_columns, to + whole_rows,
+           to_pitch);
+    if (whole_columns < columns)
+      rest(from + whole_columns, pitch, rows, columns - whole_columns,
+           to + whole_columns * to_pitch, to_pitch);
+  }
+}
+
 }  // namespace
 
 namespace VICINO_LEVEL {
 extern const ImageLoops images{filter_lines<FilterKind::max, FilterKind::mean, WindowPool>,
-                               filter_lines<FilterKind::nearest, FilterKind::bilinear, Upsample>};
+                               filter_lines<FilterKind::nearest, FilterKind::bilinear, Upsample>,
+                               transpose<vector_bytes / 4>};
 }
 
 }  // namespace vicino::cpu

@@ -3,6 +3,8 @@
 // such as std::min, could leave a copy with wide instructions for the linker to use everywhere.
 #pragma once
 
+#include <utility>
+
 #include "cpu/vector_loops.hpp"
 
 #ifdef __x86_64__
@@ -48,6 +50,34 @@ V load(const void* from) {
 template <class V>
 void store(void* to, V vector) {
   static_cast<Unaligned<V>*>(to)->vector = vector;
+}
+
+// Copies the first `count` lanes of a whole vector of 4-byte elements, which has more.
+template <int bytes = vector_bytes / 2>
+VICINO_INLINE void copy_lanes(void* to, const void* from, int count) {
+#ifdef __AVX512F__
+  const auto lanes = static_cast<__mmask16>((1 << count) - 1);
+  _mm512_mask_storeu_epi32(to, lanes, _mm512_maskz_loadu_epi32(lanes, from));
+#else
+  const int done = 4 * count & -2 * bytes;
+  if ((4 * count & bytes) != 0)
+    __builtin_memcpy(static_cast<char*>(to) + done, static_cast<const char*>(from) + done, bytes);
+  if constexpr (bytes > 4) copy_lanes<bytes / 2>(to, from, count);
+#endif
+}
+
+// Lane i is lane `source_of(i)` of a followed by b.
+template <class V, class SourceOf>
+VICINO_INLINE V shuffled(V a, V b, SourceOf /*source_of*/) {
+  return [&]<int... lane>(std::integer_sequence<int, lane...>) __attribute__((always_inline)) {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, SourceOf{}(lane)...);
+#else
+    return __builtin_shuffle(
+        a, b,
+        Vector<int, sizeof...(lane)>{std::integral_constant<int, SourceOf{}(lane)>::value...});
+#endif
+  }(std::make_integer_sequence<int, sizeof(V) / sizeof(a[0])>{});
 }
 
 using kernels::u32;

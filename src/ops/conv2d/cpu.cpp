@@ -49,13 +49,13 @@ class Convolution {
     return Pixel::numbered(number, extent_.out_height, extent_.out_width);
   }
 
-  // Calls `visit(place in the strip, first pixel, pixels)` for each row that a strip touches.
+  // Calls `visit(place in the strip, first pixel, pixels)` for each line of `length` pixels that a
+  // strip touches.
   template <class Visit>
-  void for_each_row(int first_pixel, int count, Visit visit) const {
+  void for_each_line(int length, int first_pixel, int count, Visit visit) const {
     for (int done = 0; done < count;) {
-      const Pixel first = pixel_at(first_pixel + done);
-      const int pixels = std::min(count - done, extent_.out_width - first.x);
-      visit(done, first, pixels);
+      const int pixels = std::min(count - done, length - (first_pixel + done) % length);
+      visit(done, pixel_at(first_pixel + done), pixels);
       done += pixels;
     }
   }
@@ -69,19 +69,22 @@ class Convolution {
     inputs.run_from.fill(1);
     if (count % rows != 0)
       std::fill_n(&inputs.pointers[(tiles - 1) * tile_inputs], tile_inputs, operands_.zeros());
-    for_each_row(first_pixel, count, [&](int place, const Pixel& first, int pixels) {
-      operands_.point_under(first, pixels, place, inputs);
-    });
+    for_each_line(extent_.out_width, first_pixel, count,
+                  [&](int place, const Pixel& first, int pixels) {
+                    operands_.point_under(first, pixels, place, inputs);
+                  });
 
     const i64 pitch = params_.out.strides.x;
     const bool in_place = same<Out, Value> && layer_.outputs == Outputs::dense &&
-                          (!layer_.finish.residual || params_.residual.strides.x == pitch);
-    std::vector<Value> staged;  // for results that cannot be written in place
+                          (!layer_.finish.residual || params_.residual.strides.x == pitch) &&
+                          count % rows == 0;
+    // For results that cannot be written in place.
+    const Buffer<Value> staged(in_place ? 0 : tiles * rows * loops_.panel);
     for (int panel = panels.begin; panel < panels.end; ++panel) {
       check_interrupt();
       const int filter = operands_.first_filter(panel);
       const int filters = operands_.filters_in(panel);
-      if (in_place && count % rows == 0 && filters == loops_.panel) {
+      if (in_place) {
         const auto in = [&](const Image& image) {
           return &image.at<Value>(pixel_at(first_pixel), filter);
         };
@@ -89,9 +92,9 @@ class Convolution {
                  in(params_.out), pitch);
         continue;
       }
-      staged.resize(tiles * rows * loops_.panel);
       const auto exchange = [&](const Image& image, auto visit) {
-        for_each_row(first_pixel, count, [&](int place, const Pixel& first, int pixels) {
+        const int length = line_length(image.strides, extent_.out_height, extent_.out_width);
+        for_each_line(length, first_pixel, count, [&](int place, const Pixel& first, int pixels) {
           pair_up(&staged[place * loops_.panel], loops_.panel, &image.at<Out>(first, filter),
                   image.strides, pixels, filters, visit);
         });
@@ -107,6 +110,7 @@ class Convolution {
                 Value* out, i64 pitch) const {
     ConvTile<Value> work = operands_.tile_of(panel);
     work.pitch = pitch;
+    const int together = operands_.channels_together(panel);
     for (int tile = 0; tile * loops_.pixels < count; tile += inputs.run_from[tile]) {
       work.inputs = inputs.pointers.data() + i64{tile} * loops_.pixels * work.taps;
       work.out = out + tile * loops_.pixels * pitch;
@@ -117,8 +121,7 @@ class Convolution {
         multiply_in_place(panel, std::min(loops_.pixels, count - tile * loops_.pixels), work);
       } else {
         products_.multiply_scaled(work, operands_.scales_of(panel),
-                                  {inputs.run_from[tile], operands_.advance(),
-                                   2 * operands_.filters_in(panel) <= loops_.panel});
+                                  {inputs.run_from[tile], operands_.advance(), together});
       }
     }
   }

@@ -16,7 +16,12 @@ using namespace kernels;
 inline constexpr auto from_image = [](auto& value, auto stored) { value = widen(stored); };
 inline constexpr auto to_image = []<class T>(auto value, T& stored) { stored = narrow<T>(value); };
 
-// Pairs the elements of some pixels in one row with those of a dense buffer, whose pixels are
+// How many pixels follow each other at one stride: a row's, or if rows have no gaps, an image's.
+inline int line_length(const Strides& strides, int height, int width) {
+  return strides.y == width * strides.x ? height * width : width;
+}
+
+// Pairs the elements of some pixels in one line with those of a dense buffer, whose pixels are
 // `pitch` apart. It calls `visit(buffer's, image's)`, one of the two above, in an order that suits
 // the image's strides.
 template <class Value, class T, class Visit>
@@ -29,18 +34,9 @@ void pair_up(Value* buffer, i64 pitch, T* image, Strides strides, int pixels, in
     return;
   }
   if constexpr (same<T, float>) {
-    if (strides.x == 1 && same<const Visit, decltype(to_image)>) {
-      return transpose(buffer, pitch, pixels, channels,
-                       [=](int c) { return image + c * strides.channel; });
-    }
-    if (strides.x == 1) {
-      constexpr int line = 16;  // channels, so that few streams are read at once
-      for (int c = 0; c < channels; c += line) {
-        transpose(image + c * strides.channel, strides.channel, std::min(line, channels - c),
-                  pixels, [=](int x) { return buffer + x * pitch + c; });
-      }
-      return;
-    }
+    if (strides.x == 1 && same<const Visit, decltype(to_image)>)
+      return transpose(buffer, pitch, pixels, channels, image, strides.channel);
+    if (strides.x == 1) return transpose(image, strides.channel, channels, pixels, buffer, pitch);
   }
   constexpr int step = 32;
   for (int first = 0; first < pixels; first += step) {
@@ -60,12 +56,17 @@ Buffer<Widened<T>> make_channels_last(Image& x, const Extent& extent, int channe
   Buffer<Value> copy(i64{extent.in_pixels()} * padded);
   const Image from = x;
   x = {copy.data(), Strides::channels_last(padded, extent.height, extent.width)};
-  const int rows = extent.images * extent.height;
-  parallel_for(rows, threads_for(i64{extent.in_pixels()} * padded, 1 << 15), [&](int row, int) {
-    const Pixel first{row / extent.height, row % extent.height, 0};
+  constexpr int piece = 256;  // pixels
+  const int length = line_length(from.strides, extent.height, extent.width);
+  const int pieces = ceil_div(length, piece);
+  const int threads = threads_for(i64{extent.in_pixels()} * padded, 1 << 15);
+  parallel_for(extent.in_pixels() / std::max(length, 1) * pieces, threads, [&](int task, int) {
+    const int done = task % pieces * piece;
+    const int pixels = std::min(piece, length - done);
+    const Pixel first = Pixel::numbered(task / pieces * length + done, extent.height, extent.width);
     Value* to = &x.at<Value>(first, 0);
-    if (padded > channels) std::fill_n(to, i64{extent.width} * padded, 0);
-    pair_up(to, padded, &from.at<T>(first, 0), from.strides, extent.width, channels, from_image);
+    if (padded > channels) std::fill_n(to, i64{pixels} * padded, 0);
+    pair_up(to, padded, &from.at<T>(first, 0), from.strides, pixels, channels, from_image);
   });
   return copy;
 }

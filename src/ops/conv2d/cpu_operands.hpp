@@ -96,7 +96,18 @@ class Operands {
             .weights = weights_ == nullptr ? nullptr : weights_ + panel * depth_ * loops_.panel,
             .bias = &bias_[i64{panel} * loops_.panel],
             .activation = layer_.finish.activation,
-            .slope = layer_.finish.slope};
+            .slope = layer_.finish.slope,
+            .missing = loops_.panel - filters_in(panel)};
+  }
+
+  // As in TileRun.
+  int channels_together(int panel) const {
+    for (const int count : {4, 2, 1}) {
+      if (same<Value, float> && !depthwise_ && layer_.channels % count == 0 &&
+          2 * count * filters_in(panel) <= loops_.panel)
+        return count;
+    }
+    return 0;
   }
 
   // Null without an affine.
@@ -177,8 +188,9 @@ class Operands {
     widened_ = make_channels_last<T>(x_, extent_, channels, padded);
   }
 
-  // One panel of float32 weights in either of torch's layouts. Returns false for any others.
-  bool transpose_weights(int panel, Value* to) const {
+  // One panel of float32 weights in either of torch's layouts, as rows of `width` filters. Returns
+  // false for any others.
+  bool transpose_weights(int panel, int width, Value* to) const {
     if constexpr (same<T, float>) {
       const Strides& strides = params_.weight.strides;
       const int taps = layer_.taps();
@@ -189,35 +201,62 @@ class Operands {
           (layer_.x.taps > 1 && strides.x != tap_step) ||
           (layer_.y.taps > 1 && strides.y != tap_step * layer_.x.taps))
         return false;
-      if (filters_in(panel) < loops_.panel) std::fill_n(to, depth_ * loops_.panel, 0);
+      const int filters = filters_in(panel);
       const float* from = &params_.weight.template at<float>({first_filter(panel), 0, 0}, 0);
-      transpose(from, strides.image, filters_in(panel), static_cast<int>(depth_), [&](int k) {
-        const i64 row = strides.channel == 1 ? k : k % taps * channels + k / taps;
-        return to + row * loops_.panel;
-      });
+      if (strides.channel == 1) {
+        transpose(from, strides.image, filters, static_cast<int>(depth_), to, width);
+        return true;
+      }
+      constexpr int step = 16;  // channels, whose rows come as [channel][tap]
+      std::vector<float> rows(i64{step} * taps * width);
+      for (int first = 0; first < channels; first += step) {
+        const int count = std::min(step, channels - first);
+        transpose(from + i64{first} * taps, strides.image, filters, count * taps, rows.data(),
+                  width);
+        for (i64 c = 0; c < count; ++c) {
+          for (i64 tap = 0; tap < taps; ++tap)
+            std::copy_n(&rows[(c * taps + tap) * width], width,
+                        to + (tap * channels + first + c) * width);
+        }
+      }
       return true;
     }
     return false;
   }
 
-  // To [panel][tap][channel][filter].
+  // Any weights, as [tap][channel / together][filter][together], with `width` values in a row.
+  template <int together>
+  void gather_weights(int panel, int width, Value* to) const {
+    const Strides& strides = params_.weight.strides;
+    const int filters = filters_in(panel);
+    const i64 filter_step = depthwise_ && layer_.transposed ? strides.channel : strides.image;
+    for (int tap = 0; tap < layer_.taps(); ++tap) {
+      const Pixel first{first_filter(panel), tap / layer_.x.taps, tap % layer_.x.taps};
+      for (int c = 0; c < layer_.channels; c += together, to += width) {
+        const T* from = &layer_.template weight<T>(params_.weight, first, c);
+        const auto copy = [&](i64 step) __attribute__((always_inline)) {
+          for (int f = 0; f < filters; ++f) {
+            for (int i = 0; i < together; ++i)
+              to[f * together + i] = widen(from[f * step + i * strides.channel]);
+          }
+        };
+        filter_step == 1 ? copy(1) : copy(filter_step);
+      }
+    }
+  }
+
+  // To [panel][tap][channel][filter], but for narrow panels.
   Block pack_weights() const {
     const i64 panel_size = depth_ * loops_.panel;
     Block packed = take_block(all_panels_ * panel_size * sizeof(Value));
     parallel_for(all_panels_, threads_for(all_panels_ * panel_size, 1 << 15), [&](int panel, int) {
       Value* to = static_cast<Value*>(packed.get()) + panel * panel_size;
-      if (transpose_weights(panel, to)) return;
-      const int count = filters_in(panel);
-      const i64 step = depthwise_ && layer_.transposed ? params_.weight.strides.channel
-                                                       : params_.weight.strides.image;
-      for (int tap = 0; tap < layer_.taps(); ++tap) {
-        const Pixel first{first_filter(panel), tap / layer_.x.taps, tap % layer_.x.taps};
-        for (int c = 0; c < layer_.channels; ++c, to += loops_.panel) {
-          const T* from = &layer_.template weight<T>(params_.weight, first, c);
-          for (int f = 0; f < count; ++f) to[f] = widen(from[f * step]);
-          std::fill(to + count, to + loops_.panel, 0);
-        }
-      }
+      const int together = std::max(channels_together(panel), 1);
+      const int width = channels_together(panel) > 0 ? loops_.panel / 2 : loops_.panel;
+      if (filters_in(panel) * together < width) std::fill_n(to, depth_ / together * width, 0);
+      if (together == 4) return gather_weights<4>(panel, width, to);
+      if (together == 2) return gather_weights<2>(panel, width, to);
+      if (!transpose_weights(panel, width, to)) gather_weights<1>(panel, width, to);
     });
     return packed;
   }
