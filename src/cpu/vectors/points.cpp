@@ -54,8 +54,8 @@ u32 boxes_nearer(const Boxes<Scalar>& boxes, const Point<Scalar>& point, const S
 }
 
 // Distances are not negative, so their bits are in their order, and taking 1 off lets a tie count.
-template <class Scalar>
-void rank(const Scalar* distances, const int* indices, int count, int* ranks) {
+template <bool breaks_ties, class Scalar>
+void count_nearer(const Scalar* distances, const int* indices, int count, int* ranks) {
   constexpr int lanes = lanes_of<Scalar>;
   using Words = Whole<Bits<Scalar>>;
   using Ints = Vector<int, lanes>;
@@ -67,7 +67,8 @@ void rank(const Scalar* distances, const int* indices, int count, int* ranks) {
     for (int other = 0; other < count; ++other) {
       const Words distance = Words{} + bit_cast<Bits<Scalar>>(distances[other]);
       for (int v = 0; v < 2; ++v) {
-        const Words rival = key_indices[v] > indices[other] ? distance - 1 : distance;
+        Words rival = distance;
+        if constexpr (breaks_ties) rival = key_indices[v] > indices[other] ? rival - 1 : rival;
         nearer[v] = rival < keys[v] ? nearer[v] + 1 : nearer[v];
       }
     }
@@ -75,6 +76,16 @@ void rank(const Scalar* distances, const int* indices, int count, int* ranks) {
       store(ranks + at + v * lanes, __builtin_convertvector(nearer[v], Ints));
     }
   }
+}
+
+// Ties double the work, and are rare. Without one, the ranks are all different, which their sum
+// shows.
+template <class Scalar>
+void rank(const Scalar* distances, const int* indices, int count, int* ranks) {
+  count_nearer<false>(distances, indices, count, ranks);
+  int sum = 0;
+  for (int i = 0; i < count; ++i) sum += ranks[i];
+  if (2 * sum != count * (count - 1)) count_nearer<true>(distances, indices, count, ranks);
 }
 
 template <class Scalar>

@@ -292,8 +292,20 @@ void gather(const TreeView<Scalar>& tree, const TreePoint<Scalar>& query, int& h
   with_ruler(tree, query, [&](auto ruler) {
     const auto search = [&, ruler](int node, Run run) {
       hint = list.count == 0 ? node : hint;
-      list.count += append_within(run, list.bound.distance, list.distances + list.count,
-                                  list.places + list.count, ruler.to_points());
+      constexpr int lanes = lanes_of<Scalar>;
+      const auto distances_at = ruler.to_points();
+      const auto limit = list.bound.distance - Whole<Scalar>{};
+      Scalar* distances = list.distances;
+      int* places = list.places;
+      int count = list.count;
+      for_each_vector<lanes, true>(run, [&](int i, int at) {
+        const Whole<Scalar> values = distances_at(at);
+        const u32 hits = at_most(values, limit) & points_of(run) >> i;
+        store_chosen(distances + count, values, hits);
+        store_chosen(places + count, places_from<lanes>(at), hits);
+        count += count_of(hits);
+      });
+      list.count = count;
       if (list.count >= list.enough) list.select(list);
     };
     Walk{ruler, list.bound, list.nearest_first, search}.from(hint);
