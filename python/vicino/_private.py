@@ -156,7 +156,7 @@ vars(traces_for_vicino)["_dynamo_marked_constant"] = True
 
 @functools.cache
 def let_norms_take_any_rows() -> None:
-    """torch asks whether a batch norm's input is empty, which only the data may be able to tell.
+    """torch asks whether a batch norm's input is empty, which may differ from frame to frame.
 
     In Vicino's own traces, such a norm becomes an operator that asks when it runs.
     """
@@ -180,7 +180,8 @@ def let_norms_take_any_rows() -> None:
 
     def trace(x: Tensor, *others: Any) -> Any:
         *vectors, training, _momentum, epsilon, _cudnn = others
-        if training or vectors[-1] is None or not is_unknown(x) or not traces_for_vicino():
+        rows_vary = is_unknown(x) or (x.dim() == 2 and isinstance(x.shape[0], torch.SymInt))
+        if training or vectors[-1] is None or not rows_vary or not traces_for_vicino():
             return norm._op_dk(key, x, *others)
         return later(x, *vectors, epsilon)
 
@@ -220,6 +221,21 @@ def pooling_any_size() -> contextlib.AbstractContextManager[Any]:
     return mock.patch.object(shapes, "div_rtn", operator.floordiv)
 
 
+def broadcasting_any_size() -> contextlib.AbstractContextManager[Any]:
+    """With `backed_size_oblivious`, torch fails to trace the broadcast of a symbolic size of 1."""
+    kernels = find("torch._subclasses.fake_impls")
+    if (infer := getattr(kernels, "infer_size", None)) is None:
+        return contextlib.nullcontext()
+
+    def infer_or_guard(*shapes: Sequence[Any]) -> Any:
+        try:
+            return infer(*shapes)
+        except RuntimeError:
+            return infer(*([1 if size == 1 else size for size in shape] for shape in shapes))
+
+    return mock.patch.object(kernels, "infer_size", infer_or_guard)
+
+
 class Tracing:
     """What `optimize` needs to rewrite a model. If any is missing, the model runs as it is."""
 
@@ -237,8 +253,44 @@ class Tracing:
         self.sees_later_hooks = find("torch._dynamo.config.skip_nnmodule_hook_guards")
         self.has_limit = find("torch._dynamo.config.accumulated_recompile_limit")
         self.takes_tiny_sizes = find("torch.fx.experimental._config.backed_size_oblivious")
+        self.shapes = find("torch.fx.experimental.symbolic_shapes")
+        self.make_symbol = find("torch.fx.experimental.symbolic_shapes.make_symbol")
+        self.create_symbol = find("torch.fx.experimental.symbolic_shapes.ShapeEnv.create_symbol")
+        self.limit_symbol = find(
+            "torch.fx.experimental.symbolic_shapes.ShapeEnv.constrain_symbol_range"
+        )
         found = zip(USED[first:], vars(self).values(), strict=False)
         self.missing = [name for name, value in list(found) if value is None]
+
+    def guarding_empty_axes(self) -> contextlib.AbstractContextManager[Any]:
+        """With `backed_size_oblivious`, torch lets a size be 0 but tells sympy that it is positive.
+
+        So `rows == 0` would be false for good. Here the rows of (N,) and (N, C) may truly be 0, and
+        any other axis gets a guard, since `x[:, :1]` only broadcasts if it is known to have 1.
+        """
+
+        def from_zero(*name: Any, positive: bool | None = None, **facts: Any) -> Any:
+            return self.make_symbol(*name, nonnegative=positive, **facts)
+
+        def create(sizes: Any, value: Any, source: Any, *others: Any, **named: Any) -> Any:
+            call = functools.partial(self.create_symbol, sizes, value, source, *others, **named)
+            if not named.get("do_not_specialize_zero_one") or not named.get("positive", True):
+                return call()
+            if source.idx == 0 and len(named["symbolic_context"].dynamic_sizes) <= 2:
+                with mock.patch.object(self.shapes, "make_symbol", from_zero):
+                    return call()
+            size = call(do_not_specialize_zero_one=value != 0)
+            if size.is_Symbol:
+                self.limit_symbol(sizes, size, 1, sizes.var_to_range[size].upper)
+            return size
+
+        return mock.patch.object(self.shapes.ShapeEnv, "create_symbol", create)
+
+    @staticmethod
+    def guards_of(fake: Any) -> tuple[list[Any], Callable[[Any], Any]]:
+        """Its trace's, in sympy, and a function that replaces the symbols that were solved for."""
+        sizes = fake.fake_mode.shape_env
+        return [guard.expr for guard in sizes.guards], sizes.replace
 
     @staticmethod
     def schema_of(overload: Any) -> Any:

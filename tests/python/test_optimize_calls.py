@@ -295,6 +295,36 @@ def test_other_sizes_compile_once_more(x):
     assert_whole(fast, 2)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x, rows: x.new_zeros(3) if rows == 0 else x.amax() + 1,
+        lambda x, rows: x.sum() / max(rows, 1),
+        lambda x, _: kept.mean() if len(kept := x[x[..., 0] > 0]) else x.new_ones(()),
+    ],
+)
+def test_a_branch_for_empty_frames_is_taken(where, forward, axis):  # noqa: F811
+    torch.manual_seed(0)
+    model = Net(lambda _, x: forward(x, x.shape[axis]))
+    frames = [torch.randn((2,) * axis + (n, 3), device=where) for n in (37, 25, 0, 1, 19)]
+    fast = vicino.optimize(model, frames[0])
+    for frame in frames:
+        assert_same(fast, model, frame)
+
+
+def test_sizes_of_one_still_broadcast_once_all_sizes_vary(where):  # noqa: F811
+    model = Net(lambda _, x, mask, shift: (x * mask + x[:, :1], x[0] - x[0, :1] + shift))
+    frames = [
+        [torch.randn(shape, device=where) for shape in ((2, n, 3), (2, n, 1), (1, 3))]
+        for n in (9, 5, 7)
+    ]
+    fast = vicino.optimize(model, *frames[0])
+    for frame in frames:
+        assert_same(fast, model, *frame)
+    assert_whole(fast, 2)
+
+
 def test_twenty_models_of_one_class_leave_torchs_settings_alone(x):
     def forward(self, x):
         return self.layer(x) if x.sum() > 0 else x  # Dynamo compiles this for each of them

@@ -7,7 +7,7 @@ from typing import Any
 
 from vicino._optimize.backend import Backend
 from vicino._optimize.graphs import TRACING
-from vicino._private import pooling_any_size
+from vicino._private import broadcasting_any_size, pooling_any_size
 
 MOST_COMPILES = 8  # of one function, for one model
 
@@ -61,6 +61,8 @@ class Compiler:
         with (
             TRACING.compile_lock,
             pooling_any_size(),
+            broadcasting_any_size(),
+            TRACING.guarding_empty_axes(),
             TRACING.config.patch(settings),
             TRACING.size_config.patch(sizes),
         ):
