@@ -129,6 +129,8 @@ IN_VICINO = {
         ),
         lambda _, x: x + x.new_zeros(12, 10).fill_diagonal_(1) + torch.arange(10, device=x.device),
         lambda _, x: (x.half() > 0.3, x.sign().to(torch.int8) * 100 * 2, torch.zeros_like(x)),
+        lambda _, x: (x.atan(), (x / 4).tan(), x.asin(), x.acos(), x.exp2(), x.log10()),
+        lambda _, x: ((x > 0) * (x < 1) + (x < -1), x.log().isfinite(), (x.half() * 100).long()),
     ],
     "layouts": [
         lambda m, x: m.a(x).view(2, -1)[:, 5:].view(2, 5, -1) + 1,
@@ -152,6 +154,18 @@ IN_VICINO = {
         lambda _, x: x[0, 0].scatter_add(0, places(x, 6) + 6, x[1, 1]),
         lambda _, x: x.scatter(1, x.argmax(1, True), 5).index_add(3, places(x, 5)[0] + 5, x),
         lambda _, x: (written(x, x > 1, value=0), written(x, x[:, 0, 0, 0].argsort(), value=x * 2)),
+        lambda _, x: (
+            written(x, (..., slice(1, 8, 3)), x[..., :3]),
+            written(x, (..., x[0, 0, 0] > 0), 2),
+        ),
+        lambda _, x: written(x, (slice(None), x[0, :, 0, 0].argsort()[:3]), x[0, 2:5]),
+        lambda _, x: written(
+            x, (slice(None), [[1], [0]], slice(None), [2, 7, 5]), x[:, :3, None, :, 0]
+        ),
+        lambda _, x: [
+            x[0, 0].scatter_reduce(0, places(x, 3) + 3, x[1, 1], kind, include_self=False)
+            for kind in ("sum", "amax")
+        ],
     ],
     "reductions": [
         lambda _, x: (x.sum(), x.mean((0, 2)), x.amax(1), x.min(2), x.argmax(), (x > 2).any(1)),

@@ -75,3 +75,11 @@ def test_a_graph_that_torch_runs_faster_stays_there(where, monkeypatch):  # noqa
     monkeypatch.setattr(verify, "SLOWER", 0)
     x = torch.randn(4, 4, device=where)
     assert "because torch runs it faster" in str(vicino.optimize(nn.Linear(4, 4).to(where), x))
+
+
+def test_a_sum_whose_terms_cancel_is_no_objection():
+    for seed in range(4):
+        x = torch.randn(300, 3, generator=torch.Generator().manual_seed(seed))
+        x -= x.mean()
+        fast = vicino.optimize(Net(lambda _, x: (x.sum(), x.mean())), x)
+        assert "differs" not in str(fast)

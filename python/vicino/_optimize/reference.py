@@ -40,6 +40,11 @@ def widened(item: Any) -> Any:
     return item.float() if isinstance(item, Tensor) else item
 
 
+def rms(x: Tensor) -> Tensor:
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    return wide.nan_to_num(0, 0, 0).square().mean().sqrt()
+
+
 def with_indices_in_range(name: str, named: dict[str, Any]) -> dict[str, Any]:
     x, indices = next(iter(named.values())), named[INDEXED[name]]
 
@@ -133,6 +138,12 @@ class Reference:
             value = target(*arguments, **keywords)
         if noise is None or not self.rounds(node):
             return value
+        if name in {"sum", "mean"}:  # whose few results may all be small by chance
+            terms = look_up(node.args[0])
+            count = max(terms.numel(), 1) / max(value.numel(), 1)
+            return self.disturbed(
+                node, value, noise, rms(terms) * count ** (0.5 - (name == "mean"))
+            )
         if isinstance(value, Tensor):
             return self.disturbed(node, value, noise)
         return [self.disturbed(node, value[0], noise), *value[1:]]
@@ -143,7 +154,9 @@ class Reference:
         is_real = bool(tensors_of(node)) and tensors_of(node)[0].is_floating_point()
         return is_real and rule is not None and rule.kind in {"rounded", "sum"}
 
-    def disturbed(self, node: Node, value: Tensor, noise: torch.Generator) -> Tensor:
+    def disturbed(
+        self, node: Node, value: Tensor, noise: torch.Generator, typical: Any = 0
+    ) -> Tensor:
         """Each element is off by about one rounding. A sum is also off by some of its terms'."""
         wide = torch.promote_types(value.dtype, torch.float32)
         errors = value.to(wide).abs() * torch.finfo(value.dtype).eps
@@ -155,8 +168,10 @@ class Reference:
                 step = SUM_STEPS * torch.finfo(value.dtype).eps
             elif "upsample" in name_of(node):  # its weights come from coordinates
                 step *= max(value.shape[-2:])
-            errors += step * value.to(wide).nan_to_num(0, 0, 0).square().mean().sqrt()
+            errors += step * rms(value).clamp(min=typical)
         shares = torch.rand(value.shape, generator=noise, dtype=wide, device=value.device) * 2 - 1
+        if value.numel() > 0:  # a single draw may be near 0
+            shares /= shares.abs().max()
         return torch.empty_like(value).copy_(value + (errors * shares).nan_to_num(0, 0, 0))
 
     def may_use_tf32(self, node: Node) -> bool:

@@ -73,12 +73,21 @@ def along_axes(builder: Builder, x: Ref, indices: dict[int, Ref], wraps: bool = 
     return take(builder, x, listed, shape, wraps)
 
 
-def indexed_first(call: Call) -> tuple[Ref, list[int], list[Ref | None]]:
+def first(axes: Sequence[int], rank: int) -> list[int]:
+    """These axes, and then the others."""
+    return [*axes, *(axis for axis in range(rank) if axis not in axes)]
+
+
+def place_of(axes: list[int]) -> int:
+    """The indices' axes stay where the indexed ones were, if those are neighbours."""
+    return axes[0] if axes[-1] - axes[0] + 1 == len(axes) else 0
+
+
+def indexed_first(call: Call) -> tuple[Ref, list[int], list[Any]]:
     """The input with its indexed axes first, those axes, and their indices."""
     x, indices = call[0], call["indices"]
     axes = [axis for axis, index in enumerate(indices) if index is not None]
-    order = axes + [axis for axis in range(x.rank) if axis not in axes]
-    return call.builder.permute(x, order), axes, [indices[axis] for axis in axes]
+    return call.builder.permute(x, first(axes, x.rank)), axes, [indices[axis] for axis in axes]
 
 
 @lowers("index _unsafe_index", "exact")
@@ -89,8 +98,7 @@ def index(call: Call) -> Ref:
     if len(given) == 1 and next(iter(given.values())).rank == 1:
         return along_axes(builder, call[0], given, wraps=True)
     x, axes, indices = indexed_first(call)
-    # The indices' axes stay where the indexed ones were, if those are neighbours.
-    place = axes[0] if axes[-1] - axes[0] + 1 == len(axes) else 0
+    place = place_of(axes)
     count = len(call.shape) - (x.rank - len(axes))
     taken = take(builder, x, indices, call.shape[place : place + count], wraps=True)
     others = list(range(count, taken.rank))
@@ -150,13 +158,16 @@ def put(call: Call, x: Ref, indices: Any, shape: Sequence[Size], values: Ref, **
 @lowers("scatter scatter_add scatter_reduce", "sum")
 def scatter(call: Call) -> Ref:
     reduce = "sum" if call.name == "scatter_add" else call["reduce"]
-    require(reduce in REDUCTIONS and call["include_self"] is not False)
-    shape, values = call["index"].shape, call["src"]
+    require(reduce in REDUCTIONS)
+    x, shape, values = call[0], call["index"].shape, call["src"]
     if values is None:
         values = filled(call.builder, (), call["value"], call.dtype)
     for axis in range(values.rank):
         values = call.builder.slice(values, axis, 0, shape[axis])
-    return put(call, call[0], on_one_axis(call), shape, values, kind=REDUCTIONS[reduce])
+    if call["include_self"] is False:  # any of an element's own values can start its maximum
+        starts = filled(call.builder, (), 0, call.dtype) if reduce == "sum" else values
+        x = put(call, x, on_one_axis(call), shape, starts, kind="replace")
+    return put(call, x, on_one_axis(call), shape, values, kind=REDUCTIONS[reduce])
 
 
 @lowers("index_add index_copy", "sum")
@@ -171,18 +182,25 @@ def index_add(call: Call) -> Ref:
 @lowers("index_put", "sum")
 def index_put(call: Call) -> Any:
     builder, x, indices, values = call.builder, call[0], call["indices"], call["values"]
-    require(None not in indices)
-    if len(indices) == 1 and indices[0].dtype == torch.bool and values.rank == 0:
+    axes = [axis for axis, index in enumerate(indices) if index is not None]
+    if len(axes) == 1 and (mask := indices[axes[0]]).dtype == torch.bool and values.rank == 0:
         require(not call["accumulate"])
-        mask = builder.reshape(indices[0], indices[0].shape + (1,) * (x.rank - indices[0].rank))
+        mask = builder.reshape(mask, mask.shape + (1,) * (x.rank - axes[0] - mask.rank))
         e = Expression(builder, x.shape)
         return e.finish(e.where(mask, x.dtype, values, x), x.dtype)
-    rank = max(index.rank for index in indices)
-    shapes = [(1,) * (rank - index.rank) + index.shape for index in indices]
+    x, axes, given = indexed_first(call)
+    rank = max(index.rank for index in given)
+    shapes = [(1,) * (rank - index.rank) + index.shape for index in given]
     shape = [next((size for size in sizes if size != 1), 1) for sizes in zip(*shapes, strict=True)]
-    require(values.rank <= rank + x.rank - len(indices))
+    whole = rank + x.rank - len(axes)
+    require(values.rank <= whole)
+    if (place := place_of(axes)) > 0:
+        values = builder.reshape(values, (1,) * (whole - values.rank) + values.shape)
+        values = builder.permute(values, first(range(place, place + rank), whole))
     kind = "sum" if call["accumulate"] else "replace"
-    return put(call, x, indices, shape, values, kind=kind, wraps=True)
+    order = first(axes, x.rank)
+    written = put(call, x, given, shape, values, kind=kind, wraps=True)
+    return builder.permute(written, [order.index(axis) for axis in range(x.rank)])
 
 
 @lowers("topk sort", "exact")

@@ -134,7 +134,9 @@ def adaptive_pool(call: Call) -> Any:
 
 @lowers("upsample_bilinear2d vicino::upsample2d", "sum")
 @lowers("upsample_nearest2d _upsample_nearest_exact2d", "exact")
-def upsample(call: Call) -> Ref:
+def upsample(call: Call) -> Any:
+    if call.shape == call[0].shape and "bilinear" in (call["mode"] or call.name):
+        return call[0]  # a blend would spread a NaN, even at weight 0
     scales = call["scales"] or call["scale_factors"] or [call["scales_h"], call["scales_w"]]
     require((scales[0] is None) == (scales[1] is None))
     kind = call["mode"] or call.name.partition("upsample_")[2].removesuffix("2d")

@@ -17,6 +17,7 @@ CODES |= {"bitwise_not": "bit_not", "floor_divide": "floor_div"}
 CODES |= {"bitwise_left_shift": "shift_left", "bitwise_right_shift": "shift_right"}
 CODES |= {"__lshift__": "shift_left", "__rshift__": "shift_right"}
 COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal"}
+ON_MASKS = {"mul": "bit_and", "minimum": "bit_and", "maximum": "bit_or"}
 MIRRORED = {"gt": "lt", "ge": "le"}
 
 
@@ -52,7 +53,9 @@ def to_whole(call: Call, e: Expression, dtype: torch.dtype) -> Any:
 @formula("maximum minimum bitwise_and bitwise_or bitwise_xor", "exact")
 @formula("bitwise_left_shift bitwise_right_shift __lshift__ __rshift__", "exact")
 def binary(call: Call, e: Expression, dtype: torch.dtype) -> Term:
-    require(dtype != torch.bool or call.name.startswith("bitwise"))
+    if dtype == torch.bool and not call.name.startswith("bitwise"):
+        require(call.name in ON_MASKS)
+        return e.apply(ON_MASKS[call.name], dtype, call[0], call[1])
     if call.name in {"remainder", "fmod", "floor_divide"}:
         return divide(call, e, CODES.get(call.name, call.name))
     return e.apply(CODES.get(call.name, call.name), dtype, call[0], call[1])
@@ -75,12 +78,33 @@ def division(call: Call, e: Expression, dtype: torch.dtype) -> Term:
 
 @formula("add sub rsub")
 def addition(call: Call, e: Expression, dtype: torch.dtype) -> Term:
-    require(dtype != torch.bool)
+    if dtype == torch.bool:
+        require(call.name == "add" and call["alpha"] == 1)
+        return e.apply("bit_or", dtype, call[0], call[1])
     left, right = (call[1], call[0]) if call.name == "rsub" else (call[0], call[1])
     left = e.term(left, dtype)
     if call["alpha"] != 1:
         right = e.apply("mul", dtype, right, call["alpha"])
     return e.apply(call.name.removeprefix("r"), dtype, left, right)
+
+
+@formula("tan atan asin acos")
+def trigonometry(call: Call, e: Expression, dtype: torch.dtype) -> Term:
+    x = e.term(call[0], dtype)
+    if call.name == "tan":
+        return e.apply("div", dtype, e.apply("sin", dtype, x), e.apply("cos", dtype, x))
+    if call.name == "atan":
+        return e.apply("atan2", dtype, x, 1)
+    square = e.apply("mul", dtype, e.apply("sub", dtype, 1, x), e.apply("add", dtype, 1, x))
+    other = e.apply("sqrt", dtype, square)
+    return e.apply("atan2", dtype, *((x, other) if call.name == "asin" else (other, x)))
+
+
+@formula("exp2 log10")
+def other_base(call: Call, e: Expression, dtype: torch.dtype) -> Term:
+    if call.name == "exp2":
+        return e.apply("pow", dtype, 2, call[0])
+    return e.apply("div", dtype, e.apply("log", dtype, call[0]), math.log(10))
 
 
 @formula("reciprocal")
@@ -208,7 +232,10 @@ def activation(call: Call) -> Ref:
 @lowers("clone lift_fresh_copy", "exact")
 def conversion(call: Call) -> Ref:
     """The engine chooses strides itself, so a copy in the same type is no work."""
-    return cast(call.builder, call[0], call.dtype)
+    x, e = call[0], Expression(call.builder, call.shape)
+    if x.dtype.is_floating_point and not call.dtype.is_floating_point:
+        return e.finish(e.rounded(x, x.dtype), call.dtype)
+    return cast(call.builder, x, call.dtype)
 
 
 @lowers("copy")

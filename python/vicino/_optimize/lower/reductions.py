@@ -42,13 +42,24 @@ def axes_of(call: Call) -> list[int]:
     return sorted({axis % rank for axis in axes})
 
 
+def by_counting(call: Call) -> Ref:
+    """`any` or `all` of what may be no elements, which have no maximum."""
+    builder, x, e = call.builder, call[0], Expression(call.builder, call[0].shape)
+    test = "not_equal" if call.name == "any" else "equal"
+    hits = e.finish(e.compare(test, x.dtype, x, 0), torch.int64)
+    count = reduced(builder, hits, axes_of(call), "sum", torch.int64)
+    e = Expression(builder, count.shape)
+    return e.finish(e.compare(test, torch.int64, count, 0), torch.bool)
+
+
 @lowers("sum mean prod", "sum")
 @lowers("amax amin any all", "exact")
 def reduction(call: Call) -> Ref:
     builder, x, dtype = call.builder, call[0], call.dtype
     require(call.name not in {"any", "all"} or (dtype == torch.bool and call["dim"] != []))
-    if call.name in {"any", "all"}:
-        require(all(isinstance(size, int) and size > 0 for size in x.shape))
+    sizes = [x.shape[axis] for axis in axes_of(call)]
+    if call.name in {"any", "all"} and not all(isinstance(n, int) and n > 0 for n in sizes):
+        return builder.reshape(by_counting(call), call.shape)
     if not x.dtype.is_floating_point or torch.promote_types(x.dtype, dtype) != dtype:
         x = cast(builder, x, dtype)
     x = cast(builder, x, dtype) if dtype in (torch.bool, torch.float64) else x

@@ -4,10 +4,12 @@ import itertools
 from typing import Any
 
 import sympy
+import torch
 
 from vicino._optimize.builder import Ref, require, with_size
-from vicino._optimize.expression import cast, filled
+from vicino._optimize.expression import Expression, Term, cast, filled
 from vicino._optimize.graphs import Size, shape_of, size_of, tensors_of, value_of
+from vicino._optimize.lower.indexing import along_axes
 from vicino._optimize.lower.rules import Call, lowers
 
 
@@ -122,14 +124,33 @@ def pad(call: Call) -> Any:
     return x
 
 
+def interleaved(call: Call, axis: int, start: Size) -> Ref:
+    """As in `x[:, 1::2] = y`."""
+    builder, x, source, step, wide = call.builder, call[0], call["src"], call["step"], torch.int64
+    count = source.shape[axis]
+    require(isinstance(count, int) and count > 0 and isinstance(step, int))
+
+    def nearest(e: Expression, along: int) -> Term:
+        place = e.apply("floor_div", wide, e.apply("sub", wide, e.index(along), start), step)
+        return e.apply("minimum", wide, e.apply("maximum", wide, place, 0), count - 1)
+
+    e = Expression(builder, [x.shape[axis]])
+    spread = along_axes(builder, source, {axis: e.finish(nearest(e, 0), wide)})
+    e = Expression(builder, x.shape)
+    target = e.apply("add", wide, e.apply("mul", wide, nearest(e, axis), step), start)
+    is_written = e.compare("equal", wide, target, e.index(axis))
+    return e.finish(e.where(is_written, x.dtype, spread, x), x.dtype)
+
+
 @lowers("slice_scatter select_scatter", "exact")
 def assign_slice(call: Call) -> Ref:
     builder, x, source = call.builder, call[0], call["src"]
     axis = call.axis(x.rank)
     if call.name == "select_scatter":
         source = builder.reshape(source, with_size(x.shape, axis, 1))
-    require(call["step"] in (None, 1))
     start = place_in(x.shape[axis], call["start" if call.name == "slice_scatter" else "index"])
+    if call["step"] not in (None, 1):
+        return interleaved(call, axis, start)
     end = start + source.shape[axis]
     before = builder.slice(x, axis, 0, start) if start != 0 else None
     after = builder.slice(x, axis, end, x.shape[axis] - end) if end != x.shape[axis] else None
