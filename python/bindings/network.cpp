@@ -35,6 +35,10 @@ nb::bytes network_bytes(const engine::Graph& graph, const nb::dict& about, const
         nb::cast<std::tuple<Sizes, double, bool>>(item);
     contents.expected.push_back({shape, tolerance, hangs_on_choice});
   }
+  for (const nb::handle item : about["conditions"]) {
+    const auto [margin, text] = nb::cast<std::tuple<engine::Size, std::string>>(item);
+    contents.conditions.push_back({margin, text});
+  }
   for (const auto& [name, tensor] : tensors)
     contents.tensors[nb::cast<std::string>(name)] = read_array(tensor, "a weight").view;
   const std::string bytes = [&] {

@@ -33,6 +33,8 @@ void check_sizes(const Contents& contents) {
     if (kind <= Formula::Kind::symbol) continue;
     for (const Size size : {left, right}) check_place(size.id, number, "size");
   }
+  for (const Condition& condition : contents.conditions)
+    check_place(condition.margin.id, graph.formulas.size(), "size");
   for (const Symbol& symbol : graph.symbols) {
     if (symbol.least > symbol.most) fail_value("a symbol has an empty range");
   }

@@ -99,6 +99,8 @@ Json describe(const Contents& contents) {
                                {"example", contents.example_sizes.at(i)},
                                {"sample", contents.sample_sizes.at(i)}});
   }
+  for (const auto& [margin, text] : contents.conditions)
+    json["conditions"].push_back({{"not_negative", margin.id}, {"text", text}});
   for (const auto& [dtype, shape] : graph.values)
     json["values"].push_back({{"type", concat(dtype)}, {"shape", shape ? ids_of(*shape) : Json()}});
   for (const auto& [value, is_weight, name] : graph.inputs)
@@ -143,6 +145,9 @@ Contents contents_from(const Json& json) {
     contents.example_sizes.push_back(symbol.at("example"));
     contents.sample_sizes.push_back(symbol.at("sample"));
   }
+  for (const Json& condition : json.value("conditions", Json::array()))
+    contents.conditions.push_back(
+        {{condition.at("not_negative").get<int>()}, condition.at("text")});
   for (const Json& value : json.at("values")) {
     const Json& shape = value.at("shape");
     graph.add_value(dtype_named(value.at("type").get<std::string>()),

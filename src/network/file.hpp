@@ -14,6 +14,12 @@ struct Expected {
   bool hangs_on_choice;  // rounding may change an index or a test on the way to it
 };
 
+// What the trace assumed about a frame's sizes, beyond each symbol's range.
+struct Condition {
+  engine::Size margin;  // it holds while this is not negative
+  std::string text;
+};
+
 struct Contents {
   engine::Graph graph;  // the name of a weight is that of its tensor
   std::vector<std::string> output_names{};
@@ -22,6 +28,7 @@ struct Contents {
   std::vector<std::int64_t> example_sizes{};  // of each symbol
   std::vector<std::int64_t> sample_sizes{};   // likewise
   std::vector<Expected> expected{};
+  std::vector<Condition> conditions{};
   // Contiguous and on the host. Beside the weights: "sample.N", "result.N" and "kernels.sm_N".
   std::map<std::string, TensorView> tensors{};
   std::shared_ptr<void> memory{};  // of those, if they were read

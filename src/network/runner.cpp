@@ -75,6 +75,18 @@ void set_arguments(Runner::State& state, const std::vector<TensorView>& inputs) 
   std::ranges::copy(state.network.data().folded.weights, std::back_inserter(state.arguments));
 }
 
+void check_sizes(const Runner::State& state) {
+  const Network::Data& data = state.network.data();
+  const auto symbols = data.folded.program->bind(state.arguments, {}, state.limits);
+  if (data.contents.conditions.empty()) return;
+  const std::vector<std::int64_t> sizes = engine::evaluate(data.contents.graph, symbols);
+  for (const auto& [margin, text] : data.contents.conditions) {
+    if (sizes[margin.id] >= 0) continue;
+    fail_value("the model was traced for frames with ", text, ", and may compute something else ",
+               "for this one; a file holds only the branches that its examples took");
+  }
+}
+
 const cuda::Bundle* bundle_of(const Network& network) {
   return network.data().bundle ? &*network.data().bundle : nullptr;
 }
@@ -125,13 +137,12 @@ const std::vector<TensorView>& Runner::run(const std::vector<TensorView>& inputs
   check_inputs(state.network, inputs);
   const cpu::ThreadCount threads(state.threads);
   set_arguments(state, inputs);
+  check_sizes(state);  // before any memory grows
   if (!device.is_cuda()) return state.outputs = state.runner->run(request_for(state, stream));
 
   const cuda::Gpu& gpu = cuda::gpu(device);
   const cuda::ContextScope context(gpu, cuda::ContextScope::Green::kept);
   const cuda::BundleScope scope(bundle_of(state.network));
-  // Too many rows are refused before any memory grows.
-  (void)state.network.data().folded.program->bind(state.arguments, {}, state.limits);
   stage(state, std::span(state.arguments).first(inputs.size()), stream);
   state.outputs = state.runner->run(request_for(state, stream));
   if (std::ranges::any_of(inputs, &Device::is_cuda, &TensorView::device)) return state.outputs;

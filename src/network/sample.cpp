@@ -50,7 +50,9 @@ std::string Sample::difference(const std::vector<TensorView>& outputs) const {
           hangs_on_choice ? (2 * i + 1) * got.size() / (2 * wanted.size()) : i * step;
       const double value = place < got.size() ? got[place] : -DBL_MAX;
       const bool is_same = value == wanted[i] || (std::isnan(value) && std::isnan(wanted[i]));
-      wrong += is_same || std::abs(value - wanted[i]) <= tolerance ? 0 : 1;
+      // torch rounds to 16 bits more often than the engine, and so may overflow alone.
+      const bool overflowed = size_of(output.dtype) == 2 && !std::isfinite(wanted[i]);
+      wrong += is_same || overflowed || std::abs(value - wanted[i]) <= tolerance ? 0 : 1;
     }
     // Near a tie, the other choice is as right.
     if (wrong > (hangs_on_choice ? wanted.size() / 2 + 1 : 0))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -144,6 +145,56 @@ def test_a_branch_on_the_rows_holds_only_where_it_was_traced(tmp_path):
     assert network(torch.ones(0)).shape == (0,)
     with pytest.raises(ValueError, match="has 100 rows, but the model was traced for at most 99"):
         network(torch.ones(100))
+
+
+@pytest.mark.parametrize(
+    ("forward", "same", "other", "text"),
+    [
+        (lambda x: x.new_zeros(2) if x.shape[0] == 0 else x.mean(0), 1, 0, "!= 0"),
+        (lambda x: x.sum(0) / max(x.shape[0], 1), 1, 0, ">= 1"),
+        (lambda x: x - x.mean(0) if x.shape[0] > 1 else x, 2, 1, "> 1"),
+        (lambda x: x[:, :1].squeeze(), 0, 1, "!= 1"),
+        (lambda x: x * 2 if x.shape[0] % 2 else x * 3, 5, 8, "2) != 0"),
+        (lambda x: torch.cat([part.softmax(0) for part in x.split(1000)]), 2001, 3001, "== 3"),
+        (lambda x: x[:, 0].topk(int(x.shape[0] * 0.01))[0], 2999, 130, "== 2999"),
+    ],
+)
+def test_a_frame_that_the_model_would_treat_otherwise_is_refused(
+    tmp_path, forward, same, other, text
+):
+    network = loaded(Net(lambda _, x: forward(x)), tmp_path, torch.rand(2999, 2))
+    assert_close(network(x := torch.rand(same, 2)), forward(x))
+    with pytest.raises(ValueError, match=f"traced for frames with .*{re.escape(text)}"):
+        network(torch.rand(other, 2))
+    assert main(["inspect", str(tmp_path / "model.vicino")]) == 0
+
+
+def test_a_branch_may_compare_two_inputs(tmp_path):
+    model = Net(lambda _, a, b: a.sum(0) if a.shape[0] > b.shape[0] else b.sum(0))
+    network = loaded(model, tmp_path, torch.ones(9), torch.ones(4))
+    assert network(torch.ones(3), torch.ones(0)) == 3
+    with pytest.raises(ValueError, match=r"shape\[0\] > .*shape\[0\]"):
+        network(torch.ones(4), torch.ones(4))
+
+
+def test_points_may_come_with_a_mask_or_channels_first(tmp_path, device):
+    def forward(self, points, mask, columns):
+        inside = (points > 0.2).all(2) & mask
+        return inside, inside.any(1), self.layer(columns).amax(2)
+
+    def inputs(clouds, rows):
+        columns = torch.rand(clouds, 3, rows + 20)
+        return torch.rand(clouds, rows, 3), torch.rand(clouds, rows) > 0.5, columns
+
+    model = Net(forward, layer=nn.Conv1d(3, 8, 1))
+    network = loaded(model, tmp_path, *inputs(2, 9), device=device)
+    for given in inputs(3, 40), inputs(1, 1), inputs(2, 0):
+        assert_close(network(*given), model(*given), **CLOSE)
+
+
+def test_an_operator_with_checks_of_its_own_is_named(tmp_path):
+    with pytest.raises(ValueError, match="linalg_inv_ex in the model's own forward"):
+        loaded(Net(lambda _, pose: pose.inverse()), tmp_path, torch.eye(4))
 
 
 def points_and_pixels(self, depth, colour):

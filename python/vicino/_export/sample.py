@@ -1,11 +1,13 @@
 """The small frame that a file holds with its results, so that any machine can check itself."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from vicino import _core
+from vicino._export.conditions import Condition
 from vicino._optimize.graphs import Size, shape_of, value_of
 from vicino._optimize.reference import Reference
 from vicino._optimize.verify import TIMES_THE_NOISE
@@ -38,15 +40,23 @@ def stored_part(x: Tensor, is_fixed: bool) -> Tensor:
     return x.flatten()[:PERIOD] if is_fixed else x.flatten()
 
 
-def sample_of(reference: Reference, examples: list[Tensor], least: dict[Size, int]) -> Sample:
-    try:
+def sample_of(
+    reference: Reference,
+    examples: list[Tensor],
+    least: dict[Size, int],
+    conditions: list[Condition],
+) -> Sample:
+    with contextlib.suppress(
+        ValueError, IndexError, RuntimeError
+    ):  # as when offsets count the rows
         # On a GPU, an index that the shortening has put out of range would end the process.
         inputs = shortened(reference, examples, least)
         if any(x.is_cuda and x.dim() == 1 and not x.is_floating_point() for x in examples):
             inputs = examples
-        return results_for(reference, inputs)
-    except (ValueError, IndexError, RuntimeError):  # as when offsets count the rows
-        return results_for(reference, examples)
+        sample = results_for(reference, inputs)
+        if all(one.margin.subs(sample.sizes) >= 0 for one in conditions):
+            return sample
+    return results_for(reference, examples)
 
 
 def stored_values(result: Tensor, hangs_on_choice: bool) -> Tensor:

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 from torch.nn import Module
 
 from vicino import _private
+from vicino._export.conditions import SizeTests, Test
 from vicino._export.nesting import arrays_in, form_of, nested
 from vicino._optimize.graphs import (
     TRACING,
@@ -37,6 +39,7 @@ ON_IMAGES |= {
     "upsample_bilinear2d",
     "upsample_nearest2d",
 }
+MOST_COLUMNS = 16  # past these, and behind a fixed axis, an input's last axis is its points
 COMPARISONS = operator.ge, operator.le, operator.gt, operator.lt
 
 
@@ -47,13 +50,16 @@ def is_tensor(item: Any) -> bool:
 class Flat(Module):
     """The model, with flat lists of tensors in and out."""
 
-    def __init__(self, model: Module, inputs: list[Any], outputs: Any) -> None:
+    def __init__(self, model: Module, inputs: list[Any], outputs: Any, sizes: SizeTests) -> None:
         super().__init__()
         self.model, self.inputs, self.note_output = model, inputs, outputs
+        self.listening = sizes.listening
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
         copies = (tensor.clone() for tensor in tensors)  # the model may write to them
-        result = self.model(*[nested(form, copies) for _, form in self.inputs])
+        arguments = [nested(form, copies) for _, form in self.inputs]
+        with self.listening():
+            result = self.model(*arguments)
         self.note_output(form := form_of(result, "the result", is_tensor))
         return list(arrays_in(result, form, "the result"))
 
@@ -64,6 +70,7 @@ class Trace(NamedTuple):
     inputs: dict[Node, Tensor]  # with their examples
     structure: dict[str, Any]
     ranges: dict[Any, Any]  # of the symbols
+    tests: list[Test]  # of the sizes, on whose outcomes the graph may depend
 
 
 def names_of_arguments(model: Module, count: int) -> list[str]:
@@ -72,9 +79,11 @@ def names_of_arguments(model: Module, count: int) -> list[str]:
     return [names[i] if i < len(names) else f"input {i}" for i in range(count)]
 
 
-def axes_that_may_vary(tensor: Tensor) -> dict[int, Any]:
-    """The rows of (N,) and (N, C), and the clouds and rows of (B, N, C). torch fixes the others."""
-    return dict.fromkeys({1: [0], 2: [0], 3: [0, 1]}.get(tensor.dim(), []), torch.export.Dim.AUTO)
+def axes_that_may_vary(tensor: Tensor, tensors: list[Tensor]) -> list[int]:
+    """The rows of (N,) and (N, C), and B and N of (B, N, C) and of a (B, N) beside it."""
+    if tensor.dim() <= 3 and any(t.dim() == 3 and t.shape[:2] == tensor.shape[:2] for t in tensors):
+        return [0, 1]
+    return [0] if tensor.dim() in (1, 2) else []
 
 
 def sides_of_images(program: torch.export.ExportedProgram) -> set[Size]:
@@ -92,18 +101,32 @@ def sides_of_images(program: torch.export.ExportedProgram) -> set[Size]:
 
 
 def with_varying_rows(flat: Flat, tensors: list[Tensor]) -> torch.export.ExportedProgram:
-    """An (H, W) or (H, W, C) image looks like rows of points, until the trace shows its use."""
-    varying = [axes_that_may_vary(tensor) for tensor in tensors]
-    program = torch.export.export(flat, (tensors,), dynamic_shapes=(varying,), strict=False)
-    sides = sides_of_images(program)
-    inputs = program.graph.find_nodes(op="placeholder")[-len(tensors) :]
-    rows = [
-        {axis: kind for axis, kind in axes.items() if shape_of(value_of(node))[axis] not in sides}
-        for node, axes in zip(inputs, varying, strict=True)
-    ]
-    if rows == varying:
-        return program
-    return torch.export.export(flat, (tensors,), dynamic_shapes=(rows,), strict=False)
+    """An (H, W), (H, W, C) or (B, C, N) input looks like rows, until the trace shows its use."""
+
+    def traced(varying: list[list[int]]) -> tuple[Any, list[tuple[Size, ...]]]:
+        free = [dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in varying]
+        program = torch.export.export(flat, (tensors,), dynamic_shapes=(free,), strict=False)
+        inputs = program.graph.find_nodes(op="placeholder")[-len(tensors) :]
+        return program, [shape_of(value_of(node)) for node in inputs]
+
+    def corrected(axes: list[int], shape: tuple[Size, ...], sides: set[Size]) -> list[int]:
+        if (
+            axes == [0, 1]
+            and len(shape) == 3
+            and isinstance(shape[1], int)
+            and shape[2] > MOST_COLUMNS
+        ):
+            return [0, 2]
+        return [axis for axis in axes if shape[axis] not in sides]
+
+    varying = [axes_that_may_vary(tensor, tensors) for tensor in tensors]
+    while True:
+        program, shapes = traced(varying)
+        sides = sides_of_images(program)
+        rows = [corrected(*pair, sides) for pair in zip(varying, shapes, strict=True)]
+        if rows == varying:
+            return program  # type: ignore[no-any-return]
+        varying = rows
 
 
 def is_plain_attention(node: Node) -> bool:
@@ -142,7 +165,8 @@ def trace(model: Module, examples: tuple[Any, ...]) -> Trace:
     if not tensors:
         raise TypeError("export needs example inputs, with at least one tensor")
     structure: dict[str, Any] = {"inputs": inputs}
-    flat = Flat(model, inputs, lambda form: structure.update(output=form))
+    sizes = SizeTests()
+    flat = Flat(model, inputs, lambda form: structure.update(output=form), sizes)
     with torch.no_grad(), _private.exporting_for_vicino(), warnings.catch_warnings():
         warnings.filterwarnings(
             "ignore", ".*LeafSpec", FutureWarning
@@ -171,11 +195,12 @@ def trace(model: Module, examples: tuple[Any, ...]) -> Trace:
         for node, spec in specs
         if spec.target is not None
     }
-    given = [node for node, spec in specs if spec.target is None]
+    given = [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
     return Trace(
         module,
         weights,
         dict(zip(given, tensors, strict=True)),
         structure,
         program.range_constraints,
+        sizes.with_guards_of(value_of(given[0])),
     )

@@ -13,6 +13,7 @@ from torch.fx import Node
 
 from vicino import _core
 from vicino._conv import arch_number
+from vicino._export.conditions import conditions_of
 from vicino._export.nesting import names_in
 from vicino._export.sample import sample_of
 from vicino._export.trace import Trace, trace
@@ -24,7 +25,9 @@ from vicino._optimize.graphs import (
     is_item,
     is_scalar,
     name_of,
+    shape_of,
     tensors_of,
+    value_of,
 )
 from vicino._optimize.lowering import Lowering, module_of
 from vicino._optimize.model import unwrapped
@@ -61,13 +64,27 @@ def range_of(symbol: Size, traced: Trace, is_found: bool) -> tuple[int, int]:
     return 0 if least <= (0 if is_found else ASSUMED_ROWS) else int(least), int(most)
 
 
+def names_of_inputs(traced: Trace) -> dict[Node, str]:
+    names = [name for label, form in traced.structure["inputs"] for name in names_in(form, label)]
+    return dict(zip(traced.inputs, names, strict=True))
+
+
+def names_of_sizes(traced: Trace) -> dict[Size, str]:
+    """Each symbol of the inputs, by the first that has it."""
+    return {
+        size: f"{name}.shape[{axis}]"
+        for node, name in reversed(names_of_inputs(traced).items())
+        for axis, size in enumerate(shape_of(value_of(node)))
+        if getattr(size, "is_Symbol", False)
+    }
+
+
 def finish_graph(
     lowering: Lowering, traced: Trace, results: list[Node], partition: Partition
 ) -> dict[str, Tensor]:
     """Declare its inputs, outputs and limits. Return its weights, by name."""
     builder, graph = lowering.builder, lowering.builder.graph
-    names = [name for label, form in traced.structure["inputs"] for name in names_in(form, label)]
-    for node, name in zip(traced.inputs, names, strict=True):
+    for node, name in names_of_inputs(traced).items():
         graph.input(lowering.refs[node].value, False, name)
     weights: dict[str, Tensor] = {}
     for node in lowering.inputs:
@@ -133,7 +150,9 @@ def write(
 
         symbols = list(lowering.builder.symbols)
         wanted, sizes = reference.with_sizes(tensors)
-        sample = sample_of(reference, tensors, {s: range_of(s, traced, False)[0] for s in symbols})
+        conditions = conditions_of(traced.tests, sizes, names_of_sizes(traced))
+        least = {symbol: range_of(symbol, traced, False)[0] for symbol in symbols}
+        sample = sample_of(reference, tensors, least, conditions)
         about = {
             "output_names": list(names_in(traced.structure["output"], "output")),
             "structure": json.dumps(traced.structure),
@@ -141,6 +160,7 @@ def write(
             "example_sizes": [sizes[symbol] for symbol in symbols],
             "sample_sizes": [sample.sizes[symbol] for symbol in symbols],
             "expected": sample.expected,
+            "conditions": [(lowering.builder.size(margin), text) for margin, text in conditions],
         }
         stored = {name: one.cpu().contiguous() for name, one in (weights | sample.tensors).items()}
         with Progress("Compiling kernels") as progress:
