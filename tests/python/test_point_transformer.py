@@ -6,6 +6,9 @@ import zlib
 import numpy as np
 import pytest
 import torch
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import (
+    apply_activation_checkpointing,
+)
 from torch.testing import assert_close
 
 import vicino
@@ -152,6 +155,35 @@ def test_the_encoders_levels_lead_back_to_the_input():
 def test_bad_options_are_named(options, error, text):
     with pytest.raises(error, match=text):
         PointTransformerV3(**SMALL | {"pdnorm_bn": False, "pdnorm_affine": True} | options)
+
+
+def test_wrapped_blocks_still_run():
+    model = PointTransformerV3(**SMALL).eval()
+    expected = model(scene()).feat
+    kind = type(model.enc.enc0.block0)
+    apply_activation_checkpointing(model, check_fn=lambda module: isinstance(module, kind))
+    found = model(scene()).feat
+    assert_close(found, expected)
+    found.sum().backward()
+    assert all(weight.grad is not None for weight in model.parameters())
+
+
+def test_an_attribute_of_the_result_is_its_entry():
+    data = scene() | {"offset": [30, 400, 600], "color": torch.full((600, 3), 200).byte()}
+    out = PointTransformerV3(**SMALL, enc_mode=True)(data)
+    assert (out.color == 200).all()
+    out.feat = None
+    assert out["feat"] is None
+
+
+def test_unsorted_clouds_and_invalid_points_are_refused():
+    model, points = PointTransformerV3(**SMALL), torch.rand(9, 3)
+    data = {"feat": torch.ones(9, 6), "coord": points, "grid_size": 0.1}
+    with pytest.raises(ValueError, match="batch is not sorted"):
+        model(data | {"batch": torch.arange(9) % 2})
+    points[7] = torch.nan
+    with pytest.raises(ValueError, match="coord has a NaN"):
+        model(data | {"offset": torch.tensor([9])})
 
 
 def test_bad_inputs_are_named():

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -114,11 +114,11 @@ def empty_grid(level: Level) -> SparseConvTensor:
 
 
 def through_blocks(
-    stage: nn.Module, level: Level, grid: SparseConvTensor, x: Tensor
+    stage: Any, level: Level, grid: SparseConvTensor, x: Tensor
 ) -> tuple[SparseConvTensor, Tensor]:
     """The first convolution reads the features of `grid`, which need not be `x`."""
-    for block in stage.children():
-        if isinstance(block, Block):
+    for name, block in stage.items():  # it may be wrapped, as for activation checkpointing
+        if name not in {"down", "up"}:
             grid = block.cpe[0](grid)
             x = block(x, level, grid.features)
             grid = grid.replace_feature(x)

@@ -1,5 +1,6 @@
 """The U-Net of Point Transformer V3."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any, cast
@@ -31,7 +32,10 @@ AVERAGED = "coord", "origin_coord", "color"  # in the coarser levels that a call
 
 
 class Point(dict[str, Any]):
-    """A dict whose keys also read as attributes."""
+    """A dict whose keys are also attributes."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -46,6 +50,10 @@ def lowest(points: Tensor) -> Any:
     return voxel_pool(points, torch.zeros_like(points[:, 0], dtype=torch.int32), 1, reduce="min")
 
 
+def as_floats(values: Tensor) -> Tensor:
+    return values if values.is_floating_point() else values.float()
+
+
 def completed(data: Mapping[str, Any]) -> dict[str, Any]:
     """With "offset" and "grid_coord", if it lacks them."""
     point = dict(data)
@@ -53,9 +61,14 @@ def completed(data: Mapping[str, Any]) -> dict[str, Any]:
         if not any(name in point for name in needed):
             raise ValueError(f"the input has no {' or '.join(map(repr, needed))}")
     if "offset" not in point:
+        if (point["batch"].diff() < 0).any():
+            raise ValueError("batch is not sorted; the rows must come cloud by cloud")
         point["offset"] = torch.bincount(point["batch"]).cumsum(0)
     if "grid_coord" not in point:
-        moved = point["coord"] - lowest(point["coord"])
+        corner = lowest(point["coord"])
+        if may_wait(corner) and not all(map(math.isfinite, corner.flatten().tolist())):
+            raise ValueError("coord has a NaN or infinite coordinate; drop such points first")
+        moved = point["coord"] - corner
         point["grid_coord"] = moved.div(point["grid_size"], rounding_mode="trunc").int()
     return point
 
@@ -64,7 +77,7 @@ def first_level(point: Mapping[str, Any], curves: Sequence[str]) -> Level:
     cells, rows = point["grid_coord"], point["feat"].shape[0]
     if cells.shape[0] != rows:
         raise ValueError(f"feat has {rows} rows, and grid_coord {cells.shape[0]}; they must agree")
-    offsets = pad(point["offset"].to(cells.device), (1, 0))
+    offsets = pad(torch.as_tensor(point["offset"], device=cells.device), (1, 0))
     if may_wait(offsets) and ((ends := offsets.tolist()) != sorted(ends) or ends[-1] != rows):
         raise ValueError(f"offset is {ends[1:]!r:.200}; it must rise to {rows}, the number of rows")
     cells = cells if cells.dtype == torch.int64 else cells.int()
@@ -280,7 +293,7 @@ class PointTransformerV3(nn.Module):
         for level, x in zip(levels[1:], features[1:], strict=False):
             finer, batch = points[-1], level.sites[:, 0].long()
             pooled = {
-                name: voxel_pool(finer[name], level.parents, x.shape[0])
+                name: voxel_pool(as_floats(finer[name]), level.parents, x.shape[0])
                 for name in AVERAGED
                 if name in finer
             }
