@@ -121,6 +121,16 @@ def test_arithmetic_takes_the_union(device, operation):
         operation(a, cloud(device))
 
 
+def test_a_strided_union_does_not_land_on_an_earlier_union():
+    def at(x, **options):
+        return ME.SparseTensor(torch.ones(1, 1), torch.IntTensor([[0, x, 0, 0]]), **options)
+
+    a, down = at(0), ME.MinkowskiSumPooling(2, 2, dimension=3)
+    b, c = (at(x, coordinate_manager=a.coordinate_manager) for x in (10, 20))
+    down(a) + down(b)
+    assert down(a + c).C[:, 1].tolist() == [0, 20]
+
+
 def test_clouds_are_listed_up_to_the_largest_batch_index_that_was_given(device):
     """FCAF3D and Mask3D index these lists by cloud, also after pruning."""
     x = cloud(device)

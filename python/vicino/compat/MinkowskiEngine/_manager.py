@@ -143,7 +143,8 @@ class CoordinateManager:
             unit, stride = common(unit, term.unit), tuple(map(min, stride, term.key.stride))
         cells, places = merge_sites(torch.cat([term.in_unit(unit) for term in terms]))
         parts = places.split([term.cells.shape[0] for term in terms])
-        return self._add(cells, unit, stride, "merge"), list(parts)
+        # Strided sets inherit this name, so it must not come again at any stride.
+        return self._add(cells, unit, stride, f"merge-{len(self._sets)}"), list(parts)
 
     def _map(self, fine: Sites, coarse: Sites, kernel: KernelGenerator) -> SparseMap:
         """A convolution follows it from `fine` to `coarse`, and a transposed one back."""
