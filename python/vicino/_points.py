@@ -1,11 +1,13 @@
 """The point operators."""
 
+import sys
 from typing import Any
 
 from vicino._index import PointIndex
 from vicino._watch import operators
 
-Tables = tuple[Any, ...]  # point_lengths, query_lengths, point_offsets, query_offsets
+TABLES = "point_lengths", "query_lengths", "point_offsets", "query_offsets"
+Tables = tuple[Any, ...]  # of those
 
 
 def rank(array: Any) -> int:
@@ -244,6 +246,13 @@ def farthest_points(
     return operators(points).farthest_points(points, count=count, start=start, tables=tables)
 
 
+def as_known_integers(labels: Any) -> Any:
+    """A view of the same bits, if they are integers of a type that C++ lacks. Otherwise None."""
+    library, _, name = str(getattr(labels, "dtype", "")).rpartition(".")
+    known = {"int16": "uint16", "uint32": "int32", "uint64": "int64"}.get(name)
+    return known and labels.view(getattr(sys.modules[library or "numpy"], known))
+
+
 def group(
     features: Any,
     indices: Any,
@@ -274,9 +283,15 @@ def group(
     if (axes := rank(features)) == 2 and tables[2] is None:
         is_batch = rank(indices) == 3 and len(indices) == len(features)
         axes -= is_batch or tables[0] is not None
-    if axes == 1:  # in each cloud, so there is no channel axis
-        return gathered(features[..., None], indices, tables=tables)[..., 0]
-    return gathered(features, indices, tables=tables)
+    try:
+        if axes == 1:  # in each cloud, so there is no channel axis
+            return gathered(features[..., None], indices, tables=tables)[..., 0]
+        return gathered(features, indices, tables=tables)
+    except TypeError:  # the types are looked at only now, since a small call has no time for that
+        if (bits := as_known_integers(features)) is None:
+            raise
+    named = dict(zip(TABLES, tables, strict=True))
+    return group(bits, indices, **named).view(features.dtype)
 
 
 def interpolate(

@@ -136,7 +136,7 @@ class SparseConv(nn.Module):
         submanifold: bool = False,
         capacity: int | None = None,
         inverse: bool = False,
-        norm: bool | nn.Module = False,
+        norm: bool | nn.Module | None = False,
         activation: str | None = None,
         negative_slope: float = 0.01,
         bias: bool | None = None,
@@ -164,7 +164,7 @@ class SparseConv(nn.Module):
         self.activation, self.negative_slope = activation, negative_slope
         like = {"device": device, "dtype": dtype}
         self.weight = nn.Parameter(torch.empty(out_channels, *self.kernel, in_channels, **like))
-        has_bias = norm is False if bias is None else bias
+        has_bias = norm in (False, None) if bias is None else bias
         self.bias = nn.Parameter(torch.empty(out_channels, **like)) if has_bias else None
         if isinstance(norm, bool):
             self.norm: nn.Module | None = nn.BatchNorm1d(out_channels, **like) if norm else None

@@ -52,6 +52,18 @@ def test_the_gradient_has_no_channel_axis_either(device):
     assert heights.grad.tolist() == [1, 0, 2]
 
 
+@pytest.mark.parametrize("dtype", ["int16", "uint32", "uint64"])
+def test_labels_of_every_width_keep_their_bits(dtype):
+    labels, indices = (
+        np.array([np.iinfo(dtype).max, np.iinfo(dtype).min, 7], dtype),
+        np.r_[2, 0, -1, 1],
+    )
+    for kind in np.asarray, torch.from_numpy:
+        found = np.asarray(vicino.group(kind(labels), kind(indices)))
+        assert found.dtype == dtype
+        assert found.tolist() == [7, labels[0], 0, labels[1]]
+
+
 def test_labels_compile_in_one_graph():
     compiled = torch.compile(vicino.group, fullgraph=True, backend="aot_eager")
     labels, indices = torch.tensor([[5, 6, 7]]), torch.tensor([[[2, -1]]])

@@ -30,6 +30,7 @@ def test_outlier_removal():
     wall = np.random.default_rng(0).random((2000, 3), np.float32) * [1, 1, 0]
     points = np.r_[[[0.5, 0.5, 2], [np.nan, 0, 0]], wall, [[3, 0, 0], [3, 0, 0.01]]]
     assert_array_equal(RECIPES["remove_statistical_outliers"](points), wall)
+    assert_array_equal(RECIPES["remove_statistical_outliers"](wall[:16]), wall[:16])
     assert_array_equal(RECIPES["remove_radius_outliers"](points, 0.1, 2), wall)
     assert len(RECIPES["remove_radius_outliers"](points, 0.1, 1)) == len(wall) + 2
 

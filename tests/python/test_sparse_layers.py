@@ -253,6 +253,11 @@ def test_layers_share_maps_which_go_with_their_tensors():
     assert pickle.loads(pickle.dumps(main)).state_dict().keys() == {"weight", "bias"}
 
 
+def test_a_layer_without_a_norm_has_a_bias():
+    biases = [SparseConv(3, 4, 3, norm=norm).bias for norm in (False, None, True)]
+    assert [bias is not None for bias in biases] == [True, True, False]
+
+
 def test_mistakes_are_named():
     x = SparseTensor(*scene(50, 3))
     coarse = SparseConv(3, 3, 2, stride=2)(x)

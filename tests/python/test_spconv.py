@@ -178,6 +178,12 @@ def test_indices_may_change_in_place():
     assert conv(x).features.tolist() == [[1], [1]]
 
 
+def test_a_tensor_pickled_without_the_newest_field_still_works():
+    x = ours.SparseConvTensor(torch.ones(1, 2), torch.zeros(1, 4).int(), [2] * 3, 1)
+    vars(x).pop("distinct_indices", None)
+    assert ours.SubMConv3d(2, 5, 3)(x).features.shape == (1, 5)
+
+
 def test_tables_and_dense_forms():
     x = scene(ours)
     both = ours.ConcatTable().add(ours.Identity()).add(ours.SparseReLU())(x)

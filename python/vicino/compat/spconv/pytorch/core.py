@@ -21,6 +21,8 @@ FIELDS = (
 class SparseConvTensor:
     """Features (V, C) at int32 indices (V, 1 + axes), with the maps that layers have left on it."""
 
+    distinct_indices: Tensor | None = None  # `indices`, if a layer knows that none repeats
+
     def __init__(
         self,
         features: Tensor,
@@ -47,7 +49,6 @@ class SparseConvTensor:
         self.batch_size, self.grid, self.voxel_num = batch_size, grid, voxel_num
         self.indice_dict = {} if indice_dict is None else indice_dict
         self.benchmark = benchmark
-        self.distinct_indices: Tensor | None = None  # `indices`, if a layer knows that none repeats
 
     @classmethod
     def from_dense(cls, x: Tensor) -> "SparseConvTensor":

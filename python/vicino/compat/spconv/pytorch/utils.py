@@ -25,8 +25,7 @@ class PointToVoxel:
         max_num_points_per_voxel: int,
         device: Any = "cpu",
     ) -> None:
-        self.grid = VoxelGrid.of(vsize_xyz, coors_range_xyz)
-        self.vsize, self.origin, self.grid_size = self.grid
+        self.vsize, self.origin, self.grid_size = VoxelGrid.of(vsize_xyz, coors_range_xyz)
         self.num_point_features, self.device = num_point_features, torch.device(device)
         self.max_num_voxels = max_num_voxels
         self.max_num_points_per_voxel = max_num_points_per_voxel
@@ -42,7 +41,7 @@ class PointToVoxel:
                 f"pc has shape {tuple(pc.shape)}; it must be (N, {self.num_point_features})"
             )
         pc = pc.detach().float()
-        sites, ids = self.grid.voxelize(pc)
+        sites, ids = VoxelGrid(self.vsize, self.origin, self.grid_size).voxelize(pc)
         sites = sites[: self.max_num_voxels]
         ids = ids.where(ids < self.max_num_voxels, -1)
         members, counts = voxel_members(ids, sites.shape[0], self.max_num_points_per_voxel)
