@@ -46,6 +46,11 @@ struct TileRun {
   // Above 0 for a narrow panel, whose filters fit one vector. A vector of its weights then holds so
   // many channels, 1, 2 or 4, as [filter][channel].
   int together = 0;
+
+  // If a depthwise tile lies in one row of the image, its pixels share inputs. These are then the
+  // taps in a row of the kernel, and the layer's stride along it.
+  int across = 0;
+  int stride = 0;
 };
 
 struct ProductLoops {

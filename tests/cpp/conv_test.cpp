@@ -51,6 +51,32 @@ TEST(CpuConvPanels, OfEveryWidthAreExact) {
   }
 }
 
+// The usual kernels and strides share their inputs between the pixels of a row.
+TEST(CpuConvPanels, OfDepthwiseLayersAreExact) {
+  for (const int side : {3, 4, 5, 7}) {
+    for (const int stride : {1, 2, 3}) {
+      for (const int channels : {5, 16, 52}) {
+        ConvCase call(
+            {.dtype = DType::float32,
+             .channels = channels,
+             .height = 3,
+             .width = 31 * stride,
+             .filters = channels,
+             .taps = {2, side},
+             .bias = true,
+             .residual = side != 5,
+             .options = {.stride = {1, stride}, .padding = {1, side / 2}, .groups = channels},
+             .affine = channels == 52});
+        for (const cpu::VectorLoops* loops : cpu::supported_loops()) {
+          const ConvProblem problem = call.problem_on(Device::cpu());
+          cpu::conv2d(problem.layer, problem.params, *loops);
+          ASSERT_TRUE(call.output_is_right()) << side << ' ' << stride << ' ' << loops->name;
+        }
+      }
+    }
+  }
+}
+
 // Taps that only read padding, on both axes and on one, and patches that tile an image.
 const std::array simpler_specs{
     ConvSpec{.channels = 256, .options = {.padding = {12, 12}, .dilation = {12, 12}}},

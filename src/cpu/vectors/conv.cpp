@@ -32,7 +32,8 @@ VICINO_INLINE void finish_vector(const ConvTile<Value>& tile, kernels::Nonlinear
 }
 
 template <class Value>
-void finish(const ConvTile<Value> tile, const Value* sums, long pitch, const Value* scales) {
+[[gnu::noinline]] void finish(const ConvTile<Value> tile, const Value* sums, long pitch,
+                              const Value* scales) {
   const int filters = vectors * lanes - tile.missing;
   for (int v = 0; v * lanes < filters; ++v) {
     for (int p = 0; p < pixels; ++p) {
@@ -68,7 +69,7 @@ VICINO_INLINE void finish_sums(const ConvTile<Value>& tile, const Value* scales,
 }
 
 template <class Value>
-VICINO_INLINE void multiply_tile(const ConvTile<Value>& tile, const Value* scales, long first) {
+void multiply_tile(const ConvTile<Value>& tile, const Value* scales, long first) {
   using V = Vector<Value, lanes>;
   V sums[pixels][vectors] = {};
   const Value* weights = tile.weights;
@@ -83,7 +84,7 @@ VICINO_INLINE void multiply_tile(const ConvTile<Value>& tile, const Value* scale
 
   for (int tap = 0; tap < tile.taps; ++tap) {
     const Value* const* inputs = tile.inputs + tap * pixels;
-    if (tile.depthwise) {
+    if (kernels::same<Value, int> && tile.depthwise) {
       add([&](int p, int v) { return load<V>(inputs[p] + first + v * lanes); });
       continue;
     }
@@ -114,7 +115,7 @@ VICINO_INLINE Floats repeated(const float* from) {
 
 // A narrow panel spends its spare lanes and accumulators on more channels, and adds those up last.
 template <int together>
-VICINO_INLINE void multiply_narrow(const ConvTile<float>& tile, const float* scales, long first) {
+void multiply_narrow(const ConvTile<float>& tile, const float* scales, long first) {
   Floats sums[pixels][vectors] = {};
   const float* weights = tile.weights;
   const long end = first + tile.channels;
@@ -145,34 +146,68 @@ VICINO_INLINE void multiply_narrow(const ConvTile<float>& tile, const float* sca
   finish_sums<1>(tile, scales, sums);
 }
 
-template <int together, class Value>
-[[gnu::noinline]] void multiply_run(const ConvTile<Value>& start, const Value* scales,
-                                    TileRun run) {
+// One vector of a depthwise panel. With `across`, each input is loaded once for all the pixels
+// that read it in a row of the kernel.
+template <int across, int stride>
+void multiply_depthwise(const ConvTile<float>& tile, const float* scales, long first) {
+  Floats sums[pixels][vectors] = {};
+  for (long tap = 0; tap < tile.taps; tap += across) {
+    const float* const* inputs = tile.inputs + tap * pixels;
+    const float* weights = tile.weights + tap * vectors * lanes;
+#pragma GCC unroll 32
+    for (int column = 0; column < (pixels - 1) * stride + across; ++column) {
+      const int last = column / stride < pixels ? column / stride : pixels - 1;  // that reads it
+      const auto input = load<Floats>(inputs[(column - last * stride) * pixels + last] + first);
+      VICINO_UNROLL
+      for (int x = 0; x < across; ++x) {
+        if (const int p = (column - x) / stride; p >= 0 && p < pixels && p * stride + x == column)
+          sums[p][0] += input * load<Floats>(weights + x * vectors * lanes);
+      }
+    }
+  }
+  finish_sums<1>(tile, scales, sums);
+}
+
+template <class Value, void (*multiply)(const ConvTile<Value>&, const Value*, long)>
+[[gnu::noinline, gnu::flatten]] void multiply_run(const ConvTile<Value>& start, const Value* scales,
+                                                  TileRun run) {
   ConvTile<Value> tile = start;  // which the stores cannot alias
   for (int done = 0; done < run.tiles; ++done) {
-    const long first = tile.first_channel + done * run.advance;
-    if constexpr (together == 0) {
-      multiply_tile(tile, scales, first);
-    } else {
-      multiply_narrow<together>(tile, scales, first);
-    }
+    multiply(tile, scales, tile.first_channel + done * run.advance);
     tile.out += pixels * tile.pitch;
     if (tile.residual != nullptr) tile.residual += pixels * tile.pitch;
   }
 }
 
+auto depthwise_loop(TileRun run) {
+  if (run.stride == 1 && run.across == 3) return multiply_run<float, multiply_depthwise<3, 1>>;
+  if (run.stride == 1 && run.across == 5) return multiply_run<float, multiply_depthwise<5, 1>>;
+  if (run.stride == 1 && run.across == 7) return multiply_run<float, multiply_depthwise<7, 1>>;
+  if (run.stride == 2 && run.across == 3) return multiply_run<float, multiply_depthwise<3, 2>>;
+  if (run.stride == 2 && run.across == 5) return multiply_run<float, multiply_depthwise<5, 2>>;
+  return multiply_run<float, multiply_depthwise<1, 1>>;
+}
+
 void multiply_scaled(const ConvTile<float>& tile, const float* scales, TileRun run) {
-  switch (run.together) {
-    case 0: return multiply_run<0>(tile, scales, run);
-    case 1: return multiply_run<1>(tile, scales, run);
-    case 2: return multiply_run<2>(tile, scales, run);
-    default: return multiply_run<4>(tile, scales, run);
+  if (run.together == 1) return multiply_run<float, multiply_narrow<1>>(tile, scales, run);
+  if (run.together == 2) return multiply_run<float, multiply_narrow<2>>(tile, scales, run);
+  if (run.together == 4) return multiply_run<float, multiply_narrow<4>>(tile, scales, run);
+  if (!tile.depthwise) return multiply_run<float, multiply_tile<float>>(tile, scales, run);
+  for (int done = 0; done < vectors * lanes - tile.missing; done += lanes) {
+    ConvTile<float> part = tile;
+    part.first_channel += done;
+    part.weights += done;
+    part.bias += done;
+    part.out += done;
+    if (part.residual != nullptr) part.residual += done;
+    part.missing = tile.missing + done > lanes ? tile.missing + done : lanes;
+    depthwise_loop(run)(part, scales == nullptr ? nullptr : scales + done, run);
   }
 }
 
 template <class Value>
 void multiply(const ConvTile<Value>& tile) {
-  multiply_run<0, Value>(tile, nullptr, {});
+  multiply_run<Value, multiply_tile<Value>>(tile, nullptr, {});
 }
 
 // `rows` rows at a time from `first` on, and then the rest in one smaller tile.

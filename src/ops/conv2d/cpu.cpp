@@ -74,54 +74,86 @@ class Convolution {
                     operands_.point_under(first, pixels, place, inputs);
                   });
 
-    const i64 pitch = params_.out.strides.x;
-    const bool in_place = same<Out, Value> && layer_.outputs == Outputs::dense &&
-                          (!layer_.finish.residual || params_.residual.strides.x == pitch) &&
-                          count % rows == 0;
-    // For results that cannot be written in place.
-    const Buffer<Value> staged(in_place ? 0 : tiles * rows * loops_.panel);
+    const int line = line_in_place();
+    const Buffer<Value> staged(tiles * rows * loops_.panel);
     for (int panel = panels.begin; panel < panels.end; ++panel) {
       check_interrupt();
-      const int filter = operands_.first_filter(panel);
-      const int filters = operands_.filters_in(panel);
-      if (in_place) {
+      for (Run part{}; part.end < count;) {
+        const int first = first_pixel + (part.begin = part.end);
+        const int whole = line == 0 ? 0 : std::min(count - part.begin, line - first % line) / rows;
+        if (whole == 0) {
+          part.end = line == 0 ? count : std::min(count, part.begin + rows);
+          multiply_staged(panel, first_pixel, part, inputs, staged.data());
+          continue;
+        }
+        part.end += whole * rows;
         const auto in = [&](const Image& image) {
-          return &image.at<Value>(pixel_at(first_pixel), filter);
+          return &image.at<Value>(pixel_at(first), operands_.first_filter(panel));
         };
-        multiply(panel, count, inputs, layer_.finish.residual ? in(params_.residual) : nullptr,
-                 in(params_.out), pitch);
-        continue;
+        multiply(panel, first_pixel, part, inputs,
+                 {layer_.finish.residual ? in(params_.residual) : nullptr, in(params_.out),
+                  params_.out.strides.x});
       }
-      const auto exchange = [&](const Image& image, auto visit) {
-        const int length = line_length(image.strides, extent_.out_height, extent_.out_width);
-        for_each_line(length, first_pixel, count, [&](int place, const Pixel& first, int pixels) {
-          pair_up(&staged[place * loops_.panel], loops_.panel, &image.at<Out>(first, filter),
-                  image.strides, pixels, filters, visit);
-        });
-      };
-      if (layer_.finish.residual) exchange(params_.residual, from_image);
-      multiply(panel, count, inputs, layer_.finish.residual ? staged.data() : nullptr,
-               staged.data(), loops_.panel);
-      exchange(params_.out, to_image);
     }
   }
 
-  void multiply(int panel, int count, const StripInputs<Value>& inputs, const Value* residual,
-                Value* out, i64 pitch) const {
+  // Tiles are written in place if they lie within a line of so many pixels. With 0, none is.
+  int line_in_place() const {
+    const Strides& out = params_.out.strides;
+    const Strides& residual = layer_.finish.residual ? params_.residual.strides : out;
+    if (!same<Out, Value> || residual.x != out.x) return 0;
+    if (layer_.outputs == Outputs::dense) return extent_.out_pixels();
+    return out.channel == 1 && residual.channel == 1 ? extent_.out_width : 0;
+  }
+
+  void multiply_staged(int panel, int first_pixel, Run part, const StripInputs<Value>& inputs,
+                       Value* staged) const {
+    const auto exchange = [&](const Image& image, auto visit) {
+      const int length = line_length(image.strides, extent_.out_height, extent_.out_width);
+      for_each_line(length, first_pixel + part.begin, part.end - part.begin,
+                    [&](int place, const Pixel& first, int pixels) {
+                      pair_up(&staged[place * loops_.panel], loops_.panel,
+                              &image.at<Out>(first, operands_.first_filter(panel)), image.strides,
+                              pixels, operands_.filters_in(panel), visit);
+                    });
+    };
+    if (layer_.finish.residual) exchange(params_.residual, from_image);
+    multiply(panel, first_pixel, part, inputs,
+             {layer_.finish.residual ? staged : nullptr, staged, loops_.panel});
+    exchange(params_.out, to_image);
+  }
+
+  struct Target {
+    const Value* residual;
+    Value* out;
+    i64 pitch;
+  };
+
+  // A part of the strip that starts at `first_pixel`. The target is that of the part's first pixel.
+  void multiply(int panel, int first_pixel, Run part, const StripInputs<Value>& inputs,
+                Target to) const {
+    const int rows = loops_.pixels;
     ConvTile<Value> work = operands_.tile_of(panel);
-    work.pitch = pitch;
-    const int together = operands_.channels_together(panel);
-    for (int tile = 0; tile * loops_.pixels < count; tile += inputs.run_from[tile]) {
-      work.inputs = inputs.pointers.data() + i64{tile} * loops_.pixels * work.taps;
-      work.out = out + tile * loops_.pixels * pitch;
-      if (residual != nullptr) work.residual = residual + tile * loops_.pixels * pitch;
+    work.pitch = to.pitch;
+    TileRun run{1, operands_.advance(), operands_.channels_together(panel)};
+    for (int tile = part.begin / rows; tile * rows < part.end; tile += run.tiles) {
+      const i64 offset = (tile * rows - part.begin) * to.pitch;
+      work.inputs = inputs.pointers.data() + i64{tile} * rows * work.taps;
+      work.out = to.out + offset;
+      if (to.residual != nullptr) work.residual = to.residual + offset;
+      run.tiles = inputs.run_from[tile];
+      if (work.depthwise && layer_.x.dilation == 1) {
+        const bool in_one_row =
+            (first_pixel + tile * rows) % extent_.out_width + rows <= extent_.out_width;
+        run.across = in_one_row ? layer_.x.taps : 0;
+        run.stride = layer_.x.stride;
+      }
       if constexpr (same<Value, int>) {
         loops_.multiply_int32(work);
       } else if (operands_.reads_weights_in_place()) {
-        multiply_in_place(panel, std::min(loops_.pixels, count - tile * loops_.pixels), work);
+        multiply_in_place(panel, std::min(rows, part.end - tile * rows), work);
       } else {
-        products_.multiply_scaled(work, operands_.scales_of(panel),
-                                  {inputs.run_from[tile], operands_.advance(), together});
+        products_.multiply_scaled(work, operands_.scales_of(panel), run);
       }
     }
   }

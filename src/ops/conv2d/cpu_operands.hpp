@@ -182,8 +182,9 @@ class Operands {
   void widen_input() {
     x_ = params_.x;
     const int channels = layer_.groups * layer_.channels;
-    // Depthwise tiles read whole panels of channels.
-    const int padded = depthwise_ ? panels_ * loops_.panel : channels;
+    // Depthwise tiles read whole vectors of channels, and integers whole panels.
+    const int unit = same<Value, float> ? loops_.panel / 2 : loops_.panel;
+    const int padded = depthwise_ ? round_up(channels, unit) : channels;
     if (same<T, Value> && x_.strides.channel == 1 && padded == channels) return;
     widened_ = make_channels_last<T>(x_, extent_, channels, padded);
   }
