@@ -65,9 +65,10 @@ void bind_graph(nb::module_& module) {
              self.inputs.push_back({value, is_weight, std::move(name)});
            })
       .def("limit",
-           [](Graph& self, int symbol, std::int64_t least, std::int64_t most) {
+           [](Graph& self, int symbol, std::int64_t least, std::int64_t most, bool may_be_one) {
              self.symbols.at(symbol).least = least;
              self.symbols.at(symbol).most = most;
+             self.symbols.at(symbol).may_be_one = may_be_one;
            })
       .def("integer", [](Graph& self, int symbol) { self.numbers.push_back(symbol); })
       .def("output", [](Graph& self, Value value, std::vector<int> order) {

@@ -9,7 +9,9 @@ import functools
 import operator
 import pkgutil
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
 from typing import Any
 from unittest import mock
 
@@ -199,13 +201,22 @@ def assume_if_unknown(condition: Any) -> None:
         assume(condition)
 
 
+# In these functions, Dynamo ends its graph at a size that only the data can tell, as by default.
+needs_true_sizes: weakref.WeakSet[CodeType] = weakref.WeakSet()
+
+
+def traced_code() -> Any:
+    """Of the function that Dynamo is compiling."""
+    return find("torch._dynamo.symbolic_convert.InstructionTranslator").current_tx().f_code
+
+
 def new_size() -> Any:
     """In a fake kernel: a size that only the data can tell.
 
     By default Dynamo ends its graph there. For Vicino's backend it goes on, if these names exist.
     """
     context = torch.library.get_ctx()
-    if traces_for_vicino():
+    if traces_for_vicino() and (_is_exporting.get() or traced_code() not in needs_true_sizes):
         with contextlib.suppress(AttributeError, TypeError):
             let_norms_take_any_rows()
             return find("torch._library.fake_impl.allocate_size")(context._shape_env)
@@ -247,6 +258,7 @@ class Tracing:
         self.compile_lock = find("torch._dynamo.convert_frame.compile_lock")
         self.not_compiled = find("torch._dynamo.types.ConvertFrameReturn")
         self.restart = find("torch._dynamo.exc.RestartAnalysis")
+        self.restart_by_backend = find("torch._dynamo.exc.TensorifyScalarRestartAnalysis")
         self.to_aten = find("torch._dynamo.backends.common.aot_autograd")
         self.operator_type = find("torch._ops.OpOverload")
         self.has_schemas = find("torch.ops.aten.add.Tensor._schema")

@@ -35,6 +35,7 @@ struct Symbol {
   // set more rows than that, so that one plan serves many frames.
   bool padded = false;
   std::int64_t least = 0, most = INT64_MAX;  // for which the graph is the model
+  bool may_be_one = true;                    // the model squeezes no axis of this size
 };
 
 // A place in Graph::values.

@@ -92,6 +92,10 @@ void Program::check_size(int symbol, std::int64_t size,
                          size < range.least ? "at least " : "at most ",
                          std::clamp(size, range.least, range.most)));
   }
+  if (size == 1 && !range.may_be_one) {
+    throw Refusal(concat(origin_of(symbol), " has 1 row, and the model's squeeze would drop that ",
+                         "axis; name the axis that it should drop"));
+  }
   if (!max_rows.empty() && size > max_rows[symbol]) {
     throw Refusal(concat(origin_of(symbol), " has ", size, " rows, but max_rows allows ",
                          max_rows[symbol], "; raise that, or leave it out"));

@@ -92,10 +92,11 @@ Json describe(const Contents& contents) {
     json["sizes"].push_back({{formula_names.at(static_cast<int>(kind)), operands}});
   }
   for (std::size_t i = 0; i < graph.symbols.size(); ++i) {
-    const auto& [padded, least, most] = graph.symbols[i];
+    const auto& [padded, least, most, may_be_one] = graph.symbols[i];
     json["symbols"].push_back({{"row_set", padded},
                                {"least", least},
                                {"most", most},
+                               {"may_be_one", may_be_one},
                                {"example", contents.example_sizes.at(i)},
                                {"sample", contents.sample_sizes.at(i)}});
   }
@@ -141,7 +142,8 @@ Contents contents_from(const Json& json) {
     }
   }
   for (const Json& symbol : json.at("symbols")) {
-    graph.symbols.push_back({symbol.at("row_set"), symbol.at("least"), symbol.at("most")});
+    graph.symbols.push_back({symbol.at("row_set"), symbol.at("least"), symbol.at("most"),
+                             symbol.value("may_be_one", true)});
     contents.example_sizes.push_back(symbol.at("example"));
     contents.sample_sizes.push_back(symbol.at("sample"));
   }

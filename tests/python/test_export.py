@@ -169,6 +169,33 @@ def test_a_frame_that_the_model_would_treat_otherwise_is_refused(
     assert main(["inspect", str(tmp_path / "model.vicino")]) == 0
 
 
+def forgiving(x):
+    try:
+        return x + int(x[0])
+    except Exception:
+        return x
+
+
+@pytest.mark.parametrize(
+    "forward", [forgiving, lambda x: x * 2 if isinstance(x.shape[0], int) else x]
+)
+def test_python_that_acts_otherwise_under_tracing_is_refused(tmp_path, forward):
+    with pytest.raises(ValueError, match="acts otherwise while it is traced"):
+        loaded(Net(lambda _, x: forward(x)), tmp_path, torch.ones(9))
+    assert not list(tmp_path.iterdir())
+
+
+def test_one_voxel_is_refused_where_a_squeeze_would_drop_it(tmp_path, device):
+    def forward(_, points):
+        sites, voxels = vicino.voxelize(points, 1.0)
+        return vicino.voxel_pool(points, voxels, sites.shape[0]).squeeze().sum(0)
+
+    network = loaded(Net(forward), tmp_path, torch.rand(30, 3) * 4, device=device)
+    assert_close(network(points := torch.rand(20, 3) * 2), forward(None, points))
+    with pytest.raises(ValueError, match="has 1 row, and the model's squeeze"):
+        network(points / 2)
+
+
 def test_a_branch_may_compare_two_inputs(tmp_path):
     model = Net(lambda _, a, b: a.sum(0) if a.shape[0] > b.shape[0] else b.sum(0))
     network = loaded(model, tmp_path, torch.ones(9), torch.ones(4))

@@ -313,6 +313,20 @@ def test_a_branch_for_empty_frames_is_taken(where, forward, axis):  # noqa: F811
         assert_same(fast, model, frame)
 
 
+def voxel_means(x):
+    sites, voxels = vicino.voxelize(x, 1.0)
+    return vicino.voxel_pool(x, voxels, sites.shape[0])
+
+
+@pytest.mark.parametrize("rows_of", [lambda x: x * 2, lambda x: x[::2] * 2, voxel_means])
+def test_a_squeeze_drops_an_axis_that_comes_to_have_one_row(where, rows_of):  # noqa: F811
+    model = Net(lambda _, x: (rows_of(x).squeeze(0).sum(0), torch.squeeze(rows_of(x)) + 1))
+    fast = vicino.optimize(model, torch.rand(9, 3, device=where) * 4)
+    for rows, side in (5, 4), (1, 4), (2, 4), (7, 1), (6, 4):
+        assert_same(fast, model, torch.rand(rows, 3, device=where) * side)
+    assert not torch.fx.experimental._config.backed_size_oblivious
+
+
 def test_sizes_of_one_still_broadcast_once_all_sizes_vary(where):  # noqa: F811
     model = Net(lambda _, x, mask, shift: (x * mask + x[:, :1], x[0] - x[0, :1] + shift))
     frames = [

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from vicino._optimize.graphs import TRACING, Size, atoms_of, size_of
-from vicino._private import flatten
+from vicino._optimize.graphs import TRACING, Size, atoms_of, size_of, squeezed_sizes
 
 Test = Any  # a sympy relation, or several with And and Or
 RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -48,10 +47,8 @@ class SizeTests(TorchFunctionMode):
             for one in args:
                 self.note(result, ">=" if func is torch.sym_max else "<=", one)
         elif getattr(func, "__name__", "") in {"squeeze", "squeeze_"}:
-            named = flatten([args[1:], (kwargs or {}).get("dim", [])])[0]
-            for axis, size in enumerate(args[0].shape):
-                if not named or {axis, axis - args[0].dim()} & set(named):
-                    self.note(size, "!=", 1)
+            for size in squeezed_sizes(args[0], [args[1:], (kwargs or {}).get("dim", [])]):
+                self.note(size, "!=", 1)
         return result
 
     def noting(self, relation: str, compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:

@@ -56,15 +56,20 @@ class Flat(Module):
         self.listening = sizes.listening
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
-        copies = (tensor.clone() for tensor in tensors)  # the model may write to them
-        arguments = [nested(form, copies) for _, form in self.inputs]
         with self.listening():
-            result = self.model(*arguments)
-        self.note_output(form := form_of(result, "the result", is_tensor))
-        return list(arrays_in(result, form, "the result"))
+            form, results = self.call_model(tensors)
+        self.note_output(form)
+        return results
+
+    def call_model(self, tensors: list[Tensor]) -> tuple[Any, list[Tensor]]:
+        copies = (tensor.clone() for tensor in tensors)  # the model may write to them
+        result = self.model(*[nested(form, copies) for _, form in self.inputs])
+        form = form_of(result, "the result", is_tensor)
+        return form, list(arrays_in(result, form, "the result"))
 
 
 class Trace(NamedTuple):
+    model: Flat
     module: GraphModule
     weights: dict[Node, tuple[str, Tensor]]  # with their names
     inputs: dict[Node, Tensor]  # with their examples
@@ -197,6 +202,7 @@ def trace(model: Module, examples: tuple[Any, ...]) -> Trace:
     }
     given = [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
     return Trace(
+        flat,
         module,
         weights,
         dict(zip(given, tensors, strict=True)),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import sympy
 import torch
 from torch import Tensor
 from torch.fx import Node
@@ -14,6 +15,7 @@ from torch.fx import Node
 from vicino import _core
 from vicino._conv import arch_number
 from vicino._export.conditions import conditions_of
+from vicino._export.eager import check_against_model
 from vicino._export.nesting import names_in
 from vicino._export.sample import sample_of
 from vicino._export.trace import Trace, trace
@@ -106,7 +108,9 @@ def finish_graph(
             raise ValueError(
                 f"the engine cannot work out the size {symbol} from the inputs' shapes"
             )
-        graph.limit(number, *range_of(symbol, traced, symbol in builder.counts))
+        is_found = symbol in builder.counts
+        is_squeezed = is_found and sympy.Ne(symbol, 1, evaluate=False) in traced.tests
+        graph.limit(number, *range_of(symbol, traced, is_found), not is_squeezed)
     return weights
 
 
@@ -150,6 +154,7 @@ def write(
 
         symbols = list(lowering.builder.symbols)
         wanted, sizes = reference.with_sizes(tensors)
+        check_against_model(traced, reference, wanted)
         conditions = conditions_of(traced.tests, sizes, names_of_sizes(traced))
         least = {symbol: range_of(symbol, traced, False)[0] for symbol in symbols}
         sample = sample_of(reference, tensors, least, conditions)

@@ -53,7 +53,7 @@ class Compiler:
         # From the second compile on, every size is symbolic. Dynamo must not assume that two sizes
         # stay equal, or that a size stays above 1.
         varies = self.compiles[code] > 0
-        sizes = {"use_duck_shape": False, "backed_size_oblivious": True} if varies else {}
+        sizes = {"backed_size_oblivious": varies} | ({"use_duck_shape": False} if varies else {})
         settings = SETTINGS | ({"assume_static_by_default": False} if varies else {})
         # A float is taken for a constant, unless something keeps changing.
         settings["specialize_float"] = self.compiles[code] < MOST_COMPILES // 2

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from vicino._private import Tracing
+from vicino._private import Tracing, flatten
 
 TRACING = Tracing()
 Size = Any  # an int, or a sympy expression
@@ -112,6 +112,12 @@ def size_of(size: Any) -> Size:
 
 def shape_of(tensor: Tensor) -> tuple[Size, ...]:
     return tuple(map(size_of, tensor.shape))
+
+
+def squeezed_sizes(x: Tensor, axes: Any) -> list[Any]:
+    """Those that `x.squeeze` tests for 1. `axes` holds its arguments, in any nesting."""
+    named = set(flatten(axes)[0])
+    return [n for axis, n in enumerate(x.shape) if not named or {axis, axis - x.dim()} & named]
 
 
 def is_static(tensor: Tensor) -> bool:

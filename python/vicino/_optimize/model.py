@@ -34,7 +34,7 @@ class Optimized(Module):
     __slots__ = "_vicino_backend", "_vicino_call", "_vicino_model"
 
     def __init__(self, model: Module) -> None:
-        backend = Backend()
+        backend = Backend(owns_settings=True)
         run = call if TRACING.missing else Compiler(backend).wrap(call)
         members = vars(model), backend, run, model
         for name, member in zip(("__dict__", *Optimized.__slots__), members, strict=True):

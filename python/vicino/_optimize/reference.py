@@ -180,8 +180,11 @@ class Reference:
             return bool(arguments_of(node).get("tf32", self.settings["convolutions_in_tf32"]))
         return self.settings["products_in_tf32"] and name.endswith(("mm", "mlp", "attention"))
 
-    def hang_on_choices(self) -> list[bool]:
-        """For each result: whether a rounding error can change an index or a test on its way."""
+    def hang_on_choices(self, ties: bool = False) -> list[bool]:
+        """For each result: whether a rounding error can change an index or a test on its way.
+
+        With `ties`, so can the order in which torch's own `topk` or `sort` leaves equal values.
+        """
         rounded: set[Node] = set()
         chosen: set[Node] = set()
         for node in self.nodes:
@@ -191,7 +194,8 @@ class Reference:
             value = value_of(node)
             is_choice = isinstance(value, Tensor) and not value.is_floating_point()
             is_choice = is_choice or name_of(node) in STEPS
-            if (is_rounded and is_choice) or not chosen.isdisjoint(node.all_input_nodes):
+            is_open = ties and name_of(node) in {"topk", "sort"}
+            if (is_rounded and is_choice) or is_open or not chosen.isdisjoint(node.all_input_nodes):
                 chosen.add(node)
         return [node in chosen for node in self.results]
 
