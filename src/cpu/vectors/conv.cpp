@@ -146,26 +146,29 @@ void multiply_narrow(const ConvTile<float>& tile, const float* scales, long firs
   finish_sums<1>(tile, scales, sums);
 }
 
-// One vector of a depthwise panel. With `across`, each input is loaded once for all the pixels
-// that read it in a row of the kernel.
-template <int across, int stride>
+// The first `used` vectors of a depthwise panel. With `across` above 1, each input is loaded once
+// for all the pixels that read it in a row of the kernel.
+template <int used, int across, int stride>
 void multiply_depthwise(const ConvTile<float>& tile, const float* scales, long first) {
   Floats sums[pixels][vectors] = {};
   for (long tap = 0; tap < tile.taps; tap += across) {
     const float* const* inputs = tile.inputs + tap * pixels;
     const float* weights = tile.weights + tap * vectors * lanes;
-#pragma GCC unroll 32
-    for (int column = 0; column < (pixels - 1) * stride + across; ++column) {
+#pragma GCC unroll 64
+    for (int i = 0; i < ((pixels - 1) * stride + across) * used; ++i) {
+      const int column = i / used;
+      const int v = i % used;
       const int last = column / stride < pixels ? column / stride : pixels - 1;  // that reads it
-      const auto input = load<Floats>(inputs[(column - last * stride) * pixels + last] + first);
+      const auto input =
+          load<Floats>(inputs[(column - last * stride) * pixels + last] + first + v * lanes);
       VICINO_UNROLL
       for (int x = 0; x < across; ++x) {
         if (const int p = (column - x) / stride; p >= 0 && p < pixels && p * stride + x == column)
-          sums[p][0] += input * load<Floats>(weights + x * vectors * lanes);
+          sums[p][v] += input * load<Floats>(weights + (x * vectors + v) * lanes);
       }
     }
   }
-  finish_sums<1>(tile, scales, sums);
+  finish_sums<used>(tile, scales, sums);
 }
 
 template <class Value, void (*multiply)(const ConvTile<Value>&, const Value*, long)>
@@ -179,13 +182,19 @@ template <class Value, void (*multiply)(const ConvTile<Value>&, const Value*, lo
   }
 }
 
+// Wider kernels leave no registers for a second vector.
+template <int used>
 auto depthwise_loop(TileRun run) {
-  if (run.stride == 1 && run.across == 3) return multiply_run<float, multiply_depthwise<3, 1>>;
-  if (run.stride == 1 && run.across == 5) return multiply_run<float, multiply_depthwise<5, 1>>;
-  if (run.stride == 1 && run.across == 7) return multiply_run<float, multiply_depthwise<7, 1>>;
-  if (run.stride == 2 && run.across == 3) return multiply_run<float, multiply_depthwise<3, 2>>;
-  if (run.stride == 2 && run.across == 5) return multiply_run<float, multiply_depthwise<5, 2>>;
-  return multiply_run<float, multiply_depthwise<1, 1>>;
+  if (run.stride == 1 && run.across == 3)
+    return multiply_run<float, multiply_depthwise<used, 3, 1>>;
+  if (run.stride == 2 && run.across == 3)
+    return multiply_run<float, multiply_depthwise<used, 3, 2>>;
+  if constexpr (used == 1) {
+    if (run.stride == 1 && run.across == 5) return multiply_run<float, multiply_depthwise<1, 5, 1>>;
+    if (run.stride == 2 && run.across == 5) return multiply_run<float, multiply_depthwise<1, 5, 2>>;
+    if (run.stride == 1 && run.across == 7) return multiply_run<float, multiply_depthwise<1, 7, 1>>;
+  }
+  return multiply_run<float, multiply_depthwise<used, 1, 1>>;
 }
 
 void multiply_scaled(const ConvTile<float>& tile, const float* scales, TileRun run) {
@@ -193,6 +202,8 @@ void multiply_scaled(const ConvTile<float>& tile, const float* scales, TileRun r
   if (run.together == 2) return multiply_run<float, multiply_narrow<2>>(tile, scales, run);
   if (run.together == 4) return multiply_run<float, multiply_narrow<4>>(tile, scales, run);
   if (!tile.depthwise) return multiply_run<float, multiply_tile<float>>(tile, scales, run);
+  if (tile.missing < lanes && run.across < 5)
+    return depthwise_loop<vectors>(run)(tile, scales, run);
   for (int done = 0; done < vectors * lanes - tile.missing; done += lanes) {
     ConvTile<float> part = tile;
     part.first_channel += done;
@@ -201,7 +212,7 @@ void multiply_scaled(const ConvTile<float>& tile, const float* scales, TileRun r
     part.out += done;
     if (part.residual != nullptr) part.residual += done;
     part.missing = tile.missing + done > lanes ? tile.missing + done : lanes;
-    depthwise_loop(run)(part, scales == nullptr ? nullptr : scales + done, run);
+    depthwise_loop<1>(run)(part, scales == nullptr ? nullptr : scales + done, run);
   }
 }
 
