@@ -206,7 +206,7 @@ needs_true_sizes: weakref.WeakSet[CodeType] = weakref.WeakSet()
 
 
 def traced_code() -> Any:
-    """Of the function that Dynamo is compiling."""
+    """The code object of the function that Dynamo is compiling."""
     return find("torch._dynamo.symbolic_convert.InstructionTranslator").current_tx().f_code
 
 
@@ -300,7 +300,7 @@ class Tracing:
 
     @staticmethod
     def guards_of(fake: Any) -> tuple[list[Any], Callable[[Any], Any]]:
-        """Its trace's, in sympy, and a function that replaces the symbols that were solved for."""
+        """The shape guards of a fake tensor's trace, and a function that substitutes symbols."""
         sizes = fake.fake_mode.shape_env
         return [guard.expr for guard in sizes.guards], sizes.replace
 

@@ -61,7 +61,7 @@ class SizeTests(TorchFunctionMode):
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        """To one call of the model."""
+        """Record the size tests of one call of the model."""
         self.tests, self.listener = [], threading.get_ident()
         with PATCHING:
             methods: dict[str, Any] = {
@@ -86,7 +86,10 @@ class Condition(NamedTuple):
 
 
 def margin_of(test: Test) -> Size:
-    """sympy must not simplify it, since it takes every size for positive."""
+    """An expression that is not negative exactly where the test holds.
+
+    sympy must not simplify it, since it takes every size for positive.
+    """
     if isinstance(test, (sympy.And, sympy.Or)):
         join = sympy.Min if isinstance(test, sympy.And) else sympy.Max
         return join(*map(margin_of, test.args), evaluate=False)

@@ -46,9 +46,8 @@ def sample_of(
     least: dict[Size, int],
     conditions: list[Condition],
 ) -> Sample:
-    with contextlib.suppress(
-        ValueError, IndexError, RuntimeError
-    ):  # as when offsets count the rows
+    # Shortened inputs may be invalid, as when offsets count the rows.
+    with contextlib.suppress(ValueError, IndexError, RuntimeError):
         # On a GPU, an index that the shortening has put out of range would end the process.
         inputs = shortened(reference, examples, least)
         if any(x.is_cuda and x.dim() == 1 and not x.is_floating_point() for x in examples):

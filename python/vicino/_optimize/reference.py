@@ -141,9 +141,8 @@ class Reference:
         if name in {"sum", "mean"}:  # whose few results may all be small by chance
             terms = look_up(node.args[0])
             count = max(terms.numel(), 1) / max(value.numel(), 1)
-            return self.disturbed(
-                node, value, noise, rms(terms) * count ** (0.5 - (name == "mean"))
-            )
+            typical = rms(terms) * count ** (-0.5 if name == "mean" else 0.5)
+            return self.disturbed(node, value, noise, typical)
         if isinstance(value, Tensor):
             return self.disturbed(node, value, noise)
         return [self.disturbed(node, value[0], noise), *value[1:]]

@@ -94,7 +94,7 @@ void multiply_tile(const ConvTile<Value>& tile, const Value* scales, long first)
   finish_sums<vectors>(tile, scales, sums);
 }
 
-// So many adjacent values, again and again.
+// Broadcasts `together` adjacent values across a vector.
 template <int together>
 VICINO_INLINE Floats repeated(const float* from) {
   if constexpr (together == 1) {

@@ -107,7 +107,8 @@ void transpose(const float* from, i64 pitch, int rows, int columns, float* to, i
     }
   }
   if constexpr (n > 1) {
-    constexpr auto rest = transpose < n == 4 ? 1 : n / 2 > ;
+    constexpr int smaller = n == 4 ? 1 : n / 2;
+    constexpr auto rest = transpose<smaller>;
     if (whole_rows < rows)
       rest(from + whole_rows * pitch, pitch, rows - whole_rows, whole_columns, to + whole_rows,
            to_pitch);

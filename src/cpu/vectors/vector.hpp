@@ -52,7 +52,7 @@ void store(void* to, V vector) {
   static_cast<Unaligned<V>*>(to)->vector = vector;
 }
 
-// Copies the first `count` lanes of a whole vector of 4-byte elements, which has more.
+// Copies `count` 4-byte elements, which must be fewer than a vector holds.
 template <int bytes = vector_bytes / 2>
 VICINO_INLINE void copy_lanes(void* to, const void* from, int count) {
 #ifdef __AVX512F__

@@ -79,7 +79,8 @@ class Convolution {
     for (int panel = panels.begin; panel < panels.end; ++panel) {
       check_interrupt();
       for (Run part{}; part.end < count;) {
-        const int first = first_pixel + (part.begin = part.end);
+        part.begin = part.end;
+        const int first = first_pixel + part.begin;
         const int whole = line == 0 ? 0 : std::min(count - part.begin, line - first % line) / rows;
         if (whole == 0) {
           part.end = line == 0 ? count : std::min(count, part.begin + rows);

@@ -73,7 +73,7 @@ def along_axes(builder: Builder, x: Ref, indices: dict[int, Ref], wraps: bool = 
     return take(builder, x, listed, shape, wraps)
 
 
-def first(axes: Sequence[int], rank: int) -> list[int]:
+def moved_first(axes: Sequence[int], rank: int) -> list[int]:
     """These axes, and then the others."""
     return [*axes, *(axis for axis in range(rank) if axis not in axes)]
 
@@ -87,7 +87,11 @@ def indexed_first(call: Call) -> tuple[Ref, list[int], list[Any]]:
     """The input with its indexed axes first, those axes, and their indices."""
     x, indices = call[0], call["indices"]
     axes = [axis for axis, index in enumerate(indices) if index is not None]
-    return call.builder.permute(x, first(axes, x.rank)), axes, [indices[axis] for axis in axes]
+    return (
+        call.builder.permute(x, moved_first(axes, x.rank)),
+        axes,
+        [indices[axis] for axis in axes],
+    )
 
 
 @lowers("index _unsafe_index", "exact")
@@ -196,9 +200,9 @@ def index_put(call: Call) -> Any:
     require(values.rank <= whole)
     if (place := place_of(axes)) > 0:
         values = builder.reshape(values, (1,) * (whole - values.rank) + values.shape)
-        values = builder.permute(values, first(range(place, place + rank), whole))
+        values = builder.permute(values, moved_first(range(place, place + rank), whole))
     kind = "sum" if call["accumulate"] else "replace"
-    order = first(axes, x.rank)
+    order = moved_first(axes, x.rank)
     written = put(call, x, given, shape, values, kind=kind, wraps=True)
     return builder.permute(written, [order.index(axis) for axis in range(x.rank)])
 
