@@ -1,4 +1,4 @@
-// A warp group's epilogue for float32 and for any strides, straight from the registers. Eight lanes
+// A warp group's epilogue for 32 bits and for any strides, straight from the registers. Eight lanes
 // have adjacent filters, and four have a row of pixels, so either layout gets runs of eight.
 #pragma once
 
@@ -8,7 +8,7 @@ namespace vicino::kernels {
 
 template <HopperConv config>
 class ElementEpilogue {
-  using T = Stored<config.layer.type>;
+  using T = Stored<config.layer.output_type()>;
 
  public:
   VICINO_DEVICE ElementEpilogue(const HopperParams& params, int /*group*/, int first_filter)

@@ -18,7 +18,8 @@ VICINO_DEVICE void release_step(HopperTiles<config>& tiles, bool patch_too) {
   if (patch_too) tiles.patches.release();
 }
 
-// One block of channels. A step's slots are released once the next step has been issued.
+// One block of channels. Where a step is still under way when the next is issued, its slots are
+// released then.
 template <HopperConv config, int slices>
 VICINO_DEVICE void multiply_block(HopperTiles<config>& tiles, int group, HopperSums<config>& sums,
                                   bool first_block) {
@@ -28,7 +29,7 @@ VICINO_DEVICE void multiply_block(HopperTiles<config>& tiles, int group, HopperS
   constexpr int unrolled =
       taps <= (config.block_patches() == taps || config.block_patches() == 1 ? 9 : 25) ? taps : 1;
   const u32 my_weights = config.patches() == 1 ? group * 64 * config.row_bytes : 0;
-  const u32 my_patch = config.patches() == 1 ? 0 : group * config.patch_room();
+  const u32 my_patch = config.patches() == 1 ? 0 : group * config.parts() * config.patch_room();
   u32 patch = 0;
 #pragma unroll unrolled
   for (int number = 0; number < taps; ++number) {
@@ -36,10 +37,18 @@ VICINO_DEVICE void multiply_block(HopperTiles<config>& tiles, int group, HopperS
     const bool first = first_block && number == 0;
     if (step.starts_patch) patch = tiles.patches.take() + my_patch;
     const Weights weights{tiles.weights.take() + my_weights};
-    multiply_by_wgmma<slices>(sums, weights, HopperTiles<config>::Patch::under_tap(patch, step.tap),
-                              !first);
-    wait_for_multiplies<1>(sums);
-    if (!first) release_step(tiles, step.starts_patch);
+    const auto pixels = [&](int part) {
+      return HopperTiles<config>::Patch::under_tap(patch + part * config.patch_room(), step.tap);
+    };
+    if constexpr (config.in_parts) {
+      multiply_by_parts<slices>(sums, weights, pixels(0), pixels(1));
+      release_step(tiles, number == taps - 1 ||
+                              constant<config.tap_order()>().step(number + 1).starts_patch);
+    } else {
+      multiply_by_wgmma<slices>(sums, weights, pixels(0), !first);
+      wait_for_multiplies<1>(sums);
+      if (!first) release_step(tiles, step.starts_patch);
+    }
   }
 }
 
@@ -49,6 +58,7 @@ VICINO_DEVICE void multiply_tile(HopperTiles<config>& tiles, int group, HopperSu
   constexpr int slices = config.tile().slices();
   constexpr int whole_blocks = config.channel_blocks() - (config.last_slices() < slices ? 1 : 0);
   if constexpr (config.keeps_weights()) tiles.weights.rewind();
+  if constexpr (config.in_parts) sums.apply([](int, int, float) { return 0.0F; });
 #pragma unroll 1
   for (int block = 0; block < whole_blocks; ++block) {
     multiply_block<config, slices>(tiles, group, sums, block == 0);
@@ -58,8 +68,10 @@ VICINO_DEVICE void multiply_tile(HopperTiles<config>& tiles, int group, HopperSu
     multiply_block<config, config.last_slices()>(tiles, group, sums, whole_blocks == 0);
     if (whole_blocks == 0) meanwhile();
   }
-  wait_for_multiplies<0>(sums);
-  release_step(tiles, true);
+  if constexpr (!config.in_parts) {
+    wait_for_multiplies<0>(sums);
+    release_step(tiles, true);
+  }
 }
 
 template <HopperConv config>

@@ -59,8 +59,9 @@ struct HopperConv {
   int splits;               // split-K blocks for each tile
   bool gathers;             // patches come by plain loads, from any strides
   bool transposed_weights;  // read in place, with filters adjacent and taps in reverse
+  bool in_parts;            // for three TF32 products: see Packing
   VICINO_FIELDS(HopperConv, layer, loader, filters, rows, images, weight_slots, patch_slots, splits,
-                gathers, transposed_weights)
+                gathers, transposed_weights, in_parts)
 
   VICINO_INLINE constexpr int block_threads() const {
     return gathers ? threads - 32 + gathering_threads : threads;
@@ -85,9 +86,20 @@ struct HopperConv {
     return strip_width * ((images - 1) * pitch() + rows);
   }
   VICINO_INLINE constexpr int patches() const { return 128 / filters; }
+  VICINO_INLINE constexpr int parts() const { return in_parts ? 2 : 1; }  // of each patch
+  VICINO_INLINE constexpr MapElement element() const {
+    if (layer.type == Type::float32) return in_parts ? MapElement::word : MapElement::tf32;
+    return layer.type == Type::int8 ? MapElement::byte : MapElement::half;
+  }
   // What one warp group multiplies.
   VICINO_INLINE constexpr Tile tile() const {
-    return {layer.type, Multiplier::wgmma, 64, pixels(), step_channels(), weight_slots, 128};
+    return {layer.type,
+            in_parts ? Multiplier::tf32x3_by_groups : Multiplier::wgmma,
+            64,
+            pixels(),
+            step_channels(),
+            weight_slots,
+            128};
   }
   // The K range of one block, in 128-byte blocks of channels.
   VICINO_INLINE constexpr int channel_blocks() const {
@@ -123,6 +135,9 @@ struct HopperConv {
     return row_bytes * (has_halo() ? halo_width() * halo_height() * images : pixels());
   }
   VICINO_INLINE constexpr int patch_room() const { return round_up(patch_bytes(), 1024); }
+  VICINO_INLINE constexpr int patch_slot_bytes() const {
+    return patches() * parts() * patch_room();
+  }
   VICINO_INLINE constexpr int output_bytes() const {
     return row_bytes * strip_width * pitch() * images;
   }
@@ -131,7 +146,7 @@ struct HopperConv {
   }
   VICINO_INLINE constexpr int patches_at() const { return weight_slots * weight_bytes(); }
   VICINO_INLINE constexpr int outputs_at() const {
-    return patches_at() + patch_slots * patches() * patch_room();
+    return patches_at() + patch_slots * patch_slot_bytes();
   }
   VICINO_INLINE constexpr int barriers_at() const {
     return outputs_at() +
@@ -199,7 +214,7 @@ VICINO_INLINE MapSpec weight_map(const HopperConv& config, const Image& weight) 
   if (!config.transposed_weights) {
     return image_map(weight.data, layer.channels, layer.tap_chunks() * layer.chunk_channels(),
                      {1, layer.filters, layer.taps()}, config.step_channels(),
-                     {1, config.filters, 1}, layer.type == Type::float32);
+                     {1, config.filters, 1}, config.element());
   }
   MapSpec map = image_map(&weight.at<u16>({0, layer.y.taps - 1, layer.x.taps - 1}, 0),
                           layer.filters, round_up(layer.filters, 8),
@@ -217,7 +232,7 @@ HopperParams kernel_params(const HopperConv& config, const ConvParams& params, E
   const Extent& extent = params.extent;
   const auto map = [&](const Image& image, int channels, Pixel sizes, Pixel box) {
     return image_map(image.data, channels, image.strides.x, sizes, config.step_channels(), box,
-                     layer.type == Type::float32);
+                     config.element());
   };
 
   // Without a halo, a patch is a run of one long row of pixels.
@@ -233,7 +248,8 @@ HopperParams kernel_params(const HopperConv& config, const ConvParams& params, E
 
   const Pixel halo{config.images, config.halo_height(), config.halo_width()};
   const Pixel whole{extent.images, extent.height, extent.width};
-  MapSpec x = map(params.x, layer.channels, config.loader == PatchKind::flat ? long_row : whole,
+  const int channels = config.in_parts ? static_cast<int>(params.x.strides.x) : layer.channels;
+  MapSpec x = map(params.x, channels, config.loader == PatchKind::flat ? long_row : whole,
                   config.has_halo() ? halo : run);
   if (config.loader == PatchKind::im2col) x = as_im2col(x, layer.y, layer.x, extent);
   if (config.has_halo()) x = as_lattice(x, layer.y, layer.x);

@@ -11,7 +11,7 @@ template <HopperConv config>
 using HopperSums = Sums<config.tile(), false>;
 
 template <HopperConv config>
-using HopperTerms = FilterTerms<config.layer.finish, Stored<config.layer.type>, 2>;
+using HopperTerms = FilterTerms<config.layer.finish, Stored<config.layer.output_type()>, 2>;
 
 // Of this thread's two filters.
 template <HopperConv config>
@@ -33,7 +33,7 @@ struct HopperTiles {
 
   const HopperParams& params;
   Ring<config.weight_slots, config.weight_bytes()> weights{dynamic_shared(), barriers()};
-  Ring<config.patch_slots, config.patches() * config.patch_room()> patches{
+  Ring<config.patch_slots, config.patch_slot_bytes()> patches{
       dynamic_shared() + config.patches_at(), barriers() + 16 * config.weight_slots};
 
   VICINO_DEVICE static u32 barriers() { return dynamic_shared() + config.barriers_at(); }
@@ -90,6 +90,7 @@ struct HopperTiles {
 
   VICINO_DEVICE void load_patches() {
     constexpr int each = config.block_patches();
+    constexpr int parts = config.parts();
     for_each([&](int tile) {
       const auto loader = [&](int patch) {
         return Patch(params.x, params.conv.extent, origin(tile, patch), config.channel_blocks());
@@ -97,12 +98,13 @@ struct HopperTiles {
       const Patch loaders[2]{loader(0), loader(config.patches() - 1)};
 #pragma unroll 1
       for (int load = 0; load < config.patch_loads(); ++load) {
-        patches.fill(config.patches() * config.patch_bytes(), [&](u32 to, Barrier done) {
+        patches.fill(config.patches() * parts * config.patch_bytes(), [&](u32 to, Barrier done) {
           VICINO_UNROLL
-          for (int p = 0; p < config.patches(); ++p) {
-            loaders[p].start_at(first_channel(load / each),
-                                constant<config.tap_order()>().first_tap(load % each),
-                                to + p * config.patch_room(), done);
+          for (int p = 0; p < config.patches() * parts; ++p) {
+            loaders[p / parts].start_at(
+                first_channel(load / each + p % parts * config.channel_blocks()),
+                constant<config.tap_order()>().first_tap(load % each), to + p * config.patch_room(),
+                done);
           }
         });
       }

@@ -11,8 +11,15 @@ inline constexpr int pack_threads = 256;
 struct Packing {
   bool x;
   bool weight;
-  VICINO_FIELDS(Packing, x, weight)
+  // For tf32x3 by wgmma, each pixel of x becomes its high parts and then its low parts. Both are
+  // padded to whole rows of 128 bytes.
+  bool x_in_parts = false;
+  VICINO_FIELDS(Packing, x, weight, x_in_parts)
 };
+
+VICINO_INLINE constexpr int part_chunks(const Layer& layer) {
+  return round_up(layer.tap_chunks(), panel_bytes / chunk_bytes);
+}
 
 // The repacking of one tensor.
 struct Repacking {
@@ -20,7 +27,8 @@ struct Repacking {
   void* to;
   int images;  // 0 if the tensor needs no packing
   int height, width;
-  int chunks;  // in a pixel
+  int chunks;  // in a pixel, or in each of its parts
+  int parts = 1;
 
   VICINO_INLINE constexpr int pixels() const { return images * height * width; }
 
@@ -31,11 +39,12 @@ struct Repacking {
     return ceil_div<i64>(pixels(), pack_threads / lanes()) * blocks_across();
   }
   VICINO_INLINE constexpr i64 bytes() const {
-    return round_up<i64>(i64{pixels()} * chunks * chunk_bytes, 256);
+    return round_up<i64>(i64{pixels()} * parts * chunks * chunk_bytes, 256);
   }
   VICINO_INLINE constexpr Image result(const Layer& layer) const {
     if (images == 0) return from;
-    return {to, Strides::channels_last(i64{chunks} * layer.chunk_channels(), height, width)};
+    return {to,
+            Strides::channels_last(i64{parts} * chunks * layer.chunk_channels(), height, width)};
   }
 };
 
@@ -55,8 +64,12 @@ struct Packed {
 VICINO_INLINE Packed plan_packing(const Layer& layer, Packing packing, ConvParams params,
                                   void* workspace) {
   const Extent& extent = params.extent;
-  const Repacking x{params.x,      workspace,    packing.x ? extent.images : 0,
-                    extent.height, extent.width, layer.groups * layer.tap_chunks()};
+  Repacking x{params.x,      workspace,    packing.x ? extent.images : 0,
+              extent.height, extent.width, layer.groups * layer.tap_chunks()};
+  if (packing.x_in_parts) {
+    x.chunks = part_chunks(layer);
+    x.parts = 2;
+  }
   void* rest = workspace == nullptr ? nullptr : static_cast<char*>(workspace) + x.bytes();
   const Repacking weight{params.weight, rest,         packing.weight ? layer.all_filters() : 0,
                          layer.y.taps,  layer.x.taps, layer.tap_chunks()};

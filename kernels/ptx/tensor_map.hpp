@@ -10,6 +10,13 @@ struct alignas(128) TensorMap {
   u64 words[16];
 };
 
+// Elements of 8, 16 or 32 bits, or float32 that is rounded to TF32 on the way.
+enum class MapElement { byte, half, word, tf32 };
+
+VICINO_INLINE constexpr int size_of(MapElement element) {
+  return element >= MapElement::word ? 4 : 1 + static_cast<int>(element);
+}
+
 // Axes run from the innermost. Boxes land as swizzled rows of 32, 64 or 128 bytes, with zeros
 // outside the tensor.
 struct MapSpec {
@@ -18,7 +25,7 @@ struct MapSpec {
   u64 byte_strides[3];  // of the outer axes
   u32 box[4];
   u32 steps[4] = {1, 1, 1, 1};
-  bool tf32 = false;  // the elements are float32, and are rounded on the way; otherwise 16-bit
+  MapElement element = MapElement::half;
 
   // In im2col mode a box is box[1] consecutive window positions. They range, in x and y, from
   // `lower` to the last pixel plus `upper`.

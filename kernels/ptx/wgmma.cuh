@@ -1,6 +1,6 @@
 // Hopper's asynchronous tensor-core product, by four warps together (sm_90a only):
 // sums (64 x n) += a (64 x 16) times b (n x 16) transposed, with b in shared memory, and a there or
-// in registers, as for mma. In TF32 the depth is 8, and neither can be transposed.
+// in registers, as for mma. In TF32 the depth is 8, in int8 32, and neither can be transposed.
 //
 // Warp w holds rows 16 w to 16 w + 15. Each four of its sums are an mma's, eight columns further
 // on.
@@ -38,6 +38,14 @@ VICINO_DEVICE void pin_sums(float (&sums)[down][across][4]) {
   }
 }
 
+template <int down, int across>
+VICINO_DEVICE void pin_sums(int (&sums)[down][across][4]) {
+  VICINO_UNROLL
+  for (int i = 0; i < down * across * 4; ++i) {
+    asm volatile("" : "+r"(sums[i / 4 / across][i / 4 % across][i % 4])::"memory");
+  }
+}
+
 // The instruction names each of its registers. All 128 are operands; those not named cost nothing.
 // clang-format off
 #define VICINO_SUMS_8 "%3, %4, %5, %6"
@@ -72,14 +80,17 @@ VICINO_DEVICE void pin_sums(float (&sums)[down][across][4]) {
 #define VICINO_SUMS_240 VICINO_SUMS_232 ", %119, %120, %121, %122"
 #define VICINO_SUMS_248 VICINO_SUMS_240 ", %123, %124, %125, %126"
 #define VICINO_SUMS_256 VICINO_SUMS_248 ", %127, %128, %129, %130"
-#define VICINO_4(j) "+f"(all[j][0]), "+f"(all[j][1]), "+f"(all[j][2]), "+f"(all[j][3])
-#define VICINO_16(j) VICINO_4(j), VICINO_4(j + 1), VICINO_4(j + 2), VICINO_4(j + 3)
-#define VICINO_64(j) VICINO_16(j), VICINO_16(j + 4), VICINO_16(j + 8), VICINO_16(j + 12)
-#define VICINO_WGMMA_OF(size, type, operands, ...)                                       \
+#define VICINO_4(c, j) c(all[j][0]), c(all[j][1]), c(all[j][2]), c(all[j][3])
+#define VICINO_16(c, j) VICINO_4(c, j), VICINO_4(c, j + 1), VICINO_4(c, j + 2), VICINO_4(c, j + 3)
+#define VICINO_64(c, j) VICINO_16(c, j), VICINO_16(c, j + 4), VICINO_16(c, j + 8), VICINO_16(c, j + 12)
+#define VICINO_WGMMA_INTO(c, size, type, operands, ...)                                  \
   asm volatile("{ .reg .pred add; setp.ne.b32 add, %2, 0;"                               \
                "wgmma.mma_async.sync.aligned.m64n" #size type                            \
                " {" VICINO_SUMS_##size "}, " operands "; }"                              \
-               : "+l"(a), "+l"(b), "+r"(add), VICINO_64(0), VICINO_64(16) : __VA_ARGS__)
+               : "+l"(a), "+l"(b), "+r"(add), VICINO_64(c, 0), VICINO_64(c, 16) : __VA_ARGS__)
+#define VICINO_WGMMA_OF(...) VICINO_WGMMA_INTO("+f", __VA_ARGS__)
+#define VICINO_INTEGERS(size)                                                            \
+  if constexpr (n == size) VICINO_WGMMA_INTO("+r", size, "k32.s32.s8.s8", "%0, %1, add", "n"(0));
 #define VICINO_WGMMA(size, ...)                                                          \
   if constexpr (n == size && same<T, Float16>) VICINO_WGMMA_OF(size, "k16.f32.f16.f16", __VA_ARGS__); \
   if constexpr (n == size && same<T, BFloat16>) VICINO_WGMMA_OF(size, "k16.f32.bf16.bf16", __VA_ARGS__);
@@ -88,21 +99,23 @@ VICINO_DEVICE void pin_sums(float (&sums)[down][across][4]) {
     VICINO_WGMMA_OF(size, "k8.f32.tf32.tf32", "%0, %1, add, 1, 1", "n"(0));              \
   VICINO_WGMMA(size, "%0, %1, add, 1, 1, %131, %132", "n"(a_transposed), "n"(b_transposed))
 #define VICINO_ROWS "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3])
-#define VICINO_REGISTERS(size)                                                           \
+#define VICINO_TF32_REGISTERS(size)                                                      \
   if constexpr (n == size && same<T, float>)                                             \
-    VICINO_WGMMA_OF(size, "k8.f32.tf32.tf32", "{%131, %132, %133, %134}, %1, add, 1, 1", VICINO_ROWS); \
+    VICINO_WGMMA_OF(size, "k8.f32.tf32.tf32", "{%131, %132, %133, %134}, %1, add, 1, 1", VICINO_ROWS);
+#define VICINO_REGISTERS(size)                                                           \
+  VICINO_TF32_REGISTERS(size)                                                            \
   VICINO_WGMMA(size, "{%131, %132, %133, %134}, %1, add, 1, 1, %135", VICINO_ROWS, "n"(b_transposed))
 
 // If `add` is zero, the product replaces the sums.
 template <class T, int n, int a_transposed, int b_transposed>
 struct WarpGroupProduct {
-  static_assert(sizeof(T) == 2 || a_transposed + b_transposed == 0, "TF32 must lie along k");
+  static_assert(sizeof(T) == 2 || a_transposed + b_transposed == 0, "TF32 and int8 must lie along k");
 
   struct AllSums {
-    float (&sums)[n / 8][4];
-    float unused[32][4];
+    Widened<T> (&sums)[n / 8][4];
+    Widened<T> unused[32][4];
 
-    VICINO_DEVICE float* operator[](int j) { return j < n / 8 ? sums[j] : unused[j]; }
+    VICINO_DEVICE Widened<T>* operator[](int j) { return j < n / 8 ? sums[j] : unused[j]; }
   };
 
   VICINO_DEVICE static void start(float (&sums)[n / 8][4], u64 a, u64 b, int add) {
@@ -122,12 +135,23 @@ struct WarpGroupProduct {
   }
 
   VICINO_DEVICE static void start(float (&sums)[n / 8][4], const u32 (&rows)[4], u64 b, int add) {
-    static_assert((n <= 64 && n % 16 == 0) || n == 128 || n == 256, "this n is not listed below");
+    static_assert((n <= (same<T, float> ? 128 : 64) && n % 16 == 0) || n == 128 || n == 256,
+                  "this n is not listed below");
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     AllSums all{sums};
     u64 a = 0;
     VICINO_REGISTERS(16) VICINO_REGISTERS(32) VICINO_REGISTERS(48) VICINO_REGISTERS(64)
+    VICINO_TF32_REGISTERS(80) VICINO_TF32_REGISTERS(96) VICINO_TF32_REGISTERS(112)
     VICINO_REGISTERS(128) VICINO_REGISTERS(256)
+#endif
+  }
+
+  VICINO_DEVICE static void start(int (&sums)[n / 8][4], u64 a, u64 b, int add) {
+    static_assert(n % 32 == 0, "this n is not listed below");
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    AllSums all{sums};
+    VICINO_INTEGERS(32) VICINO_INTEGERS(64) VICINO_INTEGERS(96) VICINO_INTEGERS(128)
+    VICINO_INTEGERS(160) VICINO_INTEGERS(192) VICINO_INTEGERS(224) VICINO_INTEGERS(256)
 #endif
   }
 };

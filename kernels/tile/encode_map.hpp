@@ -16,8 +16,11 @@ struct MapEncoder {
     auto* out = reinterpret_cast<CUtensorMap*>(&map);
     const auto* sizes = reinterpret_cast<const cuuint64_t*>(spec.sizes);
     const auto* strides = reinterpret_cast<const cuuint64_t*>(spec.byte_strides);
-    const u64 element = spec.tf32 ? 4 : 2;
-    const auto type = spec.tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    const u64 element = size_of(spec.element);
+    constexpr CUtensorMapDataType types[] = {
+        CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32};
+    const CUtensorMapDataType type = types[static_cast<int>(spec.element)];
     constexpr auto plain = CU_TENSOR_MAP_INTERLEAVE_NONE;
     auto swizzle = CU_TENSOR_MAP_SWIZZLE_128B;
     if (const u64 row = spec.box[0] * element; row < 128)

@@ -28,24 +28,37 @@ VICINO_DEVICE void multiply_by_mma(Accumulators& sums, const A& a, const B& b) {
   }
 }
 
-// Each thread computes the accumulators that it would hold in the tensor cores' layout.
+// With this lane's second and third bits exchanged. Shared memory serves twice as many lanes at
+// once if each has the address of a lane one or two away. Here that holds for rows and for columns.
+VICINO_DEVICE u32 swapped_lane() {
+  const u32 lane = lane_id();
+  return (lane & ~6U) | (lane & 2) << 1 | (lane & 4) >> 1;
+}
+
+// Gives each lane the accumulators of that lane, or its own back.
+template <class Accumulators>
+VICINO_DEVICE void swap_lanes(Accumulators& sums) {
+  sums.apply([](int, int, auto sum) { return from_lane(sum, swapped_lane()); });
+}
+
+// Each thread computes the accumulators that `lane` would hold in the tensor cores' layout.
 template <int slices, class Accumulators, class A, class B>
-VICINO_DEVICE void multiply_by_fma(Accumulators& sums, const A& a, const B& b) {
+VICINO_DEVICE void multiply_by_fma(Accumulators& sums, const A& a, const B& b,
+                                   u32 lane = lane_id()) {
   constexpr Tile tile = Accumulators::tile;
   using Piece = Quad<Stored<tile.type>>;
   constexpr u32 bytes = slices * slice_bytes;
-  constexpr int unrolled = A::in_registers ? bytes / Piece::bytes : 1;
+  constexpr int unrolled = A::in_registers ? bytes / Piece::bytes : 2;
 #pragma unroll unrolled
   for (u32 byte = 0; byte < bytes; byte += Piece::bytes) {
     Piece rows[2 * Accumulators::down];
     VICINO_UNROLL
     for (int i = 0; i < 2 * Accumulators::down; ++i)
-      a.load_quad(rows[i], Accumulators::row(0), 8 * i, byte);
+      a.load_quad(rows[i], Accumulators::first_row() + lane / 4, 8 * i, byte);
     VICINO_UNROLL
     for (int j = 0; j < 2 * Accumulators::across; ++j) {
       Piece column;
-      b.load_quad(column, Accumulators::first_column() + lane_id() % 4 * 2 + j % 2, j / 2 * 8,
-                  byte);
+      b.load_quad(column, Accumulators::first_column() + lane % 4 * 2 + j % 2, j / 2 * 8, byte);
       VICINO_UNROLL
       for (int i = 0; i < 2 * Accumulators::down; ++i) {
         rows[i].add_product(sums.fragments[i / 2][j / 2][i % 2 * 2 + j % 2], column);
@@ -83,6 +96,7 @@ template <int slices, class Accumulators, class A, class B>
 VICINO_DEVICE void multiply_first(Accumulators& sums, const A& a, const B& b) {
   constexpr Tile tile = Accumulators::tile;
   static_assert(!B::in_registers, "only A can be in registers");
+  static_assert(!tile.b_in_parts(), "that tile needs multiply_by_parts");
   if constexpr (tile.multiplier == Multiplier::wgmma) {
     multiply_by_wgmma<slices>(sums, a, b);
   } else if constexpr (tile.multiplier == Multiplier::mma) {

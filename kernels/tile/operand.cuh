@@ -76,7 +76,7 @@ struct InShared {
     } else {
       load_matrices(words, address + offset(row, chunk) + more * row_bytes);
     }
-    if constexpr (same<T, float> && tile.multiplier != Multiplier::tf32x3) {
+    if constexpr (same<T, float> && !tile.is_tf32x3()) {
       VICINO_UNROLL
       for (u32& word : words) word = to_tf32(word);
     }

@@ -60,13 +60,20 @@ VICINO_DEVICE void start_by_tma(const Loader& loader, int step, u32 to, Barrier 
   if constexpr (Loader::by_tma) loader.start(step, to, done);
 }
 
+template <Tile tile, class A>
+inline constexpr bool swaps_lanes = tile.multiplier == Multiplier::fma && !A::in_registers;
+
 // A product of one step may have only a few terms, and for those FMA is over twice as accurate.
 template <class Accumulators, class A, class B>
 VICINO_DEVICE void multiply_step(Accumulators& sums, const A& a, const B& b, int steps) {
   if constexpr (Accumulators::tile.multiplier == Multiplier::tf32x3) {
     if (steps == 1) return multiply_by_fma<Accumulators::tile.slices()>(sums, a, b);
   }
-  multiply(sums, a, b);
+  if constexpr (swaps_lanes<Accumulators::tile, A>) {
+    multiply_by_fma<Accumulators::tile.slices()>(sums, a, b, swapped_lane());
+  } else {
+    multiply(sums, a, b);
+  }
 }
 
 // The accumulators that a product with this B starts from.
@@ -125,6 +132,8 @@ VICINO_DEVICE auto tile_product(const LoaderA& loader_a, const LoaderB& loader_b
 #pragma unroll 1
   for (int step = 0; step < ahead; ++step) load(step, step, [] {});
 
+  constexpr bool swaps = swaps_lanes<tile, decltype(loader_a.operand_at(0, 0))>;
+  if constexpr (swaps) swap_lanes(sums);
   int stage = 0;
   int free_stage = ahead;
 #pragma unroll unrolled
@@ -147,6 +156,7 @@ VICINO_DEVICE auto tile_product(const LoaderA& loader_a, const LoaderB& loader_b
     }
   }
   wait_for_multiplies<0>(sums);
+  if constexpr (swaps) swap_lanes(sums);
   if constexpr (ahead > 0) __syncthreads();
   arrivals.close();
   return sums;

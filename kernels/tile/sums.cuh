@@ -41,9 +41,8 @@ template <Tile shape, bool interleaved = true>
 struct Sums {
   static_assert(shape.warps_cover_it(),
                 "each warp needs a part of the tile of a multiple of 16 rows and 32 columns");
-  static_assert(
-      !shape.by_groups() || shape.suits_wgmma(),
-      "wgmma needs floats in rows of up to 128 bytes, and 64 of them for each 128 threads");
+  static_assert(!shape.by_groups() || shape.suits_wgmma(),
+                "wgmma needs rows of up to 128 bytes, and 64 of them for each 128 threads");
 
   using Value = Widened<Stored<shape.type>>;
   static constexpr Tile tile = shape;

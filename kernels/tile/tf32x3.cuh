@@ -10,6 +10,8 @@
 // that to the accumulators.
 #pragma once
 
+#include "ptx/tma.cuh"
+#include "tile/high_part.cuh"
 #include "tile/operand.cuh"
 
 namespace vicino::kernels {
@@ -29,15 +31,19 @@ struct SplitFragments {
       from.template load_fragment<operand>(words, first, more, first_slice + s);
       VICINO_UNROLL
       for (int w = 0; w < 4; ++w) {
-        // Adds half a TF32 step, and cuts. Towards zero, no finite value becomes infinite.
         const auto value = bit_cast<float>(words[w]);
-        const auto power_of_two = bit_cast<float>(words[w] & 0xff800000);
-        high[s][w] = bit_cast<u32>(__fmaf_rz(power_of_two, 0x1p-11F, value)) & 0xffffe000;
+        high[s][w] = bit_cast<u32>(high_part(value));
         low[s][w] = bit_cast<u32>(value - bit_cast<float>(high[s][w]));
       }
     }
   }
 };
+
+// An infinity's low part is NaN. This drops that, and the high parts then give what FMA would.
+VICINO_DEVICE void drop_nans(float (&small_terms)[4]) {
+  VICINO_UNROLL
+  for (float& value : small_terms) value = lesser(value, 0x1p127F);
+}
 
 // `word` is the first of B's two for these eight columns.
 template <class T>
@@ -49,9 +55,7 @@ VICINO_DEVICE void add_split_product(T (&sums)[4], const SplitFragments& a, cons
     mma<T>(part, a.low[s], b.high[s][word], b.high[s][word + 1]);
     mma<T>(part, a.high[s], b.low[s][word], b.low[s][word + 1]);
   }
-  // An infinity's low part is NaN. This drops that, and the high parts then give what FMA would.
-  VICINO_UNROLL
-  for (float& value : part) value = lesser(value, 0x1p127F);
+  drop_nans(part);
   VICINO_UNROLL
   for (int s = 0; s < slices; ++s) mma<T>(part, a.high[s], b.high[s][word], b.high[s][word + 1]);
   VICINO_UNROLL
@@ -79,6 +83,80 @@ VICINO_DEVICE void multiply_by_tf32x3(Accumulators& sums, const A& a, const B& b
       }
     }
   }
+}
+
+// The same by wgmma, which reads B straight from shared memory, and so needs its parts there. It
+// waits for each of its products, and the block's other warp groups fill that time. Where registers
+// allow, the first short sum takes the small terms of both, which saves a wait.
+template <int slices, class Accumulators, class A, class B>
+VICINO_DEVICE void multiply_by_parts(Accumulators& sums, const A& a, const B& high, const B& low) {
+  constexpr Tile tile = Accumulators::tile;
+  static_assert(tile.b_in_parts() && Accumulators::down == 1);
+  using Wgmma = WarpGroupProduct<float, tile.n, false, false>;
+  constexpr int each = SplitFragments::slices;
+  constexpr int held = tile.held_short_sums();
+  float part[1][Accumulators::across][4];
+  const auto add_to_part = [&](int count, auto start_slice) {
+    pin_sums(part);
+    wgmma_begin();
+    VICINO_UNROLL
+    for (int s = 0; s < count; ++s) start_slice(s);
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin_sums(part);
+  };
+  VICINO_UNROLL
+  for (int first = 0; first < slices; first += held * each) {
+    const int count = min(slices - first, held * each);
+    SplitFragments rows[held];
+    VICINO_UNROLL
+    for (int s = 0; s < count; s += each)
+      rows[s / each].template load<Operand::a>(a, Accumulators::first_row(), 0, first + s,
+                                               min(count - s, each));
+    add_to_part(count, [&](int s) {
+      Wgmma::start(part[0], rows[s / each].low[s % each], high.descriptor(0, first + s), s > 0);
+      Wgmma::start(part[0], rows[s / each].high[s % each], low.descriptor(0, first + s), true);
+    });
+    VICINO_UNROLL
+    for (auto& fragment : part[0]) drop_nans(fragment);
+    VICINO_UNROLL
+    for (int done = 0; done < count; done += each) {
+      add_to_part(min(count - done, each), [&](int s) {
+        Wgmma::start(part[0], rows[done / each].high[s], high.descriptor(0, first + done + s),
+                     done == 0 || s > 0);
+      });
+      VICINO_UNROLL
+      for (int i = 0; i < 4 * Accumulators::across; ++i)
+        sums.fragments[0][i / 4][i % 4] += part[0][i / 4][i % 4];
+      pin_sums(sums.fragments);
+    }
+  }
+}
+
+// For a B that is in shared memory whole. wgmma cuts its elements to TF32, which serves as their
+// high parts. The warp group writes the rest to `low`, and `sync()` is its barrier.
+template <int slices, class Accumulators, class A, class B, class Sync>
+VICINO_DEVICE void multiply_by_cutting(Accumulators& sums, const A& a, const B& b, u32 low,
+                                       Sync sync) {
+  using Run = Pack<float, 4>;
+  constexpr int runs = Accumulators::tile.n * Accumulators::tile.row_chunks() / 128;
+  // The rest is cut too. This makes that a rounding, and changes no rest that is a TF32 already.
+  constexpr float nearly_a_step_up = 1 + 0x1.6p-12F;
+  const u32 own = threadIdx.x % 128 * sizeof(Run);
+  Run rests[runs];
+  VICINO_UNROLL
+  for (int i = 0; i < runs; ++i) {
+    rests[i] = shared_at<Run>(b.address + own + i * 128 * sizeof(Run));
+    VICINO_UNROLL
+    for (float& value : rests[i].at)
+      value = (value - bit_cast<float>(bit_cast<u32>(value) & 0xffffe000)) * nearly_a_step_up;
+  }
+  sync();  // no warp still reads the last ones
+  VICINO_UNROLL
+  for (int i = 0; i < runs; ++i) shared_at<Run>(low + own + i * 128 * sizeof(Run)) = rests[i];
+  publish_to_tma();
+  sync();
+  multiply_by_parts<slices>(sums, a, b, B{low});
 }
 
 }  // namespace vicino::kernels

@@ -10,8 +10,9 @@ inline constexpr int chunk_bytes = 16;
 inline constexpr int slice_bytes = 32;  // of a row, in one tensor-core instruction
 inline constexpr int panel_bytes = 128;
 
-// For int8, fma is dp4a. mma and wgmma round float32 to TF32, and tf32x3 keeps its accuracy.
-VICINO_ENUM(Multiplier, fma, mma, wgmma, tf32x3);
+// For int8, fma is dp4a. mma and wgmma round float32 to TF32. The last two keep its accuracy, on
+// mma and on wgmma, for which B must come as a high and a low part.
+VICINO_ENUM(Multiplier, fma, mma, wgmma, tf32x3, tf32x3_by_groups);
 
 // Of the terms in one of tf32x3's sums on tensor cores. A tile's k is a multiple of it.
 inline constexpr int tf32x3_terms = 16;
@@ -38,14 +39,27 @@ struct Tile {
   bool whole_rows = false;  // each warp holds all the columns of its rows, as wgmma's always do
   VICINO_FIELDS(Tile, type, multiplier, m, n, k, stages, threads, whole_rows)
 
-  VICINO_INLINE constexpr bool by_groups() const { return multiplier == Multiplier::wgmma; }
+  VICINO_INLINE constexpr bool b_in_parts() const {
+    return multiplier == Multiplier::tf32x3_by_groups;
+  }
+  VICINO_INLINE constexpr bool by_groups() const {
+    return multiplier == Multiplier::wgmma || b_in_parts();
+  }
+  VICINO_INLINE constexpr bool is_tf32x3() const {
+    return multiplier == Multiplier::tf32x3 || b_in_parts();
+  }
   VICINO_INLINE constexpr int rows(Operand operand) const { return operand == Operand::a ? m : n; }
   VICINO_INLINE constexpr int row_bytes() const { return k * size_of(type); }
   VICINO_INLINE constexpr int row_chunks() const { return row_bytes() / chunk_bytes; }
   VICINO_INLINE constexpr int slices() const { return row_chunks() / 2; }  // instructions along k
-  VICINO_INLINE constexpr int stage_bytes() const { return (m + n) * row_bytes(); }
+  VICINO_INLINE constexpr int stage_bytes() const {
+    return (m + (b_in_parts() ? 2 * n : n)) * row_bytes();
+  }
   VICINO_INLINE constexpr int shared_bytes() const { return stages * stage_bytes(); }
   VICINO_INLINE constexpr int sums_per_thread() const { return m * n / threads; }
+
+  // Of A's short sums, those that tf32x3 by wgmma holds in registers at once.
+  VICINO_INLINE constexpr int held_short_sums() const { return n <= 96 ? 2 : 1; }
 
   // For a product whose accumulators are the next one's A.
   VICINO_INLINE constexpr Tile chained() const {
@@ -56,7 +70,8 @@ struct Tile {
   VICINO_INLINE constexpr int warp_n() const {
     if (whole_rows || by_groups()) return n;
     int columns = n;
-    while (columns > 32 && columns * columns > 64 * sums_per_thread()) columns /= 2;
+    while (columns > 32 && columns * columns > 64 * sums_per_thread())
+      columns = columns % 64 == 0 ? columns / 2 : 32;
     const int fewest = 32 * sums_per_thread() / m;
     return columns < fewest ? fewest : columns;
   }
@@ -68,8 +83,7 @@ struct Tile {
            m / warp_m() * (n / warp_n()) * 32 == threads;
   }
   VICINO_INLINE constexpr bool suits_wgmma() const {
-    return type != Type::int8 && threads % 128 == 0 && m % (threads / 2) == 0 && n <= 256 &&
-           row_bytes() <= 128;
+    return threads % 128 == 0 && m % (threads / 2) == 0 && n <= 256 && row_bytes() <= 128;
   }
 
   VICINO_INLINE constexpr u32 offset(u32 row, u32 chunk) const {

@@ -72,15 +72,15 @@ inline constexpr int strip_width = 8;
 
 // Of channels-last images, whose pixels are `pitch` elements apart.
 VICINO_INLINE MapSpec image_map(void* data, int channels, i64 pitch, Pixel sizes, int box_channels,
-                                Pixel box, bool tf32 = false) {
+                                Pixel box, MapElement element = MapElement::half) {
   const auto size = [](int value) { return static_cast<u32>(value); };
-  const u64 bytes = (tf32 ? 4 : 2) * pitch;
+  const u64 bytes = size_of(element) * pitch;
   return {data,
           {size(channels), size(sizes.x), size(sizes.y), size(sizes.image)},
           {bytes, bytes * sizes.x, bytes * sizes.x * sizes.y},
           {size(box_channels), size(box.x), size(box.y), size(box.image)},
           {1, 1, 1, 1},
-          tf32};
+          element};
 }
 
 // The same map, with boxes on the lattice of a phase.

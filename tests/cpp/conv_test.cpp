@@ -209,6 +209,29 @@ TEST_P(GpuHopper, EveryListedTileIsExact) {
 INSTANTIATE_TEST_SUITE_P(Sweep, GpuHopper,
                          testing::Combine(testing::Range(0, 3), testing::Range(0, 16)));
 
+class GpuHopperExact : public testing::TestWithParam<std::tuple<DType, int>> {};
+
+// The types that Hopper's tensor cores take without rounding. In float32, noise has low parts.
+TEST_P(GpuHopperExact, ListedTilesMatchTheReference) {
+  VICINO_NEEDS_PATH(90);
+  const auto [dtype, part] = GetParam();
+  ConvSpec spec = hopper_specs.at(part % 3);
+  spec.dtype = dtype;
+  spec.integers = dtype == DType::int8;
+  if (dtype == DType::int8) spec.residual = spec.affine = false;
+  ConvCase call(spec);
+  const ConvProblem problem = call.problem_on(Device::cpu());
+  const cuda::Gpu& gpu = gpu_as(90, 3);
+  const std::vector<ConvConfig> configs = conv::hopper_configs(problem, limits_of(gpu));
+  ASSERT_GT(configs.size(), 16U);
+  for (std::size_t i = part; i < configs.size(); i += 9)
+    EXPECT_TRUE(call.is_right_with(conv::plan_conv(problem, configs[i], limits_of(gpu)), gpu));
+}
+
+INSTANTIATE_TEST_SUITE_P(Sweep, GpuHopperExact,
+                         testing::Combine(testing::Values(DType::int8, DType::float32),
+                                          testing::Range(0, 9)));
+
 // Clusters of 2 to 8 blocks, whose last has a part of its channels, or finishes no pixel.
 const std::array split_specs{
     ConvSpec{.images = 3,

@@ -42,6 +42,7 @@ struct Costs {
   double hopper_element_store_cycles = 20;
   double hopper_drain_cycles = 4;
   double hopper_first_patch_rate = 40;
+  double hopper_short_sum_cycles = 330;  // that a warp group waits in each of tf32x3's sums
   double split_k_cycles = 200;
   double split_k_rate = 13;
 
@@ -58,7 +59,7 @@ double room_for_clusters(int size, const Limits& limits) {
 // Multiply-adds for each cycle of one multiprocessor.
 double math_rate(const Tile& tile, const Limits& limits) {
   if (tile.multiplier == Multiplier::fma) return limits.fma_rate;
-  if (tile.multiplier == Multiplier::tf32x3) return limits.mma_rate / 6.0;
+  if (tile.multiplier == Multiplier::tf32x3) return limits.mma_rate / 13.0;  // with the splits
   return limits.mma_rate * 2.0 / size_of(tile.type);
 }
 
@@ -202,10 +203,13 @@ double cycles(const HopperConv& kernel, const Extent& extent, const Limits& limi
   const double products =
       2.0 * kernel.layer.taps() * (4 * (kernel.channel_blocks() - 1) + kernel.last_slices());
   const double weights = 1.0 * kernel.steps() * kernel.weight_bytes();
-  const double patches = 1.0 * kernel.patches() * kernel.patch_bytes() * kernel.patch_loads();
+  const double patches =
+      1.0 * kernel.patches() * kernel.parts() * kernel.patch_bytes() * kernel.patch_loads();
   const double loaded = patches + (kernel.keeps_weights() ? weights / turns : weights);
 
-  const double tensor = products * pixels / 2;
+  // A short sum has six products. Its group then passes over the accumulators twice.
+  const double short_sum = std::max(6 * pixels, c.hopper_short_sum_cycles + 4.5 * pixels);
+  const double tensor = kernel.in_parts ? products / 4 * short_sum : products * pixels / 2;
   const double shared = (products * (64 + pixels) * 32 + loaded + 4 * pixels * 128) / c.shared_rate;
   const double l2 = loaded / (1 / c.tma_slowdown) /
                     c.l2_rate(std::min(1.0, 1.0 * blocks / limits.multiprocessors));

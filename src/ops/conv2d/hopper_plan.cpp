@@ -17,13 +17,26 @@ constexpr int max_usual_stages = 18;  // of weights
 constexpr int slot_barrier_bytes = 16;
 constexpr int max_splits = 8;  // the largest cluster that every Hopper GPU runs
 
+bool needs_parts(const ConvProblem& problem) {
+  return problem.layer.type == Type::float32 && !problem.tf32;
+}
+
+// Only rounded floats have split-K, gathered patches, and tiles of any multiple of 8 pixels.
+bool is_rounded(const ConvProblem& problem) {
+  return problem.layer.type != Type::int8 && !needs_parts(problem);
+}
+
 // Why these loops cannot run this problem with any tile, or null.
 const char* why_not_hopper(const ConvProblem& problem, const Limits& limits) {
   const Layer& layer = problem.layer;
   const Extent& extent = problem.params.extent;
   if (!limits.has_wgmma()) return "needs wgmma, which only sm_90 has";
-  if (size_of(layer.type) != 2 && !problem.tf32)
-    return "takes only float16, bfloat16, and float32 with tf32=True";
+  // The phases of a transposed convolution share one packed input.
+  if (needs_parts(problem) && layer.transposed)
+    return "takes a transposed layer in float32 only with tf32=True";
+  if (needs_parts(problem) &&
+      (layer.channels < tf32x3_terms || i64{layer.channels} * layer.taps() < 4 * tf32x3_terms))
+    return "needs 16 channels and 64 terms in float32, unless tf32=True";
   if (layer.groups != 1) return "takes only one group";
   // A phase of a transposed convolution may start or end anywhere.
   const MapSpec range = as_im2col({}, layer.y, layer.x, extent);
@@ -91,9 +104,15 @@ PlanOrReason plan_hopper(const ConvProblem& problem, const ConvConfig& config,
                   round_up(problem.layer.channels, step_channels(problem.layer)),
                   ", the padded channels");
   }
+  if (!is_rounded(problem) && (splits > 1 || config.threads == gathering_block)) {
+    return concat("has no split-K and no gathering for int8 or true float32: block_k is ",
+                  step_channels(problem.layer), ", and threads is ", HopperConv::threads);
+  }
   const int unit = strip_width * 128 / config.block_n;
-  if (config.block_m < unit || config.block_m > 32 * unit || config.block_m % unit != 0) {
-    return concat("has an odd size; block_m must be a multiple of ", unit, " up to ", 32 * unit);
+  const int step = unit * (is_rounded(problem) ? 1 : (needs_parts(problem) ? 2 : 4));
+  const int most = unit * (needs_parts(problem) ? 16 : 32);
+  if (config.block_m < step || config.block_m > most || config.block_m % step != 0) {
+    return concat("has an odd size; block_m must be a multiple of ", step, " up to ", most);
   }
 
   const Extent& extent = problem.params.extent;
@@ -106,7 +125,8 @@ PlanOrReason plan_hopper(const ConvProblem& problem, const ConvConfig& config,
                     .patch_slots = 2,
                     .splits = splits,
                     .gathers = config.threads == gathering_block,
-                    .transposed_weights = has_adjacent_filters(problem)};
+                    .transposed_weights = has_adjacent_filters(problem),
+                    .in_parts = needs_parts(problem)};
   if (config.loop == ConvLoop::im2col) {
     kernel.loader = is_pointwise(problem.layer, extent) ? PatchKind::flat : PatchKind::im2col;
   } else {
@@ -131,13 +151,14 @@ PlanOrReason plan_hopper(const ConvProblem& problem, const ConvConfig& config,
     return limits.lacks_shared(kernel.shared_bytes(), "fewer stages or a smaller tile");
   }
   // Patches get the memory that is left, as far as it helps.
-  const int slot_bytes = kernel.patches() * kernel.patch_room() + slot_barrier_bytes;
+  const int slot_bytes = kernel.patch_slot_bytes() + slot_barrier_bytes;
   kernel.patch_slots = std::min(kernel.has_halo() ? max_halo_slots : max_patch_slots,
                                 2 + (limits.shared_bytes - kernel.shared_bytes()) / slot_bytes);
   if (splits > 1) kernel.patch_slots = std::min(kernel.patch_slots, kernel.patch_loads());
   return ConvPlan{config,
-                  {.x = problem.packing.x && !kernel.gathers,
-                   .weight = problem.packing.weight && !kernel.transposed_weights},
+                  {.x = (problem.packing.x && !kernel.gathers) || kernel.in_parts,
+                   .weight = problem.packing.weight && !kernel.transposed_weights,
+                   .x_in_parts = kernel.in_parts},
                   kernel};
 }
 
@@ -176,8 +197,8 @@ std::vector<ConvConfig> hopper_configs(const ConvProblem& problem, const Limits&
                                       {ConvLoop::halo, HopperConv::threads},
                                       {ConvLoop::im2col, gathering_block},
                                       {ConvLoop::halo, gathering_block}}) {
-    if (threads == gathering_block && !problem.packing.x) break;
-    for (int splits = 1; splits <= max_splits; ++splits) {
+    if (threads == gathering_block && !(problem.packing.x && is_rounded(problem))) break;
+    for (int splits = 1; splits <= (is_rounded(problem) ? max_splits : 1); ++splits) {
       if (!can_split(problem.layer, splits)) continue;
       for (const int filters : {128, 64}) {
         for (int rows = 32; rows >= 1; --rows) {
