@@ -25,6 +25,16 @@ struct SparseLayer {
   VICINO_INLINE constexpr int chunks_of(int count) const {
     return ceil_div(count * size_of(type), chunk_bytes);
   }
+  // The pairs that share one row of the weight gradient's tile: see weight_gradient.cuh.
+  VICINO_INLINE constexpr int fold() const {
+    const int widest = channels > filters ? channels : filters;
+    return widest <= 16 ? 4 : (widest <= 32 ? 2 : 1);
+  }
+  // Of one tap's weights, in fragments of 16 filters and 8 channels.
+  VICINO_INLINE constexpr int fragments_across() const { return ceil_div(channels, 8); }
+  VICINO_INLINE constexpr int fragments() const {
+    return ceil_div(filters, 16) * fragments_across();
+  }
   VICINO_INLINE constexpr i64 weights() const { return i64{filters} * taps * channels; }
 };
 
@@ -36,8 +46,17 @@ struct SparseTiles {
   // Then the tile is one warp's: see narrow.cuh.
   VICINO_INLINE constexpr bool is_narrow() const { return tile.m == group_rows; }
 
+  // Hopper's smallest tiles are for few rows, so a cluster shares a long product's taps (split-K).
+  VICINO_INLINE constexpr int splits() const {
+    const bool is_long = layer.taps >= 3 && layer.taps * ceil_div(layer.channels, tile.k) >= 54;
+    return tile.by_groups() && tile.m == 64 && tile.n <= 64 && is_long ? 3 : 1;
+  }
+  // For the sums that the cluster's first block gets from the others.
+  VICINO_INLINE constexpr int inbox_bytes() const { return (splits() - 1) * tile.m * tile.n * 4; }
+
   VICINO_INLINE constexpr int shared_bytes() const {
-    return is_narrow() ? layer.taps * tile.n * tile.row_bytes() : tile.shared_bytes();
+    return is_narrow() ? layer.taps * tile.n * tile.row_bytes()
+                       : tile.shared_bytes() + inbox_bytes();
   }
 };
 
@@ -112,8 +131,8 @@ struct WeightGradientParams {
   void* out;
   bool float_out = false;  // whatever the layer's type
   PairLists lists{};
-  PartSpan* spans = nullptr;  // of each tap that has pairs
-  float* parts = nullptr;     // [part][filter][channel], with channels padded to a multiple of 8
+  PartSpan* spans = nullptr;        // of each tap
+  Pack<float, 4>* parts = nullptr;  // [part][fragment][lane], as tile/sums.cuh holds them
 
   template <class T>
   VICINO_INLINE void store(i64 place, float sum) const {
@@ -128,7 +147,8 @@ struct WeightGradientParams {
 struct PadRows {
   Type type;
   bool from_float;  // the source is float32
-  VICINO_FIELDS(PadRows, type, from_float)
+  bool in_parts;    // the copy is the high parts of tf32x3, and then the low parts
+  VICINO_FIELDS(PadRows, type, from_float, in_parts)
 };
 
 // Copies rows into whole, aligned chunks, padded with zeros.

@@ -1,9 +1,11 @@
 // Sparse convolution of many channels on Hopper: persistent blocks, in which one warp group gathers
 // rows and starts the weights' copies, and the others multiply by wgmma. A tile has the taps that
-// any of its rows has, and each multiplying group skips those that its own rows lack.
+// any of its rows has, and each multiplying group skips those that its own rows lack. With split-K,
+// a cluster has one tile, and each of its blocks every third tap.
 #pragma once
 
 #include "ptx/address.cuh"
+#include "ptx/cluster.cuh"
 #include "ptx/launch.cuh"
 #include "ptx/tma.cuh"
 #include "sparse/epilogue.cuh"
@@ -21,6 +23,7 @@ class HopperSparseConv {
   static constexpr int part_rows = tile.m / (tile.threads / 128);  // of a multiplying group
   static constexpr int gathered_rows = tile.m / 4;                 // by one warp
   static constexpr int a_bytes = tile.m * tile.row_bytes();
+  static constexpr u32 splits = config.splits();
   static_assert(part_rows % gathered_rows == 0, "a gathering warp serves one multiplying group");
 
   // Up to 32 taps of a tile, as bits.
@@ -79,7 +82,7 @@ class HopperSparseConv {
     ChunkCopy::wait<0>();
   }
 
-  VICINO_DEVICE void multiply_and_store(int group) {
+  VICINO_DEVICE void multiply_and_store(int group, Barrier arrived) {
     Sums<tile, false> sums;
     int entries[2 * sums.down];
     for_each_tile(group * part_rows, [&](const Taps& taps) {
@@ -95,39 +98,77 @@ class HopperSparseConv {
 #pragma unroll 1
         for (int step = 0; step < tap_steps; ++step) {
           const u32 stage = stages_.take();
-          if ((taps.of_part & mask & -mask) != 0) {
-            publish_to_tma();
-            multiply(sums, InShared<tile>{stage}, InShared<tile>{stage + a_bytes});
-            wait_for_multiplies<0>(sums);
-          }
+          if ((taps.of_part & mask & -mask) != 0) multiply_stage(sums, stage);
           stages_.release();
         }
       }
-      if (taps.first_tap + 32 >= layer.taps) store(sums, entries, taps.first_filter);
+      if (taps.first_tap + 32 < layer.taps) return;
+      if constexpr (splits > 1) add_splits(sums, arrived);
+      if (blockIdx.x % splits == 0) store(sums, entries, taps.first_filter);
     });
   }
 
  private:
+  VICINO_DEVICE static void multiply_stage(Sums<tile, false>& sums, u32 stage) {
+    const InShared<tile> rows{stage}, weights{stage + a_bytes};
+    if constexpr (tile.b_in_parts()) {
+      const InShared<tile> low{weights.address + tile.n * tile.row_bytes()};
+      multiply_by_parts<tile.slices()>(sums, rows, weights, low);
+    } else {
+      publish_to_tma();
+      multiply(sums, rows, weights);
+      wait_for_multiplies<0>(sums);
+    }
+  }
+
+  // A thread sends its sums to the first block's thread of the same number, which adds them in
+  // order.
+  VICINO_DEVICE static void add_splits(Sums<tile, false>& sums, Barrier arrived) {
+    using Fragment = Pack<float, 4>;
+    constexpr u32 count = tile.n / 8;
+    const auto inbox = [](u32 split, int j) {
+      return dynamic_shared() + tile.shared_bytes() +
+             (((split - 1) * count + j) * tile.threads + threadIdx.x) * sizeof(Fragment);
+    };
+    wait_for_cluster();
+    if (const u32 split = blockIdx.x % splits; split > 0) {
+      VICINO_UNROLL
+      for (int j = 0; j < count; ++j)
+        send_to_block(0, inbox(split, j), bit_cast<Fragment>(sums.fragments[0][j]), arrived);
+      return;
+    }
+    arrived.wait(0);
+    VICINO_UNROLL
+    for (int n = 0; n < (splits - 1) * count; ++n) {
+      const Fragment more = shared_at<Fragment>(inbox(1 + n / count, n % count));
+      VICINO_UNROLL
+      for (int i = 0; i < 4; ++i) sums.fragments[0][n % count][i] += more.at[i];
+    }
+  }
+
   // Tiles come heaviest first, so blocks take them back and forth. The next one's masks are loaded
   // while this one runs.
   template <class Visit>
   VICINO_DEVICE void for_each_tile(int own_row, Visit visit) const {
     const Schedule& schedule = params_.schedule;
     const auto tile_in = [](u32 turn) {
-      return turn * gridDim.x + (turn % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+      const u32 blocks = gridDim.x / splits, block = blockIdx.x / splits;
+      return turn * blocks + (turn % 2 == 0 ? block : blocks - 1 - block);
     };
     const auto load_masks = [&](u32 number, int word) -> u32 {
       const int group = number / across * (tile.m / group_rows) + lane_id();
       const bool exists = lane_id() < tile.m / group_rows && group < schedule.groups();
       return exists ? schedule.masks(word)[group] : 0;
     };
+    static_assert(splits == 1 || splits == 3);
+    const u32 own_taps = splits == 1 ? ~0U : 0x49249249U << blockIdx.x % splits;
     u32 next = load_masks(tile_in(0), 0);
 #pragma unroll 1
     for (u32 turn = 0; tile_in(turn) / across * tile.m < schedule.rows; ++turn) {
       const u32 number = tile_in(turn);
 #pragma unroll 1
       for (int first_tap = 0; first_tap < layer.taps; first_tap += 32) {
-        const u32 masks = next & ~0U >> max(0, first_tap + 32 - layer.taps);
+        const u32 masks = next & own_taps & ~0U >> max(0, first_tap + 32 - layer.taps);
         const bool last = first_tap + 32 >= layer.taps;
         next = last ? load_masks(tile_in(turn + 1), 0) : load_masks(number, first_tap / 32 + 1);
         const bool in_part = lane_id() * group_rows / part_rows == own_row / part_rows;
@@ -189,20 +230,25 @@ VICINO_DEVICE void hopper_sparse_conv(const ScheduledConvParams& params) {
   using Conv = HopperSparseConv<config>;
   constexpr int multiplying_warps = config.tile.threads / 32;
   static_assert(schedule_threads % config.tile.m == 0);
-  __shared__ u64 barriers[2 * config.tile.stages];
-  const typename Conv::Stages stages(dynamic_shared(),
-                                     static_cast<u32>(__cvta_generic_to_shared(barriers)));
+  __shared__ u64 barriers[2 * config.tile.stages + 1];
+  const Barrier arrived{static_cast<u32>(__cvta_generic_to_shared(barriers))};  // the other splits
+  const typename Conv::Stages stages(dynamic_shared(), arrived.address + sizeof(u64));
   const int warp = warp_id();
   if (warp == multiplying_warps) {
     stages.init(multiplying_warps, gathering_threads + 1);
+    if (config.splits() > 1 && lane_id() == 0) {
+      arrived.init(1);
+      if (blockIdx.x % config.splits() == 0) arrived.arrive_expecting(config.inbox_bytes());
+    }
     publish_to_tma();
     if (lane_id() == 0) prefetch_map(params.weight_map);
   }
   __syncthreads();
+  if constexpr (config.splits() > 1) join_cluster();
   follow_previous_kernel();
   Conv conv(params, stages);
   if (warp >= multiplying_warps) return conv.gather(warp - multiplying_warps);
-  conv.multiply_and_store(warp / 4);
+  conv.multiply_and_store(warp / 4, arrived);
 }
 
 }  // namespace vicino::kernels

@@ -4,6 +4,7 @@
 
 #include "ptx/launch.cuh"
 #include "sparse/conv_params.hpp"
+#include "tile/in_flight.cuh"
 #include "tile/scan.cuh"
 
 namespace vicino::kernels {
@@ -42,8 +43,9 @@ VICINO_DEVICE void list_pairs(const WeightGradientParams& params) {
   const int warps = gridDim.x * (threads / 32);
   const int warp = blockIdx.x * (threads / 32) + warp_id();
   int place = 0;
-#pragma unroll 8
-  for (int i = lane_id(); i < warp; i += 32) place += lists.counts[blockIdx.y * warps + i];
+  for_each_loaded<8>(
+      lane_id(), warp, 32, [&](int i) { return lists.counts[blockIdx.y * warps + i]; },
+      [&](int count) { place += count; });
   place = warp_sum(place);
   const i64 start = i64{blockIdx.y} * params.pairs.rows;
   for_each_pair<threads>(params.pairs, [&](int row, int input) {

@@ -6,9 +6,8 @@
 namespace vicino::kernels {
 
 template <NormConfig config>
-VICINO_DEVICE void sum_stretches(const SparseNormParams& params) {
+VICINO_DEVICE void sum_stretch(const SparseNormParams& params) {
   using Thread = NormThread<config>;
-  follow_previous_kernel();
   const Thread thread(params);
   if (params.batches != nullptr && blockIdx.x + blockIdx.y + threadIdx.x == 0) ++*params.batches;
   const auto pivot = thread.pivots();
@@ -25,18 +24,33 @@ VICINO_DEVICE void sum_stretches(const SparseNormParams& params) {
 }
 
 template <NormConfig config>
-VICINO_DEVICE void total_statistics(const SparseNormParams& params) {
-  total_stretches(params, [&](int c, const auto& totals) { params.set_statistics(c, totals); });
+VICINO_DEVICE void sum_stretches(const SparseNormParams& params) {
+  follow_previous_kernel(params);
+  sum_stretch<config>(params);
 }
 
 // `out` may be x.
 template <NormConfig config>
 VICINO_DEVICE void apply_norm(const SparseNormParams& params) {
   using Thread = NormThread<config>;
-  follow_previous_kernel();
+  follow_previous_kernel(params);
+  if (params.in_one_launch) {
+    sum_stretch<config>(params);
+    __syncthreads();
+  }
   const Thread thread(params);
-  const NormTerms<config> terms(thread, params);
-  thread.template for_each_row<true, false>([&](int number, const auto& row) {
+  const SlabChannel own{params};
+  const float gain = params.gain.get(own.channel, 1);
+  const float shift = params.shift.get(own.channel, 0);
+  ChannelTotals<float> totals;
+  if (params.takes_batch) totals = own.totals(own.totals(0).mean());
+  const float mean = params.takes_batch ? totals.mean() : params.mean.get(own.channel, 0);
+  const float spread = params.takes_batch ? totals.variance() : params.variance.get(own.channel, 1);
+  NormTerms<config> terms{params.slope};
+  own.spread(thread, {mean, params.inverse_deviation(spread) * gain, shift},
+             {&terms.mean, &terms.scale, &terms.shift});
+  if (params.takes_batch && own.writes()) params.set_statistics(own.channel, totals);
+  thread.template for_each_row<config.residual, false>([&](int number, const auto& row) {
     thread.store(params.out, params.out_columns, number, Thread::each([&](int i) {
                    const float input = terms.before_activation(row, i);
                    return row.is_site ? activate(config.activation, input, params.slope) : 0;

@@ -1,8 +1,8 @@
 // activation(batch norm(x) + residual) on the rows of a sparse tensor, and its gradients, as every
 // back end sees them. Padding rows reach no statistic, and get zeros.
 //
-// Each direction has three passes: sums of each channel over a stretch of rows, their totals, and
-// one pass over the elements. Nothing is atomic, so every run gives the same bits.
+// Each direction has two passes. The first sums each channel over stretches of rows. The second
+// totals those sums, and writes the elements. Nothing is atomic, so every run gives the same bits.
 #pragma once
 
 #include "sparse/matrix.hpp"
@@ -10,13 +10,14 @@
 
 namespace vicino::kernels {
 
-inline constexpr int norm_threads = 256;
-inline constexpr int norm_rows_in_flight = 4;  // that a thread loads at once
+inline constexpr int norm_threads = 512;
+inline constexpr int slab_channels = 32;  // that one block has
 
 struct NormConfig {
   Type type;
   Nonlinearity activation;
-  VICINO_FIELDS(NormConfig, type, activation)
+  bool residual;
+  VICINO_FIELDS(NormConfig, type, activation, residual)
 };
 
 // A value for each channel, in float16, bfloat16 or float32. It may be missing.
@@ -25,14 +26,16 @@ struct NormVector {
   i64 stride = 1;
   Type type = Type::float32;
 
+  // Nothing branches on what it loads, so several vectors' loads can be in flight.
   VICINO_INLINE float get(int channel, float if_missing) const {
-    if (data == nullptr) return if_missing;
-    if (type == Type::float32) return at<float>(channel);
-    return type == Type::float16 ? widen(at<Float16>(channel)) : widen(at<BFloat16>(channel));
+    const bool is_short = data != nullptr && type != Type::float32;
+    const float whole = data != nullptr && !is_short ? at<float>(channel) : if_missing;
+    const u16 bits = is_short ? at<u16>(channel) : 0;
+    const float widened = type == Type::float16 ? widen(Float16{bits}) : widen(BFloat16{bits});
+    return is_short ? widened : whole;
   }
 
-  VICINO_INLINE void set(int channel, double exact) const {
-    const auto value = static_cast<float>(exact);
+  VICINO_INLINE void set(int channel, float value) const {
     if (data == nullptr) return;
     if (type == Type::float32) at<float>(channel) = value;
     if (type == Type::float16) at<Float16>(channel) = narrow<Float16>(value);
@@ -51,9 +54,10 @@ struct PaddingMarks {
   i64 stride = 1;
   int of_padding = -1;
 
-  VICINO_INLINE bool is_site(int row) const {
-    return marks == nullptr || marks[row * stride] != of_padding;
+  VICINO_INLINE int of(int row) const {
+    return marks != nullptr ? marks[row * stride] : ~of_padding;
   }
+  VICINO_INLINE bool is_site(int row) const { return of(row) != of_padding; }
 };
 
 // One channel's sums over the sites of a stretch of rows.
@@ -67,16 +71,24 @@ struct alignas(16) StretchSums {
   float count, pivot, first, second;
 };
 
-// The same over all rows, around one stretch's pivot.
+// The same over all rows, around `origin`. In float32, that must be near the mean.
+template <class Real>
 struct ChannelTotals {
-  double origin;
-  double count = 0, first = 0, second = 0;
+  Real origin = 0;
+  Real count = 0, first = 0, second = 0;
 
   VICINO_INLINE void add(const StretchSums& sums) {
-    const double pivot = sums.pivot - origin;
+    const Real pivot = sums.pivot - origin;
     count += sums.count;
     first += sums.first + sums.count * pivot;
-    second += sums.second + (2.0 * sums.first + sums.count * pivot) * pivot;
+    second += sums.second + (Real{2} * sums.first + sums.count * pivot) * pivot;
+  }
+
+  VICINO_INLINE Real per_row(Real total) const { return total / (count > 0 ? count : 1); }
+  VICINO_INLINE Real mean() const { return origin + per_row(first); }
+  VICINO_INLINE Real variance() const {
+    const Real unclamped = per_row(second) - per_row(first) * per_row(first);
+    return unclamped < 0 ? 0 : unclamped;
   }
 };
 
@@ -130,9 +142,9 @@ struct SparseNormParams {
   i64* batches = nullptr;  // torch's num_batches_tracked
   float momentum = -1;     // if negative, all batches count alike
 
-  int stretch = 1;                   // rows
+  bool in_one_launch = false;  // there is one stretch, so the block of each slab makes both passes
+  int stretch = 1;             // rows
   StretchSums* stretches = nullptr;  // [channel][stretch]
-  BatchPull* pulls = nullptr;        // of each channel, if it takes the batch's statistics
 
   void* out = nullptr;  // the values, or x's gradient
   int out_columns = 0;  // those past the channels get zeros
@@ -146,52 +158,48 @@ struct SparseNormParams {
     return stretches[i64{channel} * stretch_count() + number];
   }
 
-  VICINO_INLINE float inverse_deviation(int channel) const {
-    return 1 / sqrtf(variance.get(channel, 1) + epsilon);
-  }
+  VICINO_INLINE float inverse_deviation(float spread) const { return 1 / sqrtf(spread + epsilon); }
   VICINO_INLINE float scale(int channel) const {
-    return inverse_deviation(channel) * gain.get(channel, 1);
+    return inverse_deviation(variance.get(channel, 1)) * gain.get(channel, 1);
   }
 
   // `batches` counts this batch already. Fewer than two rows move no running statistic.
-  VICINO_INLINE void set_statistics(int channel, const ChannelTotals& totals) const {
-    const double count = totals.count > 0 ? totals.count : 1;
-    const double step = totals.first / count;
-    const double centre = totals.origin + step;
-    const double unclamped = totals.second / count - step * step;
-    const double spread = unclamped < 0 ? 0 : unclamped;
-    mean.set(channel, centre);
-    variance.set(channel, spread);
-    if (count < 2 || (momentum < 0 && batches == nullptr)) return;
-    const double share = momentum < 0 ? 1 / static_cast<double>(*batches) : momentum;
-    const auto move = [&](const NormVector& running, double goal) {
-      running.set(channel, (1 - share) * running.get(channel, 0) + share * goal);
-    };
-    move(running_mean, centre);
-    move(running_variance, spread * count / (count - 1));
+  template <class Real>
+  VICINO_INLINE void set_statistics(int channel, const ChannelTotals<Real>& totals) const {
+    const Real old_mean = running_mean.get(channel, 0);
+    const Real old_variance = running_variance.get(channel, 0);
+    mean.set(channel, totals.mean());
+    variance.set(channel, totals.variance());
+    if (totals.count < 2 || (momentum < 0 && batches == nullptr)) return;
+    const Real share = momentum < 0 ? 1 / static_cast<Real>(*batches) : momentum;
+    const Real unbiased = totals.variance() * (totals.count / (totals.count - 1));
+    running_mean.set(channel, (1 - share) * old_mean + share * totals.mean());
+    running_variance.set(channel, (1 - share) * old_variance + share * unbiased);
   }
 
   // The batch's mean takes away any bias, so that has no gradient then.
-  VICINO_INLINE void set_gradients(int channel, const ChannelTotals& totals) const {
-    const double inverse = inverse_deviation(channel);
+  template <class Real>
+  VICINO_INLINE void set_gradients(int channel, const ChannelTotals<Real>& totals) const {
+    const Real inverse = inverse_deviation(variance.get(channel, 1));
+    const Real to_bias = takes_batch ? 0 : totals.first * scale(channel);
     of_gain.set(channel, totals.second * inverse);
     of_shift.set(channel, totals.first);
-    of_bias.set(channel, takes_batch ? 0 : totals.first * scale(channel));
-    if (!takes_batch) return;
-    const double count = totals.count > 0 ? totals.count : 1;
-    pulls[channel] = {static_cast<float>(totals.first / count),
-                      static_cast<float>(totals.second * inverse * inverse / count)};
+    of_bias.set(channel, to_bias);
   }
 
-  VICINO_INLINE BatchPull pull(int channel) const {
-    return takes_batch ? pulls[channel] : BatchPull{};
+  template <class Real>
+  VICINO_INLINE BatchPull pull(float spread, const ChannelTotals<Real>& totals) const {
+    if (!takes_batch) return {};
+    const Real inverse = inverse_deviation(spread);
+    return {static_cast<float>(totals.per_row(totals.first)),
+            static_cast<float>(totals.per_row(totals.second) * inverse * inverse)};
   }
 };
 
-// Adjacent threads hold one chunk of 16 bytes each of a row: a power of two of them, in one warp.
+// Adjacent threads hold one chunk of 16 bytes each of a row's slab: a power of two of them.
 VICINO_INLINE constexpr int threads_across(int channels, Type type) {
   int threads = 1;
-  while (threads < 32 && threads * 16 < channels * size_of(type)) threads *= 2;
+  while (threads * 16 < clamp(channels, 1, slab_channels) * size_of(type)) threads *= 2;
   return threads;
 }
 

@@ -5,6 +5,7 @@
 #include "ptx/launch.cuh"
 #include "ptx/warp.cuh"
 #include "sparse/norm.hpp"
+#include "tile/in_flight.cuh"
 
 namespace vicino::kernels {
 
@@ -26,14 +27,13 @@ class NormThread {
   VICINO_DEVICE explicit NormThread(const SparseNormParams& params)
       : params_(params),
         across_(threads_across(params.channels, config.type)),
-        first_((blockIdx.y * across_ + threadIdx.x % across_) * width),
+        first_(blockIdx.y * slab_channels + threadIdx.x % across_ * width),
         begin_(blockIdx.x * params.stretch),
         end_(begin_ + min(params.stretch, params.rows - begin_)) {}
 
-  // `of_channel(channel)` for this thread's channels, and zeros past the last.
-  template <class OfChannel>
-  VICINO_DEVICE Values for_channels(OfChannel of_channel) const {
-    return each([&](int i) { return first_ + i < params_.channels ? of_channel(first_ + i) : 0; });
+  // This thread's part of an array with a value for each channel of the slab.
+  VICINO_DEVICE Values of_slab(const float* values) const {
+    return each([&](int i) { return values[first_ % slab_channels + i]; });
   }
 
   template <class OfElement>
@@ -46,10 +46,12 @@ class NormThread {
 
   // The x of the stretch's first site. The whole warp must call it.
   VICINO_DEVICE Values pivots() const {
-    for (int row = begin_; row < end_; row += 32) {
-      const u32 sites = ballot(row + lane_id() < end_ && params_.padding.is_site(row + lane_id()));
+    for (int top = begin_; top < end_; top += 32) {
+      const Chunk of_top = load<false>(params_.x, top);  // nearly always the one
+      const u32 sites = ballot(top + lane_id() < end_ && params_.padding.is_site(top + lane_id()));
       if (sites == 0) continue;
-      return for_channels([&](int c) { return widen(params_.x.at<T>(row + __ffs(sites) - 1, c)); });
+      const Chunk x = sites % 2 == 1 ? of_top : load<false>(params_.x, top + __ffs(sites) - 1);
+      return each([&](int i) { return widen(x.at[i]); });
     }
     return {};
   }
@@ -61,7 +63,7 @@ class NormThread {
     const Strided residual = with_residual ? params_.residual : Strided{};
     const Strided gradient = with_gradient ? params_.gradient : Strided{};
     if (is_in_chunks(params_.x) && is_in_chunks(residual) && is_in_chunks(gradient)) {
-      walk<true, norm_rows_in_flight>(residual, gradient, visit);
+      walk<true, with_residual || with_gradient ? 4 : 8>(residual, gradient, visit);
     } else {
       walk<false, 1>(residual, gradient, visit);
     }
@@ -89,10 +91,10 @@ class NormThread {
   VICINO_DEVICE void store_sums(float count, const Values& pivot, Values first,
                                 Values second) const {
     constexpr int warps = norm_threads / 32;
-    __shared__ float firsts[warps][32 * width];
-    __shared__ float seconds[warps][32 * width];
+    __shared__ float firsts[warps][slab_channels];
+    __shared__ float seconds[warps][slab_channels];
     __shared__ float counts[warps];
-    __shared__ float pivots[32 * width];
+    __shared__ float pivots[slab_channels];
     for (int step = across_; step < 32; step *= 2) {
       count += from_partner(count, step);
       first = each([&](int i) { return first.at[i] + from_partner(first.at[i], step); });
@@ -108,9 +110,10 @@ class NormThread {
     }
     __syncthreads();
     const int column = threadIdx.x;
-    const int channel = blockIdx.y * across_ * width + column;
-    if (column >= across_ * width || channel >= params_.channels) return;
+    const int channel = blockIdx.y * slab_channels + column;
+    if (column >= slab_channels || channel >= params_.channels) return;
     StretchSums sums{0, pivots[column], 0, 0};
+    VICINO_UNROLL
     for (int w = 0; w < warps; ++w) {
       sums.count += counts[w];
       sums.first += firsts[w][column];
@@ -129,13 +132,15 @@ class NormThread {
   template <bool in_chunks>
   VICINO_DEVICE Chunk load(const Strided& tensor, int row) const {
     Chunk chunk{};
-    if (tensor.data == nullptr) return chunk;
     if constexpr (in_chunks) {
-      return *reinterpret_cast<const Chunk*>(&tensor.at<T>(row, 0) + first_);
+      const uint4* from = reinterpret_cast<const uint4*>(static_cast<const T*>(tensor.data) +
+                                                         (row * tensor.row_stride + first_));
+      return bit_cast<Chunk>(tensor.data != nullptr ? *from : uint4{});
     } else {
       VICINO_UNROLL
       for (int i = 0; i < width; ++i) {
-        if (first_ + i < params_.channels) chunk.at[i] = tensor.at<T>(row, first_ + i);
+        if (tensor.data != nullptr && first_ + i < params_.channels)
+          chunk.at[i] = tensor.at<T>(row, first_ + i);
       }
       return chunk;
     }
@@ -146,16 +151,19 @@ class NormThread {
     const int step = norm_threads / across_;
 #pragma unroll 1
     for (int top = begin_ + threadIdx.x / across_; top < end_; top += in_flight * step) {
+      // A branch among the loads, or a use of one, would make each wait for the last.
       Row rows[in_flight];
+      int marks[in_flight];
       VICINO_UNROLL
       for (int r = 0; r < in_flight; ++r) {
-        const int row = top + r * step;
-        if (row >= end_) break;
+        const int row = min(top + r * step, end_ - 1);
         rows[r] = {load<in_chunks>(params_.x, row), load<in_chunks>(residual, row),
-                   load<in_chunks>(gradient, row), params_.padding.is_site(row)};
+                   load<in_chunks>(gradient, row)};
+        marks[r] = params_.padding.of(row);
       }
       VICINO_UNROLL
       for (int r = 0; r < in_flight; ++r) {
+        rows[r].is_site = marks[r] != params_.padding.of_padding;
         if (top + r * step < end_) visit(top + r * step, rows[r]);
       }
     }
@@ -167,49 +175,69 @@ class NormThread {
   int begin_, end_;
 };
 
-// A thread's channels of the norm, once its statistics are known.
+// At the start of a pass, half a warp works out each channel's terms, for the whole block.
+struct SlabChannel {
+  static constexpr int lanes = norm_threads / slab_channels;
+
+  const SparseNormParams& params;
+  int column = threadIdx.x / lanes;
+  int channel = min(static_cast<int>(blockIdx.y) * slab_channels + column, params.channels - 1);
+
+  // One thread of the grid writes a channel's results.
+  VICINO_DEVICE bool writes() const {
+    return blockIdx.x + threadIdx.x % lanes == 0 && channel % slab_channels == column;
+  }
+
+  VICINO_DEVICE ChannelTotals<float> totals(float origin) const {
+    ChannelTotals<float> all{origin};
+    const StretchSums* sums = &params.sums_of(channel, 0);
+    for_each_loaded<9>(
+        threadIdx.x % lanes, params.stretch_count(), lanes, [&](int i) { return sums[i]; },
+        [&](const StretchSums& one) { all.add(one); });
+    VICINO_UNROLL
+    for (int step = 1; step < lanes; step *= 2) {
+      all.count += from_partner(all.count, step);
+      all.first += from_partner(all.first, step);
+      all.second += from_partner(all.second, step);
+    }
+    return all;
+  }
+
+  // Gives each thread the values of its own channels. The whole block calls it, once in a kernel.
+  template <class Thread, int count>
+  VICINO_DEVICE void spread(const Thread& thread, const float (&values)[count],
+                            typename Thread::Values* const (&to)[count]) const {
+    __shared__ float slab[count][slab_channels];
+    VICINO_UNROLL
+    for (int i = 0; i < count; ++i) {
+      if (threadIdx.x % lanes == 0) slab[i][column] = values[i];
+    }
+    __syncthreads();
+    VICINO_UNROLL
+    for (int i = 0; i < count; ++i) *to[i] = thread.of_slab(slab[i]);
+  }
+};
+
+// A thread's channels of the norm.
 template <NormConfig config>
 struct NormTerms {
   using Thread = NormThread<config>;
   using Row = typename Thread::Row;
 
-  VICINO_DEVICE NormTerms(const Thread& thread, const SparseNormParams& params)
-      : mean(thread.for_channels([&](int c) { return params.mean.get(c, 0); })),
-        scale(thread.for_channels([&](int c) { return params.scale(c); })),
-        shift(thread.for_channels([&](int c) { return params.shift.get(c, 0); })),
-        slope(params.slope) {}
-
   VICINO_DEVICE float centred(const Row& row, int i) const {
     return widen(row.x.at[i]) - mean.at[i];
   }
   VICINO_DEVICE float before_activation(const Row& row, int i) const {
-    return normalized(centred(row, i), scale.at[i], shift.at[i], widen(row.residual.at[i]));
+    return normalized(centred(row, i), scale.at[i], shift.at[i],
+                      config.residual ? widen(row.residual.at[i]) : -0.0F);
   }
   VICINO_DEVICE float gradient(const Row& row, int i) const {
     return through_activation(config.activation, widen(row.gradient.at[i]),
                               before_activation(row, i), slope);
   }
 
-  typename Thread::Values mean, scale, shift;
   u32 slope;
+  typename Thread::Values mean{}, scale{}, shift{};
 };
-
-// A warp for each channel. `finish(channel, totals)` runs in its first lane.
-template <class Finish>
-VICINO_DEVICE void total_stretches(const SparseNormParams& params, Finish finish) {
-  follow_previous_kernel();
-  const int channel = blockIdx.x * (norm_threads / 32) + warp_id();
-  if (channel >= params.channels) return;
-  ChannelTotals totals{params.sums_of(channel, 0).pivot};
-#pragma unroll 4
-  for (int i = lane_id(); i < params.stretch_count(); i += 32)
-    totals.add(params.sums_of(channel, i));
-  for (int step = 1; step < 32; step *= 2) {
-    totals.count += from_partner(totals.count, step);
-    totals.first += from_partner(totals.first, step);
-    totals.second += from_partner(totals.second, step);
-  }
-  if (lane_id() == 0) finish(channel, totals);
-}
 
 }  // namespace vicino::kernels

@@ -33,7 +33,7 @@ TEST_P(SparseNorm, ValuesStatisticsAndGradientsMatchFloat64) {
   Random random(kind());
   const auto dtype = static_cast<DType>(kind() % 3);
   const int channels = std::array{16, 5, 136, 1, 264, 40}[kind() % 6];
-  const int rows = std::array{1100, 300, 150, 1, 0}[kind() % 5];
+  const int rows = std::array{1700, 300, 150, 1, 0}[kind() % 5];
   const bool takes_batch = kind() % 4 != 3;
   const double slope = 0.25;
   const double centre = dtype == DType::float32 ? 3000 : 4;
@@ -176,6 +176,9 @@ TEST_P(SparseBlock, AllItsResultsAreTheCpus) {
       args.statistics = forward.views[1];
       args.sums = forward.views[2];
     }
+    // A GPU's second call takes the first one's lists of pairs.
+    const Results first{ops::SparseBlockGradient(args)};
+    if (place.is_cuda()) args.lists = first.views.at(6);
     Results all{ops::SparseBlockGradient(args)};
     Results in_place{ops::SparseBlock({inputs, false})};
     for (Results* more : {&forward, &in_place})

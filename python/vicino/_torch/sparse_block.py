@@ -6,10 +6,12 @@ They are not `Operator`s, since they update a norm's running statistics in place
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
 
+from vicino import _private
 from vicino._ops import eager
 from vicino._rows import masked_norm
 from vicino._torch import voxels
@@ -23,6 +25,27 @@ UPDATED = "running_mean", "running_variance", "batches"
 
 def by_taps(weight: Tensor) -> Tensor:
     return weight.reshape(weight.shape[0], -1, weight.shape[-1])
+
+
+class PairLists:
+    """A GPU lists a table's pairs for a weight's gradient, once for all the layers on that table.
+
+    The lists last for one backward pass, on one stream. So no CUDA graph reads another's.
+    """
+
+    def __init__(self, table: Tensor) -> None:
+        self.table = table  # which keeps its id its own
+        self.lists: Tensor | None = None
+
+
+awaited_lists: WeakValueDictionary[tuple[int, bool, int], PairLists] = WeakValueDictionary()
+
+
+def lists_for(table: Tensor, mirrored: bool) -> PairLists:
+    key = id(table), mirrored, _private.current_stream(table.get_device())
+    if (shared := awaited_lists.get(key)) is None or shared.lists is not None:
+        shared = awaited_lists[key] = PairLists(table)
+    return shared
 
 
 def save(ctx: Any, named: Named, **tensors: Any) -> None:
@@ -118,6 +141,7 @@ class ConvBlock(torch.autograd.Function):
         save(
             ctx, named, features=features, weight=weight, statistics=statistics, sums=sums, **inputs
         )
+        ctx.shared = lists_for(named["written"], named["mirrored"]) if out.is_cuda else None
         return out
 
     @staticmethod
@@ -133,16 +157,20 @@ class ConvBlock(torch.autograd.Function):
             names = "features", "weight", "bias", "residual", "gain", "shift"
             return differentiable_gradients(ctx, gradient, names, ConvBlock.again)
         needs = ctx.needs_input_grad
-        of_gain, of_shift, of_residual, of_features, of_weight, of_bias = (
+        shared, ctx.shared = ctx.shared, None
+        of_gain, of_shift, of_residual, of_features, of_weight, of_bias, lists = (
             eager.sparse_block_backward(
                 gradient,
                 of_features=needs[0],
                 of_weight=needs[1],
                 of_bias=needs[2],
                 of_residual=needs[3],
+                lists=None if shared is None else shared.lists,
                 **saved(ctx),
             )
         )
+        if shared is not None and lists is not None:
+            shared.lists = lists
         return only_needed(needs, of_features, of_weight, of_bias, of_residual, of_gain, of_shift)
 
 

@@ -82,19 +82,23 @@ class Passes {
     });
   }
 
-  void take_gradients() const {
+  void take_gradients() {
     sum_stretches([&](Stretch& stretch) {
       stretch.for_each_part([&](int count) {
         const auto [g, centred] = before_activation(stretch, count);
         stretch.add(g, centred);
       });
     });
-    for (int c = 0; c < params_.channels; ++c) params_.set_gradients(c, totals(c));
+    for (int c = 0; c < params_.channels; ++c) {
+      const ChannelTotals<double> of_channel = totals(c);
+      params_.set_gradients(c, of_channel);
+      pulls_.push_back(params_.pull(params_.variance.get(c, 1), of_channel));
+    }
   }
 
   void apply_gradient() const {
-    const Floats level = repeated([&](int c) { return params_.pull(c).level; });
-    const Floats tilt = repeated([&](int c) { return params_.pull(c).tilt; });
+    const Floats level = repeated([&](int c) { return pulls_[c].level; });
+    const Floats tilt = repeated([&](int c) { return pulls_[c].tilt; });
     for_each_stretch([&](Stretch& stretch) {
       stretch.for_each_part([&](int count) {
         const auto [g, centred] = before_activation(stretch, count);
@@ -245,8 +249,8 @@ class Passes {
     for_each_stretch(visit, true);
   }
 
-  ChannelTotals totals(int channel) const {
-    ChannelTotals totals{params_.sums_of(channel, 0).pivot};
+  ChannelTotals<double> totals(int channel) const {
+    ChannelTotals<double> totals{params_.sums_of(channel, 0).pivot};
     for (int i = 0; i < params_.stretch_count(); ++i) totals.add(params_.sums_of(channel, i));
     return totals;
   }
@@ -256,6 +260,7 @@ class Passes {
   int flat_rows_;
   Floats zeros_;
   Floats mean_, scale_, shift_;
+  std::vector<BatchPull> pulls_;
   Buffer<StretchSums> stretches_;
 };
 
@@ -269,8 +274,6 @@ void sparse_norm(const NormConfig& config, SparseNormParams params) {
 }
 
 void sparse_norm_gradient(const NormConfig& config, SparseNormParams params) {
-  std::vector<BatchPull> pulls(params.channels);
-  params.pulls = pulls.data();
   Passes passes(config, params);
   passes.take_terms();
   passes.take_gradients();

@@ -149,6 +149,15 @@ SparseBlockGradient::SparseBlockGradient(const Args<TensorView>& args)
              like(inputs.features, 2, args.of_features),
              like(inputs.weight, inputs.weight.rank, args.of_weight),
              like(inputs.weight, 1, args.of_bias)};
+  if (!weight_gradient_ || !device.is_cuda()) return;
+  const TensorView lists =
+      layout(inputs.weight, 0, {weight_gradient_->list_entries()}, DType::int32);
+  if (args.lists) {
+    lists_ = static_cast<int*>(check_contiguous(*args.lists, "lists", lists));
+  } else {
+    lists_ = int{new_lists};
+    outputs.push_back(lists);
+  }
 }
 
 NormPasses::Bind SparseBlockGradient::bind_norm(
@@ -203,7 +212,7 @@ Prepared SparseBlockGradient::plan(const Limits& limits) const {
   }
   if (transposed_ && !transposed_->is_idle())
     transposed_->plan_into(call, limits, {of_sums, of_features});
-  if (weight_gradient_) weight_gradient_->plan_into(call, limits, {of_sums, of_weight});
+  if (weight_gradient_) weight_gradient_->plan_into(call, limits, {of_sums, of_weight, lists_});
   return call;
 }
 

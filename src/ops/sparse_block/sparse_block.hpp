@@ -52,18 +52,20 @@ struct SparseBlockGradientArgs {
   SparseBlockInputs<View> inputs;
   Maybe<View> statistics{}, sums{};
   bool of_features = true, of_weight = true, of_bias = false, of_residual = false;
+  Maybe<View> lists{};  // that an earlier call on the same tables has returned
   VICINO_FIELDS(SparseBlockGradientArgs, gradient, inputs, statistics, sums, of_features, of_weight,
-                of_bias, of_residual)
+                of_bias, of_residual, lists)
 };
 
 // A gradient that is not wanted is empty. Those of the weight and the bias have the weight's type.
+// A GPU that lists the pairs for the weight's gradient returns those lists too.
 struct SparseBlockGradient final : Operator {
   template <class View>
   using Args = SparseBlockGradientArgs<View>;
-  static constexpr OpInfo info{
-      .name = "sparse_block_backward",
-      .outputs = {"of_gain", "of_shift", "of_residual", "of_features", "of_weight", "of_bias"},
-      .in_torch = false};
+  static constexpr OpInfo info{.name = "sparse_block_backward",
+                               .outputs = {"of_gain", "of_shift", "of_residual", "of_features",
+                                           "of_weight", "of_bias", "lists"},
+                               .in_torch = false};
 
   explicit SparseBlockGradient(const Args<TensorView>& args);
 
@@ -72,7 +74,7 @@ struct SparseBlockGradient final : Operator {
   std::vector<Prepared> every_plan(const Limits& limits) const override;
 
  private:
-  enum Output { of_features = 3, of_weight, of_bias };
+  enum Output { of_features = 3, of_weight, of_bias, new_lists };
 
   // `of_sums` finds the memory for the gradient of the convolution's result, if that is wanted.
   NormPasses::Bind bind_norm(std::function<void*(const Buffers&)> of_sums) const;
@@ -81,6 +83,7 @@ struct SparseBlockGradient final : Operator {
   std::optional<NormPasses> norm_;
   std::optional<SparseConv> transposed_;
   std::optional<SparseWeightGradient> weight_gradient_;
+  decltype(PartOfCall::lists) lists_;
 };
 
 }  // namespace vicino::ops

@@ -9,8 +9,7 @@ namespace {
 
 using namespace kernels;
 
-constexpr int resident_blocks = 2;  // which leaves a thread 128 registers
-constexpr int waves = 2;            // of such blocks
+constexpr int rows_of_one_block = 1536;  // which take it less time than a second launch would
 
 TensorView check_rows(const TensorView& x) {
   check_tensor(x, "x", x.device, "x");
@@ -52,7 +51,7 @@ NormPasses::NormPasses(const TensorView& rows, const Maybe<TensorView>& residual
                        const NormAndActivation<TensorView>& norm, PaddingMarks padding)
     : rows_(rows) {
   const Finish finish = check_finish(norm.activation, norm.negative_slope, false, false);
-  config = {kernel_type(rows.dtype), finish.activation};
+  config = {kernel_type(rows.dtype), finish.activation, residual.has_value()};
   params.rows = static_cast<int>(rows.shape[0]);
   params.channels = params.out_columns = static_cast<int>(rows.shape[1]);
   params.padding = padding;
@@ -141,67 +140,45 @@ void NormPasses::backward_on_cpu(const Bind& bind, const Buffers& buffers) const
   cpu::sparse_norm_gradient(config, bound);
 }
 
-// The three launches of one direction.
-struct NormPasses::Launches {
-  Launches(Prepared& call, const NormPasses& passes, const Limits& limits, const Bind& bind)
-      : call(call), params(passes.params), bind(bind) {
-    const int across = threads_across(params.channels, passes.config.type);
-    const int least = norm_threads / across * norm_rows_in_flight;
-    slabs = ceil_div(params.channels * size_of(passes.config.type), across * chunk_bytes);
-    const int blocks = ceil_div(waves * resident_blocks * limits.multiprocessors, slabs);
-    params.stretch = round_up(std::max(ceil_div(params.rows, blocks), 1), least);
-    stretches = call.reserve(i64{params.channels} * params.stretch_count(), sizeof(StretchSums));
-    pulls = call.reserve(params.channels, sizeof(BatchPull));
-  }
-
-  void add_sums(const cuda::Module& module) const {
-    add({module, 0}, {params.stretch_count(), norm_threads, slabs});
-    add({module, 1}, {ceil_div(params.channels, norm_threads / 32), norm_threads});
-  }
-
-  void add_elements(const cuda::Module& module) const {
-    add({module, 2}, {ceil_div(params.rows, params.stretch), norm_threads, slabs});
-  }
-
-  void add(cuda::KernelRef kernel, const cuda::LaunchShape& shape) const {
-    call.launch(kernel, shape,
-                [unbound = params, bind = bind, stretches = stretches,
-                 pulls = pulls](const Buffers& buffers) {
-                  SparseNormParams bound = unbound;
-                  bound.stretches = buffers.scratch<StretchSums>(stretches);
-                  bound.pulls = buffers.scratch<BatchPull>(pulls);
-                  bind(bound, buffers);
-                  return bound;
-                });
-  }
-
-  Prepared& call;
-  SparseNormParams params;
-  const Bind& bind;
-  int slabs;
-  std::size_t stretches, pulls;
-};
+// A multiprocessor has one block, which leaves a thread 128 registers and the totals few terms.
+void NormPasses::add_passes(Prepared& call, const cuda::Module& module, const Limits& limits,
+                            const Bind& bind, bool sums, bool writes_rows) const {
+  const int slabs = ceil_div(params.channels, slab_channels);
+  SparseNormParams unbound = params;
+  // Without a momentum, every slab reads the count of batches that the first pass has raised.
+  unbound.in_one_launch = sums && params.rows <= rows_of_one_block &&
+                          (params.momentum >= 0 || params.batches == nullptr);
+  const int blocks = unbound.in_one_launch ? 1 : std::max(limits.multiprocessors / slabs, 1);
+  unbound.stretch = round_up(std::max(ceil_div(params.rows, blocks), 1),
+                             norm_threads / threads_across(params.channels, config.type));
+  const int count = unbound.stretch_count();
+  const std::size_t stretches =
+      call.reserve(sums ? i64{params.channels} * count : 0, sizeof(StretchSums));
+  const auto params_for = [=](const Buffers& buffers) {
+    SparseNormParams bound = unbound;
+    bound.stretches = buffers.scratch<StretchSums>(stretches);
+    bind(bound, buffers);
+    return bound;
+  };
+  if (sums && !unbound.in_one_launch)
+    call.launch({module, 0}, {count, norm_threads, slabs}, params_for);
+  call.launch({module, 1}, {writes_rows ? count : 1, norm_threads, slabs}, params_for);
+}
 
 void NormPasses::plan_forward(Prepared& call, const Limits& limits, const Bind& bind) const {
-  const cuda::Module& module = instantiate("sparse/norm.cuh", config, "SparseNormParams",
-                                           {{"sum_stretches", norm_threads, resident_blocks},
-                                            {"total_statistics", norm_threads},
-                                            {"apply_norm", norm_threads, resident_blocks}});
-  const Launches launches(call, *this, limits, bind);
-  if (params.takes_batch) launches.add_sums(module);
-  launches.add_elements(module);
+  add_passes(call,
+             instantiate("sparse/norm.cuh", config, "SparseNormParams",
+                         {{"sum_stretches", norm_threads}, {"apply_norm", norm_threads}}),
+             limits, bind, params.takes_batch, true);
 }
 
 void NormPasses::plan_backward(Prepared& call, const Limits& limits, const Bind& bind,
                                bool writes_rows) const {
-  const cuda::Module& module =
-      instantiate("sparse/norm_gradient.cuh", config, "SparseNormParams",
-                  {{"sum_gradient_stretches", norm_threads, resident_blocks},
-                   {"total_gradients", norm_threads},
-                   {"apply_norm_gradient", norm_threads, resident_blocks}});
-  const Launches launches(call, *this, limits, bind);
-  launches.add_sums(module);
-  if (writes_rows) launches.add_elements(module);
+  add_passes(call,
+             instantiate(
+                 "sparse/norm_gradient.cuh", config, "SparseNormParams",
+                 {{"sum_gradient_stretches", norm_threads}, {"apply_norm_gradient", norm_threads}}),
+             limits, bind, true, writes_rows);
 }
 
 SparseNorm::SparseNorm(const Args<TensorView>& args) : passes(passes_for(args)) {

@@ -57,7 +57,8 @@ class NormPasses {
   kernels::SparseNormParams params;
 
  private:
-  struct Launches;
+  void add_passes(Prepared& call, const cuda::Module& module, const Limits& limits,
+                  const Bind& bind, bool sums, bool writes_rows) const;
 
   TensorView rows_;
 };

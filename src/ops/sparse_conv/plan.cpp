@@ -15,6 +15,7 @@ struct RowsOfTaps {
   int taps;
   int columns;
   bool from_float = false;  // it is float32, and must be rounded to the layer's type
+  bool in_parts = false;    // the tile needs its high and low parts
 };
 
 // Where the tiles find an operand: in place if its rows are whole chunks, or else in a copy.
@@ -29,19 +30,20 @@ struct InChunks {
 
 InChunks in_chunks(Prepared& call, const SparseLayer& layer, const RowsOfTaps& operand,
                    bool pad_anyway) {
-  const auto& [values, rows, taps, columns, from_float] = operand;
+  const auto& [values, rows, taps, columns, from_float, in_parts] = operand;
   const int element = size_of(layer.type);
   const int chunks = layer.chunks_of(columns);
-  if (!pad_anyway && !from_float && chunks * chunk_bytes == columns * element &&
+  if (!pad_anyway && !from_float && !in_parts && chunks * chunk_bytes == columns * element &&
       values.rows.column_stride == 1 && (taps == 1 || values.tap_stride == columns) &&
       (rows <= 1 || values.rows.row_stride == i64{taps} * columns) &&
       std::bit_cast<u64>(values.rows.data) % chunk_bytes == 0) {
     return {values.rows.data};
   }
-  const std::size_t copy = call.reserve(i64{rows} * taps * chunks, chunk_bytes);
+  const std::size_t copy =
+      call.reserve(i64{rows} * taps * chunks, (in_parts ? 2 : 1) * chunk_bytes);
   call.launch(
-      {instantiate("sparse/pad_rows.cuh", PadRows{layer.type, from_float}, "PadRowsParams",
-                   {{"pad_rows", element_threads}})},
+      {instantiate("sparse/pad_rows.cuh", PadRows{layer.type, from_float, in_parts},
+                   "PadRowsParams", {{"pad_rows", element_threads}})},
       {static_cast<int>(ceil_div<i64>(i64{rows} * chunks, element_threads)), element_threads, taps},
       [=](const Buffers& buffers) {
         return PadRowsParams{.from = operand.values,
@@ -54,12 +56,14 @@ InChunks in_chunks(Prepared& call, const SparseLayer& layer, const RowsOfTaps& o
 }
 
 // As many blocks as a multiprocessor's shared memory and registers can hold.
-int resident_blocks(const Tile& tile, int threads, const Limits& limits) {
+int resident_blocks(const Tile& tile, int threads, const Limits& limits, int more_bytes = 0) {
   const int operands = tile.multiplier == Multiplier::tf32x3 ? 128 : 96;
-  const int registers = tile.sums_per_thread() + (tile.by_groups() ? 32 : operands);
-  return std::clamp(std::min(limits.shared_bytes / (tile.shared_bytes() + sparse_static_bytes),
-                             65536 / (threads * registers)),
-                    1, 4);
+  const int registers =
+      tile.by_groups() ? ops::least_registers(tile) : tile.sums_per_thread() + operands;
+  return std::clamp(
+      std::min(limits.shared_bytes / (tile.shared_bytes() + more_bytes + sparse_static_bytes),
+               65536 / (threads * registers)),
+      1, 4);
 }
 
 int threads_of(const Tile& tile) {
@@ -69,11 +73,11 @@ int threads_of(const Tile& tile) {
 const cuda::Module& module_of(const SparseTiles& config, const Limits& limits) {
   const int threads = threads_of(config.tile);
   const auto program = [&](const char* header, const char* function, int resident) -> auto& {
-    return instantiate(header, config, "ScheduledConvParams", {{function, threads, resident}},
-                       config.shared_bytes());
+    return instantiate(header, config, "ScheduledConvParams",
+                       {{function, threads, resident, config.splits()}}, config.shared_bytes());
   };
   if (config.is_narrow()) return program("sparse/narrow.cuh", "narrow_sparse_conv", 1);
-  const int resident = resident_blocks(config.tile, threads, limits);
+  const int resident = resident_blocks(config.tile, threads, limits, config.inbox_bytes());
   return config.tile.by_groups() ? program("sparse/hopper.cuh", "hopper_sparse_conv", resident)
                                  : program("sparse/wide.cuh", "wide_sparse_conv", resident);
 }
@@ -87,6 +91,7 @@ cuda::LaunchShape shape_of(const SparseTiles& config, int rows, const Limits& li
             threads, slices};
   }
   const i64 tiles = i64{ceil_div(rows, tile.m)} * slices;
+  if (config.splits() > 1) return {static_cast<int>(tiles * config.splits()), threads};
   const int most =
       tile.by_groups() ? resident_blocks(tile, threads, limits) * limits.multiprocessors : INT_MAX;
   return {static_cast<int>(std::min<i64>(tiles, most)), threads};
@@ -95,10 +100,12 @@ cuda::LaunchShape shape_of(const SparseTiles& config, int rows, const Limits& li
 MapSpec boxes_of(const void* weight, const SparseTiles& config) {
   const auto& [layer, tile] = config;
   const u64 row = layer.chunks_of(layer.channels) * chunk_bytes;
+  const u32 parts = tile.b_in_parts() ? 2 : 1;
   return {.data = const_cast<void*>(weight),
-          .sizes = {row / 2, u64(layer.taps), u64(layer.filters), 1},
+          .sizes = {row / size_of(layer.type), u64(layer.taps), u64(layer.filters), parts},
           .byte_strides = {row, row * layer.taps, row * layer.taps * layer.filters},
-          .box = {u32(tile.k), 1, u32(tile.n), 1}};
+          .box = {u32(tile.k), 1, u32(tile.n), parts},
+          .element = tile.b_in_parts() ? MapElement::word : MapElement::half};
 }
 
 }  // namespace
@@ -143,7 +150,9 @@ void ops::SparseConv::add_launches(Prepared& call, const Tile& tile, const Limit
           : in_chunks(call, layer, {{params.features, 0}, params.pairs.inputs, 1, layer.channels},
                       pad_all);
   const InChunks weight = in_chunks(
-      call, layer, {params.weight, layer.filters, layer.taps, layer.channels, rounds}, pad_all);
+      call, layer,
+      {params.weight, layer.filters, layer.taps, layer.channels, rounds, tile.b_in_parts()},
+      pad_all);
   const InChunks rounded_bias =
       rounds && layer.finish.bias
           ? in_chunks(call, layer, {{params.bias, 0}, 1, 1, layer.filters, true}, pad_all)
@@ -183,10 +192,10 @@ void ops::SparseWeightGradient::plan_into(Prepared& call, const Limits& limits,
   const int tiles = ceil_div(layer.filters, tile.m) * ceil_div(layer.channels, tile.n);
   // A share that is much shorter costs more in parts than it saves.
   const auto shares =
-      static_cast<int>(clamp<i64>(i64{pairs.rows} * layer.taps / (16 * tile.k), 1,
+      static_cast<int>(clamp<i64>(i64{pairs.rows} * layer.taps / (8 * tile.k * layer.fold()), 1,
                                   std::max(resident * limits.multiprocessors / tiles, 1)));
   const int stretches = std::clamp(pairs.rows / (8 * element_threads), 1, 64);
-  const i64 part = i64{layer.filters} * round_up(layer.channels, 8);
+  const i64 quads = i64{32} * layer.fragments();  // of a part
 
   const InChunks features =
       in_chunks(call, layer, {{params.features, 0}, pairs.inputs, 1, layer.channels}, false);
@@ -196,37 +205,41 @@ void ops::SparseWeightGradient::plan_into(Prepared& call, const Limits& limits,
           : in_chunks(call, layer, {{params.of_output, 0}, pairs.rows, 1, layer.filters}, false);
   const std::size_t counts =
       call.reserve(layer.taps * stretches * (element_threads / 32), sizeof(int));
-  const std::size_t sizes = call.reserve(layer.taps, sizeof(int));
-  const std::size_t written = call.reserve(i64{layer.taps} * pairs.rows, sizeof(int));
-  const std::size_t read = call.reserve(i64{layer.taps} * pairs.rows, sizeof(int));
+  const std::size_t own_lists =
+      call.reserve(place.lists.index() == 0 ? list_entries() : 0, sizeof(int));
   const std::size_t spans = call.reserve(layer.taps, sizeof(PartSpan));
-  const std::size_t parts = call.reserve((shares + layer.taps) * part, sizeof(float));
-  const auto params_for = [=, unbound = params](const Buffers& buffers) {
+  const std::size_t parts = call.reserve((shares + layer.taps) * quads, sizeof(Pack<float, 4>));
+  const auto params_for = [=, unbound = params, taps = layer.taps](const Buffers& buffers) {
     WeightGradientParams bound = unbound;
     bound.features.data = features(buffers);
     bound.of_output.data = of_output(buffers);
+    int* lists = buffers.scratch<int>(own_lists);
+    if (const int* output = std::get_if<int>(&place.lists)) lists = buffers.output<int>(*output);
+    if (int* const* earlier = std::get_if<int*>(&place.lists)) lists = *earlier;
     bound.lists = {.counts = buffers.scratch<int>(counts),
-                   .sizes = buffers.scratch<int>(sizes),
-                   .outputs = buffers.scratch<int>(written),
-                   .inputs = buffers.scratch<int>(read)};
+                   .sizes = lists,
+                   .outputs = lists + taps,
+                   .inputs = lists + taps * (i64{1} + bound.pairs.rows)};
     bound.spans = buffers.scratch<PartSpan>(spans);
-    bound.parts = buffers.scratch<float>(parts);
+    bound.parts = buffers.scratch<Pack<float, 4>>(parts);
     bound.out = buffers.output(place.output);
     return bound;
   };
-  const cuda::Module& lists =
+  const cuda::Module& listing =
       instantiate("sparse/list_pairs.cuh", element_threads, "WeightGradientParams",
                   {{"count_pairs", element_threads}, {"list_pairs", element_threads}});
   const SparseTiles config{layer, tile};
-  call.launch({lists, 0}, {stretches, element_threads, layer.taps}, params_for);
-  call.launch({lists, 1}, {stretches, element_threads, layer.taps}, params_for);
+  if (!std::holds_alternative<int*>(place.lists)) {
+    call.launch({listing, 0}, {stretches, element_threads, layer.taps}, params_for);
+    call.launch({listing, 1}, {stretches, element_threads, layer.taps}, params_for);
+  }
   call.launch({instantiate("sparse/weight_gradient.cuh", config, "WeightGradientParams",
                            {{"sum_weight_parts", tile.threads, resident}}, tile.shared_bytes())},
               {tiles, tile.threads, shares}, params_for);
   call.launch(
       {instantiate("sparse/weight_parts.cuh", layer, "WeightGradientParams",
                    {{"add_weight_parts", element_threads}})},
-      {static_cast<int>(ceil_div<i64>(part / 4, element_threads)), element_threads, layer.taps},
+      {static_cast<int>(ceil_div<i64>(quads, element_threads)), element_threads, layer.taps},
       params_for);
 }
 

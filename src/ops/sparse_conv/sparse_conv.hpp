@@ -23,6 +23,9 @@ struct PartOfCall {
   // the workspace, in rows of whole chunks.
   std::optional<std::size_t> rows_in_scratch{};
   int output = 0;
+  // A weight gradient's lists of pairs, if they outlast the call: the output that gets them, or
+  // those of an earlier call on the same table.
+  std::variant<std::monostate, int, int*> lists{};
 };
 
 // The tables of SitePairs, for the sites that are written and for those that are read.
@@ -120,6 +123,11 @@ struct SparseWeightGradient final : Operator {
   Prepared plan(const Limits& limits) const override;
   void plan_into(Prepared& call, const Limits& limits, const PartOfCall& part) const;
 
+  // In int32: each tap's number of pairs, then room for their outputs, and for their inputs.
+  std::int64_t list_entries() const {
+    return layer.taps * (1 + 2 * std::int64_t{params.pairs.rows});
+  }
+
   kernels::SparseLayer layer;
   kernels::WeightGradientParams params;  // without its memory
 };
@@ -127,6 +135,12 @@ struct SparseWeightGradient final : Operator {
 // The tiles that a layer may run on, of which the first is the planner's choice.
 std::vector<kernels::Tile> sparse_tiles(const kernels::SparseLayer& layer, const Limits& limits,
                                         bool few_rows);
+
+// That a tile's thread needs. On wgmma, tf32x3 holds all its short sums at once.
+inline int least_registers(const kernels::Tile& tile) {
+  if (!tile.b_in_parts()) return tile.sums_per_thread() + 32;
+  return 2 * tile.sums_per_thread() + 16 * tile.held_short_sums() + 16;
+}
 
 // The tuned one, if there is one.
 kernels::Tile chosen_tile(const kernels::SparseLayer& layer, const Limits& limits, bool few_rows);

@@ -23,6 +23,19 @@ struct WideShape {
   int resident;  // blocks on a multiprocessor
 };
 
+Multiplier multiplier_for(const SparseLayer& layer, const Limits& limits) {
+  const Multiplier exact = limits.exact_multiplier(layer.type);
+  if (exact == Multiplier::mma) return limits.has_wgmma() ? Multiplier::wgmma : exact;
+  // A site may have one neighbour, and then its sum has only so many terms.
+  if (exact == Multiplier::fma || layer.channels < tf32x3_terms) return Multiplier::fma;
+  return limits.has_wgmma() ? Multiplier::tf32x3_by_groups : exact;
+}
+
+bool is_by_groups(const SparseLayer& layer, const Limits& limits) {
+  const Multiplier multiplier = multiplier_for(layer, limits);
+  return multiplier == Multiplier::wgmma || multiplier == Multiplier::tf32x3_by_groups;
+}
+
 class Candidates {
  public:
   Candidates(const SparseLayer& layer, const Limits& limits) : layer_(layer), limits_(limits) {}
@@ -48,27 +61,30 @@ class Candidates {
   void add_wide(WideShape shape) {
     const auto [m, widest, threads, resident] = shape;
     const bool mma = limits_.has_mma(layer_.type);
-    const bool wgmma = mma && limits_.has_wgmma();
+    const bool wgmma = is_by_groups(layer_, limits_);
     const int row_bytes = round_up(layer_.channels * size_of(layer_.type), 64);
-    const int slices = ceil_div(layer_.filters, wgmma ? widest : std::min(widest, mma ? 128 : 64));
+    // Without tensor cores, a warp has 32 columns, and idle ones cost as much as the others.
+    const bool in_threes = !mma && !wgmma && widest >= 96 && layer_.filters % 96 == 0;
+    const int most_columns = wgmma ? widest : std::min(widest, mma ? 128 : (in_threes ? 96 : 64));
+    const int slices = ceil_div(layer_.filters, most_columns);
     const int columns = round_up(ceil_div(layer_.filters, slices), 32);
     Tile tile{.type = layer_.type,
-              .multiplier = wgmma ? Multiplier::wgmma : limits_.exact_multiplier(layer_.type),
+              .multiplier = multiplier_for(layer_, limits_),
               .m = m,
-              .n = wgmma ? columns : static_cast<int>(std::bit_ceil<u32>(columns)),
+              .n = wgmma || in_threes ? columns : static_cast<int>(std::bit_ceil<u32>(columns)),
               .k = (row_bytes % 128 == 0 && (wgmma || m == 64) ? 128 : 64) / size_of(layer_.type),
               .stages = 0,
-              .threads = threads};
+              .threads = in_threes ? threads * 3 / 2 : threads};
     const int most_stages = wgmma ? 8 : (limits_.has_async_copies() ? 3 : 2);
-    // A site may have one neighbour, and then its sum has only so many terms.
-    if (tile.multiplier == Multiplier::tf32x3 && layer_.channels < tf32x3_terms)
-      tile.multiplier = Multiplier::fma;
-    tile.stages = std::min(
-        most_stages, (limits_.shared_bytes / resident - sparse_static_bytes) / tile.stage_bytes());
+    tile.stages = std::min(most_stages, (limits_.shared_bytes / resident - sparse_static_bytes -
+                                         SparseTiles{layer_, tile}.inbox_bytes()) /
+                                            tile.stage_bytes());
     if (tile.stages >= (wgmma ? 3 : 2) && tile.warps_cover_it() &&
-        tile.sums_per_thread() + 32 <=
-            std::min(registers_per_sm / ((threads + (wgmma ? gathering_threads : 0)) * resident),
-                     192)) {
+        (!tile.b_in_parts() || tile.n <= 128) &&
+        ops::least_registers(tile) <=
+            std::min(
+                registers_per_sm / ((tile.threads + (wgmma ? gathering_threads : 0)) * resident),
+                192)) {
       add(tile);
     }
   }
@@ -88,7 +104,7 @@ class Candidates {
 
 std::vector<Tile> ops::sparse_tiles(const SparseLayer& layer, const Limits& limits, bool few_rows) {
   Candidates all(layer, limits);
-  const bool wgmma = limits.has_wgmma() && limits.has_mma(layer.type);
+  const bool wgmma = is_by_groups(layer, limits);
   if (layer.channels <= 16 && layer.filters <= 32)
     all.add_narrow({.max_filters = 32, .threads = 1024, .row_registers = 24});
   if (layer.channels <= 32 && layer.filters <= 32)
@@ -104,6 +120,9 @@ std::vector<Tile> ops::sparse_tiles(const SparseLayer& layer, const Limits& limi
     all.add_wide({.rows = 128, .max_filters = 128, .threads = 256, .resident = 1});
     all.add_wide({.rows = 64, .max_filters = 128, .threads = 128, .resident = 2});
   } else {
+    // FMA is bound by arithmetic, and smaller tiles have fewer taps that most of their rows lack.
+    if (multiplier_for(layer, limits) == Multiplier::fma)
+      all.add_wide({.rows = 64, .max_filters = 128, .threads = 128, .resident = 1});
     all.add_wide({.rows = 128, .max_filters = 128, .threads = 128, .resident = 2});
     all.add_wide({.rows = 64, .max_filters = 128, .threads = 128, .resident = 1});
   }

@@ -108,6 +108,8 @@ class SparseConvolution(Windowed):
             residual=None if addend is None else addend.features,
             epilogue=epilogue,
         )
+        if self.subm and pairs.map.is_distinct:  # as this call may have just learned
+            out.distinct_indices = pairs.out_indices
         return out
 
     def extra_repr(self) -> str:
