@@ -46,7 +46,8 @@ class Backward {
           through_activation(unit, of_sums, stages.before, sums);
         });
       } else if constexpr (pass.inputs.any()) {
-        team_.template for_each_unit<input_units>([&](int, int unit) { to_inputs(unit, of_sums); });
+        team_.template for_each_own_unit<input_units>(
+            [&](int, int unit) { to_inputs(unit, of_sums); });
       }
     });
     of_weight.finish();
@@ -113,7 +114,7 @@ class Backward {
   // The gradient of one unit of the layer's inputs.
   VICINO_DEVICE Unit through_weight(int unit, int of_sums) const {
     constexpr i64 first = shape.first_byte(layer, true);
-    return weights_times<PassTeam::tile, shape.slices_for(shape.filters[layer])>(
+    return weights_times<pass, shape.slices_for(shape.filters[layer])>(
         params_.transposed + first, unit,
         [&](int step) { return team_.template along_channels<false>(of_sums, step); });
   }

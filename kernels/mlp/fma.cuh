@@ -4,7 +4,7 @@
 #pragma once
 
 #include "mlp/params.hpp"
-#include "tile/operand.cuh"
+#include "tile/multiply.cuh"
 
 namespace vicino::kernels {
 
@@ -56,7 +56,7 @@ template <class Unit, u32 depth, class A, class SquareAt>
 VICINO_DEVICE Unit product_by_fma(const A& a, SquareAt square_at) {
   const u32 lane = lane_id();
   const u32 side = lane / 16;
-  const u32 swapped = (lane & ~6U) | (lane & 2) << 1 | (lane & 4) >> 1;  // its lane in a Unit
+  const u32 swapped = swapped_lane();  // its lane in a Unit
   const u32 kept = Unit::first_row() + swapped / 4;
   const u32 first_column = side * granule_rows + swapped % 4 * 2;
 

@@ -119,7 +119,7 @@ VICINO_DEVICE void mlp_forward(const MlpParams& params) {
         add_moments(totals, sums, team.table());
       });
     } else {
-      team.template for_each_unit<pass.units()>([&](int, int unit) { sums_of(unit); });
+      team.template for_each_own_unit<pass.units()>([&](int, int unit) { sums_of(unit); });
     }
   });
   if constexpr (pass.batch) moments.finish();

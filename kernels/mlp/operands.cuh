@@ -175,10 +175,24 @@ class WeightStep {
   Pack<u32, 4> fragments_[tile.slices()];
 };
 
-template <Tile tile, int slices, class SquareAt>
-VICINO_DEVICE UnitSums<tile> product_by_tensor_cores(const char* weights, SquareAt square_at) {
+template <MlpPass pass, int slices, class A, class B>
+VICINO_DEVICE void add_step(UnitSums<pass.tile()>& sums, const A& weights, const B& square) {
+  if constexpr (pass.tile().b_in_parts()) {
+    constexpr u32 first = pass.resident_bytes(), bytes = pass.low_bytes();
+    const int group = warp_id() / 4;
+    multiply_by_cutting<slices>(sums, weights, square, dynamic_shared() + first + group * bytes,
+                                [=] { sync_warp_group(pass.layout.teams + group); });
+  } else {
+    multiply_first<slices>(sums, weights, square);
+    wait_for_multiplies<0>(sums);
+  }
+}
+
+template <MlpPass pass, int slices, class SquareAt>
+VICINO_DEVICE auto product_by_tensor_cores(const char* weights, SquareAt square_at) {
+  constexpr Tile tile = pass.tile();
   constexpr int steps = slices / tile.slices();
-  constexpr int unrolled = steps == 2 ? 2 : 1;
+  constexpr int unrolled = steps == 2 && !tile.is_tf32x3() ? 2 : 1;
   UnitSums<tile> sums;
   WeightStep<tile> next(weights, slices);
 #pragma unroll unrolled
@@ -186,27 +200,26 @@ VICINO_DEVICE UnitSums<tile> product_by_tensor_cores(const char* weights, Square
     forget_loads();
     const WeightStep<tile> now = next;
     next = {weights += tile.slices() * unit_slice_bytes, slices - (step + 1) * tile.slices()};
-    multiply(sums, now, square_at(step));
-    wait_for_multiplies<0>(sums);
+    add_step<pass, tile.slices()>(sums, now, square_at(step));
   }
   if constexpr (slices % tile.slices() > 0) {
     forget_loads();
-    multiply_first<slices % tile.slices()>(sums, next, square_at(steps));
-    wait_for_multiplies<0>(sums);
+    add_step<pass, slices % tile.slices()>(sums, next, square_at(steps));
   }
   return sums;
 }
 
 // One unit of a packed matrix of `slices` slices, times the operands `square_at(0)` and on.
-template <Tile tile, int slices, class SquareAt>
-VICINO_DEVICE UnitSums<tile> weights_times(const char* matrix, int unit, SquareAt square_at) {
+template <MlpPass pass, int slices, class SquareAt>
+VICINO_DEVICE auto weights_times(const char* matrix, int unit, SquareAt square_at) {
+  constexpr Tile tile = pass.tile();
   using T = Stored<tile.type>;
   const char* weights = matrix + unit * (slices * unit_slice_bytes);
   if constexpr (tile.multiplier == Multiplier::fma) {
     return product_by_fma<UnitSums<tile>, slices * slice_bytes / sizeof(T)>(
         ChunkStrips<T, unit_size>{reinterpret_cast<const T*>(weights)}, square_at);
   } else {
-    return product_by_tensor_cores<tile, slices>(weights, square_at);
+    return product_by_tensor_cores<pass, slices>(weights, square_at);
   }
 }
 

@@ -39,8 +39,8 @@ struct MlpKind {
 
   // Operands are rounded to TF32 where they are stored.
   VICINO_INLINE constexpr bool tf32() const {
-    return type == Type::float32 && multiplier != Multiplier::fma &&
-           multiplier != Multiplier::tf32x3;
+    return type == Type::float32 &&
+           (multiplier == Multiplier::mma || multiplier == Multiplier::wgmma);
   }
   VICINO_INLINE constexpr ScatterConfig sums() const { return {Type::float32, reproducible}; }
 };
@@ -107,12 +107,12 @@ struct MlpPass {
   VICINO_INLINE constexpr int threads() const { return layout.teams * team_threads(); }
 
   VICINO_INLINE constexpr Tile tile() const {
-    const bool by_warps = layout.spills && kind.multiplier == Multiplier::wgmma;
+    Multiplier multiplier = kind.multiplier;
+    if (layout.spills && multiplier == Multiplier::wgmma) multiplier = Multiplier::mma;
+    if (layout.spills && multiplier == Multiplier::tf32x3_by_groups)
+      multiplier = Multiplier::tf32x3;
     const int k = kind.multiplier == Multiplier::fma ? unit_size : panel_bytes / size_of(kind.type);
-    return Tile{
-        kind.type,    by_warps ? Multiplier::mma : kind.multiplier, unit_size, unit_size, k, 1,
-        group_threads}
-        .chained();
+    return Tile{kind.type, multiplier, unit_size, unit_size, k, 1, group_threads}.chained();
   }
 
   // Stage l holds layer l's inputs. A backward pass adds one for the gradient of its sums.
@@ -138,12 +138,19 @@ struct MlpPass {
   }
   VICINO_INLINE constexpr i64 ring_bytes() const { return i64{ring()} * square_bytes(); }
 
-  // Shared memory holds the resident weights, the teams' rings, and two tables for each team.
+  // Shared memory holds the resident weights, for tf32x3 on wgmma each group's low parts of one
+  // step, the teams' rings, and two tables for each team.
   VICINO_INLINE constexpr i64 resident_bytes() const {
     return shape.first_byte(shape.depth) - shape.first_byte(layout.first_resident);
   }
+  VICINO_INLINE constexpr int low_bytes() const {
+    return tile().b_in_parts() ? unit_size * panel_bytes : 0;
+  }
+  VICINO_INLINE constexpr i64 first_ring() const {
+    return resident_bytes() + layout.teams * layout.groups * low_bytes();
+  }
   VICINO_INLINE constexpr i64 first_table() const {
-    return resident_bytes() + (layout.spills ? 0 : layout.teams * ring_bytes());
+    return first_ring() + (layout.spills ? 0 : layout.teams * ring_bytes());
   }
   VICINO_INLINE constexpr i64 shared_bytes() const {
     return first_table() + 2 * layout.teams * i64{sizeof(RowTable)};

@@ -18,7 +18,7 @@ class Parts {
   // Calls `add(unit, value)`.
   template <class Add>
   VICINO_DEVICE void update(Add add) {
-    team_.template for_each_unit<units, held>([&](int turn, int unit) {
+    team_.template for_each_own_unit<units, held>([&](int turn, int unit) {
       if constexpr (held) {
         add(unit, held_[turn]);
       } else {
@@ -33,7 +33,7 @@ class Parts {
 
   VICINO_DEVICE void finish() {
     if (!held && started_) return;
-    team_.template for_each_unit<units, held>(
+    team_.template for_each_own_unit<units, held>(
         [&](int turn, int unit) { move<true>(unit, held_[held ? turn : 0]); });
   }
 

@@ -84,7 +84,7 @@ class Team {
     constexpr i64 streamed = shape.first_byte(layout.first_resident);
     const char* matrix = params.weights + first;
     if constexpr (first >= streamed) matrix = &shared_at<char>(dynamic_shared() + first - streamed);
-    return weights_times<tile, shape.slices_for(shape.places(layer))>(
+    return weights_times<pass, shape.slices_for(shape.places(layer))>(
         matrix, unit, [&](int step) { return along_channels<layer == 0>(inputs, step); });
   }
 
@@ -108,6 +108,8 @@ class Team {
         Unit product = product_by_fma<Unit, unit_size>(a, [&](int) { return b; });
         product.for_each(
             [&](int half, int granule, int n, float term) { sums.at(half, granule, n) += term; });
+      } else if constexpr (tile.b_in_parts()) {
+        multiply_by_tf32x3<tile.slices()>(sums, a, b);
       } else if constexpr (OwnSquare::turned && tile.by_groups()) {
         multiply_by_mma<tile.slices()>(sums, a, b);
       } else {
@@ -169,6 +171,15 @@ class Team {
     }
   }
 
+  // The same for units whose results leave the tile. Where tiles are few, the blocks of one
+  // blockIdx.x all compute its stages, and then share these.
+  template <int units, bool unrolls = false, class Visit>
+  VICINO_DEVICE void for_each_own_unit(Visit visit) const {
+    for_each_unit<units, unrolls>([&](int turn, int unit) {
+      if (!pass.pools || (turn & (gridDim.y - 1)) == blockIdx.y) visit(turn, unit);
+    });
+  }
+
   VICINO_DEVICE void sync() const {
     if constexpr (tile.by_groups()) publish_to_tma();
     sync_team<pass.team_threads()>(in_block);
@@ -190,9 +201,10 @@ class Team {
   VICINO_DEVICE OwnSquare square(int stage, int i) const {
     constexpr int bytes = pass.square_bytes();
     if constexpr (layout.spills) {
-      return {params.spilled + (i64{number} * ring + wrapped(stage + i)) * bytes};
+      const i64 own = (pass.pools ? blockIdx.y * teams() : 0) + number;
+      return {params.spilled + (own * ring + wrapped(stage + i)) * bytes};
     } else {
-      constexpr u32 first = pass.resident_bytes();
+      constexpr u32 first = pass.first_ring();
       return {dynamic_shared() + first + (in_block * ring + wrapped(stage + i)) * bytes};
     }
   }

@@ -19,11 +19,12 @@ constexpr double team_cost = 0.1;  // a share for each further team, which few r
 
 // Of the registers, 64 K in all.
 int most_groups(const MlpPass& pass) {
-  if (!pass.backward) return 4;
+  const bool splits = pass.tile().is_tf32x3();  // which takes the registers of two more units
+  if (!pass.backward) return splits ? 3 : 4;
   const int held =
       pass.layout.holds_weights ? ceil_div(pass.weight_units(), pass.layout.groups) : 0;
-  if (held > 4) return 0;
-  const int units = held + (pass.layer() > 0 ? 2 : 1);
+  if (held > (splits ? 3 : 4)) return 0;
+  const int units = held + (pass.layer() > 0 ? 2 : 1) + (splits ? 2 : 0);
   return units <= 1 ? 4 : (units <= 3 ? 3 : 2);
 }
 

@@ -25,6 +25,7 @@ struct Memory {
 struct SizedPass {
   MlpPass pass;
   int blocks;
+  int sharers;  // of each block's tiles, a power of two: see for_each_own_unit
 
   int teams() const { return blocks * pass.layout.teams; }
 };
@@ -38,6 +39,8 @@ MlpKind kind_of(const ops::GroupedMlp& call, const Limits& limits, bool reproduc
     longest = std::max(longest, shape.channels(layer));
   Multiplier multiplier =
       longest >= 2 * tf32x3_terms ? limits.exact_multiplier(type) : Multiplier::fma;
+  if (multiplier == Multiplier::tf32x3 && limits.has_wgmma())
+    multiplier = Multiplier::tf32x3_by_groups;
   if (limits.has_mma(type) || (type == Type::float32 && call.tf32 && limits.has_tf32()))
     multiplier = limits.has_wgmma() ? Multiplier::wgmma : Multiplier::mma;
   return {type, multiplier, call.with_winners, reproducible};
@@ -103,7 +106,11 @@ class Planner {
       blocks = std::min<i64>(blocks, weight_parts_budget / (weight_part_quads(pass) *
                                                             sizeof(Floats4) * pass.layout.teams));
     }
-    return {pass, static_cast<int>(std::max<i64>(blocks, 1))};
+    blocks = std::max<i64>(blocks, 1);
+    // Another layer's backward pass writes its gradients over those that the sharers would read.
+    const int turns = pass.pools ? ceil_div(pass.units(), pass.layout.groups) : 1;
+    const auto sharers = clamp<i64>(limits_.multiprocessors / blocks, 1, std::min(turns, 4));
+    return {pass, static_cast<int>(blocks), static_cast<int>(std::bit_floor<u32>(sharers))};
   }
 
   // Makes room for these passes. `change` completes the parameters of every launch.
@@ -116,7 +123,8 @@ class Planner {
     for (const SizedPass& sized : passes) {
       const MlpPass& pass = sized.pass;
       const i64 teams = sized.teams();
-      if (pass.layout.spills) spilled = std::max(spilled, teams * pass.ring_bytes());
+      if (pass.layout.spills)
+        spilled = std::max(spilled, sized.sharers * teams * pass.ring_bytes());
       if (!backward_ && pass.batch) norm_parts = std::max(norm_parts, teams * pass.units());
       if (!backward_) continue;
       weight_parts = std::max(weight_parts, teams * weight_part_quads(pass));
@@ -227,7 +235,7 @@ class Planner {
     add({instantiate(backward_ ? "mlp/backward.cuh" : "mlp/forward.cuh", pass, "MlpParams",
                      {{backward_ ? "mlp_backward" : "mlp_forward", pass.threads()}},
                      static_cast<int>(pass.shared_bytes()))},
-        {sized.blocks, pass.threads()}, pass.layer(), 0, sums);
+        {sized.blocks, pass.threads(), sized.sharers}, pass.layer(), 0, sums);
   }
 
   // In the order of their program's kernels.
