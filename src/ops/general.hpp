@@ -1,13 +1,11 @@
 // The operators that the engine runs between Vicino's own. They have no binding and no gradient.
 #pragma once
 
-#include "ops/layer_norm/layer_norm.hpp"
 #include "ops/operator_list.hpp"
 #include "ops/pointwise/pointwise.hpp"
 #include "ops/pool2d/pool2d.hpp"
 #include "ops/put/put.hpp"
 #include "ops/reduce/reduce.hpp"
-#include "ops/residual_norm/residual_norm.hpp"
 #include "ops/softmax/softmax.hpp"
 #include "ops/take/take.hpp"
 #include "ops/topk/topk.hpp"
@@ -15,7 +13,7 @@
 
 namespace vicino::ops {
 
-using GeneralOperators = OperatorList<Pointwise, Reduction, Softmax, LayerNorm, ResidualNorm,
-                                      Pool2d, Upsample2d, TopK, Take, Put>;
+using GeneralOperators =
+    OperatorList<Pointwise, Reduction, Softmax, Pool2d, Upsample2d, TopK, Take, Put>;
 
 }  // namespace vicino::ops

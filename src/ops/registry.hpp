@@ -16,6 +16,7 @@
 #include "ops/gather/gather.hpp"
 #include "ops/grouped_mlp/grouped_mlp.hpp"
 #include "ops/knn/knn.hpp"
+#include "ops/layer_norm/layer_norm.hpp"
 #include "ops/lift/lift.hpp"
 #include "ops/merge_sites/merge_sites.hpp"
 #include "ops/nms/nms.hpp"
@@ -23,6 +24,8 @@
 #include "ops/operator_list.hpp"
 #include "ops/packed/packed.hpp"
 #include "ops/points_in_boxes/points_in_boxes.hpp"
+#include "ops/residual_norm/gradient.hpp"
+#include "ops/residual_norm/residual_norm.hpp"
 #include "ops/sparse_block/sparse_block.hpp"
 #include "ops/sparse_conv/sparse_conv.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
@@ -42,6 +45,7 @@ using Registry =
                  SparseNorm, SparseNormGradient, ToDense, CloudOffsets, SizeOffsets, FillBalls,
                  BatchRows, BatchEdges, VoxelMembers, MemberPool, WindowQuery, BoxIou, Nms,
                  PointsInBoxes, BoxMembers, Cluster, FloodLists, CurveOrder, CloudSites, CurvePool,
-                 PoolOrders, Attention, AttentionGradient, MergeSites, VoxelLookup>;
+                 PoolOrders, Attention, AttentionGradient, MergeSites, VoxelLookup, LayerNorm,
+                 ResidualNorm, ResidualNormGradient, BiasGradient>;
 
 }  // namespace vicino::ops

@@ -116,6 +116,10 @@ UNCHECKED = {
     "sparse_block_backward": "its tables come from site_pairs",
     "sparse_norm": "it reads of the sites only whether a cloud is -1",
     "sparse_norm_backward": "it reads of the sites only whether a cloud is -1",
+    **dict.fromkeys(
+        ["layer_norm", "residual_norm", "residual_norm_backward", "bias_gradient"],
+        "it takes only floats, and any value is valid",
+    ),
     "fill_balls": "it copies ball_query's indices",
     "conv2d": "it takes only floats and int8, and any value is valid",
     "conv_transpose2d": "it takes only floats and int8, and any value is valid",

@@ -102,6 +102,34 @@ def test_a_gpu_matches_the_cpu_within_attentions_16_bits(variant):
     assert (result - expected).norm() < 0.02 * expected.norm()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, "autocast"])
+def test_fused_blocks_match_their_layers(dtype, device):
+    options = SMALL | {"drop_path": 0.5, "qkv_bias": dtype != torch.float32, "enable_flash": False}
+    model, data = with_noise(PointTransformerV3(**options)).to(device), scene(device)
+    model.enc.enc0.block1.mlp.requires_grad_(False)
+    if dtype == torch.bfloat16:
+        model, data["feat"] = model.to(dtype), data["feat"].to(dtype)
+
+    def results():
+        torch.manual_seed(0)
+        with torch.autocast(device, enabled=dtype == "autocast"):
+            feat = model(data).feat
+        weights = [weight for weight in model.parameters() if weight.requires_grad]
+        gradients = torch.autograd.grad(feat, weights, noise("slope", feat.shape).to(feat))
+        return feat, torch.cat([gradient.flatten() for gradient in gradients])
+
+    fused, seen = results(), []
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.GELU):
+            layer.register_forward_hook(lambda layer, *_: seen.append(layer))
+    layers = results()
+    assert model.dec.dec0.block2.mlp[0].act in seen
+    assert fused[0].grad_fn.name() == "TailBackward" or (dtype, device) == ("autocast", "cpu")
+    for ours, theirs in zip(fused, layers, strict=True):
+        assert ours.dtype == theirs.dtype
+        assert (ours - theirs).norm() <= (1e-5 if dtype == torch.float32 else 0.15) * theirs.norm()
+
+
 def test_only_training_is_random_and_it_runs_under_autocast():
     for options in {"shuffle_orders": True}, {"drop_path": 0.5}, {"proj_drop": 0.5}:
         torch.manual_seed(0)

@@ -15,7 +15,7 @@ def signature(name, operator):
     tensors = [p for p in operator.parameters if p.torch_type == "Tensor"]
     others = [p for p in operator.parameters if p.torch_type != "Tensor"]
     listed = [f"{p.name}: Any" for p in tensors]
-    listed += ["*", *(f"{p.name}: {p.python_type} = ..." for p in others)]
+    listed += ["*"] * bool(others) + [f"{p.name}: {p.python_type} = ..." for p in others]
     if any(p.name.endswith("_offsets") for p in operator.parameters):
         listed.append("tables: Sequence[Any] = ...")
     results = ", ".join(["Any"] * len(operator.outputs))

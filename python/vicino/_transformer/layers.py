@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vicino._rows import is_altered
+from vicino._transformer.fused import Head, Tail, added, cast
 from vicino._transformer.level import CELLS, Level
-from vicino._watch import is_autocast
+from vicino._watch import is_autocast, is_traced
 from vicino.compat.spconv.pytorch import SparseConvTensor, SubMConv3d
 
 
@@ -48,17 +50,31 @@ class PatchAttention(nn.Module):
         self.qkv = nn.Linear(channels, 3 * channels, options.qkv_bias)
         self.proj = nn.Linear(channels, channels)
 
-    def forward(self, x: Tensor, level: Level) -> Tensor:
+    def attend(self, qkv: Tensor, level: Level) -> Tensor:
         options = self.options
-        qkv = self.qkv(x).unflatten(1, (3, self.heads, -1))
         dtype = torch.float32 if options.upcasts else qkv.dtype
         if options.enable_flash and qkv.is_cuda and dtype == torch.float32:
             has_bfloat16 = torch.cuda.get_device_capability(qkv.device)[0] >= 8
             dtype = torch.bfloat16 if has_bfloat16 else torch.float16
-        with torch.autocast(x.device.type, enabled=False) if is_autocast(x) else nullcontext():
-            values = level.attend(qkv.to(dtype), self.curve, options.qk_scale)
-        out = self.proj(values.flatten(1).to(qkv.dtype))
-        return functional.dropout(out, options.proj_drop, self.training)
+        heads = cast(qkv, dtype).unflatten(1, (3, self.heads, -1))
+        keeps_type = options.upcasts and is_autocast(qkv)
+        with torch.autocast(qkv.device.type, enabled=False) if keeps_type else nullcontext():
+            values = level.attend(heads, self.curve, options.qk_scale)
+        out: Tensor = cast(values.flatten(1), qkv.dtype)
+        return out
+
+    def forward(self, x: Tensor, level: Level) -> Tensor:
+        out = self.proj(self.attend(self.qkv(x), level))
+        return functional.dropout(out, self.options.proj_drop, self.training)
+
+
+# A block's modules without layer scales, level by level.
+PLAIN_BLOCK = [
+    *(nn.ModuleList, nn.Sequential, nn.Sequential, PatchAttention, *[nn.Sequential] * 3),
+    *(SubMConv3d, nn.Linear, nn.LayerNorm, nn.LayerNorm, nn.Linear, nn.Linear, nn.LayerNorm),
+    *(nn.Sequential, nn.Linear, nn.GELU, nn.Dropout, nn.Linear, nn.Dropout),
+]
+MOST_FUSED_CHANNELS = 1024
 
 
 class Block(nn.Module):
@@ -90,22 +106,56 @@ class Block(nn.Module):
         )
         self.mlp = nn.Sequential(mlp)
 
-    def add(self, x: Tensor, branch: Tensor) -> Tensor:
-        """In training, each row drops the branch on its own."""
+    def scales(self, x: Tensor) -> tuple[Any, Any]:
+        """In training, each row drops each of its two branches on its own."""
         if not self.training or self.drop_path == 0:
-            return x + branch
-        return x.addcmul(branch, functional.dropout(branch.new_ones(len(x), 1), self.drop_path))
+            return None, None
+        first, second = functional.dropout(x.new_ones(2, len(x), 1), self.drop_path).unbind()
+        return first, second
+
+    def fused(self, x: Tensor, level: Level, convolved: Tensor) -> Tensor | None:
+        """None if anything would see or change a layer that this does not call."""
+        layers: list[Any] = list(self._modules.values())
+        for layer in layers:
+            layers += layer._modules.values()
+        if list(map(type, layers)) != PLAIN_BLOCK or any(map(is_altered, layers)):
+            return None
+        attn = layers[3]
+        linear, norm, norm1, qkv, proj, norm2, _, fc1, act, drop1, fc2, drop2 = layers[8:]
+        first = [p for one in (linear, norm, norm1, qkv) for p in (one.weight, one.bias)]
+        second = [p for one in (proj, norm2, fc1, fc2) for p in (one.weight, one.bias)]
+        drops = attn.training and attn.options.proj_drop
+        drops = drops or any(drop.training and drop.p for drop in (drop1, drop2))
+        if drops or act.approximate != "none" or is_traced(x, convolved, *first, *second):
+            return None
+        # A GPU's autocast keeps norms, and so x, in float32.
+        autocast = is_autocast(x)
+        wide = torch.float32 if autocast and x.is_cuda else convolved.dtype
+        gains = first[2], first[4], second[2]
+        if any(gain is None or gain.dtype != wide for gain in gains) or wide.itemsize > 4:
+            return None
+        if autocast and convolved.dtype != torch.get_autocast_dtype(x.device.type):
+            return None
+        epsilons = {"epsilon": norm.eps, "next_epsilon": norm1.eps}
+        x, projected = Head.apply(cast(x, wide), convolved, *first, epsilons)
+        values = attn.attend(projected, level)
+        out: Tensor = Tail.apply(x, values, *second, self.scales(x), norm2.eps)
+        return out
 
     def forward(self, x: Tensor, level: Level, convolved: Tensor) -> Tensor:
         """`convolved` is the result of `cpe[0]`, which the caller runs with its kernel map."""
+        may_fuse = self.pre_norm and not is_traced(x) and x.shape[1] <= MOST_FUSED_CHANNELS
+        if may_fuse and (out := self.fused(x, level, convolved)) is not None:
+            return out
         _, linear, norm = self.cpe
         x = x + norm(linear(convolved))
+        first, second = self.scales(x)
         if self.pre_norm:
-            x = self.add(x, self.ls1(self.attn(self.norm1(x), level)))
-            return self.add(x, self.ls2(self.mlp(self.norm2(x))))
-        x = self.norm1(self.add(x, self.ls1(self.attn(x, level))))
-        out: Tensor = self.norm2(self.add(x, self.ls2(self.mlp(x))))
-        return out
+            x = added(x, self.ls1(self.attn(self.norm1(x), level)), first)
+            return added(x, self.ls2(self.mlp(self.norm2(x))), second)
+        x = self.norm1(added(x, self.ls1(self.attn(x, level)), first))
+        normed: Tensor = self.norm2(added(x, self.ls2(self.mlp(x)), second))
+        return normed
 
 
 def empty_grid(level: Level) -> SparseConvTensor:

@@ -1,5 +1,5 @@
 // sum = residual + layer_norm(x), and normed = layer_norm(sum): the start of a block of Point
-// Transformer V3. Only the engine's passes make it, so that a GPU needs one launch for the three.
+// Transformer V3. A GPU needs one launch for the three.
 #pragma once
 
 #include "ops/layer_norm/layer_norm.hpp"
