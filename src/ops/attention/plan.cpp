@@ -162,11 +162,9 @@ Prepared AttentionProblem::plan_as(const AttentionTiles& tiles, const Limits& li
   const auto tile_blocks =
       static_cast<int>(heads * (dense ? ceil_div(params.queries, tiles.held_rows())
                                       : ceil_div(runs.places, tiles.held_rows()) + runs.count));
-  const int tidying_blocks =
-      dense ? 0
-            : std::min(ceil_div(std::max({params.queries, runs.places, runs.count + 1}),
-                                tiles.threads()),
-                       2 * limits.multiprocessors);
+  const i64 to_tidy = dense ? 0 : heads * std::max({params.queries, runs.places, runs.count + 1});
+  const auto tidying_blocks = static_cast<int>(
+      std::min<i64>(ceil_div<i64>(to_tidy, tiles.threads()), 2 * limits.multiprocessors));
   const std::size_t rows = call.reserve(ordered ? runs.places : 0, sizeof(int));
   const std::size_t first_places = call.reserve(ordered ? params.queries : 0, sizeof(int));
   const std::size_t terms = call.reserve(gradient ? heads * runs.places : 0, sizeof(QueryTerms));
