@@ -13,6 +13,7 @@ struct GraphApi {
   VICINO_FUNCTION(cuGraphAddKernelNode);
   VICINO_FUNCTION(cuGraphKernelNodeSetAttribute);
   VICINO_FUNCTION(cuGraphExecKernelNodeSetParams);
+  VICINO_FUNCTION(cuStreamGetPriority);
   // Null before CUDA 12.3, whose edges are all of one kind.
   CUresult (*add_edges)(CUgraph, const CUgraphNode*, const CUgraphNode*, const CUgraphEdgeData*,
                         std::size_t) =
@@ -84,10 +85,21 @@ void KernelGraph::add(KernelRef kernel, const LaunchShape& shape, const void* pa
   is_followed_.push_back(false);
 }
 
+void KernelGraph::hurry(int node) {
+  CUkernelNodeAttrValue higher{};
+  higher.priority = -1;
+  check(api().cuGraphKernelNodeSetAttribute(nodes_.at(node), CU_LAUNCH_ATTRIBUTE_PRIORITY, &higher),
+        building);
+  has_priorities_ = true;
+}
+
 void KernelGraph::instantiate() {
   const OutsideCapture outside_capture;
   CUgraphExec executable = nullptr;
-  check(driver().cuGraphInstantiateWithFlags(&executable, graph_.get(), 0), building);
+  check(driver().cuGraphInstantiateWithFlags(
+            &executable, graph_.get(),
+            has_priorities_ ? CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY : 0),
+        building);
   executable_.reset(executable);
 }
 
@@ -100,6 +112,13 @@ void KernelGraph::update(int node, KernelRef kernel, const LaunchShape& shape, c
 void KernelGraph::launch(void* stream) const {
   check(driver().cuGraphLaunch(executable_.get(), static_cast<CUstream>(stream)),
         "launching a CUDA graph");
+}
+
+bool has_usual_priority(void* stream) {
+  int priority = 0;
+  check(api().cuStreamGetPriority(static_cast<CUstream>(stream), &priority),
+        "asking about a stream");
+  return priority == 0;
 }
 
 bool is_capturing(void* stream) {

@@ -15,6 +15,10 @@ class KernelGraph {
   // `cuda::launch`.
   void add(KernelRef kernel, const LaunchShape& shape, const void* params,
            const std::vector<int>& after);
+
+  // Its blocks start before those of any other node that is ready. Call it before `instantiate`.
+  void hurry(int node);
+
   void instantiate();
 
   // For later launches; those that are queued keep what they had.
@@ -31,8 +35,12 @@ class KernelGraph {
   Owned<CUgraphExec_st> executable_;
   std::vector<CUgraphNode> nodes_;
   std::vector<bool> is_followed_;  // by a kernel that overlaps it
+  bool has_priorities_ = false;
 };
 
 bool is_capturing(void* stream);
+
+// A graph that hurries some nodes ignores the priority of its stream.
+bool has_usual_priority(void* stream);
 
 }  // namespace vicino::cuda

@@ -126,6 +126,7 @@ void GpuPlan::report_rows(int* needed) {
     const auto is_finder = [&](const Step& step) { return step.call.node->finds == node.finds; };
     const auto place = std::ranges::find_if(steps_, is_finder) - steps_.begin() + 1;
     copy(node.outputs.at(1), add({stand_in, DType::int32, {}, program_.device}));
+    steps_.back().reports_rows = true;
     // Next after its finder, so that the host goes on while the layers run.
     std::rotate(steps_.begin() + place, steps_.end() - 1, steps_.end());
   }
@@ -223,7 +224,18 @@ void GpuPlan::load_kernels() {
   cuda::load_together(missing, gpu());
 }
 
-void GpuPlan::build_graph() {
+// The host waits for the counts. Behind a large layer's blocks, they would come only at the end.
+void GpuPlan::hurry_counts(cuda::KernelGraph& graph) const {
+  std::vector<bool> is_awaited(steps_.size());
+  for (auto number = std::ssize(steps_) - 1; number >= 0; --number) {
+    const Step& step = steps_[number];
+    if (!step.reports_rows && !is_awaited[number]) continue;
+    for (const int source : schedule_->after[number]) is_awaited[source] = true;
+    for (int i = 0; i < std::ssize(step.launches); ++i) graph.hurry(step.first_node + i);
+  }
+}
+
+void GpuPlan::build_graph(void* stream) {
   if (graph_of_launches_) return;
   cuda::KernelGraph graph(gpu());
   int nodes = 0;
@@ -239,6 +251,7 @@ void GpuPlan::build_graph() {
       after = {nodes++};
     }
   }
+  if (cuda::has_usual_priority(stream)) hurry_counts(graph);
   graph.instantiate();
   graph_of_launches_.emplace(std::move(graph));
 }
@@ -250,7 +263,7 @@ void GpuPlan::launch(const Request& request, std::span<const std::int64_t> rows,
   for (const ops::Pointwise& fill : row_set_fills(request.inputs, rows))
     vicino::run(fill, {.stream = request.stream});
   if (as_graph) {
-    build_graph();
+    build_graph(request.stream);
     graph_of_launches_->launch(request.stream);
     return;
   }

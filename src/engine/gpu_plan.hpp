@@ -31,7 +31,7 @@ class GpuPlan final : Walk {
 
   // Both are done once.
   void load_kernels();
-  void build_graph();
+  void build_graph(void* stream);
 
   // `rows` has the true sizes of the inputs' row sets. From the second launch on it is one CUDA
   // graph, if `as_graph`.
@@ -54,6 +54,7 @@ class GpuPlan final : Walk {
     std::vector<Launch::Params> params{};  // of each launch that has blocks
     std::vector<const Launch*> launches{};
     int first_node = 0;  // in the CUDA graph
+    bool reports_rows = false;
   };
 
   std::shared_ptr<void> allocate(std::size_t bytes) override;
@@ -64,6 +65,7 @@ class GpuPlan final : Walk {
   void place_inputs(std::span<const TensorView> inputs);
   void place_results();
   void report_rows(int* needed);
+  void hurry_counts(cuda::KernelGraph& graph) const;
   TensorView moved(Value value) const;
   bool prepare_again(Step& step);
   std::vector<ops::Pointwise> row_set_fills(std::span<const TensorView> inputs,

@@ -62,7 +62,7 @@ class GpuRunner final : public Runner {
     GpuPlan& plan = plan_for(request, program_->bind(request.inputs, request.numbers));
     if (!move(plan, request, request.provide(plan.arena_bytes(), plan.outputs()))) return;
     plan.load_kernels();
-    plan.build_graph();
+    plan.build_graph(request.stream);
   }
 
  private:

@@ -350,6 +350,8 @@ CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
 CUresult cuStreamGetCtx(CUstream, CUcontext* context) { return give(context, &primary_context); }
 CUresult cuStreamGetGreenCtx(CUstream, CUgreenCtx* context) { return give(context, nullptr); }
 
+CUresult cuStreamGetPriority(CUstream, int* priority) { return give(priority, 0); }
+
 CUresult cuStreamSynchronize(CUstream stream) {
   return is_capturing(stream) ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : enqueue(stream, [] {});
 }
@@ -395,7 +397,9 @@ CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNod
 
 CUresult cuGraphKernelNodeSetAttribute(CUgraphNode, CUkernelNodeAttrID which,
                                        const CUkernelNodeAttrValue*) {
-  return which == CU_LAUNCH_ATTRIBUTE_COOPERATIVE ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+  return which == CU_LAUNCH_ATTRIBUTE_COOPERATIVE || which == CU_LAUNCH_ATTRIBUTE_PRIORITY
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_NOT_SUPPORTED;
 }
 
 // The nodes run in a random order among those that their edges allow, so a missing edge shows.
