@@ -12,7 +12,7 @@ struct ClearParams {
     u32 word;  // of four equal bytes
   };
 
-  Array arrays[2];
+  Array arrays[3] = {};
 };
 
 }  // namespace vicino::kernels

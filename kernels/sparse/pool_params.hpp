@@ -11,6 +11,9 @@ struct VoxelPoolConfig {
   int width =
       1;  // adjacent channels that one thread adds, with one atomic operation from Hopper on
   VICINO_FIELDS(VoxelPoolConfig, sums, reduction, width)
+
+  // Adjacent ones that a thread takes. A reproducible sum must not depend on the rows' order.
+  VICINO_INLINE constexpr int rows() const { return sums.reproducible ? 1 : 4; }
 };
 
 struct VoxelPoolParams {

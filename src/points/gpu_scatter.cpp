@@ -11,7 +11,8 @@ using namespace kernels;
 namespace {
 
 SumsFor add_passes(Prepared& call, ScatterConfig config, i64 elements, bool in_place, i64 terms,
-                   const std::function<void(const SumsFor&)>& add_terms) {
+                   const std::function<void(const SumsFor&)>& add_terms,
+                   const ArraysFor& others = {}) {
   const std::size_t sums =
       call.reserve(in_place ? 0 : elements,
                    config.reproducible ? sizeof(double) * config.parts() : sizeof(float));
@@ -29,7 +30,9 @@ SumsFor add_passes(Prepared& call, ScatterConfig config, i64 elements, bool in_p
   };
 
   ops::add_clearing(call, bytes, [=](const Buffers& buffers) {
-    return ClearParams{{ops::cleared(pass(false)(buffers).sums, bytes, 0)}};
+    ClearParams all = others ? others(buffers) : ClearParams{};
+    all.arrays[2] = ops::cleared(pass(false)(buffers).sums, bytes, 0);
+    return all;
   });
   if (config.reproducible) add_terms(pass(true));
   add_terms(pass(false));
@@ -39,9 +42,9 @@ SumsFor add_passes(Prepared& call, ScatterConfig config, i64 elements, bool in_p
 }  // namespace
 
 SumsFor add_sums(Prepared& call, ScatterConfig config, i64 terms,
-                 const std::function<void(const SumsFor&)>& add_terms) {
+                 const std::function<void(const SumsFor&)>& add_terms, const ArraysFor& others) {
   return add_passes(call, config, element_count(call.outputs[0]), is_in_place(config), terms,
-                    add_terms);
+                    add_terms, others);
 }
 
 SumsFor add_scratch_sums(Prepared& call, ScatterConfig config, i64 elements, i64 terms,

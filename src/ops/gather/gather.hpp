@@ -131,14 +131,14 @@ struct Interpolate final : Operator {
   }
 
   void on_cpu(Buffers& buffers) const override;
-  Prepared plan(const Limits& /*limits*/) const override {
-    return plan_as(needs_tree(nearest.problem));
+  Prepared plan(const Limits& limits) const override {
+    return plan_as(limits, needs_tree(nearest.problem));
   }
-  std::vector<Prepared> every_plan(const Limits& /*limits*/) const override {
-    return {plan_as(false), plan_as(true)};
+  std::vector<Prepared> every_plan(const Limits& limits) const override {
+    return {plan_as(limits, false), plan_as(limits, true)};
   }
 
-  Prepared plan_as(bool with_tree) const;
+  Prepared plan_as(const Limits& limits, bool with_tree) const;
 
   Knn nearest;
   GatherProblem problem;  // without its indices, weights and rows

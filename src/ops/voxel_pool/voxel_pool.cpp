@@ -158,12 +158,14 @@ Prepared ops::VoxelPool::plan(const Limits& /*limits*/) const {
   };
   const std::size_t count_bytes = voxels * sizeof(int);
   const std::size_t winner_bytes = with_winners ? count_bytes * params.channels : 0;
-  add_clearing(call, count_bytes + winner_bytes, [=](const Buffers& buffers) {
+  const auto counts_and_winners = [=](const Buffers& buffers) {
     return ClearParams{{cleared(counts_in(buffers), count_bytes, 0),
                         cleared(buffers.output(2), winner_bytes, ~0U)}};
-  });
-  const SumsFor sums = add_sums(call, config.sums, rows,
-                                [&](const SumsFor& sums_for) { add(pool, rows, sums_for); });
+  };
+  const SumsFor sums = add_sums(
+      call, config.sums, rows,
+      [&](const SumsFor& sums_for) { add(pool, ceil_div(rows, packed.rows()), sums_for); },
+      counts_and_winners);
   if (config.reduction != Reduction::sum || !is_in_place(config.sums)) add(finish, voxels, sums);
   if (with_winners) add(find_winners, rows, sums);
   return call;
