@@ -5,27 +5,39 @@
 
 #include "nearest/nearest.cuh"
 #include "nearest/shortlist.hpp"
+#include "tile/multiply.cuh"
 
 namespace vicino::kernels {
 
 // A block's product of its queries with 128 points, 32 axes at a time.
-template <CoordinateTypes types>
+template <ShortlistConfig config>
 struct BoundProduct {
+  static constexpr CoordinateTypes types = config.coordinates;
   using Scalar = Stored<types.scalar()>;
   static constexpr int n = shortlist_queries;
-  static constexpr int each = 4;  // points a lane
+  static constexpr int points = 32 * shortlist_warps;
+  static constexpr Tile tile{Type::float32, config.multiplier, n* shortlist_warps, points, 32, 1,
+                             points};
 
-  // In shared memory. Loads have a lane on each axis, and products a lane on each point.
-  struct Tile {
-    Pack<float, each> points[32][33];
-    Pack<float, n> queries[shortlist_warps][32];
+  union alignas(128) Shared {
+    char operands[tile.stage_bytes()];  // the queries, and then the points
+    struct {
+      float products[tile.m][points + 8];
+      float squares[points];
+    } of_points;
   };
 
   const NearestParams& params;
   const Cloud& cloud;
   const QueryGroup& group;
-  Tile& tile;
+  Shared& shared;
   int warp = warp_id();
+
+  // A lane loads one axis of the warp's 32 points and of its queries, a step before it is used.
+  struct Loaded {
+    Stored<types.points> of_points[32];
+    Stored<types.queries> of_queries[n], of_centre;
+  } next{};
 
   // Of the group's queries, the last stands in for those that are missing.
   VICINO_DEVICE Scalar of_query(int number, int axis) const {
@@ -39,9 +51,10 @@ struct BoundProduct {
     return value == value ? value : 0;
   }
 
-  // Clamping never lengthens a step, and rules out overflow. So only an invalid point gives NaN.
+  // Clamping never lengthens a step, and rules out overflow. So only an invalid query gives NaN.
+  static constexpr float most_centred = 1e17F;
   VICINO_DEVICE static float centred(Scalar value, Scalar centre) {
-    return clamp(static_cast<float>(value - centre), -1e17F, 1e17F);
+    return clamp(static_cast<float>(value - centre), -most_centred, most_centred);
   }
 
   VICINO_DEVICE float query_square(int q) const {
@@ -55,60 +68,90 @@ struct BoundProduct {
     return shortened(square, params.points.axes);
   }
 
-  VICINO_DEVICE void load(int first, int axis) const {
-    const Scalar middle = centre(axis);
-    constexpr int share = 32 / shortlist_warps;
-#pragma unroll 4
-    for (int slot = warp * share; slot < (warp + 1) * share; ++slot) {
-      Pack<float, each> values;
-      VICINO_UNROLL
-      for (int i = 0; i < each; ++i) {
-        values.at[i] = centred(params.points.coordinate<Scalar, Stored<types.points>>(
-                                   cloud, min(first + 32 * i + slot, cloud.size - 1), axis),
-                               middle);
-      }
-      tile.points[lane_id()][slot] = values;
-    }
-    Pack<float, n> values;
-    VICINO_UNROLL
-    for (int q = 0; q < n; ++q) values.at[q] = -2 * centred(of_query(warp * n + q, axis), middle);
-    tile.queries[warp][lane_id()] = values;
+  VICINO_DEVICE char* chunk_of(u32 row, u32 chunk) const {
+    return shared.operands + constant<tile>().offset(row, chunk);
   }
 
-  // |p|^2 - 2 p.q for the warp's queries, and the points first + 32 i + lane.
-  VICINO_DEVICE void multiply(int first, float (&sums)[n][each]) const {
+  VICINO_DEVICE void load(int first, int first_axis) {
+    const int axis = min(first_axis + lane_id(), params.points.axes - 1);
+    const Rows& xyz = params.points.xyz;
+    const auto* column = xyz.start_of<Stored<types.points>>(cloud) + axis * xyz.column_stride;
+    VICINO_UNROLL
+    for (int i = 0; i < 32; ++i)
+      next.of_points[i] = column[min(first + 32 * warp + i, cloud.size - 1) * xyz.row_stride];
+    const Rows& rows = params.queries.xyz;
+    const auto* own = rows.start_of<Stored<types.queries>>(group.cloud) +
+                      axis * rows.column_stride +
+                      (group.first_row - group.cloud.first_row) * rows.row_stride;
+    next.of_centre = own[0];
+    VICINO_UNROLL
+    for (int q = 0; q < n; ++q)
+      next.of_queries[q] = own[min(warp * n + q, group.members - 1) * rows.row_stride];
+  }
+
+  // Axes past the last are zero. An invalid point becomes a far one, which measuring then drops,
+  // and an invalid query's square is NaN.
+  VICINO_DEVICE void stage(int first_axis) const {
+    const float most = first_axis + lane_id() < params.points.axes ? most_centred : 0;
+    const auto given = static_cast<Scalar>(widen(next.of_centre));
+    const Scalar middle = is_finite(given) ? given : 0;
+    const auto put = [&](int row, auto value) {
+      const auto step = static_cast<float>(static_cast<Scalar>(widen(value)) - middle);
+      reinterpret_cast<float*>(chunk_of(row, lane_id() / 4))[lane_id() % 4] =
+          fmaxf(fminf(step, most), -most);
+    };
+    __syncthreads();
+    VICINO_UNROLL
+    for (int i = 0; i < 32; ++i) put(tile.m + 32 * warp + i, next.of_points[i]);
+    VICINO_UNROLL
+    for (int q = 0; q < n; ++q) put(n * warp + q, next.of_queries[q]);
+    __syncthreads();
+  }
+
+  // Leaves p.q and |p|^2 in shared memory, for the points from `first` on, which must come in
+  // order.
+  VICINO_DEVICE void multiply_from(int first) {
+    if (first == 0) load(0, 0);
     const int axes = params.points.axes;
-    float squares[each]{};
-    for (int done = 0; done < axes; done += 32) {
-      __syncthreads();
-      load(first, min(done + lane_id(), axes - 1));
-      __syncthreads();
-#pragma unroll 4
-      for (int axis = 0; axis < min(32, axes - done); ++axis) {
-        const Pack<float, each> points = tile.points[axis][lane_id()];
-        const Pack<float, n> queries = tile.queries[warp][axis];
+    const InShared<tile> queries{static_cast<u32>(__cvta_generic_to_shared(shared.operands))};
+    const InShared<tile> others{queries.address + tile.m * tile.row_bytes()};
+    Sums<tile, false> sums;
+    float square = 0;
+    for (int done = 0; done < axes; done += tile.k) {
+      stage(done);
+      const bool is_last = done + tile.k >= axes;
+      load(is_last ? first + points : first, is_last ? 0 : done + tile.k);
+      if (axes - done > tile.k / 2) {
+        multiply(sums, queries, others);
+      } else {
+        multiply_first<tile.slices() / 2>(sums, queries, others);
+      }
+      VICINO_UNROLL
+      for (int chunk = 0; chunk < tile.row_chunks(); ++chunk) {
+        const auto run = *reinterpret_cast<Pack<float, 4>*>(chunk_of(tile.m + threadIdx.x, chunk));
         VICINO_UNROLL
-        for (int i = 0; i < each; ++i) {
-          squares[i] = fmaf(points.at[i], points.at[i], squares[i]);
-          VICINO_UNROLL
-          for (int q = 0; q < n; ++q) sums[q][i] = fmaf(points.at[i], queries.at[q], sums[q][i]);
-        }
+        for (const float value : run.at) square = fmaf(value, value, square);
       }
     }
-    VICINO_UNROLL
-    for (int i = 0; i < each; ++i) {
-      const bool exists = first + 32 * i + lane_id() < cloud.size;
-      const float square = exists ? shortened(squares[i], axes) : not_a_number<float>();
-      VICINO_UNROLL
-      for (int q = 0; q < n; ++q) sums[q][i] += square;
-    }
+    __syncthreads();
+    sums.apply([&](int row, int column, float sum) {
+      return shared.of_points.products[row][column] = sum;
+    });
+    shared.of_points.squares[threadIdx.x] =
+        first + threadIdx.x < cloud.size ? shortened(square, axes) : not_a_number<float>();
+    __syncthreads();
+  }
+
+  // |p|^2 - 2 p.q for one of those points, and one of the warp's queries.
+  VICINO_DEVICE float bound(int q, int point) const {
+    return fmaf(shared.of_points.products[warp * n + q][point], -2,
+                shared.of_points.squares[point]);
   }
 };
 
 // Leaves each of the warp's shortlists at the start of its queue.
 template <class Product>
-VICINO_DEVICE void make_shortlists(const Product& product, int length,
-                                   NearestList<float>::Queue* queues) {
+VICINO_DEVICE void make_shortlists(Product product, int length, NearestList<float>::Queue* queues) {
   constexpr int n = Product::n;
   const auto list = [&](int q) {
     return NearestList<float>(length, queues[q], static_cast<float>(product.params.limit));
@@ -117,22 +160,25 @@ VICINO_DEVICE void make_shortlists(const Product& product, int length,
                               list(4), list(5), list(6), list(7)};
   const int size = product.group.members > 0 ? product.cloud.size : 0;
   float squares[n];
-  VICINO_UNROLL
-  for (int q = 0; q < n; ++q) squares[q] = size > 0 ? product.query_square(q) : 0;
-  for (int first = 0; first < size; first += 32 * Product::each) {
-    float sums[n][Product::each]{};
-    product.multiply(first, sums);
-    VICINO_UNROLL
-    for (int q = 0; q < n; ++q) {
+  // These loops put the lists in local memory, and leave the registers to the product.
 #pragma unroll 1
-      for (int i = 0; i < Product::each; ++i) {
-        lists[q].offer(true, {sums[q][0] + squares[q], first + 32 * i + lane_id()});
-        VICINO_UNROLL
-        for (int next = 1; next < Product::each; ++next) sums[q][next - 1] = sums[q][next];
-      }
+  for (int q = 0; q < n; ++q) squares[q] = size > 0 ? product.query_square(q) : 0;
+  for (int first = 0; first < size; first += Product::points) {
+    product.multiply_from(first);
+#pragma unroll 1
+    for (int q = 0; q < n; ++q) {
+      const auto bound = [&](int point) { return product.bound(q, point) + squares[q]; };
+      bool may_enter = false;
+      VICINO_UNROLL
+      for (int i = 0; i < Product::points; i += 32)
+        may_enter |= bound(i + lane_id()) <= lists[q].last().distance;
+      if (ballot(may_enter) == 0) continue;
+#pragma unroll 1
+      for (int point = lane_id(); point < Product::points; point += 32)
+        lists[q].offer(true, {bound(point), first + point});
     }
   }
-  VICINO_UNROLL
+#pragma unroll 1
   for (int q = 0; q < n; ++q) {
     lists[q].finish();
     queues[q].items[lane_id()] = lists[q].mine();
@@ -162,11 +208,12 @@ VICINO_DEVICE void measure_shortlist(const NearestParams& params, const Cloud& c
   }
 }
 
-template <CoordinateTypes types>
+template <ShortlistConfig config>
 VICINO_DEVICE void find_nearest_by_shortlist(const NearestParams& params) {
+  constexpr CoordinateTypes types = config.coordinates;
   constexpr int n = shortlist_queries;
   union Tiles {
-    typename BoundProduct<types>::Tile of_bounds;
+    typename BoundProduct<config>::Shared of_bounds;
     WideTile<types, 1> of_distances[shortlist_warps];
   };
   __shared__ Tiles tiles;
@@ -179,7 +226,7 @@ VICINO_DEVICE void find_nearest_by_shortlist(const NearestParams& params) {
     const QueryGroup group(params.queries.batch, row, end - row);
     const Cloud cloud = params.points.batch.cloud(group.cloud.id);
     const int served = max(group.members, 1);
-    make_shortlists(BoundProduct<types>{params, cloud, group, tiles.of_bounds}, length,
+    make_shortlists(BoundProduct<config>{params, cloud, group, tiles.of_bounds}, length,
                     queues + warp * n);
     __syncthreads();
     for (int q = warp * n; q < min(served, (warp + 1) * n); ++q)

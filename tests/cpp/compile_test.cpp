@@ -62,8 +62,8 @@ TEST_P(Compile, PointKernels) {
   expect_compiles(copy);
   const bool with_tree = variant % 2 == 1;
   if (variant % 4 == 0) expect_compiles(ops::RadiusSearch({search, 1}).plan(limits));
-  expect_compiles(ops::Knn({search, variant % 3 == 0 ? 100 : 3}).plan_as(with_tree));
-  if (variant % 4 == 1) expect_compiles(ops::Chamfer({points, points}).plan_as(with_tree));
+  expect_compiles(ops::Knn({search, variant % 3 == 0 ? 100 : 3}).plan_as(limits, with_tree));
+  if (variant % 4 == 1) expect_compiles(ops::Chamfer({points, points}).plan_as(limits, with_tree));
   expect_compiles(ops::Lift({described({4, 4}, with_tree ? dtype : DType::uint16)}).plan(limits));
   const ops::FarthestPoints samples({{points}, 9});
   expect_compiles(samples.plan_as(limits, {with_tree ? -1 : 1000, variant % 4 == 2, 1}));
@@ -180,7 +180,7 @@ TEST_P(Compile, ConvolutionKernels) {
     if (seen.insert(plan.config.loop).second)
       expect_compiles(plan.launches(problem, limits_of(arch), {}));
   }
-  if (seen.contains(ConvLoop::halo)) {
+  if (seen.contains(ConvLoop::halo) && size_of(problem.layer.type) == 2) {
     ConvCase deep({.dtype = dtype, .channels = 192, .bias = true, .residual = true});
     const conv::ConvPlan split = conv::plan_conv(
         deep.problem_on(Device::cpu()), {64, 64, 192, 4, 320, ConvLoop::halo}, limits_of(arch));
@@ -196,6 +196,13 @@ TEST_P(Compile, ConvolutionKernels) {
       return cuda::compile(planned.launches().back()->kernel.module.program, {arch, false}).size();
     };
     EXPECT_LT(code_size(2), code_size(1) * 5 / 4);
+  }
+  if (arch == 90 && size_of(problem.layer.type) != 2) {
+    ConvCase exact({.dtype = public_type(problem.layer.type), .channels = 40, .bias = true});
+    const ConvProblem given = exact.problem_on(Device::cpu());
+    const ConvConfig config = conv::hopper_configs(given, limits_of(arch)).at(0);
+    expect_compiles(
+        conv::plan_conv(given, config, limits_of(arch)).launches(given, limits_of(arch), {}));
   }
   const auto expect_first_compiles = [limits = limits_of(arch), this](const ConvProblem& own) {
     expect_compiles(conv::ranked_plans(own, limits).front().launches(own, limits, {}));

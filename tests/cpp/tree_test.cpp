@@ -30,7 +30,9 @@ void for_each_method(Device device, OnCpu on_cpu, int plans, Plan plan, Check ch
 
 template <class Check>
 void for_each_knn(Device device, Check check) {
-  const auto plan = [](const ops::Knn& call, int number) { return call.plan_as(number == 1); };
+  const auto plan = [](const ops::Knn& call, int number) {
+    return call.plan_as(limits_of(gpu_as(0)), number == 1);
+  };
   for_each_method(device, cpu::knn, 2, plan, check);
 }
 

@@ -26,12 +26,12 @@ struct Chamfer final : Operator {
   }
 
   void on_cpu(Buffers& buffers) const override;
-  Prepared plan(const Limits& /*limits*/) const override { return plan_as(std::nullopt); }
-  std::vector<Prepared> every_plan(const Limits& /*limits*/) const override {
-    return {plan_as(false), plan_as(true)};
+  Prepared plan(const Limits& limits) const override { return plan_as(limits, std::nullopt); }
+  std::vector<Prepared> every_plan(const Limits& limits) const override {
+    return {plan_as(limits, false), plan_as(limits, true)};
   }
 
-  Prepared plan_as(std::optional<bool> with_trees) const;
+  Prepared plan_as(const Limits& limits, std::optional<bool> with_trees) const;
 
   std::array<Knn, 2> searches;  // for the queries among the points, and the other way
 };

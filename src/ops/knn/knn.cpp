@@ -32,7 +32,7 @@ NearestProblem ops::Knn::writing_to(const Buffers& buffers) const {
 
 void ops::Knn::on_cpu(Buffers& buffers) const { cpu::knn(writing_to(buffers)); }
 
-void ops::Knn::add_launches(Prepared& call, bool with_tree,
+void ops::Knn::add_launches(Prepared& call, const Limits& limits, bool with_tree,
                             const std::function<Buffers(const Buffers&)>& results_for) const {
   const kernels::Clouds& points = problem.params.points;
   const int queries = problem.params.queries.batch.rows;
@@ -53,10 +53,11 @@ void ops::Knn::add_launches(Prepared& call, bool with_tree,
   }
   const bool shortlists = prunes && problem.params.k <= most_shortlisted;
   if (shortlists) {
-    call.launch({instantiate("nearest/shortlist.cuh", problem.coordinates, "NearestParams",
-                             {{"find_nearest_by_shortlist", 32 * shortlist_warps, 3}})},
-                {ceil_div(queries, shortlist_warps * shortlist_queries), 32 * shortlist_warps},
-                params_for);
+    call.launch(
+        {instantiate("nearest/shortlist.cuh",
+                     ShortlistConfig{problem.coordinates, limits.exact_multiplier(Type::float32)},
+                     "NearestParams", {{"find_nearest_by_shortlist", 32 * shortlist_warps, 3}})},
+        {ceil_div(queries, shortlist_warps * shortlist_queries), 32 * shortlist_warps}, params_for);
   }
   call.launch({instantiate("nearest/nearest_wide.cuh",
                            WideConfig{problem.coordinates, problem.manhattan, shortlists},
@@ -64,19 +65,20 @@ void ops::Knn::add_launches(Prepared& call, bool with_tree,
               {ceil_div(queries, wide_warps * wide_queries), 32 * wide_warps}, params_for);
 }
 
-std::vector<Prepared> ops::Knn::every_plan(const Limits& /*limits*/) const {
+std::vector<Prepared> ops::Knn::every_plan(const Limits& limits) const {
   std::vector<Prepared> plans;
   Knn other = *this;
   for (const int k : {1, most_in_short_lists + 1}) {
     other.problem.params.k = k;
-    for (const bool with_tree : {false, true}) plans.push_back(other.plan_as(with_tree));
+    for (const bool with_tree : {false, true}) plans.push_back(other.plan_as(limits, with_tree));
   }
   return plans;
 }
 
-Prepared ops::Knn::plan_as(bool with_tree) const {
+Prepared ops::Knn::plan_as(const Limits& limits, bool with_tree) const {
   Prepared call = blank();
-  add_launches(call, with_tree, [](const Buffers& buffers) { return Buffers{buffers.outputs}; });
+  add_launches(call, limits, with_tree,
+               [](const Buffers& buffers) { return Buffers{buffers.outputs}; });
   return call;
 }
 

@@ -29,14 +29,16 @@ struct Knn final : Operator {
   }
 
   void on_cpu(Buffers& buffers) const override;
-  Prepared plan(const Limits& /*limits*/) const override { return plan_as(needs_tree(problem)); }
+  Prepared plan(const Limits& limits) const override {
+    return plan_as(limits, needs_tree(problem));
+  }
   std::vector<Prepared> every_plan(const Limits& limits) const override;
 
   // Past `tree_axes`, shortlists take the tree's place.
-  Prepared plan_as(bool with_tree) const;
+  Prepared plan_as(const Limits& limits, bool with_tree) const;
 
   // As a part of any call. `results_for(buffers)` gives the buffers that hold the two outputs.
-  void add_launches(Prepared& call, bool with_tree,
+  void add_launches(Prepared& call, const Limits& limits, bool with_tree,
                     const std::function<Buffers(const Buffers&)>& results_for) const;
 
   NearestProblem writing_to(const Buffers& buffers) const;
