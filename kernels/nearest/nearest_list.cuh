@@ -20,9 +20,30 @@ class NearestList {
     Item items[worth_merging + 32];
   };
 
+  // A list in shared memory, while its warp works on another.
+  struct Parked {
+    Queue queue;
+    Item items[length];
+    int queued;
+  };
+
   // Only the first `wanted` places are kept right, and only with points within `limit`.
   VICINO_DEVICE NearestList(int wanted, Queue& queue, Scalar limit = infinity<Scalar>())
       : wanted_(wanted), queue_(queue), none_{limit, no_index} {}
+
+  VICINO_DEVICE NearestList(int wanted, Parked& parked, Scalar limit)
+      : NearestList(wanted, parked.queue, limit) {
+    queued_ = parked.queued;
+    mine_ = parked.items[lane_id()];
+    last_ = parked.items[wanted - 1];
+  }
+
+  VICINO_DEVICE void park(Parked& parked) const {
+    __syncwarp();
+    parked.items[lane_id()] = mine_;
+    if (lane_id() == 0) parked.queued = queued_;
+    __syncwarp();
+  }
 
   // These two ignore queued points until `finish`.
   VICINO_DEVICE const Item& mine(int /*first*/ = 0) const { return mine_; }

@@ -36,7 +36,7 @@ struct BoundProduct {
   // A lane loads one axis of the warp's 32 points and of its queries, a step before it is used.
   struct Loaded {
     Stored<types.points> of_points[32];
-    Stored<types.queries> of_queries[n], of_centre;
+    Stored<types.queries> of_queries[n], of_centre[1];
   } next{};
 
   // Of the group's queries, the last stands in for those that are missing.
@@ -72,28 +72,32 @@ struct BoundProduct {
     return shared.operands + constant<tile>().offset(row, chunk);
   }
 
+  // Values past `count` stay as they were.
+  template <class T, int most>
+  VICINO_DEVICE static void load_column(T (&values)[most], const Rows& rows, const Cloud& of,
+                                        int first, int count, int axis) {
+    const T* at = rows.start_of<T>(of) + axis * rows.column_stride + first * rows.row_stride;
+    VICINO_UNROLL
+    for (int i = 0; i < most; ++i, at += rows.row_stride) {
+      if (i < count) values[i] = *at;
+    }
+  }
+
   VICINO_DEVICE void load(int first, int first_axis) {
     const int axis = min(first_axis + lane_id(), params.points.axes - 1);
-    const Rows& xyz = params.points.xyz;
-    const auto* column = xyz.start_of<Stored<types.points>>(cloud) + axis * xyz.column_stride;
-    VICINO_UNROLL
-    for (int i = 0; i < 32; ++i)
-      next.of_points[i] = column[min(first + 32 * warp + i, cloud.size - 1) * xyz.row_stride];
-    const Rows& rows = params.queries.xyz;
-    const auto* own = rows.start_of<Stored<types.queries>>(group.cloud) +
-                      axis * rows.column_stride +
-                      (group.first_row - group.cloud.first_row) * rows.row_stride;
-    next.of_centre = own[0];
-    VICINO_UNROLL
-    for (int q = 0; q < n; ++q)
-      next.of_queries[q] = own[min(warp * n + q, group.members - 1) * rows.row_stride];
+    first += 32 * warp;
+    load_column(next.of_points, params.points.xyz, cloud, first, cloud.size - first, axis);
+    const int query = group.first_row - group.cloud.first_row;
+    load_column(next.of_queries, params.queries.xyz, group.cloud, query + warp * n,
+                group.members - warp * n, axis);
+    load_column(next.of_centre, params.queries.xyz, group.cloud, query, 1, axis);
   }
 
   // Axes past the last are zero. An invalid point becomes a far one, which measuring then drops,
   // and an invalid query's square is NaN.
   VICINO_DEVICE void stage(int first_axis) const {
     const float most = first_axis + lane_id() < params.points.axes ? most_centred : 0;
-    const auto given = static_cast<Scalar>(widen(next.of_centre));
+    const auto given = static_cast<Scalar>(widen(next.of_centre[0]));
     const Scalar middle = is_finite(given) ? given : 0;
     const auto put = [&](int row, auto value) {
       const auto step = static_cast<float>(static_cast<Scalar>(widen(value)) - middle);
@@ -108,10 +112,9 @@ struct BoundProduct {
     __syncthreads();
   }
 
-  // Leaves p.q and |p|^2 in shared memory, for the points from `first` on, which must come in
-  // order.
-  VICINO_DEVICE void multiply_from(int first) {
-    if (first == 0) load(0, 0);
+  // Leaves p.q and |p|^2 in shared memory, for the points from `first` on, which are loaded.
+  // It starts to load those from `following` on.
+  VICINO_DEVICE void multiply_from(int first, int following) {
     const int axes = params.points.axes;
     const InShared<tile> queries{static_cast<u32>(__cvta_generic_to_shared(shared.operands))};
     const InShared<tile> others{queries.address + tile.m * tile.row_bytes()};
@@ -120,7 +123,7 @@ struct BoundProduct {
     for (int done = 0; done < axes; done += tile.k) {
       stage(done);
       const bool is_last = done + tile.k >= axes;
-      load(is_last ? first + points : first, is_last ? 0 : done + tile.k);
+      load(is_last ? following : first, is_last ? 0 : done + tile.k);
       if (axes - done > tile.k / 2) {
         multiply(sums, queries, others);
       } else {
@@ -149,39 +152,49 @@ struct BoundProduct {
   }
 };
 
-// Leaves each of the warp's shortlists at the start of its queue.
+using Shortlist = NearestList<float>::Parked;
+
+// The warp's shortlists stay in shared memory, which leaves the registers to the product.
 template <class Product>
-VICINO_DEVICE void make_shortlists(Product product, int length, NearestList<float>::Queue* queues) {
-  constexpr int n = Product::n;
-  const auto list = [&](int q) {
-    return NearestList<float>(length, queues[q], static_cast<float>(product.params.limit));
-  };
-  NearestList<float> lists[n]{list(0), list(1), list(2), list(3),
-                              list(4), list(5), list(6), list(7)};
+VICINO_DEVICE void make_shortlists(Product product, int length, Shortlist* lists) {
+  const auto limit = static_cast<float>(product.params.limit);
   const int size = product.group.members > 0 ? product.cloud.size : 0;
-  float squares[n];
-  // These loops put the lists in local memory, and leave the registers to the product.
+  float square = 0;  // lane q has query q's
 #pragma unroll 1
-  for (int q = 0; q < n; ++q) squares[q] = size > 0 ? product.query_square(q) : 0;
-  for (int first = 0; first < size; first += Product::points) {
-    product.multiply_from(first);
+  for (int q = 0; q < Product::n; ++q) {
+    NearestList<float>(length, lists[q].queue, limit).park(lists[q]);
+    const float own = size > 0 ? product.query_square(q) : 0;
+    if (lane_id() == q) square = own;
+  }
+  // Blocks start at different points, so that they do not all wait for the same lines of L2.
+  const int tiles = ceil_div(size, Product::points);
+  int following = static_cast<int>(i64{blockIdx.x} * tiles / gridDim.x) * Product::points;
+  if (size > 0) product.load(following, 0);
+  for (int left = tiles; left > 0; --left) {
+    const int first = following;
+    following = size - first > Product::points ? first + Product::points : 0;
+    product.multiply_from(first, following);
 #pragma unroll 1
-    for (int q = 0; q < n; ++q) {
-      const auto bound = [&](int point) { return product.bound(q, point) + squares[q]; };
+    for (int q = 0; q < Product::n; ++q) {
+      const float of_query = from_lane(square, q);
+      const auto bound = [&](int point) { return product.bound(q, point) + of_query; };
+      NearestList<float> list(length, lists[q], limit);
       bool may_enter = false;
       VICINO_UNROLL
       for (int i = 0; i < Product::points; i += 32)
-        may_enter |= bound(i + lane_id()) <= lists[q].last().distance;
+        may_enter |= bound(i + lane_id()) <= list.last().distance;
       if (ballot(may_enter) == 0) continue;
 #pragma unroll 1
       for (int point = lane_id(); point < Product::points; point += 32)
-        lists[q].offer(true, {bound(point), first + point});
+        list.offer(true, {bound(point), first + point});
+      list.park(lists[q]);
     }
   }
 #pragma unroll 1
-  for (int q = 0; q < n; ++q) {
-    lists[q].finish();
-    queues[q].items[lane_id()] = lists[q].mine();
+  for (int q = 0; q < Product::n; ++q) {
+    NearestList<float> list(length, lists[q], limit);
+    list.finish();
+    list.park(lists[q]);
   }
 }
 
@@ -217,7 +230,7 @@ VICINO_DEVICE void find_nearest_by_shortlist(const NearestParams& params) {
     WideTile<types, 1> of_distances[shortlist_warps];
   };
   __shared__ Tiles tiles;
-  __shared__ NearestList<float>::Queue queues[shortlist_warps * n];
+  __shared__ Shortlist lists[shortlist_warps * n];
   follow_previous_kernel();
   const int warp = warp_id();
   const int length = min(shortlist_length(params.k), 32);
@@ -227,10 +240,10 @@ VICINO_DEVICE void find_nearest_by_shortlist(const NearestParams& params) {
     const Cloud cloud = params.points.batch.cloud(group.cloud.id);
     const int served = max(group.members, 1);
     make_shortlists(BoundProduct<config>{params, cloud, group, tiles.of_bounds}, length,
-                    queues + warp * n);
+                    lists + warp * n);
     __syncthreads();
     for (int q = warp * n; q < min(served, (warp + 1) * n); ++q)
-      measure_shortlist(params, cloud, row + q, queues[q].items, length, tiles.of_distances[warp]);
+      measure_shortlist(params, cloud, row + q, lists[q].items, length, tiles.of_distances[warp]);
     __syncwarp();
     row += served;
   }
