@@ -1,5 +1,6 @@
 // The k nearest points without a tree. Either every pair is measured, or a matrix product
 // shortlists the pairs to measure, as docs/internals/nearest.md explains.
+#include <bit>
 #include <deque>
 #include <numeric>
 
@@ -38,9 +39,10 @@ struct Pairs {
 };
 
 template <class Scalar>
-std::deque<Candidates<Scalar>> lists_of(int count, int k, const VectorLoops& loops) {
+std::deque<Candidates<Scalar>> lists_of(int count, int k, const VectorLoops& loops,
+                                        const int* by_place = nullptr) {
   std::deque<Candidates<Scalar>> lists;
-  for (int i = 0; i < count; ++i) lists.emplace_back(k, nullptr, loops.of<Scalar>());
+  for (int i = 0; i < count; ++i) lists.emplace_back(k, by_place, loops.of<Scalar>());
   return lists;
 }
 
@@ -73,6 +75,9 @@ void measure_all(const Pairs<Scalar>& pairs, const std::vector<int>& indices) {
 // Lower bounds of the squared distances, in float32, as the products of (p, |p|^2, 1) and
 // (-2q, 1, |q|^2). Both p and q are taken from the cloud's centre, and the squared lengths are
 // shortened by more than all roundings can add.
+//
+// Points and queries are roughly sorted along one axis. Where a cloud fills few dimensions, that
+// axis alone rules out most slices of the points.
 template <class Scalar>
 class Shortlist {
  public:
@@ -84,13 +89,14 @@ class Shortlist {
         panel_(pairs.loops.conv->panel),
         centre_(pairs.axes),
         panels_(std::size_t(round_up(pairs.cloud.size, panel_)) * depth_) {
-    find_centre();
+    look_at_a_sample();
+    make_slices();
     parallel_for(ceil_div(pairs.cloud.size, panel_), pairs.threads, [&](int number, int) {
       std::vector<Scalar> point(pairs.axes);
       std::vector<float> rows(panel_ * depth_);
       for (int i = 0; i < panel_; ++i) {
         float* row = &rows[i * depth_];
-        read_point(number * panel_ + i, point.data());
+        read_point(order_[number * panel_ + i], point.data());
         if (!make_row(point.data(), row)) overflows_ = true;
         std::swap(row[pairs.axes], row[pairs.axes + 1]);
       }
@@ -99,21 +105,28 @@ class Shortlist {
     });
   }
 
-  // Serves the queries of a run of indices, and returns those whose shortlists prove nothing.
-  std::vector<int> search(Run run) const {
-    const int count = run.end - run.begin;
+  // The order in which to search for so many queries.
+  std::vector<int> query_order(int rows) const {
+    return sorted(keys_of(pairs_.params.queries, pairs_.problem.coordinates.queries,
+                          pairs_.query_cloud, rows));
+  }
+
+  // Serves the queries of these indices, and returns those whose shortlists prove nothing.
+  std::vector<int> search(std::span<const int> indices) const {
+    const auto count = static_cast<int>(indices.size());
     const int axes = pairs_.axes;
     const Buffer<Scalar> queries(count * axes);
     const Buffer<float> rows(count * depth_);
-    std::deque lists = lists_of<float>(count, shortlist_length(pairs_.k), pairs_.loops);
+    std::deque lists =
+        lists_of<float>(count, shortlist_length(pairs_.k), pairs_.loops, order_.data());
     std::array<bool, most_queries> fits{};
     for (int q = 0; q < count; ++q) {
-      pairs_.read_query(run.begin + q, &queries[q * axes]);
+      pairs_.read_query(indices[q], &queries[q * axes]);
       fits[q] = make_row(&queries[q * axes], &rows[q * depth_]) && !overflows_;
       for (int axis = 0; axis < axes; ++axis) rows[q * depth_ + axis] *= -2;
       lists[q].start(std::nextafter(static_cast<float>(pairs_.limit), INFINITY));
     }
-    if (!overflows_) fill(rows.data(), lists);
+    if (!overflows_) fill(queries.data(), rows.data(), lists);
 
     std::vector<int> unproved;
     Candidates<Scalar> nearest(pairs_.k, nullptr, pairs_.loops.template of<Scalar>());
@@ -124,21 +137,34 @@ class Shortlist {
       measure(&queries[q * axes], {list.indices(), std::size_t(list.count)}, nearest);
       // No point off a full list is nearer than the last one's bound.
       if (fits[q] && (list.count < list.k() || nearest.bound.distance < list.bound.distance)) {
-        pairs_.report(run.begin + q, nearest);
+        pairs_.report(indices[q], nearest);
       } else {
-        unproved.push_back(run.begin + q);
+        unproved.push_back(indices[q]);
       }
     }
     return unproved;
   }
 
  private:
+  static constexpr int slice_size = 128;  // points, which are whole panels
+
+  // Of its points' coordinates on `axis_`.
+  struct Slice {
+    Scalar low = infinity<Scalar>(), high = -infinity<Scalar>();
+
+    // Rounding is monotonic, so no measured distance is less.
+    Scalar least_distance(Scalar key) const {
+      const Scalar gap = std::max({Scalar{0}, low - key, key - high});
+      return gap * gap;
+    }
+  };
+
   void read_point(int index, Scalar* to) const {
     read_wide(pairs_.params.points, pairs_.problem.coordinates.points, pairs_.cloud, index, to);
   }
 
   // Any centre is right. A median of a sample is not drawn away by outliers.
-  void find_centre() {
+  void look_at_a_sample() {
     constexpr int samples = 15;
     const int axes = pairs_.axes;
     std::vector<Scalar> points(samples * axes);
@@ -148,9 +174,78 @@ class Shortlist {
       std::array<Scalar, samples> values;
       for (int i = 0; i < samples; ++i)
         values[i] = std::isnan(points[i * axes + axis]) ? 0 : points[i * axes + axis];
-      std::ranges::nth_element(values, values.begin() + samples / 2);
+      std::ranges::sort(values);
       centre_[axis] = values[samples / 2];
+      if (const Scalar spread = values[samples - 3] - values[2]; spread > spread_) {
+        spread_ = spread;
+        axis_ = axis;
+      }
     }
+  }
+
+  std::vector<Scalar> keys_of(const kernels::Clouds& clouds, Type type, const Cloud& cloud,
+                              int rows) const {
+    std::vector<Scalar> keys(rows, NAN);
+    with_stored(type, [&]<class T>(T) {
+      const T* column = clouds.xyz.start_of<T>(cloud) + axis_ * clouds.xyz.column_stride;
+      for (int i = 0; i < cloud.size; ++i)
+        keys[i] = static_cast<Scalar>(widen(column[i * clouds.xyz.row_stride]));
+    });
+    return keys;
+  }
+
+  // A counting sort, whose buckets are narrowest at the centre.
+  std::vector<int> sorted(const std::vector<Scalar>& keys) const {
+    const int buckets = 4 * ceil_div(pairs_.cloud.size, slice_size);
+    const auto bucket_of = [&](Scalar key) {
+      const double step = key - centre_[axis_];
+      const double share = (1 + step / (spread_ + std::abs(step))) / 2;
+      return share > 0 ? std::min(static_cast<int>(share * buckets), buckets - 1) : 0;
+    };
+    std::vector<int> starts(buckets + 1), order(keys.size());
+    for (const Scalar key : keys) ++starts[bucket_of(key) + 1];
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    for (int i = 0; i < std::ssize(keys); ++i) order[starts[bucket_of(keys[i])]++] = i;
+    return order;
+  }
+
+  void make_slices() {
+    const int size = pairs_.cloud.size;
+    const std::vector keys =
+        keys_of(pairs_.params.points, pairs_.problem.coordinates.points, pairs_.cloud, size);
+    order_ = sorted(keys);
+    slices_.resize(ceil_div(size, slice_size));
+    for (int place = 0; place < size; ++place) {
+      Slice& slice = slices_[place / slice_size];
+      slice.low = std::min(slice.low, keys[order_[place]]);
+      slice.high = std::max(slice.high, keys[order_[place]]);
+    }
+    order_.resize(size + slice_size, size);
+  }
+
+  // The nearest slices come first, so that the lists' bounds soon rule out the others.
+  std::vector<int> slices_for(const Scalar* queries, int count) const {
+    const auto total = static_cast<int>(slices_.size());
+    std::vector<int> numbers;
+    std::vector<bool> listed(total);
+    const auto list = [&](int number) {
+      if (number < 0 || number >= total || listed[number]) return;
+      listed[number] = true;
+      numbers.push_back(number);
+    };
+    for (int q = 0; q < count; ++q) {
+      int home = 0;  // by bisection, for which the slices are sorted well enough
+      for (auto step = static_cast<int>(std::bit_floor<u32>(total)); step > 0; step /= 2) {
+        if (home + step < total && slices_[home + step].low <= queries[q * pairs_.axes + axis_])
+          home += step;
+      }
+      list(home);
+    }
+    for (int away = 1, middle = numbers[numbers.size() / 2]; away < total; ++away) {
+      list(middle - away);
+      list(middle + away);
+    }
+    return numbers;
   }
 
   // Writes (p, 1, |p|^2), which has a NaN if p is invalid. Returns false if a product may overflow.
@@ -167,19 +262,25 @@ class Shortlist {
     return !(square > 1e36);
   }
 
-  void fill(const float* rows, std::deque<Candidates<float>>& lists) const {
-    constexpr int step = 128;  // points, which are whole panels
-    const auto count = static_cast<int>(lists.size());
-    alignas(64) float bounds[most_queries][step];
+  void fill(const Scalar* queries, const float* rows, std::deque<Candidates<float>>& lists) const {
+    const auto total = static_cast<int>(lists.size());
+    alignas(64) float bounds[most_queries][slice_size];
     const float* inputs[most_queries];
     float* outputs[most_queries];
-    for (int q = 0; q < count; ++q) {
-      inputs[q] = rows + q * depth_;
-      outputs[q] = bounds[q];
-    }
-    for (int first = 0; first < pairs_.cloud.size; first += step) {
+    Candidates<float>* takers[most_queries];
+    for (const int slice : slices_for(queries, total)) {
       check_interrupt();
-      const Run run{first, std::min(pairs_.cloud.size, first + step)};
+      int count = 0;
+      for (int q = 0; Candidates<float>& list : lists) {
+        inputs[count] = rows + q * depth_;
+        outputs[count] = bounds[count];
+        takers[count] = &list;
+        const Scalar key = queries[q++ * pairs_.axes + axis_];
+        count += slices_[slice].least_distance(key) < list.bound.distance ? 1 : 0;
+      }
+      if (count == 0) continue;
+      const int first = slice * slice_size;
+      const Run run{first, std::min(pairs_.cloud.size, first + slice_size)};
       std::memset(bounds, 0, count * sizeof(bounds[0]));
       for (int at = first; at < run.end; at += panel_) {
         pairs_.loops.conv->add_products({.count = count,
@@ -192,7 +293,7 @@ class Shortlist {
       }
       for (int q = 0; q < count; ++q) {
         for (float& bound : bounds[q]) bound = greater(0.0F, bound);  // which keeps a NaN
-        lists[q].add(run, bounds[q]);
+        takers[q]->add(run, bounds[q]);
       }
     }
   }
@@ -230,7 +331,11 @@ class Shortlist {
   int depth_;
   int panel_;
   std::vector<Scalar> centre_;
-  Buffer<float> panels_;  // [panel][depth][point]
+  int axis_ = 0;  // on which the points are spread most
+  Scalar spread_ = 0;
+  std::vector<int> order_;  // each place's point
+  std::vector<Slice> slices_;
+  Buffer<float> panels_;  // [panel][depth][place]
   std::atomic<bool> overflows_ = false;
 };
 
@@ -250,9 +355,11 @@ void find_nearest_in_pairs(const NearestProblem& problem, int id, int threads,
   std::vector<int> left;
   if (shortlists) {
     const Shortlist<Scalar> shortlist(pairs);
+    const std::vector<int> order = shortlist.query_order(rows);
     std::vector<std::vector<int>> unproved(ceil_div(rows, most));
     parallel_for(ceil_div(rows, most), threads, [&](int task, int) {
-      unproved[task] = shortlist.search({task * most, std::min(rows, (task + 1) * most)});
+      unproved[task] = shortlist.search(
+          std::span(order).subspan(task * most, std::min(most, rows - task * most)));
     });
     for (const std::vector<int>& some : unproved) left.insert(left.end(), some.begin(), some.end());
   } else {

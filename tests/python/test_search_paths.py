@@ -16,6 +16,7 @@ SHAPES = {
     "normal": lambda x: x,
     "ties": np.sign,
     "flat": lambda x: x[:, :2] @ x[:2] + x / 100,
+    "a line": lambda x: np.round(x * np.eye(x.shape[1])[-1] * 300 + x / 2),
     "far clumps": lambda x: x / 100 + 1000 * np.sign(x[:, :1]),
     "map": lambda x: x + 4e6,
     "tiny": lambda x: x * 1e-21,
