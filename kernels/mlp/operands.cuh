@@ -3,6 +3,7 @@
 
 #include "mlp/elements.cuh"
 #include "mlp/fma.cuh"
+#include "ptx/address.cuh"
 #include "tile/multiply.cuh"
 
 namespace vicino::kernels {
@@ -129,11 +130,20 @@ struct Square {
     }
   }
 
+  VICINO_DEVICE void prefetch() const {
+    constexpr u32 sector = 32;
+    VICINO_UNROLL
+    for (u32 byte = 0; byte < unit_size * unit_size * sizeof(T); byte += group_threads * sector)
+      prefetch_to_l1(&at<char>(0, 0) + byte + threadIdx.x % group_threads * sector);
+  }
+
   // One step of a product, whose k runs along the lines or across them.
   template <bool along_lines>
   VICINO_DEVICE auto operand(u32 step) const {
     constexpr Order order = along_lines ? Order::along_k : Order::transposed;
     const u32 first = along_lines ? offset(0, step * tile.k) : offset(step * tile.k, 0);
+    // Otherwise each fragment would wait for L2 by itself.
+    if (spilled && step == 0) prefetch();
     if constexpr (turned && !along_lines) {
       return AcrossPanels{start + first};
     } else if constexpr (swizzles) {

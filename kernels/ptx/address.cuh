@@ -39,4 +39,8 @@ VICINO_DEVICE void store_chunk(uint4* to, uint4 chunk) {
                : "memory");
 }
 
+VICINO_DEVICE void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 }  // namespace vicino::kernels

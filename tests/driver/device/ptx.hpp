@@ -77,6 +77,7 @@ VICINO_PTX("cvt.rna.tf32.f32")(unsigned& bits, float value) {
 
 // Global memory.
 
+VICINO_PTX("prefetch.global.L1")(const void* /*address*/) {}
 VICINO_PTX("st.global.v4.b32")(uint4* to, unsigned x, unsigned y, unsigned z, unsigned w) {
   *to = {x, y, z, w};
 }
