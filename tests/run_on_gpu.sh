@@ -85,6 +85,7 @@ sanitizers() {
   local cases
   cases=$(cat tests/driver/cases/{boxes,general,products,networks}.txt | awk '/^sm_/ {print $2}' | sort -u | paste -sd :)
   cases+=':Gpu/WideKnn.*/0:Gpu/WideKnn.*/1:Gpu/CrowdedPool.*/2:Gpu/CrowdedPool.*/13:Gpu/PoolInOtherDimensions.*/4'
+  cases+=':Gpu/ResidualNorm.*/0:Gpu/ResidualNorm.*/2:*GpuHopperExact.*/0:*GpuHopperExact.*/9'
   sample[memcheck]+=":$cases"
   sample[racecheck]+=":$cases"
   selection[memcheck]='edge_conv or deterministic or cuda-1- or cuda-2- or cuda-11- '
@@ -102,6 +103,8 @@ sanitizers() {
       VICINO_ARCH=$arch PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of the fused MLP $arch" \
         "${sanitizer[@]}" python -m pytest -q "${mlp[@]}" -m gpu -k "${selection[$tool]}" &
     done
+    PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of float32 on tensor cores" "${sanitizer[@]}" \
+      python -m pytest -q tests/python/test_float32.py -k '16-3-0 or 32-0.05-0 or 96-0.9-0' &
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool of the adapters and layouts" "${sanitizer[@]}" \
       python -m pytest -q tests/python/test_{compat,adapters,ball_pool}.py -m gpu \
       -k 'cluster_searches or stack or any_width_and_batch' &

@@ -114,6 +114,7 @@ class HopperSparseConv {
     if constexpr (tile.b_in_parts()) {
       const InShared<tile> low{weights.address + tile.n * tile.row_bytes()};
       multiply_by_parts<tile.slices()>(sums, rows, weights, low);
+      __syncwarp();  // every lane has read its rows before one lane frees the stage
     } else {
       publish_to_tma();
       multiply(sums, rows, weights);
