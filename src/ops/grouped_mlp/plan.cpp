@@ -38,7 +38,7 @@ MlpKind kind_of(const ops::GroupedMlp& call, const Limits& limits, bool reproduc
   for (int layer = 0; layer < shape.depth; ++layer)
     longest = std::max(longest, shape.channels(layer));
   Multiplier multiplier =
-      longest >= 2 * tf32x3_terms ? limits.exact_multiplier(type) : Multiplier::fma;
+      longest >= 4 * tf32x3_terms ? limits.exact_multiplier(type) : Multiplier::fma;
   if (multiplier == Multiplier::tf32x3 && limits.has_wgmma())
     multiplier = Multiplier::tf32x3_by_groups;
   if (limits.has_mma(type) || (type == Type::float32 && call.tf32 && limits.has_tf32()))
