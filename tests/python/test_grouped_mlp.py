@@ -76,6 +76,17 @@ class Case:
             layers += [nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), activation]
         return nn.Sequential(*layers).to(self.device)
 
+    def nearest_kink(self, mlp, inputs):
+        """How far the exact values are from a ReLU's corner, or from another row's maximum."""
+        exact, seen = copy.deepcopy(mlp).double(), []
+        for norm in exact[1::3]:
+            norm.register_forward_hook(lambda _, __, out: seen.append(out))
+        written_out(exact, self.indices, **{name: t.double() for name, t in inputs.items()})
+        last = seen[-1].view(*self.indices.shape, -1)
+        gaps = last.amax(2, True) - last
+        gaps = gaps.where(gaps > 1e-12, 1)  # a repeated row is no other row
+        return min(values.abs().min().item() for values in (*seen, gaps))
+
     def results(self, mlp, inputs, slopes, dtype, operands=torch.float64):
         """Ours, and then those of the written-out form in float64, from operands of that type."""
         exact = copy.deepcopy(mlp).double()
@@ -154,6 +165,9 @@ def test_batch_statistics(device, seed, precision):
     # With one input channel, rounding the operands alone can move a result by ten steps.
     is_tf32 = device == "cuda" and torch.get_float32_matmul_precision() == "high"
     operands = torch.float16 if is_tf32 and has_tf32() else precision
+    # In float32, a single value on the wrong side of a kink would exceed the bound.
+    while operands == torch.float32 and case.nearest_kink(mlp, inputs) < 3e-7:
+        inputs["features"].normal_()
     ours, expected = case.results(mlp, inputs, slopes, precision, operands)
     step = torch.finfo(operands).eps
     # The parameters go together, since a bias before a norm has no gradient.

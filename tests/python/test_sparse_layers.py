@@ -308,7 +308,7 @@ def test_a_training_step_with_capacities_is_one_cuda_graph():
 
 def backbone():
     torch.manual_seed(0)
-    return randomized(
+    model = randomized(
         sp.SparseSequential(
             *(sp.SubMConv3d(3, 8, 3, indice_key="same"), nn.BatchNorm1d(8), nn.SiLU(inplace=True)),
             *(sp.SubMConv3d(8, 6, 1, bias=False), sp.SparseBatchNorm(6), sp.SparseReLU()),
@@ -317,6 +317,10 @@ def backbone():
             *(nn.BatchNorm1d(4), nn.LeakyReLU(0.3)),
         )
     )
+    # After a gain near zero, the next norm would magnify the last bit of torch's own mean.
+    gain = model[9].weight.data
+    gain += gain.sign() / 2
+    return model
 
 
 def on_sites(model, sites):
