@@ -112,9 +112,9 @@ struct BoundProduct {
     __syncthreads();
   }
 
-  // Leaves p.q and |p|^2 in shared memory, for the points from `first` on, which are loaded.
-  // It starts to load those from `following` on.
-  VICINO_DEVICE void multiply_from(int first, int following) {
+  // Leaves p.q and |p|^2 in shared memory, for the points from `first` on. They must come in
+  // order, after `load(0, 0)`.
+  VICINO_DEVICE void multiply_from(int first) {
     const int axes = params.points.axes;
     const InShared<tile> queries{static_cast<u32>(__cvta_generic_to_shared(shared.operands))};
     const InShared<tile> others{queries.address + tile.m * tile.row_bytes()};
@@ -123,7 +123,7 @@ struct BoundProduct {
     for (int done = 0; done < axes; done += tile.k) {
       stage(done);
       const bool is_last = done + tile.k >= axes;
-      load(is_last ? following : first, is_last ? 0 : done + tile.k);
+      load(is_last ? first + points : first, is_last ? 0 : done + tile.k);
       if (axes - done > tile.k / 2) {
         multiply(sums, queries, others);
       } else {
@@ -166,14 +166,9 @@ VICINO_DEVICE void make_shortlists(Product product, int length, Shortlist* lists
     const float own = size > 0 ? product.query_square(q) : 0;
     if (lane_id() == q) square = own;
   }
-  // Blocks start at different points, so that they do not all wait for the same lines of L2.
-  const int tiles = ceil_div(size, Product::points);
-  int following = static_cast<int>(i64{blockIdx.x} * tiles / gridDim.x) * Product::points;
-  if (size > 0) product.load(following, 0);
-  for (int left = tiles; left > 0; --left) {
-    const int first = following;
-    following = size - first > Product::points ? first + Product::points : 0;
-    product.multiply_from(first, following);
+  if (size > 0) product.load(0, 0);
+  for (int first = 0; first < size; first += Product::points) {
+    product.multiply_from(first);
 #pragma unroll 1
     for (int q = 0; q < Product::n; ++q) {
       const float of_query = from_lane(square, q);
