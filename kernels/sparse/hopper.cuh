@@ -36,7 +36,7 @@ class HopperSparseConv {
   };
 
  public:
-  using Stages = Ring<tile.stages, tile.stage_bytes()>;
+  using Stages = Ring<tile.stages, tile.stage_bytes(), tile.b_in_parts()>;
 
   VICINO_DEVICE HopperSparseConv(const ScheduledConvParams& params, const Stages& stages)
       : params_(params), stages_(stages) {}
@@ -114,7 +114,6 @@ class HopperSparseConv {
     if constexpr (tile.b_in_parts()) {
       const InShared<tile> low{weights.address + tile.n * tile.row_bytes()};
       multiply_by_parts<tile.slices()>(sums, rows, weights, low);
-      __syncwarp();  // every lane has read its rows before one lane frees the stage
     } else {
       publish_to_tma();
       multiply(sums, rows, weights);

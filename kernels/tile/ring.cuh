@@ -7,7 +7,8 @@
 
 namespace vicino::kernels {
 
-template <int slots, int slot_bytes>
+// One lane frees a slot for its warp, unless `lanes_read`: each reads what other threads copied.
+template <int slots, int slot_bytes, bool lanes_read = false>
 class Ring {
  public:
   VICINO_DEVICE Ring(u32 memory, u32 barriers) : memory_(memory), barriers_(barriers) {}
@@ -16,7 +17,7 @@ class Ring {
   VICINO_DEVICE void init(int consumer_warps, int producer_arrivals = 1) const {
     for (int slot = lane_id(); slot < slots; slot += 32) {
       full(slot).init(producer_arrivals);
-      free(slot).init(consumer_warps);
+      free(slot).init(consumer_warps * (lanes_read ? 32 : 1));
     }
   }
 
@@ -58,7 +59,7 @@ class Ring {
 
   // Frees the slot that this warp took longest ago.
   VICINO_DEVICE void release() {
-    if (lane_id() == 0) free(oldest_).arrive();
+    if (lanes_read || lane_id() == 0) free(oldest_).arrive();
     oldest_ = oldest_ + 1 == slots ? 0 : oldest_ + 1;
   }
 
