@@ -327,6 +327,27 @@ def test_a_squeeze_drops_an_axis_that_comes_to_have_one_row(where, rows_of):  # 
     assert not torch.fx.experimental._config.backed_size_oblivious
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda rows: rows[:, 0].contiguous().add_(1),
+        lambda rows: torch.nn.functional.hardtanh(rows.T.contiguous(), 0.0, 0.1, True),
+        lambda rows: torch.neg(rows[:, :2].flatten(), out=rows[:, :2].reshape(-1)),
+    ],
+)
+@pytest.mark.parametrize("rows_of", [lambda x: x * 2, voxel_means])
+def test_a_copy_that_is_a_view_of_one_row_is_written_through(where, rows_of, write):  # noqa: F811
+    def forward(_, x):
+        rows = rows_of(x)
+        write(rows)
+        return rows + 1
+
+    model = Net(forward)
+    fast = vicino.optimize(model, torch.rand(9, 3, device=where) * 4)
+    for rows, side in (5, 4), (1, 4), (2, 4), (7, 1), (6, 4):
+        assert_same(fast, model, torch.rand(rows, 3, device=where) * side)
+
+
 def test_sizes_of_one_still_broadcast_once_all_sizes_vary(where):  # noqa: F811
     model = Net(lambda _, x, mask, shift: (x * mask + x[:, :1], x[0] - x[0, :1] + shift))
     frames = [

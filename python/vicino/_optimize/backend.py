@@ -10,7 +10,8 @@ from torch.fx import GraphModule
 
 from vicino import _core
 from vicino._optimize.compiled import Compiled
-from vicino._optimize.graphs import TRACING, squeezed_sizes
+from vicino._optimize.graphs import TRACING
+from vicino._optimize.one_row import sizes_of_written_copies, squeezed_symbols
 from vicino._optimize.report import Record, users_line
 from vicino._optimize.upsampling import keep_upsampling_whole
 from vicino._optimize.verify import Objection
@@ -43,20 +44,6 @@ def unless_shared(compiled: Any, plain: Any, record: Record) -> Callable[..., An
     return call
 
 
-def squeezed_symbols(graph: GraphModule) -> list[torch.SymInt]:
-    names = "squeeze", "squeeze_"
-    return [
-        size
-        for node in graph.graph.nodes
-        if node.op.startswith("call_") and getattr(node.target, "__name__", node.target) in names
-        for size in squeezed_sizes(
-            node.all_input_nodes[0].meta["example_value"],
-            [node.args[1:], node.kwargs.get("dim", [])],
-        )
-        if isinstance(size, torch.SymInt)
-    ]
-
-
 class Backend:
     """The graphs of one model."""
 
@@ -79,7 +66,7 @@ class Backend:
                 stacklevel=2,
             )
             return graph.forward
-        self.restart_for_squeezes(graph)
+        self.restart_for_sizes_of_one(graph)
         record = Record(self.arenas, self.misses, ending_of(graph))
 
         results: list[int] = []
@@ -107,16 +94,16 @@ class Backend:
         changes_inputs = results not in ([], [count_results(graph)])
         return unless_shared(compiled, graph.forward, record) if changes_inputs else compiled
 
-    def restart_for_squeezes(self, graph: GraphModule) -> None:
-        """A size of 1 changes a rank there, so Dynamo must trace again and guard on such sizes."""
-        sizes = squeezed_symbols(graph)
+    def restart_for_sizes_of_one(self, graph: GraphModule) -> None:
+        """Where a size of 1 changes the result, Dynamo must trace again and guard on that size."""
+        sizes = squeezed_symbols(graph) + sizes_of_written_copies(graph)
         if any(size.node.hint is None for size in sizes) and traced_code() not in needs_true_sizes:
             needs_true_sizes.add(traced_code())
         elif sizes and self.owns_settings and TRACING.size_config.backed_size_oblivious:
             TRACING.size_config.backed_size_oblivious = False
         else:
             return
-        raise TRACING.restart_by_backend(restart_reason="a squeeze of a size that varies")
+        raise TRACING.restart_by_backend(restart_reason="a size that varies is tested for 1")
 
     def release(self) -> None:
         """Dynamo keeps a backend and its graphs until exit."""

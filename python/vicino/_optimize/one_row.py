@@ -1,0 +1,72 @@
+"""The sizes in a Dynamo graph for which it would be wrong if they came to be 1."""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from vicino._optimize.graphs import squeezed_sizes
+
+VIEW_OR_COPY = "contiguous", "reshape", "reshape_as", "flatten", "ravel"
+ASSIGNMENTS = "setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow"
+ASSIGNMENTS_OF_BITS = "iand", "ior", "ixor", "ilshift", "irshift"
+
+
+def name_of(node: Node) -> str:
+    is_call = node.op.startswith("call_")
+    return str(getattr(node.target, "__name__", node.target)) if is_call else ""
+
+
+def example_of(node: Any) -> Any:
+    return node.meta.get("example_value") if isinstance(node, Node) else None
+
+
+def squeezed_symbols(graph: GraphModule) -> list[torch.SymInt]:
+    """A size of 1 changes the rank there."""
+    return [
+        size
+        for node in graph.graph.nodes
+        if name_of(node) in ("squeeze", "squeeze_")
+        for size in squeezed_sizes(
+            example_of(node.all_input_nodes[0]), [node.args[1:], node.kwargs.get("dim", [])]
+        )
+        if isinstance(size, torch.SymInt)
+    ]
+
+
+def written_by(node: Node) -> Any:
+    """The tensor that it changes in place, if any."""
+    name, first = name_of(node), example_of(node.args[0]) if node.args else None
+    if name in ASSIGNMENTS + ASSIGNMENTS_OF_BITS or (name.endswith("_") and "__" not in name):
+        return first
+    # As in F.leaky_relu(x, 0.1, True).
+    has_flag = any(one is True for one in (*node.args, *node.kwargs.values()))
+    return first if has_flag and example_of(node) is first else example_of(node.kwargs.get("out"))
+
+
+def storage_of(value: Any) -> Any:
+    """None for what has no memory of its own, such as a number or a tensor under `vmap`."""
+    with suppress(AttributeError, RuntimeError):
+        return value.untyped_storage()
+    return None
+
+
+def sizes_of_written_copies(graph: GraphModule) -> list[torch.SymInt]:
+    """`contiguous()` copies a slice, unless it has one row. A later write to either tells which.
+
+    Only sizes that the data gives are listed, since torch itself guards on the others.
+    """
+    sizes: list[torch.SymInt] = []
+    written: set[Any] = set()
+    for node in reversed(graph.graph.nodes):
+        written.add(storage_of(written_by(node)))
+        if name_of(node) not in VIEW_OR_COPY:
+            continue
+        source = example_of(node.all_input_nodes[0])
+        storages = {storage_of(source), storage_of(example_of(node))} - {None}
+        if len(storages) == 2 and storages & written:
+            sizes += [
+                n for n in source.shape if isinstance(n, torch.SymInt) and n.node.hint is None
+            ]
+    return sizes
