@@ -331,6 +331,7 @@ def test_a_squeeze_drops_an_axis_that_comes_to_have_one_row(where, rows_of):  # 
     "write",
     [
         lambda rows: rows[:, 0].contiguous().add_(1),
+        lambda rows: (rows[:, 0].contiguous(), torch._dynamo.graph_break())[0].add_(1),
         lambda rows: torch.nn.functional.hardtanh(rows.T.contiguous(), 0.0, 0.1, True),
         lambda rows: torch.neg(rows[:, :2].flatten(), out=rows[:, :2].reshape(-1)),
     ],

@@ -52,21 +52,26 @@ def storage_of(value: Any) -> Any:
     return None
 
 
-def sizes_of_written_copies(graph: GraphModule) -> list[torch.SymInt]:
+def sizes_of_written_copies(graph: GraphModule, is_broken: bool) -> list[torch.SymInt]:
     """`contiguous()` copies a slice, unless it has one row. A later write to either tells which.
 
-    Only sizes that the data gives are listed, since torch itself guards on the others.
+    After a graph break, the model may write to any copy that the graph returns.
     """
+    results = graph.graph.find_nodes(op="output")[0].all_input_nodes if is_broken else []
+    returned = {storage_of(example_of(node)) for node in results}
     sizes: list[torch.SymInt] = []
     written: set[Any] = set()
     for node in reversed(graph.graph.nodes):
         written.add(storage_of(written_by(node)))
         if name_of(node) not in VIEW_OR_COPY:
             continue
-        source = example_of(node.all_input_nodes[0])
-        storages = {storage_of(source), storage_of(example_of(node))} - {None}
-        if len(storages) == 2 and storages & written:
-            sizes += [
-                n for n in source.shape if isinstance(n, torch.SymInt) and n.node.hint is None
-            ]
+        source, copy = example_of(node.all_input_nodes[0]), storage_of(example_of(node))
+        storages = {storage_of(source), copy} - {None}
+        if len(storages) < 2:
+            continue
+        symbols = [size for size in source.shape if isinstance(size, torch.SymInt)]
+        if copy in returned:
+            sizes += symbols
+        elif storages & written:  # torch then guards on the sizes that it knows
+            sizes += [size for size in symbols if size.node.hint is None]
     return sizes
