@@ -47,7 +47,7 @@ class Operators:
     def cluster(self, points: Any, *, point_lengths: Any = ..., point_offsets: Any = ..., may_have_three_points: bool = ..., radius: float = ..., min_size: int = ..., labels: Any = ..., tables: Sequence[Any] = ...) -> Any: ...  # clusters
     def flood_lists(self, labels: Any, neighbours: Any, spans: Any, *, min_size: int = ...) -> Any: ...  # members
     def curve_order(self, sites: Any, *, hilbert: bool = ..., transposed: bool = ..., lexical: bool = ...) -> Any: ...  # order
-    def cloud_sites(self, cells: Any, point_offsets: Any, tables: Sequence[Any] = ...) -> Any: ...  # sites
+    def cloud_sites(self, cells: Any, point_offsets: Any, *, tables: Sequence[Any] = ...) -> Any: ...  # sites
     def curve_pool(self, sites: Any, order: Any, *, clouds: int = ..., stride: int = ..., capacity: int | None = ...) -> tuple[Any, Any, Any, Any]: ...  # sites, needed, parents, offsets
     def pool_orders(self, orders: Any, parents: Any, *, count: int = ...) -> Any: ...  # orders
     def attention(self, qkv: Any, offsets: Any, *, order: Any = ..., scale: float | None = ..., patch: int | None = ..., shrinks: bool = ...) -> tuple[Any, Any]: ...  # values, log_sums

@@ -14,10 +14,10 @@ STUB = Path(__file__).parents[2] / "python/vicino/_ops.pyi"
 def signature(name, operator):
     tensors = [p for p in operator.parameters if p.torch_type == "Tensor"]
     others = [p for p in operator.parameters if p.torch_type != "Tensor"]
-    listed = [f"{p.name}: Any" for p in tensors]
-    listed += ["*"] * bool(others) + [f"{p.name}: {p.python_type} = ..." for p in others]
+    keywords = [f"{p.name}: {p.python_type} = ..." for p in others]
     if any(p.name.endswith("_offsets") for p in operator.parameters):
-        listed.append("tables: Sequence[Any] = ...")
+        keywords.append("tables: Sequence[Any] = ...")
+    listed = [f"{p.name}: Any" for p in tensors] + (["*", *keywords] if keywords else [])
     results = ", ".join(["Any"] * len(operator.outputs))
     returned = results if len(operator.outputs) == 1 else f"tuple[{results}]"
     names = ", ".join(operator.outputs)
