@@ -96,9 +96,8 @@ class Backend:
 
     def restart_for_sizes_of_one(self, graph: GraphModule) -> None:
         """Where a size of 1 changes the result, Dynamo must trace again and guard on that size."""
-        sizes = squeezed_symbols(graph) + sizes_of_written_copies(
-            graph, ending_of(graph) is not None
-        )
+        sizes = squeezed_symbols(graph)
+        sizes += sizes_of_written_copies(graph, ends_at_break=ending_of(graph) is not None)
         if any(size.node.hint is None for size in sizes) and traced_code() not in needs_true_sizes:
             needs_true_sizes.add(traced_code())
         elif sizes and self.owns_settings and TRACING.size_config.backed_size_oblivious:

@@ -1,4 +1,4 @@
-"""The sizes in a Dynamo graph for which it would be wrong if they came to be 1."""
+"""Finds the symbolic sizes in a Dynamo graph at which a value of 1 changes the result."""
 
 from contextlib import suppress
 from typing import Any
@@ -52,12 +52,12 @@ def storage_of(value: Any) -> Any:
     return None
 
 
-def sizes_of_written_copies(graph: GraphModule, is_broken: bool) -> list[torch.SymInt]:
+def sizes_of_written_copies(graph: GraphModule, *, ends_at_break: bool) -> list[torch.SymInt]:
     """`contiguous()` copies a slice, unless it has one row. A later write to either tells which.
 
     After a graph break, the model may write to any copy that the graph returns.
     """
-    results = graph.graph.find_nodes(op="output")[0].all_input_nodes if is_broken else []
+    results = graph.graph.find_nodes(op="output")[0].all_input_nodes if ends_at_break else []
     returned = {storage_of(example_of(node)) for node in results}
     sizes: list[torch.SymInt] = []
     written: set[Any] = set()

@@ -1,6 +1,7 @@
 """An operator of the C++ registry, for eager autograd, torch's dispatcher and torch.func."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -226,3 +227,8 @@ class Operator:
 
 
 OPERATORS = {name: Operator(name, core) for name, core in _core.operators.items() if core.in_torch}
+
+
+def only_needed(needs: Sequence[bool], *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+    """One result for each input of an autograd node. Inputs past `gradients` get None."""
+    return tuple(one if need else None for one, need in zip_longest(gradients, needs))

@@ -16,7 +16,7 @@ from vicino._ops import eager
 from vicino._rows import masked_norm
 from vicino._torch import voxels
 from vicino._torch.conv import activated, lowered
-from vicino._torch.operator import Named
+from vicino._torch.operator import Named, only_needed
 from vicino._watch import is_traced
 
 # A norm that takes the batch's statistics changes these, and its gradient does not read them.
@@ -34,7 +34,7 @@ class PairLists:
     """
 
     def __init__(self, table: Tensor) -> None:
-        self.table = table  # which keeps its id its own
+        self.table = table  # so that no other table gets its id()
         self.lists: Tensor | None = None
 
 
@@ -172,7 +172,3 @@ class ConvBlock(torch.autograd.Function):
         if shared is not None and lists is not None:
             shared.lists = lists
         return only_needed(needs, of_features, of_weight, of_bias, of_residual, of_gain, of_shift)
-
-
-def only_needed(needs: Sequence[bool], *gradients: Tensor) -> tuple[Tensor | None, ...]:
-    return *[one if need else None for one, need in zip(gradients, needs, strict=False)], None

@@ -12,6 +12,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn.functional import gelu, linear
 
 from vicino._ops import eager
+from vicino._torch.operator import only_needed
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -31,21 +32,14 @@ def of_bias(gradient: Tensor, is_needed: bool) -> Any:
     return eager.bias_gradient(gradient)[0] if is_needed else None
 
 
-def only_needed(ctx: Any, *gradients: Tensor | None) -> Gradients:
-    padded = *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
-    return tuple(
-        one if need else None for one, need in zip(padded, ctx.needs_input_grad, strict=True)
-    )
-
-
 class Head(torch.autograd.Function):
     """x + norm(linear(convolved)), and q, k and v from the norm of that."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, convolved: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-        weight, bias, gain, shift, next_gain, next_shift, wide, wide_bias, ctx.epsilons = rest
+        weight, bias, gain, shift, next_gain, next_shift, qkv_weight, qkv_bias, ctx.epsilons = rest
         dtype = convolved.dtype
-        weight, wide = cast(weight, dtype), cast(wide, dtype)
+        weight, qkv_weight = cast(weight, dtype), cast(qkv_weight, dtype)
         branch = linear(convolved, weight, cast(bias, dtype))
         total, normed = eager.residual_norm(
             branch,
@@ -57,16 +51,16 @@ class Head(torch.autograd.Function):
             dtype=dtype,
             **ctx.epsilons,
         )
-        ctx.save_for_backward(convolved, weight, branch, gain, total, next_gain, normed, wide)
-        return total, linear(normed, wide, cast(wide_bias, dtype))
+        ctx.save_for_backward(convolved, weight, branch, gain, total, next_gain, normed, qkv_weight)
+        return total, linear(normed, qkv_weight, cast(qkv_bias, dtype))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, of_total: Tensor, of_qkv: Tensor) -> Gradients:
-        convolved, weight, branch, gain, total, next_gain, normed, wide = ctx.saved_tensors
+        convolved, weight, branch, gain, total, next_gain, normed, qkv_weight = ctx.saved_tensors
         needs = ctx.needs_input_grad
         with torch.autocast(total.device.type, enabled=False):
-            of_normed, of_wide = through_linear(of_qkv, normed, wide, needs[8])
+            of_normed, of_qkv_weight = through_linear(of_qkv, normed, qkv_weight, needs[8])
             of_x, of_branch, sums = eager.residual_norm_backward(
                 of_total.contiguous(),
                 of_normed,
@@ -79,9 +73,9 @@ class Head(torch.autograd.Function):
             of_convolved, of_weight = through_linear(of_branch, convolved, weight, needs[2])
         of_next_gain, of_next_shift, of_gain, of_shift, of_branch_bias = sums.unbind()
         return only_needed(
-            ctx,
+            needs,
             *(of_x, of_convolved, of_weight, of_branch_bias, of_gain, of_shift),
-            *(of_next_gain, of_next_shift, of_wide, of_bias(of_qkv, needs[9])),
+            *(of_next_gain, of_next_shift, of_qkv_weight, of_bias(of_qkv, needs[9])),
         )
 
 
@@ -132,7 +126,7 @@ class Tail(torch.autograd.Function):
             of_values, of_weight = through_linear(of_branch, values, weight, needs[2])
         of_gain, of_shift, _, _, of_branch_bias = sums.unbind()
         return only_needed(
-            ctx,
+            needs,
             *(of_x, of_values, of_weight, of_branch_bias, of_gain, of_shift),
             *(of_first, of_bias(of_hidden, needs[7]), of_last, of_bias(of_mlp, needs[9])),
         )

@@ -68,7 +68,7 @@ class PatchAttention(nn.Module):
         return functional.dropout(out, self.options.proj_drop, self.training)
 
 
-# A block's modules without layer scales, level by level.
+# The types of a block's submodules in breadth-first order, if it has no layer scales.
 PLAIN_BLOCK = [
     *(nn.ModuleList, nn.Sequential, nn.Sequential, PatchAttention, *[nn.Sequential] * 3),
     *(SubMConv3d, nn.Linear, nn.LayerNorm, nn.LayerNorm, nn.Linear, nn.Linear, nn.LayerNorm),
@@ -107,7 +107,7 @@ class Block(nn.Module):
         self.mlp = nn.Sequential(mlp)
 
     def scales(self, x: Tensor) -> tuple[Any, Any]:
-        """In training, each row drops each of its two branches on its own."""
+        """Drop path: each row's factors for the attention and the MLP branch, or two Nones."""
         if not self.training or self.drop_path == 0:
             return None, None
         first, second = functional.dropout(x.new_ones(2, len(x), 1), self.drop_path).unbind()
@@ -116,7 +116,7 @@ class Block(nn.Module):
     def fused(self, x: Tensor, level: Level, convolved: Tensor) -> Tensor | None:
         """None if anything would see or change a layer that this does not call."""
         layers: list[Any] = list(self._modules.values())
-        for layer in layers:
+        for layer in layers:  # the list grows as it is walked
             layers += layer._modules.values()
         if list(map(type, layers)) != PLAIN_BLOCK or any(map(is_altered, layers)):
             return None
