@@ -92,4 +92,9 @@ class General : public OnDevice {
 DType any_float(Random& random);
 DType any_type(Random& random);
 
+// Of a result of `dtype` that is computed in at least float32, and rounded a few times.
+inline double tolerance_of(DType dtype, int roundings = 8) {
+  return is_floating(dtype) ? ulp_of(dtype) * (size_of(dtype) == 2 ? 1 : roundings) : 0;
+}
+
 }  // namespace vicino::test
