@@ -116,7 +116,7 @@ class Backward {
     constexpr i64 first = shape.first_byte(layer, true);
     return weights_times<pass, shape.slices_for(shape.filters[layer])>(
         params_.transposed + first, unit,
-        [&](int step) { return team_.template along_channels<false>(of_sums, step); });
+        [&](int step) { return team_.template along_channels<layer + 1>(of_sums, step); });
   }
 
   // Keeps the gradient of the norm before for the next pass, and adds it to that norm's two sums.

@@ -30,42 +30,6 @@ struct UnitSums : Sums<tile, false> {
   }
 };
 
-// A square that tensor cores read from global memory. It lies in strips of eight columns, so that
-// a fragment's elements are close together in either direction.
-template <class T, Order order>
-struct Strips {
-  static constexpr bool in_registers = false;
-  static constexpr bool transposed = order == Order::transposed;
-
-  const T* data;
-
-  VICINO_DEVICE static constexpr u32 place(u32 line, u32 column) {
-    return (column / 8 * unit_size + line) * 8 + column % 8;
-  }
-
-  template <Operand operand>
-  VICINO_DEVICE void load_fragment(u32 (&words)[4], u32 first, int more, u32 slice) const {
-    constexpr int each = 4 / sizeof(T);
-    const T* start = data + offset(first + lane_id() / 4, lane_id() % 4 * each);
-    VICINO_UNROLL
-    for (int w = 0; w < 4; ++w) {
-      const int lower = operand == Operand::a ? w % 2 : w / 2;
-      const int later = operand == Operand::a ? w / 2 : w % 2;
-      const T* word = start + offset(more + 8 * lower, (2 * slice + later) * 4 * each);
-      if constexpr (transposed && each == 2) {
-        words[w] = bit_cast<u32>(Pack<T, 2>{word[0], word[offset(0, 1)]});
-      } else {
-        words[w] = *reinterpret_cast<const u32*>(word);
-      }
-    }
-  }
-
- private:
-  VICINO_DEVICE static constexpr u32 offset(u32 row, u32 k) {
-    return transposed ? place(k, row) : place(row, k);
-  }
-};
-
 // A TF32 square in shared memory is two panels of swizzled lines, which hold 32 columns each.
 VICINO_DEVICE u32 in_panels(u32 line, u32 column) {
   return swizzled(column / 32 * unit_size + line, column % 32 / 4, 8) + column % 4 * 4;
@@ -93,22 +57,21 @@ struct AcrossPanels {
 };
 
 // 64 lines of 64 elements. A gathered square has a line for each row. The others have one for each
-// filter, unless they are `turned`, since tensor cores cannot read TF32 transposed.
+// filter, unless they are `turned`, since tensor cores cannot read TF32 transposed. A spilled one
+// is in global memory, where only FMA reads it in place.
 template <Tile tile, bool spilled>
 struct Square {
   using T = Stored<tile.type>;
   static constexpr bool for_fma = tile.multiplier == Multiplier::fma;
-  static constexpr bool swizzles = !spilled && !for_fma;
-  static constexpr bool turned = swizzles && sizeof(T) == 4;
+  static constexpr bool turned = !for_fma && sizeof(T) == 4;
   static constexpr int steps = unit_size / tile.k;
 
   Choose<spilled, char*, u32> start;
 
   VICINO_DEVICE static u32 offset(u32 line, u32 column) {
     if constexpr (turned) return in_panels(line, column);
-    if constexpr (swizzles) return swizzled(line, column / 8, 8) + column % 8 * sizeof(T);
     if constexpr (for_fma) return ChunkStrips<T, fma_pitch>::place(line, column) * sizeof(T);
-    return Strips<T, Order::along_k>::place(line, column) * sizeof(T);
+    return swizzled(line, column / 8, 8) + column % 8 * sizeof(T);
   }
 
   template <class Value>
@@ -142,17 +105,45 @@ struct Square {
   VICINO_DEVICE auto operand(u32 step) const {
     constexpr Order order = along_lines ? Order::along_k : Order::transposed;
     const u32 first = along_lines ? offset(0, step * tile.k) : offset(step * tile.k, 0);
-    // Otherwise each fragment would wait for L2 by itself.
-    if (spilled && step == 0) prefetch();
-    if constexpr (turned && !along_lines) {
-      return AcrossPanels{start + first};
-    } else if constexpr (swizzles) {
-      return InShared<tile, order>{start + first};
-    } else if constexpr (for_fma) {
+    if constexpr (for_fma) {
+      if (spilled) prefetch();  // or else each load would wait for L2 by itself
       return ChunkStrips<T, fma_pitch, order>{&at<T>(0, 0)};
+    } else if constexpr (turned && !along_lines) {
+      return AcrossPanels{start + first};
     } else {
-      return Strips<T, order>{&at<T>(0, 0) + first / sizeof(T)};
+      return InShared<tile, order>{start + first};
     }
+  }
+};
+
+// A warp group's two slots in shared memory, through which tensor cores read spilled squares.
+template <MlpPass pass>
+struct Staging {
+  static constexpr Tile tile = pass.tile();
+  static constexpr u32 bytes = pass.square_bytes();
+
+  int group;
+
+  VICINO_DEVICE Square<tile, false> slot(int number) const {
+    constexpr u32 first = pass.first_ring();
+    return {dynamic_shared() + first + (2 * group + number) * bytes};
+  }
+
+  // Afterwards no warp of the group still reads either slot.
+  VICINO_DEVICE void sync() const { sync_warp_group(pass.layout.teams + group); }
+
+  VICINO_DEVICE void start(int number, const Square<tile, true>& from) const {
+    const u32 own = threadIdx.x % group_threads * chunk_bytes;
+    VICINO_UNROLL
+    for (u32 byte = 0; byte < bytes; byte += group_threads * chunk_bytes)
+      copy_chunk(slot(number).start + own + byte, from.start + own + byte);
+    ChunkCopy::commit();
+  }
+
+  VICINO_DEVICE void finish() const {
+    ChunkCopy::wait<0>();
+    if constexpr (tile.by_groups()) publish_to_tma();
+    sync();
   }
 };
 

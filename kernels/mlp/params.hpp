@@ -107,12 +107,8 @@ struct MlpPass {
   VICINO_INLINE constexpr int threads() const { return layout.teams * team_threads(); }
 
   VICINO_INLINE constexpr Tile tile() const {
-    Multiplier multiplier = kind.multiplier;
-    if (layout.spills && multiplier == Multiplier::wgmma) multiplier = Multiplier::mma;
-    if (layout.spills && multiplier == Multiplier::tf32x3_by_groups)
-      multiplier = Multiplier::tf32x3;
     const int k = kind.multiplier == Multiplier::fma ? unit_size : panel_bytes / size_of(kind.type);
-    return Tile{kind.type, multiplier, unit_size, unit_size, k, 1, group_threads}.chained();
+    return Tile{kind.type, kind.multiplier, unit_size, unit_size, k, 1, group_threads}.chained();
   }
 
   // Stage l holds layer l's inputs. A backward pass adds one for the gradient of its sums.
@@ -139,7 +135,10 @@ struct MlpPass {
   VICINO_INLINE constexpr i64 ring_bytes() const { return i64{ring()} * square_bytes(); }
 
   // Shared memory holds the resident weights, for tf32x3 on wgmma each group's low parts of one
-  // step, the teams' rings, and two tables for each team.
+  // step, the teams' rings or else each group's Staging, and two tables for each team.
+  VICINO_INLINE constexpr bool has_staging() const {
+    return layout.spills && kind.multiplier != Multiplier::fma;
+  }
   VICINO_INLINE constexpr i64 resident_bytes() const {
     return shape.first_byte(shape.depth) - shape.first_byte(layout.first_resident);
   }
@@ -150,6 +149,7 @@ struct MlpPass {
     return resident_bytes() + layout.teams * layout.groups * low_bytes();
   }
   VICINO_INLINE constexpr i64 first_table() const {
+    if (has_staging()) return first_ring() + 2 * layout.groups * square_bytes();
     return first_ring() + (layout.spills ? 0 : layout.teams * ring_bytes());
   }
   VICINO_INLINE constexpr i64 shared_bytes() const {

@@ -85,32 +85,51 @@ class Team {
     const char* matrix = params.weights + first;
     if constexpr (first >= streamed) matrix = &shared_at<char>(dynamic_shared() + first - streamed);
     return weights_times<pass, shape.slices_for(shape.places(layer))>(
-        matrix, unit, [&](int step) { return along_channels<layer == 0>(inputs, step); });
+        matrix, unit, [&](int step) { return along_channels<layer>(inputs, step); });
   }
 
-  // One step of a stage, as an operand whose k is its channels.
-  template <bool gathered>
+  // One step of a layer's inputs, as an operand whose k is their channels. A product takes all the
+  // steps, in order.
+  template <int layer>
   VICINO_DEVICE auto along_channels(int stage, u32 step) const {
-    constexpr bool along_lines = gathered || OwnSquare::turned;
-    return square(stage, step / OwnSquare::steps)
-        .template operand<along_lines>(step % OwnSquare::steps);
+    constexpr bool along_lines = layer == 0 || OwnSquare::turned;
+    constexpr u32 squares = pass.squares(layer);
+    const u32 i = step / OwnSquare::steps, within = step % OwnSquare::steps;
+    if constexpr (has_staging) {
+      const Staging<pass> staging{group};
+      if (step == 0) {
+        staging.sync();
+        staging.start(0, square(stage, 0));
+      }
+      if (within == 0) staging.finish();
+      if (within == 0 && i + 1 < squares) staging.start((i + 1) % 2, square(stage, i + 1));
+    }
+    return readable(stage, i, i % 2).template operand<along_lines>(within);
   }
 
   // Adds the product of two squares over their rows.
   template <bool gathered>
   VICINO_DEVICE void add_over_rows(Unit& sums, int stage, int i, int inputs, int j) const {
+    if constexpr (has_staging) {
+      const Staging<pass> staging{group};
+      staging.sync();
+      staging.start(0, square(stage, i));
+      staging.start(1, square(inputs, j));
+      staging.finish();
+    }
+    constexpr bool turned = OwnSquare::turned;
     VICINO_UNROLL
     for (int step = 0; step < OwnSquare::steps; ++step) {
       forget_loads();
-      const auto a = square(stage, i).template operand<!OwnSquare::turned>(step);
-      const auto b = square(inputs, j).template operand < !OwnSquare::turned && !gathered > (step);
+      const auto a = readable(stage, i, 0).template operand<!turned>(step);
+      const auto b = readable(inputs, j, 1).template operand<(!turned && !gathered)>(step);
       if constexpr (OwnSquare::for_fma) {
         Unit product = product_by_fma<Unit, unit_size>(a, [&](int) { return b; });
         product.for_each(
             [&](int half, int granule, int n, float term) { sums.at(half, granule, n) += term; });
       } else if constexpr (tile.b_in_parts()) {
         multiply_by_tf32x3<tile.slices()>(sums, a, b);
-      } else if constexpr (OwnSquare::turned && tile.by_groups()) {
+      } else if constexpr (turned && tile.by_groups()) {
         multiply_by_mma<tile.slices()>(sums, a, b);
       } else {
         multiply(sums, a, b);
@@ -187,6 +206,7 @@ class Team {
 
  private:
   static constexpr int ring = pass.ring();
+  static constexpr bool has_staging = pass.has_staging();
   static constexpr int lanes = pass.team_threads() / unit_size;  // that gather one row
   static constexpr int chunk = shape.chunk();
   using OwnSquare = Square<tile, layout.spills>;
@@ -206,6 +226,15 @@ class Team {
     } else {
       constexpr u32 first = pass.first_ring();
       return {dynamic_shared() + first + (in_block * ring + wrapped(stage + i)) * bytes};
+    }
+  }
+
+  // Where a product reads that square: in place, or in this slot of the group's Staging.
+  VICINO_DEVICE auto readable(int stage, int i, int slot) const {
+    if constexpr (has_staging) {
+      return Staging<pass>{group}.slot(slot);
+    } else {
+      return square(stage, i);
     }
   }
 

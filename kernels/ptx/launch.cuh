@@ -26,7 +26,30 @@ VICINO_DEVICE void follow_previous_kernel([[maybe_unused]] const Params& params)
   follow_previous_kernel();
 }
 
-// The same, and then the grid's threads share the numbers under `count`.
+// For a kernel that can do its work `beside` the one before, because neither writes what the other
+// touches. That one must be of the same call: it has waited, so all earlier work is complete. This
+// one waits as it ends instead, and so is complete only when that one is.
+class BesidePreviousKernel {
+ public:
+  VICINO_DEVICE explicit BesidePreviousKernel(bool beside) {
+    if (!beside) {
+      follow_previous_kernel();
+      return;
+    }
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.acq_rel.gpu; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+  }
+  BesidePreviousKernel(const BesidePreviousKernel&) = delete;
+
+  VICINO_DEVICE ~BesidePreviousKernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  }
+};
+
+// The same as follow_previous_kernel, and then the grid's threads share the numbers under `count`.
 template <class Visit>
 VICINO_DEVICE void for_each_index(i64 count, Visit visit) {
   follow_previous_kernel();

@@ -133,6 +133,7 @@ struct WeightGradientParams {
   PairLists lists{};
   PartSpan* spans = nullptr;        // of each tap
   Pack<float, 4>* parts = nullptr;  // [part][fragment][lane], as tile/sums.cuh holds them
+  bool beside = false;              // see BesidePreviousKernel
 
   template <class T>
   VICINO_INLINE void store(i64 place, float sum) const {
@@ -158,6 +159,7 @@ struct PadRowsParams {
   int columns;
   int chunks;
   void* to;
+  bool beside;  // see BesidePreviousKernel
 };
 
 }  // namespace vicino::kernels

@@ -28,7 +28,7 @@ VICINO_DEVICE void for_each_pair(const Pairs& pairs, Visit visit) {
 
 template <int threads>
 VICINO_DEVICE void count_pairs(const WeightGradientParams& params) {
-  follow_previous_kernel();
+  const BesidePreviousKernel beside(params.beside);
   int count = 0;
   for_each_pair<threads>(params.pairs, [&](int, int input) { count += input >= 0; });
   count = warp_sum(count);

@@ -10,10 +10,10 @@ VICINO_DEVICE void sum_stretch(const SparseNormParams& params) {
   using Thread = NormThread<config>;
   const Thread thread(params);
   if (params.batches != nullptr && blockIdx.x + blockIdx.y + threadIdx.x == 0) ++*params.batches;
-  const auto pivot = thread.pivots();
-  typename Thread::Values first{}, second{};
+  typename Thread::Values pivot, first{}, second{};
+  const auto prepare = [&] { pivot = thread.pivots(); };
   float count = 0;
-  thread.template for_each_row<false, false>([&](int, const auto& row) {
+  thread.template for_each_row<false, false>(prepare, [&](int, const auto& row) {
     if (!row.is_site) return;
     const auto step = Thread::each([&](int i) { return widen(row.x.at[i]) - pivot.at[i]; });
     count += 1;
@@ -40,17 +40,22 @@ VICINO_DEVICE void apply_norm(const SparseNormParams& params) {
   }
   const Thread thread(params);
   const SlabChannel own{params};
-  const float gain = params.gain.get(own.channel, 1);
-  const float shift = params.shift.get(own.channel, 0);
-  ChannelTotals<float> totals;
-  if (params.takes_batch) totals = own.totals(own.totals(0).mean());
-  const float mean = params.takes_batch ? totals.mean() : params.mean.get(own.channel, 0);
-  const float spread = params.takes_batch ? totals.variance() : params.variance.get(own.channel, 1);
   NormTerms<config> terms{params.slope};
-  own.spread(thread, {mean, params.inverse_deviation(spread) * gain, shift},
-             {&terms.mean, &terms.scale, &terms.shift});
-  if (params.takes_batch && own.writes()) params.set_statistics(own.channel, totals);
-  thread.template for_each_row<config.residual, false>([&](int number, const auto& row) {
+  const auto prepare = [&] {
+    const float gain = params.gain.get(own.channel, 1);
+    const float shift = params.shift.get(own.channel, 0);
+    // No thread reads what another block is about to write.
+    const bool reads_running = !params.takes_batch || own.writes();
+    const MeanAndVariance running = reads_running ? params.running(own.channel) : MeanAndVariance{};
+    ChannelTotals<float> totals;
+    if (params.takes_batch) totals = own.totals(own.totals(0).mean());
+    const MeanAndVariance used =
+        params.takes_batch ? MeanAndVariance{totals.mean(), totals.variance()} : running;
+    own.spread(thread, {used.mean, params.inverse_deviation(used.variance) * gain, shift},
+               {&terms.mean, &terms.scale, &terms.shift});
+    if (params.takes_batch && own.writes()) params.set_statistics(own.channel, totals, running);
+  };
+  thread.template for_each_row<config.residual, false>(prepare, [&](int number, const auto& row) {
     thread.store(params.out, params.out_columns, number, Thread::each([&](int i) {
                    const float input = terms.before_activation(row, i);
                    return row.is_site ? activate(config.activation, input, params.slope) : 0;

@@ -124,6 +124,10 @@ struct alignas(8) BatchPull {
   float level, tilt;
 };
 
+struct MeanAndVariance {
+  float mean, variance;
+};
+
 struct SparseNormParams {
   int rows = 0;
   int channels = 0;
@@ -163,18 +167,21 @@ struct SparseNormParams {
     return inverse_deviation(variance.get(channel, 1)) * gain.get(channel, 1);
   }
 
+  VICINO_INLINE MeanAndVariance running(int channel) const {
+    return {running_mean.get(channel, 0), running_variance.get(channel, 1)};
+  }
+
   // `batches` counts this batch already. Fewer than two rows move no running statistic.
   template <class Real>
-  VICINO_INLINE void set_statistics(int channel, const ChannelTotals<Real>& totals) const {
-    const Real old_mean = running_mean.get(channel, 0);
-    const Real old_variance = running_variance.get(channel, 0);
+  VICINO_INLINE void set_statistics(int channel, const ChannelTotals<Real>& totals,
+                                    const MeanAndVariance& old) const {
     mean.set(channel, totals.mean());
     variance.set(channel, totals.variance());
     if (totals.count < 2 || (momentum < 0 && batches == nullptr)) return;
     const Real share = momentum < 0 ? 1 / static_cast<Real>(*batches) : momentum;
     const Real unbiased = totals.variance() * (totals.count / (totals.count - 1));
-    running_mean.set(channel, (1 - share) * old_mean + share * totals.mean());
-    running_variance.set(channel, (1 - share) * old_variance + share * unbiased);
+    running_mean.set(channel, (1 - share) * old.mean + share * totals.mean());
+    running_variance.set(channel, (1 - share) * old.variance + share * unbiased);
   }
 
   // The batch's mean takes away any bias, so that has no gradient then.

@@ -11,13 +11,15 @@ VICINO_DEVICE void sum_gradient_stretch(const SparseNormParams& params) {
   const Thread thread(params);
   const SlabChannel own{params};
   NormTerms<config> terms{params.slope};
-  own.spread(thread,
-             {params.mean.get(own.channel, 0), params.scale(own.channel),
-              params.shift.get(own.channel, 0)},
-             {&terms.mean, &terms.scale, &terms.shift});
+  const auto prepare = [&] {
+    own.spread(thread,
+               {params.mean.get(own.channel, 0), params.scale(own.channel),
+                params.shift.get(own.channel, 0)},
+               {&terms.mean, &terms.scale, &terms.shift});
+  };
   typename Thread::Values first{}, second{};
   float count = 0;
-  thread.template for_each_row<config.residual, true>([&](int, const auto& row) {
+  thread.template for_each_row<config.residual, true>(prepare, [&](int, const auto& row) {
     if (!row.is_site) return;
     const auto g = Thread::each([&](int i) { return terms.gradient(row, i); });
     count += 1;
@@ -44,20 +46,22 @@ VICINO_DEVICE void apply_norm_gradient(const SparseNormParams& params) {
   }
   const Thread thread(params);
   const SlabChannel own{params};
-  const float mean = params.mean.get(own.channel, 0);
-  const float spread = params.variance.get(own.channel, 1);
-  const float gain = params.gain.get(own.channel, 1);
-  const float shift = params.shift.get(own.channel, 0);
-  const ChannelTotals<float> totals = own.totals(0);
-  const BatchPull batch = params.pull(spread, totals);
   NormTerms<config> terms{params.slope};
   typename Thread::Values level, tilt;
-  own.spread(thread,
-             {mean, params.inverse_deviation(spread) * gain, shift, batch.level, batch.tilt},
-             {&terms.mean, &terms.scale, &terms.shift, &level, &tilt});
-  if (own.writes()) params.set_gradients(own.channel, totals);
-  if (params.out == nullptr && params.of_residual == nullptr) return;
-  thread.template for_each_row<config.residual, true>([&](int number, const auto& row) {
+  const auto prepare = [&] {
+    const float mean = params.mean.get(own.channel, 0);
+    const float spread = params.variance.get(own.channel, 1);
+    const float gain = params.gain.get(own.channel, 1);
+    const float shift = params.shift.get(own.channel, 0);
+    const ChannelTotals<float> totals = own.totals(0);
+    const BatchPull batch = params.pull(spread, totals);
+    own.spread(thread,
+               {mean, params.inverse_deviation(spread) * gain, shift, batch.level, batch.tilt},
+               {&terms.mean, &terms.scale, &terms.shift, &level, &tilt});
+    if (own.writes()) params.set_gradients(own.channel, totals);
+  };
+  if (params.out == nullptr && params.of_residual == nullptr) return prepare();
+  thread.template for_each_row<config.residual, true>(prepare, [&](int number, const auto& row) {
     const auto g = Thread::each([&](int i) { return row.is_site ? terms.gradient(row, i) : 0; });
     thread.store(params.of_residual, params.channels, number, g);
     thread.store(params.out, params.out_columns, number, Thread::each([&](int i) {

@@ -56,16 +56,32 @@ class NormThread {
     return {};
   }
 
-  // Calls `visit(number, row)` for this thread's rows.
-  template <bool with_residual, bool with_gradient, class Visit>
-  VICINO_DEVICE void for_each_row(Visit visit) const {
-    if (first_ >= params_.channels) return;
+  // The whole block calls `prepare()` while its first rows are on their way. Each thread then calls
+  // `visit(number, row)` for its own rows.
+  template <bool with_residual, bool with_gradient, class Prepare, class Visit>
+  VICINO_DEVICE void for_each_row(Prepare prepare, Visit visit) const {
     const Strided residual = with_residual ? params_.residual : Strided{};
     const Strided gradient = with_gradient ? params_.gradient : Strided{};
-    if (is_in_chunks(params_.x) && is_in_chunks(residual) && is_in_chunks(gradient)) {
-      walk<true, with_residual || with_gradient ? 4 : 8>(residual, gradient, visit);
+    const bool in_chunks =
+        is_in_chunks(params_.x) && is_in_chunks(residual) && is_in_chunks(gradient);
+    const int step = norm_threads / across_;
+    int top = first_ < params_.channels ? begin_ + threadIdx.x / across_ : end_;
+    Loaded<with_gradient ? (with_residual ? 3 : 4) : (with_residual ? 4 : 8)> rows;
+    if (in_chunks && top < end_) load_rows<true>(rows, residual, gradient, top, step);
+    prepare();
+    if (in_chunks) {
+#pragma unroll 1
+      while (top < end_) {
+        visit_rows(rows, top, step, visit);
+        top += rows.count * step;
+        if (top < end_) load_rows<true>(rows, residual, gradient, top, step);
+      }
     } else {
-      walk<false, 1>(residual, gradient, visit);
+#pragma unroll 1
+      for (Loaded<1> row; top < end_; top += step) {
+        load_rows<false>(row, residual, gradient, top, step);
+        visit_rows(row, top, step, visit);
+      }
     }
   }
 
@@ -146,26 +162,32 @@ class NormThread {
     }
   }
 
-  template <bool in_chunks, int in_flight, class Visit>
-  VICINO_DEVICE void walk(const Strided& residual, const Strided& gradient, Visit& visit) const {
-    const int step = norm_threads / across_;
-#pragma unroll 1
-    for (int top = begin_ + threadIdx.x / across_; top < end_; top += in_flight * step) {
-      // A branch among the loads, or a use of one, would make each wait for the last.
-      Row rows[in_flight];
-      int marks[in_flight];
-      VICINO_UNROLL
-      for (int r = 0; r < in_flight; ++r) {
-        const int row = min(top + r * step, end_ - 1);
-        rows[r] = {load<in_chunks>(params_.x, row), load<in_chunks>(residual, row),
-                   load<in_chunks>(gradient, row)};
-        marks[r] = params_.padding.of(row);
-      }
-      VICINO_UNROLL
-      for (int r = 0; r < in_flight; ++r) {
-        rows[r].is_site = marks[r] != params_.padding.of_padding;
-        if (top + r * step < end_) visit(top + r * step, rows[r]);
-      }
+  template <int in_flight>
+  struct Loaded {
+    static constexpr int count = in_flight;
+    Row rows[count];
+    int marks[count];
+  };
+
+  // A branch among the loads, or a use of one, would make each wait for the last.
+  template <bool in_chunks, int count>
+  VICINO_DEVICE void load_rows(Loaded<count>& to, const Strided& residual, const Strided& gradient,
+                               int top, int step) const {
+    VICINO_UNROLL
+    for (int r = 0; r < count; ++r) {
+      const int row = min(top + r * step, end_ - 1);
+      to.rows[r] = {load<in_chunks>(params_.x, row), load<in_chunks>(residual, row),
+                    load<in_chunks>(gradient, row)};
+      to.marks[r] = params_.padding.of(row);
+    }
+  }
+
+  template <int count, class Visit>
+  VICINO_DEVICE void visit_rows(Loaded<count>& loaded, int top, int step, Visit& visit) const {
+    VICINO_UNROLL
+    for (int r = 0; r < count; ++r) {
+      loaded.rows[r].is_site = loaded.marks[r] != params_.padding.of_padding;
+      if (top + r * step < end_) visit(top + r * step, loaded.rows[r]);
     }
   }
 

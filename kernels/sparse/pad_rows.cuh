@@ -13,7 +13,7 @@ template <PadRows config>
 VICINO_DEVICE void pad_rows(const PadRowsParams& params) {
   using T = Stored<config.type>;
   constexpr int width = chunk_bytes / sizeof(T);
-  follow_previous_kernel();
+  const BesidePreviousKernel beside(params.beside);
   const i64 i = i64{blockIdx.x} * element_threads + threadIdx.x;
   if (i >= i64{params.rows} * params.chunks) return;
   i64 row = i / params.chunks;

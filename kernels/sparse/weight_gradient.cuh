@@ -145,7 +145,7 @@ template <SparseTiles config>
 VICINO_DEVICE void sum_weight_parts(const WeightGradientParams& params) {
   constexpr int taps = config.layer.taps;
   constexpr int depth = config.tile.k * config.layer.fold();  // pairs in a step
-  follow_previous_kernel();
+  const BesidePreviousKernel beside(params.beside);
   int all_steps = 0;
   for (int tap = lane_id(); tap < taps; tap += 32)
     all_steps += ceil_div(params.lists.sizes[tap], depth);

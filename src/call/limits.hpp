@@ -41,6 +41,12 @@ struct Limits {
     return type == kernels::Type::float32 && has_tf32() && mma_rate >= 10 * fma_rate ? tf32x3 : fma;
   }
   bool has_wgmma() const { return arch == 90; }
+  // For a kernel that has a form on wgmma.
+  kernels::Multiplier on_wgmma_if_any(kernels::Multiplier multiplier) const {
+    using enum kernels::Multiplier;
+    if (!has_wgmma() || multiplier == fma) return multiplier;
+    return multiplier == tf32x3 ? tf32x3_by_groups : wgmma;
+  }
 
   // Each is empty, or the rest of a sentence that starts with a tile and says what it lacks.
   std::string lacks_shared(int bytes, const std::string& advice) const;

@@ -106,8 +106,7 @@ using Table = std::map<std::string, OperatorEntry, std::less<>>;
 Table list_operators() {
   Table table;
   const auto add = [&]<class Op>() {
-    // These serve eager training alone, and trust what their forward calls left.
-    if (!Op::info.in_torch && std::string_view(Op::info.name).ends_with("_backward")) return;
+    if (!Op::info.in_engine) return;
     OperatorEntry entry{&Op::info, {}, prepare_node<Op>};
     typename Op::template Args<TensorView> args{};
     ops::for_each_argument(

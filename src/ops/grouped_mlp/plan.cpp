@@ -39,11 +39,9 @@ MlpKind kind_of(const ops::GroupedMlp& call, const Limits& limits, bool reproduc
     longest = std::max(longest, shape.channels(layer));
   Multiplier multiplier =
       longest >= 4 * tf32x3_terms ? limits.exact_multiplier(type) : Multiplier::fma;
-  if (multiplier == Multiplier::tf32x3 && limits.has_wgmma())
-    multiplier = Multiplier::tf32x3_by_groups;
   if (limits.has_mma(type) || (type == Type::float32 && call.tf32 && limits.has_tf32()))
-    multiplier = limits.has_wgmma() ? Multiplier::wgmma : Multiplier::mma;
-  return {type, multiplier, call.with_winners, reproducible};
+    multiplier = Multiplier::mma;
+  return {type, limits.on_wgmma_if_any(multiplier), call.with_winners, reproducible};
 }
 
 // Whether the passes read features that are not yet rounded to their type: see ChunkedRows.

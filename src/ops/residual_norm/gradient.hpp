@@ -25,7 +25,8 @@ struct ResidualNormGradient final : Operator {
   using Args = ResidualNormGradientArgs<View>;
   static constexpr OpInfo info{.name = "residual_norm_backward",
                                .outputs = {"of_residual", "of_x", "totals"},
-                               .in_torch = false};
+                               .in_torch = false,
+                               .in_engine = false};
 
   explicit ResidualNormGradient(const Args<TensorView>& args);
 

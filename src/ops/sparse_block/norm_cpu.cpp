@@ -54,7 +54,8 @@ class Passes {
         stretch.add(steps, steps);
       });
     });
-    for (int c = 0; c < params_.channels; ++c) params_.set_statistics(c, totals(c));
+    for (int c = 0; c < params_.channels; ++c)
+      params_.set_statistics(c, totals(c), params_.running(c));
   }
 
   void take_terms() {

@@ -210,9 +210,15 @@ Prepared SparseBlockGradient::plan(const Limits& limits) const {
   } else if (norm_) {
     norm_->plan_backward(call, limits, bind_norm({}), norm_->params.writes_of_residual);
   }
-  if (transposed_ && !transposed_->is_idle())
-    transposed_->plan_into(call, limits, {of_sums, of_features});
-  if (weight_gradient_) weight_gradient_->plan_into(call, limits, {of_sums, of_weight, lists_});
+  const auto add_features_gradient = [&] {
+    if (transposed_ && !transposed_->is_idle())
+      transposed_->plan_into(call, limits, {of_sums, of_features});
+  };
+  if (weight_gradient_) {
+    weight_gradient_->plan_into(call, limits, {of_sums, of_weight, lists_}, add_features_gradient);
+  } else {
+    add_features_gradient();
+  }
   return call;
 }
 

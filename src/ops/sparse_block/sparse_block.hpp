@@ -65,7 +65,8 @@ struct SparseBlockGradient final : Operator {
   static constexpr OpInfo info{.name = "sparse_block_backward",
                                .outputs = {"of_gain", "of_shift", "of_residual", "of_features",
                                            "of_weight", "of_bias", "lists"},
-                               .in_torch = false};
+                               .in_torch = false,
+                               .in_engine = false};
 
   explicit SparseBlockGradient(const Args<TensorView>& args);
 

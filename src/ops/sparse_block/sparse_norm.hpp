@@ -100,7 +100,8 @@ struct SparseNormGradient final : Operator {
   using Args = SparseNormGradientArgs<View>;
   static constexpr OpInfo info{.name = "sparse_norm_backward",
                                .outputs = {"of_gain", "of_shift", "of_residual", "of_x"},
-                               .in_torch = false};
+                               .in_torch = false,
+                               .in_engine = false};
 
   explicit SparseNormGradient(const Args<TensorView>& args);
 

@@ -28,6 +28,12 @@ struct InChunks {
   }
 };
 
+// A step that reads only the call's inputs can run beside any launch of the same call.
+bool launches_from(const Prepared& call, std::size_t first_step = 0) {
+  return std::any_of(call.steps.begin() + std::ptrdiff_t(first_step), call.steps.end(),
+                     [](const auto& step) { return std::get<Launch>(step).shape.blocks > 0; });
+}
+
 InChunks in_chunks(Prepared& call, const SparseLayer& layer, const RowsOfTaps& operand,
                    bool pad_anyway) {
   const auto& [values, rows, taps, columns, from_float, in_parts] = operand;
@@ -43,14 +49,15 @@ InChunks in_chunks(Prepared& call, const SparseLayer& layer, const RowsOfTaps& o
       call.reserve(i64{rows} * taps * chunks, (in_parts ? 2 : 1) * chunk_bytes);
   call.launch(
       {instantiate("sparse/pad_rows.cuh", PadRows{layer.type, from_float, in_parts},
-                   "PadRowsParams", {{"pad_rows", element_threads}})},
+                   "PadRowsParams", {{"pad_rows", element_threads, 8}})},
       {static_cast<int>(ceil_div<i64>(i64{rows} * chunks, element_threads)), element_threads, taps},
-      [=](const Buffers& buffers) {
+      [=, beside = launches_from(call)](const Buffers& buffers) {
         return PadRowsParams{.from = operand.values,
                              .rows = operand.rows,
                              .columns = operand.columns,
                              .chunks = chunks,
-                             .to = buffers.scratch(copy)};
+                             .to = buffers.scratch(copy),
+                             .beside = beside};
       });
   return {nullptr, copy};
 }
@@ -185,7 +192,8 @@ Prepared ops::SparseWeightGradient::plan(const Limits& limits) const {
 }
 
 void ops::SparseWeightGradient::plan_into(Prepared& call, const Limits& limits,
-                                          const PartOfCall& place) const {
+                                          const PartOfCall& place,
+                                          const std::function<void()>& add_other_work) const {
   const Pairs& pairs = params.pairs;
   const Tile tile = weight_gradient_tile(layer, limits);
   const int resident = resident_blocks(tile, tile.threads, limits);
@@ -225,17 +233,27 @@ void ops::SparseWeightGradient::plan_into(Prepared& call, const Limits& limits,
     bound.out = buffers.output(place.output);
     return bound;
   };
+  const auto beside_if = [&](bool beside) {
+    return [=](const Buffers& buffers) {
+      WeightGradientParams bound = params_for(buffers);
+      bound.beside = beside;
+      return bound;
+    };
+  };
   const cuda::Module& listing =
       instantiate("sparse/list_pairs.cuh", element_threads, "WeightGradientParams",
                   {{"count_pairs", element_threads}, {"list_pairs", element_threads}});
   const SparseTiles config{layer, tile};
   if (!std::holds_alternative<int*>(place.lists)) {
-    call.launch({listing, 0}, {stretches, element_threads, layer.taps}, params_for);
+    call.launch({listing, 0}, {stretches, element_threads, layer.taps},
+                beside_if(launches_from(call)));
     call.launch({listing, 1}, {stretches, element_threads, layer.taps}, params_for);
   }
+  const std::size_t own_steps = call.steps.size();
+  if (add_other_work) add_other_work();
   call.launch({instantiate("sparse/weight_gradient.cuh", config, "WeightGradientParams",
                            {{"sum_weight_parts", tile.threads, resident}}, tile.shared_bytes())},
-              {tiles, tile.threads, shares}, params_for);
+              {tiles, tile.threads, shares}, beside_if(launches_from(call, own_steps)));
   call.launch(
       {instantiate("sparse/weight_parts.cuh", layer, "WeightGradientParams",
                    {{"add_weight_parts", element_threads}})},

@@ -121,7 +121,9 @@ struct SparseWeightGradient final : Operator {
 
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& limits) const override;
-  void plan_into(Prepared& call, const Limits& limits, const PartOfCall& part) const;
+  // The sums run beside the last launch that `add_other_work` adds, which must wait as usual.
+  void plan_into(Prepared& call, const Limits& limits, const PartOfCall& part,
+                 const std::function<void()>& add_other_work = {}) const;
 
   // In int32: each tap's number of pairs, then room for their outputs, and for their inputs.
   std::int64_t list_entries() const {

@@ -25,10 +25,9 @@ struct WideShape {
 
 Multiplier multiplier_for(const SparseLayer& layer, const Limits& limits) {
   const Multiplier exact = limits.exact_multiplier(layer.type);
-  if (exact == Multiplier::mma) return limits.has_wgmma() ? Multiplier::wgmma : exact;
   // A site may have one neighbour, and then its sum has only so many terms.
-  if (exact == Multiplier::fma || layer.channels < tf32x3_terms) return Multiplier::fma;
-  return limits.has_wgmma() ? Multiplier::tf32x3_by_groups : exact;
+  if (exact == Multiplier::tf32x3 && layer.channels < tf32x3_terms) return Multiplier::fma;
+  return limits.on_wgmma_if_any(exact);
 }
 
 bool is_by_groups(const SparseLayer& layer, const Limits& limits) {
