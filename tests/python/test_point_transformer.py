@@ -124,7 +124,7 @@ def test_fused_blocks_match_their_layers(dtype, device):
             layer.register_forward_hook(lambda layer, *_: seen.append(layer))
     layers = results()
     assert model.dec.dec0.block2.mlp[0].act in seen
-    assert fused[0].grad_fn.name() == "TailBackward" or (dtype, device) == ("autocast", "cpu")
+    assert fused[0].grad_fn.name() == "FusedBlockBackward" or (dtype, device) == ("autocast", "cpu")
     for ours, theirs in zip(fused, layers, strict=True):
         assert ours.dtype == theirs.dtype
         assert (ours - theirs).norm() <= (1e-5 if dtype == torch.float32 else 0.15) * theirs.norm()

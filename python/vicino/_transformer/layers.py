@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vicino._rows import is_altered
-from vicino._transformer.fused import Head, Tail, added, cast
+from vicino._transformer.fused import FusedBlock, Settings, added, cast
 from vicino._transformer.level import CELLS, Level
-from vicino._watch import is_autocast, is_traced
+from vicino._watch import is_autocast, is_traced, layers_for
 from vicino.compat.spconv.pytorch import SparseConvTensor, SubMConv3d
 
 
@@ -50,16 +50,21 @@ class PatchAttention(nn.Module):
         self.qkv = nn.Linear(channels, 3 * channels, options.qkv_bias)
         self.proj = nn.Linear(channels, channels)
 
+    def type_for(self, x: Tensor) -> torch.dtype:
+        """That of the attention itself, if q, k and v come in the type of x."""
+        dtype = torch.float32 if self.options.upcasts else x.dtype
+        if self.options.enable_flash and x.is_cuda and dtype == torch.float32:
+            has_bfloat16 = torch.cuda.get_device_capability(x.device)[0] >= 8
+            return torch.bfloat16 if has_bfloat16 else torch.float16
+        return dtype
+
     def attend(self, qkv: Tensor, level: Level) -> Tensor:
         options = self.options
-        dtype = torch.float32 if options.upcasts else qkv.dtype
-        if options.enable_flash and qkv.is_cuda and dtype == torch.float32:
-            has_bfloat16 = torch.cuda.get_device_capability(qkv.device)[0] >= 8
-            dtype = torch.bfloat16 if has_bfloat16 else torch.float16
-        heads = cast(qkv, dtype).unflatten(1, (3, self.heads, -1))
+        heads = cast(qkv, self.type_for(qkv)).unflatten(1, (3, self.heads, -1))
         keeps_type = options.upcasts and is_autocast(qkv)
         with torch.autocast(qkv.device.type, enabled=False) if keeps_type else nullcontext():
-            values = level.attend(heads, self.curve, options.qk_scale)
+            arguments = level.for_attention(self.curve, options.qk_scale)
+            values, _ = layers_for(heads, arguments["order"]).attention(heads, **arguments)
         out: Tensor = cast(values.flatten(1), qkv.dtype)
         return out
 
@@ -122,24 +127,30 @@ class Block(nn.Module):
             return None
         attn = layers[3]
         linear, norm, norm1, qkv, proj, norm2, _, fc1, act, drop1, fc2, drop2 = layers[8:]
-        first = [p for one in (linear, norm, norm1, qkv) for p in (one.weight, one.bias)]
-        second = [p for one in (proj, norm2, fc1, fc2) for p in (one.weight, one.bias)]
+        linears, norms = (linear, qkv, proj, fc1, fc2), (norm, norm1, norm2)
+        gains = [one.weight for one in norms]
+        parameters = [one.weight for one in linears] + [one.bias for one in linears]
+        parameters += gains + [one.bias for one in norms]
         drops = attn.training and attn.options.proj_drop
         drops = drops or any(drop.training and drop.p for drop in (drop1, drop2))
-        if drops or act.approximate != "none" or is_traced(x, convolved, *first, *second):
+        if drops or act.approximate != "none" or is_traced(x, convolved, *parameters):
             return None
         # A GPU's autocast keeps norms, and so x, in float32.
         autocast = is_autocast(x)
         wide = torch.float32 if autocast and x.is_cuda else convolved.dtype
-        gains = first[2], first[4], second[2]
         if any(gain is None or gain.dtype != wide for gain in gains) or wide.itemsize > 4:
             return None
         if autocast and convolved.dtype != torch.get_autocast_dtype(x.device.type):
             return None
-        epsilons = {"epsilon": norm.eps, "next_epsilon": norm1.eps}
-        x, projected = Head.apply(cast(x, wide), convolved, *first, epsilons)
-        values = attn.attend(projected, level)
-        out: Tensor = Tail.apply(x, values, *second, self.scales(x), norm2.eps)
+        x = cast(x, wide)
+        settings = Settings(
+            [one.eps for one in norms],
+            self.scales(x),
+            attn.heads,
+            attn.type_for(convolved),
+            level.for_attention(attn.curve, attn.options.qk_scale),
+        )
+        out: Tensor = FusedBlock.apply(x, convolved, *parameters, settings)
         return out
 
     def forward(self, x: Tensor, level: Level, convolved: Tensor) -> Tensor:

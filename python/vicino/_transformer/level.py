@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from vicino._attention import curve_order
-from vicino._watch import layers_for, may_wait, operators
+from vicino._watch import may_wait, operators
 
 CELLS = 2**16  # along each axis of a curve
 
@@ -36,11 +36,10 @@ class Level(NamedTuple):
             size, shrinks = min([size, *filter(None, self.offsets.diff().tolist())]), False
         return self._replace(patch=size, shrinks=shrinks)
 
-    def attend(self, qkv: Tensor, turn: int, scale: float | None) -> Any:
-        order = self.orders[:, self.curves[turn]]
-        return layers_for(qkv, order).attention(
-            qkv, self.offsets, order=order, scale=scale, patch=self.patch, shrinks=self.shrinks
-        )[0]
+    def for_attention(self, turn: int, scale: float | None) -> dict[str, Any]:
+        """The operator's arguments, but for qkv."""
+        runs = {"offsets": self.offsets, "order": self.orders[:, self.curves[turn]]}
+        return {**runs, "scale": scale, "patch": self.patch, "shrinks": self.shrinks}
 
     def pooled(self, sites: Tensor, order: Tensor, stride: int) -> tuple[Tensor, Tensor, Tensor]:
         clouds = self.offsets.shape[0] - 1
