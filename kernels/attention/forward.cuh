@@ -70,18 +70,23 @@ class Softmax {
 
   VICINO_DEVICE void store(const HeldRows<config>& held) const {
     const Strided out = matrix_of<config>(params_, params_.out, task_.batch);
+    float own_total = 0, own_maximum = 0;  // each of a row's four lanes takes one row's log_sum
+    static_assert(rows <= 4);
+    const int own = lane_id() % 4;
     VICINO_UNROLL
     for (int i = 0; i < rows; ++i) {
       const float total = sum_among_four(totals_[i]);  // 0 if a mask hides every key
       if (held.is_first[i])
         store_row<config>(out, held.rows[i], results_, i, total == 0 ? 0 : reciprocal(total));
-      const int line = Scores<config>::row(i);
-      if (config.grouping == Attending::dense || params_.log_sums == nullptr ||
-          line >= task_.held.count || lane_id() % 4 != 0)
-        continue;
-      params_.log_sums[i64{task_.batch} * params_.runs.places + task_.held.first + line] =
-          (maxima_.values[i] + log2f(total)) * (1 / log2_of_e);
+      own_total = own == i ? total : own_total;
+      own_maximum = own == i ? maxima_.values[i] : own_maximum;
     }
+    const int line = Scores<config>::row(own);
+    if (config.grouping == Attending::dense || params_.log_sums == nullptr || own >= rows ||
+        line >= task_.held.count)
+      return;
+    params_.log_sums[i64{task_.batch} * params_.runs.places + task_.held.first + line] =
+        (own_maximum + logarithm_to_base_two(own_total)) * (1 / log2_of_e);
   }
 
  private:
@@ -207,7 +212,6 @@ VICINO_DEVICE void attention(const AttentionParams& params) {
   const Task task = task_of_block<config>(params);
   if (task.held.count <= 0) return;
   RowStream<config> stream(params, task, {&params.q, nullptr}, {&params.k, &params.v});
-  const HeldRows<config> held(params, task);
   stream.wait();
 
   Softmax<config> softmax(params, task);
@@ -220,7 +224,7 @@ VICINO_DEVICE void attention(const AttentionParams& params) {
   } else {
     stream.for_each_step(add_step);
   }
-  softmax.store(held);
+  softmax.store({params, task});
 }
 
 }  // namespace vicino::kernels

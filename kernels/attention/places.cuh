@@ -37,30 +37,35 @@ VICINO_DEVICE void tidy_up(const AttentionParams& params) {
   using T = Stored<config.type>;
   const Runs& runs = params.runs;
   const u32 heads = params.batches[2];
-  const i64 count = i64{heads} * max(max(params.queries, runs.places), runs.count + 1);
+  const u32 count = max(max(params.queries, runs.places), runs.count + 1);
 #pragma unroll 1
-  for (i64 item = (blockIdx.x - params.tile_blocks) * config.threads() + threadIdx.x; item < count;
+  for (u32 item = (blockIdx.x - params.tile_blocks) * config.threads() + threadIdx.x; item < count;
        item += (gridDim.x - params.tile_blocks) * config.threads()) {
-    const auto i = static_cast<int>(item / heads), head = static_cast<int>(item % heads);
-    const auto clear = [&](const Matrices& tensor) {
-      const Strided rows = matrix_of<config>(params, tensor, head);
-#pragma unroll 4
-      for (int c = 0; c < config.width; ++c) const_cast<T&>(rows.at<T>(i, c)) = T{};
-    };
-    if (head == 0 && i <= runs.count && !runs.has_right_offset(i))
+    const auto i = static_cast<int>(item);
+    if (i <= runs.count && !runs.has_right_offset(i))
       params.reporter.report(BadValue::run_offsets, i);
-    if (!config.gradient && params.log_sums != nullptr && i < runs.places && !runs.covers(i))
-      params.log_sums[i64{head} * runs.places + i] = 0;
-    if (i >= params.queries) continue;
-    if (config.grouping == Attending::ordered ? is_place_of(runs, params.first_places[i], i)
-                                              : runs.covers(i))
-      continue;
-    if constexpr (config.gradient) {
-      clear(params.of_q);
-      clear(params.of_k);
-      clear(params.of_v);
-    } else {
-      clear(params.out);
+    const bool clears_sums =
+        !config.gradient && params.log_sums != nullptr && i < runs.places && !runs.covers(i);
+    const bool clears_row =
+        i < params.queries &&
+        !(config.grouping == Attending::ordered ? is_place_of(runs, params.first_places[i], i)
+                                                : runs.covers(i));
+#pragma unroll 1
+    for (u32 head = 0; head < heads && (clears_sums || clears_row); ++head) {
+      const auto clear = [&](const Matrices& tensor) {
+        const Strided rows = matrix_of<config>(params, tensor, head);
+#pragma unroll 4
+        for (int c = 0; c < config.width; ++c) const_cast<T&>(rows.at<T>(i, c)) = T{};
+      };
+      if (clears_sums) params.log_sums[i64{head} * runs.places + i] = 0;
+      if (!clears_row) continue;
+      if constexpr (config.gradient) {
+        clear(params.of_q);
+        clear(params.of_k);
+        clear(params.of_v);
+      } else {
+        clear(params.out);
+      }
     }
   }
 }

@@ -17,17 +17,21 @@ VICINO_DEVICE void check_batches(const BatchChecks& checks) {
   const u32 first = blockIdx.x * blockDim.x;
   if (checks.count == 0 || blockIdx.y > 0 || first > checks.tables[0].batch.clouds) return;
   follow_previous_kernel();
+  // All lanes take every turn, and report afterwards. Otherwise the compiler no longer takes warps
+  // for converged, and the kernel's own code is up to a quarter slower.
 #pragma unroll 1
   for (int number = 0; number < checks.count; ++number) {
     const BatchChecks::Table& table = checks.tables[number];
+    const int size = table.batch.table_size();
+    int wrong = -1;
 #pragma unroll 1
-    for (i64 i = first + threadIdx.x; i < table.batch.table_size();
-         i += i64{gridDim.x} * blockDim.x) {
-      if (!is_right_entry(table.batch, static_cast<int>(i)))
-        checks.reporter.report(table.argument, i);
+    for (i64 start = first; start < size; start += i64{gridDim.x} * blockDim.x) {
+      const auto i = static_cast<int>(min(start + threadIdx.x, i64{size - 1}));
+      wrong = wrong < 0 && !is_right_entry(table.batch, i) ? i : wrong;
     }
+    if (wrong >= 0) checks.reporter.report(table.argument, wrong);
+    __syncwarp();
   }
-  __syncwarp();
 }
 
 }  // namespace vicino::kernels

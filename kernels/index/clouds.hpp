@@ -81,6 +81,12 @@ struct Batch {
   }
 };
 
+template <class Scalar, class T>
+VICINO_INLINE Scalar finite_or_nan(T stored) {
+  const auto value = static_cast<Scalar>(widen(stored));
+  return is_finite(value) ? value : not_a_number<Scalar>();
+}
+
 // A tensor with one row for each row of a batch. Strides are in elements.
 struct Rows {
   const void* data;
@@ -126,9 +132,8 @@ struct Clouds {
   // be.
   template <class Scalar, class T>
   VICINO_INLINE Scalar coordinate(const Cloud& cloud, int index, int axis) const {
-    const auto value = static_cast<Scalar>(
-        widen(xyz.start_of<T>(cloud)[index * xyz.row_stride + axis * xyz.column_stride]));
-    return is_finite(value) ? value : not_a_number<Scalar>();
+    return finite_or_nan<Scalar>(
+        xyz.start_of<T>(cloud)[index * xyz.row_stride + axis * xyz.column_stride]);
   }
 
   // The point in `row`, stored as `T`; an invalid one if the row is padding.

@@ -75,6 +75,8 @@ template <CoordinateTypes types, int n, bool manhattan = false>
 struct WideTile {
   using Scalar = Stored<types.scalar()>;
 
+  static constexpr int in_flight = 16;
+
   Pack<Scalar, n> queries[32];
   Scalar points[32][33];
 
@@ -92,10 +94,18 @@ struct WideTile {
     for (int done = 0; done < all_points.axes; done += 32) {
       const int axis = min(done + lane, all_points.axes - 1);
       __syncwarp();
-#pragma unroll 8
-      for (int i = 0; i < 32; ++i) {
-        points[i][lane] = all_points.coordinate<Scalar, Stored<types.points>>(
-            cloud, min(index_of(i), cloud.size - 1), axis);
+      const Rows& xyz = all_points.xyz;
+      const auto* column = xyz.start_of<Stored<types.points>>(cloud) + axis * xyz.column_stride;
+#pragma unroll 1
+      for (int first = 0; first < 32; first += in_flight) {
+        Stored<types.points> loaded[in_flight];  // a use among the loads would make each wait
+        VICINO_UNROLL
+        for (int i = 0; i < in_flight; ++i)
+          loaded[i] = column[min(index_of(first + i), cloud.size - 1) * xyz.row_stride];
+        __syncwarp();
+        VICINO_UNROLL
+        for (int i = 0; i < in_flight; ++i)
+          points[first + i][lane] = finite_or_nan<Scalar>(loaded[i]);
       }
       VICINO_UNROLL
       for (int q = 0; q < n; ++q) {

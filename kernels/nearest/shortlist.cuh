@@ -5,6 +5,7 @@
 
 #include "nearest/nearest.cuh"
 #include "nearest/shortlist.hpp"
+#include "ptx/address.cuh"
 #include "tile/multiply.cuh"
 
 namespace vicino::kernels {
@@ -45,22 +46,22 @@ struct BoundProduct {
     return params.queries.coordinate<Scalar, Stored<types.queries>>(group.cloud, index, axis);
   }
 
-  // Any centre is right, and a near one makes the bounds tight.
-  VICINO_DEVICE Scalar centre(int axis) const {
-    const Scalar value = of_query(0, axis);
-    return value == value ? value : 0;
-  }
+  // The group's first query. Any centre is right, and a near one makes the bounds tight.
+  VICINO_DEVICE static Scalar centre(Scalar of_first) { return is_finite(of_first) ? of_first : 0; }
 
-  // Clamping never lengthens a step, and rules out overflow. So only an invalid query gives NaN.
+  // Clamping never lengthens a step, and rules out overflow. A NaN becomes `most`.
   static constexpr float most_centred = 1e17F;
-  VICINO_DEVICE static float centred(Scalar value, Scalar centre) {
-    return clamp(static_cast<float>(value - centre), -most_centred, most_centred);
+  VICINO_DEVICE static float centred(Scalar value, Scalar centre, float most = most_centred) {
+    return fmaxf(fminf(static_cast<float>(value - centre), most), -most);
   }
 
+  // NaN for an invalid query.
   VICINO_DEVICE float query_square(int q) const {
     float square = 0;
     for (int axis = lane_id(); axis < params.points.axes; axis += 32) {
-      const float value = centred(of_query(warp * n + q, axis), centre(axis));
+      const Scalar given = of_query(warp * n + q, axis);
+      const float value =
+          given == given ? centred(given, centre(of_query(0, axis))) : not_a_number<float>();
       square = fmaf(value, value, square);
     }
     VICINO_UNROLL
@@ -72,37 +73,33 @@ struct BoundProduct {
     return shared.operands + constant<tile>().offset(row, chunk);
   }
 
-  // Values past `count` stay as they were.
-  template <class T, int most>
-  VICINO_DEVICE static void load_column(T (&values)[most], const Rows& rows, const Cloud& of,
-                                        int first, int count, int axis) {
-    const T* at = rows.start_of<T>(of) + axis * rows.column_stride + first * rows.row_stride;
+  // Rows past the `last` repeat it.
+  template <class T, int count>
+  VICINO_DEVICE static void load_column(T (&values)[count], const Rows& rows, const Cloud& of,
+                                        int first, int last, int axis) {
+    const T* column = rows.start_of<T>(of) + axis * rows.column_stride;
+    const auto stride = static_cast<u32>(rows.row_stride * sizeof(T));
     VICINO_UNROLL
-    for (int i = 0; i < most; ++i, at += rows.row_stride) {
-      if (i < count) values[i] = *at;
-    }
+    for (int i = 0; i < count; ++i)
+      values[i] = *static_cast<const T*>(global_row(column, min(first + i, last), stride));
   }
 
   VICINO_DEVICE void load(int first, int first_axis) {
     const int axis = min(first_axis + lane_id(), params.points.axes - 1);
-    first += 32 * warp;
-    load_column(next.of_points, params.points.xyz, cloud, first, cloud.size - first, axis);
+    load_column(next.of_points, params.points.xyz, cloud, first + 32 * warp, cloud.size - 1, axis);
     const int query = group.first_row - group.cloud.first_row;
     load_column(next.of_queries, params.queries.xyz, group.cloud, query + warp * n,
-                group.members - warp * n, axis);
-    load_column(next.of_centre, params.queries.xyz, group.cloud, query, 1, axis);
+                query + group.members - 1, axis);
+    load_column(next.of_centre, params.queries.xyz, group.cloud, query, query, axis);
   }
 
-  // Axes past the last are zero. An invalid point becomes a far one, which measuring then drops,
-  // and an invalid query's square is NaN.
+  // Axes past the last are zero. An invalid point becomes a far one, which measuring then drops.
   VICINO_DEVICE void stage(int first_axis) const {
     const float most = first_axis + lane_id() < params.points.axes ? most_centred : 0;
-    const auto given = static_cast<Scalar>(widen(next.of_centre[0]));
-    const Scalar middle = is_finite(given) ? given : 0;
+    const Scalar middle = centre(widen(next.of_centre[0]));
     const auto put = [&](int row, auto value) {
-      const auto step = static_cast<float>(static_cast<Scalar>(widen(value)) - middle);
       reinterpret_cast<float*>(chunk_of(row, lane_id() / 4))[lane_id() % 4] =
-          fmaxf(fminf(step, most), -most);
+          centred(widen(value), middle, most);
     };
     __syncthreads();
     VICINO_UNROLL
@@ -110,6 +107,15 @@ struct BoundProduct {
     VICINO_UNROLL
     for (int q = 0; q < n; ++q) put(n * warp + q, next.of_queries[q]);
     __syncthreads();
+  }
+
+  template <int slices, class... Operands>
+  VICINO_DEVICE static void add_product(Sums<tile, false>& sums, const Operands&... operands) {
+    if constexpr (tile.is_tf32x3()) {
+      multiply_by_tf32x3<slices, true>(sums, operands...);
+    } else {
+      multiply_first<slices>(sums, operands...);
+    }
   }
 
   // Leaves p.q and |p|^2 in shared memory, for the points from `first` on. They must come in
@@ -125,9 +131,9 @@ struct BoundProduct {
       const bool is_last = done + tile.k >= axes;
       load(is_last ? first + points : first, is_last ? 0 : done + tile.k);
       if (axes - done > tile.k / 2) {
-        multiply(sums, queries, others);
+        add_product<tile.slices()>(sums, queries, others);
       } else {
-        multiply_first<tile.slices() / 2>(sums, queries, others);
+        add_product<tile.slices() / 2>(sums, queries, others);
       }
       VICINO_UNROLL
       for (int chunk = 0; chunk < tile.row_chunks(); ++chunk) {

@@ -20,11 +20,11 @@ VICINO_INLINE constexpr int shortlist_length(int k) { return k + k / 8 + 4; }
 
 // A squared length, less more than all roundings can add to |p|^2 + |q|^2 - 2 p.q. In units of
 // 2^-24 (|p|^2 + |q|^2), that sum is off by at most 2 (axes + 3), the measured distance by
-// 2 (axes + 2), and the centring by 4. Three TF32 products can add 50 to the first.
+// 2 (axes + 2), and the centring by 4. Three rough TF32 products can add 90 to the first.
 template <class T>
 VICINO_INLINE float shortened(T square, int axes) {
   constexpr T underflow = 1e-30F;
-  return static_cast<float>(square * (1 - static_cast<T>(4 * axes + 72) * 0x1p-24F) - underflow);
+  return static_cast<float>(square * (1 - static_cast<T>(4 * axes + 112) * 0x1p-24F) - underflow);
 }
 
 }  // namespace vicino::kernels

@@ -49,6 +49,12 @@ VICINO_DEVICE float power_of_two(float value) {
   return value;
 }
 
+// One instruction, within 2^-22 or two units in the last place. A subnormal value counts as zero.
+VICINO_DEVICE float logarithm_to_base_two(float value) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 // Clamps it to [0, 1], and turns NaN into 0. After a multiply-add it costs nothing.
 VICINO_DEVICE float to_unit_range(float value) { return fminf(fmaxf(value, 0.0F), 1.0F); }
 

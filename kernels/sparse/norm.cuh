@@ -13,7 +13,7 @@ VICINO_DEVICE void sum_stretch(const SparseNormParams& params) {
   typename Thread::Values pivot, first{}, second{};
   const auto prepare = [&] { pivot = thread.pivots(); };
   float count = 0;
-  thread.template for_each_row<false, false>(prepare, [&](int, const auto& row) {
+  thread.template for_each_row<false, false>(prepare, [&](const auto& row) {
     if (!row.is_site) return;
     const auto step = Thread::each([&](int i) { return widen(row.x.at[i]) - pivot.at[i]; });
     count += 1;
@@ -48,17 +48,21 @@ VICINO_DEVICE void apply_norm(const SparseNormParams& params) {
     const bool reads_running = !params.takes_batch || own.writes();
     const MeanAndVariance running = reads_running ? params.running(own.channel) : MeanAndVariance{};
     ChannelTotals<float> totals;
-    if (params.takes_batch) totals = own.totals(own.totals(0).mean());
+    if (params.takes_batch) {
+      SlabChannel::Share share;
+      own.load(share);
+      totals = own.totals(share, own.totals(share, 0).mean());
+    }
     const MeanAndVariance used =
         params.takes_batch ? MeanAndVariance{totals.mean(), totals.variance()} : running;
     own.spread(thread, {used.mean, params.inverse_deviation(used.variance) * gain, shift},
                {&terms.mean, &terms.scale, &terms.shift});
     if (params.takes_batch && own.writes()) params.set_statistics(own.channel, totals, running);
   };
-  thread.template for_each_row<config.residual, false>(prepare, [&](int number, const auto& row) {
-    thread.store(params.out, params.out_columns, number, Thread::each([&](int i) {
-                   const float input = terms.before_activation(row, i);
-                   return row.is_site ? activate(config.activation, input, params.slope) : 0;
+  thread.template for_each_row<config.residual, false>(prepare, [&](const auto& row) {
+    thread.store(params.out, params.out_columns, row, Thread::each([&](int i) {
+                   return activate(config.activation, terms.before_activation(row, i),
+                                   params.slope);
                  }));
   });
 }

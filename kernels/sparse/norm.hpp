@@ -11,7 +11,8 @@
 namespace vicino::kernels {
 
 inline constexpr int norm_threads = 512;
-inline constexpr int slab_channels = 32;  // that one block has
+inline constexpr int slab_channels = 32;    // that one block has
+inline constexpr int most_stretches = 144;  // on a GPU
 
 struct NormConfig {
   Type type;
@@ -148,7 +149,11 @@ struct SparseNormParams {
 
   bool in_one_launch = false;  // there is one stretch, so the block of each slab makes both passes
   int stretch = 1;             // rows
+  int stretch_count = 1;
   StretchSums* stretches = nullptr;  // [channel][stretch]
+  // On a GPU: 2 to this power threads hold a row's slab, with 16 bytes each.
+  int across_bits = 0;
+  bool in_chunks = false;  // every row that is read is whole, aligned chunks, with a short stride
 
   void* out = nullptr;  // the values, or x's gradient
   int out_columns = 0;  // those past the channels get zeros
@@ -157,9 +162,12 @@ struct SparseNormParams {
   NormVector of_gain{}, of_shift{}, of_bias{};  // that bias was added to x
 
   // Even no rows make one stretch, so that they count as a batch.
-  VICINO_INLINE int stretch_count() const { return rows == 0 ? 1 : (rows - 1) / stretch + 1; }
+  VICINO_INLINE void cut_into_stretches(int of_rows) {
+    stretch = of_rows;
+    stretch_count = rows == 0 ? 1 : (rows - 1) / stretch + 1;
+  }
   VICINO_INLINE StretchSums& sums_of(int channel, int number) const {
-    return stretches[i64{channel} * stretch_count() + number];
+    return stretches[i64{channel} * stretch_count + number];
   }
 
   VICINO_INLINE float inverse_deviation(float spread) const { return 1 / sqrtf(spread + epsilon); }
@@ -202,12 +210,5 @@ struct SparseNormParams {
             static_cast<float>(totals.per_row(totals.second) * inverse * inverse)};
   }
 };
-
-// Adjacent threads hold one chunk of 16 bytes each of a row's slab: a power of two of them.
-VICINO_INLINE constexpr int threads_across(int channels, Type type) {
-  int threads = 1;
-  while (threads * 16 < clamp(channels, 1, slab_channels) * size_of(type)) threads *= 2;
-  return threads;
-}
 
 }  // namespace vicino::kernels

@@ -19,7 +19,7 @@ VICINO_DEVICE void sum_gradient_stretch(const SparseNormParams& params) {
   };
   typename Thread::Values first{}, second{};
   float count = 0;
-  thread.template for_each_row<config.residual, true>(prepare, [&](int, const auto& row) {
+  thread.template for_each_row<config.residual, true>(prepare, [&](const auto& row) {
     if (!row.is_site) return;
     const auto g = Thread::each([&](int i) { return terms.gradient(row, i); });
     count += 1;
@@ -53,7 +53,9 @@ VICINO_DEVICE void apply_norm_gradient(const SparseNormParams& params) {
     const float spread = params.variance.get(own.channel, 1);
     const float gain = params.gain.get(own.channel, 1);
     const float shift = params.shift.get(own.channel, 0);
-    const ChannelTotals<float> totals = own.totals(0);
+    SlabChannel::Share share;
+    own.load(share);
+    const ChannelTotals<float> totals = own.totals(share, 0);
     const BatchPull batch = params.pull(spread, totals);
     own.spread(thread,
                {mean, params.inverse_deviation(spread) * gain, shift, batch.level, batch.tilt},
@@ -61,12 +63,12 @@ VICINO_DEVICE void apply_norm_gradient(const SparseNormParams& params) {
     if (own.writes()) params.set_gradients(own.channel, totals);
   };
   if (params.out == nullptr && params.of_residual == nullptr) return prepare();
-  thread.template for_each_row<config.residual, true>(prepare, [&](int number, const auto& row) {
-    const auto g = Thread::each([&](int i) { return row.is_site ? terms.gradient(row, i) : 0; });
-    thread.store(params.of_residual, params.channels, number, g);
-    thread.store(params.out, params.out_columns, number, Thread::each([&](int i) {
-                   const float pull = level.at[i] + tilt.at[i] * terms.centred(row, i);
-                   return row.is_site ? terms.scale.at[i] * (g.at[i] - pull) : 0;
+  thread.template for_each_row<config.residual, true>(prepare, [&](const auto& row) {
+    const auto g = Thread::each([&](int i) { return terms.gradient(row, i); });
+    thread.store(params.of_residual, params.channels, row, g);
+    thread.store(params.out, params.out_columns, row, Thread::each([&](int i) {
+                   const float pull = fmaf(tilt.at[i], terms.centred(row, i), level.at[i]);
+                   return terms.scale.at[i] * (g.at[i] - pull);
                  }));
   });
 }

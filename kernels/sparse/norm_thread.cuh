@@ -1,11 +1,12 @@
 // What the passes of norm.hpp share. blockIdx.x is the stretch of rows, and blockIdx.y the slab of
 // channels. A thread keeps one chunk of channels, so its terms and its sums stay in registers.
+// A thread has only a few rows, so these kernels are bound by their instructions.
 #pragma once
 
+#include "ptx/address.cuh"
 #include "ptx/launch.cuh"
 #include "ptx/warp.cuh"
 #include "sparse/norm.hpp"
-#include "tile/in_flight.cuh"
 
 namespace vicino::kernels {
 
@@ -19,21 +20,24 @@ class NormThread {
   using Values = Pack<float, width>;
 
   // One row's chunks. A tensor that is missing reads as zeros.
+  template <bool whole_chunks>
   struct Row {
     Chunk x, residual, gradient;
+    int mark;
+    int number;
     bool is_site;
   };
 
   VICINO_DEVICE explicit NormThread(const SparseNormParams& params)
       : params_(params),
-        across_(threads_across(params.channels, config.type)),
-        first_(blockIdx.y * slab_channels + threadIdx.x % across_ * width),
+        across_bits_(params.across_bits),
+        first_(blockIdx.y * slab_channels + (threadIdx.x & (across() - 1)) * width),
         begin_(blockIdx.x * params.stretch),
         end_(begin_ + min(params.stretch, params.rows - begin_)) {}
 
   // This thread's part of an array with a value for each channel of the slab.
   VICINO_DEVICE Values of_slab(const float* values) const {
-    return each([&](int i) { return values[first_ % slab_channels + i]; });
+    return *reinterpret_cast<const Values*>(values + first_ % slab_channels);
   }
 
   template <class OfElement>
@@ -46,59 +50,64 @@ class NormThread {
 
   // The x of the stretch's first site. The whole warp must call it.
   VICINO_DEVICE Values pivots() const {
+#pragma unroll 1
     for (int top = begin_; top < end_; top += 32) {
-      const Chunk of_top = load<false>(params_.x, top);  // nearly always the one
       const u32 sites = ballot(top + lane_id() < end_ && params_.padding.is_site(top + lane_id()));
       if (sites == 0) continue;
-      const Chunk x = sites % 2 == 1 ? of_top : load<false>(params_.x, top + __ffs(sites) - 1);
+      const int row = top + __ffs(sites) - 1;
+      const Chunk x = params_.in_chunks && first_ < params_.channels ? load<true>(params_.x, row)
+                                                                     : load<false>(params_.x, row);
       return each([&](int i) { return widen(x.at[i]); });
     }
     return {};
   }
 
   // The whole block calls `prepare()` while its first rows are on their way. Each thread then calls
-  // `visit(number, row)` for its own rows.
+  // `visit(row)` for its own rows.
   template <bool with_residual, bool with_gradient, class Prepare, class Visit>
   VICINO_DEVICE void for_each_row(Prepare prepare, Visit visit) const {
     const Strided residual = with_residual ? params_.residual : Strided{};
     const Strided gradient = with_gradient ? params_.gradient : Strided{};
-    const bool in_chunks =
-        is_in_chunks(params_.x) && is_in_chunks(residual) && is_in_chunks(gradient);
-    const int step = norm_threads / across_;
-    int top = first_ < params_.channels ? begin_ + threadIdx.x / across_ : end_;
-    Loaded<with_gradient ? (with_residual ? 3 : 4) : (with_residual ? 4 : 8)> rows;
-    if (in_chunks && top < end_) load_rows<true>(rows, residual, gradient, top, step);
+    const int step = norm_threads >> across_bits_;
+    int top = first_ < params_.channels ? begin_ + (threadIdx.x >> across_bits_) : end_;
+    constexpr int in_flight = with_gradient ? (with_residual ? 3 : 4) : (with_residual ? 4 : 8);
+    Row<true> rows[in_flight];
+    if (params_.in_chunks && top < end_) load_rows(rows, residual, gradient, top, step);
     prepare();
-    if (in_chunks) {
+    if (params_.in_chunks) {
 #pragma unroll 1
       while (top < end_) {
         visit_rows(rows, top, step, visit);
-        top += rows.count * step;
-        if (top < end_) load_rows<true>(rows, residual, gradient, top, step);
+        top += in_flight * step;
+        if (top < end_) load_rows(rows, residual, gradient, top, step);
       }
     } else {
 #pragma unroll 1
-      for (Loaded<1> row; top < end_; top += step) {
-        load_rows<false>(row, residual, gradient, top, step);
+      for (Row<false> row[1]; top < end_; top += step) {
+        load_rows(row, residual, gradient, top, step);
         visit_rows(row, top, step, visit);
       }
     }
   }
 
-  // To a contiguous tensor of so many columns, if there is one.
-  VICINO_DEVICE void store(void* tensor, int columns, int row, const Values& values) const {
+  // To a contiguous tensor of so many columns, if there is one. Padding gets zeros.
+  template <bool whole_chunks>
+  VICINO_DEVICE void store(void* tensor, int columns, const Row<whole_chunks>& row,
+                           const Values& values) const {
     if (tensor == nullptr) return;
-    T* to = static_cast<T*>(tensor) + i64{row} * columns + first_;
-    if (columns % width == 0) {
+    auto* to = const_cast<void*>(
+        global_row(static_cast<T*>(tensor) + first_, row.number, columns * sizeof(T)));
+    if (whole_chunks || columns % width == 0) {
       Pack<Pack<T, 2>, width / 2> pairs;
       VICINO_UNROLL
       for (int i = 0; i < width; i += 2)
         pairs.at[i / 2] = narrow_pair<T>(values.at[i], values.at[i + 1]);
-      *reinterpret_cast<decltype(pairs)*>(to) = pairs;
+      *static_cast<uint4*>(to) = row.is_site ? bit_cast<uint4>(pairs) : uint4{};
     } else {
       VICINO_UNROLL
       for (int i = 0; i < width; ++i) {
-        if (first_ + i < columns) to[i] = narrow<T>(values.at[i]);
+        if (first_ + i < columns)
+          static_cast<T*>(to)[i] = narrow<T>(row.is_site ? values.at[i] : 0);
       }
     }
   }
@@ -111,7 +120,7 @@ class NormThread {
     __shared__ float seconds[warps][slab_channels];
     __shared__ float counts[warps];
     __shared__ float pivots[slab_channels];
-    for (int step = across_; step < 32; step *= 2) {
+    for (int step = across(); step < 32; step *= 2) {
       count += from_partner(count, step);
       first = each([&](int i) { return first.at[i] + from_partner(first.at[i], step); });
       second = each([&](int i) { return second.at[i] + from_partner(second.at[i], step); });
@@ -119,7 +128,7 @@ class NormThread {
     const int warp = threadIdx.x / 32;
     if (lane_id() == 0) counts[warp] = count;
     VICINO_UNROLL
-    for (int i = 0; i < width && lane_id() < across_; ++i) {
+    for (int i = 0; i < width && lane_id() < across(); ++i) {
       firsts[warp][lane_id() * width + i] = first.at[i];
       seconds[warp][lane_id() * width + i] = second.at[i];
       if (warp == 0) pivots[lane_id() * width + i] = pivot.at[i];
@@ -139,19 +148,15 @@ class NormThread {
   }
 
  private:
-  VICINO_DEVICE bool is_in_chunks(const Strided& tensor) const {
-    return tensor.data == nullptr ||
-           (tensor.column_stride == 1 && (tensor.row_stride | params_.channels) % width == 0 &&
-            reinterpret_cast<u64>(tensor.data) % sizeof(Chunk) == 0);
-  }
+  VICINO_DEVICE int across() const { return 1 << across_bits_; }
 
-  template <bool in_chunks>
+  template <bool whole_chunks>
   VICINO_DEVICE Chunk load(const Strided& tensor, int row) const {
     Chunk chunk{};
-    if constexpr (in_chunks) {
-      const uint4* from = reinterpret_cast<const uint4*>(static_cast<const T*>(tensor.data) +
-                                                         (row * tensor.row_stride + first_));
-      return bit_cast<Chunk>(tensor.data != nullptr ? *from : uint4{});
+    if constexpr (whole_chunks) {
+      const void* from = global_row(static_cast<const T*>(tensor.data) + first_, row,
+                                    static_cast<u32>(tensor.row_stride) * sizeof(T));
+      return bit_cast<Chunk>(tensor.data != nullptr ? *static_cast<const uint4*>(from) : uint4{});
     } else {
       VICINO_UNROLL
       for (int i = 0; i < width; ++i) {
@@ -162,38 +167,36 @@ class NormThread {
     }
   }
 
-  template <int in_flight>
-  struct Loaded {
-    static constexpr int count = in_flight;
-    Row rows[count];
-    int marks[count];
-  };
-
   // A branch among the loads, or a use of one, would make each wait for the last.
-  template <bool in_chunks, int count>
-  VICINO_DEVICE void load_rows(Loaded<count>& to, const Strided& residual, const Strided& gradient,
-                               int top, int step) const {
+  template <bool whole_chunks, int count>
+  VICINO_DEVICE void load_rows(Row<whole_chunks> (&to)[count], const Strided& residual,
+                               const Strided& gradient, int top, int step) const {
+    const PaddingMarks& padding = params_.padding;
     VICINO_UNROLL
     for (int r = 0; r < count; ++r) {
       const int row = min(top + r * step, end_ - 1);
-      to.rows[r] = {load<in_chunks>(params_.x, row), load<in_chunks>(residual, row),
-                    load<in_chunks>(gradient, row)};
-      to.marks[r] = params_.padding.of(row);
+      to[r] = {load<whole_chunks>(params_.x, row), load<whole_chunks>(residual, row),
+               load<whole_chunks>(gradient, row), ~padding.of_padding};
+      const void* mark = whole_chunks ? global_row(padding.marks, row, padding.stride * sizeof(int))
+                                      : padding.marks + row * padding.stride;
+      if (padding.marks != nullptr) to[r].mark = *static_cast<const int*>(mark);
     }
   }
 
-  template <int count, class Visit>
-  VICINO_DEVICE void visit_rows(Loaded<count>& loaded, int top, int step, Visit& visit) const {
+  template <class Rows, class Visit>
+  VICINO_DEVICE void visit_rows(Rows& rows, int top, int step, Visit& visit) const {
     VICINO_UNROLL
-    for (int r = 0; r < count; ++r) {
-      loaded.rows[r].is_site = loaded.marks[r] != params_.padding.of_padding;
-      if (top + r * step < end_) visit(top + r * step, loaded.rows[r]);
+    for (auto& row : rows) {
+      row.number = top;
+      row.is_site = row.mark != params_.padding.of_padding;
+      if (top < end_) visit(row);
+      top += step;
     }
   }
 
   const SparseNormParams& params_;
-  int across_;  // threads along a row
-  int first_;   // channel
+  int across_bits_;
+  int first_;  // channel
   int begin_, end_;
 };
 
@@ -210,12 +213,21 @@ struct SlabChannel {
     return blockIdx.x + threadIdx.x % lanes == 0 && channel % slab_channels == column;
   }
 
-  VICINO_DEVICE ChannelTotals<float> totals(float origin) const {
+  // This lane's share of the channel's stretches.
+  using Share = StretchSums[most_stretches / lanes];
+
+  VICINO_DEVICE void load(Share& share) const {
+    const StretchSums* sums = &params.sums_of(channel, threadIdx.x % lanes);
+    const int left = params.stretch_count - threadIdx.x % lanes;
+    VICINO_UNROLL
+    for (int i = 0; i < most_stretches / lanes; ++i)
+      share[i] = i * lanes < left ? sums[i * lanes] : StretchSums{};
+  }
+
+  VICINO_DEVICE static ChannelTotals<float> totals(const Share& share, float origin) {
     ChannelTotals<float> all{origin};
-    const StretchSums* sums = &params.sums_of(channel, 0);
-    for_each_loaded<9>(
-        threadIdx.x % lanes, params.stretch_count(), lanes, [&](int i) { return sums[i]; },
-        [&](const StretchSums& one) { all.add(one); });
+    VICINO_UNROLL
+    for (const StretchSums& one : share) all.add(one);
     VICINO_UNROLL
     for (int step = 1; step < lanes; step *= 2) {
       all.count += from_partner(all.count, step);
@@ -229,7 +241,7 @@ struct SlabChannel {
   template <class Thread, int count>
   VICINO_DEVICE void spread(const Thread& thread, const float (&values)[count],
                             typename Thread::Values* const (&to)[count]) const {
-    __shared__ float slab[count][slab_channels];
+    alignas(32) __shared__ float slab[count][slab_channels];
     VICINO_UNROLL
     for (int i = 0; i < count; ++i) {
       if (threadIdx.x % lanes == 0) slab[i][column] = values[i];
@@ -244,15 +256,17 @@ struct SlabChannel {
 template <NormConfig config>
 struct NormTerms {
   using Thread = NormThread<config>;
-  using Row = typename Thread::Row;
 
+  template <class Row>
   VICINO_DEVICE float centred(const Row& row, int i) const {
     return widen(row.x.at[i]) - mean.at[i];
   }
+  template <class Row>
   VICINO_DEVICE float before_activation(const Row& row, int i) const {
     return normalized(centred(row, i), scale.at[i], shift.at[i],
                       config.residual ? widen(row.residual.at[i]) : -0.0F);
   }
+  template <class Row>
   VICINO_DEVICE float gradient(const Row& row, int i) const {
     return through_activation(config.activation, widen(row.gradient.at[i]),
                               before_activation(row, i), slope);

@@ -50,7 +50,8 @@ VICINO_DEVICE void pool_voxels(const VoxelPoolParams& params) {
   constexpr int rows = config.rows();
   const auto send = [&](int voxel, int channel, int count, const Value(&values)[config.width]) {
     const i64 element = i64{voxel} * params.channels + channel;
-    if (channel == 0 && !params.scatter.measuring) atomicAdd(params.counts + voxel, count);
+    if (channel == 0 && params.counts != nullptr && !params.scatter.measuring)
+      atomicAdd(params.counts + voxel, count);
     if constexpr (Reduce::adds) {
       scatter<config.sums>(params.scatter, element, values);
     } else {

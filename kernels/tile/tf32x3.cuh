@@ -8,6 +8,9 @@
 // Tensor cores round their accumulators towards zero, which would add up in a long sum. So they
 // sum only tf32x3_terms at a time, from zero and small terms first, and an ordinary addition takes
 // that to the accumulators.
+//
+// A `rough` product takes fewer instructions. Its high parts are cut, not rounded, so it is within
+// 3 * 2^-20, and its operands must be finite.
 #pragma once
 
 #include "ptx/tma.cuh"
@@ -16,6 +19,8 @@
 
 namespace vicino::kernels {
 
+inline constexpr u32 tf32_bits = 0xffffe000;
+
 // Four words of a fragment, for each slice of one short sum.
 struct SplitFragments {
   static constexpr int slices = tf32x3_terms * sizeof(float) / slice_bytes;
@@ -23,7 +28,7 @@ struct SplitFragments {
   u32 high[slices][4];
   u32 low[slices][4];
 
-  template <Operand operand, class From>
+  template <Operand operand, bool rough = false, class From>
   VICINO_DEVICE void load(const From& from, u32 first, int more, int first_slice, int count) {
     VICINO_UNROLL
     for (int s = 0; s < count; ++s) {
@@ -32,7 +37,7 @@ struct SplitFragments {
       VICINO_UNROLL
       for (int w = 0; w < 4; ++w) {
         const auto value = bit_cast<float>(words[w]);
-        high[s][w] = bit_cast<u32>(high_part(value));
+        high[s][w] = rough ? words[w] & tf32_bits : bit_cast<u32>(high_part(value));
         low[s][w] = bit_cast<u32>(value - bit_cast<float>(high[s][w]));
       }
     }
@@ -46,7 +51,7 @@ VICINO_DEVICE void drop_nans(float (&small_terms)[4]) {
 }
 
 // `word` is the first of B's two for these eight columns.
-template <class T>
+template <bool rough, class T>
 VICINO_DEVICE void add_split_product(T (&sums)[4], const SplitFragments& a, const SplitFragments& b,
                                      int word, int slices) {
   float part[4] = {};
@@ -55,14 +60,14 @@ VICINO_DEVICE void add_split_product(T (&sums)[4], const SplitFragments& a, cons
     mma<T>(part, a.low[s], b.high[s][word], b.high[s][word + 1]);
     mma<T>(part, a.high[s], b.low[s][word], b.low[s][word + 1]);
   }
-  drop_nans(part);
+  if constexpr (!rough) drop_nans(part);
   VICINO_UNROLL
   for (int s = 0; s < slices; ++s) mma<T>(part, a.high[s], b.high[s][word], b.high[s][word + 1]);
   VICINO_UNROLL
   for (int i = 0; i < 4; ++i) sums[i] += part[i];
 }
 
-template <int slices, class Accumulators, class A, class B>
+template <int slices, bool rough = false, class Accumulators, class A, class B>
 VICINO_DEVICE void multiply_by_tf32x3(Accumulators& sums, const A& a, const B& b) {
   static_assert(Accumulators::tile.type == Type::float32);
   VICINO_UNROLL
@@ -71,15 +76,15 @@ VICINO_DEVICE void multiply_by_tf32x3(Accumulators& sums, const A& a, const B& b
     SplitFragments rows[Accumulators::down];
     VICINO_UNROLL
     for (int i = 0; i < Accumulators::down; ++i)
-      rows[i].template load<Operand::a>(a, Accumulators::first_row(), 16 * i, slice, count);
+      rows[i].template load<Operand::a, rough>(a, Accumulators::first_row(), 16 * i, slice, count);
     VICINO_UNROLL
     for (int j = 0; j < Accumulators::across; j += 2) {
       SplitFragments columns;
-      columns.load<Operand::b>(b, Accumulators::first_column(), 8 * j, slice, count);
+      columns.load<Operand::b, rough>(b, Accumulators::first_column(), 8 * j, slice, count);
       VICINO_UNROLL
       for (int i = 0; i < Accumulators::down; ++i) {
-        add_split_product(sums.fragments[i][j], rows[i], columns, 0, count);
-        add_split_product(sums.fragments[i][j + 1], rows[i], columns, 2, count);
+        add_split_product<rough>(sums.fragments[i][j], rows[i], columns, 0, count);
+        add_split_product<rough>(sums.fragments[i][j + 1], rows[i], columns, 2, count);
       }
     }
   }
@@ -149,7 +154,7 @@ VICINO_DEVICE void multiply_by_cutting(Accumulators& sums, const A& a, const B& 
     rests[i] = shared_at<Run>(b.address + own + i * 128 * sizeof(Run));
     VICINO_UNROLL
     for (float& value : rests[i].at)
-      value = (value - bit_cast<float>(bit_cast<u32>(value) & 0xffffe000)) * nearly_a_step_up;
+      value = (value - bit_cast<float>(bit_cast<u32>(value) & tf32_bits)) * nearly_a_step_up;
   }
   sync();  // no warp still reads the last ones
   VICINO_UNROLL

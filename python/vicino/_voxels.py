@@ -7,6 +7,7 @@ from typing import Any
 
 from vicino import _core
 from vicino._configs import TileConfig
+from vicino._ops import eager
 from vicino._sparse_map import SparseMap, Three, three
 from vicino._tuning import refuse_capture, tune
 from vicino._watch import is_tensor, layers_for, operators
@@ -84,7 +85,12 @@ def voxel_pool(
         features = features.reshape(shape[0] * shape[1], shape[2])
         voxel_of_point = voxel_of_point.reshape(shape[0] * shape[1])
     return operators(features, voxel_of_point).voxel_pool(
-        features, voxel_of_point, count=count, reduce=reduce, max_points=max_points
+        features,
+        voxel_of_point,
+        count=count,
+        reduce=reduce,
+        max_points=max_points,
+        with_counts=False,
     )[0]
 
 
@@ -122,7 +128,10 @@ def to_dense(features: Any, sites: Any, shape: Three, batch: int) -> Any:
     if len(shape_of(features)) == 1:
         return to_dense(features[:, None], sites, shape, batch)[:, 0]
     cells = three(shape, "shape")
-    grid, _ = operators(features, sites).to_dense(features, sites, shape=cells, batch_size=batch)
+    layers = operators(features, sites)
+    grid, _ = layers.to_dense(
+        features, sites, shape=cells, batch_size=batch, with_written=layers is not eager
+    )
     return grid.reshape(*grid.shape[:2], *cells)
 
 

@@ -1,12 +1,12 @@
 // The k nearest points without a tree. Either every pair is measured, or a matrix product
 // shortlists the pairs to measure, as docs/internals/nearest.md explains.
-#include <bit>
 #include <deque>
 #include <numeric>
 
 #include "nearest/shortlist.hpp"
 #include "points/cpu_candidates.hpp"
 #include "points/cpu_nearest.hpp"
+#include "points/cpu_slices.hpp"
 #include "points/cpu_wide.hpp"
 
 namespace vicino::cpu {
@@ -72,61 +72,32 @@ void measure_all(const Pairs<Scalar>& pairs, const std::vector<int>& indices) {
   });
 }
 
-// Lower bounds of the squared distances, in float32, as the products of (p, |p|^2, 1) and
-// (-2q, 1, |q|^2). Both p and q are taken from the cloud's centre, and the squared lengths are
-// shortened by more than all roundings can add.
-//
-// Points and queries are roughly sorted along one axis. Where a cloud fills few dimensions, that
-// axis alone rules out most slices of the points.
+// Each query keeps the points of its lowest bounds, and measures those.
 template <class Scalar>
 class Shortlist {
+  using Sliced = SlicedCloud<Scalar>;
+
  public:
   static constexpr int most_queries = 48;
 
-  explicit Shortlist(const Pairs<Scalar>& pairs)
-      : pairs_(pairs),
-        depth_(pairs.axes + 2),
-        panel_(pairs.loops.conv->panel),
-        centre_(pairs.axes),
-        panels_(std::size_t(round_up(pairs.cloud.size, panel_)) * depth_) {
-    look_at_a_sample();
-    make_slices();
-    parallel_for(ceil_div(pairs.cloud.size, panel_), pairs.threads, [&](int number, int) {
-      std::vector<Scalar> point(pairs.axes);
-      std::vector<float> rows(panel_ * depth_);
-      for (int i = 0; i < panel_; ++i) {
-        float* row = &rows[i * depth_];
-        read_point(order_[number * panel_ + i], point.data());
-        if (!make_row(point.data(), row)) overflows_ = true;
-        std::swap(row[pairs.axes], row[pairs.axes + 1]);
-      }
-      float* panel = &panels_[std::size_t(number) * panel_ * depth_];
-      transpose(rows.data(), depth_, panel_, depth_, panel, panel_);
-    });
-  }
-
-  // The order in which to search for so many queries.
-  std::vector<int> query_order(int rows) const {
-    return sorted(keys_of(pairs_.params.queries, pairs_.problem.coordinates.queries,
-                          pairs_.query_cloud, rows));
-  }
+  Shortlist(const Pairs<Scalar>& pairs, const Sliced& sliced) : pairs_(pairs), sliced_(sliced) {}
 
   // Serves the queries of these indices, and returns those whose shortlists prove nothing.
   std::vector<int> search(std::span<const int> indices) const {
     const auto count = static_cast<int>(indices.size());
-    const int axes = pairs_.axes;
+    const int axes = pairs_.axes, depth = sliced_.depth();
     const Buffer<Scalar> queries(count * axes);
-    const Buffer<float> rows(count * depth_);
+    const Buffer<float> rows(count * depth);
     std::deque lists =
-        lists_of<float>(count, shortlist_length(pairs_.k), pairs_.loops, order_.data());
+        lists_of<float>(count, shortlist_length(pairs_.k), pairs_.loops, sliced_.order.data());
     std::array<bool, most_queries> fits{};
     for (int q = 0; q < count; ++q) {
       pairs_.read_query(indices[q], &queries[q * axes]);
-      fits[q] = make_row(&queries[q * axes], &rows[q * depth_]) && !overflows_;
-      for (int axis = 0; axis < axes; ++axis) rows[q * depth_ + axis] *= -2;
+      fits[q] = sliced_.make_row(&queries[q * axes], &rows[q * depth]) && !sliced_.overflows;
+      for (int axis = 0; axis < axes; ++axis) rows[q * depth + axis] *= -2;
       lists[q].start(std::nextafter(static_cast<float>(pairs_.limit), INFINITY));
     }
-    if (!overflows_) fill(queries.data(), rows.data(), lists);
+    if (!sliced_.overflows) fill(queries.data(), rows.data(), lists);
 
     std::vector<int> unproved;
     Candidates<Scalar> nearest(pairs_.k, nullptr, pairs_.loops.template of<Scalar>());
@@ -146,155 +117,59 @@ class Shortlist {
   }
 
  private:
-  static constexpr int slice_size = 128;  // points, which are whole panels
-
-  // Of its points' coordinates on `axis_`.
-  struct Slice {
-    Scalar low = infinity<Scalar>(), high = -infinity<Scalar>();
-
-    // Rounding is monotonic, so no measured distance is less.
-    Scalar least_distance(Scalar key) const {
-      const Scalar gap = std::max({Scalar{0}, low - key, key - high});
-      return gap * gap;
-    }
-  };
-
-  void read_point(int index, Scalar* to) const {
-    read_wide(pairs_.params.points, pairs_.problem.coordinates.points, pairs_.cloud, index, to);
-  }
-
-  // Any centre is right. A median of a sample is not drawn away by outliers.
-  void look_at_a_sample() {
-    constexpr int samples = 15;
-    const int axes = pairs_.axes;
-    std::vector<Scalar> points(samples * axes);
-    for (int i = 0; i < samples; ++i)
-      read_point(static_cast<int>(i64{i} * pairs_.cloud.size / samples), &points[i * axes]);
-    for (int axis = 0; axis < axes; ++axis) {
-      std::array<Scalar, samples> values;
-      for (int i = 0; i < samples; ++i)
-        values[i] = std::isnan(points[i * axes + axis]) ? 0 : points[i * axes + axis];
-      std::ranges::sort(values);
-      centre_[axis] = values[samples / 2];
-      if (const Scalar spread = values[samples - 3] - values[2]; spread > spread_) {
-        spread_ = spread;
-        axis_ = axis;
-      }
-    }
-  }
-
-  std::vector<Scalar> keys_of(const kernels::Clouds& clouds, Type type, const Cloud& cloud,
-                              int rows) const {
-    std::vector<Scalar> keys(rows, NAN);
-    with_stored(type, [&]<class T>(T) {
-      const T* column = clouds.xyz.start_of<T>(cloud) + axis_ * clouds.xyz.column_stride;
-      for (int i = 0; i < cloud.size; ++i)
-        keys[i] = static_cast<Scalar>(widen(column[i * clouds.xyz.row_stride]));
-    });
-    return keys;
-  }
-
-  // A counting sort, whose buckets are narrowest at the centre.
-  std::vector<int> sorted(const std::vector<Scalar>& keys) const {
-    const int buckets = 4 * ceil_div(pairs_.cloud.size, slice_size);
-    const auto bucket_of = [&](Scalar key) {
-      const double step = key - centre_[axis_];
-      const double share = (1 + step / (spread_ + std::abs(step))) / 2;
-      return share > 0 ? std::min(static_cast<int>(share * buckets), buckets - 1) : 0;
-    };
-    std::vector<int> starts(buckets + 1), order(keys.size());
-    for (const Scalar key : keys) ++starts[bucket_of(key) + 1];
-    std::partial_sum(starts.begin(), starts.end(), starts.begin());
-    for (int i = 0; i < std::ssize(keys); ++i) order[starts[bucket_of(keys[i])]++] = i;
-    return order;
-  }
-
-  void make_slices() {
-    const int size = pairs_.cloud.size;
-    const std::vector keys =
-        keys_of(pairs_.params.points, pairs_.problem.coordinates.points, pairs_.cloud, size);
-    order_ = sorted(keys);
-    slices_.resize(ceil_div(size, slice_size));
-    for (int place = 0; place < size; ++place) {
-      Slice& slice = slices_[place / slice_size];
-      slice.low = std::min(slice.low, keys[order_[place]]);
-      slice.high = std::max(slice.high, keys[order_[place]]);
-    }
-    order_.resize(size + slice_size, size);
-  }
-
-  // The nearest slices come first, so that the lists' bounds soon rule out the others.
-  std::vector<int> slices_for(const Scalar* queries, int count) const {
-    const auto total = static_cast<int>(slices_.size());
-    std::vector<int> numbers;
-    std::vector<bool> listed(total);
-    const auto list = [&](int number) {
-      if (number < 0 || number >= total || listed[number]) return;
-      listed[number] = true;
-      numbers.push_back(number);
-    };
-    for (int q = 0; q < count; ++q) {
-      int home = 0;  // by bisection, for which the slices are sorted well enough
-      for (auto step = static_cast<int>(std::bit_floor<u32>(total)); step > 0; step /= 2) {
-        if (home + step < total && slices_[home + step].low <= queries[q * pairs_.axes + axis_])
-          home += step;
-      }
-      list(home);
-    }
-    for (int away = 1, middle = numbers[numbers.size() / 2]; away < total; ++away) {
-      list(middle - away);
-      list(middle + away);
-    }
-    return numbers;
-  }
-
-  // Writes (p, 1, |p|^2), which has a NaN if p is invalid. Returns false if a product may overflow.
-  bool make_row(const Scalar* point, float* row) const {
-    const int axes = pairs_.axes;
-    double square = 0;
-#pragma omp simd reduction(+ : square)
-    for (int axis = 0; axis < axes; ++axis) {
-      row[axis] = static_cast<float>(point[axis] - centre_[axis]);
-      square += double{row[axis]} * row[axis];
-    }
-    row[axes] = 1;
-    row[axes + 1] = shortened(square, axes);
-    return !(square > 1e36);
-  }
-
+  // Each query starts at its own slice, so that its list's bound soon rules out most others.
   void fill(const Scalar* queries, const float* rows, std::deque<Candidates<float>>& lists) const {
     const auto total = static_cast<int>(lists.size());
-    alignas(64) float bounds[most_queries][slice_size];
-    const float* inputs[most_queries];
-    float* outputs[most_queries];
-    Candidates<float>* takers[most_queries];
-    for (const int slice : slices_for(queries, total)) {
-      check_interrupt();
+    Scalar keys[most_queries];
+    int homes[most_queries];
+    for (int q = 0; q < total; ++q) {
+      keys[q] = queries[q * pairs_.axes + sliced_.axis];
+      homes[q] = sliced_.slice_of(keys[q]);
+    }
+    const auto visit = [&](int slice, bool at_home) {
+      if (slice < 0 || slice >= std::ssize(sliced_.slices)) return;
+      const float* inputs[most_queries];
+      Candidates<float>* takers[most_queries];
       int count = 0;
       for (int q = 0; Candidates<float>& list : lists) {
-        inputs[count] = rows + q * depth_;
-        outputs[count] = bounds[count];
+        inputs[count] = rows + q * sliced_.depth();
         takers[count] = &list;
-        const Scalar key = queries[q++ * pairs_.axes + axis_];
-        count += slices_[slice].least_distance(key) < list.bound.distance ? 1 : 0;
+        const bool may_gain = sliced_.slices[slice].least_distance(keys[q]) < list.bound.distance;
+        count += int{may_gain} & int{(homes[q++] == slice) == at_home};
       }
-      if (count == 0) continue;
-      const int first = slice * slice_size;
-      const Run run{first, std::min(pairs_.cloud.size, first + slice_size)};
-      std::memset(bounds, 0, count * sizeof(bounds[0]));
-      for (int at = first; at < run.end; at += panel_) {
-        pairs_.loops.conv->add_products({.count = count,
-                                         .depth = depth_,
-                                         .inputs = inputs,
-                                         .step = 1,
-                                         .panel = &panels_[std::size_t(at) * depth_],
-                                         .outputs = outputs,
-                                         .first_column = at - first});
-      }
-      for (int q = 0; q < count; ++q) {
-        for (float& bound : bounds[q]) bound = greater(0.0F, bound);  // which keeps a NaN
-        takers[q]->add(run, bounds[q]);
-      }
+      if (count > 0) offer(slice, inputs, {takers, std::size_t(count)});
+    };
+    for (int q = 0; q < total; ++q) {
+      if (std::find(homes, homes + q, homes[q]) == homes + q) visit(homes[q], true);
+    }
+    const int middle = homes[total / 2];
+    for (int away = 0; away < std::ssize(sliced_.slices); ++away) {
+      visit(middle + away, false);
+      visit(middle - away - 1, false);
+    }
+  }
+
+  void offer(int slice, const float* const* inputs, std::span<Candidates<float>*> takers) const {
+    check_interrupt();
+    alignas(64) float bounds[most_queries][Sliced::slice_size];
+    float* outputs[most_queries];
+    const auto count = static_cast<int>(takers.size());
+    std::copy_n(bounds, count, outputs);
+    const int first = slice * Sliced::slice_size;
+    const Run run{first, std::min(pairs_.cloud.size, first + Sliced::slice_size)};
+    std::memset(bounds, 0, count * sizeof(bounds[0]));
+    for (int at = first; at < run.end; at += sliced_.panel) {
+      pairs_.loops.conv->add_products({.count = count,
+                                       .depth = sliced_.depth(),
+                                       .inputs = inputs,
+                                       .step = 1,
+                                       .panel = &sliced_.panels[std::size_t(at) * sliced_.depth()],
+                                       .outputs = outputs,
+                                       .first_column = at - first});
+    }
+    for (int q = 0; q < count; ++q) {
+      for (float& bound : bounds[q]) bound = greater(0.0F, bound);  // which keeps a NaN
+      takers[q]->add(run, bounds[q]);
     }
   }
 
@@ -328,15 +203,7 @@ class Shortlist {
   }
 
   const Pairs<Scalar>& pairs_;
-  int depth_;
-  int panel_;
-  std::vector<Scalar> centre_;
-  int axis_ = 0;  // on which the points are spread most
-  Scalar spread_ = 0;
-  std::vector<int> order_;  // each place's point
-  std::vector<Slice> slices_;
-  Buffer<float> panels_;  // [panel][depth][place]
-  std::atomic<bool> overflows_ = false;
+  const Sliced& sliced_;
 };
 
 }  // namespace
@@ -350,12 +217,21 @@ void find_nearest_in_pairs(const NearestProblem& problem, int id, int threads,
   const int rows = queries.packed ? pairs.query_cloud.size : queries.capacity;
   constexpr int most = Shortlist<Scalar>::most_queries;
   // A pair on a shortlist costs as much as some dozens of products.
-  const bool shortlists = !problem.manhattan && pairs.axes >= 12 && rows >= most &&
+  const bool shortlists = !problem.manhattan && pairs.axes >= 12 &&
+                          (rows >= most || problem.slices) &&
                           pairs.cloud.size >= 48 * shortlist_length(pairs.k);
   std::vector<int> left;
   if (shortlists) {
-    const Shortlist<Scalar> shortlist(pairs);
-    const std::vector<int> order = shortlist.query_order(rows);
+    const auto slice = [&] {
+      return std::make_shared<const SlicedCloud<Scalar>>(problem.params.points,
+                                                         problem.coordinates.points, pairs.cloud,
+                                                         loops.conv->panel, threads);
+    };
+    const auto sliced =
+        problem.slices ? problem.slices->of<Scalar>(id, loops.conv->panel, slice) : slice();
+    const Shortlist<Scalar> shortlist(pairs, *sliced);
+    const std::vector<int> order = sliced->sorted(sliced->keys_of(
+        problem.params.queries, problem.coordinates.queries, pairs.query_cloud, rows));
     std::vector<std::vector<int>> unproved(ceil_div(rows, most));
     parallel_for(ceil_div(rows, most), threads, [&](int task, int) {
       unproved[task] = shortlist.search(

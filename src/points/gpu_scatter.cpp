@@ -30,9 +30,8 @@ SumsFor add_passes(Prepared& call, ScatterConfig config, i64 elements, bool in_p
   };
 
   ops::add_clearing(call, bytes, [=](const Buffers& buffers) {
-    ClearParams all = others ? others(buffers) : ClearParams{};
-    all.arrays[2] = ops::cleared(pass(false)(buffers).sums, bytes, 0);
-    return all;
+    const auto [first, second] = others ? others(buffers) : ArraysFor::result_type{};
+    return ClearParams{{first, second, ops::cleared(pass(false)(buffers).sums, bytes, 0)}};
   });
   if (config.reproducible) add_terms(pass(true));
   add_terms(pass(false));

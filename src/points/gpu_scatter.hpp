@@ -8,7 +8,7 @@
 namespace vicino {
 
 using SumsFor = std::function<kernels::ScatterParams(const Buffers&)>;
-using ArraysFor = std::function<kernels::ClearParams(const Buffers&)>;
+using ArraysFor = std::function<std::array<kernels::ClearParams::Array, 2>(const Buffers&)>;
 
 // The sums are then the call's output itself.
 inline bool is_in_place(kernels::ScatterConfig config) {
@@ -17,7 +17,7 @@ inline bool is_in_place(kernels::ScatterConfig config) {
 
 // Clears a sum for each element of the call's first output, and has `add_terms` add its launches
 // once (twice for reproducible sums). No sum has more than `terms` terms. The launch that
-// clears them also clears the first two arrays of `others`.
+// clears them also clears the `others`.
 SumsFor add_sums(Prepared& call, kernels::ScatterConfig config, kernels::i64 terms,
                  const std::function<void(const SumsFor&)>& add_terms,
                  const ArraysFor& others = {});

@@ -95,6 +95,7 @@ SearchProblem search_problem(const CheckedPair& pair, double radius, bool closed
 NearestProblem nearest_problem(const CheckedPair& pair, std::int64_t k, double max_distance) {
   check_radius(max_distance, "max_distance");
   NearestProblem problem{{}, pair.types(), pair.points.trees};
+  if (pair.index) problem.slices = &pair.index->data().slices;
   problem.params.points = pair.points.clouds;
   problem.params.queries = pair.queries.clouds;
   problem.params.k = check_size(k, "k", 1, max_k);

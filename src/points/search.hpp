@@ -7,6 +7,7 @@
 #include "nearest/tree_params.hpp"
 #include "points/clouds.hpp"
 #include "points/cpu_grid.hpp"
+#include "points/cpu_slices.hpp"
 
 namespace vicino {
 
@@ -23,6 +24,7 @@ struct PointIndex::Data {
   kernels::GridShape shape;
   std::optional<std::variant<cpu::Grid, DeviceGrid>> grid;
   cpu::Buffer<char> host_memory;  // holds the snapshot on the CPU
+  mutable cpu::KeptSlices slices;
 };
 
 struct SearchProblem {
@@ -44,7 +46,8 @@ struct NearestProblem {
   kernels::NearestParams params;  // without a tree
   kernels::CoordinateTypes coordinates;
   std::shared_ptr<KeptTrees> trees;
-  bool manhattan = false;  // distances are sums of magnitudes, and not squared
+  bool manhattan = false;             // distances are sums of magnitudes, and not squared
+  cpu::KeptSlices* slices = nullptr;  // of the index, which outlasts the call
 };
 
 // Both tensors are contiguous, and of the features' type.

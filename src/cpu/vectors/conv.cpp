@@ -50,7 +50,7 @@ VICINO_INLINE void finish_sums(const ConvTile<Value>& tile, const Value* scales,
   // A shallow layer spends much of its time here, so the cheap activations stay in the registers.
   const int last_lanes = used == 1 ? vectors * lanes - tile.missing : lanes;
   const auto finish_with = [&](auto activation) __attribute__((always_inline)) {
-    VICINO_UNROLL
+#pragma GCC unroll 24
     for (int i = 0; i < pixels * used; ++i)
       finish_vector(tile, activation, scales, i / used, i % used, sums[i / used][i % used],
                     last_lanes);
@@ -63,7 +63,7 @@ VICINO_INLINE void finish_sums(const ConvTile<Value>& tile, const Value* scales,
 
   // Indexing `sums` itself in a loop would keep it out of the registers.
   Vector<Value, lanes> spilled[pixels * used];
-  VICINO_UNROLL
+#pragma GCC unroll 24
   for (int i = 0; i < pixels * used; ++i) spilled[i] = sums[i / used][i % used];
   finish(tile, reinterpret_cast<const Value*>(spilled), used * lanes, scales);
 }
@@ -176,6 +176,13 @@ template <class Value, void (*multiply)(const ConvTile<Value>&, const Value*, lo
                                                   TileRun run) {
   ConvTile<Value> tile = start;  // which the stores cannot alias
   for (int done = 0; done < run.tiles; ++done) {
+    if (!tile.depthwise) {  // or else the epilogue's stores would all wait for memory at once
+      VICINO_UNROLL
+      for (int p = 0; p < pixels; ++p) {
+        for (int at = 0; at < vectors * lanes; at += 16)
+          __builtin_prefetch(tile.out + p * tile.pitch + at, 1);
+      }
+    }
     multiply(tile, scales, tile.first_channel + done * run.advance);
     tile.out += pixels * tile.pitch;
     if (tile.residual != nullptr) tile.residual += pixels * tile.pitch;
@@ -267,11 +274,11 @@ void dot_products_from(const DotProducts work, int first) {
     const auto input = [&](int i) { return work.inputs[first + i / filters]; };
     int k = 0;
     for (; k + lanes <= work.depth; k += lanes) {
-      VICINO_UNROLL
+#pragma GCC unroll 24
       for (int i = 0; i < count * filters; ++i)
         sums[i] += load<Floats>(input(i) + k) * load<Floats>(work.weights[i % filters] + k);
     }
-    VICINO_UNROLL
+#pragma GCC unroll 24
     for (int i = 0; i < count * filters; ++i) {
       float sum = sum_of(sums[i]);
       for (int c = k; c < work.depth; ++c) sum += input(i)[c] * work.weights[i % filters][c];

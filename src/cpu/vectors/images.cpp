@@ -90,9 +90,35 @@ VICINO_INLINE void swap_squares(V (&rows)[n]) {
   if constexpr (side > 1) swap_squares<side / 2>(rows);
 }
 
+// Three planes into pixels, as of an RGB image. Returns the columns that it has done.
+template <int n>
+int interleave_three(const float* from, i64 pitch, int columns, float* to) {
+  using V = Vector<float, n>;
+  int column = 0;
+  for (; column + n <= columns; column += n) {
+    const V a = load<V>(from + column), b = load<V>(from + pitch + column),
+            c = load<V>(from + 2 * pitch + column);
+    const auto write = [&]<int first>() {
+      const V two = shuffled(a, b, [](int i) { return (first + i) / 3 + (first + i) % 3 % 2 * n; });
+      store(to + 3L * column + first,
+            shuffled(two, c, [](int i) { return (first + i) % 3 < 2 ? i : n + (first + i) / 3; }));
+    };
+    write.template operator()<0>();
+    write.template operator()<n>();
+    write.template operator()<2 * n>();
+  }
+  return column;
+}
+
 // In squares of n, and then the two margins in smaller ones.
 template <int n>
 void transpose(const float* from, i64 pitch, int rows, int columns, float* to, i64 to_pitch) {
+  if constexpr (n * sizeof(float) == vector_bytes) {
+    if (rows == 3 && to_pitch == 3) {
+      const int done = interleave_three<n>(from, pitch, columns, to);
+      return transpose<1>(from + done, pitch, rows, columns - done, to + 3L * done, to_pitch);
+    }
+  }
   const int whole_rows = rows / n * n;
   const int whole_columns = columns / n * n;
   for (int row = 0; row < whole_rows; row += n) {

@@ -150,24 +150,27 @@ template <int fixed, class Index, class Fold>
   }
 }
 
-// One dense channel without a cap. Making a key takes longer than using it, so keys are made by
-// whole vectors, a strip ahead.
-template <class Index, class T>
-[[gnu::noinline]] void add_column(const VoxelFold& job, const Extremes<T> fold, int first_row,
+// One dense channel without a cap. Making an extreme's key takes longer than using it, so keys are
+// made by whole vectors, a strip ahead.
+template <class Index, class Fold>
+[[gnu::noinline]] void add_column(const VoxelFold& job, const Fold fold, int first_row,
                                   int end_row) {
-  using Key = typename Extremes<T>::Accumulator;
-  constexpr int lanes = vector_bytes / sizeof(T);
+  using Accumulator = typename Fold::Accumulator;
+  constexpr int lanes = vector_bytes / sizeof(Accumulator);
   constexpr int strip = 16;
   const u64 voxels = job.voxel_of.voxels;
   int* counts = job.counts;
-  Key* highest = static_cast<Key*>(job.accumulators);
+  auto* accumulators = static_cast<Accumulator*>(job.accumulators);
   for (; first_row + strip <= end_row; first_row += strip) {
     const auto* indices = static_cast<const Index*>(job.voxel_of.indices.data) + first_row;
-    const T* features = static_cast<const T*>(job.features.data) + first_row;
-    Key keys[strip];
-    for (int i = 0; i < strip; i += lanes)
-      store(keys + i, fold.template keys_of<lanes>(features + i));
-    asm("" : : "r"(keys) : "memory");  // loading a key is faster than taking it from a vector
+    const auto* features =
+        static_cast<const typename Fold::Feature*>(job.features.data) + first_row;
+    [[maybe_unused]] Accumulator keys[strip];
+    if constexpr (!Fold::adds) {
+      for (int i = 0; i < strip; i += lanes)
+        store(keys + i, fold.template keys_of<lanes>(features + i));
+      asm("" : : "r"(keys) : "memory");  // loading a key is faster than taking it from a vector
+    }
     VICINO_UNROLL
     for (int i = 0; i < strip; ++i) {
       const u64 voxel = indices[i];
@@ -175,9 +178,15 @@ template <class Index, class T>
         skip(job, indices[i]);
         continue;
       }
-      const Key held = highest[voxel];
-      highest[voxel] = keys[i] > held ? keys[i] : held;
-      ++counts[voxel];
+      Accumulator& held = accumulators[voxel];
+      if constexpr (Fold::adds) {
+        held += features[i];
+        if (++counts[voxel] % short_sum == 0) [[unlikely]]
+          add_to_totals(job, static_cast<int>(voxel), &held);
+      } else {
+        held = keys[i] > held ? keys[i] : held;
+        ++counts[voxel];
+      }
     }
   }
   add_rows<0, Index>(job, fold, first_row, end_row);
@@ -188,11 +197,9 @@ void add_rows(const VoxelFold& job, const Fold fold, int first, int end) {
   if constexpr (sizeof(typename Fold::Feature) >= 4) {
     switch (job.features.column_stride == 1 ? job.channels : 0) {
       case 1:
-        if constexpr (!Fold::adds) {
-          if (job.features.row_stride == 1 && job.voxel_of.indices.stride == 1 &&
-              job.most == no_index && job.end - job.first == job.voxel_of.voxels)
-            return add_column<Index>(job, fold, first, end);
-        }
+        if (job.features.row_stride == 1 && job.voxel_of.indices.stride == 1 &&
+            job.most == no_index && job.end - job.first == job.voxel_of.voxels)
+          return add_column<Index>(job, fold, first, end);
         return add_rows<1, Index>(job, fold, first, end);
       case 2: return add_rows<2, Index>(job, fold, first, end);
       case 3: return add_rows<3, Index>(job, fold, first, end);

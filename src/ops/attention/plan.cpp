@@ -138,7 +138,8 @@ AttentionTiles AttentionProblem::tiles(const Limits& limits) const {
   if (on_hopper && width == 16 && !gradient) {
     tiles.warps = 8;
     tiles.stage_rows = 256;
-    tiles.polynomials = tiles.resident_blocks = 2;
+    tiles.polynomials = 1;
+    tiles.resident_blocks = 2;
     return tiles;
   }
   // Wide heads in float32 need small tiles to fit.
@@ -162,7 +163,7 @@ Prepared AttentionProblem::plan_as(const AttentionTiles& tiles, const Limits& li
   const auto tile_blocks =
       static_cast<int>(heads * (dense ? ceil_div(params.queries, tiles.held_rows())
                                       : ceil_div(runs.places, tiles.held_rows()) + runs.count));
-  const i64 to_tidy = dense ? 0 : heads * std::max({params.queries, runs.places, runs.count + 1});
+  const i64 to_tidy = dense ? 0 : std::max({params.queries, runs.places, runs.count + 1});
   const auto tidying_blocks = static_cast<int>(
       std::min<i64>(ceil_div<i64>(to_tidy, tiles.threads()), 2 * limits.multiprocessors));
   const std::size_t rows = call.reserve(ordered ? runs.places : 0, sizeof(int));

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "cpu/buffer.hpp"
@@ -36,15 +37,29 @@ class Convolution {
     // With too few pixels for the threads, tasks also share the filters.
     const int panels =
         ceil_div(operands_.panels(), ceil_div(threads == 1 ? 1 : 2 * threads, strips));
-    parallel_for(strips * ceil_div(operands_.panels(), panels), threads, [&](int task, int) {
+    std::vector<std::optional<Scratch>> of_threads(threads);
+    parallel_for(strips * ceil_div(operands_.panels(), panels), threads, [&](int task, int thread) {
+      std::optional<Scratch>& scratch = of_threads[thread];
+      if (!scratch) scratch = scratch_for(strip);
       const int pixel = task % strips * strip;
       const int panel = task / strips * panels;
       compute(pixel, std::min(strip, pixels - pixel),
-              {panel, std::min(panel + panels, operands_.panels())});
+              {panel, std::min(panel + panels, operands_.panels())}, *scratch);
     });
   }
 
  private:
+  struct Scratch {
+    StripInputs<Value> inputs;
+    Buffer<Value> staged;
+  };
+
+  Scratch scratch_for(i64 pixels) const {
+    return {{Buffer<const Value*>(pixels * operands_.taps() + loops_.pixels),
+             Buffer<Value>(pixels * operands_.patch_size())},
+            Buffer<Value>(pixels * loops_.panel)};
+  }
+
   Pixel pixel_at(int number) const {
     return Pixel::numbered(number, extent_.out_height, extent_.out_width);
   }
@@ -60,12 +75,11 @@ class Convolution {
     }
   }
 
-  void compute(int first_pixel, int count, Run panels) const {
+  void compute(int first_pixel, int count, Run panels, Scratch& scratch) const {
     const int rows = loops_.pixels;
     const int tiles = ceil_div(count, rows);
     const i64 tile_inputs = i64{rows} * operands_.taps();
-    StripInputs<Value> inputs{Buffer<const Value*>(tiles * tile_inputs + rows),
-                              Buffer<Value>(count * operands_.patch_size())};
+    StripInputs<Value>& inputs = scratch.inputs;
     inputs.run_from.fill(1);
     if (count % rows != 0)
       std::fill_n(&inputs.pointers[(tiles - 1) * tile_inputs], tile_inputs, operands_.zeros());
@@ -75,7 +89,6 @@ class Convolution {
                   });
 
     const int line = line_in_place();
-    const Buffer<Value> staged(tiles * rows * loops_.panel);
     for (int panel = panels.begin; panel < panels.end; ++panel) {
       check_interrupt();
       for (Run part{}; part.end < count;) {
@@ -84,7 +97,7 @@ class Convolution {
         const int whole = line == 0 ? 0 : std::min(count - part.begin, line - first % line) / rows;
         if (whole == 0) {
           part.end = line == 0 ? count : std::min(count, part.begin + rows);
-          multiply_staged(panel, first_pixel, part, inputs, staged.data());
+          multiply_staged(panel, first_pixel, part, inputs, scratch.staged.data());
           continue;
         }
         part.end += whole * rows;

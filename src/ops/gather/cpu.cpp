@@ -111,8 +111,8 @@ auto copier_for(const RowCopies& rows, int element_bytes) {
     }
   }
   switch (rows.row_bytes) {
-    case 1: return copy_rows<Index, Exactly<1>>;
-    case 2: return copy_rows<Index, Exactly<2>>;
+    case 1: return copy_rows<Index, Exactly<1>, 1>;
+    case 2: return copy_rows<Index, Exactly<2>, 2>;
     case 3: return copy_rows<Index, Exactly<3>>;
     case 4: return copy_rows<Index, Exactly<4>, 4>;
     case 8: return copy_rows<Index, Exactly<8>, 8>;

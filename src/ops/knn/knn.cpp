@@ -26,8 +26,9 @@ ops::Knn::Knn(const Args<TensorView>& args)
 }
 
 NearestProblem ops::Knn::writing_to(const Buffers& buffers) const {
-  return {with_results(problem.params, buffers), problem.coordinates, problem.trees,
-          problem.manhattan};
+  NearestProblem bound = problem;
+  bound.params = with_results(problem.params, buffers);
+  return bound;
 }
 
 void ops::Knn::on_cpu(Buffers& buffers) const { cpu::knn(writing_to(buffers)); }
@@ -51,7 +52,10 @@ void ops::Knn::add_launches(Prepared& call, const Limits& limits, bool with_tree
                      {checking({"find_nearest", 32 * tree_warps, config.wide ? 6 : 8})})},
         one_warp_each(queries), params_for);
   }
-  const bool shortlists = prunes && problem.params.k <= most_shortlisted;
+  const auto has_short_stride = [](const Rows& rows) { return u64(rows.row_stride) < 1 << 28; };
+  const bool shortlists = prunes && problem.params.k <= most_shortlisted &&
+                          has_short_stride(points.xyz) &&
+                          has_short_stride(problem.params.queries.xyz);
   if (shortlists) {
     call.launch(
         {instantiate("nearest/shortlist.cuh",

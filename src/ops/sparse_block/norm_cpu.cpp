@@ -33,8 +33,8 @@ class Passes {
         params_(params),
         flat_rows_(std::max(flat_values / params.channels, 1)),
         zeros_(flat_rows_ * params.channels) {
-    params.stretch = round_up(std::max(stretch_values / params.channels, 64), flat_rows_);
-    stretches_ = Buffer<StretchSums>(i64{params.channels} * params.stretch_count());
+    params.cut_into_stretches(round_up(std::max(stretch_values / params.channels, 64), flat_rows_));
+    stretches_ = Buffer<StretchSums>(i64{params.channels} * params.stretch_count);
     params.stretches = stretches_.data();
   }
 
@@ -236,7 +236,7 @@ class Passes {
 
   template <class Visit>
   void for_each_stretch(Visit visit, bool keeps_sums = false) const {
-    const int count = params_.stretch_count();
+    const int count = params_.stretch_count;
     parallel_for(count, threads_for(count, 2), [&](int number, int) {
       Stretch stretch(*this, number);
       visit(stretch);
@@ -252,7 +252,7 @@ class Passes {
 
   ChannelTotals<double> totals(int channel) const {
     ChannelTotals<double> totals{params_.sums_of(channel, 0).pivot};
-    for (int i = 0; i < params_.stretch_count(); ++i) totals.add(params_.sums_of(channel, i));
+    for (int i = 0; i < params_.stretch_count; ++i) totals.add(params_.sums_of(channel, i));
     return totals;
   }
 

@@ -1,5 +1,7 @@
 #include "ops/sparse_block/sparse_norm.hpp"
 
+#include <bit>
+
 #include "ops/conv2d/conv2d.hpp"
 #include "ops/product_type.hpp"
 #include "ops/sparse_conv/sparse_conv.hpp"
@@ -33,6 +35,19 @@ NormPasses passes_for(const SparseNormArgs<TensorView>& args) {
   NormPasses passes(rows, args.residual, args.norm, padding_of(args.sites, rows));
   passes.params.x = strided(args.x);
   return passes;
+}
+
+bool is_in_chunks(const SparseNormParams& params, int element) {
+  constexpr u64 longest_stride = 1 << 28;
+  const auto suits = [&](const Strided& tensor) {
+    const u64 stride = tensor.row_stride;
+    return tensor.data == nullptr ||
+           (tensor.column_stride == 1 && stride < longest_stride &&
+            (stride * element | std::bit_cast<u64>(tensor.data)) % chunk_bytes == 0);
+  };
+  return params.channels * element % chunk_bytes == 0 &&
+         u64(params.padding.stride) < longest_stride && suits(params.x) && suits(params.residual) &&
+         suits(params.gradient);
 }
 
 void bind_forward(SparseNormParams& params, const Buffers& buffers) {
@@ -148,16 +163,21 @@ void NormPasses::add_passes(Prepared& call, const cuda::Module& module, const Li
   // Without a momentum, every slab reads the count of batches that the first pass has raised.
   unbound.in_one_launch = sums && params.rows <= rows_of_one_block &&
                           (params.momentum >= 0 || params.batches == nullptr);
-  const int blocks = unbound.in_one_launch ? 1 : std::max(limits.multiprocessors / slabs, 1);
-  unbound.stretch = round_up(std::max(ceil_div(params.rows, blocks), 1),
-                             norm_threads / threads_across(params.channels, config.type));
-  const int count = unbound.stretch_count();
+  const int blocks =
+      unbound.in_one_launch ? 1 : std::clamp(limits.multiprocessors / slabs, 1, most_stretches);
+  const int element = size_of(config.type);
+  const u32 chunks = ceil_div(std::min(params.channels, slab_channels) * element, chunk_bytes);
+  unbound.across_bits = std::countr_zero(std::bit_ceil(chunks));
+  unbound.cut_into_stretches(
+      round_up(std::max(ceil_div(params.rows, blocks), 1), norm_threads >> unbound.across_bits));
+  const int count = unbound.stretch_count;
   const std::size_t stretches =
       call.reserve(sums ? i64{params.channels} * count : 0, sizeof(StretchSums));
   const auto params_for = [=](const Buffers& buffers) {
     SparseNormParams bound = unbound;
     bound.stretches = buffers.scratch<StretchSums>(stretches);
     bind(bound, buffers);
+    bound.in_chunks = is_in_chunks(bound, element);
     return bound;
   };
   if (sums && !unbound.in_one_launch)

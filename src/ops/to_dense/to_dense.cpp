@@ -34,7 +34,7 @@ static bool is_dense(const TensorView& grid) {
 }
 
 ops::ToDense::ToDense(const Args<TensorView>& args) {
-  const auto& [features, sites, shape, batch_size, channels_first, out] = args;
+  const auto& [features, sites, shape, batch_size, channels_first, out, with_written] = args;
   const SiteRows rows = check_sites(sites, shape);
   device = sites.device;
   check_tensor(features, "features", device, "sites");
@@ -76,39 +76,27 @@ ops::ToDense::ToDense(const Args<TensorView>& args) {
              "; a cloud is 0 or more, or -1 for padding");
 }
 
-// Calls `visit(row, its first channel's offset in the grid)` for each cell's first row. Rows come
-// in order, so a bit for each cell tells that.
-template <class Visit>
-[[gnu::noinline]] static void for_each_owner(const DenseParams job, Visit visit) {
-  std::vector<u64> taken(ceil_div<i64>(job.clouds * job.cells, 64));
+static void ignore(int /*row*/, i64 /*cell*/, i64 /*place*/) {}
+
+// Calls `visit(row, cell, its first channel's offset in the grid)` for each row that is no padding.
+// Without `forwards`, the last row comes first.
+template <bool forwards, class Visit>
+[[gnu::noinline]] static void for_each_site(const DenseParams job, Visit visit) {
   const auto [a, b, c] = job.sites.bounds.end;
-  // By strips, since a load waits for the addresses of the stores before it.
-  constexpr int strip = 256;
-  i64 cells[strip], places[strip];
-  for (int first = 0; first < job.sites.count; first += strip) {
-    const int count = std::min(strip, job.sites.count - first);
-    for (int n = 0; n < count; ++n) {
-      const int* at = job.sites.data + (first + n) * job.sites.row_stride;
-      const i64 step = job.sites.column_stride;
-      const int cloud = at[0], i = at[step], j = at[2 * step], k = at[3 * step];
-      if (u32(cloud) >= u32(job.clouds) || u32(i) >= u32(a) || u32(j) >= u32(b) || u32(k) >= u32(c))
-          [[unlikely]] {
-        if (cloud != -1) refuse(job, first + n);
-        cells[n] = -1;
-        continue;
-      }
-      cells[n] = ((i64{cloud} * a + i) * b + j) * c + k;
-      places[n] = cloud * job.cloud_stride + i * job.cell_strides[0] + j * job.cell_strides[1] +
-                  k * job.cell_strides[2];
+  const i64 step = job.sites.column_stride;
+  for (int n = 0; n < job.sites.count; ++n) {
+    const int row = forwards ? n : job.sites.count - 1 - n;
+    const int* at = job.sites.data + row * job.sites.row_stride;
+    const int cloud = at[0], i = at[step], j = at[2 * step], k = at[3 * step];
+    if (u32(cloud) >= u32(job.clouds) || u32(i) >= u32(a) || u32(j) >= u32(b) || u32(k) >= u32(c))
+        [[unlikely]] {
+      if (cloud == -1) continue;
+      if constexpr (!forwards) for_each_site<true>(job, ignore);  // which names the first such row
+      refuse(job, row);
     }
-    if (job.written != nullptr) std::fill_n(job.written + first, count, 0);
-    for (int n = 0; n < count; ++n) {
-      const u64 cell = cells[n];
-      if (cells[n] < 0 || (taken[cell / 64] >> cell % 64 & 1) != 0) continue;
-      taken[cell / 64] |= u64{1} << cell % 64;
-      if (job.written != nullptr) job.written[first + n] = 1;
-      visit(first + n, places[n]);
-    }
+    visit(row, ((i64{cloud} * a + i) * b + j) * c + k,
+          cloud * job.cloud_stride + i * job.cell_strides[0] + j * job.cell_strides[1] +
+              k * job.cell_strides[2]);
   }
 }
 
@@ -121,17 +109,24 @@ void ops::ToDense::on_cpu(Buffers& buffers) const {
   }
   with_any_stored(kernel_type(outputs[0].dtype), [&]<class T>(T) {
     if (has_gaps) cpu::parallel_each(elements, 1 << 14, [&](i64 i) { job.clear<T>(i); });
-    if (job.channels == 1) {
-      return for_each_owner(
-          job, [grid = static_cast<T*>(job.grid), features = job.features](int row, i64 place) {
-            grid[place] = features.template at<T>(row, 0);
-          });
+    // A cell's first row owns it. Backwards, that one is written last.
+    if (job.channels == 1 && job.written == nullptr) {
+      return for_each_site<false>(
+          job, [grid = static_cast<T*>(job.grid), features = job.features](
+                   int row, i64, i64 place) { grid[place] = features.template at<T>(row, 0); });
     }
     constexpr i64 no_place = std::numeric_limits<i64>::min();
     const cpu::Buffer<i64> buffer(job.sites.count);
     i64* places = buffer.data();
     std::fill_n(places, job.sites.count, no_place);
-    for_each_owner(job, [places](int row, i64 place) { places[row] = place; });
+    std::vector<u64> taken(ceil_div<i64>(job.clouds * job.cells, 64));
+    for_each_site<true>(job, [places, bits = taken.data()](int row, u64 cell, i64 place) {
+      if ((bits[cell / 64] >> cell % 64 & 1) == 0) places[row] = place;
+      bits[cell / 64] |= u64{1} << cell % 64;
+    });
+    if (job.written != nullptr)
+      std::transform(places, places + job.sites.count, job.written,
+                     [](i64 place) { return place != no_place; });
     // Where each channel is a plane, a few of those at a time stay in the cache.
     const int step = job.channel_stride == 1 ? job.channels : 4;
     for (int first = 0; first < job.channels; first += step) {

@@ -13,7 +13,8 @@ struct DenseArgs {
   SizeOf<View> batch_size = 1;
   bool channels_first = true;
   Into<View> out{};  // (B,C,I,J,K) with any strides, whatever `channels_first` is
-  VICINO_FIELDS(DenseArgs, features, sites, shape, batch_size, channels_first, out)
+  bool with_written = true;
+  VICINO_FIELDS(DenseArgs, features, sites, shape, batch_size, channels_first, out, with_written)
 };
 
 // The grid is (B, C, cells) or (B, cells, C). `written` says which rows went into it.
@@ -30,7 +31,9 @@ struct ToDense final : Operator {
     const SizeOf<View> cells = args.shape[0] * args.shape[1] * args.shape[2];
     std::array sizes{args.batch_size, cells, size_from_end(features, 1)};
     if (args.channels_first) std::swap(sizes[1], sizes[2]);
-    return {layout_of(features, 0, sizes, features.dtype), layout(features, 1, {}, DType::int8)};
+    std::vector views{layout_of(features, 0, sizes, features.dtype)};
+    if (args.with_written) views.push_back(layout(features, 1, {}, DType::int8));
+    return views;
   }
 
   void on_cpu(Buffers& buffers) const override;

@@ -139,8 +139,11 @@ Prepared ops::VoxelPool::plan(const Limits& /*limits*/) const {
                                            {{"pool_voxels", voxel_threads},
                                             {"finish_voxels", voxel_threads},
                                             {"find_winners", voxel_threads}});
-  const auto counts_in = [spare = call.reserve(voxels, sizeof(int))](const Buffers& buffers) {
-    return buffers.output(1) != nullptr ? buffers.output<int>(1) : buffers.scratch<int>(spare);
+  const bool finishes = config.reduction != Reduction::sum || !is_in_place(config.sums);
+  const std::size_t spare = call.reserve(finishes ? voxels : 0, sizeof(int));
+  const auto counts_in = [=](const Buffers& buffers) {
+    int* wanted = buffers.output<int>(1);
+    return wanted == nullptr && finishes ? buffers.scratch<int>(spare) : wanted;
   };
   const auto add = [&](Kernel kernel, i64 items, const SumsFor& sums_for) {
     const i64 blocks = std::min<i64>(
@@ -159,14 +162,15 @@ Prepared ops::VoxelPool::plan(const Limits& /*limits*/) const {
   const std::size_t count_bytes = voxels * sizeof(int);
   const std::size_t winner_bytes = with_winners ? count_bytes * params.channels : 0;
   const auto counts_and_winners = [=](const Buffers& buffers) {
-    return ClearParams{{cleared(counts_in(buffers), count_bytes, 0),
-                        cleared(buffers.output(2), winner_bytes, ~0U)}};
+    return std::array{
+        cleared(counts_in(buffers), counts_in(buffers) != nullptr ? count_bytes : 0, 0),
+        cleared(buffers.output(2), winner_bytes, ~0U)};
   };
   const SumsFor sums = add_sums(
       call, config.sums, rows,
       [&](const SumsFor& sums_for) { add(pool, ceil_div(rows, packed.rows()), sums_for); },
       counts_and_winners);
-  if (config.reduction != Reduction::sum || !is_in_place(config.sums)) add(finish, voxels, sums);
+  if (finishes) add(finish, voxels, sums);
   if (with_winners) add(find_winners, rows, sums);
   return call;
 }

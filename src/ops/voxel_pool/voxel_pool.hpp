@@ -13,8 +13,9 @@ struct VoxelPoolArgs {
   Deterministic deterministic{};
   bool with_winners = false;  // for each value, the lowest row that holds it, or -1
   Maybe<std::int64_t> max_points{};
+  bool with_counts = true;  // they come with the winners in any case
   VICINO_FIELDS(VoxelPoolArgs, features, voxel_of_point, count, reduce, deterministic, with_winners,
-                max_points)
+                max_points, with_counts)
 };
 
 struct VoxelPool final : Operator {
@@ -26,7 +27,9 @@ struct VoxelPool final : Operator {
 
   template <class View>
   static std::vector<View> layouts(const Args<View>& args) {
-    return pooled_layouts(args.features, args.count, args.with_winners);
+    std::vector views = pooled_layouts(args.features, args.count, args.with_winners);
+    if (!args.with_counts && !args.with_winners) views.pop_back();
+    return views;
   }
 
   void on_cpu(Buffers& buffers) const override;

@@ -54,6 +54,7 @@ VICINO_PTX("dp4a.s32.s32")(int& sum, unsigned a, unsigned b) {
   }
 }
 
+VICINO_PTX("lg2.approx.ftz.f32")(float& value) { value = __builtin_log2f(value); }
 VICINO_PTX("ex2.approx.ftz.f32")(float& value) { value = __builtin_exp2f(value); }
 VICINO_PTX("rcp.approx.ftz.f32")(float& value) { value = 1 / value; }
 VICINO_PTX("sqrt.approx.ftz.f32")(float& value) { value = sqrtf(value); }

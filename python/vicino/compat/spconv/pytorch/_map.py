@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -76,7 +75,10 @@ class LayerMap(SparseMap):
         # Repeats make the features' gradient slower, so one wait to rule them out is worth it.
         if not self.is_known and needs_gradient(features) and may_wait(features):
             self._restore()
-            self.is_known, self.is_distinct = True, not torch.any(self._earlier >= 0)
+            self.is_known, self.is_distinct = (
+                True,
+                len(self._earlier) == 0 or int(self._earlier.max()) < 0,
+            )
         pairs = super()._pairs(inverse)
         writes_the_sites = inverse != self.transposed
         if self._submanifold or writes_the_sites:
