@@ -71,7 +71,6 @@ def one_by_one(method: Callable[..., Any]) -> Callable[..., None]:
 
 lerp_each = find("torch._foreach_lerp_", one_by_one(Tensor.lerp_))
 add_each = find("torch._foreach_add_", one_by_one(Tensor.add_))
-copy_each = find("torch._foreach_copy_", one_by_one(Tensor.copy_))
 
 # Without these, torch.func is always taken to be at work, and an operator's gradient is registered
 # by torch.library.register_autograd.

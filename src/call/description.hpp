@@ -26,7 +26,7 @@ struct OpInfo {
   bool in_torch = true;                     // it is an operator of torch's too
   std::array<const char*, 8> contiguous{};  // the tensors that it cannot read with other strides
   int counted_axis = 0;   // of the first output, if only the data can tell its size
-  bool in_engine = true;  // false if it trusts what its forward call left, which a file could forge
+  bool in_engine = true;  // false if only eager calls need it, which a file must not make
 };
 
 template <class T>

@@ -106,12 +106,13 @@ using Table = std::map<std::string, OperatorEntry, std::less<>>;
 Table list_operators() {
   Table table;
   const auto add = [&]<class Op>() {
-    if (!Op::info.in_engine) return;
-    OperatorEntry entry{&Op::info, {}, prepare_node<Op>};
-    typename Op::template Args<TensorView> args{};
-    ops::for_each_argument(
-        args, [&](ops::FieldName name, auto&) { entry.fields.emplace_back(name.text()); });
-    table.emplace(Op::info.name, std::move(entry));
+    if constexpr (Op::info.in_engine) {
+      OperatorEntry entry{&Op::info, {}, prepare_node<Op>};
+      typename Op::template Args<TensorView> args{};
+      ops::for_each_argument(
+          args, [&](ops::FieldName name, auto&) { entry.fields.emplace_back(name.text()); });
+      table.emplace(Op::info.name, std::move(entry));
+    }
   };
   ops::Registry::for_each(add);
   ops::GeneralOperators::for_each(add);

@@ -6,6 +6,7 @@
 #include "ops/pool2d/pool2d.hpp"
 #include "ops/put/put.hpp"
 #include "ops/reduce/reduce.hpp"
+#include "ops/residual_norm/residual_norm.hpp"
 #include "ops/softmax/softmax.hpp"
 #include "ops/take/take.hpp"
 #include "ops/topk/topk.hpp"
@@ -13,7 +14,7 @@
 
 namespace vicino::ops {
 
-using GeneralOperators =
-    OperatorList<Pointwise, Reduction, Softmax, Pool2d, Upsample2d, TopK, Take, Put>;
+using GeneralOperators = OperatorList<Pointwise, Reduction, Softmax, LayerNorm, ResidualNorm,
+                                      Pool2d, Upsample2d, TopK, Take, Put>;
 
 }  // namespace vicino::ops

@@ -16,7 +16,6 @@
 #include "ops/gather/gather.hpp"
 #include "ops/grouped_mlp/grouped_mlp.hpp"
 #include "ops/knn/knn.hpp"
-#include "ops/layer_norm/layer_norm.hpp"
 #include "ops/lift/lift.hpp"
 #include "ops/merge_sites/merge_sites.hpp"
 #include "ops/nms/nms.hpp"
@@ -24,12 +23,11 @@
 #include "ops/operator_list.hpp"
 #include "ops/packed/packed.hpp"
 #include "ops/points_in_boxes/points_in_boxes.hpp"
-#include "ops/residual_norm/gradient.hpp"
-#include "ops/residual_norm/residual_norm.hpp"
 #include "ops/sparse_block/sparse_block.hpp"
 #include "ops/sparse_conv/sparse_conv.hpp"
 #include "ops/sparse_map/sparse_map.hpp"
 #include "ops/to_dense/to_dense.hpp"
+#include "ops/transformer_block/transformer_block.hpp"
 #include "ops/voxel_lookup/voxel_lookup.hpp"
 #include "ops/voxel_pool/voxel_pool.hpp"
 #include "ops/voxelize/voxelize.hpp"
@@ -45,7 +43,7 @@ using Registry =
                  SparseNorm, SparseNormGradient, ToDense, CloudOffsets, SizeOffsets, FillBalls,
                  BatchRows, BatchEdges, VoxelMembers, MemberPool, WindowQuery, BoxIou, Nms,
                  PointsInBoxes, BoxMembers, Cluster, FloodLists, CurveOrder, CloudSites, CurvePool,
-                 PoolOrders, Attention, AttentionGradient, MergeSites, VoxelLookup, LayerNorm,
-                 ResidualNorm, ResidualNormGradient, BiasGradient>;
+                 PoolOrders, Attention, AttentionGradient, MergeSites, VoxelLookup,
+                 TransformerBlock, TransformerBlockGradient>;
 
 }  // namespace vicino::ops

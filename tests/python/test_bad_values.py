@@ -117,8 +117,8 @@ UNCHECKED = {
     "sparse_norm": "it reads of the sites only whether a cloud is -1",
     "sparse_norm_backward": "it reads of the sites only whether a cloud is -1",
     **dict.fromkeys(
-        ["layer_norm", "residual_norm", "residual_norm_backward", "bias_gradient"],
-        "it takes only floats, and any value is valid",
+        ["transformer_block", "transformer_block_backward"],
+        "it passes its offsets and order on to attention",
     ),
     "fill_balls": "it copies ball_query's indices",
     "conv2d": "it takes only floats and int8, and any value is valid",

@@ -9,10 +9,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vicino._rows import is_altered
-from vicino._transformer.fused import FusedBlock, Settings, added, cast
+from vicino._sparse_block import TYPES
+from vicino._transformer.fused import LINEARS, FusedBlock, has_fused_form
 from vicino._transformer.level import CELLS, Level
 from vicino._watch import is_autocast, is_traced, layers_for
 from vicino.compat.spconv.pytorch import SparseConvTensor, SubMConv3d
+
+
+def cast(tensor: Any, dtype: torch.dtype) -> Any:
+    return tensor if tensor is None or tensor.dtype == dtype else tensor.to(dtype)
+
+
+def added(x: Tensor, branch: Tensor, scales: Tensor | None) -> Tensor:
+    return x + branch if scales is None else x.addcmul(branch, scales)
 
 
 def named(**layers: nn.Module) -> nn.Sequential:
@@ -79,7 +88,6 @@ PLAIN_BLOCK = [
     *(SubMConv3d, nn.Linear, nn.LayerNorm, nn.LayerNorm, nn.Linear, nn.Linear, nn.LayerNorm),
     *(nn.Sequential, nn.Linear, nn.GELU, nn.Dropout, nn.Linear, nn.Dropout),
 ]
-MOST_FUSED_CHANNELS = 1024
 
 
 class Block(nn.Module):
@@ -111,12 +119,11 @@ class Block(nn.Module):
         )
         self.mlp = nn.Sequential(mlp)
 
-    def scales(self, x: Tensor) -> tuple[Any, Any]:
-        """Drop path: each row's factors for the attention and the MLP branch, or two Nones."""
+    def scales(self, x: Tensor) -> Tensor | None:
+        """Drop path: each row's factors for the attention and the MLP branch, as (2, N, 1)."""
         if not self.training or self.drop_path == 0:
-            return None, None
-        first, second = functional.dropout(x.new_ones(2, len(x), 1), self.drop_path).unbind()
-        return first, second
+            return None
+        return functional.dropout(x.new_ones(2, len(x), 1), self.drop_path)
 
     def fused(self, x: Tensor, level: Level, convolved: Tensor) -> Tensor | None:
         """None if anything would see or change a layer that this does not call."""
@@ -142,25 +149,28 @@ class Block(nn.Module):
             return None
         if autocast and convolved.dtype != torch.get_autocast_dtype(x.device.type):
             return None
+        stored = {one.dtype for one in parameters[: 2 * LINEARS] if one is not None}
+        if len(stored) > 1 or not stored <= (set(TYPES) if autocast else {convolved.dtype}):
+            return None
+        if not has_fused_form(x, len(parameters[3])) or convolved.data_ptr() % 16 != 0:
+            return None
         x = cast(x, wide)
-        settings = Settings(
-            [one.eps for one in norms],
-            self.scales(x),
-            attn.heads,
-            attn.type_for(convolved),
-            level.for_attention(attn.curve, attn.options.qk_scale),
-        )
-        out: Tensor = FusedBlock.apply(x, convolved, *parameters, settings)
+        options = level.for_attention(attn.curve, attn.options.qk_scale)
+        options |= {"heads": attn.heads, "attention_type": attn.type_for(convolved)}
+        options["epsilons"] = [one.eps for one in norms]
+        options["scales"] = cast(self.scales(x), torch.float32)
+        out: Tensor = FusedBlock.apply(x, convolved, options, *parameters)
         return out
 
     def forward(self, x: Tensor, level: Level, convolved: Tensor) -> Tensor:
         """`convolved` is the result of `cpe[0]`, which the caller runs with its kernel map."""
-        may_fuse = self.pre_norm and not is_traced(x) and x.shape[1] <= MOST_FUSED_CHANNELS
+        may_fuse = self.pre_norm and not is_traced(x)
         if may_fuse and (out := self.fused(x, level, convolved)) is not None:
             return out
         _, linear, norm = self.cpe
         x = x + norm(linear(convolved))
-        first, second = self.scales(x)
+        scales = self.scales(x)
+        first, second = (None, None) if scales is None else scales.unbind()
         if self.pre_norm:
             x = added(x, self.ls1(self.attn(self.norm1(x), level)), first)
             return added(x, self.ls2(self.mlp(self.norm2(x))), second)

@@ -1,8 +1,8 @@
-// The backward passes of a transformer block's norms, residual connections and biases.
+// The backward passes of a transformer block's norms and residual connections.
 #pragma once
 
+#include "call/prepared.hpp"
 #include "general/norm_gradient.hpp"
-#include "ops/reduce/reduce.hpp"
 
 namespace vicino::ops {
 
@@ -24,9 +24,7 @@ struct ResidualNormGradient final : Operator {
   template <class View>
   using Args = ResidualNormGradientArgs<View>;
   static constexpr OpInfo info{.name = "residual_norm_backward",
-                               .outputs = {"of_residual", "of_x", "totals"},
-                               .in_torch = false,
-                               .in_engine = false};
+                               .outputs = {"of_residual", "of_x", "totals"}};
 
   explicit ResidualNormGradient(const Args<TensorView>& args);
 
@@ -35,30 +33,6 @@ struct ResidualNormGradient final : Operator {
 
   kernels::NormGradientConfig config;
   kernels::NormGradientParams params;  // without its outputs
-};
-
-template <class View>
-struct BiasGradientArgs {
-  View gradient;  // (N, C)
-  VICINO_FIELDS(BiasGradientArgs, gradient)
-};
-
-// The sum of the rows, as (1, C) float32.
-struct BiasGradient final : Operator {
-  template <class View>
-  using Args = BiasGradientArgs<View>;
-  static constexpr OpInfo info{.name = "bias_gradient", .outputs = {"of_bias"}, .in_torch = false};
-
-  explicit BiasGradient(const Args<TensorView>& args)
-      : sum({.x = args.gradient, .axes = {0}, .dtype = DType::float32}) {
-    device = sum.device;
-    outputs = sum.outputs;
-  }
-
-  void on_cpu(Buffers& buffers) const override { sum.on_cpu(buffers); }
-  Prepared plan(const Limits& limits) const override { return sum.plan(limits); }
-
-  Reduction sum;
 };
 
 }  // namespace vicino::ops
