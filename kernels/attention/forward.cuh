@@ -205,9 +205,12 @@ class Softmax {
 
 template <AttentionTiles config>
 VICINO_DEVICE void attention(const AttentionParams& params) {
-  follow_previous_kernel(params);
-  if constexpr (config.grouping != Attending::dense) {
-    if (blockIdx.x >= params.tile_blocks) return tidy_up<config>(params);
+  // Only the results need the first places, which the kernel before finds.
+  const BesidePreviousKernel beside(config.grouping == Attending::ordered && params.rows_are_given,
+                                    params);
+  if (config.grouping != Attending::dense && blockIdx.x >= params.tile_blocks) {
+    beside.wait();
+    return tidy_up<config>(params);
   }
   const Task task = task_of_block<config>(params);
   if (task.held.count <= 0) return;
@@ -224,6 +227,7 @@ VICINO_DEVICE void attention(const AttentionParams& params) {
   } else {
     stream.for_each_step(add_step);
   }
+  beside.wait();
   softmax.store({params, task});
 }
 

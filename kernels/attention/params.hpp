@@ -50,13 +50,15 @@ struct AttentionParams {
 
   // Only a GPU has the rest.
   int tile_blocks = 0;          // any further blocks tidy up
-  int* rows = nullptr;          // of each place, or -1 for a bad one
+  int* rows = nullptr;          // of each place; a bad one is no row's number
   int* first_places = nullptr;  // of each row that has any; the others' are rubbish
   QueryTerms* terms = nullptr;  // [head][place]
   void* repeats = nullptr;      // [place][key or value][head][width]: the gradients at later places
   Reporter reporter{};
+  bool rows_are_given = false;  // `rows` is the caller's order, which no kernel need convert
 
   VICINO_INLINE u32 batch_count() const { return batches[0] * batches[1] * batches[2]; }
+  VICINO_INLINE bool is_row(int row) const { return u32(row) < u32(queries); }
 };
 
 // Copies up to five batches of matrices into rows of whole chunks.

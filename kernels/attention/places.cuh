@@ -19,7 +19,8 @@ VICINO_DEVICE void find_first_places(const AttentionParams& params) {
   for_each_index(runs.places, [&](int place) {
     const i64 entry = runs.order[place];
     const bool is_row = entry >= 0 && entry < params.queries;
-    const int row = params.rows[place] = is_row ? static_cast<int>(entry) : -1;
+    const int row = is_row ? static_cast<int>(entry) : -1;
+    if (!params.rows_are_given) params.rows[place] = row;
     if (!runs.covers(place)) return;
     if (!is_row) return params.reporter.report(BadValue::order, entry);
     volatile int* first = params.first_places + row;
@@ -85,7 +86,8 @@ VICINO_DEVICE void add_repeats(const AttentionParams& params) {
   for_each_index(i64{params.runs.places} * heads, [&](i64 i) {
     const auto place = static_cast<int>(i / heads), head = static_cast<int>(i % heads);
     const int row = params.rows[place];
-    if (row < 0 || !params.runs.covers(place) || params.first_places[row] == place) return;
+    if (!params.is_row(row) || !params.runs.covers(place) || params.first_places[row] == place)
+      return;
     const T* from = repeat_of<config>(params, place, blockIdx.y == 1, head);
     const Strided to = matrix_of<config>(params, blockIdx.y == 1 ? params.of_v : params.of_k, head);
     T values[config.width];

@@ -21,8 +21,17 @@ struct Task {
   Places held, streamed;
 };
 
-// The last run that starts at or before `place`, or the first. The warp searches 32 ways at once.
-VICINO_DEVICE int run_at(const Runs& runs, int place) {
+struct Bounds {
+  int start, end;
+};
+
+// Of the last run that starts at or before `place`, or the first. The warp searches 32 ways at
+// once, and looks first where that run would be if all were equally long.
+VICINO_DEVICE Bounds run_at(const Runs& runs, int place) {
+  const auto guess = static_cast<int>(place * reciprocal<float>(runs.places) * runs.count);
+  const int own = runs.start(clamp(guess - 15 + lane_id(), 0, runs.count));
+  if (const int reached = __popc(ballot(own <= place)); reached % 32 != 0)
+    return {from_lane(own, reached - 1), from_lane(own, reached)};
   int low = 0;
   for (int count = runs.count; count > 1;) {
     const int stride = ceil_div(count, 32);
@@ -31,7 +40,7 @@ VICINO_DEVICE int run_at(const Runs& runs, int place) {
     low += passed;
     count = min(stride, count - passed);
   }
-  return low;
+  return {runs.start(low), runs.start(min(low + 1, runs.count))};
 }
 
 // The host does not know the runs' lengths. So each multiple of a tile's size among the places has
@@ -48,8 +57,9 @@ VICINO_DEVICE Task task_of_block(const AttentionParams& params) {
     const Runs& runs = params.runs;
     const int number = blockIdx.x / params.batches[2];
     const int multiples = ceil_div(runs.places, size);
-    const int run = number < multiples ? run_at(runs, number * size) : number - multiples;
-    const int start = runs.start(run), end = runs.start(min(run + 1, runs.count));
+    const int run = number - multiples;
+    const auto [start, end] =
+        run < 0 ? run_at(runs, number * size) : Bounds{runs.start(run), runs.start(run + 1)};
     const int tile = (number < multiples ? number : ceil_div(end, size)) - ceil_div(start, size);
     const int first = start + tile * size;
     const bool exists = tile >= 0 && (number >= multiples || number * size < end);
@@ -58,11 +68,16 @@ VICINO_DEVICE Task task_of_block(const AttentionParams& params) {
   }
 }
 
-// -1 if there is none.
+// `exists` tells whether the result is a row. It is a separate step, so that the load need not end.
 template <AttentionTiles config>
 VICINO_DEVICE int row_at(const AttentionParams& params, const Places& places, int i) {
   if (i >= places.count) return -1;
   return config.grouping == Attending::ordered ? params.rows[places.first + i] : places.first + i;
+}
+
+template <AttentionTiles config>
+VICINO_DEVICE bool exists(const AttentionParams& params, int row) {
+  return config.grouping == Attending::ordered ? params.is_row(row) : row >= 0;
 }
 
 // A thread's share of the copies of `lines` rows. Finding the rows can come well before copying.
@@ -82,17 +97,18 @@ class RowCopies {
   // What lies past a row's last chunk, or is no row, becomes zeros. `address_of(line, chunk)` is
   // in shared memory.
   template <class AddressOf>
-  VICINO_DEVICE void start(const Strided& from, AddressOf address_of) const {
+  VICINO_DEVICE void start(const AttentionParams& params, const Strided& from,
+                           AddressOf address_of) const {
     constexpr u32 filled = ceil_div<u32>(config.width * sizeof(T), chunk_bytes);
     VICINO_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
       const u32 line = number(pass) / chunks, chunk = number(pass) % chunks;
       if (lines * chunks % config.threads() != 0 && line >= lines) break;
-      const bool exists = rows_[pass] >= 0 && chunk < filled;
+      const bool is_filled = exists<config>(params, rows_[pass]) && chunk < filled;
       copy_chunk(address_of(line, chunk),
                  global_row(static_cast<const uint4*>(from.data) + chunk, rows_[pass],
                             from.row_stride * sizeof(T)),
-                 exists);
+                 is_filled);
     }
   }
 
@@ -153,9 +169,10 @@ class RowStream {
     next_.find(params, task.streamed);
     VICINO_UNROLL
     for (int tensor = 0; tensor < (config.gradient ? 2 : 1); ++tensor) {
-      copies.start(matrix_of<config>(params, *held[tensor], task.batch), [&](u32 line, u32 chunk) {
-        return held_address(tensor) + line * config.held_pitch() + chunk * chunk_bytes;
-      });
+      copies.start(params, matrix_of<config>(params, *held[tensor], task.batch),
+                   [&](u32 line, u32 chunk) {
+                     return held_address(tensor) + line * config.held_pitch() + chunk * chunk_bytes;
+                   });
     }
     fill(0, 0);
   }
@@ -208,7 +225,7 @@ class RowStream {
     const Places places{task_.streamed.first + done, task_.streamed.count - done};
     VICINO_UNROLL
     for (int tensor = 0; tensor < 2; ++tensor) {
-      next_.start(streamed_[tensor], [&](u32 line, u32 chunk) {
+      next_.start(params_, streamed_[tensor], [&](u32 line, u32 chunk) {
         return lines.stage + constant<config>().chunk_at(tensor, line, chunk);
       });
     }
@@ -267,6 +284,7 @@ struct HeldRows {
     for (int i = 0; i < count; ++i) {
       const int line = Scores<config>::row(i);
       rows[i] = row_at<config>(params, task.held, line);
+      if (!exists<config>(params, rows[i])) rows[i] = -1;
       is_first[i] = rows[i] >= 0 && (config.grouping != Attending::ordered ||
                                      params.first_places[rows[i]] == task.held.first + line);
     }

@@ -49,10 +49,10 @@ struct BoundProduct {
   // The group's first query. Any centre is right, and a near one makes the bounds tight.
   VICINO_DEVICE static Scalar centre(Scalar of_first) { return is_finite(of_first) ? of_first : 0; }
 
-  // Clamping never lengthens a step, and rules out overflow. A NaN becomes `most`.
+  // Clamping never lengthens a step, and rules out overflow. It also makes a NaN far.
   static constexpr float most_centred = 1e17F;
   VICINO_DEVICE static float centred(Scalar value, Scalar centre, float most = most_centred) {
-    return fmaxf(fminf(static_cast<float>(value - centre), most), -most);
+    return within_size(static_cast<float>(value - centre), most);
   }
 
   // NaN for an invalid query.
@@ -79,9 +79,16 @@ struct BoundProduct {
                                         int first, int last, int axis) {
     const T* column = rows.start_of<T>(of) + axis * rows.column_stride;
     const auto stride = static_cast<u32>(rows.row_stride * sizeof(T));
-    VICINO_UNROLL
-    for (int i = 0; i < count; ++i)
-      values[i] = *static_cast<const T*>(global_row(column, min(first + i, last), stride));
+    const auto load_from = [&](const void* start, auto row_at) {
+      VICINO_UNROLL
+      for (int i = 0; i < count; ++i)
+        values[i] = *static_cast<const T*>(global_row(start, row_at(i), stride));
+    };
+    if (first + count - 1 <= last) {  // as nearly always, and with half the instructions
+      load_from(global_row(column, first, stride), [](int i) { return i; });
+    } else {
+      load_from(column, [&](int i) { return min(first + i, last); });
+    }
   }
 
   VICINO_DEVICE void load(int first, int first_axis) {

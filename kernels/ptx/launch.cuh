@@ -31,9 +31,10 @@ VICINO_DEVICE void follow_previous_kernel([[maybe_unused]] const Params& params)
 // one waits as it ends instead, and so is complete only when that one is.
 class BesidePreviousKernel {
  public:
-  VICINO_DEVICE explicit BesidePreviousKernel(bool beside) {
+  template <class... Params>
+  VICINO_DEVICE explicit BesidePreviousKernel(bool beside, const Params&... to_cache) {
     if (!beside) {
-      follow_previous_kernel();
+      follow_previous_kernel(to_cache...);
       return;
     }
 #if __CUDA_ARCH__ >= 900
@@ -42,7 +43,10 @@ class BesidePreviousKernel {
   }
   BesidePreviousKernel(const BesidePreviousKernel&) = delete;
 
-  VICINO_DEVICE ~BesidePreviousKernel() {
+  VICINO_DEVICE ~BesidePreviousKernel() { wait(); }
+
+  // Afterwards it may read what that kernel wrote.
+  VICINO_DEVICE void wait() const {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif

@@ -33,6 +33,16 @@ VICINO_DEVICE float min_or_nan(float a, float b) {
 #endif
 }
 
+// Clamps it to [-most, most]. A NaN becomes one of those two.
+VICINO_DEVICE float within_size(float value, float most) {
+#if __CUDA_ARCH__ >= 900
+  asm("min.xorsign.abs.f32 %0, %0, %1;" : "+f"(value) : "f"(most));
+  return value;
+#else
+  return fmaxf(fminf(value, most), -most);
+#endif
+}
+
 // `sum` plus the products of the four signed bytes of `a` and `b`.
 VICINO_DEVICE int dp4a(u32 a, u32 b, int sum) {
   asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));

@@ -166,7 +166,9 @@ Prepared AttentionProblem::plan_as(const AttentionTiles& tiles, const Limits& li
   const i64 to_tidy = dense ? 0 : std::max({params.queries, runs.places, runs.count + 1});
   const auto tidying_blocks = static_cast<int>(
       std::min<i64>(ceil_div<i64>(to_tidy, tiles.threads()), 2 * limits.multiprocessors));
-  const std::size_t rows = call.reserve(ordered ? runs.places : 0, sizeof(int));
+  const bool rows_are_given =
+      ordered && !patches && !runs.order.wide && runs.order.stride == 1 && runs.places > 0;
+  const std::size_t rows = call.reserve(ordered && !rows_are_given ? runs.places : 0, sizeof(int));
   const std::size_t first_places = call.reserve(ordered ? params.queries : 0, sizeof(int));
   const std::size_t terms = call.reserve(gradient ? heads * runs.places : 0, sizeof(QueryTerms));
   const std::size_t repeats =
@@ -176,7 +178,9 @@ Prepared AttentionProblem::plan_as(const AttentionTiles& tiles, const Limits& li
     AttentionParams bound = writing_to(buffers);
     padded.redirect(bound, buffers);
     bound.tile_blocks = tile_blocks;
-    bound.rows = buffers.scratch<int>(rows);
+    bound.rows_are_given = rows_are_given;
+    bound.rows = rows_are_given ? static_cast<int*>(const_cast<void*>(bound.runs.order.data))
+                                : buffers.scratch<int>(rows);
     bound.first_places = buffers.scratch<int>(first_places);
     bound.terms = buffers.scratch<QueryTerms>(terms);
     bound.repeats = buffers.scratch(repeats);
