@@ -21,7 +21,7 @@ import models
 import scenes
 import vicino
 from table import print_row
-from timing import eager_time, graph_time, wall_time
+from timing import eager_time, graph_time, kernel_time, wall_time
 from vicino._check.cost import peak_bytes
 from vicino._device import add_device_argument, choose_device
 from vicino._street import street_sweep
@@ -133,6 +133,28 @@ SPARSE: dict[str, tuple[Any, int, Any]] = {
 }
 
 
+TRANSFORMER: dict[str, Any] = {
+    "transformer-room": indoor_sites,
+    "transformer-sweep": partial(detector_sites, 1),
+}
+
+
+def training_cells(model: Any, forward: Callable[[], Tensor], device: torch.device) -> Row:
+    """Of an eager pass, forward and backward, which on a GPU is under autocast."""
+
+    @torch.enable_grad()
+    def train() -> None:
+        model.zero_grad()
+        with torch.autocast("cuda", enabled=device.type == "cuda"):
+            out = forward()
+        out.float().square().mean().backward()  # type: ignore[no-untyped-call]
+
+    cells = back_to_back({"Training": train}, device)
+    if device.type == "cuda":
+        cells["Its kernel time"] = f"{kernel_time(train):,.0f}"
+    return cells
+
+
 @torch.no_grad()
 def sparse_row(name: str, device: torch.device, options: argparse.Namespace) -> Row:
     """Over frames whose site counts differ by a fifth."""
@@ -157,12 +179,36 @@ def sparse_row(name: str, device: torch.device, options: argparse.Namespace) -> 
         call(next(endless))
 
     endless = {way: partial(on_next, call, itertools.cycle(frames)) for way, call in calls.items()}
-    return {"Most sites": f"{len(frames[1].indices):,}"} | back_to_back(endless, device)
+    row = {"Most sites": f"{len(frames[1].indices):,}"} | back_to_back(endless, device)
+    wide, frame = make().to(device), frames[1].replace_feature(frames[1].features.float())
+    row |= training_cells(wide, lambda: wide(frame).features, device)
+    if device.type == "cuda":
+        row["float32, kernel time"] = f"{kernel_time(partial(wide.eval(), frame)):,.0f}"
+    return row
+
+
+@torch.no_grad()
+def transformer_row(name: str, device: torch.device, options: argparse.Namespace) -> Row:
+    """Point Transformer V3, with four orders and patches of 1,024."""
+    sites = TRANSFORMER[name](options)[0].to(device)
+    data = {"grid_coord": sites[:, 1:].flip(1), "offset": sites[:, 0].bincount().cumsum(0)}
+    features = torch.randn(len(sites), 6, device=device)
+    model = vicino.nn.PointTransformerV3(
+        order=("z", "z-trans", "hilbert", "hilbert-trans"),
+        enc_patch_size=[1024] * 5,
+        dec_patch_size=[1024] * 4,
+    ).to(device)
+    dtype = torch.float16 if device.type == "cuda" else torch.float32
+    infer = partial(copy.deepcopy(model).eval().to(dtype), data | {"feat": features.to(dtype)})
+    row = {"Sites": f"{len(sites):,}"} | back_to_back({"Eager": infer}, device)
+    return row | training_cells(model, lambda: model(data | {"feat": features}).feat, device)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=[*models.IMAGE, *models.POINT, *SPARSE])
+    parser.add_argument(
+        "--only", nargs="+", choices=[*models.IMAGE, *models.POINT, *SPARSE, *TRANSFORMER]
+    )
     parser.add_argument("--cases", type=Path, help="with objects.npz, rooms.npz and lidar.npz")
     parser.add_argument("--sweep", type=Path, help="a scan; by default, a generated one")
     parser.add_argument("--room", type=Path, help="an indoor scan, likewise")
@@ -192,6 +238,7 @@ def main() -> None:
         ((name, image_row(name, device, options)) for name in wanted(models.IMAGE)),
         ((name, row) for name in wanted(models.POINT) for row in point_rows(name, device, options)),
         ((name, sparse_row(name, device, options)) for name in wanted(SPARSE)),
+        ((name, transformer_row(name, device, options)) for name in wanted(TRANSFORMER)),
     ]
     print(f"On {chosen.name}, in microseconds:")
     for table in tables:

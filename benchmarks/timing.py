@@ -40,3 +40,18 @@ def graph_time(call: Call, calls: int = 10) -> float:
     stream = torch.cuda.current_stream()
     measure = partial(time_replay, stream.device.index, stream.cuda_stream, graph.replay)
     return sample_times(measure, 3, 21, 1.0).median * 1e6 / calls
+
+
+def kernel_time(call: Call) -> float:
+    """How long the GPU is busy during one eager call. Kernels that overlap count once."""
+    from torch.profiler import DeviceType, ProfilerActivity, profile
+
+    eager_time(call, budget=0)
+    with profile(activities=[ProfilerActivity.CUDA]) as record:
+        call()
+    spans = [event.time_range for event in record.events() if event.device_type == DeviceType.CUDA]
+    total = reached = 0.0
+    for start, end in sorted((span.start, span.end) for span in spans):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total

@@ -188,6 +188,23 @@ def peer_pairs(count: int, put: Callable[[Array], Any], on_cpu: bool) -> Iterato
         )
 
 
+def wide_pairs(count: int, put: Callable[[Array], Any]) -> Iterator[Pair]:
+    """For a GPU, on normally distributed points."""
+    import torch
+
+    rng = np.random.default_rng(0)
+    shapes = (1, count // 3, 6, 16), (1, count // 15, 33, 16), (1, count // 30, 256, 16)
+    for clouds, points, axes, k in *shapes, (32, 2048, 3, 512):
+        x = put(rng.standard_normal((clouds, points, axes), np.float32))
+        queries = x[:, :20_000]
+        yield (
+            f"{k} nearest in {clouds} x {points:,} x {axes}",
+            partial(vicino.knn, x, queries, k),
+            "cdist and topk",
+            partial(lambda a, b, k: torch.cdist(a, b).topk(k, largest=False), queries, x, k),
+        )
+
+
 def device_time(call: Call) -> float:
     """A wait would flatter a ratio of growth."""
     call()
@@ -215,8 +232,11 @@ def main() -> None:
         *crowded_pairs(options.points, put),
         *peer_pairs(options.points, put, on_cpu),
     ]
-    growth = list(growth_pairs(options.points, put))
-    for number, (name, call, other, yardstick) in enumerate(pairs + growth):
+    on_device = [
+        *growth_pairs(options.points, put),
+        *(() if on_cpu else wide_pairs(options.points, put)),
+    ]
+    for number, (name, call, other, yardstick) in enumerate(pairs + on_device):
         timer = device_time if number >= len(pairs) and not on_cpu else time
         ours, theirs = timer(call), timer(yardstick)
         row = {"Call": name, "Time": f"{ours:,.0f}", "Beside": other, "Its time": f"{theirs:,.0f}"}

@@ -93,8 +93,10 @@ void Program::check_size(int symbol, std::int64_t size,
                          std::clamp(size, range.least, range.most)));
   }
   if (size == 1 && !range.may_be_one) {
-    throw Refusal(concat(origin_of(symbol), " has 1 row, and the model's squeeze would drop that ",
-                         "axis; name the axis that it should drop"));
+    throw Refusal(
+        concat(origin_of(symbol), " has 1 row, and the model's squeeze would drop that ",
+               "axis, or it would write to a view where it now writes to a copy; name the ",
+               "axis to drop, or call clone() in place of contiguous()"));
   }
   if (!max_rows.empty() && size > max_rows[symbol]) {
     throw Refusal(concat(origin_of(symbol), " has ", size, " rows, but max_rows allows ",

@@ -154,6 +154,9 @@ def test_a_branch_on_the_rows_holds_only_where_it_was_traced(tmp_path):
         (lambda x: x.sum(0) / max(x.shape[0], 1), 1, 0, ">= 1"),
         (lambda x: x - x.mean(0) if x.shape[0] > 1 else x, 2, 1, "> 1"),
         (lambda x: x[:, :1].squeeze(), 0, 1, "!= 1"),
+        (lambda x: ((y := x * 2)[:, 0].contiguous().add_(1), y)[1], 2, 1, "!= 1"),
+        (lambda x: ((y := x * 2).T.reshape(-1).mul_(0), y)[1], 2, 1, "!= 1"),
+        (lambda x: x * (2 + x[:, 0].is_contiguous()), 2, 1, "!= 1"),
         (lambda x: x * 2 if x.shape[0] % 2 else x * 3, 5, 8, "2) != 0"),
         (lambda x: torch.cat([part.softmax(0) for part in x.split(1000)]), 2001, 3001, "== 3"),
         (lambda x: x[:, 0].topk(int(x.shape[0] * 0.01))[0], 2999, 130, "== 2999"),
@@ -194,6 +197,19 @@ def test_one_voxel_is_refused_where_a_squeeze_would_drop_it(tmp_path, device):
     assert_close(network(points := torch.rand(20, 3) * 2), forward(None, points))
     with pytest.raises(ValueError, match="has 1 row, and the model's squeeze"):
         network(points / 2)
+
+
+def test_a_written_copy_refuses_only_the_sizes_at_which_it_is_a_view(tmp_path):
+    def forward(_, x):
+        xyz = (points := x * 2)[..., :3].contiguous()
+        xyz -= 1
+        return xyz + points[..., 1:], x[:, :, 0].contiguous() + 1
+
+    network = loaded(Net(forward), tmp_path, torch.rand(2, 9, 4))
+    for x in torch.rand(1, 5, 4), torch.rand(3, 1, 4):
+        assert_close(network(x), forward(None, x))
+    with pytest.raises(ValueError, match="!= 1"):
+        network(torch.rand(1, 1, 4))
 
 
 def test_a_branch_may_compare_two_inputs(tmp_path):

@@ -103,7 +103,8 @@ def test_a_gpu_matches_the_cpu_within_attentions_16_bits(variant):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, "autocast"])
-def test_fused_blocks_match_their_layers(dtype, device):
+def test_fused_blocks_match_their_layers(dtype, device, monkeypatch):
+    monkeypatch.setattr("vicino._transformer.layers.DEVICES", {device})
     options = SMALL | {"drop_path": 0.5, "qkv_bias": dtype != torch.float32, "enable_flash": False}
     model, data = with_noise(PointTransformerV3(**options)).to(device), scene(device)
     model.enc.enc0.block1.mlp.requires_grad_(False)

@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from vicino._export.copies import ones_that_spare_a_copy
 from vicino._optimize.graphs import TRACING, Size, atoms_of, size_of, squeezed_sizes
+from vicino._optimize.one_row import VIEW_OR_COPY, storage_of, written_in
 
 Test = Any  # a sympy relation, or several with And and Or
 RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -29,6 +31,7 @@ class SizeTests(TorchFunctionMode):
         super().__init__()
         self.tests: list[Test] = []
         self.listener: int | None = None  # the model's thread, while it is in no operator
+        self.copies: list[tuple[set[Any], Tensor, Any]] = []  # both storages, source and new shape
 
     def note(self, left: Any, relation: str, right: Any) -> None:
         if all(isinstance(side, (int, float, torch.SymInt)) for side in (left, right)):
@@ -49,7 +52,27 @@ class SizeTests(TorchFunctionMode):
         elif getattr(func, "__name__", "") in {"squeeze", "squeeze_"}:
             for size in squeezed_sizes(args[0], [args[1:], (kwargs or {}).get("dim", [])]):
                 self.note(size, "!=", 1)
+        self.follow_copies(getattr(func, "__name__", ""), args, kwargs or {}, result)
         return result
+
+    def follow_copies(self, name: str, args: Any, kwargs: Any, result: Any) -> None:
+        """`contiguous()` copies a slice, unless it has one row. A later write tells which."""
+        if kwargs.get("memory_format", torch.contiguous_format) != torch.contiguous_format:
+            return
+        if name == "is_contiguous" and result is False:
+            self.rule_out_a_view(args[0], None)
+        elif name in VIEW_OR_COPY and args and storage_of(args[0]) is not storage_of(result):
+            new_shape = None if name in {"contiguous", "ravel"} else result.shape
+            self.copies.append(({storage_of(args[0]), storage_of(result)}, args[0], new_shape))
+        elif (written := storage_of(written_in(name, args, kwargs, result))) is not None:
+            for storages, source, new_shape in self.copies:
+                if written in storages:
+                    storages.clear()
+                    self.rule_out_a_view(source, new_shape)
+
+    def rule_out_a_view(self, source: Tensor, new_shape: Any) -> None:
+        ones = ones_that_spare_a_copy(source, new_shape)
+        self.tests += [sympy.Ne(product, 1, evaluate=False) for product in ones]
 
     def noting(self, relation: str, compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
         def compare_and_note(left: Any, right: Any) -> Any:
@@ -62,7 +85,7 @@ class SizeTests(TorchFunctionMode):
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         """Record the size tests of one call of the model."""
-        self.tests, self.listener = [], threading.get_ident()
+        self.tests, self.copies, self.listener = [], [], threading.get_ident()
         with PATCHING:
             methods: dict[str, Any] = {
                 f"__{name}__": self.noting(relation, getattr(torch.SymInt, f"__{name}__"))

@@ -1,10 +1,11 @@
-"""Finds the symbolic sizes in a Dynamo graph at which a value of 1 changes the result."""
+"""Finds the symbolic sizes in a graph at which a value of 1 changes the result."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Node, map_arg
 
 from vicino._optimize.graphs import squeezed_sizes
 
@@ -35,14 +36,20 @@ def squeezed_symbols(graph: GraphModule) -> list[torch.SymInt]:
     ]
 
 
-def written_by(node: Node) -> Any:
-    """The tensor that it changes in place, if any."""
-    name, first = name_of(node), example_of(node.args[0]) if node.args else None
-    if name in ASSIGNMENTS + ASSIGNMENTS_OF_BITS or (name.endswith("_") and "__" not in name):
+def written_in(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
+    """The tensor that a call has changed in place, if any."""
+    first = args[0] if args else None
+    is_assignment = name.strip("_") in ASSIGNMENTS + ASSIGNMENTS_OF_BITS
+    if is_assignment or (name.endswith("_") and "__" not in name):
         return first
     # As in F.leaky_relu(x, 0.1, True).
-    has_flag = any(one is True for one in (*node.args, *node.kwargs.values()))
-    return first if has_flag and example_of(node) is first else example_of(node.kwargs.get("out"))
+    has_flag = any(one is True for one in (*args, *kwargs.values()))
+    return first if has_flag and result is first else kwargs.get("out")
+
+
+def written_by(node: Node) -> Any:
+    args, kwargs = map_arg((node.args, node.kwargs), example_of)
+    return written_in(name_of(node), args, kwargs, example_of(node))
 
 
 def storage_of(value: Any) -> Any:

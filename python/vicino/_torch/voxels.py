@@ -45,7 +45,8 @@ def window_sites(inputs: Tensor, **options: Any) -> Any:
 
 def voxel_pool(features: Tensor, voxel_of_point: Tensor, **options: Any) -> Any:
     options.setdefault("with_winners", options["reduce"] in EXTREMES and needs_gradient(features))
-    return pool(features, voxel_of_point, **options | {"with_counts": True})  # for the gradient
+    options["with_counts"] = True  # for the gradient
+    return pool(features, voxel_of_point, **options)
 
 
 def member_pool(features: Tensor, indices: Tensor, **options: Any) -> Any:

@@ -11,6 +11,7 @@ from vicino._torch.operator import Named, only_needed
 
 LINEARS = 5
 WIDEST, WIDEST_MLP, MOST_ROWS = 1024, 2**14, 2**24
+DEVICES = {"cuda"}  # a CPU is not bound by its launches, and runs the separate layers faster
 
 
 def has_fused_form(x: Tensor, hidden: int) -> bool:

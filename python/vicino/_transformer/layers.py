@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from vicino._rows import is_altered
 from vicino._sparse_block import TYPES
-from vicino._transformer.fused import LINEARS, FusedBlock, has_fused_form
+from vicino._transformer.fused import DEVICES, LINEARS, FusedBlock, has_fused_form
 from vicino._transformer.level import CELLS, Level
 from vicino._watch import is_autocast, is_traced, layers_for
 from vicino.compat.spconv.pytorch import SparseConvTensor, SubMConv3d
@@ -164,7 +164,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, level: Level, convolved: Tensor) -> Tensor:
         """`convolved` is the result of `cpe[0]`, which the caller runs with its kernel map."""
-        may_fuse = self.pre_norm and not is_traced(x)
+        may_fuse = self.pre_norm and not is_traced(x) and x.device.type in DEVICES
         if may_fuse and (out := self.fused(x, level, convolved)) is not None:
             return out
         _, linear, norm = self.cpe
