@@ -38,12 +38,13 @@ VICINO_DEVICE void tidy_up(const AttentionParams& params) {
   using T = Stored<config.type>;
   const Runs& runs = params.runs;
   const u32 heads = params.batches[2];
-  const u32 count = max(max(params.queries, runs.places), runs.count + 1);
+  const u32 parts = heads / params.tidied_heads;  // of a row
+  const i64 count = i64{parts} * max(max(params.queries, runs.places), runs.count + 1);
 #pragma unroll 1
-  for (u32 item = (blockIdx.x - params.tile_blocks) * config.threads() + threadIdx.x; item < count;
+  for (i64 item = (blockIdx.x - params.tile_blocks) * config.threads() + threadIdx.x; item < count;
        item += (gridDim.x - params.tile_blocks) * config.threads()) {
-    const auto i = static_cast<int>(item);
-    if (i <= runs.count && !runs.has_right_offset(i))
+    const auto i = static_cast<int>(item / parts), first = static_cast<int>(item % parts);
+    if (first == 0 && i <= runs.count && !runs.has_right_offset(i))
       params.reporter.report(BadValue::run_offsets, i);
     const bool clears_sums =
         !config.gradient && params.log_sums != nullptr && i < runs.places && !runs.covers(i);
@@ -52,7 +53,7 @@ VICINO_DEVICE void tidy_up(const AttentionParams& params) {
         !(config.grouping == Attending::ordered ? is_place_of(runs, params.first_places[i], i)
                                                 : runs.covers(i));
 #pragma unroll 1
-    for (u32 head = 0; head < heads && (clears_sums || clears_row); ++head) {
+    for (u32 head = first; head < heads && (clears_sums || clears_row); head += parts) {
       const auto clear = [&](const Matrices& tensor) {
         const Strided rows = matrix_of<config>(params, tensor, head);
 #pragma unroll 4

@@ -43,7 +43,9 @@ VICINO_DEVICE void test_wide_round(const SearchParams& search, const Cloud& clou
                                    const QueryGroup& group, u32 (&hits)[n]) {
   using Scalar = Stored<config.coordinates.scalar()>;
   __shared__ WideTile<config.coordinates, n> tiles[config.warps];
-  for (int step = 0; step < 32 && first + 32 * step < cloud.size; ++step) {
+  constexpr int sharers = config.shares_queries ? config.warps : 1;
+  for (int step = warp_id() % sharers; step < 32 && first + 32 * step < cloud.size;
+       step += sharers) {
     Scalar distances[n];
     tiles[warp_id()].measure(
         search.points, cloud, [&](int i) { return first + 32 * step + i; }, search.queries, group,
@@ -53,6 +55,17 @@ VICINO_DEVICE void test_wide_round(const SearchParams& search, const Cloud& clou
       const u32 word = ballot(distances[q] <= static_cast<Scalar>(search.limit));
       if (lane_id() == step) hits[q] = word;
     }
+  }
+  if constexpr (config.shares_queries) {
+    __shared__ u32 words[n][32];
+    __syncthreads();
+    VICINO_UNROLL
+    for (int q = 0; q < n; ++q) {
+      if (lane_id() % sharers == warp_id()) words[q][lane_id()] = hits[q];
+    }
+    __syncthreads();
+    VICINO_UNROLL
+    for (int q = 0; q < n; ++q) hits[q] = words[q][lane_id()];
   }
 }
 
@@ -69,11 +82,13 @@ VICINO_DEVICE void scan_balls(const ScanParams<Tensors>& params) {
   using PointType = Stored<config.coordinates.points>;
   using QueryType = Stored<config.coordinates.queries>;
   constexpr int n = config.queries_per_warp;
-  __shared__ int queues[config.warps][queue_capacity];
+  constexpr int collectors = config.collecting_warps();
+  __shared__ int queues[collectors][queue_capacity];
 
   const SearchParams& search = params.search;
-  const int warp = warp_id();
-  const int first_row = (blockIdx.x * config.warps + warp) * n;
+  const int warp = config.shares_queries ? 0 : warp_id();
+  const bool collects = !config.shares_queries || warp_id() == 0;
+  const int first_row = (blockIdx.x * collectors + warp) * n;
   const int rows = min(n, search.queries.batch.rows - first_row);
   int* queue = pinned_shared(queues[warp]);
   follow_previous_kernel(params);
@@ -95,7 +110,8 @@ VICINO_DEVICE void scan_balls(const ScanParams<Tensors>& params) {
     Collector<config.collector> pools[n];
     VICINO_UNROLL
     for (int q = 0; q < n; ++q) {
-      pools[q].begin(params.tensors, first_row + done + (q < members ? q : 0), cloud.first_row);
+      if (collects)
+        pools[q].begin(params.tensors, first_row + done + (q < members ? q : 0), cloud.first_row);
     }
     for (int first = 0; first < (members > 0 ? cloud.size : 0); first += scan_round) {
       u32 hits[n] = {};
@@ -106,6 +122,7 @@ VICINO_DEVICE void scan_balls(const ScanParams<Tensors>& params) {
                            min(scan_round, cloud.size - first), queries,
                            static_cast<Scalar>(search.limit), hits);
       }
+      if (!collects) continue;
       VICINO_UNROLL
       for (int q = 0; q < n; ++q) collect_round(params, cloud, first, hits[q], queue, pools[q]);
     }
@@ -114,7 +131,7 @@ VICINO_DEVICE void scan_balls(const ScanParams<Tensors>& params) {
     const int served = max(members, 1);
     VICINO_UNROLL
     for (int q = 0; q < n; ++q) {
-      if (q < served) pools[q].store(params.tensors, first_row + done + q);
+      if (collects && q < served) pools[q].store(params.tensors, first_row + done + q);
     }
     done += served;
   }

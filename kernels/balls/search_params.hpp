@@ -18,9 +18,12 @@ struct ScanConfig {
   bool wide;
   int warps;
   int queries_per_warp;
-  int in_flight;  // points that a lane loads before it tests the first; divides 32
+  int in_flight;                // points that a lane loads before it tests the first; divides 32
+  bool shares_queries = false;  // a block's warps share the points, since wide queries are too few
   VICINO_FIELDS(ScanConfig, coordinates, collector, dense_points, wide, warps, queries_per_warp,
-                in_flight)
+                in_flight, shares_queries)
+
+  VICINO_INLINE constexpr int collecting_warps() const { return shares_queries ? 1 : warps; }
 };
 
 inline constexpr int sieve_queries = 4;  // a warp

@@ -84,7 +84,7 @@ struct Batch {
 template <class Scalar, class T>
 VICINO_INLINE Scalar finite_or_nan(T stored) {
   const auto value = static_cast<Scalar>(widen(stored));
-  return is_finite(value) ? value : not_a_number<Scalar>();
+  return value + 0 * value;
 }
 
 // A tensor with one row for each row of a batch. Strides are in elements.

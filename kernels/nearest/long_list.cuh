@@ -2,6 +2,7 @@
 #pragma once
 
 #include "index/warp_box.cuh"
+#include "nearest/tree_params.hpp"
 
 namespace vicino::kernels {
 
@@ -10,7 +11,7 @@ class LongList {
   using Item = Neighbour<Scalar>;
 
  public:
-  static constexpr int length = 256;
+  static constexpr int length = long_list_length;
 
   struct Queue {
     Item list[length];

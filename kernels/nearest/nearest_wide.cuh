@@ -1,60 +1,92 @@
-// The k nearest of points with more than three coordinates, or by the L1 norm. A warp measures
-// every point for four queries, once for each 32 neighbours.
+// The k nearest of points with more than three coordinates, or by the L1 norm. A block measures
+// every point for a few queries, once for each list of neighbours. Its warps share the points, and
+// the first of them each keep one query's list.
 #pragma once
 
 #include "nearest/nearest.cuh"
+#include "ptx/barrier.cuh"
+#include "ptx/shared.cuh"
 
 namespace vicino::kernels {
 
 template <WideConfig config>
-VICINO_DEVICE void find_nearest_wide(const NearestParams& params) {
-  constexpr CoordinateTypes types = config.coordinates;
-  using Scalar = Stored<types.scalar()>;
-  using List = NearestList<Scalar>;
-  constexpr int n = wide_queries;
-  __shared__ WideTile<types, n, config.manhattan> tiles[wide_warps];
-  __shared__ typename List::Queue queues[wide_warps][n];
-  follow_previous_kernel();
-  const int warp = warp_id();
-  const auto limit = static_cast<Scalar>(params.limit);
-  int row = (blockIdx.x * wide_warps + warp) * n;
-  const int end = min(row + n, params.queries.batch.rows);
-  if constexpr (config.after_shortlists) {
-    const i64 mine = row + lane_id();
-    if (ballot(mine < end && params.indices[mine * params.k] == no_index) == 0) return;
-  }
-  while (row < end) {
-    const QueryGroup group(params.queries.batch, row, end - row);
-    const Cloud cloud = params.points.batch.cloud(group.cloud.id);
-    const int served = max(group.members, 1);
-    Neighbour<Scalar> floors[n];
-    VICINO_UNROLL
-    for (int q = 0; q < n; ++q) floors[q] = Neighbour<Scalar>::within_all();
+class WideSearch {
+  using Scalar = Stored<config.coordinates.scalar()>;
+  using List = Choose<config.long_list, LongList<Scalar>, NearestList<Scalar>>;
+  static constexpr int n = config.queries();
+  static constexpr int threads = 32 * config.warps;
 
-    for (int done = 0; done < params.k; done += 32) {
-      const auto list = [&](int q) {
-        return List(min(32, params.k - done), queues[warp][q], limit);
-      };
-      List lists[n]{list(0), list(1), list(2), list(3)};
-      for (int first = 0; first < (group.members > 0 ? cloud.size : 0); first += 32) {
-        Scalar distances[n];
-        tiles[warp].measure(
-            params.points, cloud, [&](int i) { return first + i; }, params.queries, group,
-            distances);
-        VICINO_UNROLL
-        for (int q = 0; q < n; ++q) {
-          const Neighbour<Scalar> point{distances[q], first + lane_id()};
-          lists[q].offer(floors[q].nearer_than(point), point);
+  struct Shared {
+    WideTile<config.coordinates, n, config.manhattan> tiles[config.warps];
+    typename List::Queue queues[n];
+    Scalar distances[2][n][threads];  // strips take turns, so each needs only one barrier
+  };
+  static_assert(sizeof(Shared) <= config.shared_bytes());
+
+ public:
+  VICINO_DEVICE explicit WideSearch(const NearestParams& params) : params_(params) {}
+
+  VICINO_DEVICE void serve(const QueryGroup& group) {
+    Neighbour<Scalar> floor = Neighbour<Scalar>::within_all();
+    for (int done = 0; done < params_.k; done += List::length) {
+      if (config.warps > n && warp_ >= n) {
+        for_each_strip(group, [](int, const Scalar*) {});
+        continue;
+      }
+      const int wanted = min(List::length, params_.k - done);
+      List list(wanted, shared_.queues[warp_], static_cast<Scalar>(params_.limit));
+      for_each_strip(group, [&](int first, const Scalar* distances) {
+#pragma unroll 1
+        for (int i = lane_id(); i < threads; i += 32) {
+          const Neighbour<Scalar> point{distances[i], first + i};
+          list.offer(floor.nearer_than(point), point);
         }
-      }
-      VICINO_UNROLL
-      for (int q = 0; q < n; ++q) {
-        lists[q].finish();
-        if (q < served) store_neighbour(params, row + q, done + lane_id(), lists[q].mine());
-        floors[q] = lists[q].last();
-      }
+      });
+      list.finish();
+      for (int first = 0; first < wanted && warp_ < max(group.members, 1); first += 32)
+        store_neighbour(params_, group.first_row + warp_, done + first + lane_id(),
+                        list.mine(first));
+      floor = list.last();
     }
-    row += served;
+  }
+
+ private:
+  // Calls `use(its first point, the distances to this warp's query)`.
+  template <class Use>
+  VICINO_DEVICE void for_each_strip(const QueryGroup& group, Use use) {
+    const Cloud cloud = params_.points.batch.cloud(group.cloud.id);
+    for (int first = 0; first < (group.members > 0 ? cloud.size : 0); first += threads) {
+      Scalar distances[n];
+      shared_.tiles[warp_].measure(
+          params_.points, cloud, [&](int i) { return first + 32 * warp_ + i; }, params_.queries,
+          group, distances);
+      turn_ ^= 1;
+      VICINO_UNROLL
+      for (int q = 0; q < n; ++q) shared_.distances[turn_][q][threadIdx.x] = distances[q];
+      sync_team<threads>(0);
+      use(first, shared_.distances[turn_][warp_ % n]);
+    }
+  }
+
+  const NearestParams& params_;
+  Shared& shared_ = shared_at<Shared>(dynamic_shared());
+  int warp_ = warp_id();
+  int turn_ = 0;
+};
+
+template <WideConfig config>
+VICINO_DEVICE void find_nearest_wide(const NearestParams& params) {
+  follow_previous_kernel();
+  int row = blockIdx.x * config.queries();
+  const int end = min(row + config.queries(), params.queries.batch.rows);
+  if constexpr (config.after_shortlists) {
+    const i64 mine = i64{row} + threadIdx.x;
+    if (!__syncthreads_or(mine < end && params.indices[mine * params.k] == no_index)) return;
+  }
+  for (WideSearch<config> search(params); row < end;) {
+    const QueryGroup group(params.queries.batch, row, end - row);
+    search.serve(group);
+    row += max(group.members, 1);
   }
 }
 

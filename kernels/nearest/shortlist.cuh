@@ -6,6 +6,7 @@
 #include "nearest/nearest.cuh"
 #include "nearest/shortlist.hpp"
 #include "ptx/address.cuh"
+#include "tile/in_flight.cuh"
 #include "tile/multiply.cuh"
 
 namespace vicino::kernels {
@@ -126,7 +127,7 @@ struct BoundProduct {
   }
 
   // Leaves p.q and |p|^2 in shared memory, for the points from `first` on. They must come in
-  // order, after `load(0, 0)`.
+  // order, after `load(first, 0)`.
   VICINO_DEVICE void multiply_from(int first) {
     const int axes = params.points.axes;
     const InShared<tile> queries{static_cast<u32>(__cvta_generic_to_shared(shared.operands))};
@@ -172,6 +173,8 @@ template <class Product>
 VICINO_DEVICE void make_shortlists(Product product, int length, Shortlist* lists) {
   const auto limit = static_cast<float>(product.params.limit);
   const int size = product.group.members > 0 ? product.cloud.size : 0;
+  const int share = round_up<int>(ceil_div<int>(size, gridDim.y), Product::points);
+  const int begin = blockIdx.y * share, end = min(begin + share, size);
   float square = 0;  // lane q has query q's
 #pragma unroll 1
   for (int q = 0; q < Product::n; ++q) {
@@ -179,8 +182,8 @@ VICINO_DEVICE void make_shortlists(Product product, int length, Shortlist* lists
     const float own = size > 0 ? product.query_square(q) : 0;
     if (lane_id() == q) square = own;
   }
-  if (size > 0) product.load(0, 0);
-  for (int first = 0; first < size; first += Product::points) {
+  if (begin < end) product.load(begin, 0);
+  for (int first = begin; first < end; first += Product::points) {
     product.multiply_from(first);
 #pragma unroll 1
     for (int q = 0; q < Product::n; ++q) {
@@ -230,7 +233,8 @@ VICINO_DEVICE void measure_shortlist(const NearestParams& params, const Cloud& c
 }
 
 template <ShortlistConfig config>
-VICINO_DEVICE void find_nearest_by_shortlist(const NearestParams& params) {
+VICINO_DEVICE void find_nearest_by_shortlist(const ShortlistParams& all) {
+  const NearestParams& params = all.search;
   constexpr CoordinateTypes types = config.coordinates;
   constexpr int n = shortlist_queries;
   union Tiles {
@@ -250,11 +254,37 @@ VICINO_DEVICE void find_nearest_by_shortlist(const NearestParams& params) {
     make_shortlists(BoundProduct<config>{params, cloud, group, tiles.of_bounds}, length,
                     lists + warp * n);
     __syncthreads();
-    for (int q = warp * n; q < min(served, (warp + 1) * n); ++q)
-      measure_shortlist(params, cloud, row + q, lists[q].items, length, tiles.of_distances[warp]);
+    for (int q = warp * n; q < min(served, (warp + 1) * n); ++q) {
+      if (all.splits == 1) {
+        measure_shortlist(params, cloud, row + q, lists[q].items, length, tiles.of_distances[warp]);
+      } else {
+        all.lists[((row + q) * all.splits + blockIdx.y) * 32 + lane_id()] =
+            lists[q].items[lane_id()];
+      }
+    }
     __syncwarp();
     row += served;
   }
+}
+
+// A warp takes one query.
+template <ShortlistConfig config>
+VICINO_DEVICE void merge_shortlists(const ShortlistParams& all) {
+  const NearestParams& params = all.search;
+  __shared__ WideTile<config.coordinates, 1> tiles[shortlist_warps];
+  __shared__ Shortlist lists[shortlist_warps];
+  follow_previous_kernel();
+  const int warp = warp_id(), row = blockIdx.x * shortlist_warps + warp;
+  if (row >= params.queries.batch.rows) return;
+  const int length = min(shortlist_length(params.k), 32);
+  NearestList<float> list(length, lists[warp].queue, static_cast<float>(params.limit));
+  for_each_loaded<8>(
+      0, all.splits, 1,
+      [&](int split) { return all.lists[(row * all.splits + split) * 32 + lane_id()]; },
+      [&](const Neighbour<float>& item) { list.merge(item); });
+  list.park(lists[warp]);
+  const Cloud cloud = params.points.batch.cloud(params.queries.batch.cloud_at(row).id);
+  measure_shortlist(params, cloud, row, lists[warp].items, length, tiles[warp]);
 }
 
 }  // namespace vicino::kernels

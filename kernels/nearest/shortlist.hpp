@@ -1,7 +1,7 @@
 // What both back ends' shortlists share. See docs/internals/nearest.md.
 #pragma once
 
-#include "index/clouds.hpp"
+#include "nearest/tree_params.hpp"
 #include "tile/tile.hpp"
 
 namespace vicino::kernels {
@@ -14,6 +14,14 @@ struct ShortlistConfig {
   CoordinateTypes coordinates;
   Multiplier multiplier;
   VICINO_FIELDS(ShortlistConfig, coordinates, multiplier)
+};
+
+// Few queries cannot fill the GPU. Their points are then split among gridDim.y blocks, whose lists
+// a second kernel merges.
+struct ShortlistParams {
+  NearestParams search;
+  int splits;
+  Neighbour<float>* lists;  // [query][split][32]
 };
 
 VICINO_INLINE constexpr int shortlist_length(int k) { return k + k / 8 + 4; }

@@ -11,8 +11,7 @@ namespace vicino::kernels {
 inline constexpr int tree_levels = 5;  // enough for any cloud
 inline constexpr int tree_warps = 4;   // a block, in the kernels that give a warp one job
 inline constexpr int node_threads = 256;
-inline constexpr int wide_warps = 2;
-inline constexpr int wide_queries = 4;  // a warp
+inline constexpr int long_list_length = 256;
 
 // A node of `level` covers 2^node_bits(level) points.
 VICINO_INLINE constexpr int node_bits(int level) { return 5 * (level + 1); }
@@ -56,7 +55,16 @@ struct WideConfig {
   CoordinateTypes coordinates;
   bool manhattan;
   bool after_shortlists;  // it serves only the queries that those left
-  VICINO_FIELDS(WideConfig, coordinates, manhattan, after_shortlists)
+  bool long_list;
+  int warps;
+  VICINO_FIELDS(WideConfig, coordinates, manhattan, after_shortlists, long_list, warps)
+
+  VICINO_INLINE constexpr int queries() const { return warps < 4 ? warps : 4; }  // a block
+  VICINO_INLINE constexpr int shared_bytes() const {
+    const int listed = long_list ? 2 * long_list_length + 32 : 48;
+    return (warps * 32 * (33 + 3 * queries()) + queries() * 2 * listed) *
+           size_of(coordinates.scalar());
+  }
 };
 
 struct NearestParams {

@@ -83,6 +83,7 @@ struct WidePairs {
   int query_count;
   Scalar* distances;  // [query][point]
   bool manhattan;
+  Scalar limit;  // a distance past this may come out as any other that is past it
 };
 
 inline constexpr int most_ranked = 256;

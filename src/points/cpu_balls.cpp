@@ -200,7 +200,8 @@ void search_wide(const SearchProblem& problem, const std::vector<WideCloud<Scala
     }
     clouds[query_cloud.id].measure(
         queries.data(), count, {0, query_cloud.holds(row) ? cloud.size : 0}, loops.of<Scalar>(),
-        [&](int q, Run run, const Scalar* all) { hits[q].add_measured(run, all); });
+        [&](int q, Run run, const Scalar* all) { hits[q].add_measured(run, all); },
+        static_cast<Scalar>(params.limit));
     for (int q = 0; q < count; ++q) collector.collect({row + q, cloud, hits[q].finish()}, thread);
   }
 }

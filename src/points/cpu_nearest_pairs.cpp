@@ -63,8 +63,9 @@ void measure_all(const Pairs<Scalar>& pairs, const std::vector<int>& indices) {
       pairs.read_query(indices[first + q], &queries[q * cloud.axes]);
       lists[q].start(pairs.limit);
     }
-    cloud.measure(queries.data(), count, {0, cloud.size}, pairs.loops.template of<Scalar>(),
-                  [&](int q, Run run, const Scalar* all) { lists[q].add(run, all); });
+    cloud.measure(
+        queries.data(), count, {0, cloud.size}, pairs.loops.template of<Scalar>(),
+        [&](int q, Run run, const Scalar* all) { lists[q].add(run, all); }, pairs.limit);
     for (int q = 0; q < count; ++q) {
       lists[q].keep_nearest();
       pairs.report(indices[first + q], lists[q]);

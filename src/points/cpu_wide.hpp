@@ -18,10 +18,8 @@ void read_wide(const kernels::Clouds& clouds, kernels::Type type, const kernels:
     const T* from = clouds.xyz.start_of<T>(cloud) + index * clouds.xyz.row_stride;
     const auto copy = [&](kernels::i64 stride) __attribute__((always_inline)) {
 #pragma omp simd
-      for (int axis = 0; axis < axes; ++axis) {
-        const auto value = static_cast<Scalar>(kernels::widen(from[axis * stride]));
-        to[axis] = value + 0 * value;  // which turns an infinity into NaN
-      }
+      for (int axis = 0; axis < axes; ++axis)
+        to[axis] = kernels::finite_or_nan<Scalar>(from[axis * stride]);
     };
     clouds.xyz.column_stride == 1 ? copy(1) : copy(clouds.xyz.column_stride);
   });
@@ -55,17 +53,18 @@ class WideCloud {
   }
 
   // Calls `use(query, run, distances)` for each query and each run of up to `most_points` among
-  // `points`, which starts at a block. A distance is NaN if either side is invalid.
+  // `points`, which starts at a block. A distance is NaN if either side is invalid, and
+  // one past `limit` may be unfinished.
   template <class Use>
   void measure(const Scalar* queries, int count, Run points, const PointLoops<Scalar>& loops,
-               Use use) const {
+               Use use, Scalar limit = kernels::infinity<Scalar>()) const {
     const Buffer<Scalar> distances(count * most_points);
     for (int first = points.begin; first < points.end; first += most_points) {
       check_interrupt();
       const Run run{first, std::min(points.end, first + most_points)};
       const int blocks = kernels::ceil_div(run.end - first, wide_block);
       loops.measure_wide({&blocks_[std::size_t(first) * axes], blocks, axes, queries, count,
-                          distances.data(), manhattan_});
+                          distances.data(), manhattan_, limit});
       for (int q = 0; q < count; ++q) use(q, run, &distances[q * blocks * wide_block]);
     }
   }

@@ -31,9 +31,9 @@ void for_each_method(Device device, OnCpu on_cpu, int plans, Plan plan, Check ch
 template <class Check>
 void for_each_knn(Device device, Check check) {
   const auto plan = [](const ops::Knn& call, int number) {
-    return call.plan_as(limits_of(gpu_as(0)), number == 1);
+    return call.plan_as(ops::Knn::for_few_and_many(limits_of(gpu_as(0)))[number % 2], number > 0);
   };
-  for_each_method(device, cpu::knn, 2, plan, check);
+  for_each_method(device, cpu::knn, 3, plan, check);
 }
 
 // After the usual plan come lower limits for one block, with small and large cooperative groups.
@@ -183,7 +183,7 @@ TEST_P(WideKnn, MatchesTheReference) {
     SCOPED_TRACE(trial);
     const int axes = std::array{4, 7, 16, 17, 30, 70}[(kind() % 2 * 3) + trial % 3];
     PoolCase call = random_case(kind(), trial + kind(), {}, axes);
-    const int k = std::array{1, 5, 28, axes > 16 ? 20 : 300}[(trial + trial / 4) % 4];
+    const int k = std::array{1, 5, 28, axes > 16 && trial < 4 ? 20 : 300}[(trial + trial / 4) % 4];
     check_knn(call, k, device(), trial % 5 == 2 ? call.radius * std::sqrt(axes) : INFINITY);
   }
 }

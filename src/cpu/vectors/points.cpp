@@ -114,12 +114,14 @@ int farthest(const Scalar* distances, const int* indices, int count) {
 
 // The distances from some queries to one block.
 template <class Scalar, int queries, bool manhattan>
-void measure_block(const Scalar* block, const Scalar* query, int axes, Scalar* out, i64 pitch) {
+void measure_block(const Scalar* block, const Scalar* query, int axes, Scalar limit, Scalar* out,
+                   i64 pitch) {
   using V = Whole<Scalar>;
   constexpr int lanes = lanes_of<Scalar>;
   constexpr int vectors = queries == 1 || vector_registers == 32 ? 4 : 2;
   for (int first = 0; first < wide_block; first += vectors * lanes) {
     V sums[queries][vectors]{};
+    int look_at = limit < infinity<Scalar>() ? 5 : axes;
     for (int axis = 0; axis < axes; ++axis) {
       VICINO_UNROLL
       for (int q = 0; q < queries; ++q) {
@@ -130,6 +132,15 @@ void measure_block(const Scalar* block, const Scalar* query, int axes, Scalar* o
           sums[q][v] += manhattan ? greater(step, -step) : step * step;
         }
       }
+      if (axis != look_at) continue;
+      look_at += look_at / 2 + 1;
+      V least = infinity<Scalar>() - V{};
+      VICINO_UNROLL
+      for (int i = 0; i < queries * vectors; ++i) {
+        const V sum = sums[i / vectors][i % vectors];
+        least = sum < least ? sum : least;
+      }
+      if (at_most(least, limit - V{}) == 0) break;  // a sum only grows
     }
     VICINO_UNROLL
     for (int q = 0; q < queries; ++q) {
@@ -141,14 +152,14 @@ void measure_block(const Scalar* block, const Scalar* query, int axes, Scalar* o
 
 template <class Scalar>
 void measure_wide(const WidePairs<Scalar>& pairs) {
-  const auto [blocks, block_count, axes, queries, query_count, distances, manhattan] = pairs;
+  const auto [blocks, block_count, axes, queries, query_count, distances, manhattan, limit] = pairs;
   const auto one = manhattan ? measure_block<Scalar, 1, true> : measure_block<Scalar, 1, false>;
   const auto many = manhattan ? measure_block<Scalar, 4, true> : measure_block<Scalar, 4, false>;
   const i64 pitch = block_count * wide_block;
   for (i64 first = 0; first < pitch; first += wide_block) {
     for (int q = 0; q < query_count;) {
       const bool four = query_count - q >= 4;
-      (four ? many : one)(blocks + first * axes, queries + q * axes, axes,
+      (four ? many : one)(blocks + first * axes, queries + q * axes, axes, limit,
                           distances + q * pitch + first, pitch);
       q += four ? 4 : 1;
     }

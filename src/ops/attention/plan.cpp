@@ -116,16 +116,18 @@ AttentionTiles by_wgmma(AttentionTiles tiles) {
 // They follow from the type and the width alone, so no frame causes a compile.
 AttentionTiles AttentionProblem::tiles(const Limits& limits) const {
   const bool by_mma = limits.has_mma(type);
-  AttentionTiles tiles{.type = type,
-                       .multiplier = by_mma ? Multiplier::mma : Multiplier::fma,
-                       .width = params.width,
-                       .grouping = grouping,
-                       .gradient = gradient,
-                       .masked = mask_type.has_value(),
-                       .mask_type = mask_type.value_or(Type::float32),
-                       .stores_pairs = params.width % 2 == 0 &&
-                                       ops::has_aligned_rows(gradient ? params.of_q : params.out,
-                                                             type, 2 * size_of(type))};
+  AttentionTiles tiles{
+      .type = type,
+      .multiplier = by_mma || params.width >= 2 * tf32x3_terms ? limits.exact_multiplier(type)
+                                                               : Multiplier::fma,
+      .width = params.width,
+      .grouping = grouping,
+      .gradient = gradient,
+      .masked = mask_type.has_value(),
+      .mask_type = mask_type.value_or(Type::float32),
+      .stores_pairs =
+          params.width % 2 == 0 &&
+          ops::has_aligned_rows(gradient ? params.of_q : params.out, type, 2 * size_of(type))};
   const int width = tiles.padded_width();
   const bool dense = grouping == Attending::dense;
   const bool on_hopper = by_mma && limits.has_wgmma();
@@ -148,6 +150,7 @@ AttentionTiles AttentionProblem::tiles(const Limits& limits) const {
   while (tiles.shared_bytes() > limits.shared_bytes) tiles.warps /= 2;
   const int sums = tiles.warp_rows * (width + tiles.step) / 32 * (gradient ? 2 : 1);
   tiles.resident_blocks = sums <= 64 || width == 16 ? 4 : (sums <= 96 ? 3 : 2);
+  if (tiles.multiplier == Multiplier::tf32x3) tiles.resident_blocks = 2;  // it holds split operands
   return tiles;
 }
 
@@ -163,11 +166,14 @@ Prepared AttentionProblem::plan_as(const AttentionTiles& tiles, const Limits& li
   const auto tile_blocks =
       static_cast<int>(heads * (dense ? ceil_div(params.queries, tiles.held_rows())
                                       : ceil_div(runs.places, tiles.held_rows()) + runs.count));
-  const i64 to_tidy = dense ? 0 : std::max({params.queries, runs.places, runs.count + 1});
-  const auto tidying_blocks = static_cast<int>(
-      std::min<i64>(ceil_div<i64>(to_tidy, tiles.threads()), 2 * limits.multiprocessors));
   const bool rows_are_given =
       ordered && !patches && !runs.order.wide && runs.order.stride == 1 && runs.places > 0;
+  // Such an order seldom leaves rows to clear, while the engine's patches leave all their padding.
+  const i64 tidied_heads = rows_are_given && runs.places >= params.queries ? heads : 1;
+  const i64 to_tidy =
+      dense ? 0 : heads / tidied_heads * std::max({params.queries, runs.places, runs.count + 1});
+  const auto tidying_blocks = static_cast<int>(
+      std::min<i64>(ceil_div<i64>(to_tidy, tiles.threads()), 2 * limits.multiprocessors));
   const std::size_t rows = call.reserve(ordered && !rows_are_given ? runs.places : 0, sizeof(int));
   const std::size_t first_places = call.reserve(ordered ? params.queries : 0, sizeof(int));
   const std::size_t terms = call.reserve(gradient ? heads * runs.places : 0, sizeof(QueryTerms));
@@ -178,6 +184,7 @@ Prepared AttentionProblem::plan_as(const AttentionTiles& tiles, const Limits& li
     AttentionParams bound = writing_to(buffers);
     padded.redirect(bound, buffers);
     bound.tile_blocks = tile_blocks;
+    bound.tidied_heads = static_cast<int>(tidied_heads);
     bound.rows_are_given = rows_are_given;
     bound.rows = rows_are_given ? static_cast<int*>(const_cast<void*>(bound.runs.order.data))
                                 : buffers.scratch<int>(rows);

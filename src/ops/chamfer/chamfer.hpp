@@ -28,7 +28,8 @@ struct Chamfer final : Operator {
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& limits) const override { return plan_as(limits, std::nullopt); }
   std::vector<Prepared> every_plan(const Limits& limits) const override {
-    return {plan_as(limits, false), plan_as(limits, true)};
+    const auto [few, many] = Knn::for_few_and_many(limits);
+    return {plan_as(few, false), plan_as(few, true), plan_as(many, false), plan_as(many, true)};
   }
 
   Prepared plan_as(const Limits& limits, std::optional<bool> with_trees) const;

@@ -12,6 +12,7 @@ using namespace kernels;
 
 // Past two walks for 32 neighbours each, a long list is the shorter way.
 constexpr int most_in_short_lists = 64;
+constexpr int few_wide_queries = 6;  // a multiprocessor
 
 static NearestParams with_results(NearestParams params, const Buffers& buffers) {
   params.indices = buffers.output<int>(0);
@@ -33,6 +34,32 @@ NearestProblem ops::Knn::writing_to(const Buffers& buffers) const {
 
 void ops::Knn::on_cpu(Buffers& buffers) const { cpu::knn(writing_to(buffers)); }
 
+static void add_shortlists(Prepared& call, const NearestProblem& problem, const Limits& limits,
+                           const std::function<NearestParams(const Buffers&)>& search_for) {
+  constexpr int resident = 3, threads = 32 * shortlist_warps, least_share = 256;  // points
+  constexpr int list_bytes = 32 * sizeof(Neighbour<float>);
+  const Batch& points = problem.params.points.batch;
+  const int queries = problem.params.queries.batch.rows;
+  const int blocks = ceil_div(queries, shortlist_warps * shortlist_queries);
+  const i64 room = 24 * (i64{points.rows} + queries) + (448 << 10);  // so that chamfer's two fit
+  const auto splits = static_cast<int>(std::max<i64>(
+      std::min<i64>({i64{resident} * limits.multiprocessors / std::max(blocks, 1),
+                     points.capacity / least_share, room / list_bytes / std::max(queries, 1), 64}),
+      1));
+  const std::size_t lists = call.reserve(splits > 1 ? i64{queries} * splits : 0, list_bytes);
+  const auto params_for = [=](const Buffers& buffers) {
+    return ShortlistParams{search_for(buffers), splits, buffers.scratch<Neighbour<float>>(lists)};
+  };
+  const cuda::Module& module = instantiate(
+      "nearest/shortlist.cuh",
+      ShortlistConfig{problem.coordinates, limits.exact_multiplier(Type::float32)},
+      "ShortlistParams",
+      {{"find_nearest_by_shortlist", threads, resident}, {"merge_shortlists", threads}});
+  call.launch({module, 0}, {blocks, threads, splits}, params_for);
+  if (splits > 1)
+    call.launch({module, 1}, {ceil_div(queries, shortlist_warps), threads}, params_for);
+}
+
 void ops::Knn::add_launches(Prepared& call, const Limits& limits, bool with_tree,
                             const std::function<Buffers(const Buffers&)>& results_for) const {
   const kernels::Clouds& points = problem.params.points;
@@ -52,21 +79,26 @@ void ops::Knn::add_launches(Prepared& call, const Limits& limits, bool with_tree
                      {checking({"find_nearest", 32 * tree_warps, config.wide ? 6 : 8})})},
         one_warp_each(queries), params_for);
   }
+  const bool are_few = queries < few_wide_queries * limits.multiprocessors;
   const auto has_short_stride = [](const Rows& rows) { return u64(rows.row_stride) < 1 << 28; };
   const bool shortlists = prunes && problem.params.k <= most_shortlisted &&
                           has_short_stride(points.xyz) &&
                           has_short_stride(problem.params.queries.xyz);
-  if (shortlists) {
-    call.launch(
-        {instantiate("nearest/shortlist.cuh",
-                     ShortlistConfig{problem.coordinates, limits.exact_multiplier(Type::float32)},
-                     "NearestParams", {{"find_nearest_by_shortlist", 32 * shortlist_warps, 3}})},
-        {ceil_div(queries, shortlist_warps * shortlist_queries), 32 * shortlist_warps}, params_for);
-  }
-  call.launch({instantiate("nearest/nearest_wide.cuh",
-                           WideConfig{problem.coordinates, problem.manhattan, shortlists},
-                           "NearestParams", {checking({"find_nearest_wide", 32 * wide_warps})})},
-              {ceil_div(queries, wide_warps * wide_queries), 32 * wide_warps}, params_for);
+  if (shortlists) add_shortlists(call, problem, limits, params_for);
+  WideConfig config{problem.coordinates, problem.manhattan, shortlists, problem.params.k > 32,
+                    are_few ? 16 : 4};
+  while (config.shared_bytes() > limits.shared_bytes) config.warps /= 2;
+  call.launch({instantiate("nearest/nearest_wide.cuh", config, "NearestParams",
+                           {checking({"find_nearest_wide", 32 * config.warps, 16 / config.warps})},
+                           config.shared_bytes())},
+              {ceil_div(queries, config.queries()), 32 * config.warps}, params_for);
+}
+
+std::array<Limits, 2> ops::Knn::for_few_and_many(const Limits& limits) {
+  std::array both{limits, limits};
+  both[0].multiprocessors = max_rows / few_wide_queries + 1;
+  both[1].multiprocessors = 0;
+  return both;
 }
 
 std::vector<Prepared> ops::Knn::every_plan(const Limits& limits) const {
@@ -74,7 +106,9 @@ std::vector<Prepared> ops::Knn::every_plan(const Limits& limits) const {
   Knn other = *this;
   for (const int k : {1, most_in_short_lists + 1}) {
     other.problem.params.k = k;
-    for (const bool with_tree : {false, true}) plans.push_back(other.plan_as(limits, with_tree));
+    for (const Limits& scaled : for_few_and_many(limits)) {
+      for (const bool with_tree : {false, true}) plans.push_back(other.plan_as(scaled, with_tree));
+    }
   }
   return plans;
 }

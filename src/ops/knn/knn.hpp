@@ -34,6 +34,9 @@ struct Knn final : Operator {
   }
   std::vector<Prepared> every_plan(const Limits& limits) const override;
 
+  // Limits under which any number of queries counts as few, and as many.
+  static std::array<Limits, 2> for_few_and_many(const Limits& limits);
+
   // Past `tree_axes`, shortlists take the tree's place.
   Prepared plan_as(const Limits& limits, bool with_tree) const;
 
