@@ -41,7 +41,7 @@ VICINO_DEVICE void sum_linear_parts(const LinearGradients& params) {
   VICINO_UNROLL
   for (int i = 1; i < block_linears; ++i) number += blockIdx.x >= params.layers[i].first_task;
   const LinearGradient& layer = params.layers[number];
-  const u32 task = blockIdx.x - layer.first_task, across = layer.tasks_across(tile);
+  const u32 task = blockIdx.x - layer.first_task, across = layer.tasks_across(constant<tile>());
   const int top = task / across * tile.m, left = task % across * tile.n;
   const i64 first_row = i64{blockIdx.y} * params.share_rows;
   const int rows = min(i64{params.share_rows}, params.rows - first_row);
@@ -52,9 +52,10 @@ VICINO_DEVICE void sum_linear_parts(const LinearGradients& params) {
   if (left >= layer.channels)
     return sum_columns<tile>(of_result, rows, layer.filters, top,
                              part + layer.filters * layer.channels);
-  const auto sums = tile_product<tile>(
-      columns_from<tile, Operand::a>(top, of_result, rows, layer.filters),
-      columns_from<tile, Operand::b>(left, x, rows, layer.channels), max(ceil_div(rows, tile.k), 1));
+  const auto sums =
+      tile_product<tile>(columns_from<tile, Operand::a>(top, of_result, rows, layer.filters),
+                         columns_from<tile, Operand::b>(left, x, rows, layer.channels),
+                         max(ceil_div(rows, tile.k), 1));
   sums.for_each_run([&](int column) {
     return [&, column](int row, const Pack<float, run_length>& run) {
       if (top + row < layer.filters && left + column < layer.channels)

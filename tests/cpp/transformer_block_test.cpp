@@ -62,8 +62,8 @@ std::vector<std::vector<double>> results_on(Device device, int kind) {
     args.scales = filled(float32, {2, rows, 1}, [](int i) { return i % 7 * 0.25; });
 
   const Results forward{ops::TransformerBlock(args)};
-  const Results backward{ops::TransformerBlockGradient(
-      {noise(wide, {rows, channels}), forward.views[1], args})};
+  const Results backward{
+      ops::TransformerBlockGradient({noise(wide, {rows, channels}), forward.views[1], args})};
   std::vector<std::vector<double>> all;
   const auto add = [&](const Tensor& tensor) {
     std::vector<double>& values = all.emplace_back(tensor.size());
