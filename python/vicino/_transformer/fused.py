@@ -46,5 +46,6 @@ class FusedBlock(torch.autograd.Function):
         )
         channels, hidden = x.shape[1], len(parameters[3])
         parts = vectors.split_with_sizes([channels] * 10 + [3 * channels, hidden, channels])
+        # From the layout of `of_vectors` (transformer_block.hpp) to the order of the parameters.
         of_biases_gains_shifts = [parts[i] for i in (4, 10, 9, 11, 12, 2, 0, 5, 3, 1, 6)]
         return only_needed(needs, of_x, of_convolved, None, *of_weights, *of_biases_gains_shifts)
