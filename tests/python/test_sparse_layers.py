@@ -398,3 +398,21 @@ def test_a_synchronized_norm_is_called_as_it_is(calls, monkeypatch):
     model[1](features, sites)
     assert len(seen) == sum(isinstance(one, nn.SyncBatchNorm) for one in model.modules()) > 5
     assert "sparse_norm" not in calls
+
+
+def test_maps_from_inference_mode_serve_training(device):
+    features, sites = scene(300, 8, device)
+    model = nn.Sequential(
+        SparseConv(8, 8, 3, submanifold=True, norm=True),
+        SparseConv(8, 8, 3, stride=2, activation="relu"),
+        SparseConv(8, 8, 3, inverse=True),
+    ).to(device)
+    used = SparseTensor(features, sites)
+    with torch.inference_mode():
+        model(used)
+    inputs = [features, *model.parameters()]
+    found, expected = (
+        torch.autograd.grad(model(x).features.square().sum(), inputs)
+        for x in (used, SparseTensor(features, sites))
+    )
+    assert_close(found, expected, rtol=1e-4, atol=1e-4)
