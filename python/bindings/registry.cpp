@@ -2,6 +2,8 @@
 // torch operator and the type stub from.
 #include "ops/registry.hpp"
 
+#include <nanobind/stl/pair.h>
+
 #include "operators.hpp"
 #include "reader.hpp"
 
@@ -89,6 +91,8 @@ void bind_registry(nb::module_& module) {
   ops::Registry::for_each([&]<class Op>() { all[Op::info.name] = Description::of<Op>(); });
   module.attr("operators") = all;
   module.attr("max_mlp_layers") = kernels::max_layers;
+  module.def("serves_block", ops::TransformerBlock::serves);
+  module.def("block_vector_parts", ops::TransformerBlockGradient::vector_parts);
 }
 
 }  // namespace vicino::python

@@ -6,18 +6,12 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from vicino import _core
 from vicino._ops import eager
 from vicino._torch.operator import Named, only_needed
 
 LINEARS = 5
-WIDEST, WIDEST_MLP, MOST_ROWS = 1024, 2**14, 2**24
 DEVICES = {"cuda"}  # a CPU is not bound by its launches, and runs the separate layers faster
-
-
-def has_fused_form(x: Tensor, hidden: int) -> bool:
-    rows, channels = x.shape
-    fits = rows <= MOST_ROWS and channels <= WIDEST and hidden <= WIDEST_MLP
-    return fits and channels % 8 == 0 and hidden % 8 == 0
 
 
 class FusedBlock(torch.autograd.Function):
@@ -44,8 +38,7 @@ class FusedBlock(torch.autograd.Function):
             of_linears=any(needs[3 : 3 + 2 * LINEARS]),
             **ctx.options,
         )
-        channels, hidden = x.shape[1], len(parameters[3])
-        parts = vectors.split_with_sizes([channels] * 10 + [3 * channels, hidden, channels])
-        # From the layout of `of_vectors` (transformer_block.hpp) to the order of the parameters.
-        of_biases_gains_shifts = [parts[i] for i in (4, 10, 9, 11, 12, 2, 0, 5, 3, 1, 6)]
-        return only_needed(needs, of_x, of_convolved, None, *of_weights, *of_biases_gains_shifts)
+        sizes, numbers = _core.block_vector_parts(x.shape[1], len(parameters[3]))
+        parts = vectors.split_with_sizes(sizes)
+        of_vectors = [parts[number] for number in numbers]
+        return only_needed(needs, of_x, of_convolved, None, *of_weights, *of_vectors)

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vicino import _core
 from vicino._rows import is_altered
 from vicino._sparse_block import TYPES
-from vicino._transformer.fused import DEVICES, LINEARS, FusedBlock, has_fused_form
+from vicino._transformer.fused import DEVICES, LINEARS, FusedBlock
 from vicino._transformer.level import CELLS, Level
 from vicino._watch import is_autocast, is_traced, layers_for
 from vicino.compat.spconv.pytorch import SparseConvTensor, SubMConv3d
@@ -152,7 +153,7 @@ class Block(nn.Module):
         stored = {one.dtype for one in parameters[: 2 * LINEARS] if one is not None}
         if len(stored) > 1 or not stored <= (set(TYPES) if autocast else {convolved.dtype}):
             return None
-        if not has_fused_form(x, len(parameters[3])) or convolved.data_ptr() % 16 != 0:
+        if not _core.serves_block(*x.shape, len(parameters[3])) or convolved.data_ptr() % 16 != 0:
             return None
         x = cast(x, wide)
         options = level.for_attention(attn.curve, attn.options.qk_scale)

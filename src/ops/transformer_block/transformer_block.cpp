@@ -1,6 +1,7 @@
 #include "ops/transformer_block/transformer_block.hpp"
 
 #include <bit>
+#include <numeric>
 #include <utility>
 
 #include "cpu/buffer.hpp"
@@ -17,7 +18,7 @@ using namespace kernels;
 using Block = TransformerBlockArgs<TensorView>;
 
 constexpr int block_norms = 3;
-constexpr int max_hidden = 1 << 14;  // channels
+constexpr int most_rows = 1 << 24, most_hidden = 1 << 14;
 enum Layer { encoding, to_qkv, projection, widening, narrowing };
 
 const TensorView& weight_of(const Block& block, int layer) { return *block.parameters[layer]; }
@@ -246,9 +247,7 @@ BlockOperator::BlockOperator(const Block& args) {
   check_tensor(x, "x", device, "x");
   check_product_type(args.convolved, "convolved");
   if (x.rank != 2) fail_value("x has shape ", shape_of(x), "; it must be (N, C)");
-  check_size(x.shape[0], "the number of rows", 0, 1 << 24);
-  const i64 channels =
-      check_size(x.shape[1], "the number of channels", 1, ResidualNorm::max_channels);
+  const i64 channels = x.shape[1];
   const DType wide = x.dtype == DType::float32 ? x.dtype : args.convolved.dtype;
   check_contiguous(x, "x", layout(x, 2, {}, wide));
   check_contiguous(args.convolved, "convolved", layout(x, 2, {}, args.convolved.dtype));
@@ -261,13 +260,14 @@ BlockOperator::BlockOperator(const Block& args) {
                            &Maybe<TensorView>::has_value) ||
       !gain_of(args, 0) || !gain_of(args, 1) || !gain_of(args, 2))
     fail_value("parameters must be 5 weights, 5 biases, and 3 norms' weights and their biases");
-  const i64 hidden =
-      check_size(weight_of(args, widening).shape[0], "the MLP's width", 1, max_hidden);
-  if (channels % run_length != 0 || hidden % run_length != 0 || args.heads < 1 ||
-      channels % args.heads != 0) {
-    fail_value("there are ", channels, " channels, ", hidden, " hidden ones and ", args.heads,
-               " heads; both widths must be multiples of 8, and the heads must share the first");
+  const i64 hidden = weight_of(args, widening).shape[0];
+  if (!TransformerBlock::serves(x.shape[0], channels, hidden)) {
+    fail_value("there are ", x.shape[0], " rows, ", channels, " channels and ", hidden,
+               " hidden ones; the limits are ", most_rows, ", ", ResidualNorm::max_channels,
+               " and ", most_hidden, ", and both widths must be multiples of ", run_length);
   }
+  if (args.heads < 1 || channels % args.heads != 0)
+    fail_value("heads is ", args.heads, "; it must divide the ", channels, " channels");
   check_product_type(weight_of(args, 0), "the weights");
   const DType stored = weight_of(args, 0).dtype;
   const std::array<i64, block_linears> filters{channels, 3 * channels, channels, hidden, channels};
@@ -305,13 +305,38 @@ TransformerBlock::TransformerBlock(const Args<TensorView>& args) : BlockOperator
   steps_ = [args](BlockRunner& runner) { forward(args, runner); };
 }
 
+bool TransformerBlock::serves(i64 rows, i64 channels, i64 hidden) {
+  const auto suits = [](i64 width, i64 most) {
+    return width > 0 && width <= most && width % run_length == 0;
+  };
+  return rows <= most_rows && suits(channels, ResidualNorm::max_channels) &&
+         suits(hidden, most_hidden);
+}
+
+// The RowSums of the first two norms and of the last one, and then the biases that no norm follows.
+std::pair<std::vector<i64>, std::vector<int>> TransformerBlockGradient::vector_parts(i64 channels,
+                                                                                     i64 hidden) {
+  using enum RowSum;
+  const auto first = [](RowSum sum) { return static_cast<int>(sum); };
+  const auto last = [](RowSum sum) { return row_sums + static_cast<int>(sum); };
+  constexpr int biases = 2 * row_sums;
+  std::vector<i64> sizes(biases, channels);
+  sizes.insert(sizes.end(), {3 * channels, hidden, channels});
+  return {sizes,
+          {first(of_x), biases, last(of_x), biases + 1, biases + 2,  // the linear layers' biases
+           first(of_weight), first(of_next_weight), last(of_next_weight),  // the norms' weights
+           first(of_bias), first(of_next_bias), last(of_next_bias)}};
+}
+
 TransformerBlockGradient::TransformerBlockGradient(const Args<TensorView>& args)
     : BlockOperator(args.forward) {
   const Block& block = args.forward;
   const TensorView wide = layout(block.x, 2, {}, block.x.dtype);
   check_contiguous(args.gradient, "the gradient", wide);
   check_contiguous(args.kept, "kept", Kept(block, nullptr).layout_of_all);
-  const i64 vectors = (2 * row_sums + 4) * block.x.shape[1] + weight_of(block, widening).shape[0];
+  const std::vector sizes =
+      vector_parts(block.x.shape[1], weight_of(block, widening).shape[0]).first;
+  const i64 vectors = std::reduce(sizes.begin(), sizes.end());
   outputs = {wide, layout(wide, 2, {}, block.convolved.dtype),
              layout(wide, 0, {vectors}, DType::float32)};
   for (int layer = 0; args.of_linears && layer < block_linears; ++layer)

@@ -58,6 +58,9 @@ struct TransformerBlock final : BlockOperator {
                                .in_engine = false};
 
   explicit TransformerBlock(const Args<TensorView>& args);
+
+  // Whether a block may have these sizes. `hidden` is its MLP's width.
+  static bool serves(kernels::i64 rows, kernels::i64 channels, kernels::i64 hidden);
 };
 
 template <class View>
@@ -68,9 +71,8 @@ struct TransformerBlockGradientArgs {
   VICINO_FIELDS(TransformerBlockGradientArgs, gradient, kept, forward, of_linears)
 };
 
-// The parameters' gradients are float32. `of_vectors` has the norms' RowSums, the first two norms'
-// before the last one's, and then the gradients of the second, fourth and fifth layer's biases.
-// Without `of_linears`, those three are left unwritten, and the weights' are missing.
+// The parameters' gradients are float32. Those of the biases and the norms share `of_vectors`.
+// Without `of_linears`, those of the linear layers may be missing or unwritten.
 struct TransformerBlockGradient final : BlockOperator {
   template <class View>
   using Args = TransformerBlockGradientArgs<View>;
@@ -83,6 +85,10 @@ struct TransformerBlockGradient final : BlockOperator {
       .in_engine = false};
 
   explicit TransformerBlockGradient(const Args<TensorView>& args);
+
+  // The sizes of the parts of `of_vectors`, and the part of each parameter after the weights.
+  static std::pair<std::vector<kernels::i64>, std::vector<int>> vector_parts(kernels::i64 channels,
+                                                                             kernels::i64 hidden);
 };
 
 }  // namespace vicino::ops
