@@ -50,7 +50,7 @@ struct AttentionParams {
 
   // Only a GPU has the rest.
   int tile_blocks = 0;          // any further blocks tidy up
-  int tidied_heads = 1;         // by one thread: 1, or all
+  int heads_per_thread = 1;     // in tidying up: 1, or all
   int* rows = nullptr;          // of each place; a bad one is no row's number
   int* first_places = nullptr;  // of each row that has any; the others' are rubbish
   QueryTerms* terms = nullptr;  // [head][place]

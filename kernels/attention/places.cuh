@@ -38,7 +38,7 @@ VICINO_DEVICE void tidy_up(const AttentionParams& params) {
   using T = Stored<config.type>;
   const Runs& runs = params.runs;
   const u32 heads = params.batches[2];
-  const u32 parts = heads / params.tidied_heads;  // of a row
+  const u32 parts = heads / params.heads_per_thread;  // of a row
   const i64 count = i64{parts} * max(max(params.queries, runs.places), runs.count + 1);
 #pragma unroll 1
   for (i64 item = (blockIdx.x - params.tile_blocks) * config.threads() + threadIdx.x; item < count;

@@ -68,7 +68,8 @@ VICINO_DEVICE Task task_of_block(const AttentionParams& params) {
   }
 }
 
-// `exists` tells whether the result is a row. It is a separate step, so that the load need not end.
+// The row at a place, which may be no valid one. `exists` checks that later, so that this function
+// does not wait for its load.
 template <AttentionTiles config>
 VICINO_DEVICE int row_at(const AttentionParams& params, const Places& places, int i) {
   if (i >= places.count) return -1;

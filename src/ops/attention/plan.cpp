@@ -169,9 +169,10 @@ Prepared AttentionProblem::plan_as(const AttentionTiles& tiles, const Limits& li
   const bool rows_are_given =
       ordered && !patches && !runs.order.wide && runs.order.stride == 1 && runs.places > 0;
   // Such an order seldom leaves rows to clear, while the engine's patches leave all their padding.
-  const i64 tidied_heads = rows_are_given && runs.places >= params.queries ? heads : 1;
+  const i64 heads_per_thread = rows_are_given && runs.places >= params.queries ? heads : 1;
   const i64 to_tidy =
-      dense ? 0 : heads / tidied_heads * std::max({params.queries, runs.places, runs.count + 1});
+      dense ? 0
+            : heads / heads_per_thread * std::max({params.queries, runs.places, runs.count + 1});
   const auto tidying_blocks = static_cast<int>(
       std::min<i64>(ceil_div<i64>(to_tidy, tiles.threads()), 2 * limits.multiprocessors));
   const std::size_t rows = call.reserve(ordered && !rows_are_given ? runs.places : 0, sizeof(int));
@@ -184,7 +185,7 @@ Prepared AttentionProblem::plan_as(const AttentionTiles& tiles, const Limits& li
     AttentionParams bound = writing_to(buffers);
     padded.redirect(bound, buffers);
     bound.tile_blocks = tile_blocks;
-    bound.tidied_heads = static_cast<int>(tidied_heads);
+    bound.heads_per_thread = static_cast<int>(heads_per_thread);
     bound.rows_are_given = rows_are_given;
     bound.rows = rows_are_given ? static_cast<int*>(const_cast<void*>(bound.runs.order.data))
                                 : buffers.scratch<int>(rows);
