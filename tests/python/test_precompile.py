@@ -70,3 +70,15 @@ def test_a_bundle_serves_every_size_without_nvrtc(tmp_path, run_python):
     *results, miss = run_python(PROGRAM + ON_GPU, **settings).splitlines()
     assert results == ["True", "True", "True", "False"]
     assert "no such call was recorded" in miss
+
+
+EMPTY_CALLS = """
+import torch, vicino
+vicino.box_iou(torch.ones(2, 7), torch.ones(0, 7))
+torch.compile(lambda x: (x.sum(0), x.topk(0).values), backend="vicino")(torch.ones(5, 0))
+"""
+
+
+def test_empty_calls_give_their_kernels(tmp_path):
+    assert precompile("sm_80", tmp_path / "app", EMPTY_CALLS) == 0
+    assert b"overlap_tiles" in (tmp_path / "app").read_bytes()

@@ -94,8 +94,8 @@ Prepared ops::BoxIou::plan(const Limits& limits) const {
   Prepared call = blank();
   // A small problem gets short tiles, in case most of its pairs must be measured.
   IouParams tiled = params;
-  const int across = ceil_div(params.columns, iou_tile_columns);
-  tiled.tile_columns = std::min(round_up(ceil_div(params.columns, across), 32), params.columns);
+  const int columns = std::max(params.columns, 1), across = ceil_div(columns, iou_tile_columns);
+  tiled.tile_columns = std::min(round_up(ceil_div(columns, across), 32), columns);
   const int step = iou_threads / tiled.tile_columns;
   const i64 turns = i64{params.rows} * across / (step * 8 * limits.multiprocessors);
   tiled.tile_rows = std::min<int>(step * clamp<i64>(turns, 1, iou_turns), iou_tile_rows);
