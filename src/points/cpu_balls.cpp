@@ -180,29 +180,23 @@ class alignas(64) Pipeline {
   std::vector<Stage> balls_;
 };
 
-// Serves consecutive rows of wide queries.
+// Serves some turns of wide queries. A cloud's queries have the turns that are its rows.
 template <class Scalar>
-void search_wide(const SearchProblem& problem, const std::vector<WideCloud<Scalar>>& clouds,
-                 Run rows, const VectorLoops& loops, Collector& collector, int thread) {
-  constexpr int most = WideCloud<Scalar>::most_queries;
-  const SearchParams& params = problem.params;
-  const int axes = params.points.axes;
-  const Buffer<Scalar> queries(most * axes);
-  std::vector hits(most, Hits<Scalar>(params, loops));
-  for (int row = rows.begin, count = 0; row < rows.end; row += count) {
-    const Cloud query_cloud = params.queries.batch.cloud_at(row);
+void search_wide(const SearchParams& params,
+                 const std::vector<std::optional<WideBalls<Scalar>>>& clouds,
+                 const Record<Scalar>* queries, Run turns, const VectorLoops& loops,
+                 Collector& collector, int thread) {
+  constexpr int most = WideBalls<Scalar>::most_queries;
+  std::vector hits(std::min(most, turns.end - turns.begin), Hits<Scalar>(params, loops));
+  for (int turn = turns.begin, count = 0; turn < turns.end; turn += count) {
+    const Cloud query_cloud = params.queries.batch.cloud_at(turn);
     const Cloud cloud = params.points.batch.cloud(query_cloud.id);
-    count = clamp(std::min(rows.end, query_cloud.first_row + query_cloud.size) - row, 1, most);
-    for (int q = 0; q < count; ++q) {
-      read_wide(params.queries, problem.coordinates.queries, query_cloud,
-                row + q - query_cloud.first_row, &queries[q * axes]);
-      hits[q].start({}, cloud.size);
-    }
-    clouds[query_cloud.id].measure(
-        queries.data(), count, {0, query_cloud.holds(row) ? cloud.size : 0}, loops.of<Scalar>(),
-        [&](int q, Run run, const Scalar* all) { hits[q].add_measured(run, all); },
-        static_cast<Scalar>(params.limit));
-    for (int q = 0; q < count; ++q) collector.collect({row + q, cloud, hits[q].finish()}, thread);
+    count = clamp(std::min(turns.end, query_cloud.first_row + query_cloud.size) - turn, 1, most);
+    int indices[most];
+    for (int q = 0; q < count; ++q) indices[q] = queries[turn + q].row - query_cloud.first_row;
+    clouds[query_cloud.id]->search({indices, std::size_t(count)}, hits.data());
+    for (int q = 0; q < count; ++q)
+      collector.collect({queries[turn + q].row, cloud, hits[q].finish()}, thread);
   }
 }
 
@@ -265,7 +259,7 @@ void BallSearch::prepare(State<Scalar>& state, const Grid* index) {
     for_each_cloud(
         batch.clouds, threads(), 1.0 / threads(), [&](int id) { return batch.cloud(id).size; },
         [&](int id, int cloud_threads) {
-          state.wide[id] = {points, problem.coordinates.points, batch.cloud(id), cloud_threads};
+          state.wide[id].emplace(problem, id, loops, cloud_threads);
         });
   } else {
     if (index == nullptr)
@@ -274,6 +268,11 @@ void BallSearch::prepare(State<Scalar>& state, const Grid* index) {
     order = state.grid->shape;
   }
   state.queries = list_queries<Scalar>(problem, order);
+  for (int id = 0; id < std::ssize(state.wide); ++id) {
+    const int first = problem.params.queries.batch.cloud(id).first_row;
+    for (int turn = first; const int query : state.wide[id]->query_order())
+      state.queries[turn++].row = first + query;
+  }
 }
 
 int BallSearch::threads() const {
@@ -286,15 +285,19 @@ int BallSearch::row_at(int turn) const {
 
 void BallSearch::run(Collector& collector, int first_turn, int end_turn) const {
   const int count = end_turn - first_turn;
-  const int per_task = std::clamp(count / (4 * threads()), 1, queries_per_task);
   const auto run_on = [&]<class Scalar>(const State<Scalar>& state) {
+    const int per_task =
+        state.wide.empty()
+            ? std::clamp(count / (4 * threads()), 1, queries_per_task)
+            : std::clamp(ceil_div(count, threads()), 1, WideBalls<Scalar>::most_queries);
     std::vector<Pipeline<Scalar>> pipelines(threads(),
                                             {problem, state.grid, state.trees, loops, collector});
     parallel_for(ceil_div(count, per_task), threads(), [&](int task, int thread) {
       const int first = first_turn + task * per_task;
       const int end = std::min(first + per_task, end_turn);
       if (!state.wide.empty())
-        return search_wide(problem, state.wide, {first, end}, loops, collector, thread);
+        return search_wide(problem.params, state.wide, state.queries.data(), {first, end}, loops,
+                           collector, thread);
       pipelines[thread].run({&state.queries[first], std::size_t(end - first)}, thread);
     });
   };

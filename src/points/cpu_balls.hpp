@@ -7,7 +7,7 @@
 #include "cpu/vector_loops.hpp"
 #include "index/sort_params.hpp"
 #include "points/cpu_grid.hpp"
-#include "points/cpu_wide.hpp"
+#include "points/cpu_wide_balls.hpp"
 #include "points/kd_tree.hpp"
 #include "points/search.hpp"
 
@@ -38,7 +38,7 @@ class BallSearch {
   explicit BallSearch(const SearchProblem& problem) : BallSearch(problem, problem.grid<Grid>()) {}
 
   // Searches `index`, or if that is null, the problem's trees or else a grid of its own. Wide
-  // points have no grid: they get trees of their own, or every pair is measured.
+  // points have no grid: they get trees of their own, or else WideBalls.
   BallSearch(const SearchProblem& problem, const Grid* index,
              const VectorLoops& loops = *supported_loops().front());
 
@@ -59,7 +59,7 @@ class BallSearch {
   struct State {
     const GridOf<Scalar>* grid;
     const KdTree<Scalar>* trees;  // by cloud
-    std::vector<WideCloud<Scalar>> wide;
+    std::vector<std::optional<WideBalls<Scalar>>> wide;
     Buffer<kernels::Record<Scalar>> queries;
   };
 

@@ -80,6 +80,14 @@ class Hits {
                                   room_for(run.end - run.begin)));
   }
 
+  // Whether a point of that index could still be kept.
+  bool wants(int index) const { return index < bound_; }
+
+  void add_one(int index, Scalar distance) {
+    *room_for(1) = index;
+    grow(distance <= limit_ ? 1 : 0);
+  }
+
   // In no order.
   std::span<int> finish() {
     if (count_ > cap_) tighten();

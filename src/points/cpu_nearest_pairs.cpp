@@ -79,7 +79,7 @@ class Shortlist {
   using Sliced = SlicedCloud<Scalar>;
 
  public:
-  static constexpr int most_queries = 48;
+  static constexpr int most_queries = Sliced::most_queries;
 
   Shortlist(const Pairs<Scalar>& pairs, const Sliced& sliced) : pairs_(pairs), sliced_(sliced) {}
 
@@ -94,8 +94,7 @@ class Shortlist {
     std::array<bool, most_queries> fits{};
     for (int q = 0; q < count; ++q) {
       pairs_.read_query(indices[q], &queries[q * axes]);
-      fits[q] = sliced_.make_row(&queries[q * axes], &rows[q * depth]) && !sliced_.overflows;
-      for (int axis = 0; axis < axes; ++axis) rows[q * depth + axis] *= -2;
+      fits[q] = sliced_.make_query_row(&queries[q * axes], &rows[q * depth]);
       lists[q].start(std::nextafter(static_cast<float>(pairs_.limit), INFINITY));
     }
     if (!sliced_.overflows) fill(queries.data(), rows.data(), lists);
@@ -151,55 +150,21 @@ class Shortlist {
   }
 
   void offer(int slice, const float* const* inputs, std::span<Candidates<float>*> takers) const {
-    check_interrupt();
-    alignas(64) float bounds[most_queries][Sliced::slice_size];
-    float* outputs[most_queries];
-    const auto count = static_cast<int>(takers.size());
-    std::copy_n(bounds, count, outputs);
-    const int first = slice * Sliced::slice_size;
-    const Run run{first, std::min(pairs_.cloud.size, first + Sliced::slice_size)};
-    std::memset(bounds, 0, count * sizeof(bounds[0]));
-    for (int at = first; at < run.end; at += sliced_.panel) {
-      pairs_.loops.conv->add_products({.count = count,
-                                       .depth = sliced_.depth(),
-                                       .inputs = inputs,
-                                       .step = 1,
-                                       .panel = &sliced_.panels[std::size_t(at) * sliced_.depth()],
-                                       .outputs = outputs,
-                                       .first_column = at - first});
-    }
-    for (int q = 0; q < count; ++q) {
+    alignas(64) typename Sliced::Bounds bounds;
+    const Run run = sliced_.find_bounds(slice, {inputs, takers.size()}, *pairs_.loops.conv, bounds);
+    for (std::size_t q = 0; q < takers.size(); ++q) {
       for (float& bound : bounds[q]) bound = greater(0.0F, bound);  // which keeps a NaN
       takers[q]->add(run, bounds[q]);
     }
   }
 
-  // A distance is one chain of additions, so several points go together.
   void measure(const Scalar* query, std::span<const int> indices, Candidates<Scalar>& list) const {
-    constexpr std::size_t together = 4;
-    const Rows& xyz = pairs_.params.points.xyz;
-    with_stored(pairs_.problem.coordinates.points, [&]<class T>(T) {
-      for (std::size_t first = 0; first < indices.size(); first += together) {
-        const std::size_t count = std::min(together, indices.size() - first);
-        const T* points[together];
-        for (std::size_t i = 0; i < together; ++i)
-          points[i] = xyz.start_of<T>(pairs_.cloud) + indices[first + i % count] * xyz.row_stride;
-        Scalar sums[together]{};
-        for (int axis = 0; axis < pairs_.axes; ++axis) {
-          VICINO_UNROLL
-          for (std::size_t i = 0; i < together; ++i) {
-            const Scalar step =
-                static_cast<Scalar>(widen(points[i][axis * xyz.column_stride])) - query[axis];
-            sums[i] += step * step;
-          }
-        }
-        for (std::size_t i = 0; i < count; ++i) {
-          list.distances[list.count] = sums[i];
-          list.places[list.count] = indices[first + i];
-          list.count += sums[i] <= pairs_.limit ? 1 : 0;
-        }
-      }
-    });
+    measure_each(pairs_.params.points, pairs_.problem.coordinates.points, pairs_.cloud, query,
+                 indices, [&](int index, Scalar distance) {
+                   list.distances[list.count] = distance;
+                   list.places[list.count] = index;
+                   list.count += distance <= pairs_.limit ? 1 : 0;
+                 });
     list.keep_nearest();
   }
 
@@ -218,18 +183,13 @@ void find_nearest_in_pairs(const NearestProblem& problem, int id, int threads,
   const int rows = queries.packed ? pairs.query_cloud.size : queries.capacity;
   constexpr int most = Shortlist<Scalar>::most_queries;
   // A pair on a shortlist costs as much as some dozens of products.
-  const bool shortlists = !problem.manhattan && pairs.axes >= 12 &&
+  const bool shortlists = !problem.manhattan && pairs.axes >= SlicedCloud<Scalar>::least_axes &&
                           (rows >= most || problem.slices) &&
                           pairs.cloud.size >= 48 * shortlist_length(pairs.k);
   std::vector<int> left;
   if (shortlists) {
-    const auto slice = [&] {
-      return std::make_shared<const SlicedCloud<Scalar>>(problem.params.points,
-                                                         problem.coordinates.points, pairs.cloud,
-                                                         loops.conv->panel, threads);
-    };
-    const auto sliced =
-        problem.slices ? problem.slices->of<Scalar>(id, loops.conv->panel, slice) : slice();
+    const auto sliced = sliced_cloud<Scalar>(problem.params.points, problem.coordinates.points, id,
+                                             problem.slices, loops, threads);
     const Shortlist<Scalar> shortlist(pairs, *sliced);
     const std::vector<int> order = sliced->sorted(sliced->keys_of(
         problem.params.queries, problem.coordinates.queries, pairs.query_cloud, rows));

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <cstring>
 #include <numeric>
 
 #include "nearest/shortlist.hpp"
@@ -106,6 +107,7 @@ int SlicedCloud<Scalar>::slice_of(Scalar key) const {
   return home;
 }
 
+// Writes (p, 1, |p|^2).
 template <class Scalar>
 bool SlicedCloud<Scalar>::make_row(const Scalar* point, float* row) const {
   const int axes = axes_;
@@ -118,6 +120,35 @@ bool SlicedCloud<Scalar>::make_row(const Scalar* point, float* row) const {
   row[axes] = 1;
   row[axes + 1] = shortened(square, axes);
   return !(square > 1e36);
+}
+
+template <class Scalar>
+bool SlicedCloud<Scalar>::make_query_row(const Scalar* query, float* row) const {
+  const bool fits = make_row(query, row);
+  for (int a = 0; a < axes_; ++a) row[a] *= -2;
+  return fits && !overflows;
+}
+
+template <class Scalar>
+Run SlicedCloud<Scalar>::find_bounds(int slice, std::span<const float* const> rows,
+                                     const ConvLoops& loops, Bounds& bounds) const {
+  check_interrupt();
+  const auto count = static_cast<int>(rows.size());
+  float* outputs[most_queries];
+  std::copy_n(bounds, count, outputs);
+  const int first = slice * slice_size;
+  const Run run{first, std::min(size_, first + slice_size)};
+  std::memset(bounds, 0, count * sizeof(bounds[0]));
+  for (int at = first; at < run.end; at += panel) {
+    loops.add_products({.count = count,
+                        .depth = depth(),
+                        .inputs = rows.data(),
+                        .step = 1,
+                        .panel = &panels[std::size_t(at) * depth()],
+                        .outputs = outputs,
+                        .first_column = at - first});
+  }
+  return run;
 }
 
 template class SlicedCloud<float>;

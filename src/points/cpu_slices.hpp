@@ -8,9 +8,11 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "cpu/buffer.hpp"
+#include "cpu/vector_loops.hpp"
 #include "index/clouds.hpp"
 
 namespace vicino::cpu {
@@ -24,7 +26,11 @@ namespace vicino::cpu {
 template <class Scalar>
 class SlicedCloud {
  public:
-  static constexpr int slice_size = 128;  // points, which are whole panels
+  static constexpr int slice_size = 128;   // points, which are whole panels
+  static constexpr int most_queries = 48;  // in one product
+  static constexpr int least_axes = 12;    // with fewer, a product saves too little
+
+  using Bounds = float[most_queries][slice_size];
 
   // Of its points' coordinates on `axis`.
   struct Slice {
@@ -49,8 +55,14 @@ class SlicedCloud {
 
   int slice_of(Scalar key) const;
 
-  // Writes (p, 1, |p|^2), which has a NaN if p is invalid. Returns false if a product may overflow.
-  bool make_row(const Scalar* point, float* row) const;
+  // Writes (-2q, 1, |q|^2), which has a NaN if q is invalid. Returns false if a product may
+  // overflow.
+  bool make_query_row(const Scalar* query, float* row) const;
+
+  // From each of these queries' rows to a slice's points, whose places it returns. A bound is NaN
+  // if either side is invalid.
+  Run find_bounds(int slice, std::span<const float* const> rows, const ConvLoops& loops,
+                  Bounds& bounds) const;
 
   int panel;               // points
   int axis = 0;            // on which the points are spread most
@@ -60,6 +72,7 @@ class SlicedCloud {
   std::atomic<bool> overflows = false;
 
  private:
+  bool make_row(const Scalar* point, float* row) const;
   void look_at_a_sample(const std::function<void(int, Scalar*)>& read_point);
   void make_slices(const std::vector<Scalar>& keys);
 
@@ -93,5 +106,19 @@ class KeptSlices {
   std::mutex mutex_;
   std::map<std::array<int, 3>, std::shared_ptr<const void>> kept_;
 };
+
+// `kept` is null unless the points are an index's.
+template <class Scalar>
+std::shared_ptr<const SlicedCloud<Scalar>> sliced_cloud(const kernels::Clouds& points,
+                                                        kernels::Type type, int id,
+                                                        KeptSlices* kept, const VectorLoops& loops,
+                                                        int threads) {
+  const int panel = loops.conv->panel;
+  const auto slice = [&] {
+    return std::make_shared<const SlicedCloud<Scalar>>(points, type, points.batch.cloud(id), panel,
+                                                       threads);
+  };
+  return kept != nullptr ? kept->of<Scalar>(id, panel, slice) : slice();
+}
 
 }  // namespace vicino::cpu

@@ -1,6 +1,8 @@
 // Points of more than three coordinates on the CPU, for the searches that measure every pair.
 #pragma once
 
+#include <span>
+
 #include "cpu/buffer.hpp"
 #include "cpu/transpose.hpp"
 #include "cpu/vector_loops.hpp"
@@ -22,6 +24,34 @@ void read_wide(const kernels::Clouds& clouds, kernels::Type type, const kernels:
         to[axis] = kernels::finite_or_nan<Scalar>(from[axis * stride]);
     };
     clouds.xyz.column_stride == 1 ? copy(1) : copy(clouds.xyz.column_stride);
+  });
+}
+
+// Calls `use(index, squared distance)` for the points of these indices. A distance is one chain of
+// additions, so several points go together.
+template <class Scalar, class Use>
+void measure_each(const kernels::Clouds& clouds, kernels::Type type, const kernels::Cloud& cloud,
+                  const Scalar* query, std::span<const int> indices, Use use) {
+  constexpr std::size_t together = 4;
+  const kernels::Rows& xyz = clouds.xyz;
+  with_stored(type, [&]<class T>(T) {
+    for (std::size_t first = 0; first < indices.size(); first += together) {
+      const std::size_t count = std::min(together, indices.size() - first);
+      const T* points[together];
+      for (std::size_t i = 0; i < together; ++i)
+        points[i] = xyz.start_of<T>(cloud) + indices[first + i % count] * xyz.row_stride;
+      Scalar sums[together]{};
+      for (int axis = 0; axis < clouds.axes; ++axis) {
+        VICINO_UNROLL
+        for (std::size_t i = 0; i < together; ++i) {
+          const Scalar step =
+              static_cast<Scalar>(kernels::widen(points[i][axis * xyz.column_stride])) -
+              query[axis];
+          sums[i] += step * step;
+        }
+      }
+      for (std::size_t i = 0; i < count; ++i) use(indices[first + i], sums[i]);
+    }
   });
 }
 

@@ -89,7 +89,8 @@ SearchProblem search_problem(const CheckedPair& pair, double radius, bool closed
           .coordinates = pair.types(),
           .wanted_cap = cap,
           .index = serves ? index : std::nullopt,
-          .trees = pair.points.trees};
+          .trees = pair.points.trees,
+          .slices = index ? &index->data().slices : nullptr};
 }
 
 NearestProblem nearest_problem(const CheckedPair& pair, std::int64_t k, double max_distance) {

@@ -33,6 +33,7 @@ struct SearchProblem {
   int wanted_cap;                   // params.cap is no_cap if no cloud can reach this
   std::optional<PointIndex> index;  // if its grid can serve
   std::shared_ptr<KeptTrees> trees{};
+  cpu::KeptSlices* slices = nullptr;  // of any index, which outlasts the call
 
   template <class Grid>
   const Grid* grid() const {

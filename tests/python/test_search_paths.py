@@ -62,6 +62,23 @@ def test_a_shortlist_within_a_distance_in_half_precision_and_for_a_distant_query
 
 @pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("axes", "dtype"), [(33, "f"), (20, "d")])
+def test_lower_bounds_never_change_a_ball(shape, axes, dtype):
+    points = cloud(shape, 2000, axes, dtype)
+    queries = points[-600:].copy()
+    queries[-27] = 1e18
+    radius = float(np.median(vicino.knn(points, points[10:31], 2)[1][:, 1])) ** 0.5
+    for among in (points, vicino.PointIndex(points)):
+        indices, offsets = vicino.radius_search(among, queries, radius)
+        first, counts = vicino.ball_query(among, queries, radius, 2)
+        for row in range(13, 600, 20):
+            expected = oracle.ball(points, queries[row], radius).tolist()
+            assert indices[offsets[row] : offsets[row + 1]].tolist() == expected
+            assert first[row, : counts[row]].tolist() == expected[:2]
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(("k", "axes", "dtype"), [(70, 3, "d"), (500, 3, "f"), (2000, 5, "f")])
 def test_many_neighbours(shape, k, axes, dtype):
     points = cloud(shape, 5000, axes, dtype)
