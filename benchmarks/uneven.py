@@ -193,12 +193,19 @@ def wide_pairs(count: int, put: Callable[[Array], Any]) -> Iterator[Pair]:
     import torch
 
     rng = np.random.default_rng(0)
-    shapes = (1, count // 3, 6, 16), (1, count // 15, 33, 16), (1, count // 30, 256, 16)
-    for clouds, points, axes, k in *shapes, (32, 2048, 3, 512):
+    for clouds, points, asked, axes, k in [
+        (1, count // 3, 20_000, 6, 16),
+        (1, count // 15, 20_000, 33, 16),
+        (1, count // 30, 20_000, 256, 16),
+        (32, 2048, 2048, 3, 512),
+        (1, 15_000, 128, 40, 16),
+        (1, 15_000, 850, 256, 8),
+        (1, 6793, 331, 115, 888),
+    ]:
         x = put(rng.standard_normal((clouds, points, axes), np.float32))
-        queries = x[:, :20_000]
+        queries = x[:, :asked]
         yield (
-            f"{k} nearest in {clouds} x {points:,} x {axes}",
+            f"{k} nearest of {queries.shape[1]:,} in {clouds} x {points:,} x {axes}",
             partial(vicino.knn, x, queries, k),
             "cdist and topk",
             partial(lambda a, b, k: torch.cdist(a, b).topk(k, largest=False), queries, x, k),

@@ -127,6 +127,11 @@ struct alignas(sizeof(T) * count < 16 ? sizeof(T) * count : 16) Pack {
   T at[count];
 };
 
+// Whether so many elements of any type are a stride that `global_row` can take.
+VICINO_INLINE constexpr bool is_short_stride(i64 elements) {
+  return elements >= 0 && elements < 1 << 28;
+}
+
 template <class T>
 VICINO_INLINE constexpr T clamp(T value, T low, T high) {
   if (value < low) return low;

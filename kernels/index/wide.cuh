@@ -2,6 +2,7 @@
 #pragma once
 
 #include "index/clouds.hpp"
+#include "ptx/address.cuh"
 #include "ptx/warp.cuh"
 
 namespace vicino::kernels {
@@ -74,8 +75,7 @@ struct QueryGroup {
 template <CoordinateTypes types, int n, bool manhattan = false>
 struct WideTile {
   using Scalar = Stored<types.scalar()>;
-
-  static constexpr int in_flight = 16;
+  using T = Stored<types.points>;
 
   Pack<Scalar, n> queries[32];
   Scalar points[32][33];
@@ -91,27 +91,18 @@ struct WideTile {
     for (int q = 0; q < n; ++q) {
       distances[q] = index_of(lane) < cloud.size && q < group.members ? 0 : not_a_number<Scalar>();
     }
+    const Rows& xyz = all_points.xyz;
     for (int done = 0; done < all_points.axes; done += 32) {
       const int axis = min(done + lane, all_points.axes - 1);
-      __syncwarp();
-      const Rows& xyz = all_points.xyz;
-      const auto* column = xyz.start_of<Stored<types.points>>(cloud) + axis * xyz.column_stride;
-#pragma unroll 1
-      for (int first = 0; first < 32; first += in_flight) {
-        Stored<types.points> loaded[in_flight];  // a use among the loads would make each wait
-        VICINO_UNROLL
-        for (int i = 0; i < in_flight; ++i)
-          loaded[i] = column[min(index_of(first + i), cloud.size - 1) * xyz.row_stride];
-        __syncwarp();
-        VICINO_UNROLL
-        for (int i = 0; i < in_flight; ++i)
-          points[first + i][lane] = finite_or_nan<Scalar>(loaded[i]);
-      }
+      Pack<Scalar, n> of_queries;
       VICINO_UNROLL
       for (int q = 0; q < n; ++q) {
-        queries[lane].at[q] = all_queries.coordinate<Scalar, Stored<types.queries>>(
+        of_queries.at[q] = all_queries.coordinate<Scalar, Stored<types.queries>>(
             group.cloud, first_query + min(q, group.members - 1), axis);
       }
+      stage(xyz.start_of<T>(cloud) + axis * xyz.column_stride, xyz.row_stride,
+            [&](int i) { return min(index_of(i), cloud.size - 1); });
+      queries[lane] = of_queries;
       __syncwarp();
 #pragma unroll 8
       for (int i = 0; i < min(32, all_points.axes - done); ++i) {
@@ -122,6 +113,31 @@ struct WideTile {
           distances[q] += manhattan ? fabs(step) : step * step;
         }
       }
+    }
+  }
+
+  // Fills this lane's column of `points`, once the warp has done with the last ones.
+  template <class RowOf>
+  VICINO_DEVICE void stage(const T* column, i64 stride, RowOf row_of) {
+    if (!is_short_stride(stride)) {
+      __syncwarp();
+#pragma unroll 1
+      for (int i = 0; i < 32; ++i)
+        points[i][lane_id()] = finite_or_nan<Scalar>(column[row_of(i) * stride]);
+      return;
+    }
+    constexpr int in_flight = sizeof(T) == 8 ? 16 : 32;
+#pragma unroll 1
+    for (int first = 0; first < 32; first += in_flight) {
+      T loaded[in_flight];  // a use among the loads would make each wait
+      VICINO_UNROLL
+      for (int i = 0; i < in_flight; ++i)
+        loaded[i] =
+            *static_cast<const T*>(global_row(column, row_of(first + i), stride * sizeof(T)));
+      __syncwarp();
+      VICINO_UNROLL
+      for (int i = 0; i < in_flight; ++i)
+        points[first + i][lane_id()] = finite_or_nan<Scalar>(loaded[i]);
     }
   }
 };

@@ -6,12 +6,12 @@
 
 namespace vicino::kernels {
 
-template <class Scalar>
+template <class Scalar, int places>
 class LongList {
   using Item = Neighbour<Scalar>;
 
  public:
-  static constexpr int length = long_list_length;
+  static constexpr int length = places;
 
   struct Queue {
     Item list[length];
@@ -73,13 +73,22 @@ class LongList {
 
   // Of two places that differ in the bits `flip`, the one with the bit `upper` gets the farther.
   VICINO_DEVICE static void order_pairs(Item* items, int size, int flip, int upper) {
-    for (int pair = lane_id(); pair < size / 2; pair += 32) {
-      const int lower = pair + (pair & -upper);
-      const Item a = items[lower];
-      const Item b = items[lower ^ flip];
-      if (b.nearer_than(a)) {
-        items[lower] = b;
-        items[lower ^ flip] = a;
+    constexpr int in_flight = length / long_list_length;  // a load cannot pass an earlier store
+    for (int first = lane_id(); first < size / 2; first += 32 * in_flight) {
+      int lower[in_flight];
+      Item a[in_flight], b[in_flight];
+      VICINO_UNROLL
+      for (int i = 0; i < in_flight; ++i) {
+        const int pair = first + 32 * i < size / 2 ? first + 32 * i : first;
+        lower[i] = pair + (pair & -upper);
+        a[i] = items[lower[i]];
+        b[i] = items[lower[i] ^ flip];
+      }
+      VICINO_UNROLL
+      for (int i = 0; i < in_flight; ++i) {
+        if (!b[i].nearer_than(a[i])) continue;
+        items[lower[i]] = b[i];
+        items[lower[i] ^ flip] = a[i];
       }
     }
     __syncwarp();

@@ -51,7 +51,7 @@ template <NearestConfig config, class Use>
 VICINO_DEVICE auto for_each_nearest(const NearestParams& params,
                                     const WarpQuery<config.coordinates>& query, Use use) {
   using Scalar = Stored<config.coordinates.scalar()>;
-  using List = Choose<config.long_list, LongList<Scalar>, NearestList<Scalar>>;
+  using List = Choose<config.long_list, LongList<Scalar, long_list_length>, NearestList<Scalar>>;
   using Further = FurtherAxes<config.coordinates, config.wide>;
   __shared__ typename List::Queue queues[tree_warps];
   auto& queue = queues[warp_id()];

@@ -12,7 +12,8 @@ namespace vicino::kernels {
 template <WideConfig config>
 class WideSearch {
   using Scalar = Stored<config.coordinates.scalar()>;
-  using List = Choose<config.long_list, LongList<Scalar>, NearestList<Scalar>>;
+  using List =
+      Choose<(config.list_length > 32), LongList<Scalar, config.list_length>, NearestList<Scalar>>;
   static constexpr int n = config.queries();
   static constexpr int threads = 32 * config.warps;
 

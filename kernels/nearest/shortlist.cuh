@@ -241,7 +241,8 @@ VICINO_DEVICE void find_nearest_by_shortlist(const ShortlistParams& all) {
     typename BoundProduct<config>::Shared of_bounds;
     WideTile<types, 1> of_distances[shortlist_warps];
   };
-  __shared__ Tiles tiles;
+  static_assert(sizeof(Tiles) <= config.shared_bytes());
+  Tiles& tiles = shared_at<Tiles>(dynamic_shared());
   __shared__ Shortlist lists[shortlist_warps * n];
   follow_previous_kernel();
   const int warp = warp_id();
@@ -271,7 +272,7 @@ VICINO_DEVICE void find_nearest_by_shortlist(const ShortlistParams& all) {
 template <ShortlistConfig config>
 VICINO_DEVICE void merge_shortlists(const ShortlistParams& all) {
   const NearestParams& params = all.search;
-  __shared__ WideTile<config.coordinates, 1> tiles[shortlist_warps];
+  auto* tiles = &shared_at<WideTile<config.coordinates, 1>>(dynamic_shared());
   __shared__ Shortlist lists[shortlist_warps];
   follow_previous_kernel();
   const int warp = warp_id(), row = blockIdx.x * shortlist_warps + warp;

@@ -14,6 +14,11 @@ struct ShortlistConfig {
   CoordinateTypes coordinates;
   Multiplier multiplier;
   VICINO_FIELDS(ShortlistConfig, coordinates, multiplier)
+
+  // Of the tiles. They are dynamic, since those of float64 and the lists exceed the static 48 KiB.
+  VICINO_INLINE constexpr int shared_bytes() const {
+    return (coordinates.scalar() == Type::float64 ? 34 : 20) << 10;
+  }
 };
 
 // Few queries cannot fill the GPU. Their points are then split among gridDim.y blocks, whose lists

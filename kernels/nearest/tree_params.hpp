@@ -12,6 +12,7 @@ inline constexpr int tree_levels = 5;  // enough for any cloud
 inline constexpr int tree_warps = 4;   // a block, in the kernels that give a warp one job
 inline constexpr int node_threads = 256;
 inline constexpr int long_list_length = 256;
+inline constexpr int longest_list_length = 1024;  // where each list costs a pass over all points
 
 // A node of `level` covers 2^node_bits(level) points.
 VICINO_INLINE constexpr int node_bits(int level) { return 5 * (level + 1); }
@@ -55,13 +56,13 @@ struct WideConfig {
   CoordinateTypes coordinates;
   bool manhattan;
   bool after_shortlists;  // it serves only the queries that those left
-  bool long_list;
+  int list_length;        // 32, or that of a long list
   int warps;
-  VICINO_FIELDS(WideConfig, coordinates, manhattan, after_shortlists, long_list, warps)
+  VICINO_FIELDS(WideConfig, coordinates, manhattan, after_shortlists, list_length, warps)
 
   VICINO_INLINE constexpr int queries() const { return warps < 4 ? warps : 4; }  // a block
   VICINO_INLINE constexpr int shared_bytes() const {
-    const int listed = long_list ? 2 * long_list_length + 32 : 48;
+    const int listed = list_length > 32 ? 2 * list_length + 32 : 48;
     return (warps * 32 * (33 + 3 * queries()) + queries() * 2 * listed) *
            size_of(coordinates.scalar());
   }

@@ -141,16 +141,19 @@ BallPlan::Kernel BallPlan::scan_kernel(const CollectorConfig& collector) const {
   const bool wide = search_.params.points.wide();
   const bool many = choice_.many;
   const auto& [what, rows, reproducible] = collector;
-  const int sharers = search_.coordinates.scalar() == Type::float64 ? 4 : 8;  // whose tiles fit
-  const ScanConfig config{
-      .coordinates = search_.coordinates,
-      .collector = collector,
-      .dense_points = has_dense_points(search_.params.points),
-      .wide = wide,
-      .warps = many && !wide ? (is_light(collector) ? 32 : 16) : (wide && !many ? sharers : 2),
-      .queries_per_warp = many || wide ? 4 : 1,
-      .in_flight = many ? 4 : 16,
-      .shares_queries = wide && !many};
+  const bool shares_queries = wide && !many;
+  int warps = 2;
+  if (many && !wide) warps = is_light(collector) ? 32 : 16;
+  // So many tiles of wide points fit in shared memory.
+  if (shares_queries) warps = search_.coordinates.scalar() == Type::float64 ? 4 : 8;
+  const ScanConfig config{.coordinates = search_.coordinates,
+                          .collector = collector,
+                          .dense_points = has_dense_points(search_.params.points),
+                          .wide = wide,
+                          .warps = warps,
+                          .queries_per_warp = many || wide ? 4 : 1,
+                          .in_flight = many ? 4 : 16,
+                          .shares_queries = shares_queries};
   const int each = config.collecting_warps() * config.queries_per_warp;
   return {{instantiate("balls/scan_balls.cuh", config, scan_params.at(static_cast<int>(what)),
                        {checking({"scan_balls", 32 * config.warps})})},

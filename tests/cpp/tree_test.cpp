@@ -31,7 +31,7 @@ void for_each_method(Device device, OnCpu on_cpu, int plans, Plan plan, Check ch
 template <class Check>
 void for_each_knn(Device device, Check check) {
   const auto plan = [](const ops::Knn& call, int number) {
-    return call.plan_as(ops::Knn::for_few_and_many(limits_of(gpu_as(0)))[number % 2], number > 0);
+    return call.plan_as(limits_of(gpu_as(0)), ops::Knn::every_choice.at(number));
   };
   for_each_method(device, cpu::knn, 3, plan, check);
 }
@@ -189,6 +189,19 @@ TEST_P(WideKnn, MatchesTheReference) {
 }
 
 VICINO_ON_EACH_DEVICE(WideKnn, 8);
+
+class LongWideKnn : public OnDevice {};
+
+// A GPU's two longest lists, of which the second takes two passes for the greatest k.
+TEST_P(LongWideKnn, MatchesTheReference) {
+  for (const int k : {500, 700, 1100}) {
+    SCOPED_TRACE(k);
+    PoolCase call = random_case(kind(), k / 100 + kind(), 2300, 17 + 6 * kind());
+    check_knn(call, k, device(), k == 700 ? call.radius * 4 : INFINITY);
+  }
+}
+
+VICINO_ON_EACH_DEVICE(LongWideKnn, 8);
 
 // The CPU's trees of wide points, kept as an index keeps them, so that a few queries use them too.
 TEST(WideTree, MatchesTheReference) {

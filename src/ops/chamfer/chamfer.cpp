@@ -107,7 +107,7 @@ void ops::Chamfer::on_cpu(Buffers& buffers) const {
                                      : add_means(buffers.output<float>(0));
 }
 
-Prepared ops::Chamfer::plan_as(const Limits& limits, std::optional<bool> with_trees) const {
+Prepared ops::Chamfer::plan_as(const Limits& limits, std::optional<Knn::Choice> for_both) const {
   Prepared call = blank();
   const auto add_search = [&](const Knn& search) {
     const std::size_t rows = element_count(search.outputs[0]);
@@ -117,7 +117,7 @@ Prepared ops::Chamfer::plan_as(const Limits& limits, std::optional<bool> with_tr
       return Buffers{{buffers.scratch(indices), buffers.scratch(squares)}};
     };
     if (!search.is_idle())
-      search.add_launches(call, limits, with_trees.value_or(needs_tree(search.problem)), found);
+      search.add_launches(call, limits, for_both.value_or(search.choose(limits)), found);
     return [=, rows = rows_in_a_cloud(search)](const Buffers& buffers) {
       return ChamferSide{rows, buffers.scratch<int>(indices), buffers.scratch(squares)};
     };

@@ -28,11 +28,12 @@ struct Chamfer final : Operator {
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& limits) const override { return plan_as(limits, std::nullopt); }
   std::vector<Prepared> every_plan(const Limits& limits) const override {
-    const auto [few, many] = Knn::for_few_and_many(limits);
-    return {plan_as(few, false), plan_as(few, true), plan_as(many, false), plan_as(many, true)};
+    std::vector<Prepared> plans;
+    for (const Knn::Choice choice : Knn::every_choice) plans.push_back(plan_as(limits, choice));
+    return plans;
   }
 
-  Prepared plan_as(const Limits& limits, std::optional<bool> with_trees) const;
+  Prepared plan_as(const Limits& limits, std::optional<Knn::Choice> for_both) const;
 
   std::array<Knn, 2> searches;  // for the queries among the points, and the other way
 };

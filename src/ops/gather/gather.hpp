@@ -132,13 +132,15 @@ struct Interpolate final : Operator {
 
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& limits) const override {
-    return plan_as(limits, needs_tree(nearest.problem));
+    return plan_as(limits, nearest.choose(limits));
   }
   std::vector<Prepared> every_plan(const Limits& limits) const override {
-    return {plan_as(limits, false), plan_as(limits, true)};
+    std::vector<Prepared> plans;
+    for (const Knn::Choice choice : Knn::every_choice) plans.push_back(plan_as(limits, choice));
+    return plans;
   }
 
-  Prepared plan_as(const Limits& limits, bool with_tree) const;
+  Prepared plan_as(const Limits& limits, Knn::Choice choice) const;
 
   Knn nearest;
   GatherProblem problem;  // without its indices, weights and rows

@@ -44,7 +44,7 @@ void ops::Interpolate::on_cpu(Buffers& buffers) const {
   cpu::gather(bound);
 }
 
-Prepared ops::Interpolate::plan_as(const Limits& limits, bool with_tree) const {
+Prepared ops::Interpolate::plan_as(const Limits& limits, Knn::Choice choice) const {
   Prepared call = blank();
   const std::size_t neighbours = element_count(nearest.outputs[0]);
   const std::size_t indices = call.reserve(neighbours, sizeof(int));
@@ -52,7 +52,7 @@ Prepared ops::Interpolate::plan_as(const Limits& limits, bool with_tree) const {
   const auto found = [=](const Buffers& buffers) {
     return Buffers{{buffers.scratch(indices), buffers.scratch(distances)}};
   };
-  nearest.add_launches(call, limits, with_tree, found);
+  nearest.add_launches(call, limits, choice, found);
   add_gather(call, problem, outputs[0].data, [=](const Buffers& buffers, GatherParams& params) {
     connect(params, found(buffers), buffers.output(0));
   });

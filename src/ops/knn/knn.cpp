@@ -1,5 +1,7 @@
 #include "ops/knn/knn.hpp"
 
+#include <bit>
+
 #include "base/environment.hpp"
 #include "nearest/shortlist.hpp"
 #include "points/ball.hpp"
@@ -12,7 +14,8 @@ using namespace kernels;
 
 // Past two walks for 32 neighbours each, a long list is the shorter way.
 constexpr int most_in_short_lists = 64;
-constexpr int few_wide_queries = 6;  // a multiprocessor
+constexpr int few_wide_queries = 6;     // a multiprocessor
+constexpr int resident_shortlists = 3;  // blocks a multiprocessor
 
 static NearestParams with_results(NearestParams params, const Buffers& buffers) {
   params.indices = buffers.output<int>(0);
@@ -34,37 +37,49 @@ NearestProblem ops::Knn::writing_to(const Buffers& buffers) const {
 
 void ops::Knn::on_cpu(Buffers& buffers) const { cpu::knn(writing_to(buffers)); }
 
+static int shortlist_blocks(const NearestProblem& problem) {
+  return ceil_div(problem.params.queries.batch.rows, shortlist_warps * shortlist_queries);
+}
+
+ops::Knn::Choice ops::Knn::choose(const Limits& limits) const {
+  const int slots = resident_shortlists * limits.multiprocessors;
+  return {
+      .with_tree = needs_tree(problem),
+      .few_queries = problem.params.queries.batch.rows < few_wide_queries * limits.multiprocessors,
+      .most_splits = std::min(slots / std::max(shortlist_blocks(problem), 1), 64)};
+}
+
 static void add_shortlists(Prepared& call, const NearestProblem& problem, const Limits& limits,
+                           int most_splits,
                            const std::function<NearestParams(const Buffers&)>& search_for) {
-  constexpr int resident = 3, threads = 32 * shortlist_warps, least_share = 256;  // points
+  constexpr int threads = 32 * shortlist_warps, least_share = 256;  // points
   constexpr int list_bytes = 32 * sizeof(Neighbour<float>);
   const Batch& points = problem.params.points.batch;
   const int queries = problem.params.queries.batch.rows;
-  const int blocks = ceil_div(queries, shortlist_warps * shortlist_queries);
   const i64 room = 24 * (i64{points.rows} + queries) + (448 << 10);  // so that chamfer's two fit
-  const auto splits = static_cast<int>(std::max<i64>(
-      std::min<i64>({i64{resident} * limits.multiprocessors / std::max(blocks, 1),
-                     points.capacity / least_share, room / list_bytes / std::max(queries, 1), 64}),
-      1));
+  const auto splits =
+      static_cast<int>(std::max<i64>(std::min<i64>({most_splits, points.capacity / least_share,
+                                                    room / list_bytes / std::max(queries, 1)}),
+                                     1));
   const std::size_t lists = call.reserve(splits > 1 ? i64{queries} * splits : 0, list_bytes);
   const auto params_for = [=](const Buffers& buffers) {
     return ShortlistParams{search_for(buffers), splits, buffers.scratch<Neighbour<float>>(lists)};
   };
+  const ShortlistConfig config{problem.coordinates, limits.exact_multiplier(Type::float32)};
   const cuda::Module& module = instantiate(
-      "nearest/shortlist.cuh",
-      ShortlistConfig{problem.coordinates, limits.exact_multiplier(Type::float32)},
-      "ShortlistParams",
-      {{"find_nearest_by_shortlist", threads, resident}, {"merge_shortlists", threads}});
-  call.launch({module, 0}, {blocks, threads, splits}, params_for);
+      "nearest/shortlist.cuh", config, "ShortlistParams",
+      {{"find_nearest_by_shortlist", threads, resident_shortlists}, {"merge_shortlists", threads}},
+      config.shared_bytes());
+  call.launch({module, 0}, {shortlist_blocks(problem), threads, splits}, params_for);
   if (splits > 1)
     call.launch({module, 1}, {ceil_div(queries, shortlist_warps), threads}, params_for);
 }
 
-void ops::Knn::add_launches(Prepared& call, const Limits& limits, bool with_tree,
+void ops::Knn::add_launches(Prepared& call, const Limits& limits, Choice choice,
                             const std::function<Buffers(const Buffers&)>& results_for) const {
   const kernels::Clouds& points = problem.params.points;
   const int queries = problem.params.queries.batch.rows;
-  const bool prunes = with_tree && !problem.manhattan;
+  const bool prunes = choice.with_tree && !problem.manhattan;
   const TreeFor tree_for = prunes && points.indexable() ? tree_of(call, problem) : nullptr;
   const auto params_for = [=, unbound = problem.params](const Buffers& buffers) {
     NearestParams params = with_results(unbound, results_for(buffers));
@@ -72,21 +87,22 @@ void ops::Knn::add_launches(Prepared& call, const Limits& limits, bool with_tree
     return params;
   };
   if (tree_for || !(points.wide() || problem.manhattan)) {
-    const NearestConfig config{problem.coordinates, with_tree, points.wide(),
+    const NearestConfig config{problem.coordinates, choice.with_tree, points.wide(),
                                problem.params.k > most_in_short_lists};
     return call.launch(
         {instantiate("nearest/nearest.cuh", config, "NearestParams",
                      {checking({"find_nearest", 32 * tree_warps, config.wide ? 6 : 8})})},
         one_warp_each(queries), params_for);
   }
-  const bool are_few = queries < few_wide_queries * limits.multiprocessors;
-  const auto has_short_stride = [](const Rows& rows) { return u64(rows.row_stride) < 1 << 28; };
-  const bool shortlists = prunes && problem.params.k <= most_shortlisted &&
-                          has_short_stride(points.xyz) &&
+  const int k = problem.params.k;
+  const auto has_short_stride = [](const Rows& rows) { return is_short_stride(rows.row_stride); };
+  const bool shortlists = prunes && k <= most_shortlisted && has_short_stride(points.xyz) &&
                           has_short_stride(problem.params.queries.xyz);
-  if (shortlists) add_shortlists(call, problem, limits, params_for);
-  WideConfig config{problem.coordinates, problem.manhattan, shortlists, problem.params.k > 32,
-                    are_few ? 16 : 4};
+  if (shortlists) add_shortlists(call, problem, limits, choice.most_splits, params_for);
+  const int list_length =
+      k <= 32 ? 32 : clamp<int>(std::bit_ceil<u32>(k), long_list_length, longest_list_length);
+  WideConfig config{problem.coordinates, problem.manhattan, shortlists, list_length,
+                    choice.few_queries ? 16 : 4};
   while (config.shared_bytes() > limits.shared_bytes) config.warps /= 2;
   call.launch({instantiate("nearest/nearest_wide.cuh", config, "NearestParams",
                            {checking({"find_nearest_wide", 32 * config.warps, 16 / config.warps})},
@@ -94,28 +110,19 @@ void ops::Knn::add_launches(Prepared& call, const Limits& limits, bool with_tree
               {ceil_div(queries, config.queries()), 32 * config.warps}, params_for);
 }
 
-std::array<Limits, 2> ops::Knn::for_few_and_many(const Limits& limits) {
-  std::array both{limits, limits};
-  both[0].multiprocessors = max_rows / few_wide_queries + 1;
-  both[1].multiprocessors = 0;
-  return both;
-}
-
 std::vector<Prepared> ops::Knn::every_plan(const Limits& limits) const {
   std::vector<Prepared> plans;
   Knn other = *this;
-  for (const int k : {1, most_in_short_lists + 1}) {
+  for (const int k : {1, long_list_length, 2 * long_list_length, longest_list_length}) {
     other.problem.params.k = k;
-    for (const Limits& scaled : for_few_and_many(limits)) {
-      for (const bool with_tree : {false, true}) plans.push_back(other.plan_as(scaled, with_tree));
-    }
+    for (const Choice choice : every_choice) plans.push_back(other.plan_as(limits, choice));
   }
   return plans;
 }
 
-Prepared ops::Knn::plan_as(const Limits& limits, bool with_tree) const {
+Prepared ops::Knn::plan_as(const Limits& limits, Choice choice) const {
   Prepared call = blank();
-  add_launches(call, limits, with_tree,
+  add_launches(call, limits, choice,
                [](const Buffers& buffers) { return Buffers{buffers.outputs}; });
   return call;
 }

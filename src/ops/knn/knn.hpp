@@ -28,20 +28,24 @@ struct Knn final : Operator {
             per_row(queries, {args.k}, scalar_of(args.search.among.points.dtype, queries.dtype))};
   }
 
+  // What a GPU's plan takes from the call's sizes.
+  struct Choice {
+    bool with_tree;            // past `tree_axes`, shortlists take the tree's place
+    bool few_queries = false;  // so that many warps share each wide one
+    int most_splits = 1;       // blocks that share a cloud's points for their shortlists
+  };
+  static constexpr std::array<Choice, 4> every_choice{
+      {{false, true, 1}, {true, false, 1}, {true, true, 64}, {false, false, 1}}};
+
   void on_cpu(Buffers& buffers) const override;
-  Prepared plan(const Limits& limits) const override {
-    return plan_as(limits, needs_tree(problem));
-  }
+  Prepared plan(const Limits& limits) const override { return plan_as(limits, choose(limits)); }
   std::vector<Prepared> every_plan(const Limits& limits) const override;
 
-  // Limits under which any number of queries counts as few, and as many.
-  static std::array<Limits, 2> for_few_and_many(const Limits& limits);
-
-  // Past `tree_axes`, shortlists take the tree's place.
-  Prepared plan_as(const Limits& limits, bool with_tree) const;
+  Choice choose(const Limits& limits) const;
+  Prepared plan_as(const Limits& limits, Choice choice) const;
 
   // As a part of any call. `results_for(buffers)` gives the buffers that hold the two outputs.
-  void add_launches(Prepared& call, const Limits& limits, bool with_tree,
+  void add_launches(Prepared& call, const Limits& limits, Choice choice,
                     const std::function<Buffers(const Buffers&)>& results_for) const;
 
   NearestProblem writing_to(const Buffers& buffers) const;

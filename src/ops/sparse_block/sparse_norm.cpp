@@ -38,16 +38,14 @@ NormPasses passes_for(const SparseNormArgs<TensorView>& args) {
 }
 
 bool is_in_chunks(const SparseNormParams& params, int element) {
-  constexpr u64 longest_stride = 1 << 28;
   const auto suits = [&](const Strided& tensor) {
     const u64 stride = tensor.row_stride;
     return tensor.data == nullptr ||
-           (tensor.column_stride == 1 && stride < longest_stride &&
+           (tensor.column_stride == 1 && is_short_stride(tensor.row_stride) &&
             (stride * element | std::bit_cast<u64>(tensor.data)) % chunk_bytes == 0);
   };
-  return params.channels * element % chunk_bytes == 0 &&
-         u64(params.padding.stride) < longest_stride && suits(params.x) && suits(params.residual) &&
-         suits(params.gradient);
+  return params.channels * element % chunk_bytes == 0 && is_short_stride(params.padding.stride) &&
+         suits(params.x) && suits(params.residual) && suits(params.gradient);
 }
 
 void bind_forward(SparseNormParams& params, const Buffers& buffers) {
