@@ -16,6 +16,11 @@ struct SampleConfig {
 
   VICINO_INLINE constexpr int threads() const { return 32 * warps; }
   VICINO_INLINE constexpr int slots() const { return threads() * in_registers; }
+
+  // The rounds' memory is dynamic where it would exceed the static 48 KiB.
+  VICINO_INLINE constexpr int dynamic_bytes() const {
+    return type == Type::float64 && slots() > 1024 ? 52 << 10 : 0;
+  }
 };
 
 struct SampleParams {

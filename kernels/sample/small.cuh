@@ -2,6 +2,7 @@
 // cloud, and are taken one at a time. The rest come in the rounds that rounds.cuh explains.
 #pragma once
 
+#include "ptx/shared.cuh"
 #include "sample/in_order.cuh"
 #include "sample/serial.cuh"
 
@@ -224,7 +225,15 @@ class SmallRounds {
 template <SampleConfig config>
 VICINO_DEVICE void sample_small(const SampleParams& params) {
   __shared__ typename SerialSampler<config>::Partials partials;
-  __shared__ typename SmallRounds<config>::Shared shared;
+  using Shared = typename SmallRounds<config>::Shared;
+  Shared* shared = nullptr;
+  if constexpr (config.dynamic_bytes() > 0) {
+    static_assert(sizeof(Shared) <= config.dynamic_bytes());
+    shared = &shared_at<Shared>(dynamic_shared());
+  } else {
+    __shared__ Shared fixed;
+    shared = &fixed;
+  }
   follow_previous_kernel();
   const Cloud cloud = params.points.batch.cloud(blockIdx.x);
   if (cloud.size > params.small || kept_in_order(params, cloud)) return;
@@ -232,7 +241,7 @@ VICINO_DEVICE void sample_small(const SampleParams& params) {
   HeldPoints<config> points(params, cloud);
   int taken = SerialSampler<config>(points, partials).run(params, cloud, out);
   if (taken == params.in_turn && taken < params.count)
-    taken += SmallRounds<config>(points, shared).run(out + taken, params.count - taken);
+    taken += SmallRounds<config>(points, *shared).run(out + taken, params.count - taken);
   for (taken += threadIdx.x; taken < params.count; taken += config.threads()) out[taken] = -1;
 }
 

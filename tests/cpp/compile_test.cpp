@@ -62,8 +62,10 @@ TEST_P(Compile, PointKernels) {
   expect_compiles(copy);
   const bool with_tree = variant % 2 == 1;
   if (variant % 4 == 0) expect_compiles(ops::RadiusSearch({search, 1}).plan(limits));
-  expect_compiles(ops::Knn({search, variant % 3 == 0 ? 100 : 3}).plan_as(limits, with_tree));
-  if (variant % 4 == 1) expect_compiles(ops::Chamfer({points, points}).plan_as(limits, with_tree));
+  expect_compiles(
+      ops::Knn({search, variant % 3 == 0 ? 100 : 3}).plan_as(limits, ops::Knn::Choice{with_tree}));
+  if (variant % 4 == 1)
+    expect_compiles(ops::Chamfer({points, points}).plan_as(limits, ops::Knn::Choice{with_tree}));
   expect_compiles(ops::Lift({described({4, 4}, with_tree ? dtype : DType::uint16)}).plan(limits));
   const ops::FarthestPoints samples({{points}, 9});
   expect_compiles(samples.plan_as(limits, {with_tree ? -1 : 1000, variant % 4 == 2, 1}));
@@ -81,6 +83,14 @@ TEST_P(Compile, PointKernels) {
     expect_compiles(ops::BallQuery({ops::search_of(wide, wide), 1, 32}).plan(limits));
   } else {
     expect_compiles(ops::BuildIndex({.source = {wide}, .copies = true}).plan(limits));
+  }
+  if (dtype == DType::float64) {  // whose tiles and lists take the most shared memory
+    const TensorView widest = described({500, 40}, dtype);
+    const ops::Search few = ops::search_of(widest, widest);
+    for (const int k : {3, 1000}) expect_compiles(ops::Knn({few, k}).plan_as(limits, {true, true}));
+    expect_compiles(ops::BallQuery({few, 1, 32}).plan(limits));
+    expect_compiles(
+        samples.plan_as(limits, {kernels::small_cloud(kernels::Type::float64), false, 1}));
   }
   const auto weights =
       variant % 3 > 0 ? std::optional(described({9, 3}, ops::scalar_of(dtype))) : std::nullopt;

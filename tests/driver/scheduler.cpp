@@ -78,6 +78,7 @@ struct Block {
   std::vector<Warp> warps;  // none until its first turn
   std::array<Barrier, 16> barriers;
   std::vector<SharedVariable> shared;
+  Size static_bytes = 0;
 };
 
 const char* seed() noexcept {
@@ -281,6 +282,9 @@ void declare_shared(void* variable, Size size) {
   __asan_poison_memory_region(static_cast<char*>(variable) - guard_bytes, guard_bytes);
   __asan_poison_memory_region(static_cast<char*>(variable) + size, guard_bytes);
   add_shared(variable, size);
+  block->static_bytes += size;
+  if (block->static_bytes > 48 << 10)
+    fail("the block has more than 48 KiB of static shared memory");
 }
 
 int barrier(int number, int threads, bool vote) {

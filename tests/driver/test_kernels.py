@@ -85,6 +85,13 @@ FAULTS = {
         "*(found + lane_id() + 1)",
         r"(?s)AddressSanitizer: use-after-poison.*kernels/nearest/tree\.cuh:\d+",
     ),
+    "static shared memory that only Hopper has": (
+        KNN,
+        "nearest/nearest.cuh",
+        "queues[tree_warps]",
+        "queues[(49 << 10) / sizeof(typename List::Queue)]",
+        "more than 48 KiB of static shared memory",
+    ),
     # Zeros are what the missing statement writes, so memory that started as zeros would hide it.
     "read of unwritten shared memory": (
         NORMALS,

@@ -33,7 +33,7 @@ void add_small(Prepared& call, SampleParams params, Type type) {
   // Rounds start to pay after some dozens of samples, and must then repay their sort.
   params.in_turn = params.count <= 128 ? params.count : (config.warps == 4 ? 64 : 32);
   call.launch({instantiate("sample/small.cuh", config, "SampleParams",
-                           {checking({"sample_small", config.threads()})})},
+                           {checking({"sample_small", config.threads()})}, config.dynamic_bytes())},
               {.blocks = params.points.batch.clouds,
                .threads = config.threads(),
                .spreads = params.order_known},
