@@ -85,6 +85,7 @@ sanitizers() {
   local cases
   cases=$(cat tests/driver/cases/{boxes,general,products,networks}.txt | awk '/^sm_/ {print $2}' | sort -u | paste -sd :)
   cases+=':Gpu/WideKnn.*/0:Gpu/WideKnn.*/1:Gpu/CrowdedPool.*/2:Gpu/CrowdedPool.*/13:Gpu/PoolInOtherDimensions.*/4'
+  cases+=':Gpu/LongWideKnn.*/0:Gpu/FullBlock.*/1'
   cases+=':Gpu/TransformerBlock.*/0:Gpu/TransformerBlock.*/1:Gpu/TransformerBlock.*/3'
   cases+=':Gpu/ResidualNorm.*/0:Gpu/ResidualNorm.*/2:*GpuHopperExact.*/0:*GpuHopperExact.*/9'
   sample[memcheck]+=":$cases"

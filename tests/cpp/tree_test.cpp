@@ -339,6 +339,19 @@ TEST_P(LongSampling, MatchesTheReference) {
 
 VICINO_ON_EACH_DEVICE(LongSampling, 4);
 
+class FullBlock : public OnDevice {};
+
+// The largest cloud that one block samples, whose rounds take the most shared memory.
+TEST_P(FullBlock, IsSampledExactly) {
+  const DType dtype = kind() == 0 ? DType::float32 : DType::float64;
+  const TensorView layout(nullptr, dtype, {kernels::small_cloud(kernel_type(dtype)), 3});
+  PoolCase call = random_case(0, 0);
+  call.points = {random_like(layout, kind()), std::nullopt, false};
+  check_samples(call, 200, {}, device());
+}
+
+VICINO_ON_EACH_DEVICE(FullBlock, 2);
+
 class SampledCloud : public OnDevice {};
 
 // A sample is in order already, unless two of its points have changed places. The last kind
