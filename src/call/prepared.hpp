@@ -118,7 +118,7 @@ class Operator {
 
   virtual void on_cpu(Buffers& buffers) const = 0;
 
-  // Needs no GPU. A bundle takes the kernels of idle calls too, so any size may be 0.
+  // Needs no GPU. A bundle takes the kernels of a user's idle calls too, so their sizes may be 0.
   virtual Prepared plan(const Limits& limits) const = 0;
 
   // What calls of this kind need at any size, for bundles. These plans may not suit this call.

@@ -98,7 +98,10 @@ Prepared prepare_node(const OperatorEntry& entry, const Node& node, const Bindin
   auto name = entry.fields.begin();
   ops::for_each_argument(args, [&](ops::FieldName, auto& to) { reader.fill(node, *name++, to); });
   const Op call(args);
-  return bindings.survey != nullptr ? bindings.survey->plan(call) : prepare(call);
+  if (bindings.survey != nullptr) return bindings.survey->plan(call);
+  // `prepare` would plan even an idle call for a bundle, which the engine's own operators cannot
+  // do.
+  return call.is_idle() ? Prepared{call.device, call.outputs} : prepare(call);
 }
 
 using Table = std::map<std::string, OperatorEntry, std::less<>>;

@@ -75,7 +75,8 @@ def test_a_bundle_serves_every_size_without_nvrtc(tmp_path, run_python):
 EMPTY_CALLS = """
 import torch, vicino
 vicino.box_iou(torch.ones(2, 7), torch.ones(0, 7))
-torch.compile(lambda x: (x.sum(0), x.topk(0).values), backend="vicino")(torch.ones(5, 0))
+model = torch.compile(lambda x: (x.sum(0), x.topk(0).values, x.softmax(1)), backend="vicino")
+model(torch.ones(5, 0))
 """
 
 

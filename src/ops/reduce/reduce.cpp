@@ -52,7 +52,7 @@ int sharing_bits(const ReduceConfig& config, i64 results, i64 terms, const Limit
     return std::clamp(bits_for(ceil_div<i64>(terms, reduce_loads)), adjacent, thread_bits);
   }
   const int adjacent = bits_for(std::min<i64>(results, 64 / load_bytes));
-  const int filling = bits_for(i64{limits.multiprocessors} * 512 / std::max<i64>(results, 1));
+  const int filling = bits_for(i64{limits.multiprocessors} * 512 / results);
   return std::min({filling, bits_for(terms / 4), thread_bits - adjacent});
 }
 
@@ -96,8 +96,7 @@ Prepared Reduction::plan(const Limits& limits) const {
   constexpr int rounds_of_a_launch = 4;
   const i64 round_terms = reduce_loads << shared_bits;
   const i64 rounds = ceil_div<i64>(params.terms, round_terms);
-  const i64 wanted =
-      rounds > rounds_of_a_launch ? 4 * limits.multiprocessors / std::max(blocks, 1) : 1;
+  const i64 wanted = rounds > rounds_of_a_launch ? 4 * limits.multiprocessors / blocks : 1;
   const i64 slice_rounds = ceil_div<i64>(rounds, wanted > 2 ? wanted : 1);
   const int slices = rounds == 0 ? 1 : static_cast<int>(ceil_div(rounds, slice_rounds));
   params.slice_terms = static_cast<u32>(slice_rounds * round_terms);

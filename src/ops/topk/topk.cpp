@@ -88,7 +88,6 @@ void TopK::on_cpu(Buffers& buffers) const {
 
 Prepared TopK::plan(const Limits& /*limits*/) const {
   Prepared call = blank();
-  if (k == 0) return call;
   const auto& module = instantiate("general/topk.cuh", kernel_type(x.dtype), "TopKParams",
                                    {{"select_best", most_topk_threads},
                                     {"sort_parts", most_topk_threads},
