@@ -156,6 +156,7 @@ struct ConvTile {
   Value* out = nullptr;                  // [pixel][filter]
   kernels::i64 pitch = 0;                // from one pixel to the next, in those two
   int missing = 0;                       // the panel's last filters, which those two lack
+  const Value* padding = nullptr;  // an input of zeros; a tap is skipped if all pixels have it
 };
 
 // For each of `count` rows, outputs[row][first_column + f] += the sum over k under `depth` of

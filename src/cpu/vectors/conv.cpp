@@ -69,6 +69,14 @@ VICINO_INLINE void finish_sums(const ConvTile<Value>& tile, const Value* scales,
 }
 
 template <class Value>
+VICINO_INLINE bool reads_only_padding(const Value* const* inputs, const Value* padding) {
+  for (int p = 0; p < pixels; ++p) {
+    if (inputs[p] != padding) return false;
+  }
+  return true;
+}
+
+template <class Value>
 void multiply_tile(const ConvTile<Value>& tile, const Value* scales, long first) {
   using V = Vector<Value, lanes>;
   V sums[pixels][vectors] = {};
@@ -86,6 +94,10 @@ void multiply_tile(const ConvTile<Value>& tile, const Value* scales, long first)
     const Value* const* inputs = tile.inputs + tap * pixels;
     if (kernels::same<Value, int> && tile.depthwise) {
       add([&](int p, int v) { return load<V>(inputs[p] + first + v * lanes); });
+      continue;
+    }
+    if (reads_only_padding(inputs, tile.padding)) {
+      weights += long{tile.channels} * vectors * lanes;
       continue;
     }
     for (long c = first; c < first + tile.channels; ++c)

@@ -97,7 +97,8 @@ class Operands {
             .bias = &bias_[i64{panel} * loops_.panel],
             .activation = layer_.finish.activation,
             .slope = layer_.finish.slope,
-            .missing = loops_.panel - filters_in(panel)};
+            .missing = loops_.panel - filters_in(panel),
+            .padding = zeros()};
   }
 
   // As in TileRun.

@@ -128,7 +128,7 @@ void ops::ToDense::on_cpu(Buffers& buffers) const {
       std::transform(places, places + job.sites.count, job.written,
                      [](i64 place) { return place != no_place; });
     // Where each channel is a plane, a few of those at a time stay in the cache.
-    const int step = job.channel_stride == 1 ? job.channels : 4;
+    const int step = job.channel_stride == 1 ? job.channels : 8;
     for (int first = 0; first < job.channels; first += step) {
       const int end = std::min(job.channels, first + step);
       cpu::parallel_each(job.sites.count, ceil_div(1 << 14, step), [=](int row) {
