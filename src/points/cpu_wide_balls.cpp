@@ -28,7 +28,7 @@ WideBalls<Scalar>::WideBalls(const SearchProblem& problem, int id, const VectorL
   if (!sliced_) all_ = {points, type, cloud_, threads};
 }
 
-// A few queries try them.
+// Whether the lower bounds rule out enough points, as a few of the queries tell.
 template <class Scalar>
 bool WideBalls<Scalar>::bounds_prune() const {
   const int trials = std::min(query_cloud_.size / 16 + 1, 8);
@@ -38,7 +38,7 @@ bool WideBalls<Scalar>::bounds_prune() const {
   i64 candidates = 0;
   find_candidates(read_queries(indices).data(), trials,
                   [&](int, const std::vector<int>& some) { candidates += std::ssize(some); });
-  // In pairs for which a product takes the place of measuring.
+  // Costs, in units of what a product saves on one pair. An index also saves a copy of its points.
   constexpr double of_a_candidate = same<Scalar, float> ? 256 : 64, of_copying_a_point = 200;
   const double saved = query_cloud_.size + (problem_.slices != nullptr ? of_copying_a_point : 0);
   return of_a_candidate * candidates / trials * query_cloud_.size < saved * cloud_.size;

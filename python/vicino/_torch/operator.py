@@ -1,6 +1,6 @@
 """An operator of the C++ registry, for eager autograd, torch's dispatcher and torch.func."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -48,19 +48,11 @@ def has_tangent(tensor: Tensor) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 
 
-def save_tensors(ctx: Any, tensors: Iterable[Any]) -> None:
-    """Kernel maps outlive the pass that made them, which may have been in inference mode.
-
-    Autograd cannot keep such a tensor, so it gets a copy.
-    """
-    ctx.save_for_backward(
-        *[
-            one.clone()
-            if one is not None and one.is_inference() and not one.is_floating_point()
-            else one
-            for one in tensors
-        ]
-    )
+def savable(tensor: Tensor | None) -> Any:
+    """Autograd cannot keep a tensor from inference mode, where a kernel map may have been built."""
+    if tensor is not None and tensor.is_inference() and not tensor.is_floating_point():
+        return tensor.clone()
+    return tensor
 
 
 def without(named: Named, *names: str) -> Named:
@@ -228,7 +220,7 @@ class Operator:
         kept = self.keep(dict(zip(self.names, inputs, strict=False)), self.named_results(output))
         tensors = {name: value for name, value in kept.items() if isinstance(value, Tensor)}
         ctx.set_materialize_grads(False)  # or integer outputs would get tensors of zeros
-        save_tensors(ctx, tensors.values())
+        ctx.save_for_backward(*map(savable, tensors.values()))
         ctx.tensor_names, ctx.others = list(tensors), kept | dict.fromkeys(tensors)
 
     def differentiate(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:

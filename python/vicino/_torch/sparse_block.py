@@ -16,7 +16,7 @@ from vicino._ops import eager
 from vicino._rows import masked_norm
 from vicino._torch import voxels
 from vicino._torch.conv import activated, lowered
-from vicino._torch.operator import Named, only_needed, save_tensors
+from vicino._torch.operator import Named, only_needed, savable
 from vicino._watch import is_traced
 
 # A norm that takes the batch's statistics changes these, and its gradient does not read them.
@@ -59,7 +59,7 @@ def save(ctx: Any, named: Named, **tensors: Any) -> None:
         elif name not in UPDATED or not named["takes_batch"]:
             tensors[name] = value
     ctx.names = list(tensors)
-    save_tensors(ctx, tensors.values())
+    ctx.save_for_backward(*map(savable, tensors.values()))
 
 
 def saved(ctx: Any) -> Named:
