@@ -153,7 +153,8 @@ class Block(nn.Module):
         stored = {one.dtype for one in parameters[: 2 * LINEARS] if one is not None}
         if len(stored) > 1 or not stored <= (set(TYPES) if autocast else {convolved.dtype}):
             return None
-        if not _core.serves_block(*x.shape, len(parameters[3])) or convolved.data_ptr() % 16 != 0:
+        rows, channels = x.shape
+        if not _core.serves_block(rows, channels, len(parameters[3])) or convolved.data_ptr() % 16:
             return None
         x = cast(x, wide)
         options = level.for_attention(attn.curve, attn.options.qk_scale)

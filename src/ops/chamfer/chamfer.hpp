@@ -28,9 +28,7 @@ struct Chamfer final : Operator {
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& limits) const override { return plan_as(limits, std::nullopt); }
   std::vector<Prepared> every_plan(const Limits& limits) const override {
-    std::vector<Prepared> plans;
-    for (const Knn::Choice choice : Knn::every_choice) plans.push_back(plan_as(limits, choice));
-    return plans;
+    return Knn::plan_every_choice(*this, limits);
   }
 
   Prepared plan_as(const Limits& limits, std::optional<Knn::Choice> for_both) const;

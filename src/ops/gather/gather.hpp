@@ -135,9 +135,7 @@ struct Interpolate final : Operator {
     return plan_as(limits, nearest.choose(limits));
   }
   std::vector<Prepared> every_plan(const Limits& limits) const override {
-    std::vector<Prepared> plans;
-    for (const Knn::Choice choice : Knn::every_choice) plans.push_back(plan_as(limits, choice));
-    return plans;
+    return Knn::plan_every_choice(*this, limits);
   }
 
   Prepared plan_as(const Limits& limits, Knn::Choice choice) const;

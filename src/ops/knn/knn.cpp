@@ -115,7 +115,7 @@ std::vector<Prepared> ops::Knn::every_plan(const Limits& limits) const {
   Knn other = *this;
   for (const int k : {1, long_list_length, 2 * long_list_length, longest_list_length}) {
     other.problem.params.k = k;
-    for (const Choice choice : every_choice) plans.push_back(other.plan_as(limits, choice));
+    std::ranges::move(plan_every_choice(other, limits), std::back_inserter(plans));
   }
   return plans;
 }

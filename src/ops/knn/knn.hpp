@@ -37,6 +37,15 @@ struct Knn final : Operator {
   static constexpr std::array<Choice, 4> every_choice{
       {{false, true, 1}, {true, false, 1}, {true, true, 64}, {false, false, 1}}};
 
+  // For `every_plan` of a call that searches with `add_launches`.
+  template <class Call>
+  static std::vector<Prepared> plan_every_choice(const Call& call, const Limits& limits) {
+    std::vector<Prepared> plans(every_choice.size());
+    std::ranges::transform(every_choice, plans.begin(),
+                           [&](Choice choice) { return call.plan_as(limits, choice); });
+    return plans;
+  }
+
   void on_cpu(Buffers& buffers) const override;
   Prepared plan(const Limits& limits) const override { return plan_as(limits, choose(limits)); }
   std::vector<Prepared> every_plan(const Limits& limits) const override;
