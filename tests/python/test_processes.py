@@ -86,7 +86,8 @@ except RuntimeError as error:
 LONG_CALLS = [
     "vicino.ball_pool(x, x, x, 9, max_neighbors=900_000)",
     "vicino.ball_pool(x, x, x, 0.5, reduce='sum')",
-    "vicino.ball_query(x.reshape(-1, 20), x.reshape(-1, 20), 0, 2)",
+    "vicino.ball_query(x.reshape(-1, 20), x.reshape(-1, 20), 0.5, 2)",  # a product rules out most
+    "vicino.ball_query(x.reshape(-1, 20), x.reshape(-1, 20), 1.5, 2)",  # every pair is measured
     "vicino.knn(x.reshape(-1, 10), x.reshape(-1, 10), 4)",
     "vicino.knn(x.reshape(-1, 20), x.reshape(-1, 20), 4)",
     "vicino.normals(x, x, k=5000)",
@@ -111,9 +112,10 @@ for call in {LONG_CALLS}:
     try:
         eval(compile(call, "call", "eval"))
     except KeyboardInterrupt:
-        print(time.monotonic() - start - 0.5 < 0.5 and pool() == expected)
+        if time.monotonic() - start - 0.5 < 0.5 and pool() == expected:
+            print(call)
 """
-    assert run_python(POOL + code, OMP_NUM_THREADS=threads).split() == ["True"] * len(LONG_CALLS)
+    assert run_python(POOL + code, OMP_NUM_THREADS=threads).splitlines() == LONG_CALLS
 
 
 def test_a_handler_that_raises_nothing_lets_the_call_finish(run_python):
