@@ -172,26 +172,23 @@ class Builder {
   // Makes a node of the shares' records, which get the places from `begin` on.
   Node split(std::span<Share> shares, int begin, int depth, Box& box) {
     const Record* from = records(depth);
-    const auto each = [&](auto work) {
-      const auto count = static_cast<int>(shares.size());
-      if (count == 1) return work(shares[0]);
-      parallel_for(count, count, [&](int task, int) { work(shares[task]); });
-    };
-    each([&](Share& share) { share.box = box_of(from, share.run); });
+    each_part(shares, [&](Share& share, Run part) {
+      const Box some = box_of(from, part);
+      share.box.add(some.low, some.high);
+    });
     box = Box();
     int size = 0;
     for (const Share& share : shares) {
       box.add(share.box.low, share.box.high);
       size += share.run.end - share.run.begin;
     }
-    if (size > 4096) check_interrupt();
 
     const int cuts = std::min<int>(std::bit_width<unsigned>(size / leaf_size_) + 2, most_cuts);
     const auto count_cells = [&](auto cell_of) {
-      each([&](Share& share) {
+      each_part(shares, [&](Share& share, Run part) {
         unsigned char* cells = cells_.data();
         const auto copy = cell_of;  // which stores of bytes cannot alias
-        for (int i = share.run.begin, end = share.run.end; i < end; ++i) {
+        for (int i = part.begin; i < part.end; ++i) {
           ++share.counts[cells[i] = copy(i, from[i].at)];
         }
       });
@@ -229,12 +226,11 @@ class Builder {
     node.first[node.children] = begin + size;
 
     Record* to = records(depth + 1);
-    each([&](const Share& share) {
+    each_part(shares, [&](Share& share, Run part) {
       std::array next = share.next;
       const unsigned char* cells = cells_.data();
-      for (int i = share.run.begin, end = share.run.end; i < end; ++i) {
-        to[next[child_of[cells[i]]]++] = from[i];
-      }
+      for (int i = part.begin; i < part.end; ++i) to[next[child_of[cells[i]]]++] = from[i];
+      share.next = next;
     });
     for (int child = 0; child < node.children; ++child) {
       node.lowest[child] = to[node.first[child]].row;
@@ -296,6 +292,22 @@ class Builder {
 
  private:
   bool is_leaf(Run run) const { return run.end - run.begin <= leaf_size_; }
+
+  // Calls `work(share, part of its run)`, with a thread for each share. Parts are short, since an
+  // interrupt is noticed only between them.
+  template <class Work>
+  static void each_part(std::span<Share> shares, Work work) {
+    const auto in_parts = [&](Share& share) {
+      for (Run part{0, share.run.begin}; part.end < share.run.end;) {
+        const int length = std::min(share.run.end - part.end, 1 << 16);
+        if (length > 4096) check_interrupt();
+        work(share, part = {part.end, part.end + length});
+      }
+    };
+    const auto count = static_cast<int>(shares.size());
+    if (count == 1) return in_parts(shares[0]);
+    parallel_for(count, count, [&](int task, int) { in_parts(shares[task]); });
+  }
 
   static Box box_of(const Record* records, Run run) {
     Box box;
