@@ -56,7 +56,8 @@ function(vicino_add_loops level)
   target_sources(vicino PRIVATE $<TARGET_OBJECTS:vicino_${level}>)
 endfunction()
 
-set_source_files_properties(src/cpu/vectors/conv.cpp src/cpu/vectors/elements.cpp
+set_source_files_properties(src/cpu/vectors/conv.cpp src/cpu/vectors/depthwise.cpp
+                            src/cpu/vectors/elements.cpp
                             PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 vicino_add_loops(baseline)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

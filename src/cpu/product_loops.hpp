@@ -1,6 +1,7 @@
-// More inner loops of matrix products, which vectors/conv.cpp builds for each instruction set.
+// More inner loops of matrix products, which vectors/ builds for each instruction set.
 #pragma once
 
+#include "conv/params.hpp"
 #include "cpu/vector_loops.hpp"
 
 namespace vicino::cpu {
@@ -46,11 +47,32 @@ struct TileRun {
   // Above 0 for a narrow panel, whose filters fit one vector. A vector of its weights then holds so
   // many channels, 1, 2 or 4, as [filter][channel].
   int together = 0;
+};
 
-  // If a depthwise tile lies in one row of the image, its pixels share inputs. These are then the
-  // taps in a row of the kernel, and the layer's stride along it.
-  int across = 0;
-  int stride = 0;
+// Consecutive pixels in one row of a depthwise layer's output. Steps are in elements.
+template <class Value>
+struct DepthwiseLine {
+  int pixels;
+  int channels;        // even with fewer, the arrays that are only read have a whole vector
+  int rows;            // of the kernel, without those that lie in the padding
+  kernels::Axis axis;  // along the line
+  kernels::i64 left;   // the column under the first pixel's first tap
+  int width;           // of the input
+  const Value* input;  // column 0 of the first of those rows
+  kernels::i64 row_step;
+  kernels::i64 column_step;  // positive
+  const Value* weights;      // [tap][channel], from that row on
+  kernels::i64 tap_step;
+  Epilogue<Value> to;
+};
+
+struct DepthwiseLoops {
+  int lanes;
+  void (*float32)(const DepthwiseLine<float>&);
+  void (*int32)(const DepthwiseLine<int>&);
+
+  void multiply(const DepthwiseLine<float>& line) const { float32(line); }
+  void multiply(const DepthwiseLine<int>& line) const { int32(line); }
 };
 
 struct ProductLoops {
@@ -62,11 +84,11 @@ struct ProductLoops {
   static const ProductLoops& beside(const ConvLoops& loops);
 
   const ConvLoops* conv;
+  const DepthwiseLoops* depthwise;
 
-  // Each filter's sums are multiplied by its scale before the bias is added, if there are `scales`.
-  void (*multiply_scaled)(const ConvTile<float>&, const float* scales, TileRun);
-  // The same epilogue alone, for a tile of sums whose rows are `pitch` apart.
-  void (*finish_tile)(ConvTile<float>, const float* sums, long pitch, const float* scales);
+  void (*multiply_run)(const ConvTile<float>&, TileRun);
+  // For up to a tile's pixels, whose sums are `pitch` apart in memory and fill whole vectors.
+  void (*finish)(Epilogue<float>, const float* sums, long pitch, int pixels, int filters);
   void (*dot_products)(const DotProducts&);
   void (*softmax_step)(const SoftmaxStep&);
   void (*softmax_slopes)(const SoftmaxSlopes&);

@@ -141,22 +141,37 @@ struct RowReduction {
   int* winners;
 };
 
+// out = activation(sum * scale + bias + residual), from one pixel and one filter on.
+template <class Value>
+struct Epilogue {
+  const Value* bias;
+  const Value* scales = nullptr;  // if there are any
+  kernels::Nonlinearity activation = kernels::Nonlinearity::none;
+  kernels::u32 slope = 0;
+  const Value* residual = nullptr;  // if there is one; it may be in `out`
+  Value* out = nullptr;             // [pixel][filter]
+  kernels::i64 pitch = 0;           // from one pixel to the next, in those two
+
+  VICINO_INLINE Epilogue from(int pixel, int filter) const {
+    Epilogue later = *this;
+    later.bias += filter;
+    if (scales != nullptr) later.scales += filter;
+    if (residual != nullptr) later.residual += pixel * pitch + filter;
+    later.out += pixel * pitch + filter;
+    return later;
+  }
+};
+
 template <class Value>
 struct ConvTile {
   int first_channel;
   int taps;
   int channels;
-  bool depthwise;        // filter f reads channel f alone
-  const Value* weights;  // [tap][channel][filter]
-  const Value* bias;     // [filter]
-  kernels::Nonlinearity activation;
-  kernels::u32 slope = 0;
+  int filters;                           // at most a panel's
+  const Value* weights;                  // [tap][channel][filter]
   const Value* const* inputs = nullptr;  // [tap][pixel]: each a pixel's channels
-  const Value* residual = nullptr;       // if there is one; it may be in `out`
-  Value* out = nullptr;                  // [pixel][filter]
-  kernels::i64 pitch = 0;                // from one pixel to the next, in those two
-  int missing = 0;                       // the panel's last filters, which those two lack
   const Value* padding = nullptr;  // an input of zeros; a tap is skipped if all pixels have it
+  Epilogue<Value> to{};
 };
 
 // For each of `count` rows, outputs[row][first_column + f] += the sum over k under `depth` of

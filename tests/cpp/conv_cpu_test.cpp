@@ -74,6 +74,27 @@ TEST(CpuConvPanels, OfDepthwiseLayersAreExact) {
   }
 }
 
+// Lines are long enough for tiles that meet no padding, and for pixels of few channels to share
+// their vectors. The padding may be wider than the kernel.
+TEST_P(CpuConv, LongDepthwiseLinesMatchTheReference) {
+  Random random(GetParam());
+  ConvSpec spec =
+      GetParam() % 5 == 0 ? random_transposed_spec(GetParam()) : random_spec(GetParam());
+  spec.channels = spec.filters = spec.options.groups = random.one_of({1, 1, 2, 3, 4, 8, 9, 19});
+  spec.images = 1;
+  spec.width += random.one_of({40, 100, 300});
+  if (spec.transposed) {
+    ConvCase call(spec);
+    run(call.transposed_on(Device::cpu()), {});
+    EXPECT_TRUE(call.output_is_right());
+    return;
+  }
+  spec.taps[1] = random.one_of({1, 3, 5, 6, 9, 14, 15});
+  if (!spec.options.same_padding) spec.options.padding[1] = random.one_of({0, 1, 2, 40});
+  ConvCase call(spec);
+  EXPECT_TRUE(is_right_at_every_level(call));
+}
+
 // A 1x1 filter of one passes on every magnitude of float, and what is not finite.
 TEST(CpuActivations, AreRightOverTheWholeRange) {
   std::vector<float> values{0, INFINITY, NAN};

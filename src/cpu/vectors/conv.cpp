@@ -1,7 +1,7 @@
 // The inner loops of convolutions and other products. Unlike the rest of the library, they may fuse
 // multiplies and adds.
 #include "cpu/product_loops.hpp"
-#include "cpu/vectors/activation.hpp"
+#include "cpu/vectors/epilogue.hpp"
 #include "cpu/vectors/vector.hpp"
 
 namespace vicino::cpu {
@@ -13,61 +13,6 @@ constexpr int vectors = 2;
 constexpr int pixels = vector_registers == 32 ? 12 : 6;
 static_assert(pixels <= ProductLoops::most_rows && vectors * lanes <= ProductLoops::widest_panel);
 
-// One vector of the tile's epilogue, of which the first `count` lanes have filters.
-template <class Value>
-VICINO_INLINE void finish_vector(const ConvTile<Value>& tile, kernels::Nonlinearity activation,
-                                 const Value* scales, int p, int v, Vector<Value, lanes> sum,
-                                 int count = lanes) {
-  using V = Vector<Value, lanes>;
-  const long place = p * tile.pitch + v * lanes;
-  if (scales != nullptr) sum *= load<V>(scales + v * lanes);
-  sum += load<V>(tile.bias + v * lanes);
-  if (tile.residual != nullptr) {
-    V some{};
-    if (count < lanes) copy_lanes(&some, tile.residual + place, count);
-    sum += count < lanes ? some : load<V>(tile.residual + place);
-  }
-  sum = activate(activation, sum, tile.slope);
-  count < lanes ? copy_lanes(tile.out + place, &sum, count) : store(tile.out + place, sum);
-}
-
-template <class Value>
-[[gnu::noinline]] void finish(const ConvTile<Value> tile, const Value* sums, long pitch,
-                              const Value* scales) {
-  const int filters = vectors * lanes - tile.missing;
-  for (int v = 0; v * lanes < filters; ++v) {
-    for (int p = 0; p < pixels; ++p) {
-      finish_vector(tile, tile.activation, scales, p, v,
-                    load<Vector<Value, lanes>>(sums + p * pitch + v * lanes), filters - v * lanes);
-    }
-  }
-}
-
-// The epilogue of the first `used` vectors of each pixel.
-template <int used, class Value>
-VICINO_INLINE void finish_sums(const ConvTile<Value>& tile, const Value* scales,
-                               const Vector<Value, lanes> (&sums)[pixels][vectors]) {
-  // A shallow layer spends much of its time here, so the cheap activations stay in the registers.
-  const int last_lanes = used == 1 ? vectors * lanes - tile.missing : lanes;
-  const auto finish_with = [&](auto activation) __attribute__((always_inline)) {
-#pragma GCC unroll 24
-    for (int i = 0; i < pixels * used; ++i)
-      finish_vector(tile, activation, scales, i / used, i % used, sums[i / used][i % used],
-                    last_lanes);
-  };
-  using enum kernels::Nonlinearity;
-  if (used == 1 || tile.missing == 0) {
-    if (tile.activation == none) return finish_with(none);
-    if (tile.activation == relu) return finish_with(relu);
-  }
-
-  // Indexing `sums` itself in a loop would keep it out of the registers.
-  Vector<Value, lanes> spilled[pixels * used];
-#pragma GCC unroll 24
-  for (int i = 0; i < pixels * used; ++i) spilled[i] = sums[i / used][i % used];
-  finish(tile, reinterpret_cast<const Value*>(spilled), used * lanes, scales);
-}
-
 template <class Value>
 VICINO_INLINE bool reads_only_padding(const Value* const* inputs, const Value* padding) {
   for (int p = 0; p < pixels; ++p) {
@@ -77,33 +22,25 @@ VICINO_INLINE bool reads_only_padding(const Value* const* inputs, const Value* p
 }
 
 template <class Value>
-void multiply_tile(const ConvTile<Value>& tile, const Value* scales, long first) {
+void multiply_tile(const ConvTile<Value>& tile, long first) {
   using V = Vector<Value, lanes>;
   V sums[pixels][vectors] = {};
   const Value* weights = tile.weights;
-  const auto add = [&](auto input) {
-    VICINO_UNROLL
-    for (int p = 0; p < pixels; ++p) {
-      VICINO_UNROLL
-      for (int v = 0; v < vectors; ++v) sums[p][v] += input(p, v) * load<V>(weights + v * lanes);
-    }
-    weights += vectors * lanes;
-  };
-
   for (int tap = 0; tap < tile.taps; ++tap) {
     const Value* const* inputs = tile.inputs + tap * pixels;
-    if (kernels::same<Value, int> && tile.depthwise) {
-      add([&](int p, int v) { return load<V>(inputs[p] + first + v * lanes); });
-      continue;
-    }
     if (reads_only_padding(inputs, tile.padding)) {
       weights += long{tile.channels} * vectors * lanes;
       continue;
     }
-    for (long c = first; c < first + tile.channels; ++c)
-      add([&](int p, int) { return inputs[p][c]; });
+    for (long c = first; c < first + tile.channels; ++c, weights += vectors * lanes) {
+      VICINO_UNROLL
+      for (int p = 0; p < pixels; ++p) {
+        VICINO_UNROLL
+        for (int v = 0; v < vectors; ++v) sums[p][v] += inputs[p][c] * load<V>(weights + v * lanes);
+      }
+    }
   }
-  finish_sums<vectors>(tile, scales, sums);
+  finish_sums<vectors>(tile.to, sums, pixels, tile.filters);
 }
 
 // Broadcasts `together` adjacent values across a vector.
@@ -127,7 +64,7 @@ VICINO_INLINE Floats repeated(const float* from) {
 
 // A narrow panel spends its spare lanes and accumulators on more channels, and adds those up last.
 template <int together>
-void multiply_narrow(const ConvTile<float>& tile, const float* scales, long first) {
+void multiply_narrow(const ConvTile<float>& tile, long first) {
   Floats sums[pixels][vectors] = {};
   const float* weights = tile.weights;
   const long end = first + tile.channels;
@@ -155,89 +92,45 @@ void multiply_narrow(const ConvTile<float>& tile, const float* scales, long firs
             shuffled(sum, sum, [](int i) { return 2 * i % lanes + 1; });
     }
   }
-  finish_sums<1>(tile, scales, sums);
+  finish_sums<1>(tile.to, sums, pixels, tile.filters);
 }
 
-// The first `used` vectors of a depthwise panel. With `across` above 1, each input is loaded once
-// for all the pixels that read it in a row of the kernel.
-template <int used, int across, int stride>
-void multiply_depthwise(const ConvTile<float>& tile, const float* scales, long first) {
-  Floats sums[pixels][vectors] = {};
-  for (long tap = 0; tap < tile.taps; tap += across) {
-    const float* const* inputs = tile.inputs + tap * pixels;
-    const float* weights = tile.weights + tap * vectors * lanes;
-#pragma GCC unroll 64
-    for (int i = 0; i < ((pixels - 1) * stride + across) * used; ++i) {
-      const int column = i / used;
-      const int v = i % used;
-      const int last = column / stride < pixels ? column / stride : pixels - 1;  // that reads it
-      const auto input =
-          load<Floats>(inputs[(column - last * stride) * pixels + last] + first + v * lanes);
-      VICINO_UNROLL
-      for (int x = 0; x < across; ++x) {
-        if (const int p = (column - x) / stride; p >= 0 && p < pixels && p * stride + x == column)
-          sums[p][v] += input * load<Floats>(weights + (x * vectors + v) * lanes);
-      }
-    }
-  }
-  finish_sums<used>(tile, scales, sums);
-}
-
-template <class Value, void (*multiply)(const ConvTile<Value>&, const Value*, long)>
-[[gnu::noinline, gnu::flatten]] void multiply_run(const ConvTile<Value>& start, const Value* scales,
-                                                  TileRun run) {
+template <class Value, void (*multiply)(const ConvTile<Value>&, long)>
+[[gnu::noinline, gnu::flatten]] void multiply_each(const ConvTile<Value>& start, TileRun run) {
   ConvTile<Value> tile = start;  // which the stores cannot alias
-  for (int done = 0; done < run.tiles; ++done) {
-    if (!tile.depthwise) {  // or else the epilogue's stores would all wait for memory at once
-      VICINO_UNROLL
-      for (int p = 0; p < pixels; ++p) {
-        for (int at = 0; at < vectors * lanes; at += 16)
-          __builtin_prefetch(tile.out + p * tile.pitch + at, 1);
-      }
+  for (int done = 0; done < run.tiles; ++done, tile.to = tile.to.from(pixels, 0)) {
+    // Without these, the epilogue's stores would all wait for memory at once.
+    VICINO_UNROLL
+    for (int p = 0; p < pixels; ++p) {
+      for (int at = 0; at < vectors * lanes; at += 16)
+        __builtin_prefetch(tile.to.out + p * tile.to.pitch + at, 1);
     }
-    multiply(tile, scales, tile.first_channel + done * run.advance);
-    tile.out += pixels * tile.pitch;
-    if (tile.residual != nullptr) tile.residual += pixels * tile.pitch;
+    multiply(tile, tile.first_channel + done * run.advance);
   }
 }
 
-// Wider kernels leave no registers for a second vector.
-template <int used>
-auto depthwise_loop(TileRun run) {
-  if (run.stride == 1 && run.across == 3)
-    return multiply_run<float, multiply_depthwise<used, 3, 1>>;
-  if (run.stride == 2 && run.across == 3)
-    return multiply_run<float, multiply_depthwise<used, 3, 2>>;
-  if constexpr (used == 1) {
-    if (run.stride == 1 && run.across == 5) return multiply_run<float, multiply_depthwise<1, 5, 1>>;
-    if (run.stride == 2 && run.across == 5) return multiply_run<float, multiply_depthwise<1, 5, 2>>;
-    if (run.stride == 1 && run.across == 7) return multiply_run<float, multiply_depthwise<1, 7, 1>>;
-  }
-  return multiply_run<float, multiply_depthwise<used, 1, 1>>;
-}
-
-void multiply_scaled(const ConvTile<float>& tile, const float* scales, TileRun run) {
-  if (run.together == 1) return multiply_run<float, multiply_narrow<1>>(tile, scales, run);
-  if (run.together == 2) return multiply_run<float, multiply_narrow<2>>(tile, scales, run);
-  if (run.together == 4) return multiply_run<float, multiply_narrow<4>>(tile, scales, run);
-  if (!tile.depthwise) return multiply_run<float, multiply_tile<float>>(tile, scales, run);
-  if (tile.missing < lanes && run.across < 5)
-    return depthwise_loop<vectors>(run)(tile, scales, run);
-  for (int done = 0; done < vectors * lanes - tile.missing; done += lanes) {
-    ConvTile<float> part = tile;
-    part.first_channel += done;
-    part.weights += done;
-    part.bias += done;
-    part.out += done;
-    if (part.residual != nullptr) part.residual += done;
-    part.missing = tile.missing + done > lanes ? tile.missing + done : lanes;
-    depthwise_loop<1>(run)(part, scales == nullptr ? nullptr : scales + done, run);
-  }
+void multiply_run(const ConvTile<float>& tile, TileRun run) {
+  if (run.together == 1) return multiply_each<float, multiply_narrow<1>>(tile, run);
+  if (run.together == 2) return multiply_each<float, multiply_narrow<2>>(tile, run);
+  if (run.together == 4) return multiply_each<float, multiply_narrow<4>>(tile, run);
+  multiply_each<float, multiply_tile<float>>(tile, run);
 }
 
 template <class Value>
 void multiply(const ConvTile<Value>& tile) {
-  multiply_run<Value, multiply_tile<Value>>(tile, nullptr, {});
+  multiply_each<Value, multiply_tile<Value>>(tile, {});
+}
+
+[[gnu::flatten]] void finish_stored(Epilogue<float> to, const float* stored, long pitch, int count,
+                                    int filters) {
+  for (int f = 0; f < filters; f += lanes) {
+    Floats sums[pixels][1] = {};
+    VICINO_UNROLL
+    for (int p = 0; p < pixels; ++p) {
+      if (p < count) sums[p][0] = load<Floats>(stored + p * pitch + f);
+    }
+    finish_sums<1>(to.from(0, f), sums, count, filters - f);
+  }
 }
 
 // `rows` rows at a time from `first` on, and then the rest in one smaller tile.
@@ -340,10 +233,12 @@ void softmax_slopes(const SoftmaxSlopes& step) {
 }  // namespace
 
 namespace VICINO_LEVEL {
+extern const DepthwiseLoops depthwise_loops;
 extern const ConvLoops conv_loops{pixels, vectors* lanes, multiply<float>, multiply<int>,
                                   add_products};
-extern const ProductLoops product_loops{&conv_loops,  multiply_scaled, finish<float>,
-                                        dot_products, softmax_step,    softmax_slopes};
+extern const ProductLoops product_loops{&conv_loops,   &depthwise_loops, multiply_run,
+                                        finish_stored, dot_products,     softmax_step,
+                                        softmax_slopes};
 }  // namespace VICINO_LEVEL
 
 }  // namespace vicino::cpu

@@ -1,4 +1,4 @@
-// A convolution's input, weights and bias, in the form that the vector loops read.
+// A convolution's input and weights, in the form that the vector loops read.
 #pragma once
 
 #include <algorithm>
@@ -26,11 +26,10 @@ struct StripInputs {
   std::array<int, most_tiles> run_from{};  // the tiles of the TileRun that starts here
 };
 
-// Filters come in panels, as wide as a tile. A depthwise layer is one wide group, whose panels take
-// channels along with their filters. Pixels are read through pointers, so no im2col matrix is
-// built. With few channels, the taps of a kernel's row are joined: they are adjacent in memory, so
-// the loops read them as one tap of more channels.
-template <class T, class Out>
+// Filters come in panels, as wide as a tile. Pixels are read through pointers, so no im2col matrix
+// is built. With few channels, the taps of a kernel's row are joined: they are adjacent in memory,
+// so the loops read them as one tap of more channels.
+template <class T>
 class Operands {
   using Value = Widened<T>;
   static constexpr int most_joined_channels = 32;
@@ -42,18 +41,15 @@ class Operands {
         params_(params),
         extent_(params_.extent),
         loops_(loops),
-        depthwise_(layer_.is_depthwise()),
-        filters_(depthwise_ ? layer_.groups : layer_.filters),
-        panels_(ceil_div(filters_, loops.panel)),
-        all_panels_(depthwise_ ? panels_ : panels_ * layer_.groups),
+        panels_(ceil_div(layer.filters, loops.panel)),
+        all_panels_(panels_ * layer.groups),
         depth_(i64{layer_.taps()} * layer_.channels) {
     if (depth_ > 0) widen_input();
     if (!reads_weights_in_place()) {
       std::call_once(packed.once, [&] { packed.values = pack_weights(); });
       weights_ = static_cast<const Value*>(packed.values.get());
     }
-    pack_bias();
-    const bool joins = layer_.groups == 1 && !depthwise_ && layer_.x.dilation == 1 &&
+    const bool joins = layer_.groups == 1 && layer_.x.dilation == 1 &&
                        layer_.channels <= most_joined_channels && x_.strides.x == layer_.channels;
     joined_ = joins ? layer_.x.taps : 1;
     for (int y = 0; y < layer_.y.taps; ++y) {
@@ -70,7 +66,7 @@ class Operands {
   // weight's own rows take less time than packing it would.
   bool reads_weights_in_place() const {
     return same<T, float> && layer_.taps() == 1 && layer_.groups == 1 && !layer_.transposed &&
-           !depthwise_ && params_.weight.strides.channel == 1 &&
+           params_.weight.strides.channel == 1 &&
            extent_.out_pixels() <= clamp(layer_.channels / 4, 8, 36);
   }
 
@@ -81,39 +77,30 @@ class Operands {
   const Value* zeros() const { return zeros_.data(); }
 
   int first_filter(int panel) const {
-    return panel / panels_ * filters_ + panel % panels_ * loops_.panel;
+    return panel / panels_ * layer_.filters + panel % panels_ * loops_.panel;
   }
   int filters_in(int panel) const {
-    return std::min(loops_.panel, filters_ - panel % panels_ * loops_.panel);
+    return std::min(loops_.panel, layer_.filters - panel % panels_ * loops_.panel);
   }
 
-  // With all but its pixels filled in.
+  // With all but its pixels and its epilogue filled in.
   ConvTile<Value> tile_of(int panel) const {
-    return {.first_channel = depthwise_ ? first_filter(panel) : panel / panels_ * layer_.channels,
+    return {.first_channel = panel / panels_ * layer_.channels,
             .taps = taps(),
             .channels = layer_.channels * joined_,
-            .depthwise = depthwise_,
+            .filters = filters_in(panel),
             .weights = weights_ == nullptr ? nullptr : weights_ + panel * depth_ * loops_.panel,
-            .bias = &bias_[i64{panel} * loops_.panel],
-            .activation = layer_.finish.activation,
-            .slope = layer_.finish.slope,
-            .missing = loops_.panel - filters_in(panel),
             .padding = zeros()};
   }
 
   // As in TileRun.
   int channels_together(int panel) const {
     for (const int count : {4, 2, 1}) {
-      if (same<Value, float> && !depthwise_ && layer_.channels % count == 0 &&
+      if (same<Value, float> && layer_.channels % count == 0 &&
           2 * count * filters_in(panel) <= loops_.panel)
         return count;
     }
     return 0;
-  }
-
-  // Null without an affine.
-  const Value* scales_of(int panel) const {
-    return scales_.empty() ? nullptr : &scales_[i64{panel} * loops_.panel];
   }
 
   // From one tile of a run to the next, in the input.
@@ -182,12 +169,8 @@ class Operands {
 
   void widen_input() {
     x_ = params_.x;
-    const int channels = layer_.groups * layer_.channels;
-    // Depthwise tiles read whole vectors of channels, and integers whole panels.
-    const int unit = same<Value, float> ? loops_.panel / 2 : loops_.panel;
-    const int padded = depthwise_ ? round_up(channels, unit) : channels;
-    if (same<T, Value> && x_.strides.channel == 1 && padded == channels) return;
-    widened_ = make_channels_last<T>(x_, extent_, channels, padded);
+    if (same<T, Value> && x_.strides.channel == 1) return;
+    widened_ = make_channels_last<T>(x_, extent_, layer_.groups * layer_.channels);
   }
 
   // One panel of float32 weights in either of torch's layouts, as rows of `width` filters. Returns
@@ -198,7 +181,7 @@ class Operands {
       const int taps = layer_.taps();
       const int channels = layer_.channels;
       const i64 tap_step = strides.channel == 1 ? channels : 1;
-      if (layer_.transposed || depthwise_ || depth_ == 0 || depth_ > no_index ||
+      if (layer_.transposed || depth_ == 0 || depth_ > no_index ||
           (strides.channel != 1 && strides.channel != taps) ||
           (layer_.x.taps > 1 && strides.x != tap_step) ||
           (layer_.y.taps > 1 && strides.y != tap_step * layer_.x.taps))
@@ -231,7 +214,7 @@ class Operands {
   void gather_weights(int panel, int width, Value* to) const {
     const Strides& strides = params_.weight.strides;
     const int filters = filters_in(panel);
-    const i64 filter_step = depthwise_ && layer_.transposed ? strides.channel : strides.image;
+    const i64 filter_step = strides.image;
     for (int tap = 0; tap < layer_.taps(); ++tap) {
       const Pixel first{first_filter(panel), tap / layer_.x.taps, tap % layer_.x.taps};
       for (int c = 0; c < layer_.channels; c += together, to += width) {
@@ -263,37 +246,17 @@ class Operands {
     return packed;
   }
 
-  void pack_bias() {
-    bias_.resize(i64{all_panels_} * loops_.panel);
-    if (layer_.finish.affine) scales_.resize(bias_.size());
-    const Strided terms = params_.filter_terms();
-    for (int panel = 0; panel < all_panels_; ++panel) {
-      for (int f = 0; f < filters_in(panel); ++f) {
-        const i64 place = i64{panel} * loops_.panel + f;
-        const int filter = first_filter(panel) + f;
-        if (layer_.finish.bias) bias_[place] = widen(terms.at<Out>(0, filter));
-        if (!layer_.finish.affine) continue;
-        scales_[place] = terms.at<Value>(0, filter);
-        bias_[place] = terms.at<Value>(1, filter);
-      }
-    }
-  }
-
   const Layer& layer_;
   const ConvParams& params_;
   const Extent& extent_;
   const ConvLoops& loops_;
-  bool depthwise_;
-  int filters_;  // in a group
-  int panels_;   // likewise
+  int panels_;  // in a group
   int all_panels_;
   i64 depth_;
   int joined_;  // taps
   std::vector<Value> zeros_;
   Buffer<Value> widened_;
   const Value* weights_ = nullptr;
-  std::vector<Value> bias_;
-  std::vector<Value> scales_;
   Image x_{};
   std::vector<i64> offsets_;  // [tap][pixel], in x_, of a tile within one row
 };

@@ -108,10 +108,9 @@ void ops::ConvTranspose2d::on_cpu(Buffers& buffers) const {
   // Each phase would make this copy for itself.
   const int channels = static_cast<int>(args.layer.weight.shape[0]);
   Image x = phases.front().params.x;
-  const auto copy =
-      args.layer.x.dtype == DType::float32 && x.strides.channel != 1
-          ? cpu::make_channels_last<float>(x, phases.front().params.extent, channels, channels)
-          : cpu::Buffer<float>();
+  const auto copy = args.layer.x.dtype == DType::float32 && x.strides.channel != 1
+                        ? cpu::make_channels_last<float>(x, phases.front().params.extent, channels)
+                        : cpu::Buffer<float>();
   for (ConvProblem& part : phases) {
     part.params.x = x;
     // A small output lacks some phases, so a part is known by its first tap.

@@ -33,16 +33,14 @@ void Panels::multiply(const RowBlock& rows, float* out) const {
     inputs[i] = rows.data + i64{std::min(i, rows.count - 1)} * rows.pitch;
   for (i64 column = 0; column < width_; column += simd.panel) {
     for (i64 row = 0; row < rows.count; row += simd.pixels) {
-      simd.multiply_float32({.first_channel = 0,
-                             .taps = 1,
-                             .channels = depth_,
-                             .depthwise = false,
-                             .weights = &values_[column * depth_],
-                             .bias = zeros.data(),
-                             .activation = Nonlinearity::none,
-                             .inputs = &inputs[row],
-                             .out = out + row * width_ + column,
-                             .pitch = width_});
+      simd.multiply_float32(
+          {.first_channel = 0,
+           .taps = 1,
+           .channels = depth_,
+           .filters = simd.panel,
+           .weights = &values_[column * depth_],
+           .inputs = &inputs[row],
+           .to = {.bias = zeros.data(), .out = out + row * width_ + column, .pitch = width_}});
     }
   }
 }

@@ -149,21 +149,15 @@ class Convolution {
       for (int i = 0; layer_.finish.residual && i < std::min(loops_.pixels, count - row); ++i)
         widen_row<T>(&residual[i64{i} * width_], params_.residual, first_row + row + i, 0,
                      layer_.filters);
-      for (int filter = 0; filter < width_; filter += loops_.panel) {
-        float* at = sums + i64{row} * width_ + filter;
-        products.finish_tile({.first_channel = 0,
-                              .taps = 0,
-                              .channels = 0,
-                              .depthwise = false,
-                              .weights = nullptr,
-                              .bias = &bias_[filter],
-                              .activation = layer_.finish.activation,
-                              .slope = layer_.finish.slope,
-                              .residual = residual.empty() ? nullptr : &residual[filter],
-                              .out = at,
-                              .pitch = width_},
-                             at, width_, scales_.empty() ? nullptr : &scales_[filter]);
-      }
+      float* at = sums + i64{row} * width_;
+      products.finish({.bias = bias_.data(),
+                       .scales = scales_.empty() ? nullptr : scales_.data(),
+                       .activation = layer_.finish.activation,
+                       .slope = layer_.finish.slope,
+                       .residual = residual.empty() ? nullptr : residual.data(),
+                       .out = at,
+                       .pitch = width_},
+                      at, width_, std::min(loops_.pixels, count - row), width_);
     }
     const int filters = layer_.filters;
     for (int row = first_row; row < first_row + count; ++row, sums += width_) {
