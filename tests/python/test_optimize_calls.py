@@ -292,7 +292,8 @@ def test_other_sizes_compile_once_more(x):
         (5, 4, 17),
     ]:
         assert_same(fast, model, torch.randn(batch, 8, height, width, device=x.device))
-    assert_whole(fast, 2)
+    # torch 2.11 chooses a CPU's convolution by the batch's size while it traces.
+    assert_whole(fast, 3 if x.is_cpu and torch.__version__.startswith("2.11.") else 2)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
