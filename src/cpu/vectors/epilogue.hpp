@@ -19,6 +19,7 @@ template <int used, class Value, class V, int rows, int vectors>
 VICINO_INLINE void finish_sums(const Epilogue<Value>& to, V (&sums)[rows][vectors], int pixels,
                                int filters) {
   constexpr int lanes = vector_bytes / sizeof(Value);
+  constexpr int all = used * lanes;
   const auto each = [&](auto work) __attribute__((always_inline)) {
 #pragma GCC unroll 24
     for (int i = 0; i < rows * used; ++i) work(sums[i / used][i % used], i % used * lanes, i);
@@ -31,7 +32,7 @@ VICINO_INLINE void finish_sums(const Epilogue<Value>& to, V (&sums)[rows][vector
           work(sum, i / used * to.pitch + filter, filters - filter);
       });
     };
-    filters >= used* lanes ? of_first(used * lanes) : of_first(filters);
+    filters >= all ? of_first(all) : of_first(filters);
   };
 
   if (to.scales != nullptr) each([&](V& sum, int f, int) { sum *= load<V>(to.scales + f); });

@@ -21,7 +21,7 @@ class DepthwiseConvolution {
       : layer_(layer),
         params_(params),
         loops_(*ProductLoops::beside(loops).depthwise),
-        together_(2 * channels_ <= loops_.lanes && layer.x.stride == 1 ? loops_.lanes : 1),
+        together_(2 * channels_ <= loops_.lanes ? loops_.lanes : 1),
         slots_(round_up(together_ * channels_, loops_.lanes)),
         results_(layer, params, slots_) {
     const bool is_readable = same<T, Value> && x_.strides.channel == 1 && x_.strides.x > 0;
@@ -98,13 +98,13 @@ class DepthwiseConvolution {
             .to = to};
   }
 
-  // Away from the padding, `together_` pixels count as one of more channels.
+  // Away from the padding, `together_` adjacent pixels count as one of more channels.
   void multiply(const DepthwiseLine<Value>& line) const {
     check_interrupt();
     const i64 begin = clamp<i64>(-line.left, 0, line.pixels);
     const i64 inside =
         clamp<i64>(line.width - line.axis.span(1) + 1 - line.left, begin, line.pixels) - begin;
-    if (together_ == 1 || line.to.pitch != channels_ || inside < together_)
+    if (together_ == 1 || line.axis.stride != 1 || line.to.pitch != channels_ || inside < together_)
       return loops_.multiply(line);
     const auto multiply_part = [&](i64 first, i64 pixels, int together) {
       DepthwiseLine<Value> part = line;

@@ -214,7 +214,6 @@ class Operands {
   void gather_weights(int panel, int width, Value* to) const {
     const Strides& strides = params_.weight.strides;
     const int filters = filters_in(panel);
-    const i64 filter_step = strides.image;
     for (int tap = 0; tap < layer_.taps(); ++tap) {
       const Pixel first{first_filter(panel), tap / layer_.x.taps, tap % layer_.x.taps};
       for (int c = 0; c < layer_.channels; c += together, to += width) {
@@ -225,7 +224,7 @@ class Operands {
               to[f * together + i] = widen(from[f * step + i * strides.channel]);
           }
         };
-        filter_step == 1 ? copy(1) : copy(filter_step);
+        strides.image == 1 ? copy(1) : copy(strides.image);
       }
     }
   }
