@@ -35,8 +35,7 @@ void multiply_tile(const DepthwiseLine<Value>& line, int first_pixel, int pixels
         i64 offset = (left + i64{tap} * axis.dilation) * line.column_step;
 #pragma GCC unroll 64
         for (int column = 0; column < (most_pixels - 1) * stride + across;
-             ++column, offset += hop) {
-          asm("" : "+r"(offset));  // or else the compiler keeps every column's offset in memory
+             ++column, advance(offset, hop)) {
           if (checks && static_cast<u64>(offset) >= end) [[unlikely]]
             continue;
           const V input = load<V>(row + offset);

@@ -27,9 +27,10 @@ VICINO_INLINE void finish_sums(const Epilogue<Value>& to, V (&sums)[rows][vector
   // `work(sum, its place in the output, its filters)`
   const auto each_written = [&](auto work) __attribute__((always_inline)) {
     const auto of_first = [&](int filters) __attribute__((always_inline)) {
+      long row = 0;
       each([&](V& sum, int filter, int i) {
-        if (i / used < pixels && filter < filters)
-          work(sum, i / used * to.pitch + filter, filters - filter);
+        if (filter == 0 && i > 0) advance(row, to.pitch);
+        if (i / used < pixels && filter < filters) work(sum, row + filter, filters - filter);
       });
     };
     filters >= all ? of_first(all) : of_first(filters);

@@ -52,6 +52,13 @@ void store(void* to, V vector) {
   static_cast<Unaligned<V>*>(to)->vector = vector;
 }
 
+// For unrolled loops. After a plain sum, the compiler would keep each turn's offset on the stack.
+template <class Offset>
+VICINO_INLINE void advance(Offset& offset, long by) {
+  asm volatile("" : "+r"(offset));
+  offset += by;
+}
+
 // Copies `count` 4-byte elements, which must be fewer than a vector holds.
 template <int bytes = vector_bytes / 2>
 VICINO_INLINE void copy_lanes(void* to, const void* from, int count) {
