@@ -53,7 +53,7 @@ struct TileRun {
 template <class Value>
 struct DepthwiseLine {
   int pixels;
-  int channels;        // even with fewer, the arrays that are only read have a whole vector
+  int channels;        // if they fill no vector, input, weights, bias and scales are padded
   int rows;            // of the kernel, without those that lie in the padding
   kernels::Axis axis;  // along the line
   kernels::i64 left;   // the column under the first pixel's first tap
@@ -87,7 +87,8 @@ struct ProductLoops {
   const DepthwiseLoops* depthwise;
 
   void (*multiply_run)(const ConvTile<float>&, TileRun);
-  // For up to a tile's pixels, whose sums are `pitch` apart in memory and fill whole vectors.
+  // The epilogue alone, for at most one tile of pixels. Their rows of sums are `pitch` apart, and
+  // are padded to whole vectors.
   void (*finish)(Epilogue<float>, const float* sums, long pitch, int pixels, int filters);
   void (*dot_products)(const DotProducts&);
   void (*softmax_step)(const SoftmaxStep&);

@@ -298,10 +298,11 @@ class Builder {
   template <class Work>
   static void each_part(std::span<Share> shares, Work work) {
     const auto in_parts = [&](Share& share) {
-      for (Run part{0, share.run.begin}; part.end < share.run.end;) {
-        const int length = std::min(share.run.end - part.end, 1 << 16);
+      for (int begin = share.run.begin; begin < share.run.end;) {
+        const int length = std::min(share.run.end - begin, 1 << 16);
         if (length > 4096) check_interrupt();
-        work(share, part = {part.end, part.end + length});
+        work(share, Run{begin, begin + length});
+        begin += length;
       }
     };
     const auto count = static_cast<int>(shares.size());

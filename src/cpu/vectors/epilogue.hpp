@@ -1,4 +1,4 @@
-// What turns a convolution's sums into its results.
+// A convolution's epilogue: scale, bias, residual, activation and store.
 #pragma once
 
 #include "cpu/vectors/activation.hpp"
@@ -13,8 +13,8 @@ template <class V>
 }
 
 // Writes the results of the first `pixels` and `filters`, whose sums lie in the first `used`
-// vectors of each row. A shallow layer spends much of its time here, so each choice is made once
-// for all.
+// vectors of each row. A shallow layer spends much of its time here, so each option is tested once
+// per tile, outside the unrolled loops.
 template <int used, class Value, class V, int rows, int vectors>
 VICINO_INLINE void finish_sums(const Epilogue<Value>& to, V (&sums)[rows][vectors], int pixels,
                                int filters) {
@@ -24,12 +24,12 @@ VICINO_INLINE void finish_sums(const Epilogue<Value>& to, V (&sums)[rows][vector
 #pragma GCC unroll 24
     for (int i = 0; i < rows * used; ++i) work(sums[i / used][i % used], i % used * lanes, i);
   };
-  // `work(sum, its place in the output, its filters)`
+  // Calls `work(sum, its offset in the output, the filters from there on)` for each stored vector.
   const auto each_written = [&](auto work) __attribute__((always_inline)) {
     const auto of_first = [&](int filters) __attribute__((always_inline)) {
       long row = 0;
       each([&](V& sum, int filter, int i) {
-        if (filter == 0 && i > 0) advance(row, to.pitch);
+        if (filter == 0 && i > 0) add_in_register(row, to.pitch);
         if (i / used < pixels && filter < filters) work(sum, row + filter, filters - filter);
       });
     };

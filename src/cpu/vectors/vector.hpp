@@ -52,9 +52,10 @@ void store(void* to, V vector) {
   static_cast<Unaligned<V>*>(to)->vector = vector;
 }
 
-// For unrolled loops. After a plain sum, the compiler would keep each turn's offset on the stack.
+// `offset += by`, for unrolled loops. With a plain addition, the compiler would compute the offsets
+// of all iterations in advance, and spill them to the stack.
 template <class Offset>
-VICINO_INLINE void advance(Offset& offset, long by) {
+VICINO_INLINE void add_in_register(Offset& offset, long by) {
   asm volatile("" : "+r"(offset));
   offset += by;
 }

@@ -28,7 +28,7 @@ class Convolution {
         operands_(layer, params, loops, packed),
         results_(layer, params, slot_of(operands_.panels())) {
     for (int panel = 0; panel < operands_.panels(); ++panel)
-      results_.read_terms(filters_of(panel), slot_of(panel));
+      results_.read_bias_and_scale(filters_of(panel), slot_of(panel));
   }
 
   void run() const {

@@ -9,8 +9,8 @@
 
 namespace vicino::cpu {
 
-// An input serves too few products to pay for a table of pointers. So the loops take one line of
-// pixels at a time, and find the padding themselves.
+// Each input is used in too few products to pay for the table of pointers that Operands builds. So
+// the loops take one line of pixels at a time, and skip the padding themselves.
 template <class T, class Out>
 class DepthwiseConvolution {
   using Value = Widened<T>;
@@ -21,21 +21,21 @@ class DepthwiseConvolution {
       : layer_(layer),
         params_(params),
         loops_(*ProductLoops::beside(loops).depthwise),
-        together_(2 * channels_ <= loops_.lanes ? loops_.lanes : 1),
-        slots_(round_up(together_ * channels_, loops_.lanes)),
+        merged_pixels_(2 * channels_ <= loops_.lanes ? loops_.lanes : 1),
+        slots_(round_up(merged_pixels_ * channels_, loops_.lanes)),
         results_(layer, params, slots_) {
     const bool is_readable = same<T, Value> && x_.strides.channel == 1 && x_.strides.x > 0;
     if (!is_readable || channels_ < loops_.lanes)
       widened_ = make_channels_last<T>(x_, extent_, channels_, loops_.lanes);
     std::call_once(packed.once, [&] { packed.values = pack_weights(); });
     weights_ = static_cast<const Value*>(packed.values.get());
-    for (i64 pixel = 0; pixel < together_; ++pixel)
-      results_.read_terms({0, channels_}, pixel * channels_);
+    for (i64 pixel = 0; pixel < merged_pixels_; ++pixel)
+      results_.read_bias_and_scale({0, channels_}, pixel * channels_);
   }
 
   void run() const {
     const int pixels = extent_.out_pixels();
-    const i64 work = i64{pixels} * slots_ / together_ * (layer_.taps() + 4);
+    const i64 work = i64{pixels} * slots_ / merged_pixels_ * (layer_.taps() + 4);
     const int threads = threads_for(work, 1 << 19);
     // A staged strip stays in the cache. It has whole rows, unless they are long.
     const int most = std::max(std::min(ceil_div(pixels, 4 * threads), (1 << 15) / channels_), 64);
@@ -49,17 +49,20 @@ class DepthwiseConvolution {
                         multiply(line_of(first, count, epilogue_of(place, first)));
                       });
       };
-      if (results_.line_in_place() > 0)
-        return compute([&](int, const Pixel& first) { return results_.in_place(first, 0, 0); });
+      if (results_.line_in_place() > 0) {
+        return compute([&](int, const Pixel& first) {
+          return results_.in_place(first, /*filter=*/0, /*slot=*/0);
+        });
+      }
       if (staged[thread].data() == nullptr) staged[thread] = Buffer<Value>(i64{strip} * channels_);
-      results_.stage(run, {0, channels_}, 0, staged[thread].data(), channels_, [&](auto to) {
-        compute([&](int place, const Pixel&) { return to.from(place, 0); });
-      });
+      results_.stage(
+          run, {0, channels_}, /*slot=*/0, staged[thread].data(), channels_,
+          [&](auto to) { compute([&](int place, const Pixel&) { return to.from(place, 0); }); });
     });
   }
 
  private:
-  // To [tap][slot].
+  // Packs them as [tap][slot]. The channels repeat until the slots are full.
   Block pack_weights() const {
     Block packed = take_block(i64{layer_.taps()} * slots_ * sizeof(Value));
     const Strides& strides = params_.weight.strides;
@@ -98,27 +101,29 @@ class DepthwiseConvolution {
             .to = to};
   }
 
-  // Away from the padding, `together_` adjacent pixels count as one of more channels.
+  // Away from the padding, `merged_pixels_` adjacent pixels are computed as one with all their
+  // channels.
   void multiply(const DepthwiseLine<Value>& line) const {
     check_interrupt();
     const i64 begin = clamp<i64>(-line.left, 0, line.pixels);
     const i64 inside =
         clamp<i64>(line.width - line.axis.span(1) + 1 - line.left, begin, line.pixels) - begin;
-    if (together_ == 1 || line.axis.stride != 1 || line.to.pitch != channels_ || inside < together_)
+    if (merged_pixels_ == 1 || line.axis.stride != 1 || line.to.pitch != channels_ ||
+        inside < merged_pixels_)
       return loops_.multiply(line);
-    const auto multiply_part = [&](i64 first, i64 pixels, int together) {
+    const auto multiply_part = [&](i64 first, i64 pixels, int merged) {
       DepthwiseLine<Value> part = line;
-      part.pixels = static_cast<int>(pixels / together);
-      part.channels *= together;
-      part.axis.stride = together;
+      part.pixels = static_cast<int>(pixels / merged);
+      part.channels *= merged;
+      part.axis.stride = merged;
       part.left += first;
       part.to = line.to.from(static_cast<int>(first), 0);
-      part.to.pitch *= together;
+      part.to.pitch *= merged;
       if (pixels > 0) loops_.multiply(part);
     };
-    const i64 end = begin + inside / together_ * together_;
+    const i64 end = begin + inside / merged_pixels_ * merged_pixels_;
     multiply_part(0, begin, 1);
-    multiply_part(begin, end - begin, together_);
+    multiply_part(begin, end - begin, merged_pixels_);
     multiply_part(end, line.pixels - end, 1);
   }
 
@@ -127,8 +132,8 @@ class DepthwiseConvolution {
   const Extent& extent_ = params_.extent;
   const DepthwiseLoops& loops_;
   int channels_ = layer_.groups;
-  int together_;  // pixels that share vectors, where one would leave most lanes idle
-  int slots_;     // their channels, in whole vectors
+  int merged_pixels_;  // above 1 where one pixel's channels would leave half the lanes idle
+  int slots_;          // the channels of so many pixels, rounded up to whole vectors
   Results<Out> results_;
   Image x_ = params_.x;
   Buffer<Value> widened_;

@@ -1,4 +1,4 @@
-// Where the vector loops put a convolution's results, and what they add to them.
+// Sets up the epilogue of a CPU convolution: its bias, scales, residual and destination.
 #pragma once
 
 #include <vector>
@@ -7,8 +7,8 @@
 
 namespace vicino::cpu {
 
-// Results go either straight to the output, or through a buffer that is said to be staged. Each
-// filter has a slot for its bias and its scale. The slots that no filter has hold zeros.
+// Results go either straight to the output, or through a staging buffer. Biases and scales are
+// copied to arrays that are padded with zeros; a filter's `slot` is its index there.
 template <class Out>
 class Results {
   using Value = Widened<Out>;
@@ -17,7 +17,7 @@ class Results {
   Results(const Layer& layer, const ConvParams& params, i64 slots)
       : layer_(layer), params_(params), bias_(slots), scales_(layer.finish.affine ? slots : 0) {}
 
-  void read_terms(Run filters, i64 slot) {
+  void read_bias_and_scale(Run filters, i64 slot) {
     const Strided terms = params_.filter_terms();
     for (int filter = filters.begin; filter < filters.end; ++filter, ++slot) {
       if (layer_.finish.bias) bias_[slot] = widen(terms.at<Out>(0, filter));
